@@ -1,0 +1,53 @@
+-- Changes a profile's settings. They come in two layers, "declared" by code and set by an "operator",
+-- and the result is written out flat, so that other scripts read one field a setting.
+--
+-- ARGV   who asks, and a JSON object of strings
+--          "worker"    replaces the declared layer
+--          "producer"  writes it only if there is none
+--          "operator"  changes the named settings in its layer; false resets one
+--        "" stands for no value, such as no bound on the queue
+-- Reply  OK
+-- Cost   O(settings)
+local keys = require("lib.keys")
+local profile = require("lib.profile")
+
+local role, given = ARGV[1], cjson.decode(ARGV[2])
+
+if (profile.format or role == "operator") and profile.refusal() then
+  return profile.refusal()
+end
+if role == "producer" and profile.format then
+  return redis.status_reply("OK")
+end
+profile.proceed_when_full()
+
+local stored = redis.call("HMGET", keys.state, "declared", "operator")
+local declared, operator = cjson.decode(stored[1] or "{}"), cjson.decode(stored[2] or "{}")
+
+for _, layer in ipairs({ declared, operator }) do
+  for name in pairs(layer) do
+    redis.call("HDEL", keys.state, name)
+  end
+end
+
+if role == "operator" then
+  for name, value in pairs(given) do
+    operator[name] = value or nil
+  end
+else
+  declared = given
+end
+
+for _, layer in ipairs({ declared, operator }) do
+  for name, value in pairs(layer) do
+    if value == "" then
+      redis.call("HDEL", keys.state, name)
+    else
+      redis.call("HSET", keys.state, name, value)
+    end
+  end
+end
+redis.call("HSET", keys.state, "format", profile.FORMAT,
+  "declared", cjson.encode(declared), "operator", next(operator) and cjson.encode(operator) or "{}")
+profile.publish("wake", "")
+return redis.status_reply("OK")
