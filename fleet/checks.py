@@ -1,0 +1,99 @@
+"""Checks on the names, numbers and durations that users give, with messages that name the cause."""
+
+import difflib
+import math
+import re
+import warnings
+from collections.abc import Iterable
+from datetime import timedelta
+
+from fleet.errors import ConfigError, FleetWarning
+
+Duration = float | timedelta
+
+MAX_COUNT = 1_000_000_000
+MAX_SECONDS = 100 * 365 * 86400
+
+_UNITS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+# Names become part of keys and of lines that Lua splits at spaces, so they are kept to plain words.
+_NAME = re.compile(r"\w[\w.-]{0,63}")
+_LONG_NAME = re.compile(r"\w[\w.:-]{0,127}")
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """The end of a message about a mistyped word: the likely fix, or else the choices."""
+    choices = sorted(known)
+    if close := difflib.get_close_matches(word, choices, n=1):
+        return f"; did you mean {close[0]!r}?"
+    return f"; choose from {', '.join(choices[:20])}" if choices else ""
+
+
+def known_options(owner: str, given: Iterable[str], known: Iterable[str]) -> None:
+    known = set(known)
+    for option in given:
+        if option not in known:
+            raise ConfigError(f"{owner} has no option {option!r}{suggestion(option, known)}")
+
+
+def name(what: str, value: object) -> str:
+    """A name that ignores letter case, in its lower-case form."""
+    if not isinstance(value, str) or not _NAME.fullmatch(value.lower()):
+        raise ConfigError(f"{what} must be 1 to 64 letters, digits, '_', '-' or '.', not {value!r}")
+    return value.lower()
+
+
+def exact_name(what: str, value: object) -> str:
+    if not isinstance(value, str) or not _LONG_NAME.fullmatch(value):
+        raise ConfigError(f"{what} must be 1 to 128 letters, digits, '_', '-', '.' or ':', not {value!r}")
+    return value
+
+
+def count(what: str, value: object, minimum: int, maximum: int = MAX_COUNT) -> int:
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise ConfigError(f"{what} must be a whole number, not {value!r}")
+    if value < minimum:
+        raise ConfigError(f"{what} must be at least {minimum}, not {value}")
+    if value > maximum:
+        raise ConfigError(f"{what} must be at most {maximum:,}, not {value:,}")
+    return int(value)
+
+
+def signed_seconds(what: str, value: object) -> float:
+    number = value.total_seconds() if isinstance(value, timedelta) else value
+    if not isinstance(number, int | float) or isinstance(number, bool) or math.isnan(number):
+        raise ConfigError(f"{what} must be a number of seconds or a timedelta, not {value!r}")
+    if number > MAX_SECONDS:
+        raise ConfigError(f"{what} must be at most 100 years, not {value!r}")
+    return float(number)
+
+
+def seconds(what: str, value: object, minimum: float = 0) -> float:
+    number = signed_seconds(what, value)
+    if number < minimum:
+        raise ConfigError(f"{what} must be at least {show_duration(minimum)}, not {show_duration(number)}")
+    return number
+
+
+def interval(what: str, value: object, default: float, minimum: float) -> float:
+    """A duration that paces a loop. Zero or less, as from an unset variable, means the default."""
+    number = signed_seconds(what, value)
+    if number <= 0:
+        message = f"{what} must be above zero, not {show_duration(number)}; using {show_duration(default)}"
+        warnings.warn(message, FleetWarning, stacklevel=4)
+        return default
+    return seconds(what, number, minimum)
+
+
+def parse_duration(text: str) -> float:
+    """Seconds from `500ms`, `30s`, `5m`, `2h`, `14d` or a bare number."""
+    match = re.fullmatch(r"\s*(-?(?:\d+\.?\d*|\.\d+))\s*(ms|s|m|h|d)?\s*", text.lower())
+    if not match:
+        raise ConfigError(f"{text!r} is not a duration; write one like 500ms, 30s or 5m")
+    return float(match[1]) * _UNITS[match[2] or "s"]
+
+
+def show_duration(value: float) -> str:
+    for unit in ("d", "h", "m"):
+        if value >= _UNITS[unit] and value % _UNITS[unit] == 0:
+            return f"{value / _UNITS[unit]:g}{unit}"
+    return f"{value * 1000:.3g}ms" if 0 < value < 1 else f"{value:g}s"

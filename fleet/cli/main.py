@@ -1,0 +1,13 @@
+"""The `fleet` command."""
+
+import click
+
+from fleet.cli.common import SETTINGS, Group
+from fleet.cli.profile import profile
+from fleet.cli.status import status
+
+
+@click.group(cls=Group, context_settings=SETTINGS, commands=[status, profile])
+@click.version_option(package_name="fleet-worker")
+def main() -> None:
+    """See and steer a fleet. Workers are started with fleet-worker."""

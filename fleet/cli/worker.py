@@ -1,0 +1,89 @@
+"""The `fleet-worker` command."""
+
+import asyncio
+import logging
+import signal
+import warnings
+from typing import Any
+
+import click
+
+from fleet import checks
+from fleet.address import parse_address
+from fleet.cli.common import DURATION, SETTINGS, Command
+from fleet.client.app import Fleet
+from fleet.client.profile import Profile
+from fleet.errors import ConfigError, FleetWarning
+from fleet.worker import logs
+from fleet.worker.loading import load_app
+from fleet.worker.supervisor import DEFAULT_POLL_INTERVAL, Supervisor, WorkerOptions
+
+
+@click.command(cls=Command, context_settings=SETTINGS)
+@click.argument("spec", metavar="MODULE:APP")
+@click.option(
+    "--profile", "-p", "names", multiple=True, metavar="NAME", help="Serve only this profile. Repeatable."
+)
+@click.option(
+    "--slots",
+    type=click.IntRange(min=1),
+    help="Jobs at once on this worker, for each profile.  [default: the budget, up to the CPU count"
+    " for processes and 32 otherwise]",
+)
+@click.option("--burst", is_flag=True, help="Leave once nothing is queued, or running here.")
+@click.option(
+    "--grace", type=DURATION, default="25s", show_default=True, help="How long a stop waits for jobs."
+)
+@click.option(
+    "--poll-interval",
+    type=DURATION,
+    default="1s",
+    envvar="FLEET_POLL_INTERVAL",
+    show_default=True,
+    show_envvar=True,
+    help="How often to look for work, in case a wake-up was missed.",
+)
+@click.option("--url", metavar="URL", help="Redis URL, in place of the app's.")
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
+    default="info",
+    show_default=True,
+    help="Successes are logged at debug.",
+)
+@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@click.version_option(package_name="fleet-worker")
+def main(spec: str, names: tuple[str, ...], url: str | None, poll_interval: float, **options: Any) -> None:
+    """Run the jobs of an app, such as tasks:app. The current folder is importable."""
+    checks.seconds("--grace", options["grace"])
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", FleetWarning)
+        poll_interval = checks.interval("the poll interval", poll_interval, DEFAULT_POLL_INTERVAL, 0.01)
+        app = load_app(spec)
+    if url is not None:
+        app.backend.move_to(parse_address(url))
+    if app.backend.address.in_memory:
+        raise ConfigError("memory:// exists in one process only; a worker needs a real Redis")
+    profiles = _chosen(app, spec, names)
+    logs.set_up_supervisor(options["log_level"], options["log_format"])
+    for warning in caught:
+        logs.event(logging.WARNING, "warning", str(warning.message))
+    asyncio.run(_run(app, spec, profiles, WorkerOptions(poll_interval=poll_interval, **options)))
+
+
+def _chosen(app: Fleet, spec: str, names: tuple[str, ...]) -> list[Profile]:
+    wanted = [name.strip() for listed in names for name in listed.split(",") if name.strip()]
+    if profiles := list(dict.fromkeys(app.profiles[name] for name in wanted or app.profiles)):
+        return profiles
+    raise ConfigError(f"{spec} declares no profile; add one with app.profile(name, budget=...)")
+
+
+async def _run(app: Fleet, spec: str, profiles: list[Profile], options: WorkerOptions) -> None:
+    supervisor = Supervisor(app, spec, profiles, options)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, supervisor.request_stop)
+    await supervisor.run()
+
+
+if __name__ == "__main__":
+    main(prog_name="fleet-worker")

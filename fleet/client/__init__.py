@@ -1,0 +1,1 @@
+"""What producers use: the app, its profiles and tasks, and jobs."""

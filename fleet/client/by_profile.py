@@ -1,0 +1,31 @@
+"""A mapping from profile names, in any letter case."""
+
+from collections.abc import Iterator, Mapping
+from typing import TypeVar
+
+from fleet import checks
+from fleet.errors import UnknownProfile
+
+V = TypeVar("V")
+
+
+class ByProfile(Mapping[str, V]):
+    def __init__(self, values: dict[str, V]) -> None:
+        self._values = values
+
+    def __getitem__(self, name: str) -> V:
+        if name not in self:
+            raise UnknownProfile(f"there is no profile {name!r}{checks.suggestion(str(name).lower(), self)}")
+        return self._values[name.lower()]
+
+    def __contains__(self, name: object) -> bool:
+        return isinstance(name, str) and name.lower() in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(self._values)

@@ -1,0 +1,144 @@
+"""Waits for outcomes on behalf of every caller in the process, with one subscription and batched reads."""
+
+import asyncio
+import contextlib
+from itertools import islice
+
+from fleet.errors import FleetError, Unavailable
+from fleet.store import jobs
+from fleet.store.keys import Keys
+from fleet.store.links import AsyncLink
+from fleet.store.listener import Listener
+from fleet.store.server import Server
+
+POLL_SECONDS = 1.0
+# Even a timeout of 0 gets one look at Redis, if that takes no longer than this.
+_FIRST_LOOK_SECONDS = 0.5
+
+# The stored outcome; or else whether the job exists.
+Answer = bytes | bool
+
+
+class _Waiter:
+    def __init__(self) -> None:
+        self.answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
+        self.looked = False
+        self.out_of_time = False
+
+    def tell(self, answer: Answer | FleetError) -> None:
+        self.looked = True
+        if self.answer.done():
+            return
+        if isinstance(answer, FleetError):
+            self.answer.set_exception(type(answer)(*answer.args))
+        elif answer is not True or self.out_of_time:
+            self.answer.set_result(answer)
+
+    def time_out(self) -> None:
+        self.out_of_time = True
+        if self.looked:
+            self.tell(True)
+
+    def give_up(self) -> None:
+        self.looked = True
+        self.time_out()
+
+
+class _Watch:
+    """The waiters of one profile."""
+
+    def __init__(self) -> None:
+        self.waiters: dict[str, set[_Waiter]] = {}
+        # Ids to read, in the order in which they came up.
+        self.stale: dict[str, None] = {}
+        self.stirred = asyncio.Event()
+
+    def on_ended(self, message: bytes | None) -> None:
+        ids = self.waiters.keys() if message is None else self.waiters.keys() & message.decode().split()
+        self.stale.update(dict.fromkeys(ids))
+        if self.stale:
+            self.stirred.set()
+
+    def tell_all(self, error: FleetError) -> None:
+        self.stale.clear()
+        for waiters in self.waiters.values():
+            for waiter in waiters:
+                waiter.tell(error)
+
+
+class Waiting:
+    def __init__(self, server: Server, link: AsyncLink, timeout: float) -> None:
+        self._link = link
+        self._listener = Listener(server)
+        self._timeout = timeout
+        self._watches: dict[str, tuple[_Watch, asyncio.Task[None]]] = {}
+
+    async def outcome(self, keys: Keys, short_id: str, timeout: float | None) -> Answer:
+        if keys.profile not in self._watches:
+            watch = _Watch()
+            self._watches[keys.profile] = watch, asyncio.create_task(self._serve(keys, watch))
+        watch, waiter = self._watches[keys.profile][0], _Waiter()
+        watch.waiters.setdefault(short_id, set()).add(waiter)
+        watch.stale[short_id] = None
+        watch.stirred.set()
+        timers = []
+        if timeout is not None:
+            later = asyncio.get_running_loop().call_later
+            timers = [
+                later(timeout, waiter.time_out),
+                later(max(timeout, _FIRST_LOOK_SECONDS), waiter.give_up),
+            ]
+        try:
+            return await waiter.answer
+        finally:
+            for timer in timers:
+                timer.cancel()
+            watch.waiters[short_id].remove(waiter)
+            if not watch.waiters[short_id]:
+                del watch.waiters[short_id]
+
+    async def _serve(self, keys: Keys, watch: _Watch) -> None:
+        """Runs until a whole poll interval has passed with nobody waiting."""
+        loop = asyncio.get_running_loop()
+        self._listener.subscribe(keys.ended, watch.on_ended)
+        try:
+            used, poll_at = False, loop.time() + POLL_SECONDS
+            while True:
+                if loop.time() >= poll_at:
+                    if not used and not watch.waiters:
+                        return
+                    used, poll_at = False, loop.time() + POLL_SECONDS
+                    watch.on_ended(None)
+                if watch.stale:
+                    used = True
+                    await self._collect(keys, watch)
+                    continue
+                watch.stirred.clear()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout_at(poll_at):
+                        await watch.stirred.wait()
+        finally:
+            del self._watches[keys.profile]
+            self._listener.unsubscribe(keys.ended)
+            watch.tell_all(Unavailable("the app was closed during the wait"))
+
+    async def _collect(self, keys: Keys, watch: _Watch) -> None:
+        ids = list(islice(watch.stale, jobs.MAX_COLLECT))
+        for short_id in ids:
+            del watch.stale[short_id]
+        try:
+            answers = await self._link.run(jobs.collect(keys, ids), self._timeout)
+        except FleetError as error:
+            watch.tell_all(error)
+            return
+        watch.stale.update(dict.fromkeys(ids[len(answers) :]))
+        for short_id, answer in zip(ids, answers, strict=False):
+            for waiter in watch.waiters.get(short_id, ()):
+                waiter.tell(answer)
+
+    async def close(self) -> None:
+        if tasks := [task for _, task in self._watches.values()]:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
+        await self._listener.close()

@@ -1,0 +1,6 @@
+"""Values as MessagePack. A value comes back equal and of the same type, or it is refused."""
+
+from fleet.codec.classes import Classes
+from fleet.codec.codec import Codec
+
+__all__ = ["Classes", "Codec"]

@@ -1,0 +1,179 @@
+"""Encoding and decoding, within the limits on size and depth.
+
+A value that MessagePack lacks is written as an array whose first item is an empty extension value.
+Its code says what the other items make up.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import msgpack
+
+from fleet.codec import instances
+from fleet.codec.classes import Classes, can_cross, is_model
+from fleet.codec.standard import FORMS
+from fleet.errors import DecodeError, EncodeError, PayloadTooLarge
+
+MAX_DEPTH = 100
+
+_INSTANCE = 64
+_TAGS = {code: msgpack.ExtType(code, b"") for code in (_INSTANCE, *(form.code for form in FORMS.values()))}
+_JOINS = {form.code: form.join for form in FORMS.values()}
+
+
+def _pack(plain: object) -> bytes:
+    # File names that are not UTF-8 reach Python as lone surrogates.
+    return msgpack.packb(plain, unicode_errors="surrogatepass")
+
+
+class _Lowering:
+    """Rewrites one payload in MessagePack's own types, and gives up as soon as it must be too large."""
+
+    __slots__ = ("_classes", "_limit", "_room", "_seen")
+
+    def __init__(self, classes: Classes, limit: int) -> None:
+        self._classes = classes
+        self._limit = self._room = limit
+        self._seen: dict[tuple[int, int], tuple[object, object, int]] = {}
+
+    def _spend(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise _too_large(self._limit)
+
+    def lower(self, value: Any, depth: int = 0) -> Any:
+        kind = type(value)
+        if kind is str or kind is bytes:
+            self._spend(len(value))
+            return value
+        if (kind is int and -(2**63) <= value < 2**64) or kind is float or kind is bool or value is None:
+            return value
+        # A value may hold the same list many times over. Lowering it once keeps the refusal quick.
+        if seen := self._seen.get((id(value), depth)):
+            self._spend(seen[2])
+            return seen[1]
+        before = self._room
+        plain = self._lower_compound(value, kind, depth)
+        if before - self._room > 256:
+            self._seen[id(value), depth] = (value, plain, before - self._room)
+        return plain
+
+    def _lower_compound(self, value: Any, kind: type, depth: int) -> Any:
+        if kind is list:
+            return self._items(value, depth)
+        if kind is dict:
+            pairs = zip(self._items(value.keys(), depth), self._items(value.values(), depth), strict=True)
+            return {_Key(key) if type(key) is list else key: item for key, item in pairs}
+        if form := FORMS.get(kind):
+            try:
+                parts = form.split(value)
+            except ValueError as error:
+                raise EncodeError(f"a {kind.__name__} cannot cross: {error}") from None
+            return [_TAGS[form.code], *self._items(parts, depth if parts is value else 0)]
+        if name := self._classes.name_of(kind):
+            return [_TAGS[_INSTANCE], name, self._instance(value, depth)]
+        if can_cross(kind):
+            fix = "name it in the task's annotations, or pass it to app.register()"
+        else:
+            fix = "send plain data instead, such as a list, a dict or bytes"
+        raise EncodeError(f"a value of type {kind.__module__}.{kind.__qualname__} cannot cross; {fix}")
+
+    def _items(self, items: Any, depth: int) -> list[Any]:
+        if depth >= MAX_DEPTH:
+            raise PayloadTooLarge(f"it is nested more than {MAX_DEPTH} deep, or contains itself")
+        self._spend(len(items))
+        if len(items) > 32:
+            kinds = set(map(type, items))
+            if kinds == {float} or (kinds == {int} and -(2**63) <= min(items) <= max(items) < 2**64):
+                self._spend(8 * len(items) if kinds == {float} else 0)
+                return list(items)
+        return [self.lower(item, depth + 1) for item in items]
+
+    def _instance(self, value: Any, depth: int) -> Any:
+        state = instances.split(value)
+        if not is_model(type(value)):
+            return self.lower(state, depth)
+        try:
+            return [self.lower(part, depth) for part in state]
+        except EncodeError as error:
+            if isinstance(error, PayloadTooLarge) or (text := instances.model_as_json(value)) is None:
+                raise
+            return self.lower(text)
+
+
+class _Key(list[Any]):
+    """A lowered key, which is an array and yet must go into a dict."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+    __eq__ = object.__eq__
+
+
+def _too_large(limit: int) -> PayloadTooLarge:
+    return PayloadTooLarge(f"it is over the limit of {limit:,} bytes, which Fleet(max_payload=...) sets")
+
+
+class Codec:
+    def __init__(self, classes: Classes, max_bytes: int) -> None:
+        self._classes = classes
+        self._max_bytes = max_bytes
+
+    def encode(self, value: object, what: str) -> bytes:
+        try:
+            return self._checked(_pack(_Lowering(self._classes, self._max_bytes).lower(value)))
+        except EncodeError as error:
+            raise type(error)(f"{what}: {error}") from None
+
+    def encode_call(
+        self,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        describe: Callable[[int | str | None], str],
+    ) -> bytes:
+        """`describe` names an argument by position or keyword, or all of them, for an error."""
+        lower = _Lowering(self._classes, self._max_bytes).lower
+        positional: list[object] = []
+        named: dict[str, object] = {}
+        at: int | str | None = None
+        try:
+            for at, value in enumerate(args):  # noqa: B007 - the handler reads `at`
+                positional.append(lower(value))
+            for at, value in kwargs.items():
+                named[at] = lower(value)
+            at = None if len(args) + len(kwargs) > 1 else at
+            return self._checked(_pack((positional, named)))
+        except EncodeError as error:
+            raise type(error)(f"{describe(at)}: {error}") from None
+
+    def _checked(self, data: bytes) -> bytes:
+        if len(data) > self._max_bytes:
+            raise _too_large(self._max_bytes)
+        return data
+
+    def decode(self, data: bytes, what: str) -> Any:
+        try:
+            return msgpack.unpackb(
+                data, list_hook=self._rebuild, strict_map_key=False, unicode_errors="surrogatepass"
+            )
+        except Exception as error:
+            raise DecodeError(f"{what} cannot be decoded: {str(error) or type(error).__name__}") from error
+
+    def decode_call(self, data: bytes) -> tuple[list[Any], dict[str, Any]]:
+        call = self.decode(data, "the job's arguments")
+        if type(call) is not list or len(call) != 2 or type(call[0]) is not list or type(call[1]) is not dict:
+            raise DecodeError("the job's arguments cannot be decoded: they are not a call")
+        return call[0], call[1]
+
+    def _rebuild(self, items: list[Any]) -> Any:
+        if not items or type(items[0]) is not msgpack.ExtType:
+            return items
+        code = items[0].code
+        if code != _INSTANCE:
+            if code not in _JOINS:
+                raise ValueError(f"type code {code} is unknown to this release of Fleet")
+            return _JOINS[code](items[1:])
+        _, name, state = items
+        if (cls := self._classes.named(name)) is None:
+            raise ValueError(
+                f"the class {name!r} is not in the task's annotations or registered with the app"
+            )
+        return instances.join(cls, state)

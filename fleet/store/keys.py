@@ -1,0 +1,35 @@
+"""The names of keys and channels. lua/README.md says what each holds."""
+
+from functools import cached_property
+
+from fleet.store import scripts
+
+
+def registry(namespace: str) -> str:
+    return f"{namespace}:profiles"
+
+
+def clock(namespace: str) -> str:
+    return f"{namespace}:clock"
+
+
+class Keys:
+    """One profile's keys and channels. They share a hash tag, and so a Cluster slot.
+
+    With `set_clock`, for tests, scripts take the time from the key that `clock` names.
+    """
+
+    def __init__(self, namespace: str, profile: str, *, set_clock: bool = False) -> None:
+        self.set_clock = set_clock
+        self.namespace = namespace
+        self.profile = profile
+        self._prefix = f"{namespace}:{{{profile}}}:"
+        self.wake = self.named("wake")
+        self.ended = self.named("ended")
+
+    def named(self, name: str) -> bytes:
+        return (self._prefix + name).encode()
+
+    @cached_property
+    def all(self) -> tuple[bytes, ...]:
+        return tuple(map(self.named, scripts.key_names()))

@@ -1,0 +1,53 @@
+"""A plan is a generator that yields commands, is sent their replies, and returns a result.
+
+Every command in a plan is safe to send twice, so a link resends it freely.
+"""
+
+import os
+from collections.abc import Generator
+from typing import Any, NamedTuple, TypeVar
+
+from fleet.store import scripts
+from fleet.store.keys import Keys
+
+T = TypeVar("T")
+Argument = bytes | str | int
+
+
+class Command(NamedTuple):
+    words: tuple[Argument, ...]
+    script: scripts.Script | None = None
+    profile: str = ""
+
+
+Plan = Generator[Command, Any, T]
+
+
+def script(name: str, keys: Keys, *arguments: Argument) -> Command:
+    loaded = scripts.load(name, keys.set_clock)
+    return Command((b"EVALSHA", loaded.sha, len(keys.all), *keys.all, *arguments), loaded, keys.profile)
+
+
+# Ids are random, so that knowing one job's id reveals no other. Fourteen characters carry 83 bits and
+# fit Redis's 16-byte allocation.
+_ID_LENGTH = 14
+_ID_ALPHABET = (b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ" * 5)[:256]
+
+
+def new_ids(count: int) -> list[str]:
+    text = os.urandom(_ID_LENGTH * count).translate(_ID_ALPHABET).decode()
+    return [text[start : start + _ID_LENGTH] for start in range(0, len(text), _ID_LENGTH)]
+
+
+class Sender:
+    """Numbers requests, so that Redis can tell a repeat. It may have only one under way at a time."""
+
+    __slots__ = ("_id", "_number")
+
+    def __init__(self) -> None:
+        self._id = new_ids(1)[0]
+        self._number = 0
+
+    def next(self) -> tuple[str, int]:
+        self._number += 1
+        return self._id, self._number

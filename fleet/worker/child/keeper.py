@@ -1,0 +1,108 @@
+"""The first process of every child. It forks the runner, and sees to it that nothing outlives it.
+
+A runner cannot be trusted to notice that its supervisor has died: a task may hold its GIL for ever.
+The keeper runs no user code. When the runner ends, or the supervisor's lifeline closes, it kills the
+runner and all that the runner started, and only then exits. So its exit means that the slots are free.
+
+It is run as a script, and imports little, since there is one for each child.
+"""
+
+import contextlib
+import json
+import os
+import select
+import signal
+import sys
+import time
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+def _prctl(option: int, value: int) -> None:
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(option, ctypes.c_ulong(value), 0, 0, 0)
+
+
+def adopt_orphans() -> None:
+    """Makes this process the parent of descendants that detach, so that it can still find them."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def _reap(runner: int) -> int | None:
+    """Collects the children that have ended, and returns the runner's status if it was one."""
+    runner_status = None
+    with contextlib.suppress(ChildProcessError):
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            if ended[0] == runner:
+                runner_status = ended[1]
+    return runner_status
+
+
+def _watch(runner: int, lifeline: int, supervisor: int) -> int | None:
+    woken, wake = os.pipe()
+    os.set_blocking(wake, False)
+    signal.set_wakeup_fd(wake, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    events = select.poll()
+    events.register(lifeline, select.POLLIN)
+    events.register(woken, select.POLLIN)
+    # A fork of the supervisor can hold the lifeline open, so its parent is checked too.
+    while (status := _reap(runner)) is None and os.getppid() == supervisor:
+        ready = dict(events.poll(1000))
+        if lifeline in ready:
+            break
+        if woken in ready:
+            os.read(woken, 4096)
+    return status
+
+
+def _kill_all(runner: int, status: int | None) -> int:
+    with contextlib.suppress(OSError):
+        os.killpg(runner, signal.SIGKILL)
+    if status is None:
+        os.kill(runner, signal.SIGKILL)
+        status = os.waitpid(runner, 0)[1]
+    pause = 0.001
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            if os.waitpid(-1, os.WNOHANG)[0] == 0:
+                import psutil
+
+                for process in psutil.Process().children(recursive=True):
+                    with contextlib.suppress(psutil.Error):
+                        process.kill()
+                time.sleep(pause := min(pause * 2, 0.5))
+    return status
+
+
+def main() -> None:
+    channel, lifeline, supervisor = map(int, sys.argv[1:4])
+    sys.path[:] = json.loads(os.environ.pop("FLEET_CHILD_PATH"))
+    # Service managers signal every process at once. Only the supervisor should act on that. A handler,
+    # unlike SIG_IGN, is not passed on to the programs that tasks start.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    adopt_orphans()
+    runner = os.fork()
+    if runner == 0:
+        os.setpgid(0, 0)
+        _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        os.write(lifeline, b"%d " % os.getpid())
+        os.close(lifeline)
+        from fleet.worker.child import runner as runner_module
+
+        runner_module.main(channel)
+        return
+    os.close(channel)
+    status = _kill_all(runner, _watch(runner, lifeline, supervisor))
+    with contextlib.suppress(OSError):
+        os.write(lifeline, b"status=%d" % os.waitstatus_to_exitcode(status))
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""A profile's line to Redis, which tries for as long as it takes."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Callable
+
+from fleet.errors import Unavailable, UnknownProfile
+from fleet.settings import ProfileSettings
+from fleet.store import profiles
+from fleet.store.keys import Keys
+from fleet.store.links import AsyncLink
+from fleet.store.listener import Listener
+from fleet.store.plans import Plan, T
+from fleet.store.server import Server
+from fleet.worker.logs import event
+
+MAX_BACK_OFF = 1.0
+_MAX_TIMEOUT = 4.0
+_REMINDER_SECONDS = 60
+
+
+class Connections:
+    """What the profiles of one worker share. Nobody waits for a connection: more are opened as needed."""
+
+    def __init__(self, server: Server) -> None:
+        self.address = server.address
+        self.link = AsyncLink(server, connections=2**30)
+        self.listener = Listener(server)
+        self._cut_off: set[str] = set()
+        self._logged_at = 0.0
+
+    def failed(self, profile: str, error: Unavailable) -> None:
+        if not self._cut_off or time.monotonic() > self._logged_at + _REMINDER_SECONDS:
+            self._logged_at = time.monotonic()
+            event(logging.WARNING, "redis_unavailable", f"{str(error).rstrip('.')}; trying again")
+        self._cut_off.add(profile)
+
+    def answered(self, profile: str) -> None:
+        if profile in self._cut_off:
+            self._cut_off.remove(profile)
+            if not self._cut_off:
+                event(logging.INFO, "redis_available", f"Redis at {self.address} answers again")
+
+    async def close(self) -> None:
+        await self.listener.close()
+        await self.link.close()
+
+
+class Uplink:
+    def __init__(self, connections: Connections, keys: Keys, settings: ProfileSettings) -> None:
+        self.keys = keys
+        self.lease = settings.lease
+        self.down_since: float | None = None
+        # When an outage long enough to cost leases last ended.
+        self.restored_at = -float("inf")
+        self._connections = connections
+        self._settings = settings
+
+    async def declare(self, give_up_on: type[Unavailable]) -> None:
+        await self.persist(
+            lambda: profiles.declare(self.keys, self._settings, "worker"), give_up_on=give_up_on
+        )
+
+    async def persist(
+        self,
+        plan: Callable[[], Plan[T]],
+        *,
+        patient: bool = False,
+        give_up_on: type[Unavailable] | None = None,
+    ) -> tuple[T, float]:
+        """The result, and a time at which Redis had not yet run the plan: leases are counted from that.
+
+        A `patient` request gets longer after each failure, in case its reply is merely large.
+        """
+        failures = 0
+        while True:
+            timeout = min(self.lease / 2, _MAX_TIMEOUT) * (2 ** min(failures, 2) if patient else 1)
+            sent = time.monotonic()
+            try:
+                result = await self._connections.link.run(self._declared(plan), timeout)
+            except Unavailable as error:
+                if give_up_on and isinstance(error, give_up_on):
+                    raise
+                self.down_since = self.down_since or sent
+                self._connections.failed(self.keys.profile, error)
+                failures += 1
+                pause = min(0.05 * 2 ** min(failures, 10), MAX_BACK_OFF, self.lease / 8)
+                await asyncio.sleep(pause * random.uniform(0.5, 1))
+                continue
+            if self.down_since is not None:
+                if time.monotonic() - self.down_since > self.lease / 2:
+                    self.restored_at = time.monotonic()
+                self.down_since = None
+                self._connections.answered(self.keys.profile)
+            return result, sent
+
+    def _declared(self, plan: Callable[[], Plan[T]]) -> Plan[T]:
+        while True:
+            try:
+                return (yield from plan())
+            except UnknownProfile:
+                message = f"Redis has lost profile {self.keys.profile}; declaring it again"
+                event(logging.WARNING, "profile_restored", message, profile=self.keys.profile)
+            yield from profiles.declare(self.keys, self._settings, "worker")
