@@ -1,0 +1,64 @@
+# Shared by the scripts in this folder, which source it.
+
+root=$(cd "$(dirname "$0")/.." && pwd)
+
+say() { printf '%s\n' "$*" >&2; }
+
+find_python() {
+    for python in "${PYTHON:-python3}" python3.14 python3.13 python3.12 python3.11 python; do
+        if "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null; then
+            return
+        fi
+    done
+    say "Fleet needs Python 3.11 or later, and there is none on PATH."
+    exit 1
+}
+
+# environment FOLDER PIP-ARGUMENT...: makes a virtual environment, unless it is up to date, and enters it.
+environment() {
+    folder=$root/$1
+    shift
+    wanted=$(printf '%s\n' "$root" "${PYTHON:-}" "$@"; cat "$root/pyproject.toml")
+    if [ "$(cat "$folder/installed" 2>/dev/null)" != "$wanted" ]; then
+        find_python
+        say "Making a Python environment in $folder"
+        "$python" -m venv --clear "$folder"
+        (cd "$root" && "$folder/bin/python" -m pip install --quiet --disable-pip-version-check "$@")
+        printf '%s\n' "$wanted" >"$folder/installed"
+    fi
+    PATH=$folder/bin:$PATH
+    export PATH
+}
+
+as_root() {
+    if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+# install_package DEBIAN-NAME NAME-ELSEWHERE
+install_package() {
+    say "Installing $1 with this machine's package manager"
+    if has apt-get; then
+        as_root apt-get update -qq
+        as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$1" >&2
+    elif has brew; then
+        brew install "$2"
+    elif has dnf; then
+        as_root dnf install -y "$2"
+    elif has apk; then
+        as_root apk add "$2"
+    elif has pacman; then
+        as_root pacman -S --noconfirm "$2"
+    else
+        say "No known package manager here. Please install $2 and run this again."
+        exit 1
+    fi
+}
+
+need_redis() {
+    if ! has redis-server && ! has valkey-server; then
+        say "There is no redis-server or valkey-server on PATH."
+        install_package redis-server redis
+    fi
+}

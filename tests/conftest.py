@@ -1,0 +1,61 @@
+import pytest
+from hypothesis import HealthCheck, settings
+from invariants import check_invariants
+from projects import Project
+from servers import Proxy, RedisServer
+
+from fleet import Fleet
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_server(tmp_path_factory):
+    server = RedisServer(tmp_path_factory.mktemp("redis"))
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def server(shared_server):
+    """An empty Redis. The test fails if it leaves a profile's keys at odds with each other."""
+    shared_server.client.flushall()
+    yield shared_server
+    check_invariants(shared_server.client)
+
+
+@pytest.fixture
+def own_server(tmp_path):
+    """Starts a Redis that the test may configure, freeze or kill."""
+    started = []
+
+    def start(*options, **named):
+        started.append(RedisServer(tmp_path, *options, **named))
+        return started[-1]
+
+    yield start
+    for server in started:
+        server.stop()
+
+
+@pytest.fixture
+def proxy(server):
+    proxy = Proxy(server)
+    yield proxy
+    proxy.close()
+
+
+@pytest.fixture
+def app(server):
+    with Fleet(server.url) as app:
+        yield app
+
+
+@pytest.fixture
+def project(server, tmp_path, monkeypatch):
+    project = Project(tmp_path, server.url, monkeypatch)
+    yield project
+    project.close()

@@ -1,0 +1,116 @@
+"""Real servers for tests: Redis, and a proxy in front of it that loses replies."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import threading
+import time
+
+import redis
+
+
+def until(condition, timeout=20, what=None):
+    """Waits until the condition gives something true, and returns that."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what or condition}"
+        time.sleep(0.01)
+    return value
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+class RedisServer:
+    def __init__(self, folder, *options, password=None):
+        self.port = free_port()
+        self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
+        self.client = redis.Redis.from_url(self.url, protocol=2)
+        program = (
+            os.environ.get("FLEET_TEST_SERVER")
+            or shutil.which("redis-server")
+            or shutil.which("valkey-server")
+        )
+        assert program, "the tests need redis-server or valkey-server on PATH; scripts/test installs one"
+        self._command = [program, "--port", str(self.port), "--bind", "127.0.0.1", "--dir", str(folder)]
+        self._command += ["--save", "", *options, *(["--requirepass", password] if password else [])]
+        self.start()
+
+    def start(self):
+        self.process = subprocess.Popen(self._command, stdout=subprocess.DEVNULL)
+        until(self._answers, what="Redis to start")
+
+    def _answers(self):
+        assert self.process.poll() is None, "Redis exited"
+        with contextlib.suppress(redis.ConnectionError):
+            return self.client.ping()
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+        self.client.close()
+
+    @contextlib.contextmanager
+    def frozen(self):
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
+
+
+class Proxy:
+    """Passes requests on. `lose(request)` may say "close" or "silence" to lose that request's reply."""
+
+    def __init__(self, server):
+        self.lose = lambda request: None
+        self.lost = 0
+        self._target = server.port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._sockets = [self._listener]
+        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client, _ = self._listener.accept()
+                upstream = socket.create_connection(("127.0.0.1", self._target))
+                self._sockets += [client, upstream]
+                fate = [None]
+                threading.Thread(target=self._requests, args=(client, upstream, fate), daemon=True).start()
+                threading.Thread(target=self._replies, args=(client, upstream, fate), daemon=True).start()
+
+    def _requests(self, client, upstream, fate):
+        with contextlib.suppress(OSError):
+            while data := client.recv(1 << 20):
+                fate[0] = fate[0] or self.lose(data)
+                upstream.sendall(data)
+        _hang_up(client, upstream)
+
+    def _replies(self, client, upstream, fate):
+        with contextlib.suppress(OSError):
+            while data := upstream.recv(1 << 20):
+                if not fate[0]:
+                    client.sendall(data)
+                    continue
+                self.lost += 1
+                if fate[0] == "close":
+                    break
+        _hang_up(client, upstream)
+
+    def close(self):
+        _hang_up(*self._sockets)
+
+
+def _hang_up(*sockets):
+    for each in sockets:
+        with contextlib.suppress(OSError):
+            each.shutdown(socket.SHUT_RDWR)
+        each.close()
