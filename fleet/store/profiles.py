@@ -30,7 +30,9 @@ def _shown(name: str, stored: str) -> str:
 def declare(keys: Keys, settings: ProfileSettings, role: Literal["worker", "producer"]) -> Plan[None]:
     names = ("budget", "max_queue", "lease", "keep_dead", "capabilities")
     # The registry is in another hash slot. Listed first, a profile can never hold jobs unlisted.
-    yield Command((b"SADD", registry(keys.namespace), keys.profile))
+    # A full Redis refuses SADD even of a member, and that must not keep workers from draining it.
+    if not (yield Command((b"SISMEMBER", registry(keys.namespace), keys.profile))):
+        yield Command((b"SADD", registry(keys.namespace), keys.profile))
     yield script("configure", keys, role, json.dumps({n: _stored(n, getattr(settings, n)) for n in names}))
 
 

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import json
 import logging
+import os
 import queue
 from datetime import UTC, datetime
 from logging.handlers import QueueHandler, QueueListener
@@ -53,10 +54,21 @@ class _Handoff(QueueHandler):
             self.queue.put_nowait(record)
 
 
-def _stderr(log_format: str) -> logging.Handler:
-    handler = logging.StreamHandler()
-    handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
-    return handler
+class _Stderr(logging.Handler):
+    """Takes no lock, so a process can exit while a write is stuck on a full pipe."""
+
+    def __init__(self, log_format: str) -> None:
+        super().__init__()
+        self.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
+
+    def handle(self, record: logging.LogRecord) -> bool:
+        try:
+            line = f"{self.format(record)}\n".encode(errors="backslashreplace")
+            while line:
+                line = line[os.write(2, line) :]
+        except Exception:
+            self.handleError(record)
+        return True
 
 
 def set_up_supervisor(level: str, log_format: str) -> None:
@@ -65,7 +77,7 @@ def set_up_supervisor(level: str, log_format: str) -> None:
     # Ours takes the place of one that only prints, or each line would come twice.
     handlers = [handler for handler in root.handlers if type(handler) is not logging.StreamHandler]
     records: queue.Queue[logging.LogRecord] = queue.Queue(_BACKLOG)
-    listener = QueueListener(records, _stderr(log_format), *handlers, respect_handler_level=True)
+    listener = QueueListener(records, _Stderr(log_format), *handlers, respect_handler_level=True)
     root.handlers = [_Handoff(records)]
     log.setLevel(level.upper())
     listener.start()
@@ -79,4 +91,4 @@ def _flush(records: "queue.Queue[logging.LogRecord]") -> None:
 
 def set_up_child(level: str, log_format: str) -> None:
     """Gives the tasks' own loggers the worker's format, unless the app has set logging up itself."""
-    logging.basicConfig(level=level.upper(), handlers=[_stderr(log_format)])
+    logging.basicConfig(level=level.upper(), handlers=[_Stderr(log_format)])

@@ -1,0 +1,248 @@
+import collections
+import dataclasses
+import enum
+import typing
+from datetime import UTC, datetime, time, timedelta, timezone
+from decimal import Decimal
+from fractions import Fraction
+from pathlib import Path, PureWindowsPath
+from zoneinfo import ZoneInfo
+
+import msgpack
+import pydantic
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fleet import ConfigError, DecodeError, EncodeError, PayloadTooLarge
+from fleet.codec import Classes, Codec
+
+
+class Colour(enum.IntEnum):
+    RED = 1
+
+
+class Access(enum.Flag):
+    READ = 1
+    WRITE = 2
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Point:
+    x: int
+    colour: "Colour" = Colour.RED
+
+
+@dataclasses.dataclass
+class Doubled:
+    n: int
+
+    def __post_init__(self):
+        self.n *= 2
+        self.derived = self.n + 1
+
+
+class Pair(typing.NamedTuple):
+    left: Point
+    right: int
+
+
+class Order(pydantic.BaseModel):
+    points: list[Point]
+    anything: typing.Any = None
+    total: int = pydantic.Field(0, alias="Total")
+
+
+class Link(pydantic.BaseModel):
+    url: pydantic.HttpUrl
+
+
+class Login(pydantic.BaseModel):
+    password: pydantic.SecretStr
+
+
+def annotated(
+    a: "dict[str, list[Order | None]]",
+    b: Access,
+    c: Doubled,
+    d: "OnlyForTypeCheckers",  # noqa: F821
+    e: Link | Login,
+) -> Pair: ...
+
+
+def codec(limit=16 * 1024 * 1024, function=annotated):
+    classes = Classes(Classes())
+    classes.add_annotations(function)
+    return Codec(classes, limit)
+
+
+def round_trip(value):
+    return codec().decode(codec().encode(value, "value"), "value")
+
+
+def shape(value):
+    """The value with the type of every part made explicit, since 1 == 1.0 == True."""
+    if isinstance(value, dict):
+        return type(value), [(shape(key), shape(item)) for key, item in value.items()]
+    if isinstance(value, set | frozenset):
+        return type(value), sorted(repr(shape(item)) for item in value)
+    if isinstance(value, list | tuple):
+        return type(value), [shape(item) for item in value]
+    return type(value), repr(value)
+
+
+zones = st.none() | st.sampled_from([UTC, ZoneInfo("Europe/Paris"), timezone(timedelta(hours=-3), "X")])
+keys = st.recursive(
+    st.one_of(
+        st.none(),
+        st.booleans(),
+        st.integers(),
+        st.integers(-(2**200), 2**200),
+        st.floats(allow_nan=False),
+        st.text(st.characters(codec=None)),
+        st.binary(),
+        st.dates(),
+        st.datetimes(timezones=zones),
+        st.times(timezones=zones),
+        st.timedeltas(),
+        st.decimals(allow_nan=False),
+        st.uuids(),
+        st.builds(Point, st.integers()),
+    ),
+    lambda inner: st.tuples(inner, inner) | st.frozensets(inner, max_size=3),
+    max_leaves=4,
+)
+values = st.recursive(
+    keys,
+    lambda inner: st.lists(inner) | st.dictionaries(keys, inner) | st.sets(keys) | st.lists(inner).map(tuple),
+    max_leaves=12,
+)
+
+
+@given(values)
+def test_any_value_comes_back_equal_and_of_the_same_type(value):
+    assert shape(round_trip(value)) == shape(value)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        [2**63, -(2**63), 2**64, -(2**63) - 1] * 20,
+        [1.5] * 50,
+        [True, 1] * 50,
+        float("nan"),
+        Decimal("1.10"),
+        Fraction(1, 3),
+        1 + 2j,
+        bytearray(b"x"),
+        Path("/tmp/\udcff.txt"),
+        PureWindowsPath("C:/a"),
+        "\ud83d\ude00",
+        datetime(2026, 10, 25, 2, 30, fold=1, tzinfo=ZoneInfo("Europe/Paris")),
+        time(1, 2, 3, 4),
+        Colour.RED,
+        Access.READ | Access.WRITE,
+        Pair(Point(1), 2),
+        Doubled(2),
+        Order(points=[Point(1)], anything=(1, {2}), Total=3),
+        Link(url="https://example.com/a"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_special_values(value):
+    assert shape(round_trip(value)) == shape(value)
+
+
+def test_instances_keep_their_state_without_running_init_again():
+    assert vars(round_trip(Doubled(2))) == {"n": 4, "derived": 5}
+    assert round_trip(Order(points=[])).model_fields_set == {"points"}
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        object(),
+        collections.OrderedDict(a=1),
+        collections.defaultdict(list),
+        type("Text", (str,), {})("x"),
+        memoryview(b"x"),
+        msgpack.ExtType(1, b""),
+        enum.Enum("Stranger", "A").A,
+        Login(password="would be masked"),
+    ],
+    ids=lambda value: type(value).__name__,
+)
+def test_values_that_would_change_are_refused(value):
+    with pytest.raises(EncodeError, match="cannot cross"):
+        codec().encode([value], "value")
+
+
+def nested(depth):
+    value = 0
+    for _ in range(depth):
+        value = [value]
+    return value
+
+
+def test_depth_limit():
+    assert round_trip(nested(100)) == nested(100)
+    loop = []
+    loop.append(loop)
+    for value in (nested(101), nested(100_000), loop):
+        with pytest.raises(PayloadTooLarge, match="100 deep"):
+            codec().encode(value, "value")
+
+
+def test_size_limit():
+    assert len(codec(1000).encode(b"x" * 997, "value")) == 1000
+    doubling = [0]
+    for _ in range(90):
+        doubling = [doubling, doubling]
+    for limit, value in [
+        (1000, b"x" * 998),
+        (1000, "é" * 600),
+        (2**24, doubling),
+        (2**24, ["x" * 2**20] * 10**6),
+    ]:
+        with pytest.raises(PayloadTooLarge, match="max_payload"):
+            codec(limit).encode(value, "value")
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"",
+        b"\xc1",
+        b"\x92\x01",
+        b"\x91" * 5000,
+        msgpack.packb([msgpack.ExtType(64, b""), "os.system", "true"]),
+    ],
+    ids=["empty", "reserved", "cut short", "deep", "names a function"],
+)
+def test_bad_bytes_are_a_decode_error(data):
+    with pytest.raises(DecodeError):
+        codec().decode(data, "value")
+
+
+def codec_for(cls):
+    classes = Classes()
+    classes.register(cls)
+    return Codec(classes, 1000)
+
+
+def test_a_class_may_gain_a_field_with_a_default_between_deploys():
+    old = dataclasses.make_dataclass("Row", ["a"])
+    data = codec_for(old).encode(old(1), "value")
+    new = dataclasses.make_dataclass("Row", ["a", ("b", int, 7)])
+    assert codec_for(new).decode(data, "value") == new(1, 7)
+    with pytest.raises(DecodeError, match="no field 'b'"):
+        codec_for(dataclasses.make_dataclass("Row", ["a", "b"])).decode(data, "value")
+
+
+def test_two_classes_of_one_name_are_never_confused():
+    first, second = (dataclasses.make_dataclass("Row", ["a"]) for _ in range(2))
+
+    def task(a: first, b: second): ...
+
+    with pytest.raises(ConfigError, match="two classes are named 'Row'"):
+        codec(function=task).encode(second(1), "value")
