@@ -1,52 +1,108 @@
 """Fleet: run Python functions on many hosts, within fleet-wide budgets."""
 
+from typing import TYPE_CHECKING
+
 from fleet.client.app import Fleet
+from fleet.client.calls import Admission
+from fleet.client.catalog import Catalog, Facet
 from fleet.client.job import Job
 from fleet.client.profile import Profile
+from fleet.client.slot import Slot
 from fleet.client.task import Task
+from fleet.client.views import Page
+from fleet.current import CurrentJob, current_job
 from fleet.errors import (
+    Abort,
     AccessDenied,
     BadArguments,
+    CircuitOpen,
+    CommandFailed,
     ConfigError,
     DecodeError,
     EncodeError,
     FleetError,
     FleetWarning,
+    JobCancelled,
+    JobExpired,
     JobNotFound,
+    LeaseLost,
     NewerFormat,
+    NoSlot,
     PayloadTooLarge,
     QueueFull,
     ResultNotKept,
     ResultTimeout,
+    Retry,
+    SubmitError,
     TaskFailed,
+    TaskTimeout,
     Unavailable,
+    UnknownFacet,
     UnknownProfile,
 )
-from fleet.records import ErrorInfo, JobInfo, ProfileMetrics, State
+from fleet.records import CommandResult, ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
+from fleet.settings import Breaker, Executor
+
+if TYPE_CHECKING:
+    from fleet.worker.embedded import Worker
+else:
+
+    def __getattr__(name: str) -> object:
+        # It imports redis, which producers and children should not pay for up front.
+        if name != "Worker":
+            raise AttributeError(f"module 'fleet' has no attribute {name!r}")
+        from fleet.worker.embedded import Worker
+
+        return Worker
+
 
 __all__ = [
+    "Abort",
     "AccessDenied",
+    "Admission",
     "BadArguments",
+    "Breaker",
+    "Catalog",
+    "CircuitOpen",
+    "CommandFailed",
+    "CommandResult",
     "ConfigError",
+    "CurrentJob",
     "DecodeError",
     "EncodeError",
     "ErrorInfo",
+    "Executor",
+    "Facet",
     "Fleet",
     "FleetError",
     "FleetWarning",
     "Job",
+    "JobCancelled",
+    "JobExpired",
     "JobInfo",
     "JobNotFound",
+    "LeaseLost",
     "NewerFormat",
+    "NoSlot",
+    "Page",
     "PayloadTooLarge",
     "Profile",
     "ProfileMetrics",
+    "Progress",
     "QueueFull",
     "ResultNotKept",
     "ResultTimeout",
+    "Retry",
+    "Slot",
     "State",
+    "SubmitError",
     "Task",
     "TaskFailed",
+    "TaskTimeout",
     "Unavailable",
+    "UnknownFacet",
     "UnknownProfile",
+    "Worker",
+    "WorkerInfo",
+    "current_job",
 ]

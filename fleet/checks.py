@@ -2,14 +2,19 @@
 
 import difflib
 import math
+import os
 import re
+import traceback
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
+from typing import Any
 
 from fleet.errors import ConfigError, FleetWarning
 
 Duration = float | timedelta
+# Takes what to call the value in a message, and the value. Returns it in its normal form.
+Check = Callable[[str, Any], Any]
 
 MAX_COUNT = 1_000_000_000
 MAX_SECONDS = 100 * 365 * 86400
@@ -35,6 +40,32 @@ def known_options(owner: str, given: Iterable[str], known: Iterable[str]) -> Non
             raise ConfigError(f"{owner} has no option {option!r}{suggestion(option, known)}")
 
 
+def options(owner: str, given: Mapping[str, object], known: Mapping[str, Check]) -> dict[str, Any]:
+    known_options(owner, given, known)
+    return {option: known[option](f"{owner}: {option}", value) for option, value in given.items()}
+
+
+def optional(check: Check) -> Check:
+    return lambda what, value: None if value is None else check(what, value)
+
+
+def function(what: str, value: object) -> object:
+    if not callable(value):
+        raise ConfigError(f"{what} must be a function, not {value!r}")
+    return value
+
+
+def text(what: str, value: object) -> str:
+    if not isinstance(value, str) or not value.strip():
+        raise ConfigError(f"{what} must be text, not {value!r}")
+    return value
+
+
+def names(what: str, value: str | Iterable[str]) -> tuple[str, ...]:
+    listed = value if isinstance(value, Iterable) and not isinstance(value, str) else [value]
+    return tuple(dict.fromkeys(name(what, each) for each in listed))
+
+
 def name(what: str, value: object) -> str:
     """A name that ignores letter case, in its lower-case form."""
     if not isinstance(value, str) or not _NAME.fullmatch(value.lower()):
@@ -58,6 +89,12 @@ def count(what: str, value: object, minimum: int, maximum: int = MAX_COUNT) -> i
     return int(value)
 
 
+def number(what: str, value: object, minimum: float, maximum: float) -> float:
+    if not isinstance(value, int | float) or isinstance(value, bool) or not minimum <= value <= maximum:
+        raise ConfigError(f"{what} must be a number from {minimum:g} to {maximum:g}, not {value!r}")
+    return float(value)
+
+
 def signed_seconds(what: str, value: object) -> float:
     number = value.total_seconds() if isinstance(value, timedelta) else value
     if not isinstance(number, int | float) or isinstance(number, bool) or math.isnan(number):
@@ -79,7 +116,10 @@ def interval(what: str, value: object, default: float, minimum: float) -> float:
     number = signed_seconds(what, value)
     if number <= 0:
         message = f"{what} must be above zero, not {show_duration(number)}; using {show_duration(default)}"
-        warnings.warn(message, FleetWarning, stacklevel=4)
+        files = [frame.filename for frame in reversed(traceback.extract_stack())]
+        ours = os.path.dirname(__file__) + os.sep
+        users_frame = next((depth for depth, file in enumerate(files, 1) if not file.startswith(ours)), 1)
+        warnings.warn(message, FleetWarning, stacklevel=users_frame)
         return default
     return seconds(what, number, minimum)
 

@@ -1,6 +1,7 @@
 """Every error that Fleet raises for its own reasons."""
 
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 
@@ -20,6 +21,12 @@ class UnknownProfile(FleetError, KeyError):
     """No profile of this name is declared."""
 
     # KeyError would print the message in quotes.
+    __str__ = Exception.__str__
+
+
+class UnknownFacet(FleetError, KeyError):
+    """The catalog has no facet of this name."""
+
     __str__ = Exception.__str__
 
 
@@ -49,9 +56,17 @@ class SubmitError(FleetError):
 
 
 class QueueFull(SubmitError):
-    """The profile's queue is at `max_queue`. `shed` is the number of jobs that were turned away."""
+    """The profile's queue is at `max_queue`, or the key's at `key_max_queue`.
+
+    `shed` is the number of jobs that were turned away, and `shed_items` their places in `submit_many`.
+    """
 
     shed: int = 1
+    shed_items: Sequence[int] = (0,)
+
+
+class CircuitOpen(SubmitError):
+    """The profile's circuit breaker is open, so the call was not made."""
 
 
 class Unavailable(SubmitError):
@@ -82,7 +97,8 @@ class TaskFailed(FleetError):
     """The job failed. `type`, `message` and `traceback` describe the error on the worker."""
 
     def __init__(self, type: str, message: str, traceback: str = "", job_id: str = "") -> None:
-        super().__init__(type, message, traceback, job_id)
+        # Through super(), subclasses that are OSErrors would read these as an errno and a file name.
+        self.args = (type, message, traceback, job_id)
         self.type = type
         self.message = message
         self.traceback = traceback
@@ -92,3 +108,39 @@ class TaskFailed(FleetError):
 
     def __str__(self) -> str:
         return f"{self.type}: {self.message}" if self.message else self.type
+
+
+class TaskTimeout(TaskFailed, TimeoutError):
+    """The job's last attempt ran past the task's `timeout`, and was stopped."""
+
+
+class JobExpired(TaskFailed, TimeoutError):
+    """The job's `deadline` passed before it had an outcome."""
+
+
+class JobCancelled(TaskFailed):
+    """The job was cancelled."""
+
+
+class NoSlot(FleetError, TimeoutError):
+    """No slot came free in time."""
+
+
+class LeaseLost(FleetError):
+    """The slot's lease ran out while it was in use, so others may have had the slot meanwhile."""
+
+
+class CommandFailed(FleetError):
+    """A command with `check=True` exited with a code other than 0."""
+
+
+class Retry(FleetError):
+    """Raised by a task to be tried again, `after` some seconds. It uses up one of the task's retries."""
+
+    def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
+        super().__init__(message or "the task asked for a retry")
+        self.after = after.total_seconds() if isinstance(after, timedelta) else after
+
+
+class Abort(FleetError):
+    """Raised by a task to fail now, with no retry. It does not count against the circuit breaker."""

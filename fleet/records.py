@@ -6,7 +6,9 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import Self
+from typing import NamedTuple, Self
+
+EVENTS = ("started", "succeeded", "failed", "retried")
 
 MAX_MESSAGE = 4_000
 MAX_TRACEBACK = 32_000
@@ -14,13 +16,18 @@ MAX_TRACEBACK = 32_000
 
 class State(StrEnum):
     QUEUED = "queued"
+    DELAYED = "delayed"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
+    EXPIRED = "expired"
+    CANCELLED = "cancelled"
+    # Only `on_error` sees this one: the job was never accepted.
+    SHED = "shed"
 
     @property
     def ended(self) -> bool:
-        return self not in (State.QUEUED, State.RUNNING)
+        return self not in (State.QUEUED, State.DELAYED, State.RUNNING)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +48,9 @@ class ErrorInfo:
             _shorten("".join(described.format()), MAX_TRACEBACK),
         )
 
+    def brief(self) -> Self:
+        return type(self)(self.type, _shorten(self.message, 500))
+
     def to_bytes(self) -> bytes:
         return json.dumps(asdict(self)).encode()
 
@@ -53,6 +63,11 @@ def _shorten(text: str, limit: int) -> str:
     if len(text) <= limit:
         return text
     return f"{text[: limit // 2]} [{len(text) - limit:,} characters cut] {text[-limit // 2 :]}"
+
+
+class Progress(NamedTuple):
+    done: float
+    total: float | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,6 +86,7 @@ class JobInfo:
     call_duration: float | None = None
     worker: str | None = None
     error: ErrorInfo | None = None
+    progress: Progress | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,16 +99,61 @@ class ProfileMetrics:
     lease: float
     paused: bool = False
     capabilities: tuple[str, ...] = ()
+    key_budget: int | None = None
+    rate: float | None = None
     overrides: Mapping[str, str] = field(default_factory=dict)
+    # "closed", "open", "half-open" or "trying"; None without a breaker.
+    breaker: str | None = None
+    rate_limited: bool = False
 
     in_flight: int = 0
     queued: int = 0
     unknown: int = 0
     delayed: int = 0
     dead: int = 0
+    workers: int = 0
+    # slot() holders, which `in_flight` includes, and those who wait to be.
+    holders: int = 0
+    waiters: int = 0
+    capped_keys: int = 0
+    # Domains that have queued jobs and no worker to take them. None is the default domain.
+    unserved: tuple[str | None, ...] = ()
 
     submitted: int = 0
     shed: int = 0
     succeeded: int = 0
     failed: int = 0
+    expired: int = 0
+    cancelled: int = 0
+    retried: int = 0
+    timed_out: int = 0
+    rejected: int = 0
+    revived: int = 0
     leases_lost: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class WorkerInfo:
+    """One worker's part in one profile, as of its last heartbeat."""
+
+    name: str
+    host: str
+    pid: int
+    profile: str
+    domain: str | None
+    state: str
+    executor: str
+    slots: int
+    running: int
+    jobs: tuple[str, ...]
+    seen_ago: float
+
+
+@dataclass(frozen=True, slots=True)
+class CommandResult:
+    """What a command left. `truncated` says that output past its `max_output` was dropped."""
+
+    exit_code: int
+    stdout: str
+    stderr: str
+    truncated: bool = False

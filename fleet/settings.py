@@ -1,32 +1,87 @@
 """What users may set on a profile and on a task, with the defaults."""
 
-from collections.abc import Iterable
+import random
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Literal, TypedDict, get_args
+from functools import partial
+from typing import Any, Literal, Protocol, TypedDict, TypeVar, get_args
 
 from fleet import checks
 from fleet.checks import Duration
 from fleet.errors import ConfigError
+from fleet.records import JobInfo
+from fleet.schedule import Schedule, make_schedule
 
 DEFAULT_LEASE = 30.0
 MIN_LEASE = 0.2
 DEFAULT_MAX_PAYLOAD = 16 * 1024 * 1024
 
+T = TypeVar("T")
 ExecutorName = Literal["process", "thread", "async"]
+ErrorTypes = type[BaseException] | tuple[type[BaseException], ...]
+
+
+class Executor(Protocol):
+    """Your own way to run jobs, inside one child of the worker.
+
+    It may have a `slots` attribute: how many calls it can run at once.
+    """
+
+    def submit(self, call: Callable[[], T], /) -> Future[T]:
+        """Starts `call`, which can be pickled and never raises."""
+
+
+@dataclass(frozen=True)
+class Breaker:
+    """Opens when `failure_rate` of the last `window` calls failed, given at least `min_calls`.
+
+    After `cooldown` one trial job decides whether it closes. `window` defaults to twice `min_calls`.
+    """
+
+    failure_rate: float = 0.5
+    min_calls: int = 10
+    cooldown: Duration = 10
+    window: int | None = None
+
+    def __post_init__(self) -> None:
+        checks.number("a breaker's failure_rate", self.failure_rate, 0.001, 1)
+        checks.count("a breaker's min_calls", self.min_calls, 1, 1000)
+        checks.seconds("a breaker's cooldown", self.cooldown, 0.01)
+        if self.window is not None:
+            checks.count("a breaker's window", self.window, self.min_calls, 2000)
 
 
 class ProfileOptions(TypedDict, total=False):
     max_queue: int | None
     lease: Duration
-    executor: ExecutorName | None
+    executor: ExecutorName | Executor | None
     capabilities: Iterable[str]
     keep_dead: Duration
+    key_budget: int | None
+    key_max_queue: int | None
+    rate: float | None
+    burst: int | None
+    breaker: Breaker | bool | None
 
 
 class TaskOptions(TypedDict, total=False):
     name: str
+    timeout: Duration | None
+    deadline: Duration | None
+    retries: int
+    retry_delay: Duration | None
+    retry_on: ErrorTypes | Iterable[type[BaseException]]
+    backoff: Duration
+    max_backoff: Duration
     max_crashes: int
     keep_result: Duration
+    on_error: Callable[[BaseException, JobInfo], object] | None
+    fallback: Callable[..., Any] | None
+    key: Callable[..., object] | None
+    cron: str | None
+    every: Duration | None
+    timezone: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,51 +91,112 @@ class ProfileSettings:
     budget: int
     max_queue: int | None = None
     lease: float = DEFAULT_LEASE
-    executor: ExecutorName | None = None
+    executor: ExecutorName | Executor | None = None
     capabilities: tuple[str, ...] = ()
     keep_dead: float = 14 * 86400
+    key_budget: int | None = None
+    key_max_queue: int | None = None
+    rate: float | None = None
+    burst: int | None = None
+    breaker: Breaker | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class TaskSettings:
     name: str
+    timeout: float | None = None
+    deadline: float | None = None
+    retries: int = 0
+    retry_delay: float | None = None
+    retry_on: tuple[type[BaseException], ...] = (BaseException,)
+    backoff: float = 1
+    max_backoff: float = 600
     max_crashes: int = 3
     keep_result: float = 3600
+    on_error: Callable[[BaseException, JobInfo], object] | None = None
+    fallback: Callable[..., Any] | None = None
+    key: Callable[..., object] | None = None
+    schedule: Schedule | None = None
+
+    def delay_after(self, failures: int) -> float:
+        """Jitter keeps jobs that failed together from coming back together."""
+        if self.retry_delay is not None:
+            return self.retry_delay
+        return min(self.backoff * 2.0 ** min(failures - 1, 60), self.max_backoff) * random.uniform(0.5, 1)
+
+
+def _executor(what: str, value: object) -> object:
+    if value in get_args(ExecutorName) or (hasattr(value, "submit") and not isinstance(value, type)):
+        return value
+    if isinstance(value, str):
+        raise ConfigError(f"{what} cannot be {value!r}{checks.suggestion(value, get_args(ExecutorName))}")
+    raise ConfigError(f"{what} must be a name or an object with a submit method, not {value!r}")
+
+
+def _breaker(what: str, value: object) -> Breaker | None:
+    if isinstance(value, bool):
+        return Breaker() if value else None
+    if not isinstance(value, Breaker):
+        raise ConfigError(f"{what} must be True or a fleet.Breaker, not {value!r}")
+    return value
+
+
+def _error_types(what: str, value: object) -> tuple[type[BaseException], ...]:
+    kinds: tuple[Any, ...] = tuple(value) if isinstance(value, Iterable) else (value,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise ConfigError(f"{what} must be an exception class or a tuple of them, not {value!r}")
+    return kinds
+
+
+_BRIEF = partial(checks.seconds, minimum=0.001)
+
+PROFILE_CHECKS: dict[str, checks.Check] = {
+    "budget": partial(checks.count, minimum=1),
+    "max_queue": checks.optional(partial(checks.count, minimum=0)),
+    "lease": partial(checks.interval, default=DEFAULT_LEASE, minimum=MIN_LEASE),
+    "executor": checks.optional(_executor),
+    "capabilities": checks.names,
+    "keep_dead": partial(checks.seconds, minimum=1),
+    "key_budget": checks.optional(partial(checks.count, minimum=1)),
+    "key_max_queue": checks.optional(partial(checks.count, minimum=1)),
+    "rate": checks.optional(partial(checks.number, minimum=1e-6, maximum=100_000)),
+    "burst": checks.optional(partial(checks.count, minimum=1)),
+    "breaker": checks.optional(_breaker),
+}
+
+_TASK_CHECKS: dict[str, checks.Check] = {
+    "name": checks.exact_name,
+    "timeout": checks.optional(_BRIEF),
+    "deadline": checks.optional(_BRIEF),
+    "retries": partial(checks.count, minimum=0),
+    "retry_delay": checks.optional(checks.seconds),
+    "retry_on": _error_types,
+    "backoff": _BRIEF,
+    "max_backoff": _BRIEF,
+    "max_crashes": partial(checks.count, minimum=1),
+    "keep_result": checks.seconds,
+    "on_error": checks.optional(checks.function),
+    "fallback": checks.optional(checks.function),
+    "key": checks.optional(checks.function),
+    "cron": checks.optional(checks.text),
+    "every": checks.optional(partial(checks.seconds, minimum=0.05)),
+    "timezone": checks.text,
+}
 
 
 def profile_settings(profile: str, budget: object, options: ProfileOptions) -> ProfileSettings:
     owner = f"profile {profile!r}"
-    checks.known_options(owner, options, [*ProfileOptions.__annotations__, "budget"])
+    given = checks.options(owner, {**options} if budget is None else {**options, "budget": budget}, PROFILE_CHECKS)
     if budget is None:
         raise ConfigError(f"{owner} needs a budget: how many of its jobs may run at once in the fleet")
-    default = ProfileSettings(budget=1)
-    max_queue = options.get("max_queue")
-    executor = options.get("executor")
-    if executor is not None and executor not in get_args(ExecutorName):
-        hint = checks.suggestion(str(executor), get_args(ExecutorName))
-        raise ConfigError(f"{owner}: there is no executor {executor!r}{hint}")
-    capabilities = options.get("capabilities", ())
-    if isinstance(capabilities, str):
-        capabilities = [capabilities]
-    return ProfileSettings(
-        budget=checks.count(f"{owner}: budget", budget, 1),
-        max_queue=None if max_queue is None else checks.count(f"{owner}: max_queue", max_queue, 0),
-        lease=checks.interval(
-            f"{owner}: lease", options.get("lease", default.lease), default.lease, MIN_LEASE
-        ),
-        executor=executor,
-        capabilities=tuple(dict.fromkeys(checks.name(f"{owner}: a capability", c) for c in capabilities)),
-        keep_dead=checks.seconds(f"{owner}: keep_dead", options.get("keep_dead", default.keep_dead), 1),
-    )
+    if given.get("burst") and not given.get("rate"):
+        raise ConfigError(f"{owner} has a burst but no rate")
+    return ProfileSettings(**given)
 
 
 def task_settings(function_name: str, options: TaskOptions) -> TaskSettings:
     name = checks.exact_name("a task's name (set one with name=)", options.get("name", function_name))
     owner = f"task {name!r}"
-    checks.known_options(owner, options, TaskOptions.__annotations__)
-    default = TaskSettings(name)
-    return TaskSettings(
-        name=name,
-        max_crashes=checks.count(f"{owner}: max_crashes", options.get("max_crashes", default.max_crashes), 1),
-        keep_result=checks.seconds(f"{owner}: keep_result", options.get("keep_result", default.keep_result)),
-    )
+    given = checks.options(owner, {**options, "name": name}, _TASK_CHECKS)
+    timing = {option: given.pop(option, None) for option in ("cron", "every", "timezone")}
+    return TaskSettings(**given, schedule=make_schedule(owner, **timing))

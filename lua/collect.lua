@@ -1,8 +1,9 @@
--- Reads the outcomes that callers wait for.
+-- Reads the outcomes that callers wait for. It also ends the jobs that they should wait for no longer:
+-- those past their deadline, and calls that wait behind an open breaker.
 --
 -- ARGV   job ids (500 at most)
 -- Reply  for each id its outcome, 1 if it has not ended, or 0 if there is no such job. The list stops
---        short once it holds 8 MiB.
+--        short once it has read 8 MiB.
 -- Cost   O(ids)
 local keys = require("lib.keys")
 local profile = require("lib.profile")
@@ -14,13 +15,34 @@ if profile.refusal() then
   return profile.refusal()
 end
 
+local breaker = profile.breaker and require("lib.breaker").state()
+local has_deadlines = redis.call("EXISTS", keys.deadlines) == 1
 local reply, bytes = {}, 0
+
+local function fail_fast(id)
+  local endings, entries = require("lib.endings"), require("lib.entries")
+  local entry, holder = endings.find(id)
+  bytes = bytes + (entry and select(3, entries.read(entry)) or 0) * 1024
+  if entry and not holder and entries.term(entry, "call") then
+    profile.proceed_when_full()
+    endings.stop(entry, nil, "cancelled", "CircuitOpen", "the breaker opened while the call waited")
+    require("lib.outcomes").commit()
+  end
+end
+
 for i, id in ipairs(ARGV) do
+  if has_deadlines then
+    require("lib.endings").expire_if_due(id)
+  end
+  if breaker == "open" or breaker == "trying" then
+    fail_fast(id)
+  end
   local outcome = readable(id)
-  reply[i] = outcome or redis.call("HEXISTS", keys.jobs, id)
+  reply[i] = outcome or redis.call("HEXISTS", keys.outcomes, id) == 0 and redis.call("HEXISTS", keys.jobs, id) or 0
   bytes = bytes + (outcome and #outcome or 0)
   if bytes > MAX_BYTES then
     break
   end
 end
+profile.wake_if_stirred()
 return reply

@@ -6,6 +6,7 @@
 --          "producer"  writes it only if there is none
 --          "operator"  changes the named settings in its layer; false resets one
 --        "" stands for no value, such as no bound on the queue
+--        Then, from a worker, its schedules. They replace all others, and those that stay keep their tick.
 -- Reply  OK
 -- Cost   O(settings)
 local keys = require("lib.keys")
@@ -46,6 +47,26 @@ for _, layer in ipairs({ declared, operator }) do
       redis.call("HSET", keys.state, name, value)
     end
   end
+end
+if not profile.format then
+  redis.call("HSET", keys.state, "declared_at", string.format("%d", profile.stamps(1)))
+end
+if role == "worker" then
+  redis.call("HSET", keys.state, "served", 1)
+  local stale = {}
+  for _, schedule in ipairs(redis.call("ZRANGE", keys.schedules, 0, -1)) do
+    stale[schedule] = true
+  end
+  for i = 3, #ARGV do
+    stale[ARGV[i]] = nil
+    redis.call("ZADD", keys.schedules, "NX", 0, ARGV[i])
+  end
+  for schedule in pairs(stale) do
+    redis.call("ZREM", keys.schedules, schedule)
+  end
+end
+if redis.call("HEXISTS", keys.state, "breaker") == 0 then
+  redis.call("HDEL", keys.state, "breaker:until", "breaker:trial", "breaker:calls")
 end
 redis.call("HSET", keys.state, "format", profile.FORMAT,
   "declared", cjson.encode(declared), "operator", next(operator) and cjson.encode(operator) or "{}")

@@ -1,30 +1,33 @@
--- Extends leases.
+-- Extends leases, and notes their jobs' progress.
 --
--- ARGV   an id and a token for each lease (1,000 at most)
--- Reply  lease in ms, and the tokens that no longer hold their lease
--- Cost   O(leases * log budget), in a constant number of commands
+-- ARGV   an id, a token and the progress ("-" for none) for each lease (1,000 at most)
+-- Reply  lease in ms, the tokens that no longer hold their lease, and those whose lease is spent
+-- Cost   O(leases * log budget)
 local leases = require("lib.leases")
 local profile = require("lib.profile")
 
 if profile.refusal() then
   return profile.refusal()
 end
+profile.proceed_when_full()
 
 local ids, tokens = {}, {}
-for i = 1, #ARGV / 2 do
-  ids[i], tokens[i] = ARGV[2 * i - 1], ARGV[2 * i]
+for i = 1, #ARGV / 3 do
+  ids[i], tokens[i] = ARGV[3 * i - 2], ARGV[3 * i - 1]
 end
 
-local held, lost = {}, {}
+local held, lost, spent = {}, {}, {}
 for i, holder in ipairs(leases.check(ids, tokens)) do
-  if holder then
-    held[#held + 1] = ids[i]
-  else
+  if not holder then
     lost[#lost + 1] = tokens[i]
+  else
+    held[#held + 1] = ids[i]
+    if leases.is_spent(holder) then
+      spent[#spent + 1] = tokens[i]
+    elseif ARGV[3 * i] ~= "-" then
+      leases.mark(ids[i], holder, ARGV[3 * i])
+    end
   end
 end
-if #held > 0 then
-  profile.proceed_when_full()
-  leases.extend(held)
-end
-return { profile.lease, lost }
+leases.extend(held)
+return { profile.lease, lost, spent }

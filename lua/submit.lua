@@ -1,53 +1,136 @@
--- Queues jobs of one task, in order, as far as max_queue allows, and sheds the rest.
+-- Takes in jobs of one task, in order, as far as max_queue and key_max_queue allow, and sheds the rest.
 --
--- ARGV   sender, request number, task, how many more jobs the sender holds behind these,
---        then an id and a payload for each job (1,000 at most)
--- Reply  how many were accepted, from the first on
--- Cost   O(jobs * log backlog), in a constant number of commands
-local entries = require("lib.entries")
+-- ARGV   sender, request number, task, how many more jobs the sender holds behind these, terms,
+--        then an id and a payload for each job (1,000 at most, or 250 with terms)
+--        Terms are "" or JSON: those of lib/intake.lua, and
+--          keys      one for each job
+--          dispatch  a worker's name: lease the job to it now, if it may start and nothing waits ahead
+-- Reply  a verdict, and for "leased" lib/handover.lua's list. The verdict is one of
+--          <a letter for each job>  "+" accepted, "k" shed as its key is full; it stops at a full queue
+--          "same <id>"              an unfinished job has the same unique value
+--          "open"                   it is a call, and the breaker is open
+--          "leased <token> <lease in ms>"
+-- Cost   O(jobs * log backlog). Without terms, a constant number of commands.
+local intake = require("lib.intake")
 local keys = require("lib.keys")
 local profile = require("lib.profile")
 local receipts = require("lib.receipts")
 
 local sender, number, task, behind = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
-local HEAD = 4
+local HEAD = 5
 local offered = (#ARGV - HEAD) / 2
+
+local function job(i)
+  return ARGV[HEAD + 2 * i - 1], ARGV[HEAD + 2 * i]
+end
+
+local function reply(verdict)
+  local token = string.match(verdict, "^leased (%d+)")
+  return { verdict, token and require("lib.handover").again({ (job(1)) }, token) }
+end
+
+local function submit_plain()
+  local entries, accepted = require("lib.entries"), intake.room(offered)
+  if accepted > 0 then
+    local prefix, stamp, records, members = entries.prefix("", "", 0), profile.stamps(accepted), {}, {}
+    for i = 1, accepted do
+      local id, payload = job(i)
+      local entry = entries.make(prefix, stamp + i - 1, id, task, #payload, "")
+      records[2 * i - 1], records[2 * i] = id, entry .. "\n" .. payload
+      members[2 * i - 1], members[2 * i] = "0", entry
+    end
+    profile.stirred = profile.stirred or intake.is_first("", "")
+    redis.call("HSET", keys.jobs, unpack(records))
+    redis.call("ZADD", keys.queue, unpack(members))
+  end
+  return string.rep("+", accepted)
+end
+
+local function submit_with(terms, domain)
+  local clock, queue, tenants = require("lib.clock"), require("lib.queue"), require("lib.tenants")
+  local room, letters = intake.room(offered), {}
+  for i = 1, offered do
+    local key = terms.keys and terms.keys[i] or ""
+    if room == 0 then
+      break
+    elseif tenants.is_full(key) then
+      letters[i] = "k"
+    else
+      local id, payload = job(i)
+      local stirred = profile.stirred or intake.is_first(domain, key)
+      queue.delay(intake.store(id, task, payload, domain, key, terms), terms.at or clock.ms + (terms.delay or 0))
+      letters[i], room, profile.stirred = "+", room - 1, stirred
+    end
+  end
+  return table.concat(letters)
+end
+
+local function lease_now(terms, domain)
+  local gate, tenants = require("lib.gate"), require("lib.tenants")
+  local key = terms.keys and terms.keys[1] or ""
+  -- There may be no worker to do either.
+  require("lib.leases").recover(200)
+  require("lib.queue").promote()
+  if require("lib.picking").survey({ task }, domain) > 0 or not intake.is_first(domain, key)
+    or tenants.room(key) == 0 or require("lib.shares").allowance(domain, gate.room(), 1) == 0 then
+    return nil
+  end
+  local id, payload = job(1)
+  local _, token = gate.pass({ id }, { intake.store(id, task, payload, domain, key, terms) }, terms.dispatch, domain)
+  if key ~= "" then
+    tenants.take_seat(key, id)
+  end
+  profile.count("submitted", 1)
+  return string.format("leased %d %d", token, profile.lease)
+end
+
+-- A call may be the breaker's trial, if no other job is there to be.
+local function meets_open_breaker(domain)
+  local state = require("lib.breaker").state()
+  return state ~= "closed" and (state ~= "half-open" or require("lib.picking").survey({ task }, domain) > 0)
+end
+
+local function unfinished_twin(unique)
+  local id = redis.call("HGET", keys.unique, unique)
+  if id then
+    require("lib.endings").expire_if_due(id)
+  end
+  return id and redis.call("HGET", keys.unique, unique)
+end
+
+local function submit()
+  local letters
+  if ARGV[5] == "" then
+    letters = submit_plain()
+  else
+    local terms = cjson.decode(ARGV[5])
+    local domain, twin = intake.domain(terms), terms.unique and unfinished_twin(terms.unique)
+    if twin then
+      return "same " .. twin
+    elseif terms.call and profile.breaker and meets_open_breaker(domain) then
+      profile.count("rejected", 1)
+      return "open"
+    end
+    local leased = terms.dispatch and lease_now(terms, domain)
+    if leased then
+      return leased
+    end
+    letters = submit_with(terms, domain)
+  end
+  local _, accepted = string.gsub(letters, "%+", "")
+  profile.count("submitted", accepted)
+  profile.count("shed", offered - accepted + (#letters < offered and behind or 0))
+  return letters
+end
 
 if profile.refusal() then
   return profile.refusal()
 end
 -- Looking for the job would not do: by the time of a second send it may have run and been forgotten.
-local memo = receipts.find(sender, number)
-if memo then
-  return tonumber(memo) or 0
+local verdict = receipts.find(sender, number)
+if not verdict then
+  verdict = submit()
+  profile.wake_if_stirred()
+  receipts.file(sender, number, verdict)
 end
-
-local queued = redis.call("ZCARD", keys.queue)
-local accepted = offered
-if profile.max_queue then
-  local room = profile.max_queue - queued - redis.call("ZCARD", keys.parked)
-  accepted = math.max(0, math.min(offered, room))
-end
-
-if accepted > 0 then
-  local stamp = profile.stamps(accepted)
-  local records, members = {}, {}
-  for i = 1, accepted do
-    local id, payload = ARGV[HEAD + 2 * i - 1], ARGV[HEAD + 2 * i]
-    local entry = entries.make(stamp + i - 1, id, task, #payload)
-    records[2 * i - 1], records[2 * i] = id, entry .. "\n" .. payload
-    members[2 * i - 1], members[2 * i] = "0", entry
-  end
-  redis.call("HSET", keys.jobs, unpack(records))
-  redis.call("ZADD", keys.queue, unpack(members))
-  profile.count("submitted", accepted)
-  -- Behind a backlog no worker is idle for want of work, so there is nobody to wake.
-  if queued == 0 then
-    profile.publish("wake", "")
-  end
-end
-if accepted < offered then
-  profile.count("shed", offered - accepted + behind)
-end
-receipts.file(sender, number, accepted)
-return accepted
+return reply(verdict)

@@ -1,21 +1,19 @@
--- One bounded step of everything that falls due with time: recovers leases that ran out, gives up on
--- jobs that no worker knows, and forgets old outcomes, dead letters and receipts. Any worker may call
--- it at any time. The reply doubles as the worker's slow poll.
+-- One bounded step of everything that falls due with time: recovers leases that ran out, queues delayed
+-- jobs, expires deadlines, gives up on jobs that no worker knows, and forgets what is old. Anybody may
+-- call it at any time. For a worker it is also the heartbeat and the slow poll.
 --
--- ARGV   1 to recover leases, or 0 to leave them
--- Reply  lease in ms, ms until more is due (0: call again now), 1 if a job waits beside a free slot,
---        leases recovered, jobs given up
+-- ARGV   1 to recover leases or 0 to leave them, and a domain;
+--        from a worker also the arguments of workers.beat that follow the domain
+-- Reply  lease in ms, ms until more is due (0: call again now), 1 if jobs wait in the domain,
+--        leases recovered, jobs given up, the worker's orders or nil
 -- Cost   O(STEP * log backlog)
 local clock = require("lib.clock")
-local entries = require("lib.entries")
+local due = require("lib.due")
 local keys = require("lib.keys")
-local leases = require("lib.leases")
 local outcomes = require("lib.outcomes")
-local parking = require("lib.parking")
 local profile = require("lib.profile")
 local queue = require("lib.queue")
-local receipts = require("lib.receipts")
-local words = require("lib.words")
+local workers = require("lib.workers")
 
 local STEP = 200
 local UNKNOWN_TASK_MS = 86400000
@@ -23,77 +21,83 @@ local UNKNOWN_TASK_MS = 86400000
 if profile.refusal() then
   return profile.refusal()
 end
-profile.proceed_when_full()
-
-local function due(key, time)
-  return redis.call("ZRANGEBYSCORE", key, "-inf", time, "LIMIT", 0, STEP)
+-- Redis lost its data, and a producer was first to declare the profile. The worker's word must replace it.
+if ARGV[3] and redis.call("HEXISTS", keys.state, "served") == 0 then
+  return redis.error_reply("FLEET_UNDECLARED by a worker")
 end
+profile.proceed_when_full()
 
 -- Each of these returns how much of a step it used.
 
-local function recover_leases()
-  local ids = due(keys.leases, clock.ms)
-  if #ids > 0 then
-    for _, holder in ipairs(redis.call("HMGET", keys.holders, unpack(ids))) do
-      queue.put_back(leases.entry(holder), "lost")
-    end
-    leases.drop(ids)
-    profile.count("leases_lost", #ids)
-    profile.publish("wake", "")
-  end
-  return #ids
-end
-
 local function give_up_unknown()
-  local old = parking.older_than(UNKNOWN_TASK_MS, STEP)
-  if #old > 0 then
-    parking.remove(old)
-    for _, entry in ipairs(old) do
-      local id, task = entries.read(entry)
-      local message = "for a day, no worker knew a task named '" .. task .. "'"
-      outcomes.fail(id, outcomes.report(entry, "failed", "UnknownTask", message))
-    end
-    outcomes.commit()
+  local old = due(keys.parked_since, clock.ms - UNKNOWN_TASK_MS, STEP)
+  for _, entry in ipairs(old) do
+    local _, task = require("lib.entries").read(entry)
+    local message = "for a day, no worker knew a task named '" .. task .. "'"
+    require("lib.endings").stop(entry, nil, "failed", "UnknownTask", message)
   end
+  outcomes.commit()
   return #old
 end
 
 local function forget_outcomes()
-  local batches, ids = due(keys.expiry, clock.ms), {}
+  local batches, ids = due(keys.expiry, clock.ms, STEP), {}
   local used = 0
   while used < #batches and #ids < 10 * STEP do
     used = used + 1
-    for _, id in ipairs(words(batches[used])) do
+    for _, id in ipairs(require("lib.words")(batches[used])) do
       ids[#ids + 1] = id
     end
   end
   if used > 0 then
     redis.call("HDEL", keys.outcomes, unpack(ids))
+    redis.call("HDEL", keys.jobs, unpack(ids))
     redis.call("ZREM", keys.expiry, unpack(batches, 1, used))
+    redis.call("ZREM", keys.finished, unpack(batches, 1, used))
   end
   return used < #batches and STEP or used
 end
 
 local function forget_dead_letters()
-  local ids = due(keys.dead, clock.ms - profile.keep_dead)
+  local ids = due(keys.dead, clock.us - profile.keep_dead * 1000, STEP)
   if #ids > 0 then
-    redis.call("ZREM", keys.dead, unpack(ids))
-    redis.call("HDEL", keys.outcomes, unpack(ids))
+    outcomes.forget_dead(ids)
     redis.call("HDEL", keys.jobs, unpack(ids))
   end
   return #ids
 end
 
-local recovered, next_ms = 0, profile.lease
-if ARGV[1] == "1" then
-  recovered = recover_leases()
-  local ends = redis.call("ZRANGE", keys.leases, 0, 0, "WITHSCORES")[2]
-  next_ms = math.min(next_ms, ends and math.max(0, ends - clock.ms) or next_ms)
-end
-local given_up = give_up_unknown()
-if math.max(given_up, forget_outcomes(), forget_dead_letters(), receipts.expire(STEP)) == STEP then
-  next_ms = 0
+local next_ms, recovered = profile.lease, 0
+
+local function again_by_first_of(key)
+  local time = redis.call("ZRANGE", key, 0, 0, "WITHSCORES")[2]
+  next_ms = math.min(next_ms, time and math.max(0, time - clock.ms) or next_ms)
 end
 
-local startable = redis.call("EXISTS", keys.queue, keys.parked) > 0 and leases.room() > 0
-return { profile.lease, next_ms, startable and 1 or 0, recovered, given_up }
+if ARGV[1] == "1" then
+  recovered = require("lib.leases").recover(STEP)
+  again_by_first_of(keys.leases)
+end
+if redis.call("EXISTS", keys.deadlines) == 1 and require("lib.endings").expire_due(STEP) then
+  next_ms = 0
+end
+if queue.promote() == 0 then
+  next_ms = 0
+end
+if profile.breaker then
+  require("lib.breaker").return_benched()
+else
+  -- The breaker may have been taken out of the code.
+  queue.move_from(keys.benched, redis.call("ZRANGE", keys.benched, 0, STEP - 1))
+end
+local given_up = give_up_unknown()
+local forgotten = math.max(forget_outcomes(), forget_dead_letters(), require("lib.receipts").expire(STEP))
+if math.max(given_up, forgotten, workers.expire(STEP)) == STEP then
+  next_ms = 0
+end
+profile.wake_if_stirred()
+
+local orders = ARGV[3] and workers.beat(unpack(ARGV, 2))
+local waiting = require("lib.entries").count(keys.queue, ARGV[2] .. "/")
+  + redis.call("EXISTS", keys.parked, keys.delayed, keys.benched)
+return { profile.lease, next_ms, waiting > 0 and 1 or 0, recovered, given_up, orders or false }

@@ -3,6 +3,7 @@ from hypothesis import HealthCheck, settings
 from invariants import check_invariants
 from projects import Project
 from servers import Proxy, RedisServer
+from stores import Store
 
 from fleet import Fleet
 
@@ -59,3 +60,16 @@ def project(server, tmp_path, monkeypatch):
     project = Project(tmp_path, server.url, monkeypatch)
     yield project
     project.close()
+
+
+@pytest.fixture
+def store(server):
+    made = []
+
+    def make(**settings):
+        made.append(Store(server, **settings))
+        return made[-1]
+
+    yield make
+    for store in made:
+        store.link.close()

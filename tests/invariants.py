@@ -1,47 +1,86 @@
 """The invariants of lua/README.md, checked on what Redis holds."""
 
+from collections import Counter
+from types import SimpleNamespace
+
 from fleet.store import scripts
+
+HASHES = "state history holders outcomes receipts unique hungry turn_of key_jobs workers orders".split()  # noqa: SIM905
 
 
 def check_invariants(client):
     for state in client.scan_iter("*}:state"):
         prefix = state.removesuffix(b"state").decode()
-        with client.pipeline() as read:
-            for name in HASHES:
-                read.hkeys(prefix + name)
-            for name in SORTED_SETS:
-                read.zrange(prefix + name, 0, -1)
-            read.hgetall(state)
-            read.smembers(prefix + "parked_tasks")
-            *members, fields, parked_tasks = read.execute()
-        _check(dict(zip(HASHES + SORTED_SETS, members, strict=True)), fields, parked_tasks)
         for key in client.scan_iter(prefix + "*"):
             assert key.decode().removeprefix(prefix) in scripts.key_names()
             assert client.ttl(key) == -1
+        check_profile(client, prefix)
 
 
-HASHES = ("jobs", "history", "holders", "outcomes", "receipts")
-SORTED_SETS = ("queue", "leases", "expiry", "dead", "parked", "parked_since", "receipt_times")
+def check_profile(client, prefix):
+    with client.pipeline() as read:
+        for name in scripts.key_names():
+            if name == "jobs":
+                read.hkeys(prefix + name)
+            elif name == "parked_tasks":
+                read.smembers(prefix + name)
+            elif name in HASHES:
+                read.hgetall(prefix + name)
+            else:
+                read.zrange(prefix + name, 0, -1)
+        keys = SimpleNamespace(**dict(zip(scripts.key_names(), read.execute(), strict=True)))
+
+    assert set(keys.leases) == set(keys.holders)
+    assert set(keys.receipts) == set(keys.receipt_times)
+    assert set(keys.waiters) == set(keys.waiter_times)
+    assert set(keys.orders) <= set(keys.workers) == set(keys.worker_times)
+    assert {member.split(b" ", 1)[1] for member in keys.parked} == set(keys.parked_since)
+    assert {member.split()[0] for member in keys.parked} == set(keys.parked_tasks)
+
+    leased = [holder.split(b" ", 4)[3:] for holder in keys.holders.values()]
+    aside = keys.parked_since + keys.delayed + keys.benched
+    unfinished = keys.queue + aside + [entry for mark, entry in leased if mark != b"!"]
+    _check_jobs(keys, unfinished)
+    _check_keys(keys, unfinished, [entry for _, entry in leased], aside)
 
 
-def _ids(entries):
-    return [entry.split()[1] for entry in entries]
+def _id(entry):
+    return entry.split()[1]
 
 
-def _check(keys, state, parked_tasks):
-    assert set(keys["leases"]) == set(keys["holders"])
-    assert set(keys["receipts"]) == set(keys["receipt_times"])
-    assert {member.split(b" ", 1)[1] for member in keys["parked"]} == set(keys["parked_since"])
-    assert {member.split()[0] for member in keys["parked"]} == parked_tasks
+def _key(entry):
+    return entry.split(b"/")[1]
 
-    unfinished = _ids(keys["queue"]) + _ids(keys["parked_since"]) + keys["leases"]
-    assert sorted(keys["jobs"]) == sorted(unfinished + keys["dead"]), "each job is in exactly one place"
-    expiring = [job for batch in keys["expiry"] for job in batch.split()]
-    assert sorted(keys["outcomes"]) == sorted(expiring + keys["dead"]), "each outcome will be forgotten"
-    assert not set(keys["outcomes"]) & set(unfinished)
-    assert set(keys["history"]) <= set(unfinished)
 
-    def total(name):
-        return int(state.get(b"total:" + name.encode(), 0))
+def _check_jobs(keys, unfinished):
+    ids = [_id(entry) for entry in unfinished]
+    unsuccessful = [job for job, outcome in keys.outcomes.items() if outcome.split()[2] != b"succeeded"]
+    assert sorted(keys.jobs) == sorted(ids + unsuccessful), "each job is in exactly one place"
+    assert not set(keys.outcomes) & set(ids)
+    assert sorted(keys.finished) == sorted(keys.expiry + keys.dead)
+    assert sorted(keys.outcomes) == sorted(b" ".join(keys.finished).split()), "each outcome will be forgotten"
+    assert set(keys.history) <= set(ids)
+    assert set(keys.deadlines) == {_id(entry) for entry in unfinished if b" deadline=" in entry}
+    assert set(keys.unique.values()) == {_id(entry) for entry in unfinished if b" unique=" in entry}
 
-    assert total("submitted") == len(unfinished) + total("succeeded") + total("failed")
+    def total(*names):
+        return sum(int(keys.state.get(b"total:" + name.encode(), 0)) for name in names)
+
+    assert total("submitted", "revived") == len(ids) + total("succeeded", "failed", "expired", "cancelled")
+
+
+def _check_keys(keys, unfinished, leased, aside):
+    assert {key: int(count) for key, count in keys.key_jobs.items()} == Counter(filter(None, map(_key, unfinished)))
+
+    def seats(entries):
+        return {b"key/%b/%b" % (_key(entry), _id(entry)) for entry in entries if _key(entry)}
+
+    domain_seats = {b"domain/%b/%b" % (entry.split(b"/")[0], _id(entry)) for entry in leased if entry[:1] != b"/"}
+    assert seats(leased) | domain_seats <= set(keys.seats) <= seats(leased + aside) | domain_seats
+
+    assert sorted(keys.turns) == sorted(keys.turn_of.values())
+    lanes = {entry.rsplit(b"/", 1)[0] + b"/" for entry in keys.queue if _key(entry)}
+    blocked = [b"%b/%b/" % tuple(reversed(member.split(b"/"))) for member in keys.blocked]
+    with_turns = [lane for lane in keys.turn_of if _key(lane)]
+    assert sorted(lanes) == sorted(with_turns + blocked), "each keyed lane has a turn, or is blocked"
+    assert all(any(seat.startswith(b"key/%b/" % _key(lane)) for seat in keys.seats) for lane in blocked)

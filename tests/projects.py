@@ -151,9 +151,7 @@ class Project:
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get("FLEET_TEST_PROJECT") == str(self.folder) and is_running(
-                    process.pid
-                ):
+                if process.environ().get("FLEET_TEST_PROJECT") == str(self.folder) and is_running(process.pid):
                     found.append(process)
         return found
 

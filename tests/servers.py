@@ -32,11 +32,7 @@ class RedisServer:
         self.port = free_port()
         self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url, protocol=2)
-        program = (
-            os.environ.get("FLEET_TEST_SERVER")
-            or shutil.which("redis-server")
-            or shutil.which("valkey-server")
-        )
+        program = os.environ.get("FLEET_TEST_SERVER") or shutil.which("redis-server") or shutil.which("valkey-server")
         assert program, "the tests need redis-server or valkey-server on PATH; scripts/test installs one"
         self._command = [program, "--port", str(self.port), "--bind", "127.0.0.1", "--dir", str(folder)]
         self._command += ["--save", "", *options, *(["--requirepass", password] if password else [])]

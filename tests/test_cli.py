@@ -34,9 +34,7 @@ def test_who_wins_among_producer_worker_and_operator(project):
     project.release()
     project.burst()
     assert settings(project) == (3, 50, 30)
-    shown = project.fleet(
-        "profile", "set", "Vision", "--budget", 9, "--max-queue", "none", "--lease", "500ms"
-    )
+    shown = project.fleet("profile", "set", "Vision", "--budget", 9, "--max-queue", "none", "--lease", "500ms")
     assert "budget=9, lease=500ms, max_queue=none" in shown
     project.burst()
     assert settings(project) == (9, None, 0.5)

@@ -283,9 +283,7 @@ def test_logs_are_one_line_an_event(project):
     assert f"job {failed.id} (job) failed: ValueError: two\\nlines \\x1b[31m (at tasks.py:" in lines[1]
 
     tasks.job.submit_many([(False,), (True,)])
-    events = list(
-        map(json.loads, project.burst("--log-format", "json", "--log-level", "debug").log.splitlines())
-    )
+    events = list(map(json.loads, project.burst("--log-format", "json", "--log-level", "debug").log.splitlines()))
     assert [event["event"] for event in events] == [
         "worker_started",
         "job_succeeded",

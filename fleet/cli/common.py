@@ -1,13 +1,18 @@
 """What the commands share: options, argument types and how errors are shown."""
 
 import functools
+import json
+import math
+import re
 from collections.abc import Callable
+from datetime import date, time
 from typing import Any
 
 import click
 
 from fleet import checks
 from fleet.client.app import Fleet
+from fleet.codec.classes import Parts
 from fleet.errors import ConfigError, FleetError
 from fleet.text import printable
 
@@ -37,20 +42,46 @@ class DurationType(click.ParamType[float]):
             self.fail(str(error), param, ctx)
 
 
-DURATION = DurationType()
+class SizeType(click.ParamType[int]):
+    name = "size"
 
-url_option = click.option(
-    "--url", metavar="URL", help="Redis URL.  [default: $FLEET_URL, or Redis on this host]"
-)
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> int:
+        if not (match := re.fullmatch(r"\s*(\d+\.?\d*)\s*([kmg])i?b?\s*", str(value).lower())) or not float(match[1]):
+            self.fail(f"{value!r} is not a size; write one like 500MB or 2GB", param, ctx)
+        return int(float(match[1]) * 1024 ** ("kmg".index(match[2]) + 1))
+
+
+DURATION = DurationType()
+SIZE = SizeType()
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def print_json(value: object) -> None:
+    click.echo(json.dumps(_plain(value), indent=2))
+
+
+def _plain(value: Any) -> Any:
+    """What JSON lacks is written as text."""
+    if isinstance(value, Parts):
+        return _plain(value.state)
+    if isinstance(value, dict):
+        return {key if isinstance(key, str) else repr(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [_plain(item) for item in value]
+    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
+        return value
+    return value.isoformat() if isinstance(value, date | time) else str(value)
+
+
+url_option = click.option("--url", metavar="URL", help="Redis URL.  [default: $FLEET_URL, or Redis on this host]")
 
 
 def with_app(command: Callable[..., None]) -> Callable[..., None]:
     """Adds --url and --namespace, and passes the command an app that declares nothing."""
 
     @url_option
-    @click.option(
-        "--namespace", "-n", default="fleet", envvar="FLEET_NAMESPACE", show_default=True, show_envvar=True
-    )
+    @click.option("--namespace", "-n", default="fleet", envvar="FLEET_NAMESPACE", show_default=True, show_envvar=True)
     @functools.wraps(command)
     def connected(url: str | None, namespace: str, **options: Any) -> None:
         command(Fleet(url, namespace, timeout=2), **options)

@@ -3,11 +3,14 @@
 import click
 
 from fleet.cli.common import SETTINGS, Group
+from fleet.cli.jobs import jobs, submit
 from fleet.cli.profile import profile
+from fleet.cli.run import run
 from fleet.cli.status import status
+from fleet.cli.workers import workers
 
 
-@click.group(cls=Group, context_settings=SETTINGS, commands=[status, profile])
+@click.group(cls=Group, context_settings=SETTINGS, commands=[status, profile, jobs, submit, workers, run])
 @click.version_option(package_name="fleet-worker")
 def main() -> None:
     """See and steer a fleet. Workers are started with fleet-worker."""

@@ -1,17 +1,19 @@
 """`fleet profile`: an operator's changes to a profile, which take effect at once."""
 
+import warnings
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import click
 
 from fleet import checks
 from fleet.cli.common import DURATION, Group, with_app
 from fleet.cli.status import print_profiles
+from fleet.client import views
 from fleet.client.app import Fleet
 from fleet.errors import ConfigError
-from fleet.settings import DEFAULT_LEASE, MIN_LEASE
-
-_SETTINGS = ("budget", "max_queue", "lease", "keep_dead")
+from fleet.settings import PROFILE_CHECKS
+from fleet.store.profiles import OPERATOR_SETTINGS
 
 
 @click.group(cls=Group)
@@ -20,7 +22,7 @@ def profile() -> None:
 
 
 def _change(app: Fleet, name: str, changes: Mapping[str, object], reset: Iterable[str] = ()) -> None:
-    print_profiles([app.backend.run(app.override(name, changes, reset))])
+    print_profiles([app.backend.run(views.override(app, name, changes, reset))])
 
 
 @profile.command("set")
@@ -29,40 +31,34 @@ def _change(app: Fleet, name: str, changes: Mapping[str, object], reset: Iterabl
 @click.option("--max-queue", metavar="COUNT|none", help="Waiting jobs, past which newcomers are shed.")
 @click.option("--lease", type=DURATION, help="How long a silent worker keeps its slots.")
 @click.option("--keep-dead", type=DURATION, help="How long dead letters are kept.")
+@click.option("--rate", metavar="NUMBER|none", help="Starts a second in the fleet.")
+@click.option("--burst", metavar="COUNT|none", help="Starts at once under the rate.")
+@click.option("--key-budget", metavar="COUNT|none", help="Jobs at once for one key.")
+@click.option("--key-max-queue", metavar="COUNT|none", help="Waiting jobs for one key.")
 @with_app
-def set_(
-    app: Fleet,
-    name: str,
-    budget: int | None,
-    max_queue: str | None,
-    lease: float | None,
-    keep_dead: float | None,
-) -> None:
+def set_(app: Fleet, name: str, **given: Any) -> None:
     """Override what the code declares, until it is reset."""
-    changes: dict[str, object] = {}
-    if budget is not None:
-        changes["budget"] = checks.count("--budget", budget, 1)
-    if max_queue is not None:
-        changes["max_queue"] = _bound("--max-queue", max_queue)
-    if lease is not None:
-        if lease <= 0:
-            click.echo(f"Warning: --lease must be above zero; using {DEFAULT_LEASE:g}s", err=True)
-        changes["lease"] = checks.seconds("--lease", lease, MIN_LEASE) if lease > 0 else DEFAULT_LEASE
-    if keep_dead is not None:
-        changes["keep_dead"] = checks.seconds("--keep-dead", keep_dead, 1)
+    changes = {}
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        for setting, value in given.items():
+            if value is not None:
+                option = "--" + setting.replace("_", "-")
+                changes[setting] = PROFILE_CHECKS[setting](option, _number(option, value))
+    for warning in caught:
+        click.echo(f"Warning: {warning.message}", err=True)
     if not changes:
         raise click.UsageError("give at least one setting, such as --budget 4")
     _change(app, name, changes)
 
 
-def _bound(option: str, text: str) -> int | None:
-    if text.strip().lower() == "none":
-        return None
+def _number(option: str, value: float | str) -> float | None:
+    if not isinstance(value, str):
+        return value
     try:
-        number = int(text)
+        return None if value.strip().lower() == "none" else float(value) if option == "--rate" else int(value)
     except ValueError:
-        raise ConfigError(f"{option} must be a whole number or 'none', not {text!r}") from None
-    return checks.count(option, number, 0)
+        kind = "a number" if option == "--rate" else "a whole number"
+        raise ConfigError(f"{option} must be {kind} or 'none', not {value!r}") from None
 
 
 @profile.command()
@@ -72,8 +68,8 @@ def _bound(option: str, text: str) -> int | None:
 def reset(app: Fleet, name: str, settings: tuple[str, ...]) -> None:
     """Go back to what the code declares, for all settings or those named. A pause stays."""
     names = [setting.lower().replace("-", "_") for setting in settings]
-    checks.known_options("a profile", names, _SETTINGS)
-    _change(app, name, {}, names or _SETTINGS)
+    checks.known_options("a profile", names, OPERATOR_SETTINGS)
+    _change(app, name, {}, names or OPERATOR_SETTINGS)
 
 
 @profile.command()

@@ -1,33 +1,34 @@
 """`fleet status`."""
 
-import json
 from collections.abc import Iterable
 from dataclasses import asdict
 
 import click
 
-from fleet.cli.common import Command, with_app
+from fleet.cli.common import Command, json_option, print_json, with_app
 from fleet.cli.tables import print_table
 from fleet.client.app import Fleet
+from fleet.narration import narrate
 from fleet.records import ProfileMetrics
 
-_COUNTS = ("queued", "succeeded", "failed", "shed", "dead")
+_COUNTS = ("queued", "delayed", "succeeded", "failed", "shed", "dead", "workers")
 
 
 @click.command(cls=Command)
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, by profile.")
+@click.option("--explain", is_flag=True, help="Say in sentences what each profile does, and what holds it back.")
+@json_option
 @with_app
-def status(app: Fleet, as_json: bool) -> None:
+def status(app: Fleet, explain: bool, as_json: bool) -> None:
     """Show each profile's slots, queue and totals."""
     metrics = app.metrics()
     if as_json:
-        click.echo(json.dumps({name: asdict(profile) for name, profile in metrics.items()}, indent=2))
+        print_json({name: asdict(profile) for name, profile in metrics.items()})
+    elif metrics and explain:
+        click.echo("\n".join(map(narrate, metrics.values())))
     elif metrics:
         print_profiles(metrics.values())
     else:
-        click.echo(
-            f"No profiles in namespace {app.namespace!r} at {app.backend.address}. A worker declares them."
-        )
+        click.echo(f"No profiles in namespace {app.namespace!r} at {app.backend.address}. A worker declares them.")
 
 
 def print_profiles(profiles: Iterable[ProfileMetrics]) -> None:
@@ -42,7 +43,11 @@ def print_profiles(profiles: Iterable[ProfileMetrics]) -> None:
 def _notes(profile: ProfileMetrics) -> Iterable[str]:
     if profile.paused:
         yield "paused"
-    if profile.max_queue is not None and profile.queued >= profile.max_queue:
+    if profile.breaker not in (None, "closed"):
+        yield f"breaker {profile.breaker}"
+    for domain in profile.unserved:
+        yield f"no worker in domain {domain}" if domain else "no worker"
+    if profile.max_queue is not None and profile.queued + profile.delayed >= max(profile.max_queue, 1):
         yield "queue full"
     if profile.unknown:
         yield f"{profile.unknown:,} queued for a worker that knows their task"

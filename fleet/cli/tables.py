@@ -13,9 +13,7 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], numeric
 
     def line(row: Sequence[str]) -> str:
         columns = zip(row, widths, header, strict=True)
-        padded = (
-            cell.rjust(width) if name in numeric else cell.ljust(width) for cell, width, name in columns
-        )
+        padded = (cell.rjust(width) if name in numeric else cell.ljust(width) for cell, width, name in columns)
         return "  ".join(padded).rstrip()
 
     click.secho(line([name.upper() for name in header]), bold=True)

@@ -4,36 +4,37 @@ import asyncio
 import logging
 import signal
 import warnings
-from typing import Any
 
 import click
 
-from fleet import checks
+from fleet import checks, terms
 from fleet.address import parse_address
-from fleet.cli.common import DURATION, SETTINGS, Command
+from fleet.cli.common import DURATION, SETTINGS, SIZE, Command
 from fleet.client.app import Fleet
 from fleet.client.profile import Profile
 from fleet.errors import ConfigError, FleetWarning
-from fleet.worker import logs
+from fleet.events import event
+from fleet.runtime.pool import ChildLimits
+from fleet.runtime.process import Origin
+from fleet.worker import logs, options
 from fleet.worker.loading import load_app
-from fleet.worker.supervisor import DEFAULT_POLL_INTERVAL, Supervisor, WorkerOptions
+from fleet.worker.supervisor import Supervisor
 
 
 @click.command(cls=Command, context_settings=SETTINGS)
 @click.argument("spec", metavar="MODULE:APP")
-@click.option(
-    "--profile", "-p", "names", multiple=True, metavar="NAME", help="Serve only this profile. Repeatable."
-)
+@click.option("--profile", "-p", "names", multiple=True, metavar="NAME", help="Serve only this profile. Repeatable.")
 @click.option(
     "--slots",
     type=click.IntRange(min=1),
     help="Jobs at once on this worker, for each profile.  [default: the budget, up to the CPU count"
     " for processes and 32 otherwise]",
 )
+@click.option("--domain", metavar="NAME", help="Take only the jobs that are sent to this domain.")
+@click.option("--max-jobs-per-child", type=click.IntRange(min=1), help="Replace a child after this many jobs.")
+@click.option("--max-memory-per-child", type=SIZE, help="Replace a child that is larger after a job, as in 2GB.")
 @click.option("--burst", is_flag=True, help="Leave once nothing is queued, or running here.")
-@click.option(
-    "--grace", type=DURATION, default="25s", show_default=True, help="How long a stop waits for jobs."
-)
+@click.option("--grace", type=DURATION, default="25s", show_default=True, help="How long a stop waits for jobs.")
 @click.option(
     "--poll-interval",
     type=DURATION,
@@ -53,22 +54,45 @@ from fleet.worker.supervisor import DEFAULT_POLL_INTERVAL, Supervisor, WorkerOpt
 )
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @click.version_option(package_name="fleet-worker")
-def main(spec: str, names: tuple[str, ...], url: str | None, poll_interval: float, **options: Any) -> None:
+def main(
+    spec: str,
+    names: tuple[str, ...],
+    slots: int | None,
+    domain: str | None,
+    max_jobs_per_child: int | None,
+    max_memory_per_child: int | None,
+    burst: bool,
+    grace: float,
+    poll_interval: float,
+    url: str | None,
+    log_level: str,
+    log_format: str,
+) -> None:
     """Run the jobs of an app, such as tasks:app. The current folder is importable."""
-    checks.seconds("--grace", options["grace"])
+    limits = ChildLimits(max_jobs_per_child, max_memory_per_child)
+    behaviour = options.WorkerOptions(checks.seconds("--grace", grace), limits, burst)
+    where = terms.domain("--domain", domain or None)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", FleetWarning)
-        poll_interval = checks.interval("the poll interval", poll_interval, DEFAULT_POLL_INTERVAL, 0.01)
+        interval = options.poll_interval(poll_interval)
         app = load_app(spec)
     if url is not None:
         app.backend.move_to(parse_address(url))
     if app.backend.address.in_memory:
         raise ConfigError("memory:// exists in one process only; a worker needs a real Redis")
     profiles = _chosen(app, spec, names)
-    logs.set_up_supervisor(options["log_level"], options["log_format"])
+    logs.set_up_supervisor(log_level, log_format)
     for warning in caught:
-        logs.event(logging.WARNING, "warning", str(warning.message))
-    asyncio.run(_run(app, spec, profiles, WorkerOptions(poll_interval=poll_interval, **options)))
+        event(logging.WARNING, "warning", str(warning.message))
+
+    async def supervise() -> None:
+        supervisor = Supervisor(app, Origin(app, spec, [], app.backend.address.url, log_level, log_format), behaviour)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, supervisor.on_signal)
+        supervisor.announce([supervisor.add(profile, where, slots, interval) for profile in profiles])
+        await supervisor.run()
+
+    asyncio.run(supervise())
 
 
 def _chosen(app: Fleet, spec: str, names: tuple[str, ...]) -> list[Profile]:
@@ -76,13 +100,6 @@ def _chosen(app: Fleet, spec: str, names: tuple[str, ...]) -> list[Profile]:
     if profiles := list(dict.fromkeys(app.profiles[name] for name in wanted or app.profiles)):
         return profiles
     raise ConfigError(f"{spec} declares no profile; add one with app.profile(name, budget=...)")
-
-
-async def _run(app: Fleet, spec: str, profiles: list[Profile], options: WorkerOptions) -> None:
-    supervisor = Supervisor(app, spec, profiles, options)
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, supervisor.request_stop)
-    await supervisor.run()
 
 
 if __name__ == "__main__":

@@ -1,25 +1,31 @@
 """The app: a Redis, a namespace in it, and the profiles that this code declares."""
 
-import contextlib
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Self, TypeVar, Unpack
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Self, TypeVar, Unpack, overload
 
-from fleet import checks
+from fleet import checks, narration, terms
 from fleet.address import parse_address
 from fleet.checks import Duration
+from fleet.client import views
 from fleet.client.backend import Backend
 from fleet.client.by_profile import ByProfile
+from fleet.client.calls import Flows
+from fleet.client.catalog import Catalog, own_copy
 from fleet.client.job import Job, split_id
-from fleet.client.profile import Profile
+from fleet.client.origin import importing_module
+from fleet.client.profile import Hook, Profile
 from fleet.client.target import Target
+from fleet.client.views import Page
+from fleet.client.waits import AWAITING, BLOCKING, Waits, now
 from fleet.codec import Classes
 from fleet.errors import BadArguments, ConfigError, UnknownProfile
-from fleet.records import ProfileMetrics
-from fleet.settings import DEFAULT_MAX_PAYLOAD, ProfileOptions, profile_settings
-from fleet.store import profiles
-from fleet.store.plans import Plan
+from fleet.records import EVENTS, CommandResult, JobInfo, ProfileMetrics, WorkerInfo
+from fleet.settings import DEFAULT_MAX_PAYLOAD, ProfileOptions, TaskSettings, profile_settings
+from fleet.store.plans import Plan, T
+from fleet.terms import JobOptions
 
 C = TypeVar("C", bound=type)
+Listener = TypeVar("Listener", bound=Callable[[JobInfo], object])
 
 # Redis takes no string over 512 MiB, and a script holds several copies of a payload.
 _LARGEST_MAX_PAYLOAD = 256 * 1024 * 1024
@@ -39,19 +45,30 @@ class Fleet:
         *,
         timeout: Duration = 4,
         max_payload: int = DEFAULT_MAX_PAYLOAD,
+        catalog: Catalog | None = None,
         **unknown: Any,
     ) -> None:
-        checks.known_options("Fleet", unknown, ["url", "namespace", "timeout", "max_payload"])
+        checks.known_options("Fleet", unknown, ["url", "namespace", "timeout", "max_payload", "catalog"])
         self.namespace = checks.exact_name("the namespace", namespace)
         self.max_payload = checks.count("max_payload", max_payload, 64, _LARGEST_MAX_PAYLOAD)
         self.backend = Backend(parse_address(url), namespace, checks.seconds("timeout", timeout, 0.01))
+        self._catalog = Catalog.standard() if catalog is None else own_copy(catalog)
         self.classes = Classes()
+        self.classes.register(CommandResult, "fleet.CommandResult")
         self._profiles: dict[str, Profile] = {}
         self.profiles = ByProfile(self._profiles)
+        self.listeners: dict[str, list[Callable[[JobInfo], object]]] = {}
+        self.child_starts: list[Callable[[], object]] = []
+        self.child_stops: list[Callable[[], object]] = []
+        # The modules whose import made this app what it is. None stands for any other code.
+        self.declared_in = {importing_module(): None}
+        self._turn = 0
 
     @property
     def aio(self) -> "AsyncFleet":
         return AsyncFleet(self)
+
+    # Declaring
 
     def profile(self, name: str, budget: int | None = None, **options: Unpack[ProfileOptions]) -> Profile:
         """Declares a profile. `budget` is how many of its jobs may run at once in the whole fleet."""
@@ -59,26 +76,109 @@ class Fleet:
         if name in self._profiles:
             raise ConfigError(f"profile {name!r} is declared twice; get the first as app.profiles[{name!r}]")
         profile = self._profiles[name] = Profile(self, name, profile_settings(name, budget, options))
+        self.note_declaration()
         return profile
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._catalog
+
+    @catalog.setter
+    def catalog(self, catalog: Catalog) -> None:
+        self._catalog = own_copy(catalog)
+
+    def add_facet(self, name: str, budget: int | None = None, **options: Unpack[ProfileOptions]) -> Profile:
+        """Declares a profile with the name and the capabilities of a facet in the catalog."""
+        facet = self._catalog[name]
+        options["capabilities"] = (*facet.capabilities, *checks.names("a capability", options.get("capabilities", ())))
+        profile = self.profile(facet.name, budget, **options)
+        profile.facet = facet
+        return profile
+
+    def add_all_facets(self, budget: int | None = None, **options: Unpack[ProfileOptions]) -> list[Profile]:
+        """Declares a profile for each facet that has none yet, and returns those."""
+        return [self.add_facet(name, budget, **options) for name in self._catalog if name not in self._profiles]
 
     def register(self, cls: C, name: str | None = None) -> C:
         """Lets an enum, dataclass, named tuple or Pydantic model cross in any task. Works as a decorator."""
         self.classes.register(cls, name)
+        self.note_declaration()
         return cls
 
+    @overload
+    def on(self, event: str, listener: Listener) -> Listener: ...
+    @overload
+    def on(self, event: str) -> Callable[[Listener], Listener]: ...
+
+    def on(self, event: str, listener: Any = None) -> Any:
+        """Calls `listener(job_info)` when a job has started, succeeded, failed or been retried in this process."""
+        if event not in EVENTS:
+            raise ConfigError(f"there is no event {event!r}{checks.suggestion(str(event), EVENTS)}")
+        if listener is None:
+            return lambda listener: self.on(event, listener)
+        checks.function("a listener", listener)
+        self.listeners.setdefault(event, []).append(listener)
+        return listener
+
+    def on_child_start(self, hook: Hook) -> Hook:
+        """Runs in every child, of any profile, before its first job."""
+        return self.add_hook(self.child_starts, hook)
+
+    def on_child_stop(self, hook: Hook) -> Hook:
+        return self.add_hook(self.child_stops, hook)
+
+    # Using
+
     def submit(
-        self, profile: str, task: str, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+        self,
+        profile: str | None = None,
+        task: str | None = None,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        capability: str | None = None,
+        **options: Unpack[JobOptions],
     ) -> Job[Any]:
-        """Queues a job by name, without the task's code."""
-        return self.backend.run(self._submit(profile, task, args, kwargs))[0]
+        """Queues a job by name, without the task's code.
+
+        With `capability` it goes to the profile that has that, and `task` defaults to the same word.
+        """
+        return now(self._submit(BLOCKING, profile, task, args, kwargs, capability, options))
 
     def job(self, job_id: str) -> Job[Any]:
         profile, short_id = split_id(job_id)
-        return Job(self, self.backend.keys(profile), short_id)
+        return Job(self, self.backend.other_keys(profile), short_id)
+
+    def profile_for(self, capability: str) -> Profile | None:
+        """The first profile with this capability: of this app's, or else of those in Redis."""
+        return now(self._profile_for(BLOCKING, capability))
+
+    def run_one(self, profile: Profile | str | None = None, domain: str | None = None) -> Job[Any] | None:
+        """Runs one queued job in this process, if one may start now, and returns it."""
+        return now(self._run_one(BLOCKING, profile, domain))
+
+    def drain(self, profile: Profile | str | None = None, domain: str | None = None) -> int:
+        """Runs queued jobs in this process until none may start, and returns how many ran."""
+        return now(self._drain(BLOCKING, profile, domain))
 
     def metrics(self) -> Mapping[str, ProfileMetrics]:
         """Every profile in Redis or in this app, by name."""
-        return self.backend.run(self._metrics())
+        return self.backend.run(views.metrics(self))
+
+    def narrate(self) -> str:
+        """A line for each profile: what it is doing, and what holds it back."""
+        return "\n".join(map(narration.narrate, self.metrics().values()))
+
+    def workers(self) -> list[WorkerInfo]:
+        return self.backend.run(views.roster(self))
+
+    def results(self, profile: Profile | str, limit: int = 50, cursor: str | None = None) -> Page:
+        """Outcomes that are still kept, newest first. `app.job(info.id).result()` gives a value."""
+        return self.jobs(profile, "ended", limit, cursor)
+
+    def jobs(self, profile: Profile | str, which: str = "dead", limit: int = 50, cursor: str | None = None) -> Page:
+        """A page of the dead, ended, running, queued, delayed, benched or unknown jobs."""
+        return self.backend.run(views.page(self, profile, which, limit, cursor))
 
     def close(self) -> None:
         """Closes idle connections and ends waits. The app reconnects if it is used again."""
@@ -93,54 +193,80 @@ class Fleet:
     def __repr__(self) -> str:
         return f"<Fleet {self.namespace} at {self.backend.address}>"
 
+    # For the rest of the client
+
+    def note_declaration(self) -> None:
+        self.declared_in.setdefault(importing_module())
+
+    def add_hook(self, hooks: list[Callable[[], object]], hook: Hook) -> Hook:
+        checks.function("a hook", hook)
+        hooks.append(hook)
+        self.note_declaration()
+        return hook
+
     def target(self, profile: str, task: str) -> Target:
         if profile in self._profiles and (known := self._profiles[profile].tasks.get(task)):
             return known.target
-        return Target(self, profile, task)
+        return Target(self, profile, TaskSettings(task))
 
-    def explain_unknown(self, profile: str, error: UnknownProfile) -> Plan[UnknownProfile]:
-        known = set((yield from profiles.names(self.namespace))) - {profile}
-        hint = checks.suggestion(profile, known) or "; start a worker that declares it"
-        return UnknownProfile(f"{error} in namespace {self.namespace!r}{hint}")
-
-    def override(
-        self, profile: str, changes: Mapping[str, object], reset: Iterable[str]
-    ) -> Plan[ProfileMetrics]:
-        keys = self.backend.keys(checks.name("a profile's name", profile))
+    def declaring(self, profile: str, plan: Callable[[], Plan[T]]) -> Plan[T]:
+        """Carries a plan out, and first declares the profile if Redis has never heard of it."""
         try:
-            yield from profiles.override(keys, changes, reset)
-            return (yield from profiles.snapshot(keys))
-        except UnknownProfile as error:
-            raise (yield from self.explain_unknown(keys.profile, error)) from None
+            return (yield from plan())
+        except UnknownProfile:
+            if profile not in self._profiles:
+                raise (yield from views.explain_unknown(self, profile)) from None
+        yield from self._profiles[profile].declare("producer")
+        return (yield from plan())
 
-    def _submit(
-        self, profile: str, task: str, args: Sequence[Any], kwargs: Mapping[str, Any] | None
-    ) -> Plan[list[Job[Any]]]:
-        target = self.target(
-            checks.name("a profile's name", profile), checks.exact_name("a task's name", task)
-        )
+    async def _submit(
+        self,
+        waits: Waits,
+        profile: str | None,
+        task: str | None,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any] | None,
+        capability: str | None,
+        options: JobOptions,
+    ) -> Job[Any]:
         if not isinstance(args, tuple | list):
             raise BadArguments(f"args must be a tuple, such as (x,), not a {type(args).__name__}")
         kwargs = {} if kwargs is None else kwargs
         if not isinstance(kwargs, Mapping) or not all(type(name) is str for name in kwargs):
             raise BadArguments("kwargs must be a dict from names to values")
-        return target.submit([target.encode(args, kwargs)])
+        if (profile is None) == (capability is None):
+            raise ConfigError("give either a profile or a capability")
+        if capability is not None:
+            if (found := await self._profile_for(waits, capability)) is None:
+                raise UnknownProfile(f"no profile has the capability {capability!r}")
+            profile, task = found.name, task or capability.lower()
+        target = self.target(checks.name("a profile's name", profile), checks.exact_name("a task's name", task))
+        return await Flows(target, terms.job_options(options)).submit(waits, args, kwargs)
 
-    def _metrics(self) -> Plan[Mapping[str, ProfileMetrics]]:
-        found = {}
-        for name in sorted({*(yield from profiles.names(self.namespace)), *self._profiles}):
-            with contextlib.suppress(UnknownProfile):
-                found[name] = yield from profiles.snapshot(self.backend.keys(name))
-            if name not in found and name in self._profiles:
-                declared = self._profiles[name].settings
-                found[name] = ProfileMetrics(
-                    name,
-                    declared.budget,
-                    declared.max_queue,
-                    declared.lease,
-                    capabilities=declared.capabilities,
-                )
-        return ByProfile(found)
+    async def _profile_for(self, waits: Waits, capability: str) -> Profile | None:
+        word = checks.text("a capability", capability).strip().lower()
+        own = next((profile for profile in self._profiles.values() if word in profile.capabilities), None)
+        return own or await waits.plan(self.backend, views.profile_for(self, word))
+
+    async def _run_one(self, waits: Waits, profile: Profile | str | None, domain: str | None) -> Job[Any] | None:
+        from fleet.client import here
+
+        where = terms.domain("the domain", domain)
+        chosen = list(self._profiles.values()) if profile is None else [self.profiles[views.profile_name(profile)]]
+        # Profiles take turns, so that one backlog does not keep the others waiting.
+        first = self._turn
+        for turn in range(first, first + len(chosen)):
+            candidate = chosen[turn % len(chosen)]
+            if candidate.tasks and (job := await here.run_next(waits, candidate, where)):
+                self._turn = turn + 1
+                return job
+        return None
+
+    async def _drain(self, waits: Waits, profile: Profile | str | None, domain: str | None) -> int:
+        ran = 0
+        while await self._run_one(waits, profile, domain):
+            ran += 1
+        return ran
 
 
 class AsyncFleet:
@@ -150,9 +276,39 @@ class AsyncFleet:
         self._app = app
 
     async def submit(
-        self, profile: str, task: str, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+        self,
+        profile: str | None = None,
+        task: str | None = None,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        capability: str | None = None,
+        **options: Unpack[JobOptions],
     ) -> Job[Any]:
-        return (await self._app.backend.arun(self._app._submit(profile, task, args, kwargs)))[0]
+        return await self._app._submit(AWAITING, profile, task, args, kwargs, capability, options)
+
+    async def profile_for(self, capability: str) -> Profile | None:
+        return await self._app._profile_for(AWAITING, capability)
+
+    async def run_one(self, profile: Profile | str | None = None, domain: str | None = None) -> Job[Any] | None:
+        return await self._app._run_one(AWAITING, profile, domain)
+
+    async def drain(self, profile: Profile | str | None = None, domain: str | None = None) -> int:
+        return await self._app._drain(AWAITING, profile, domain)
 
     async def metrics(self) -> Mapping[str, ProfileMetrics]:
-        return await self._app.backend.arun(self._app._metrics())
+        return await AWAITING.plan(self._app.backend, views.metrics(self._app))
+
+    async def narrate(self) -> str:
+        return "\n".join(map(narration.narrate, (await self.metrics()).values()))
+
+    async def workers(self) -> list[WorkerInfo]:
+        return await AWAITING.plan(self._app.backend, views.roster(self._app))
+
+    async def results(self, profile: Profile | str, limit: int = 50, cursor: str | None = None) -> Page:
+        return await self.jobs(profile, "ended", limit, cursor)
+
+    async def jobs(
+        self, profile: Profile | str, which: str = "dead", limit: int = 50, cursor: str | None = None
+    ) -> Page:
+        return await AWAITING.plan(self._app.backend, views.page(self._app, profile, which, limit, cursor))

@@ -3,10 +3,11 @@
 import os
 import threading
 import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from fleet.address import Address
-from fleet.client import background
 from fleet.store.keys import Keys
 from fleet.store.plans import Plan, Sender, T
 
@@ -24,6 +25,10 @@ class Backend:
         self.namespace = namespace
         self.timeout = timeout
         self.senders: list[Sender] = []
+        # Both for fleet.testing: scripts read a clock that the test sets, and a wait runs the jobs itself.
+        self.set_clock = False
+        self.in_place_of_waiting: Callable[[], object] | None = None
+        self._keys: dict[str, Keys] = {}
         self._lock = threading.Lock()
         self._connections: Connections | None = None
         _backends.add(self)
@@ -39,18 +44,33 @@ class Backend:
         return self._connections
 
     def keys(self, profile: str) -> Keys:
-        return Keys(self.namespace, profile)
+        """For the app's own profiles, which are few."""
+        if profile not in self._keys:
+            self._keys[profile] = self.other_keys(profile)
+        return self._keys[profile]
+
+    def other_keys(self, profile: str) -> Keys:
+        return self._keys.get(profile) or Keys(self.namespace, profile, set_clock=self.set_clock)
+
+    @contextmanager
+    def sender(self) -> Iterator[Sender]:
+        """Senders are reused, so that Redis holds few receipts."""
+        try:
+            sender = self.senders.pop()
+        except IndexError:
+            sender = Sender()
+        try:
+            yield sender
+        finally:
+            self.senders.append(sender)
 
     def run(self, plan: Plan[T]) -> T:
         return self.connections.blocking.run(plan, self.timeout)
 
-    async def arun(self, plan: Plan[T]) -> T:
-        return await background.await_(self.connections.on_loop.run(plan, self.timeout))
-
-    def move_to(self, address: Address) -> None:
-        if address != self.address:
+    def move_to(self, address: Address, *, set_clock: bool = False) -> None:
+        if address != self.address or set_clock or self.set_clock:
             self.close()
-            self.address, self._connections = address, None
+            self.address, self.set_clock, self._connections, self._keys = address, set_clock, None, {}
 
     def close(self) -> None:
         if self._connections is not None:

@@ -1,6 +1,6 @@
 """The one thread of a process that does the client's non-blocking I/O.
 
-`.aio` calls and waits for results run on its event loop, not the caller's. So connections outlive
+`.aio` calls, waits for results and lease renewals run on its event loop, not the caller's. So connections outlive
 the caller's loop, and threads and loops all share them.
 """
 
@@ -18,26 +18,18 @@ _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
 
 
-def start(work: Coroutine[Any, Any, T]) -> Future[T]:
+def loop() -> asyncio.AbstractEventLoop:
     global _loop
     with _lock:
         if _loop is None:
             # A forked process would share an epoll set with its parent, and could empty it.
             _loop = asyncio.SelectorEventLoop(selectors.PollSelector())
             threading.Thread(target=_loop.run_forever, name="fleet-client", daemon=True).start()
-    return asyncio.run_coroutine_threadsafe(work, _loop)
+        return _loop
 
 
-def wait(work: Coroutine[Any, Any, T]) -> T:
-    future = start(work)
-    try:
-        return future.result()
-    finally:
-        future.cancel()
-
-
-async def await_(work: Coroutine[Any, Any, T]) -> T:
-    return await asyncio.wrap_future(start(work))
+def start(work: Coroutine[Any, Any, T]) -> Future[T]:
+    return asyncio.run_coroutine_threadsafe(work, loop())
 
 
 def _after_fork() -> None:

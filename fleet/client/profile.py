@@ -1,17 +1,29 @@
 """A kind of work with its own budget and queue."""
 
-from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
+from fleet.checks import Duration
+from fleet.client.catalog import Facet
+from fleet.client.command import DEFAULT_MAX_OUTPUT, Command
+from fleet.client.job import Job
+from fleet.client.slot import Slot
 from fleet.client.task import CoroutineTask, Task
-from fleet.errors import ConfigError
-from fleet.settings import ExecutorName, ProfileSettings, TaskOptions, task_settings
+from fleet.client.waits import AWAITING, BLOCKING, now
+from fleet.errors import ConfigError, Unavailable
+from fleet.records import CommandResult
+from fleet.settings import Executor, ProfileSettings, TaskOptions, task_settings
+from fleet.store import profiles
+from fleet.store.keys import Keys
+from fleet.store.plans import Plan
+from fleet.terms import JobOptions
 
 if TYPE_CHECKING:
     from fleet.client.app import Fleet
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Hook = TypeVar("Hook", bound=Callable[[], object])
 
 
 class TaskDecorator(Protocol):
@@ -26,12 +38,32 @@ class Profile:
         self.app = app
         self.name = name
         self.settings = settings
+        self.facet: Facet | None = None
         self.tasks: dict[str, Task[..., Any]] = {}
+        self.child_starts: list[Callable[[], object]] = []
+        self.child_stops: list[Callable[[], object]] = []
 
     @property
-    def executor(self) -> ExecutorName:
-        all_async = self.tasks and all(task.is_async for task in self.tasks.values())
-        return self.settings.executor or ("async" if all_async else "process")
+    def capabilities(self) -> tuple[str, ...]:
+        return self.settings.capabilities
+
+    @property
+    def keys(self) -> Keys:
+        return self.app.backend.keys(self.name)
+
+    @property
+    def own_executor(self) -> Executor | None:
+        return None if isinstance(self.settings.executor, str) else self.settings.executor
+
+    @property
+    def executor(self) -> str:
+        if chosen := self.settings.executor:
+            return chosen if isinstance(chosen, str) else "custom"
+        return "async" if self.tasks and all(task.is_async for task in self.tasks.values()) else "process"
+
+    @property
+    def aio(self) -> "AsyncProfile":
+        return AsyncProfile(self)
 
     @overload
     def task(
@@ -43,7 +75,7 @@ class Profile:
     def task(self, /, **options: Unpack[TaskOptions]) -> TaskDecorator: ...
 
     def task(self, function: Callable[..., Any] | None = None, /, **options: Unpack[TaskOptions]) -> Any:
-        """Declares a task: `@profile.task`, or `@profile.task(keep_result=60)`."""
+        """Declares a task: `@profile.task`, or `@profile.task(timeout=30, retries=3)`."""
         if function is None:
             return lambda function: self.task(function, **options)
         if not callable(function):
@@ -55,7 +87,84 @@ class Profile:
                 f" {first.function.__module__}; rename one, or give it name=..."
             )
         self.tasks[task.name] = task
+        self.app.note_declaration()
         return task
+
+    def command(
+        self,
+        name: str,
+        argv: Sequence[str],
+        /,
+        *,
+        check: bool = False,
+        max_output: int = DEFAULT_MAX_OUTPUT,
+        **options: Unpack[TaskOptions],
+    ) -> Task[..., CommandResult]:
+        """Declares a task that runs a program. Each `{name}` in `argv` is an argument of the task.
+
+        With `check`, an exit code other than 0 is a failure, and so is retried.
+        """
+        command = Command(name, argv, max_output, check)
+        task = self.task(command, **options)
+        task.tool, task.target.check_call = command.argv[0], command.fill
+        return task
+
+    def on_child_start(self, hook: Hook) -> Hook:
+        """Runs in each child of this profile before its first job: load the model, open the pool."""
+        return self.app.add_hook(self.child_starts, hook)
+
+    def on_child_stop(self, hook: Hook) -> Hook:
+        """Runs when a child of this profile leaves in good order."""
+        return self.app.add_hook(self.child_stops, hook)
+
+    def submit(
+        self,
+        task: str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Job[Any]:
+        """Queues a job by the task's name."""
+        return self.app.submit(self.name, task, args, kwargs, **options)
+
+    def slot(self, wait: Duration | None = None) -> Slot:
+        """For `with` or `async with`: holds one slot of the budget. Raises NoSlot if none comes within `wait`."""
+        return Slot(self, wait)
+
+    def acquire(self, wait: Duration | None = None) -> Slot:
+        return now(Slot(self, wait)._acquire(BLOCKING))
+
+    def release(self, slot: Slot) -> None:
+        slot.release()
+
+    def declare(self, role: Literal["worker", "producer"]) -> Plan[None]:
+        if self.app.profiles.get(self.name) is not self:
+            raise Unavailable(f"Redis has lost profile {self.name!r}, which only a worker can declare again")
+        schedules = [task.schedule_name for task in self.tasks.values() if task.settings.schedule]
+        yield from profiles.declare(self.keys, self.settings, role, schedules)
 
     def __repr__(self) -> str:
         return f"<Profile {self.name} with budget {self.settings.budget}>"
+
+
+class AsyncProfile:
+    """`profile.aio`: the same calls, to await."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self.slot = profile.slot
+
+    async def submit(
+        self,
+        task: str,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Job[Any]:
+        return await self._profile.app.aio.submit(self._profile.name, task, args, kwargs, **options)
+
+    async def acquire(self, wait: Duration | None = None) -> Slot:
+        return await Slot(self._profile, wait)._acquire(AWAITING)
+
+    async def release(self, slot: Slot) -> None:
+        await slot.aio.release()

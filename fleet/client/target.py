@@ -1,16 +1,17 @@
-"""Where a job is sent: turns calls into payloads, and payloads into queued jobs."""
+"""Where a job is sent: turns calls into payloads, and options into terms."""
 
+import hashlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from fleet.client.job import Job
+from fleet import terms
 from fleet.codec import Classes, Codec
-from fleet.errors import BadArguments, EncodeError, QueueFull, SubmitError, UnknownProfile
-from fleet.store import jobs, profiles
+from fleet.errors import BadArguments, ConfigError, EncodeError
+from fleet.settings import TaskSettings
+from fleet.store import jobs
 from fleet.store.keys import Keys
-from fleet.store.plans import Plan, Sender, new_ids
 
 if TYPE_CHECKING:
     from fleet.client.app import Fleet
@@ -18,110 +19,96 @@ if TYPE_CHECKING:
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
 
 
+class Parcel(NamedTuple):
+    payload: bytes
+    key: str
+
+
 class Target:
     """One task of one profile. Without `function`, only its name is known here."""
 
     def __init__(
-        self, app: "Fleet", profile: str, task: str, function: Callable[..., Any] | None = None
+        self, app: "Fleet", profile: str, settings: TaskSettings, function: Callable[..., Any] | None = None
     ) -> None:
-        self._app = app
-        self._profile = profile
-        self._task = task
+        self.app = app
+        self.backend = app.backend
+        self.profile = profile
+        self.task = settings.name
+        self.settings = settings
+        self.check_call: Callable[..., object] | None = None
         self._function = function
         self._signature = inspect.signature(function) if function else None
         parameters = self._signature.parameters.values() if self._signature else ()
         self._positional = [parameter.name for parameter in parameters if parameter.kind in _POSITIONAL]
         self._fitting_shapes: set[tuple[object, ...]] = set()
 
-    @cached_property
+    @property
     def keys(self) -> Keys:
-        return self._app.backend.keys(self._profile)
+        return (self.backend.keys if self._function else self.backend.other_keys)(self.profile)
 
     @cached_property
     def codec(self) -> Codec:
         """Made on first use, when the classes that annotations name have been defined."""
-        classes = Classes(self._app.classes)
+        classes = Classes(self.app.classes)
         if self._function:
             classes.add_annotations(self._function)
-        return Codec(classes, self._app.max_payload)
+        return Codec(classes, self.app.max_payload)
 
-    def encode(self, args: Sequence[object], kwargs: Mapping[str, object]) -> bytes:
+    def check_fit(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         shape = (len(args), *kwargs)
         if self._signature and shape not in self._fitting_shapes:
             try:
                 self._signature.bind(*args, **kwargs)
             except TypeError as error:
-                raise BadArguments(f"{self._task}{self._signature}: {error}") from None
+                raise BadArguments(f"{self.task}{self._signature}: {error}") from None
             if len(self._fitting_shapes) < 64:
                 self._fitting_shapes.add(shape)
-        return self.codec.encode_call(args, kwargs, self._describe)
 
-    def encode_many(self, calls: Iterable[tuple[object, ...]]) -> list[bytes]:
-        payloads: list[bytes] = []
+    def pack(self, args: Sequence[object], kwargs: Mapping[str, object], options: Mapping[str, Any]) -> Parcel:
+        self.check_fit(args, kwargs)
+        if self.check_call:
+            self.check_call(*args, **kwargs)
+        key = options.get("key", "")
+        if not key and self.settings.key and (found := self.settings.key(*args, **kwargs)) is not None:
+            key = terms.label(f"the key of task {self.task!r}", found)
+        return Parcel(self.codec.encode_call(args, kwargs, self._describe), key)
+
+    def pack_many(self, calls: Iterable[tuple[object, ...]], options: Mapping[str, Any]) -> list[Parcel]:
+        if "unique" in options:
+            raise ConfigError("unique= names one job, so it does not go with submit_many")
+        parcels: list[Parcel] = []
         try:
             for args in calls:
                 if not isinstance(args, tuple):
-                    raise BadArguments(
-                        f"give a tuple of arguments, such as (x,), not a {type(args).__name__}"
-                    )
-                payloads.append(self.encode(args, {}))
-        except (BadArguments, EncodeError) as error:
-            raise type(error)(f"item {len(payloads)}: {error}. Nothing was submitted.") from None
-        return payloads
+                    raise BadArguments(f"give a tuple of arguments, such as (x,), not a {type(args).__name__}")
+                parcels.append(self.pack(args, {}, options))
+        except (BadArguments, EncodeError, ConfigError) as error:
+            raise type(error)(f"item {len(parcels)}: {error}. Nothing was submitted.") from None
+        return parcels
+
+    def deadline(self, options: Mapping[str, Any]) -> float | None:
+        return options.get("deadline", self.settings.deadline)  # type: ignore[no-any-return]
+
+    def terms(self, options: Mapping[str, Any]) -> dict[str, object]:
+        """As lua/lib/intake.lua takes them. Most jobs have none."""
+        written: dict[str, object] = {}
+        if deadline := self.deadline(options):
+            written["deadline"] = round(deadline * 1000)
+        if not options and not written:
+            return written
+        if self.settings.keep_result > jobs.DEFAULT_KEEP_SECONDS:
+            written["keep"] = str(round(self.settings.keep_result * 1000))
+        if "delay" in options:
+            written["delay"] = round(max(0, options["delay"]) * 1000)
+        if "domain" in options:
+            written["domains"] = options["domain"]
+        if "unique" in options:
+            written["unique"] = hashlib.blake2b(f"{self.task} {options['unique']}".encode(), digest_size=16).hexdigest()
+        return written | {name: options[name] for name in ("priority", "at") if name in options}
 
     def _describe(self, at: int | str | None) -> str:
         if at is None:
-            return f"the arguments of {self._task}"
+            return f"the arguments of {self.task}"
         if isinstance(at, int):
             at = self._positional[at] if at < len(self._positional) else at + 1
-        return f"argument {at!r} of {self._task}"
-
-    def submit(self, payloads: Sequence[bytes]) -> Plan[list[Job[Any]]]:
-        accepted: list[Job[Any]] = []
-        try:
-            while len(accepted) < len(payloads):
-                batch = _batch(payloads, len(accepted))
-                behind = len(payloads) - len(accepted) - len(batch)
-                count = yield from self._offer(batch, behind)
-                accepted += [Job(self._app, self.keys, short_id) for short_id, _ in batch[:count]]
-                if count < len(batch):
-                    raise self._queue_full(len(payloads) - len(accepted), len(payloads))
-        except SubmitError as error:
-            error.accepted = accepted
-            raise
-        return accepted
-
-    def _offer(self, batch: list[tuple[str, bytes]], behind: int) -> Plan[int]:
-        senders = self._app.backend.senders
-        try:
-            sender = senders.pop()
-        except IndexError:
-            sender = Sender()
-        try:
-            try:
-                return (yield from jobs.submit(self.keys, sender, task=self._task, jobs=batch, behind=behind))
-            except UnknownProfile as error:
-                if self._profile not in self._app.profiles:
-                    raise (yield from self._app.explain_unknown(self._profile, error)) from None
-            yield from profiles.declare(self.keys, self._app.profiles[self._profile].settings, "producer")
-            return (yield from jobs.submit(self.keys, sender, task=self._task, jobs=batch, behind=behind))
-        finally:
-            senders.append(sender)
-
-    def _queue_full(self, shed: int, offered: int) -> QueueFull:
-        what = "the job was shed" if offered == 1 else f"the last {shed:,} of {offered:,} jobs were shed"
-        error = QueueFull(f"the queue of profile {self._profile!r} is full, so {what}")
-        error.shed = shed
-        return error
-
-
-def _batch(payloads: Sequence[bytes], start: int) -> list[tuple[str, bytes]]:
-    """As many payloads as one script call may take, each with a new id."""
-    batch: list[bytes] = []
-    size = 0
-    for payload in payloads[start : start + jobs.MAX_SUBMIT]:
-        size += len(payload)
-        if batch and size > jobs.MAX_BYTES:
-            break
-        batch.append(payload)
-    return list(zip(new_ids(len(batch)), batch, strict=True))
+        return f"argument {at!r} of {self.task}"

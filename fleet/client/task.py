@@ -2,14 +2,17 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Coroutine, Iterable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+import shutil
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
-from fleet.client.job import Job
+from fleet.client.calls import Calls, Flows
 from fleet.client.target import Target
-from fleet.errors import ConfigError, Unavailable
+from fleet.codec import Codec
+from fleet.errors import BadArguments, ConfigError
 from fleet.settings import TaskSettings
+from fleet.store import jobs, work
+from fleet.store.plans import Plan
 
 if TYPE_CHECKING:
     from fleet.client.profile import Profile
@@ -18,16 +21,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
-@contextmanager
-def _already_accepted(job: Job[Any]) -> Iterator[None]:
-    try:
-        yield
-    except Unavailable as error:
-        error.accepted = [job]
-        raise
-
-
-class Task(Generic[P, R]):
+class Task(Calls[P, R]):
     def __init__(self, profile: "Profile", function: Callable[P, Any], settings: TaskSettings) -> None:
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise ConfigError(f"task {settings.name!r} is a generator; return a list instead")
@@ -37,33 +31,53 @@ class Task(Generic[P, R]):
         self.settings = settings
         self.function = function
         self.is_async = inspect.iscoroutinefunction(function)
-        self.target = Target(profile.app, profile.name, self.name, function)
-        self._backend = profile.app.backend
+        # The program that a command runs.
+        self.tool: str | None = None
+        self.target = Target(profile.app, profile.name, settings, function)
+        super().__init__(Flows(self.target, {}))
+        if settings.schedule:
+            try:
+                self.target.check_fit((), {})
+            except BadArguments as error:
+                raise ConfigError(f"a scheduled task is called with no arguments: {error}") from None
+
+    @functools.cached_property
+    def codec(self) -> Codec:
+        return self.target.codec
 
     @property
-    def aio(self) -> "AsyncCalls[P, R]":
-        return AsyncCalls(self)
+    def missing_tool(self) -> str | None:
+        return self.tool if self.tool and not shutil.which(self.tool) else None
+
+    @property
+    def schedule_name(self) -> str:
+        return f"{self.name} {self.settings.schedule}"
+
+    def tick(self) -> Plan[float]:
+        """Fires the schedule if it is due, and returns the seconds until it next is.
+
+        Ticks that passed while no worker ran are made up by one job, not one each.
+        """
+        schedule, keys = self.settings.schedule, self.profile.keys
+        assert schedule
+        now_ms, due = yield from work.tick(keys, self.schedule_name, task=self.name)
+        if 0 <= due <= now_ms:
+            payload, key = self.target.pack((), {}, {})
+            terms = jobs.write_terms(self.target.terms({}) | {"keys": [key]})
+            now_ms, due = yield from work.tick(
+                keys,
+                self.schedule_name,
+                task=self.name,
+                due=due,
+                following=schedule.after(now_ms),
+                payload=payload,
+                terms=terms,
+            )
+        return float("inf") if due < 0 else max(0, due - now_ms) / 1000
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Runs the plain function here, outside any budget."""
         return self.function(*args, **kwargs)  # type: ignore[no-any-return]
-
-    def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
-        """Queues one job, or raises QueueFull."""
-        return self._backend.run(self.target.submit([self.target.encode(args, kwargs)]))[0]
-
-    def submit_many(self, calls: Iterable[tuple[Any, ...]]) -> list[Job[R]]:
-        """Queues a job for each tuple of arguments, in order.
-
-        If the queue fills up, QueueFull has the jobs that got in as `accepted`.
-        """
-        return self._backend.run(self.target.submit(self.target.encode_many(calls)))
-
-    def call(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Queues one job and waits for its value."""
-        job = self.submit(*args, **kwargs)
-        with _already_accepted(job):
-            return job.result()
 
     def __repr__(self) -> str:
         return f"<Task {self.name} of profile {self.profile.name}>"
@@ -75,22 +89,3 @@ class CoroutineTask(Task[P, R]):
     if TYPE_CHECKING:
 
         def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Coroutine[Any, Any, R]: ...  # type: ignore[override]
-
-
-class AsyncCalls(Generic[P, R]):
-    """`task.aio`: the same calls, to await."""
-
-    def __init__(self, task: Task[P, R]) -> None:
-        self._target = task.target
-        self._backend = task._backend
-
-    async def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
-        return (await self._backend.arun(self._target.submit([self._target.encode(args, kwargs)])))[0]
-
-    async def submit_many(self, calls: Iterable[tuple[Any, ...]]) -> list[Job[R]]:
-        return await self._backend.arun(self._target.submit(self._target.encode_many(calls)))
-
-    async def call(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
-        job = await self.submit(*args, **kwargs)
-        with _already_accepted(job):
-            return await job.aio.result()

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from itertools import islice
 
 from fleet.errors import FleetError, Unavailable
@@ -9,11 +10,12 @@ from fleet.store import jobs
 from fleet.store.keys import Keys
 from fleet.store.links import AsyncLink
 from fleet.store.listener import Listener
-from fleet.store.server import Server
 
 POLL_SECONDS = 1.0
 # Even a timeout of 0 gets one look at Redis, if that takes no longer than this.
 _FIRST_LOOK_SECONDS = 0.5
+# At a deadline, Redis has this long to say how the job really ended.
+_LAST_LOOK_SECONDS = 0.08
 
 # The stored outcome; or else whether the job exists.
 Answer = bytes | bool
@@ -54,7 +56,7 @@ class _Watch:
         self.stirred = asyncio.Event()
 
     def on_ended(self, message: bytes | None) -> None:
-        ids = self.waiters.keys() if message is None else self.waiters.keys() & message.decode().split()
+        ids = self.waiters.keys() if not message else self.waiters.keys() & message.decode().split()
         self.stale.update(dict.fromkeys(ids))
         if self.stale:
             self.stirred.set()
@@ -67,27 +69,28 @@ class _Watch:
 
 
 class Waiting:
-    def __init__(self, server: Server, link: AsyncLink, timeout: float) -> None:
+    def __init__(self, link: AsyncLink, listener: Listener, timeout: float) -> None:
         self._link = link
-        self._listener = Listener(server)
+        self._listener = listener
         self._timeout = timeout
         self._watches: dict[str, tuple[_Watch, asyncio.Task[None]]] = {}
 
-    async def outcome(self, keys: Keys, short_id: str, timeout: float | None) -> Answer:
+    async def outcome(self, keys: Keys, short_id: str, timeout: float | None, expires_at: float | None) -> Answer:
+        """`expires_at` is the job's deadline on this host's clock. The wait ends then, whatever Redis does."""
         if keys.profile not in self._watches:
             watch = _Watch()
             self._watches[keys.profile] = watch, asyncio.create_task(self._serve(keys, watch))
         watch, waiter = self._watches[keys.profile][0], _Waiter()
         watch.waiters.setdefault(short_id, set()).add(waiter)
-        watch.stale[short_id] = None
-        watch.stirred.set()
-        timers = []
+        watch.on_ended(short_id.encode())
+        later, timers = asyncio.get_running_loop().call_later, []
         if timeout is not None:
-            later = asyncio.get_running_loop().call_later
-            timers = [
-                later(timeout, waiter.time_out),
-                later(max(timeout, _FIRST_LOOK_SECONDS), waiter.give_up),
-            ]
+            timers += [later(timeout, waiter.time_out), later(max(timeout, _FIRST_LOOK_SECONDS), waiter.give_up)]
+        if expires_at is not None:
+            left = expires_at - time.monotonic()
+            # A caller that comes back after the deadline may well have an outcome waiting.
+            last_look = left + _LAST_LOOK_SECONDS if left > -_LAST_LOOK_SECONDS else self._timeout * 2
+            timers += [later(left, watch.on_ended, short_id.encode()), later(last_look, waiter.give_up)]
         try:
             return await waiter.answer
         finally:
@@ -119,7 +122,7 @@ class Waiting:
                         await watch.stirred.wait()
         finally:
             del self._watches[keys.profile]
-            self._listener.unsubscribe(keys.ended)
+            self._listener.unsubscribe(keys.ended, watch.on_ended)
             watch.tell_all(Unavailable("the app was closed during the wait"))
 
     async def _collect(self, keys: Keys, watch: _Watch) -> None:
@@ -141,4 +144,3 @@ class Waiting:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-        await self._listener.close()

@@ -48,9 +48,7 @@ class Classes:
 
     def register(self, cls: type, name: str | None = None) -> None:
         if not isinstance(cls, type) or not can_cross(cls):
-            raise ConfigError(
-                f"only enums, dataclasses, named tuples and Pydantic models can cross, not {cls!r}"
-            )
+            raise ConfigError(f"only enums, dataclasses, named tuples and Pydantic models can cross, not {cls!r}")
         name = name or cls.__qualname__
         if self._by_name.get(name, cls) is not cls:
             raise _clash(name, cls, self._by_name[name])
@@ -70,10 +68,7 @@ class Classes:
             if inner is not None:
                 self._add_hint(inner)
         is_alias = type(hint).__name__ == "TypeAliasType"
-        if (
-            not (is_alias or isinstance(hint, type | typing.NewType | typing.TypeVar))
-            or id(hint) in self._seen
-        ):
+        if not (is_alias or isinstance(hint, type | typing.NewType | typing.TypeVar)) or id(hint) in self._seen:
             return
         self._seen.add(id(hint))
         if not isinstance(hint, type):
@@ -86,6 +81,24 @@ class Classes:
         if can_cross(hint) or typing.is_typeddict(hint):
             for inner in _field_hints(hint):
                 self._add_hint(inner)
+
+
+class Unknown(Classes):
+    """For showing stored data without the user's code: each instance comes back as its name and state."""
+
+    def named(self, name: str) -> type:
+        return Parts
+
+
+class Parts(typing.NamedTuple):
+    name: str
+    state: object
+
+    def __repr__(self) -> str:
+        return f"{self.name}({self.state!r})"
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
 
 def _clash(name: str, one: type, other: type | None) -> ConfigError:

@@ -10,7 +10,7 @@ from typing import Any
 import msgpack
 
 from fleet.codec import instances
-from fleet.codec.classes import Classes, can_cross, is_model
+from fleet.codec.classes import Classes, Parts, can_cross, is_model
 from fleet.codec.standard import FORMS
 from fleet.errors import DecodeError, EncodeError, PayloadTooLarge
 
@@ -151,9 +151,7 @@ class Codec:
 
     def decode(self, data: bytes, what: str) -> Any:
         try:
-            return msgpack.unpackb(
-                data, list_hook=self._rebuild, strict_map_key=False, unicode_errors="surrogatepass"
-            )
+            return msgpack.unpackb(data, list_hook=self._rebuild, strict_map_key=False, unicode_errors="surrogatepass")
         except Exception as error:
             raise DecodeError(f"{what} cannot be decoded: {str(error) or type(error).__name__}") from error
 
@@ -173,7 +171,5 @@ class Codec:
             return _JOINS[code](items[1:])
         _, name, state = items
         if (cls := self._classes.named(name)) is None:
-            raise ValueError(
-                f"the class {name!r} is not in the task's annotations or registered with the app"
-            )
-        return instances.join(cls, state)
+            raise ValueError(f"the class {name!r} is not in the task's annotations or registered with the app")
+        return Parts(name, state) if cls is Parts else instances.join(cls, state)

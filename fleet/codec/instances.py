@@ -28,9 +28,7 @@ def split(value: Any) -> Any:
 def model_as_json(value: Any) -> str | None:
     """For a model with fields, such as URLs, that only Pydantic can write: its JSON, if that is faithful."""
     try:
-        text: str = value.model_dump_json(
-            by_alias=True, exclude_unset=True, round_trip=True, warnings="error"
-        )
+        text: str = value.model_dump_json(by_alias=True, exclude_unset=True, round_trip=True, warnings="error")
         return text if type(value).model_validate_json(text) == value else None
     except ValueError:
         return None

@@ -66,9 +66,7 @@ FORMS: dict[type, Form] = {
     date: _as_text(10, date.fromisoformat),
     time: Form(11, _split_clock, lambda parts: _join_clock(time, parts)),
     datetime: Form(12, _split_clock, lambda parts: _join_clock(datetime, parts)),
-    timedelta: Form(
-        13, lambda value: (value.days, value.seconds, value.microseconds), lambda parts: timedelta(*parts)
-    ),
+    timedelta: Form(13, lambda value: (value.days, value.seconds, value.microseconds), lambda parts: timedelta(*parts)),
     PosixPath: _as_text(14, Path),
     PurePosixPath: _as_text(15, PurePosixPath),
     PureWindowsPath: _as_text(16, PureWindowsPath),

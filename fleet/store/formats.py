@@ -3,16 +3,18 @@
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from fleet.records import ErrorInfo, JobInfo, State
+from fleet.records import ErrorInfo, JobInfo, Progress, State
 
-# Verdicts that put a job back; lua/lib/queue.lua explains them.
-RELEASED = b"released"
-SUSPECTED = b"suspected"
-CRASHED = b"crashed"
+# Verdicts that put a job back; lua/lib/settling.lua explains them.
+RELEASED = b"released 0"
+SUSPECTED = b"suspected 0"
+CRASHED = b"crashed 0 fault"
+NO_PROGRESS = b"-"
 
-# A success whose value is not kept can still be told from a lost job for this long.
+# An outcome whose value is not kept can still be told from a lost job for this long.
 BARE_OUTCOME_SECONDS = 60
 
+# id, token, verdict, report
 Settlement = tuple[bytes, bytes, bytes, bytes]
 
 
@@ -24,41 +26,114 @@ def _submitted_ms(place: bytes) -> int:
     return int(place[-13:], 16) // 1000
 
 
-def _read_history(history: bytes | None) -> tuple[int, bool]:
-    if history is None:
-        return 0, False
-    crashes, alone = history.split()
-    return int(crashes), alone == b"1"
+def _time(ms: int) -> datetime:
+    return datetime.fromtimestamp(ms / 1000, UTC)
+
+
+def _progress(mark: bytes) -> Progress | None:
+    if b"/" not in mark:
+        return None
+    done, total = (int(part) if part.isdigit() else float(part) if part else None for part in mark.split(b"/"))
+    return Progress(done or 0, total)
 
 
 class Claim:
     """A leased job. Its methods make the settlements that the exchange takes."""
 
-    __slots__ = ("_place", "_started", "alone", "crashes", "id", "payload", "task", "token", "worker")
+    __slots__ = (
+        "_last_error",
+        "_place",
+        "_started",
+        "alone",
+        "crashes",
+        "failures",
+        "id",
+        "payload",
+        "progress",
+        "task",
+        "terms",
+        "token",
+        "worker",
+    )
 
     def __init__(self, holder: bytes, record: bytes | None, history: bytes | None) -> None:
-        self.token, self._started, self.worker, self._place, self.id, self.task, _ = holder.split(b" ")
+        self.token, self._started, self.worker, self.progress, self._place, self.id, self.task, self.terms = (
+            holder.split(b" ", 7)
+        )
         self.payload = (record or b"").partition(b"\n")[2]
-        self.crashes, self.alone = _read_history(history)
+        self.failures = self.crashes = 0
+        self.alone, self._last_error = False, b""
+        if history:
+            failures, crashes, alone, self._last_error = history.split(b" ", 3)
+            self.failures, self.crashes, self.alone = int(failures), int(crashes), alone == b"1"
 
     @property
     def attempt(self) -> int:
-        return self.crashes + 1
+        return self.failures + self.crashes + 1
 
-    def _report(self, state: bytes, attempts: int, call_us: int, body: bytes) -> bytes:
-        fields = (state, self.task, attempts, _submitted_ms(self._place), self._started, call_us, self.worker)
-        return b"%b %b %d %d %b %d %b\n" % fields + body
+    @property
+    def submitted_ms(self) -> int:
+        return _submitted_ms(self._place)
+
+    def term(self, name: bytes) -> bytes | None:
+        _, found, rest = self.terms.partition(b" " + name + b"=")
+        return rest.partition(b" ")[0] if found else None
+
+    def _report(self, state: bytes, call_us: int | None, body: bytes) -> bytes:
+        """A `call_us` of None says that the job did not run under this lease."""
+        attempts, started = (self.attempt - 1, b"0") if call_us is None else (self.attempt, self._started)
+        fields = (state, self.task, attempts, self.submitted_ms, started, call_us or 0, self.worker, self.progress)
+        return b"%b %b %d %d %b %d %b %b\n" % fields + body
 
     def succeeded(self, keep_result: float, call_us: int, value: bytes) -> Settlement:
         keep_ms = b"%d" % ((keep_result or BARE_OUTCOME_SECONDS) * 1000)
-        return self.id, self.token, keep_ms, self._report(b"succeeded", self.attempt, call_us, value)
+        return self.id, self.token, keep_ms, self._report(b"succeeded", call_us, value)
 
-    def failed(self, error: ErrorInfo, call_us: int = 0, *, ran: bool = True) -> Settlement:
-        attempts = self.attempt if ran else self.attempt - 1
-        return self.id, self.token, b"failed", self._report(b"failed", attempts, call_us, error.to_bytes())
+    def failed(self, error: ErrorInfo, call_us: int | None, flags: bytes = b"") -> Settlement:
+        return self.id, self.token, b"failed 0" + flags, self._report(b"failed", call_us, error.to_bytes())
 
-    def put_back(self, reason: bytes) -> Settlement:
-        return self.id, self.token, reason, b""
+    def expired(self, keep_result: float, error: ErrorInfo, call_us: int | None, flags: bytes = b"") -> Settlement:
+        verdict = b"expired %d%b" % ((keep_result or BARE_OUTCOME_SECONDS) * 1000, flags)
+        return self.id, self.token, verdict, self._report(b"expired", call_us, error.to_bytes())
+
+    def retried(self, delay: float, error: ErrorInfo, flags: bytes = b"") -> Settlement:
+        return self.id, self.token, b"retried %d%b" % (delay * 1000, flags), error.brief().to_bytes()
+
+    def benched(self, error: ErrorInfo, flags: bytes) -> Settlement:
+        return self.id, self.token, b"benched 0" + flags, error.brief().to_bytes()
+
+    def put_back(self, verdict: bytes) -> Settlement:
+        return self.id, self.token, verdict, b""
+
+    def info(self, profile: str, state: State, call_duration: float | None, error: ErrorInfo | None) -> JobInfo:
+        started = int(self._started)
+        return JobInfo(
+            id=job_id(profile, self.id.decode()),
+            profile=profile,
+            task=self.task.decode(),
+            state=state,
+            attempts=self.attempt - (call_duration is None),
+            submitted_at=_time(self.submitted_ms),
+            started_at=None if call_duration is None else _time(started),
+            finished_at=_time(started + round((call_duration or 0) * 1000)) if state.ended else None,
+            queue_duration=max(0, started - self.submitted_ms) / 1000,
+            call_duration=call_duration,
+            worker=None if call_duration is None else self.worker.decode(),
+            error=error or (ErrorInfo.from_bytes(self._last_error) if self._last_error and not state.ended else None),
+            progress=_progress(self.progress),
+        )
+
+
+class Handover(NamedTuple):
+    claims: list[Claim]
+    now_ms: int
+    # The token of the breaker's trial, if it is among the claims.
+    trial: bytes
+
+
+def read_handover(reply: list[Any]) -> Handover:
+    now_ms, trial, *jobs = reply
+    return Handover(list(map(Claim, *jobs)), now_ms, trial)
 
 
 class Outcome(NamedTuple):
@@ -66,13 +141,9 @@ class Outcome(NamedTuple):
     value: bytes
 
 
-def _time(ms: int) -> datetime:
-    return datetime.fromtimestamp(ms / 1000, UTC)
-
-
 def read_outcome(profile: str, short_id: str, stored: bytes) -> Outcome:
     head, _, body = stored.partition(b"\n")
-    finished, _, state, task, attempts, submitted, started, call_us, worker = head.decode().split(" ")
+    finished, _, state, task, attempts, submitted, started, call_us, worker, mark = head.decode().split(" ")
     ran, succeeded = started != "0", state == State.SUCCEEDED
     info = JobInfo(
         id=job_id(profile, short_id),
@@ -87,6 +158,7 @@ def read_outcome(profile: str, short_id: str, stored: bytes) -> Outcome:
         call_duration=int(call_us) / 1e6 if ran else None,
         worker=worker if ran else None,
         error=None if succeeded else ErrorInfo.from_bytes(body),
+        progress=_progress(mark.encode()),
     )
     return Outcome(info, body if succeeded else b"")
 
@@ -98,20 +170,13 @@ def read_standing(profile: str, short_id: str, reply: list[Any]) -> JobInfo | No
         return None
     if kind == b"ended":
         return read_outcome(profile, short_id, rest[0]).info
-    fields, history = rest[0].split(b" "), rest[1]
-    started, worker = None, None
     if kind == b"running":
-        started, worker, fields = int(fields[1]), fields[2].decode(), fields[3:]
-    submitted = _submitted_ms(fields[0])
-    return JobInfo(
-        id=job_id(profile, short_id),
-        profile=profile,
-        task=fields[2].decode(),
-        state=State(kind.decode()),
-        attempts=_read_history(history)[0] + (started is not None),
-        submitted_at=_time(submitted),
-        started_at=None if started is None else _time(started),
-        queue_duration=max(0, (started or now) - submitted) / 1000,
-        call_duration=None if started is None else max(0, now - started) / 1000,
-        worker=worker,
-    )
+        running_for = max(0, now - int(rest[0].split(b" ")[1])) / 1000
+        return Claim(rest[0], None, rest[1]).info(profile, State.RUNNING, running_for, None)
+    as_if_claimed = Claim(b"0 %d - - %b" % (now, rest[0]), None, rest[1])
+    return as_if_claimed.info(profile, State(kind.decode()), None, None)
+
+
+def slot_claim(short_id: str, token: bytes) -> Claim:
+    """The lease of a slot() holder, which is renewed like a job's."""
+    return Claim(b"%b 0 - - *// %b slot 0" % (token, short_id.encode()), None, None)

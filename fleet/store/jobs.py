@@ -1,41 +1,105 @@
-"""Plans for producers: submitting jobs and reading how they stand."""
+"""Plans for producers and operators: submitting jobs, reading how they stand, and changing that."""
 
-from collections.abc import Iterable, Sequence
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
-from fleet.errors import UnknownProfile
+from fleet.errors import ConfigError, UnknownProfile
 from fleet.records import JobInfo
 from fleet.store import formats
 from fleet.store.keys import Keys
-from fleet.store.plans import Plan, Sender, script
+from fleet.store.plans import Command, Plan, Sender, script
 
 MAX_SUBMIT = 1000
+MAX_SUBMIT_WITH_TERMS = 250
 MAX_COLLECT = 500
+MAX_PAGE = 500
 MAX_BYTES = 8 * 1024 * 1024
+# How long Redis keeps an outcome that no worker reported, unless the job's terms say otherwise.
+DEFAULT_KEEP_SECONDS = 3600
+
+ACCEPTED = "+"
+
+
+class Submitted(NamedTuple):
+    # One for each job, until the queue was full: ACCEPTED, or "k" if its key's share was.
+    letters: str = ""
+    twin: str | None = None
+    breaker_open: bool = False
+    handover: formats.Handover | None = None
+    lease: float = 0
+
+
+def write_terms(terms: Mapping[str, object]) -> str:
+    return json.dumps(terms) if terms else ""
 
 
 def submit(
-    keys: Keys, sender: Sender, *, task: str, jobs: Sequence[tuple[str, bytes]], behind: int
-) -> Plan[int]:
-    """Offers (id, payload) pairs, and returns how many were accepted."""
+    keys: Keys,
+    sender: Sender,
+    *,
+    task: str,
+    jobs: Sequence[tuple[str, bytes]],
+    behind: int = 0,
+    terms: Mapping[str, object] | None = None,
+) -> Plan[Submitted]:
+    """Offers (id, payload) pairs. submit.lua lists the terms."""
     fields: Iterable[Any] = chain.from_iterable(jobs)
-    accepted: int = yield script("submit", keys, *sender.next(), task, behind, *fields)
-    return accepted
+    reply = yield script("submit", keys, *sender.next(), task, behind, write_terms(terms or {}), *fields)
+    match reply[0].decode().split():
+        case ["same", twin]:
+            return Submitted(twin=twin)
+        case ["open"]:
+            return Submitted(breaker_open=True)
+        case ["leased", _, lease_ms]:
+            return Submitted(ACCEPTED, handover=formats.read_handover(reply[1]), lease=int(lease_ms) / 1000)
+        case _:
+            return Submitted(reply[0].decode())
+
+
+def _about_job(command: Command) -> Plan[Any]:
+    """Where there is no profile, there is no job."""
+    try:
+        return (yield command)
+    except UnknownProfile:
+        return None
 
 
 def inspect(keys: Keys, short_id: str) -> Plan[JobInfo | None]:
-    try:
-        reply = yield script("inspect", keys, short_id)
-    except UnknownProfile:
-        return None
-    return formats.read_standing(keys.profile, short_id, reply)
+    reply = yield from _about_job(script("inspect", keys, short_id))
+    return formats.read_standing(keys.profile, short_id, reply) if reply else None
 
 
 def collect(keys: Keys, short_ids: Sequence[str]) -> Plan[list[bytes | bool]]:
     """For each of the first ids its stored outcome, or else whether the job exists."""
-    try:
-        reply = yield script("collect", keys, *short_ids)
-    except UnknownProfile:
-        return [False] * len(short_ids)
+    reply = (yield from _about_job(script("collect", keys, *short_ids))) or [0] * len(short_ids)
     return [item if isinstance(item, bytes) else bool(item) for item in reply]
+
+
+def payload(keys: Keys, short_id: str) -> Plan[bytes | None]:
+    record: bytes | None = yield Command((b"HGET", keys.named("jobs"), short_id))
+    return record and record.partition(b"\n")[2]
+
+
+def cancel(keys: Keys, short_id: str) -> Plan[bool | None]:
+    """Whether the job is cancelled now, or None if there is no such job."""
+    reply = yield from _about_job(script("cancel", keys, short_id))
+    return None if reply is None else bool(reply)
+
+
+def revive(keys: Keys, short_id: str) -> Plan[str]:
+    return ((yield from _about_job(script("revive", keys, *Sender().next(), short_id))) or b"missing").decode()
+
+
+def discard(keys: Keys, short_id: str) -> Plan[bool]:
+    return bool((yield from _about_job(script("discard", keys, *Sender().next(), short_id))) == b"done")
+
+
+def page(keys: Keys, which: str, limit: int, cursor: str | None) -> Plan[tuple[list[str], str | None]]:
+    """Job ids, and the cursor of the next page."""
+    if not (match := re.fullmatch(r"([0-9]{1,16})\.([0-9]{1,10})", cursor or "0.0")):
+        raise ConfigError(f"{cursor!r} is not a cursor; pass the one that the page before gave")
+    ids, *rest = yield script("list", keys, which, limit, match[1], match[2])
+    return [short_id.decode() for short_id in ids], f"{rest[0].decode()}.{rest[1]}" if rest else None

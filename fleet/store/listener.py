@@ -22,17 +22,19 @@ Handler = Callable[[bytes | None], None]
 class Listener:
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._handlers: dict[bytes, Handler] = {}
+        self._handlers: dict[bytes, list[Handler]] = {}
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
 
     def subscribe(self, channel: bytes, handler: Handler) -> None:
-        self._handlers[channel] = handler
+        self._handlers.setdefault(channel, []).append(handler)
         self._changed.set()
         self._task = self._task or asyncio.create_task(self._run())
 
-    def unsubscribe(self, channel: bytes) -> None:
-        del self._handlers[channel]
+    def unsubscribe(self, channel: bytes, handler: Handler) -> None:
+        self._handlers[channel].remove(handler)
+        if not self._handlers[channel]:
+            del self._handlers[channel]
         self._changed.set()
 
     async def close(self) -> None:
@@ -76,5 +78,5 @@ class Listener:
         while True:
             async with asyncio.timeout(2 * _PING_SECONDS):
                 reply = await connection.read_response()
-            if reply[0] in (b"message", b"subscribe") and (handler := self._handlers.get(reply[1])):
+            for handler in self._handlers.get(reply[1], ()) if reply[0] in (b"message", b"subscribe") else ():
                 handler(reply[2] if reply[0] == b"message" else None)

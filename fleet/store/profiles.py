@@ -4,15 +4,17 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
-from fleet.checks import show_duration
+from fleet import checks
 from fleet.records import ProfileMetrics
 from fleet.settings import ProfileSettings
 from fleet.store.keys import Keys, registry
 from fleet.store.plans import Command, Plan, script
 
+OPERATOR_SETTINGS = ("budget", "max_queue", "lease", "keep_dead", "key_budget", "key_max_queue", "rate", "burst")
 _DURATIONS = ("lease", "keep_dead")
-_SIZES = ("in_flight", "queued", "unknown", "dead")
-_TOTALS = ("submitted", "shed", "succeeded", "failed", "leases_lost")
+_SIZES = ("in_flight", "queued", "unknown", "delayed", "dead", "workers", "holders", "waiters", "capped_keys")
+_TOTALS = ("submitted", "shed", "succeeded", "failed", "expired", "cancelled")
+_EVENTS = ("retried", "timed_out", "rejected", "revived", "leases_lost")
 
 
 def _stored(name: str, value: Any) -> str:
@@ -20,20 +22,27 @@ def _stored(name: str, value: Any) -> str:
         return ""
     if name == "capabilities":
         return " ".join(value)
+    if name == "breaker":
+        cooldown_ms = round(checks.seconds("cooldown", value.cooldown) * 1000)
+        return f"{value.failure_rate} {value.min_calls} {value.window or 2 * value.min_calls} {cooldown_ms}"
+    if name == "rate":
+        return repr(value).removesuffix(".0")
     return str(round(value * 1000) if name in _DURATIONS else int(value))
 
 
 def _shown(name: str, stored: str) -> str:
-    return show_duration(int(stored) / 1000) if name in _DURATIONS else stored or "none"
+    return checks.show_duration(int(stored) / 1000) if name in _DURATIONS else stored or "none"
 
 
-def declare(keys: Keys, settings: ProfileSettings, role: Literal["worker", "producer"]) -> Plan[None]:
-    names = ("budget", "max_queue", "lease", "keep_dead", "capabilities")
+def declare(
+    keys: Keys, settings: ProfileSettings, role: Literal["worker", "producer"], schedules: Iterable[str] = ()
+) -> Plan[None]:
+    given = {name: _stored(name, getattr(settings, name)) for name in (*OPERATOR_SETTINGS, "capabilities", "breaker")}
     # The registry is in another hash slot. Listed first, a profile can never hold jobs unlisted.
     # A full Redis refuses SADD even of a member, and that must not keep workers from draining it.
     if not (yield Command((b"SISMEMBER", registry(keys.namespace), keys.profile))):
         yield Command((b"SADD", registry(keys.namespace), keys.profile))
-    yield script("configure", keys, role, json.dumps({n: _stored(n, getattr(settings, n)) for n in names}))
+    yield script("configure", keys, role, json.dumps(given), *schedules)
 
 
 def override(keys: Keys, changes: Mapping[str, object], reset: Iterable[str] = ()) -> Plan[None]:
@@ -47,12 +56,18 @@ def names(namespace: str) -> Plan[list[str]]:
     return sorted(member.decode() for member in members)
 
 
+def capabilities(keys: Keys) -> Plan[tuple[int, list[str]]]:
+    """When the profile was first declared, and what it can do."""
+    declared_at, words = yield Command((b"HMGET", keys.named("state"), "declared_at", "capabilities"))
+    return int(declared_at or 0), (words or b"").decode().split()
+
+
 def snapshot(keys: Keys) -> Plan[ProfileMetrics]:
     reply = yield script("snapshot", keys)
     state = {name.decode(): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
     overrides = json.loads(state["operator"])
     figures: dict[str, Any] = {name: state[name] for name in _SIZES}
-    figures |= {name: int(state.get(f"total:{name}", 0)) for name in _TOTALS}
+    figures |= {name: int(state.get(f"total:{name}", 0)) for name in _TOTALS + _EVENTS}
     return ProfileMetrics(
         name=keys.profile,
         budget=int(state["budget"]),
@@ -60,8 +75,11 @@ def snapshot(keys: Keys) -> Plan[ProfileMetrics]:
         lease=int(state["lease"]) / 1000,
         paused="paused" in state,
         capabilities=tuple(state.get("capabilities", b"").decode().split()),
-        overrides={
-            name: _shown(name, value) for name, value in sorted(overrides.items()) if name != "paused"
-        },
+        key_budget=int(state["key_budget"]) if "key_budget" in state else None,
+        rate=float(state["rate"]) if "rate" in state else None,
+        overrides={name: _shown(name, value) for name, value in sorted(overrides.items()) if name != "paused"},
+        breaker=state["breaker_state"].decode() or None,
+        rate_limited=bool(state["rate_limited"]),
+        unserved=tuple(domain or None for domain in state["unserved"].decode().split("/")[:-1]),
         **figures,
     )

@@ -24,18 +24,16 @@ def _read(name: str) -> str:
 
 @cache
 def load(name: str, set_clock: bool = False) -> Script:
-    """Redis has no `require`, so each module becomes a local that is defined before its first user."""
     modules: dict[str, str] = {}
-
-    def resolve(match: re.Match[str]) -> str:
-        module = "set_clock" if set_clock and match[1] == "clock" else match[1]
-        if module not in modules:
-            body = _REQUIRE.sub(resolve, _read(f"lib/{module}"))
-            modules[module] = f"local lib_{module} = (function()\n{body}end)()\n"
-        return f"lib_{module}"
-
-    main = _REQUIRE.sub(resolve, _read(name))
-    source = "".join([*modules.values(), main]).encode()
+    main = _read(name)
+    unread = [main]
+    while unread:
+        for module in _REQUIRE.findall(unread.pop()):
+            if module not in modules:
+                modules[module] = _read("lib/set_clock" if set_clock and module == "clock" else f"lib/{module}")
+                unread.append(modules[module])
+    loaders = [f'loaders["lib.{module}"] = function()\n{body}end\n' for module, body in modules.items()]
+    source = "".join([_read("lib/require"), *loaders, main]).encode()
     return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode())
 
 

@@ -41,7 +41,7 @@ def _maker(parsed: dict[str, Any], default: type) -> Callable[[], Any]:
         parsed.pop(name, None)
     known = {name for base in kind.__mro__ for name in inspect.signature(base.__init__).parameters}
     checks.known_options("the Redis URL", parsed, known - {"self", "args", "kwargs"})
-    return lambda: kind(**parsed | _FIXED)
+    return lambda: kind(**parsed | {name: value for name, value in _FIXED.items() if name in known})
 
 
 class Server:
@@ -76,9 +76,7 @@ class Server:
         return isinstance(error, exceptions.ResponseError) and not isinstance(error, exceptions.ReadOnlyError)
 
     def unavailable(self, reason: object) -> Unavailable:
-        return Unavailable(
-            f"Redis at {self.address} is unavailable: {str(reason) or 'it did not answer in time'}"
-        )
+        return Unavailable(f"Redis at {self.address} is unavailable: {str(reason) or 'it did not answer in time'}")
 
     def explain(self, error: Exception, command: Command) -> FleetError | None:
         """The error to raise, or None if sending the command again may help."""
@@ -89,9 +87,7 @@ class Server:
             return self.unavailable("it is out of memory")
         if not isinstance(error, exceptions.ResponseError):
             return None
-        if isinstance(error, exceptions.ReadOnlyError | exceptions.MasterDownError) or text.startswith(
-            _PASSING
-        ):
+        if isinstance(error, exceptions.ReadOnlyError | exceptions.MasterDownError) or text.startswith(_PASSING):
             return None
         if "FLEET_UNDECLARED" in text:
             return UnknownProfile(f"Redis at {self.address} has no profile {command.profile!r}")

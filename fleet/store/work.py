@@ -1,55 +1,116 @@
-"""Plans for workers: claiming, settling, renewing and upkeep."""
+"""Plans for whoever holds leases: claiming, settling, renewing and upkeep."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from fleet.store.formats import Claim, Settlement
+from fleet.store.formats import Claim, Handover, Settlement, read_handover
 from fleet.store.keys import Keys
-from fleet.store.plans import Plan, script
+from fleet.store.plans import Plan, new_ids, script
 
 MAX_EXCHANGE = 256
 MAX_RENEW = 1000
+# Whoever is turned away asks again this often. Its share of the budget is kept for a little longer.
+ASK_AGAIN_SECONDS = 1.0
+_KEEP_SHARE_MS = 2500
+
+Request = tuple[str, int]
 
 
 class Exchanged(NamedTuple):
-    claims: list[Claim]
+    handover: Handover
     refused: list[bytes]
     lease: float
     budget: int
-    room: int
-    waiting: int
-    paused: bool
+    startable: int
+    ready: int
+    queued: int
+    ask_again_in: float | None
 
 
 class Renewed(NamedTuple):
     lease: float
     lost: list[bytes]
+    spent: list[bytes]
+
+
+class Beat(NamedTuple):
+    worker: str
+    live_for: float
+    accepting: bool
+    card: Mapping[str, object]
+    obeyed: str
 
 
 class Tended(NamedTuple):
     lease: float
     next_in: float
-    startable: bool
+    waiting: bool
     recovered: int
     given_up: int
+    orders: dict[str, Any]
+
+
+class Acquired(NamedTuple):
+    token: bytes | None
+    lease: float
+    ask_again_in: float | None
+
+
+def _seconds(ms: int) -> float | None:
+    return None if ms < 0 else ms / 1000
 
 
 def exchange(
-    keys: Keys, request: tuple[str, int], *, worker: str, tasks: str, free: int, settle: Sequence[Settlement]
+    keys: Keys,
+    request: Request,
+    *,
+    worker: str,
+    domain: str = "",
+    tasks: str = "",
+    free: int = 0,
+    settle: Sequence[Settlement] = (),
+    waits: bool = True,
 ) -> Plan[Exchanged]:
     """`request` comes from a Sender. Until it is answered, it must be sent again as it is."""
-    reply = yield script("exchange", keys, *request, worker, free, tasks, *chain.from_iterable(settle))
-    lease_ms, budget, room, waiting, paused, refused, *jobs = reply
-    claims = list(map(Claim, *jobs))
-    return Exchanged(claims, refused.split(), lease_ms / 1000, budget, room, waiting, bool(paused))
+    head = (*request, worker, domain, free, _KEEP_SHARE_MS if waits else 0, tasks)
+    reply = yield script("exchange", keys, *head, *chain.from_iterable(settle))
+    lease_ms, budget, startable, ready, queued, next_ms, refused, handover = reply
+    return Exchanged(
+        read_handover(handover), refused.split(), lease_ms / 1000, budget, startable, ready, queued, _seconds(next_ms)
+    )
 
 
 def renew(keys: Keys, claims: Sequence[Claim]) -> Plan[Renewed]:
-    lease_ms, lost = yield script("renew", keys, *chain.from_iterable((c.id, c.token) for c in claims))
-    return Renewed(lease_ms / 1000, lost)
+    return note_progress(keys, [(claim.id, claim.token, claim.progress) for claim in claims])
 
 
-def tend(keys: Keys, *, recover: bool = True) -> Plan[Tended]:
-    lease_ms, next_ms, startable, recovered, given_up = yield script("tend", keys, int(recover))
-    return Tended(lease_ms / 1000, next_ms / 1000, bool(startable), recovered, given_up)
+def note_progress(keys: Keys, leases: Sequence[tuple[bytes, bytes, bytes]]) -> Plan[Renewed]:
+    lease_ms, lost, spent = yield script("renew", keys, *chain.from_iterable(leases))
+    return Renewed(lease_ms / 1000, lost, spent)
+
+
+def tend(keys: Keys, *, recover: bool = True, domain: str = "", beat: Beat | None = None) -> Plan[Tended]:
+    arguments: list[str | int] = [int(recover), domain]
+    if beat:
+        arguments += [beat.worker, round(beat.live_for * 1000), int(beat.accepting), json.dumps(beat.card), beat.obeyed]
+    lease_ms, next_ms, waiting, recovered, given_up, orders = yield script("tend", keys, *arguments)
+    return Tended(lease_ms / 1000, next_ms / 1000, bool(waiting), recovered, given_up, json.loads(orders or "{}"))
+
+
+def acquire(keys: Keys, request: Request, *, short_id: str, holder: str, waits: bool) -> Plan[Acquired]:
+    reply = yield script("acquire", keys, *request, short_id, holder, _KEEP_SHARE_MS if waits else 0)
+    return Acquired(reply[0], reply[1] / 1000, _seconds(reply[2]))
+
+
+def release(keys: Keys, request: Request, short_id: str) -> Plan[bool]:
+    return bool((yield script("release", keys, *request, short_id)))
+
+
+def tick(
+    keys: Keys, schedule: str, *, task: str, due: int = 0, following: int = 0, payload: bytes = b"", terms: str = ""
+) -> Plan[tuple[int, int]]:
+    """Returns the time and the next tick, in ms. Without `following` it only looks."""
+    now_ms, next_ms = yield script("tick", keys, schedule, task, due, following, new_ids(1)[0], payload, terms or "{}")
+    return now_ms, next_ms

@@ -1,22 +1,21 @@
-"""One profile on one worker. Its exchange loop settles finished jobs and claims new ones."""
+"""One profile in one domain on one worker. Its exchange loop settles finished jobs and claims new ones."""
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable
 from functools import partial
 
 from fleet.client.profile import Profile
-from fleet.errors import Unavailable
+from fleet.runtime.alarm import Alarm
+from fleet.runtime.announcer import Announcer, Audience
+from fleet.runtime.pool import cpu_count
+from fleet.runtime.process import Origin
+from fleet.runtime.station import Station
+from fleet.runtime.uplink import Connections, Uplink
 from fleet.store import work
 from fleet.store.plans import Sender
-from fleet.worker.alarm import Alarm
-from fleet.worker.leases import Held, Leases
-from fleet.worker.messages import Setup
-from fleet.worker.pool import Pool, cpu_count
-from fleet.worker.upkeep import Upkeep
-from fleet.worker.uplink import Connections, Uplink
-from fleet.worker.verdicts import Verdicts
+from fleet.worker.error_hooks import ErrorHooks
+from fleet.worker.options import DEFAULT_POLL_INTERVAL, WorkerOptions
 
 _SHARED_SLOTS = 32
 
@@ -25,94 +24,106 @@ class Lane:
     def __init__(
         self,
         profile: Profile,
-        connections: Connections,
-        setup: Setup,
+        domain: str,
         *,
         worker: str,
-        slots: int | None,
-        poll_interval: float,
-        on_quiet: Callable[[], None],
+        connections: Connections,
+        origin: Origin,
+        audience: Audience,
+        options: WorkerOptions,
+        on_change: Callable[[], None],
     ) -> None:
         self.profile = profile
-        self.uplink = Uplink(connections, profile.app.backend.keys(profile.name), profile.settings)
-        self.claiming = True
+        self.domain = domain
+        self.worker = worker
+        self.poll_interval = DEFAULT_POLL_INTERVAL
+        self.paused = False
+        self.stopping = False
         self.claimed = 0
-        self._connections = connections
-        self._worker = worker
-        self._slots = slots
-        self._default_slots = cpu_count() if profile.executor == "process" else _SHARED_SLOTS
-        self._budget = profile.settings.budget
-        self._on_quiet = on_quiet
+        self.uplink = Uplink(connections, profile.keys, profile.settings.lease, partial(profile.declare, "worker"))
+        self.error_hooks = ErrorHooks(origin, profile.name)
         self._alarm = Alarm()
+        announcer = Announcer(profile.name, audience, self.error_hooks.call)
+        self.station = Station(
+            profile, self.uplink, origin, announcer, self._alarm.ring, grace=options.grace, limits=options.limits
+        )
+        self.pool = self.station.pool
+        self._on_change = on_change
         self._sender = Sender()
-        self._verdicts = Verdicts(profile)
-        self.pool = Pool(setup, self._verdicts, self._on_pool_change)
-        self.leases = Leases(self.uplink, self._call_off)
-        self._upkeep = Upkeep(self.uplink, poll_interval, self.poke)
+        # None follows the budget, up to what suits the executor.
+        self._slots: int | None = None
+        own = getattr(profile.own_executor, "slots", _SHARED_SLOTS)
+        self._most_slots: int = cpu_count() if profile.executor == "process" else own
+        self._budget = profile.settings.budget
         self._poked = True
         self._exchanging = False
-        # From the last exchange: jobs that wait for this worker, and how many of them the budget admits.
-        self._waiting = 0
+        self._queued = 0
         self._startable = 0
+        self._ask_at: float | None = None
 
     @property
     def slots(self) -> int:
-        return min(self._budget, self._default_slots) if self._slots is None else self._slots
+        return min(self._budget, self._most_slots) if self._slots is None else self._slots
+
+    @property
+    def accepting(self) -> bool:
+        return not self.paused and not self.stopping and self._slots != 0
 
     @property
     def quiet(self) -> bool:
-        return not self.leases.held and not self._exchanging
+        return not self.station.leases.held and not self._exchanging
 
     @property
     def drained(self) -> bool:
-        return self.quiet and not self._poked and not self._waiting
+        return self.quiet and not (self.accepting and (self._poked or self._queued))
 
-    def poke(self, _message: object = None) -> None:
-        """There may be work."""
+    def resize(self, slots: int) -> None:
+        self._slots = slots
+        self.poke()
+
+    def poke(self) -> None:
+        """There may be work, or this lane may have changed."""
         self._poked = True
         self._alarm.ring()
 
     def interrupt(self) -> None:
         """Stops every job, to be put back uncharged."""
-        self.pool.stop(self.leases.held.values())
-        self._alarm.ring()
-
-    async def run(self, give_up_on: type[Unavailable]) -> None:
-        await self.uplink.declare(give_up_on)
-        self._connections.listener.subscribe(self.uplink.keys.wake, self.poke)
-        await self._upkeep.step()
-        async with asyncio.TaskGroup() as group:
-            for loop in (self._exchange_loop, self.leases.renew, self.leases.guard, self._upkeep.run):
-                group.create_task(loop())
-
-    def _on_pool_change(self) -> None:
-        self._alarm.ring()
-        if not self.claiming:
-            self._on_quiet()
+        self.pool.stop(self.station.leases.held.values())
 
     def _free_slots(self) -> int:
-        return max(0, self.slots - self.pool.busy) if self.claiming else 0
+        return max(0, self.slots - self.pool.busy) if self.accepting else 0
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for loop in (self._exchange_loop, self.station.leases.renew, self.station.leases.guard):
+                group.create_task(loop())
 
     async def _exchange_loop(self) -> None:
         while True:
+            if self._ask_at is not None and self._ask_at <= time.monotonic():
+                self._poked, self._ask_at = True, None
             seats = self.pool.seats(self._free_slots())
             # A worker that is full has nothing to ask, unless a new budget may have given it more slots.
-            listens = self.claiming and (self.pool.busy < (self._slots or self._default_slots))
-            if self._verdicts.pending or (self._poked and listens) or (self._startable and seats):
+            listens = self.accepting and self.pool.busy < (self._slots or self._most_slots)
+            if self.station.verdicts.pending or (self._poked and listens) or (self._startable and seats):
                 await self._exchange(min(seats, work.MAX_EXCHANGE))
                 continue
-            if self.quiet:
-                self._on_quiet()
+            self.pool.shrink_to(self.slots)
+            if self._ask_at is not None:
+                self._alarm.ring_by(self._ask_at)
+            self._on_change()
             await self._alarm.wait()
 
     async def _exchange(self, free: int) -> None:
-        batch = self._verdicts.next_batch()
+        station = self.station
+        batch = station.verdicts.next_batch()
         plan = partial(
             work.exchange,
             self.uplink.keys,
             self._sender.next(),
-            worker=self._worker,
-            tasks=self._verdicts.known_tasks,
+            worker=self.worker,
+            domain=self.domain,
+            tasks=station.known_tasks,
             free=free,
             settle=batch,
         )
@@ -120,32 +131,21 @@ class Lane:
         reply, sent = await self.uplink.persist(plan, patient=True)
         self._exchanging = False
         self.uplink.lease, self._budget = reply.lease, reply.budget
-        self._waiting = 0 if reply.paused else reply.waiting
-        self._startable = min(reply.waiting, reply.room)
+        # A worker that asked for nothing has not been turned away yet, and asks as soon as it has a seat.
+        self._queued, self._startable = reply.queued, reply.startable if free else reply.ready
 
-        held = self.leases.held
-        for token in reply.refused:
-            if not held[token].lost:
-                what = "had lost its lease, so its outcome from this worker was refused"
-                self._verdicts.log(logging.WARNING, "outcome_refused", held[token].claim, what)
-        for _, token, _, _ in batch:
-            del held[token]
-        if reply.claims:
-            self._start(self.leases.take(reply.claims, sent))
-        if self._startable:
-            self.pool.prepare_for(min(self._startable, self._free_slots()))
-
-    def _start(self, jobs: list[Held]) -> None:
-        self.claimed += len(jobs)
-        # A reply that was long in coming may carry leases that have passed to another worker.
-        if self.claiming and time.monotonic() < jobs[0].stop_at:
-            self.pool.start(list(filter(self._verdicts.may_start, jobs)))
-        else:
-            for job in jobs:
-                self._verdicts.interrupted(job)
-
-    def _call_off(self, jobs: list[Held], reason: str) -> None:
-        for job in jobs:
-            self._verdicts.log(logging.WARNING, "lease_lost", job.claim, f"is being stopped: {reason}")
-        self.pool.stop(jobs)
-        self._alarm.ring()
+        station.settled(batch, reply.refused)
+        if claims := reply.handover.claims:
+            self.claimed += len(claims)
+            jobs, room = station.hold(reply.handover, sent), self._free_slots()
+            # Slots may have been taken away while the request was under way.
+            for job in jobs[room:]:
+                station.interrupted(job)
+            if room:
+                station.start(jobs[:room], reply.handover.now_ms)
+        waits = [] if reply.ask_again_in is None else [reply.ask_again_in]
+        if reply.ready:
+            # Redis keeps a share of the budget only for a worker that can use it at once, and that keeps asking.
+            self.pool.prepare_for(min(max(reply.startable, 1), self._free_slots()))
+            waits.append(work.ASK_AGAIN_SECONDS)
+        self._ask_at = time.monotonic() + min(waits) if waits else None

@@ -10,6 +10,9 @@ from fleet import checks
 from fleet.client.app import Fleet
 from fleet.errors import ConfigError, FleetError
 
+# True in a worker's children, where importing the app must not start a worker of its own.
+in_child = False
+
 
 def load_app(spec: str) -> Fleet:
     """Takes `module:name`, or a path in place of the module. A module with one app needs no name."""
@@ -35,9 +38,7 @@ def load_app(spec: str) -> Fleet:
         raise ConfigError(f"module {module_name!r} has no {attribute!r}{checks.suggestion(attribute, apps)}")
     app = getattr(module, attribute)
     if not isinstance(app, Fleet):
-        raise ConfigError(
-            f"{spec} is a {type(app).__name__}, not a Fleet{checks.suggestion(attribute, apps)}"
-        )
+        raise ConfigError(f"{spec} is a {type(app).__name__}, not a Fleet{checks.suggestion(attribute, apps)}")
     return app
 
 
@@ -54,7 +55,5 @@ def _import(name: str, folder: str) -> ModuleType:
 def _where(error: BaseException) -> str:
     """The last line of the user's own code on the way to the error."""
     ours = (os.path.dirname(os.path.dirname(__file__)) + os.sep, os.path.dirname(os.__file__) + os.sep, "<")
-    frames = [
-        frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)
-    ]
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(ours)]
     return f" ({os.path.relpath(frames[-1].filename)}, line {frames[-1].lineno})" if frames else ""

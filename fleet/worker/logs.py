@@ -9,15 +9,10 @@ import queue
 from datetime import UTC, datetime
 from logging.handlers import QueueHandler, QueueListener
 
+from fleet.events import log
 from fleet.text import printable
 
-log = logging.getLogger("fleet")
-
 _BACKLOG = 10_000
-
-
-def event(level: int, name: str, message: str, **fields: object) -> None:
-    log.log(level, "%s", message, extra={"event": name, "fields": fields})
 
 
 class TextFormatter(logging.Formatter):
@@ -38,9 +33,7 @@ class JsonFormatter(logging.Formatter):
         }
         if record.exc_info:
             line["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(
-            line | (getattr(record, "fields", {}) if record.name == log.name else {}), default=str
-        )
+        return json.dumps(line | (getattr(record, "fields", {}) if record.name == log.name else {}), default=str)
 
 
 class _Handoff(QueueHandler):

@@ -1,157 +1,215 @@
-"""The worker's main process: runs a lane for each profile, and stops them in good order."""
+"""The heart of a worker: runs its lanes, takes orders for them, and stops them in good order."""
 
 import asyncio
 import contextlib
 import logging
-import os
-import re
-import socket
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable
+from typing import Any
 
 from fleet.checks import show_duration
 from fleet.client.app import Fleet
 from fleet.client.profile import Profile
+from fleet.client.task import Task
 from fleet.errors import AccessDenied, FleetError, Unavailable
-from fleet.store.plans import new_ids
+from fleet.events import event
+from fleet.runtime.announcer import Audience
+from fleet.runtime.identity import process_name
+from fleet.runtime.process import EXIT_SECONDS, Origin
+from fleet.runtime.uplink import Connections
+from fleet.store import workers
 from fleet.store.server import Server
 from fleet.worker.lane import Lane
-from fleet.worker.logs import event
-from fleet.worker.messages import Setup
-from fleet.worker.uplink import Connections
+from fleet.worker.options import WorkerOptions
+from fleet.worker.upkeep import Upkeep
 
-DEFAULT_GRACE = 25.0
-DEFAULT_POLL_INTERVAL = 1.0
 # After the grace. Together they stay under the 30 s after which Kubernetes sends SIGKILL.
 _PUT_BACK_SECONDS = 3.0
+_CALLBACK_SECONDS = 5.0
 _BURST_FAILED_STARTS = 3
-
-
-@dataclass(frozen=True)
-class WorkerOptions:
-    slots: int | None = None
-    poll_interval: float = DEFAULT_POLL_INTERVAL
-    grace: float = DEFAULT_GRACE
-    burst: bool = False
-    log_level: str = "info"
-    log_format: str = "text"
-
-
-def _worker_name() -> str:
-    host = re.sub(r"[^\w.-]", "_", socket.gethostname(), flags=re.ASCII)
-    return f"{host}:{os.getpid()}:{new_ids(1)[0][:4]}"
+# A schedule is looked at this often, in case another worker has declared a new one.
+_LOOK_SECONDS = 30.0
 
 
 class Supervisor:
-    """Make it on the loop that will run it. `spec` tells the children how to import `app`."""
+    """Make it, and call it, on the loop that runs it."""
 
-    def __init__(self, app: Fleet, spec: str, profiles: Sequence[Profile], options: WorkerOptions) -> None:
-        self.name = _worker_name()
+    def __init__(self, app: Fleet, origin: Origin, options: WorkerOptions) -> None:
+        self.name = process_name()
+        self.lanes: dict[Lane, Upkeep] = {}
+        self._origin = origin
         self._options = options
+        self._audience = Audience(app.listeners)
         self._connections = Connections(Server(app.backend.address))
         self._changed = asyncio.Event()
-        self._stop_requests = 0
-        self._lanes = [
-            Lane(
-                profile,
-                self._connections,
-                Setup(
-                    app=spec,
-                    url=app.backend.address.url,
-                    profile=profile.name,
-                    executor=profile.executor,
-                    log_level=options.log_level,
-                    log_format=options.log_format,
-                ),
-                worker=self.name,
-                slots=options.slots,
-                poll_interval=options.poll_interval,
-                on_quiet=self._changed.set,
-            )
-            for profile in profiles
-        ]
+        self._tasks: list[asyncio.Task[None]] = []
+        self._failure: BaseException | None = None
+        self._stopping = False
+        # When running jobs are stopped: never while draining, and at once after a second request.
+        self._stop_by = float("inf")
 
-    def request_stop(self) -> None:
-        """The first call lets running jobs finish within the grace. The second stops them now."""
-        self._stop_requests += 1
-        for lane in self._lanes:
-            lane.claiming = False
-        self._changed.set()
+    def add(self, profile: Profile, domain: str, slots: int | None, poll_interval: float) -> Lane:
+        lane = Lane(
+            profile,
+            domain,
+            worker=self.name,
+            connections=self._connections,
+            origin=self._origin,
+            audience=self._audience,
+            options=self._options,
+            on_change=self._changed.set,
+        )
+        lane.poll_interval = poll_interval
+        if slots is not None:
+            lane.resize(slots)
+        self.lanes[lane] = Upkeep(lane, self.obey)
+        self._tasks.append(asyncio.create_task(self._serve(lane)))
+        return lane
 
-    async def run(self) -> None:
+    def announce(self, lanes: list[Lane]) -> None:
         serving = ", ".join(
-            f"{lane.profile.name} ({lane.slots} {lane.profile.executor} slots)" for lane in self._lanes
+            f"{lane.profile.name} ({lane.slots} {lane.profile.executor} slots{lane.domain and ' in '}{lane.domain})"
+            for lane in lanes
         )
         message = f"worker {self.name} serves {serving} from {self._connections.address}"
         event(logging.INFO, "worker_started", message, worker=self.name)
-        # A worker may start before Redis does. One that is meant to finish should not wait for ever.
-        give_up_on = Unavailable if self._options.burst else AccessDenied
+        for task in (task for lane in lanes for task in lane.profile.tasks.values() if task.missing_tool):
+            message = f"{task.missing_tool} is not on PATH, so this worker takes no jobs of task {task.name}"
+            event(logging.WARNING, "tool_missing", message, profile=task.profile.name, task=task.name)
+
+    def obey(self, lane: Lane, orders: dict[str, Any]) -> None:
+        if "slots" in orders:
+            lane.resize(orders["slots"])
+        lane.paused = orders.get("paused", lane.paused)
+        told = ", ".join(f"{name}={value}" for name, value in orders.items())
+        event(logging.INFO, "worker_ordered", f"profile {lane.profile.name} on this worker: {told}", **orders)
+        if orders.get("drain"):
+            self.stop(float("inf"))
+        lane.poke()
+        self.lanes[lane].beat_now()
+
+    def stop(self, grace: float) -> None:
+        """Claims no more. Jobs that still run after `grace` are stopped and put back."""
+        self._stopping, self._stop_by = True, min(self._stop_by, time.monotonic() + grace)
+        for lane, upkeep in self.lanes.items():
+            lane.stopping = True
+            upkeep.beat_now()
+        self._changed.set()
+
+    def on_signal(self) -> None:
+        self.stop(self._options.grace if self._stop_by == float("inf") else 0)
+
+    async def run(self) -> None:
         try:
-            async with asyncio.TaskGroup() as group:
-                tasks = [group.create_task(lane.run(give_up_on)) for lane in self._lanes]
-                await (self._until_drained() if self._options.burst else self._until(lambda: False, 1))
-                await self._stop()
-                for task in tasks:
-                    task.cancel()
-        except* FleetError as errors:
-            raise _first(errors) from None
+            await (self._until_drained() if self._options.burst else self.until(lambda: self._stopping))
+            await self._finish_jobs()
         finally:
-            for lane in self._lanes:
-                lane.claiming = False
-                lane.interrupt()
-                lane.pool.close()
-            await self._until(lambda: all(lane.pool.empty for lane in self._lanes), 3, _PUT_BACK_SECONDS)
-            await self._connections.close()
+            await self._close()
+        if self._failure:
+            raise self._failure
         event(logging.INFO, "worker_stopped", f"worker {self.name} has stopped", worker=self.name)
 
-    async def _until(
-        self, done: Callable[[], bool], stop_requests: int, timeout: float | None = None
-    ) -> bool:
-        """Waits for `done`, but only until that many stops have been requested."""
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(timeout):
-                while not done() and self._stop_requests < stop_requests:
-                    self._changed.clear()
+    async def until(self, done: Callable[[], bool], by: Callable[[], float] = lambda: float("inf")) -> None:
+        while not done() and (left := by() - time.monotonic()) > 0:
+            self._changed.clear()
+            with contextlib.suppress(TimeoutError):
+                # Children and callbacks that end during the stop ring no bell.
+                async with asyncio.timeout(min(left, 0.02 if self._stopping else 3600)):
                     await self._changed.wait()
-        return done()
+
+    async def _serve(self, lane: Lane) -> None:
+        upkeep = self.lanes[lane]
+        try:
+            # A worker may start before Redis does. One that is meant to finish should not wait for ever.
+            await lane.uplink.declare(give_up_on=Unavailable if self._options.burst else AccessDenied)
+            lane.uplink.listener.subscribe(lane.uplink.keys.wake, upkeep.on_message)
+            await upkeep.step()
+            scheduled = [task for task in lane.profile.tasks.values() if task.settings.schedule]
+            waits = [(await lane.uplink.persist(task.tick))[0] for task in scheduled]
+            async with asyncio.TaskGroup() as group:
+                group.create_task(lane.run())
+                group.create_task(upkeep.run())
+                for task, wait in zip(scheduled, waits, strict=True):
+                    group.create_task(self._fire(lane, task, wait))
+        except Exception as error:
+            self._failure = self._failure or _first(error)
+            self.stop(0)
+
+    async def _fire(self, lane: Lane, task: Task[..., Any], wait: float) -> None:
+        while True:
+            await asyncio.sleep(min(wait, _LOOK_SECONDS))
+            if self._stopping:
+                return
+            wait, _ = await lane.uplink.persist(task.tick)
 
     async def _until_drained(self) -> None:
         """A job may submit to a profile that had already run dry, so it takes one clean look at them all."""
         claimed = -1
-        while await self._until(self._all_drained, 1):
-            if claimed == (claimed := sum(lane.claimed for lane in self._lanes)):
-                return
-            for lane in self._lanes:
+        while not self._stopping:
+            await self.until(lambda: self._stopping or self._all_drained())
+            if claimed == (claimed := sum(lane.claimed for lane in self.lanes)):
+                self.stop(self._options.grace)
+            for lane in self.lanes:
                 lane.poke()
 
     def _all_drained(self) -> bool:
-        for lane in self._lanes:
+        for lane in self.lanes:
             if lane.pool.failed_starts >= _BURST_FAILED_STARTS:
-                raise FleetError(f"the children of profile {lane.profile.name} cannot start")
-        return all(lane.drained for lane in self._lanes)
+                self._failure = FleetError(f"the children of profile {lane.profile.name} cannot start")
+                self.stop(self._options.grace)
+                return True
+        return all(lane.drained for lane in self.lanes)
 
-    async def _stop(self) -> None:
-        lanes, grace = self._lanes, self._options.grace
-        for lane in lanes:
-            lane.claiming = False
+    async def _finish_jobs(self) -> None:
+        lanes = self.lanes
         if running := sum(lane.pool.busy for lane in lanes):
-            message = (
-                f"stopping: {running} running jobs get {show_duration(grace)}; signal again to stop them now"
-            )
+            left = self._stop_by - time.monotonic()
+            terms = "finish first" if left == float("inf") else f"get {show_duration(round(max(left, 0), 1))}"
+            message = f"stopping: {running} running jobs {terms}; signal again to stop them now"
             event(logging.INFO, "worker_stopping", message, worker=self.name, running=running)
-        await self._until(lambda: not any(lane.leases.held for lane in lanes), 2, grace)
+        await self.until(lambda: not any(lane.station.leases.held for lane in lanes), lambda: self._stop_by)
         if running := sum(lane.pool.busy for lane in lanes):
             event(logging.WARNING, "jobs_put_back", f"putting {running} running jobs back", count=running)
         for lane in lanes:
             lane.interrupt()
+        by = time.monotonic() + _PUT_BACK_SECONDS
 
-        def settled() -> bool:
-            return all(lane.quiet or (not lane.leases.held and lane.uplink.down_since) for lane in lanes)
+        def settled(lane: Lane) -> bool:
+            return lane.quiet or (not lane.station.leases.held and lane.uplink.down_since is not None)
 
-        await self._until(settled, 3, _PUT_BACK_SECONDS)
-        if unsettled := sum(len(lane.leases.held) for lane in lanes):
+        await self.until(lambda: all(map(settled, lanes)), lambda: by)
+        if unsettled := sum(len(lane.station.leases.held) for lane in lanes):
             message = f"{unsettled} jobs could not be handed back to Redis; they run again after their lease"
             event(logging.WARNING, "jobs_unsettled", message, count=unsettled)
+
+    async def _close(self) -> None:
+        lanes, started = self.lanes, time.monotonic()
+        self._stopping = True
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        for lane in lanes:
+            lane.interrupt()
+            lane.pool.close()
+        with contextlib.suppress(FleetError):
+            for lane in (lane for lane in lanes if lane.uplink.down_since is None):
+                await self._connections.link.run(workers.leave(lane.uplink.keys, lane.domain, self.name), 1)
+
+        def within(seconds: float) -> Callable[[], float]:
+            """Hooks get their time out of the grace, and a second once that is over."""
+            return lambda: min(started + seconds, max(self._stop_by, started + 1))
+
+        def heard() -> bool:
+            return self._audience.caught_up and all(lane.error_hooks.idle for lane in lanes)
+
+        await self.until(heard, within(_CALLBACK_SECONDS))
+        await self.until(lambda: all(lane.pool.empty for lane in lanes), within(EXIT_SECONDS))
+        for lane in lanes:
+            lane.error_hooks.close()
+            lane.pool.close(now=True)
+        by = time.monotonic() + _PUT_BACK_SECONDS
+        await self.until(lambda: all(lane.pool.empty and lane.error_hooks.gone for lane in lanes), lambda: by)
+        await self._connections.close()
 
 
 def _first(error: BaseException) -> BaseException:

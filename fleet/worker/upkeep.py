@@ -1,22 +1,46 @@
-"""A profile's slow loop: recovery, expiry, and the poll behind the wake-ups."""
+"""A lane's slow loop: its heartbeat, recovery and expiry, and the poll behind the wake-ups."""
 
 import logging
+import os
+import socket
 import time
 from collections.abc import Callable
+from itertools import islice
+from typing import Any
 
-from fleet.store import work
+from fleet.events import event
+from fleet.runtime.alarm import Alarm
+from fleet.runtime.uplink import MAX_BACK_OFF
+from fleet.store import formats, work
 from fleet.store.plans import Plan
-from fleet.worker.alarm import Alarm
-from fleet.worker.logs import event
-from fleet.worker.uplink import MAX_BACK_OFF, Uplink
+from fleet.worker.lane import Lane
+
+# A silent worker is listed for this long, or for a shorter lease. It beats three times as often.
+_LIVE_SECONDS = 15.0
+_JOBS_LISTED = 10
 
 
 class Upkeep:
-    def __init__(self, uplink: Uplink, poll_interval: float, on_startable: Callable[[], None]) -> None:
-        self._uplink = uplink
-        self._poll_interval = poll_interval
-        self._on_startable = on_startable
+    def __init__(self, lane: Lane, obey: Callable[[Lane, dict[str, Any]], None]) -> None:
+        self._lane = lane
+        self._uplink = lane.uplink
+        self._obey = obey
+        self._obeyed = ""
         self._alarm = Alarm()
+        self._poll_at = 0.0
+
+    def beat_now(self) -> None:
+        self._alarm.ring()
+
+    def on_message(self, message: bytes | None) -> None:
+        kind, _, subject = (message or b"").partition(b" ")
+        if kind == b"stop":
+            self._lane.station.check(subject)
+        elif kind == b"orders":
+            if subject.decode() == self._lane.worker:
+                self.beat_now()
+        else:
+            self._lane.poke()
 
     async def run(self) -> None:
         while True:
@@ -24,23 +48,43 @@ class Upkeep:
             await self.step()
 
     async def step(self) -> None:
+        lane = self._lane
         tended, _ = await self._uplink.persist(self._plan)
-        self._uplink.lease = tended.lease
-        self._alarm.ring_by(time.monotonic() + min(self._poll_interval, tended.next_in))
-        profile = self._uplink.keys.profile
+        self._uplink.lease, now = tended.lease, time.monotonic()
+        if now >= self._poll_at:
+            self._poll_at = now + lane.poll_interval
+            if tended.waiting:
+                lane.poke()
+        self._alarm.ring_by(min(self._poll_at, now + min(tended.next_in, self._live_for() / 3)))
+        profile = lane.profile.name
         if tended.recovered:
-            message = f"put back {tended.recovered} jobs of profile {profile} whose leases ran out"
+            message = f"freed {tended.recovered} slots of profile {profile} whose leases ran out"
             event(logging.WARNING, "leases_recovered", message, profile=profile, count=tended.recovered)
         if tended.given_up:
-            message = (
-                f"{tended.given_up} jobs of profile {profile} failed: for a day, no worker knew their task"
-            )
+            message = f"{tended.given_up} jobs of profile {profile} failed: for a day, no worker knew their task"
             event(logging.ERROR, "tasks_unknown", message, profile=profile, count=tended.given_up)
-        if tended.startable:
-            self._on_startable()
+        if tended.orders:
+            self._obeyed = tended.orders.pop("serial")
+            self._obey(lane, tended.orders)
+            self.beat_now()
+
+    def _live_for(self) -> float:
+        return min(self._uplink.lease, _LIVE_SECONDS)
 
     def _plan(self) -> Plan[work.Tended]:
+        lane, name = self._lane, self._lane.profile.name
+        running = (job.claim.id.decode() for job in lane.station.leases.held.values() if job.running)
+        card = {
+            "host": socket.gethostname(),
+            "pid": os.getpid(),
+            "state": "draining" if lane.stopping else "paused" if lane.paused else "active",
+            "executor": lane.profile.executor,
+            "slots": lane.slots,
+            "running": lane.pool.busy,
+            "jobs": [formats.job_id(name, short_id) for short_id in islice(running, _JOBS_LISTED)],
+        }
+        beat = work.Beat(lane.worker, self._live_for(), lane.accepting, card, self._obeyed)
         # After an outage every lease has run out, though their workers are alive and may hold outcomes.
         # They get the time that it takes to reconnect, before their jobs are run a second time.
-        settled = time.monotonic() > self._uplink.restored_at + MAX_BACK_OFF
-        return work.tend(self._uplink.keys, recover=settled and self._uplink.down_since is None)
+        calm = self._uplink.down_since is None and time.monotonic() > self._uplink.restored_at + MAX_BACK_OFF
+        return work.tend(self._uplink.keys, recover=calm, domain=lane.domain, beat=beat)

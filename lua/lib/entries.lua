@@ -1,16 +1,21 @@
 -- An entry is the one line that stands for a job wherever it waits or runs:
---   <domain>/<key>/<priority><stamp> <id> <task> <size in KiB>
+--   <domain>/<key>/<priority><stamp> <id> <task> <size in KiB>[ <term>=<value>]...
 -- It never changes, and it sorts into the job's place in the queue. So a job that is put back returns
 -- to the front, and no script loads a payload to decide what to do with it.
 local entries = {}
 
--- The default domain, no key.
-entries.LANE = "//"
-local NORMAL_PRIORITY = "80"
+-- A lane is the jobs of one key in one domain. Both are "" by default.
+function entries.lane(domain, key)
+  return domain .. "/" .. key .. "/"
+end
 
-function entries.make(stamp, id, task, bytes)
-  return string.format("%s%s%013x %s %s %d",
-    entries.LANE, NORMAL_PRIORITY, stamp, id, task, math.floor(bytes / 1024))
+-- What comes before the stamp. Higher priorities sort first.
+function entries.prefix(domain, key, priority)
+  return string.format("%s/%s/%02x", domain, key, 128 - priority)
+end
+
+function entries.make(prefix, stamp, id, task, bytes, terms)
+  return string.format("%s%013x %s %s %d%s", prefix, stamp, id, task, math.floor(bytes / 1024), terms)
 end
 
 -- The id, the task and the size in KiB, as strings.
@@ -18,13 +23,31 @@ function entries.read(entry)
   return string.match(entry, " (%S+) (%S+) (%d+)")
 end
 
+-- The domain, the key, and the priority as it is written.
+function entries.place(entry)
+  return string.match(entry, "^([^/]*)/([^/]*)/(%x%x)")
+end
+
+function entries.term(entry, name)
+  return string.match(entry, " " .. name .. "=(%S+)")
+end
+
 function entries.submitted_ms(entry)
   return math.floor(tonumber(string.match(entry, "/%x%x(%x+) "), 16) / 1000)
 end
 
--- The bounds for ZRANGEBYLEX of all members that start with `prefix`. Entries start in ASCII.
+-- The bounds for ZRANGEBYLEX of all members that start with `prefix`. No UTF-8 text holds byte 255.
 function entries.range(prefix)
-  return "[" .. prefix, "(" .. prefix .. "\127"
+  return "[" .. prefix, "(" .. prefix .. "\255"
+end
+
+function entries.count(key, prefix)
+  return redis.call("ZLEXCOUNT", key, entries.range(prefix))
+end
+
+function entries.first(key, prefix, count)
+  local low, high = entries.range(prefix)
+  return redis.call("ZRANGEBYLEX", key, low, high, "LIMIT", 0, count)
 end
 
 return entries

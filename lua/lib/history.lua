@@ -1,20 +1,21 @@
--- What earlier attempts did to an unfinished job. Most jobs have no history, and cost nothing here.
+-- What earlier attempts did to an unfinished job: "<failures> <crashes> <alone> <the last error>".
+-- Most jobs have no history, and cost nothing here.
 local keys = require("lib.keys")
 
 local history = {}
 
 -- `alone` is 1 once the job was in a child that crashed: from then on it gets a child to itself.
 function history.read(id)
-  local crashes, alone = string.match(redis.call("HGET", keys.history, id) or "0 0", "(%d+) (%d)")
-  return { crashes = tonumber(crashes), alone = tonumber(alone) }
+  local stored = redis.call("HGET", keys.history, id) or "0 0 0 "
+  local failures, crashes, alone, last_error = string.match(stored, "^(%d+) (%d+) (%d) (.*)")
+  return { failures = tonumber(failures), crashes = tonumber(crashes), alone = alone, error = last_error }
 end
 
-function history.write(id, past)
-  redis.call("HSET", keys.history, id, string.format("%d %d", past.crashes, past.alone))
-end
-
-function history.attempts(id)
-  return history.read(id).crashes
+function history.add(id, change)
+  local past = history.read(id)
+  redis.call("HSET", keys.history, id, string.format("%d %d %s %s",
+    past.failures + (change.failures or 0), past.crashes + (change.crashes or 0),
+    change.alone or past.alone, change.error or past.error))
 end
 
 return history

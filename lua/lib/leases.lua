@@ -1,4 +1,7 @@
--- A lease is one slot of the budget. Its holder is written "<token> <started at> <worker> <entry>".
+-- A lease is one slot of the budget. Its holder is written
+--   <token> <started at> <worker> <mark> <entry>
+-- The mark is "-", the job's progress, or "!" once the lease is spent: there is no job to settle, as it
+-- has ended already or there never was one, but the slot is held until the work has stopped.
 local clock = require("lib.clock")
 local keys = require("lib.keys")
 local profile = require("lib.profile")
@@ -9,18 +12,33 @@ function leases.count()
   return redis.call("ZCARD", keys.leases)
 end
 
-function leases.room()
-  return profile.paused and 0 or math.max(0, profile.budget - leases.count())
+-- The token, start, worker, mark and entry.
+function leases.read(holder)
+  return string.match(holder, "^(%d+) (%d+) (%S+) (%S+) (.*)")
 end
 
 function leases.entry(holder)
-  return string.match(holder, "^%d+ %d+ %S+ (.*)")
+  return (select(5, leases.read(holder)))
+end
+
+function leases.is_spent(holder)
+  return string.find(holder, " ! ", 1, true) ~= nil
+end
+
+-- True for most jobs: no mark, domain, key or term, and so nothing to look after but the lease.
+function leases.is_plain(holder)
+  return string.find(holder, " - //", 1, true) and not string.find(holder, "=", 1, true)
+end
+
+function leases.mark(id, holder, mark)
+  local token, started, worker, _, entry = leases.read(holder)
+  redis.call("HSET", keys.holders, id, table.concat({ token, started, worker, mark, entry }, " "))
 end
 
 -- For each id, its holder if the token beside it is the current one, else false. The clock plays no
 -- part: a lease that has run out stands until it is recovered.
 function leases.check(ids, tokens)
-  local holders = redis.call("HMGET", keys.holders, unpack(ids))
+  local holders = #ids > 0 and redis.call("HMGET", keys.holders, unpack(ids)) or {}
   for i, token in ipairs(tokens) do
     holders[i] = holders[i] and string.sub(holders[i], 1, #token) == token and holders[i]
   end
@@ -33,26 +51,61 @@ function leases.extend(ids)
   for i, id in ipairs(ids) do
     members[2 * i - 1], members[2 * i] = ends, id
   end
-  redis.call("ZADD", keys.leases, "GT", unpack(members))
+  if #ids > 0 then
+    redis.call("ZADD", keys.leases, "GT", unpack(members))
+  end
 end
 
 -- Returns the holders, and the first of their consecutive tokens.
-function leases.grant(ids, entries, worker)
+function leases.grant(ids, entries, worker, domain, mark)
   local first = profile.stamps(#ids)
-  local middle = string.format(" %d %s ", clock.ms, worker)
+  local middle = string.format(" %d %s %s ", clock.ms, worker, mark or "-")
   local holders, fields = {}, {}
   for i, id in ipairs(ids) do
-    holders[i] = string.format("%d", first + i - 1) .. middle .. entries[i]
+    holders[i] = string.format("%d%s%s", first + i - 1, middle, entries[i])
     fields[2 * i - 1], fields[2 * i] = id, holders[i]
+    if domain ~= "" then
+      redis.call("ZADD", keys.seats, 0, "domain/" .. domain .. "/" .. id)
+    end
   end
   redis.call("HSET", keys.holders, unpack(fields))
   leases.extend(ids)
   return holders, first
 end
 
+-- Gives up the seats that a lease has in its domain and its key. A plain lease has none.
+function leases.leave_seats(id, entry)
+  local domain, key = require("lib.entries").place(entry)
+  if domain ~= "" then
+    redis.call("ZREM", keys.seats, "domain/" .. domain .. "/" .. id)
+  end
+  if key ~= "" then
+    require("lib.tenants").leave_seat(key, id)
+  end
+end
+
 function leases.drop(ids)
-  redis.call("ZREM", keys.leases, unpack(ids))
-  redis.call("HDEL", keys.holders, unpack(ids))
+  if #ids > 0 then
+    redis.call("ZREM", keys.leases, unpack(ids))
+    redis.call("HDEL", keys.holders, unpack(ids))
+  end
+end
+
+-- Frees up to `limit` leases that have run out, and puts their jobs back. Returns how many.
+function leases.recover(limit)
+  local ids = require("lib.due")(keys.leases, clock.ms, limit)
+  for i, holder in ipairs(#ids > 0 and redis.call("HMGET", keys.holders, unpack(ids)) or {}) do
+    local entry = leases.entry(holder)
+    leases.leave_seats(ids[i], entry)
+    if not leases.is_spent(holder) then
+      require("lib.history").add(ids[i], { crashes = 1 })
+      require("lib.queue").add(entry)
+    end
+    profile.stirred = true
+  end
+  leases.drop(ids)
+  profile.count("leases_lost", #ids)
+  return #ids
 end
 
 return leases

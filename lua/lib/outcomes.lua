@@ -1,23 +1,23 @@
 -- How jobs ended. An outcome is "<finished at> <readable until, or 0> <report>", and a report is
---   <state> <task> <attempts> <submitted at> <started at, or 0> <call time in µs> <worker, or ->\n<body>
+--   <state> <task> <attempts> <submitted at> <started at, or 0> <call µs> <worker> <progress>\n<body>
 -- Calls gather, and outcomes.commit() writes them all in a constant number of commands.
 local clock = require("lib.clock")
-local entries = require("lib.entries")
-local history = require("lib.history")
 local keys = require("lib.keys")
 local profile = require("lib.profile")
 
 local outcomes = {}
 
-local ended, fields, finished, dead, batches = {}, {}, {}, {}, {}
+local ended, fields, succeeded, batches, totals = {}, {}, {}, {}, {}
 
-local function record(id, prefix, report)
+local function record(id, state, outcome)
   ended[#ended + 1] = id
-  fields[2 * #ended - 1], fields[2 * #ended] = id, prefix .. report
+  fields[2 * #ended - 1], fields[2 * #ended] = id, outcome
+  totals[state] = (totals[state] or 0) + 1
 end
 
-function outcomes.succeed(id, keep_ms, report)
-  -- Outcomes that expire together share one member of the expiry index.
+-- Records an outcome that is forgotten after `keep_ms`.
+function outcomes.keep(id, state, keep_ms, report)
+  -- Outcomes that expire together share one member of each index.
   local batch = batches[keep_ms]
   if not batch then
     local ends = clock.ms + keep_ms
@@ -25,22 +25,32 @@ function outcomes.succeed(id, keep_ms, report)
     batches[keep_ms] = batch
   end
   batch.ids[#batch.ids + 1] = id
-  finished[#finished + 1] = id
-  record(id, batch.prefix, report)
+  if state == "succeeded" then
+    succeeded[#succeeded + 1] = id
+  end
+  record(id, state, batch.prefix .. report)
 end
 
--- A failed job is a dead letter: it keeps its arguments, for the profile's keep_dead.
+-- A failed job is a dead letter, kept for the profile's keep_dead.
 function outcomes.fail(id, report)
-  dead[#dead + 1] = clock.ms
-  dead[#dead + 1] = id
-  record(id, string.format("%d 0 ", clock.ms), report)
+  local stamp = string.format("%d", profile.stamps(1))
+  redis.call("ZADD", keys.dead, stamp, id)
+  redis.call("ZADD", keys.finished, stamp, id)
+  record(id, "failed", string.format("%d 0 ", clock.ms) .. report)
 end
 
--- The report for a job that ends with no worker to write one.
-function outcomes.report(entry, state, error_type, message)
-  local id, task = entries.read(entry)
-  return string.format("%s %s %d %d 0 0 -\n", state, task, history.attempts(id), entries.submitted_ms(entry))
-    .. cjson.encode({ type = error_type, message = message, traceback = "" })
+-- Ends what a job's key and terms hold in other keys. A plain job has neither.
+function outcomes.detach(id, entry)
+  local entries = require("lib.entries")
+  local _, key = entries.place(entry)
+  local unique = entries.term(entry, "unique")
+  redis.call("ZREM", keys.deadlines, id)
+  if unique then
+    redis.call("HDEL", keys.unique, unique)
+  end
+  if key ~= "" then
+    require("lib.tenants").count_jobs(key, -1)
+  end
 end
 
 function outcomes.commit()
@@ -49,18 +59,27 @@ function outcomes.commit()
   end
   redis.call("HSET", keys.outcomes, unpack(fields))
   redis.call("HDEL", keys.history, unpack(ended))
-  if #finished > 0 then
-    redis.call("HDEL", keys.jobs, unpack(finished))
+  -- Other jobs keep their arguments as long as their outcome, for fallbacks and operators.
+  if #succeeded > 0 then
+    redis.call("HDEL", keys.jobs, unpack(succeeded))
   end
   for _, batch in pairs(batches) do
-    redis.call("ZADD", keys.expiry, batch.ends, table.concat(batch.ids, " "))
+    local member = table.concat(batch.ids, " ")
+    redis.call("ZADD", keys.expiry, batch.ends, member)
+    redis.call("ZADD", keys.finished, string.format("%d", profile.stamps(1)), member)
   end
-  if #dead > 0 then
-    redis.call("ZADD", keys.dead, unpack(dead))
+  for state, count in pairs(totals) do
+    profile.count(state, count)
   end
-  profile.count("succeeded", #finished)
-  profile.count("failed", #dead / 2)
   profile.publish("ended", table.concat(ended, " "))
+  ended, fields, succeeded, batches, totals = {}, {}, {}, {}, {}
+end
+
+-- Forgets dead letters, though not their arguments.
+function outcomes.forget_dead(ids)
+  redis.call("ZREM", keys.dead, unpack(ids))
+  redis.call("ZREM", keys.finished, unpack(ids))
+  redis.call("HDEL", keys.outcomes, unpack(ids))
 end
 
 return outcomes

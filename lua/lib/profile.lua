@@ -5,7 +5,8 @@ local keys = require("lib.keys")
 local FORMAT = 1
 
 local stored = redis.call("HMGET", keys.state,
-  "format", "stamp", "budget", "max_queue", "lease", "keep_dead", "paused")
+  "format", "stamp", "budget", "max_queue", "lease", "keep_dead", "paused",
+  "key_budget", "key_max_queue", "rate", "burst", "breaker")
 
 local function setting(index)
   return stored[index] and tonumber(stored[index]) or nil
@@ -19,6 +20,13 @@ local profile = {
   lease = setting(5),
   keep_dead = setting(6),
   paused = setting(7) == 1,
+  key_budget = setting(8),
+  key_max_queue = setting(9),
+  rate = setting(10),
+  burst = setting(11),
+  breaker = stored[12],
+  -- Set once this script has made work startable that idle workers do not know of.
+  stirred = false,
 }
 
 -- Why this script must not touch the profile, as an error reply; or nil.
@@ -49,6 +57,12 @@ end
 -- Channels are named like keys, so they share the profile's hash slot and ACL pattern.
 function profile.publish(channel, message)
   redis.call("PUBLISH", string.sub(keys.state, 1, -#"state" - 1) .. channel, message)
+end
+
+function profile.wake_if_stirred()
+  if profile.stirred then
+    profile.publish("wake", "")
+  end
 end
 
 -- A full Redis refuses a script only if its first write could grow memory. Scripts that drain the

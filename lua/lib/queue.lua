@@ -1,92 +1,76 @@
--- Choosing the jobs that start next, and putting jobs back.
+-- Moves single jobs into and out of the places where they wait.
+local clock = require("lib.clock")
 local entries = require("lib.entries")
-local history = require("lib.history")
 local keys = require("lib.keys")
-local parking = require("lib.parking")
-
--- One call returns about this much payload at most, though always one job.
-local MAX_KIB = 8192
-local MAX_PARKED = 500
+local profile = require("lib.profile")
 
 local queue = {}
 
--- Removes up to `limit` jobs of the given tasks from the queue. Returns their entries, their ids and
--- how many jobs still wait that may be of those tasks.
-function queue.take(tasks, limit)
-  local taken, ids, kib = {}, {}, 0
-
-  local function take(entry, id, size)
-    kib = kib + size
-    if #taken > 0 and kib > MAX_KIB then
-      limit = #taken
-      return false
-    end
-    taken[#taken + 1], ids[#ids + 1] = entry, id
-    return true
-  end
-
-  -- Parked jobs were once the head of the queue, so they go first.
-  local found, parked = parking.find(tasks, limit)
-  for _, entry in ipairs(found) do
-    local id, _, size = entries.read(entry)
-    if not take(entry, id, size) then
-      break
-    end
-  end
-  if #taken > 0 then
-    parking.remove(taken)
-    parked = parked - #taken
-  end
-
-  local known, strangers = {}, {}
-  for _, task in ipairs(tasks) do
-    known[task] = true
-  end
-  local low, high = entries.range(entries.LANE)
-  while #taken < limit and #strangers < MAX_PARKED do
-    local page_size = #strangers == 0 and limit - #taken or MAX_PARKED - #strangers
-    local page = redis.call("ZRANGEBYLEX", keys.queue, low, high, "LIMIT", 0, page_size)
-    local last
-    for _, entry in ipairs(page) do
-      local id, task, size = entries.read(entry)
-      if not known[task] then
-        strangers[#strangers + 1] = entry
-      elseif #taken == limit or not take(entry, id, size) then
-        break
-      end
-      last = entry
-    end
-    if last then
-      redis.call("ZREMRANGEBYLEX", keys.queue, low, "[" .. last)
-    end
-    if #page < page_size then
-      break
-    end
-  end
-  if #strangers > 0 then
-    parking.add(strangers)
-  end
-  return taken, ids, parked + redis.call("ZCARD", keys.queue)
+-- Every job that is neither running nor ended. This is what max_queue bounds.
+function queue.size()
+  return redis.call("ZCARD", keys.queue) + redis.call("ZCARD", keys.parked)
+    + redis.call("ZCARD", keys.delayed) + redis.call("ZCARD", keys.benched)
 end
 
--- Returns a job to its old place, whatever max_queue says: it was accepted once. `reason` is
---   "released"   not the job's doing
---   "suspected"  its child crashed, and it may be innocent
---   "crashed"    it crashed its child, which counts
---   "lost"       its lease ran out, which counts too
-function queue.put_back(entry, reason)
-  redis.call("ZADD", keys.queue, 0, entry)
-  if reason ~= "released" then
-    local id = entries.read(entry)
-    local past = history.read(id)
-    if reason ~= "suspected" then
-      past.crashes = past.crashes + 1
-    end
-    if reason ~= "lost" then
-      past.alone = 1
-    end
-    history.write(id, past)
+local function tell_tenants(entry)
+  local domain, key = entries.place(entry)
+  if key ~= "" then
+    local tenants = require("lib.tenants")
+    tenants.leave_seat(key, (entries.read(entry)))
+    tenants.refile(domain, key)
   end
+end
+
+-- Puts a job in its place, whatever max_queue says: it was accepted once.
+function queue.add(entry)
+  redis.call("ZADD", keys.queue, 0, entry)
+  tell_tenants(entry)
+  profile.stirred = true
+end
+
+function queue.delay(entry, due_ms)
+  if due_ms <= clock.ms then
+    return queue.add(entry)
+  end
+  redis.call("ZADD", keys.delayed, string.format("%d", due_ms), entry)
+  -- Idle workers sleep until the first delayed job, so they must hear of a new first.
+  if redis.call("ZRANK", keys.delayed, entry) == 0 then
+    profile.publish("wake", "")
+  end
+end
+
+-- Takes a waiting job out of wherever it waits.
+function queue.remove(entry)
+  if redis.call("ZREM", keys.queue, entry) + redis.call("ZREM", keys.delayed, entry)
+    + redis.call("ZREM", keys.benched, entry) == 0 then
+    require("lib.parking").remove({ entry })
+  end
+  tell_tenants(entry)
+  -- Jobs without a key have a turn only while they compete with keyed ones.
+  local domain, key = entries.place(entry)
+  if key == "" and redis.call("HEXISTS", keys.turn_of, entries.lane(domain, "")) == 1 then
+    require("lib.tenants").refile(domain, "")
+  end
+end
+
+-- Moves entries from `key`, another sorted set, into the queue.
+function queue.move_from(key, list)
+  if #list > 0 then
+    redis.call("ZREM", key, unpack(list))
+    for _, entry in ipairs(list) do
+      queue.add(entry)
+    end
+  end
+end
+
+-- Queues a step of the delayed jobs that are due. Returns the ms until the next, if there is one.
+function queue.promote()
+  local first = redis.call("ZRANGE", keys.delayed, 0, 0, "WITHSCORES")[2]
+  if first and tonumber(first) <= clock.ms then
+    queue.move_from(keys.delayed, require("lib.due")(keys.delayed, clock.ms, 200))
+    first = redis.call("ZRANGE", keys.delayed, 0, 0, "WITHSCORES")[2]
+  end
+  return first and math.max(0, first - clock.ms)
 end
 
 return queue

@@ -27,7 +27,7 @@ end
 
 -- Forgets up to `limit` silent senders, and returns how many.
 function receipts.expire(limit)
-  local old = redis.call("ZRANGEBYSCORE", keys.receipt_times, "-inf", clock.ms - KEEP_MS, "LIMIT", 0, limit)
+  local old = require("lib.due")(keys.receipt_times, clock.ms - KEEP_MS, limit)
   if #old > 0 then
     redis.call("ZREM", keys.receipt_times, unpack(old))
     redis.call("HDEL", keys.receipts, unpack(old))

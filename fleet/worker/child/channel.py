@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterable
 from typing import Any
 
-from fleet.worker import messages
+from fleet.runtime import messages
 
 
 class Channel:
@@ -17,11 +17,11 @@ class Channel:
         self._reader = messages.reader()
         self._buffer = memoryview(bytearray(messages.READ_SIZE))
         self._sending = threading.Lock()
-        self._forked = False
+        self.forked = False
         os.register_at_fork(after_in_child=self._after_fork)
 
     def _after_fork(self) -> None:
-        self._forked = True
+        self.forked = True
         self.socket.close()
 
     def receive(self) -> list[Any] | None:
@@ -31,10 +31,13 @@ class Channel:
         self._reader.feed(self._buffer[:size])
         return list(self._reader)
 
-    def send(self, reports: Iterable[messages.Report]) -> None:
-        if self._forked:
-            # A task forked, and the copy returned as well. Only the original reports.
+    def leave_if_forked(self) -> None:
+        """If a task forks and the copy returns as well, only the original reports."""
+        if self.forked:
             os._exit(0)
+
+    def send(self, reports: Iterable[messages.Report]) -> None:
+        self.leave_if_forked()
         data = b"".join(map(messages.pack, reports))
         with self._sending:
             self.socket.sendall(data)

@@ -1,27 +1,87 @@
-"""The three ways in which a child runs the orders that it receives. Each returns when the channel closes."""
+"""The ways in which a child runs the orders that it receives. Each returns when the channel closes."""
 
 import asyncio
 import contextlib
+import os
 import threading
-from collections.abc import Callable
+import traceback
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from functools import partial
 from queue import SimpleQueue
+from typing import Any
 
-from fleet.worker.child.attempts import Attempts
+from fleet import current
+from fleet.runtime import messages
+from fleet.runtime.attempts import Attempts
+from fleet.runtime.board import Board
+from fleet.runtime.messages import CANCEL, PING, RUN, Order, Report
+from fleet.settings import Executor
 from fleet.worker.child.channel import Channel
-from fleet.worker.messages import Order, Report
+
+_PONG = messages.report(messages.PONG)
 
 
-def run_in_turn(channel: Channel, attempts: Attempts) -> None:
+class Cancellable(Attempts):
+    """A coroutine that runs on a plain thread can still be cancelled."""
+
+    channel: Channel | None = None
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self._coroutines: dict[bytes, asyncio.Task[Any]] = {}
+
+    def finish(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
+        loop = self.loop
+        self._coroutines[token] = loop.create_task(coroutine)
+        # In a child with one thread, nobody else reads the channel meanwhile.
+        if self.channel:
+            loop.add_reader(self.channel.socket, self._read_cancel, self.channel)
+        try:
+            return loop.run_until_complete(self._coroutines[token])
+        finally:
+            del self._coroutines[token]
+            if self.channel:
+                loop.remove_reader(self.channel.socket)
+
+    def _read_cancel(self, channel: Channel) -> None:
+        if (orders := channel.receive()) is None:
+            self.loop.remove_reader(channel.socket)
+        for order in orders or ():
+            self.cancel(order[1])
+
+    def cancel(self, token: bytes) -> None:
+        if task := self._coroutines.get(token):
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        self.programs.kill(token)
+
+
+def run_in_turn(channel: Channel, attempts: Cancellable) -> None:
+    attempts.channel = channel
     while (orders := channel.receive()) is not None:
         for order in orders:
-            channel.send([attempts.run(order)])
+            if order[0] == RUN:
+                channel.send([attempts.run(order)])
+
+
+def _serve(
+    orders: list[Order], start: Callable[[Order], object], cancel: Callable[[bytes], None], channel: Channel
+) -> None:
+    for order in orders:
+        if order[0] == RUN:
+            start(order)
+        elif order[0] == CANCEL:
+            cancel(order[1])
+        elif order[0] == PING:
+            channel.send([_PONG])
 
 
 class _Threads:
     """Grows to one thread for each job that is running. The supervisor bounds their number."""
 
-    def __init__(self, attempts: Attempts, deliver: Callable[[Report], object]) -> None:
+    def __init__(self, attempts: Attempts, board: Board | None, deliver: Callable[[Report], object]) -> None:
         self._attempts = attempts
+        self._board = board
         self._deliver = deliver
         self._orders: SimpleQueue[Order] = SimpleQueue()
         # One item for each idle thread: appending to and popping from a list need no lock.
@@ -35,14 +95,19 @@ class _Threads:
         self._orders.put(order)
 
     def _work(self) -> None:
+        board = self._board
+        cell = board.join() if board else 0
         while True:
-            report = self._attempts.run(self._orders.get())
+            order = self._orders.get()
+            if board:
+                board.cells[cell] = int(order[1])
+            report = self._attempts.run(order)
             self._idle.append(None)
             self._deliver(report)
-            del report
+            del order, report
 
 
-def run_on_threads(channel: Channel, attempts: Attempts) -> None:
+def run_on_threads(channel: Channel, attempts: Cancellable, board: Board | None) -> None:
     reports: SimpleQueue[Report] = SimpleQueue()
 
     # Sending gives up the GIL. One thread that sends all that has gathered saves a switch for each job.
@@ -50,15 +115,35 @@ def run_on_threads(channel: Channel, attempts: Attempts) -> None:
         while True:
             channel.send([reports.get(), *(reports.get() for _ in range(reports.qsize()))])
 
+    def deliver(report: Report) -> None:
+        channel.leave_if_forked()
+        reports.put(report)
+
     threading.Thread(target=send_reports, name="fleet-reports", daemon=True).start()
-    threads = _Threads(attempts, reports.put)
+    threads = _Threads(attempts, board, deliver)
     while (orders := channel.receive()) is not None:
-        for order in orders:
-            threads.start(order)
+        _serve(orders, threads.start, attempts.cancel, channel)
 
 
-def run_on_loop(channel: Channel, attempts: Attempts) -> None:
-    loop = asyncio.new_event_loop()
+def _show_steps(board: Board) -> None:
+    """Writes on the board whose step the loop is running. asyncio has no public hook for that."""
+    cell, cells, loop = board.join(as_loop=True), board.cells, asyncio.get_event_loop()
+    original = asyncio.Handle._run
+
+    def run(handle: Any) -> None:
+        if handle._loop is not loop:
+            original(handle)
+            return
+        job = handle._context.get(current.running)
+        cells[cell] = job.token if job else 0
+        original(handle)
+        cells[cell] = 0
+
+    asyncio.Handle._run = run  # type: ignore[method-assign, assignment]
+
+
+def run_on_loop(channel: Channel, attempts: Cancellable, board: Board | None) -> None:
+    loop = attempts.loop
     asyncio.set_event_loop(loop)
     closed = loop.create_future()
     running: dict[bytes, asyncio.Task[None]] = {}
@@ -74,22 +159,35 @@ def run_on_loop(channel: Channel, attempts: Attempts) -> None:
         reports.append(report)
 
     async def run(order: Order) -> None:
+        if board:
+            # The first step begins before the job is in its context.
+            board.cells[1] = int(order[1])
         deliver(await attempts.run_async(order))
-        del running[order[0]]
+        del running[order[1]]
 
     # A plain function would block every other job, so it gets a thread.
-    threads = _Threads(attempts, lambda report: loop.call_soon_threadsafe(deliver, report))
+    threads = _Threads(attempts, board, lambda report: loop.call_soon_threadsafe(deliver, report))
+
+    def start(order: Order) -> None:
+        if attempts.is_async(order):
+            running[order[1]] = loop.create_task(run(order))
+        else:
+            threads.start(order)
+
+    def cancel(token: bytes) -> None:
+        # Later, since a task that is cancelled before its first step would never report.
+        if task := running.get(token):
+            loop.call_soon(task.cancel)
+        attempts.cancel(token)
 
     def receive() -> None:
         if (orders := channel.receive()) is None:
             loop.remove_reader(channel.socket)
             closed.set_result(None)
-        for order in orders or ():
-            if attempts.is_async(order):
-                running[order[0]] = loop.create_task(run(order))
-            else:
-                threads.start(order)
+        _serve(orders or [], start, cancel, channel)
 
+    if board:
+        _show_steps(board)
     loop.add_reader(channel.socket, receive)
     closed.add_done_callback(lambda _: loop.stop())
     while not closed.done():
@@ -98,4 +196,19 @@ def run_on_loop(channel: Channel, attempts: Attempts) -> None:
             loop.run_forever()
 
 
-EXECUTORS = {"process": run_in_turn, "thread": run_on_threads, "async": run_on_loop}
+def run_on_executor(
+    channel: Channel, attempts: Cancellable, executor: Executor, run: Callable[[Order], Report]
+) -> None:
+    def deliver(future: Future[Report]) -> None:
+        try:
+            channel.send([future.result()])
+        except BaseException:
+            # A call never raises, so the executor has broken. That is a crash of this child.
+            traceback.print_exc()
+            os._exit(1)
+
+    def start(order: Order) -> None:
+        executor.submit(partial(run, order)).add_done_callback(deliver)
+
+    while (orders := channel.receive()) is not None:
+        _serve(orders, start, attempts.cancel, channel)

@@ -2,21 +2,30 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import signal
 import socket
 import subprocess
-import sys
 from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from fleet.worker import messages
+from fleet.runtime import launch, messages
+from fleet.runtime.board import Board, new_board
 
-_KEEPER = str(Path(__file__).parent / "child" / "keeper.py")
-# How long a child that was asked to leave may spend on its exit handlers.
-_EXIT_SECONDS = 2.0
+# How long a child that was asked to leave may spend on its shut-down hooks and exit handlers.
+EXIT_SECONDS = 10.0
+
+
+class Origin(NamedTuple):
+    """Where children get the app from, and how they log."""
+
+    app: object
+    # As in `tasks:app`; or "" if the app cannot be imported, and children must be forks.
+    spec: str
+    modules: list[str]
+    url: str
+    log_level: str | None = None
+    log_format: str = "text"
 
 
 class ChildProcess:
@@ -24,9 +33,13 @@ class ChildProcess:
 
     def __init__(
         self,
-        setup: messages.Setup,
+        origin: Origin,
+        profile: str,
+        executor: str,
         on_reports: Callable[[Iterable[Any]], None],
         on_gone: Callable[[str], None],
+        *,
+        with_board: bool = False,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._on_reports = on_reports
@@ -34,26 +47,46 @@ class ChildProcess:
         self._reader = messages.reader()
         self._unsent = bytearray()
         self._keeper_said = b""
+        self._keeper: subprocess.Popen[bytes] | launch.Fork
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
-            self._channel, their_channel = socket.socketpair()
-            ours.enter_context(self._channel), theirs.enter_context(their_channel)
-            self._lifeline, their_lifeline = socket.socketpair()
-            ours.enter_context(self._lifeline), theirs.enter_context(their_lifeline)
-            descriptors = (their_channel.fileno(), their_lifeline.fileno())
-            # A new interpreter, not a fork: CUDA, threads and open database connections survive no fork.
-            # Its own session keeps a terminal's Ctrl-C for the supervisor.
-            self._keeper = subprocess.Popen(
-                [sys.executable, "-P", _KEEPER, *map(str, descriptors), str(os.getpid()), setup["profile"]],
-                pass_fds=descriptors,
-                stdin=subprocess.DEVNULL,
-                start_new_session=True,
-                env=os.environ | {"FLEET_CHILD_PATH": json.dumps(sys.path)},
-            )
+            self._channel, channel = socket.socketpair()
+            ours.enter_context(self._channel), theirs.enter_context(channel)
+            self._lifeline, lifeline = socket.socketpair()
+            ours.enter_context(self._lifeline), theirs.enter_context(lifeline)
+            board = theirs.enter_context(new_board()) if with_board else None
+            self.board = None if board is None else Board(board)
+            if origin.spec:
+                # A new interpreter, since CUDA, threads and database connections survive no fork. Its own
+                # session keeps a terminal's Ctrl-C for the supervisor.
+                self._keeper = launch.spawn(
+                    lifeline.fileno(),
+                    ["jobs", str(channel.fileno()), profile],
+                    [channel.fileno(), *([] if board is None else [board])],
+                    stdin=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+            else:
+                self._keeper = launch.Fork(lifeline.fileno(), channel.fileno(), origin.app)
             ours.pop_all()
         for end, read in ((self._channel, self._read), (self._lifeline, self._read_lifeline)):
             end.setblocking(False)
             self._loop.add_reader(end.fileno(), read)
+        setup = messages.Setup(
+            app=origin.spec,
+            modules=origin.modules,
+            url=origin.url,
+            profile=profile,
+            executor=executor,
+            board=board,
+            log_level=origin.log_level,
+            log_format=origin.log_format,
+        )
         self.send([setup])
+
+    @property
+    def pid(self) -> int:
+        """The runner's, or 0 until it has started."""
+        return int(self._keeper_said.partition(b"status=")[0] or 0)
 
     def send(self, orders: Iterable[object]) -> None:
         data = b"".join(map(messages.pack, orders))
@@ -85,7 +118,6 @@ class ChildProcess:
             data = b""
         if not data:
             self._loop.remove_reader(self._channel.fileno())
-            self.leave()
             return False
         self._reader.feed(data)
         self._on_reports(self._reader)
@@ -95,7 +127,7 @@ class ChildProcess:
         """Asks an idle child to exit."""
         with contextlib.suppress(OSError):
             self._channel.shutdown(socket.SHUT_WR)
-        self._loop.call_later(_EXIT_SECONDS, self.kill)
+        self._loop.call_later(EXIT_SECONDS, self.kill)
 
     def kill(self) -> None:
         with contextlib.suppress(OSError):
@@ -106,11 +138,11 @@ class ChildProcess:
             self._keeper_said += data
             return
         self._loop.remove_reader(self._lifeline.fileno())
-        runner, _, status = self._keeper_said.partition(b"status=")
-        if not status and runner:
+        status = self._keeper_said.partition(b"status=")[2]
+        if not status and self.pid:
             # The keeper was killed, and could not clean up.
             with contextlib.suppress(OSError):
-                os.killpg(int(runner), signal.SIGKILL)
+                os.killpg(self.pid, signal.SIGKILL)
         self._loop.call_later(0 if status else 0.05, self._finish, int(status) if status else None)
 
     def _finish(self, status: int | None) -> None:
@@ -123,7 +155,7 @@ class ChildProcess:
         self._loop.remove_writer(self._channel.fileno())
         self._channel.close()
         self._lifeline.close()
-        self._on_gone(_describe(self._keeper.returncode if status is None else status))
+        self._on_gone(_describe((self._keeper.returncode or 0) if status is None else status))
 
 
 def _describe(status: int) -> str:

@@ -7,14 +7,12 @@ import time
 from collections.abc import Callable
 
 from fleet.errors import Unavailable, UnknownProfile
-from fleet.settings import ProfileSettings
-from fleet.store import profiles
+from fleet.events import event
 from fleet.store.keys import Keys
 from fleet.store.links import AsyncLink
 from fleet.store.listener import Listener
 from fleet.store.plans import Plan, T
 from fleet.store.server import Server
-from fleet.worker.logs import event
 
 MAX_BACK_OFF = 1.0
 _MAX_TIMEOUT = 4.0
@@ -22,10 +20,11 @@ _REMINDER_SECONDS = 60
 
 
 class Connections:
-    """What the profiles of one worker share. Nobody waits for a connection: more are opened as needed."""
+    """What the profiles of one process share. An outage is logged once for them all."""
 
     def __init__(self, server: Server) -> None:
         self.address = server.address
+        # A renewal must never wait for a connection. A profile has only a few requests under way.
         self.link = AsyncLink(server, connections=2**30)
         self.listener = Listener(server)
         self._cut_off: set[str] = set()
@@ -49,19 +48,18 @@ class Connections:
 
 
 class Uplink:
-    def __init__(self, connections: Connections, keys: Keys, settings: ProfileSettings) -> None:
+    def __init__(self, connections: Connections, keys: Keys, lease: float, declare: Callable[[], Plan[None]]) -> None:
         self.keys = keys
-        self.lease = settings.lease
+        self.lease = lease
+        self.listener = connections.listener
         self.down_since: float | None = None
         # When an outage long enough to cost leases last ended.
         self.restored_at = -float("inf")
         self._connections = connections
-        self._settings = settings
+        self._declare = declare
 
     async def declare(self, give_up_on: type[Unavailable]) -> None:
-        await self.persist(
-            lambda: profiles.declare(self.keys, self._settings, "worker"), give_up_on=give_up_on
-        )
+        await self.persist(self._declare, give_up_on=give_up_on)
 
     async def persist(
         self,
@@ -103,4 +101,4 @@ class Uplink:
             except UnknownProfile:
                 message = f"Redis has lost profile {self.keys.profile}; declaring it again"
                 event(logging.WARNING, "profile_restored", message, profile=self.keys.profile)
-            yield from profiles.declare(self.keys, self._settings, "worker")
+            yield from self._declare()

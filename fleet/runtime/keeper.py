@@ -8,12 +8,14 @@ It is run as a script, and imports little, since there is one for each child.
 """
 
 import contextlib
+import importlib
 import json
 import os
 import select
 import signal
 import sys
 import time
+from collections.abc import Callable
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
@@ -78,30 +80,58 @@ def _kill_all(runner: int, status: int | None) -> int:
     return status
 
 
-def main() -> None:
-    channel, lifeline, supervisor = map(int, sys.argv[1:4])
-    sys.path[:] = json.loads(os.environ.pop("FLEET_CHILD_PATH"))
+def keep(lifeline: int, supervisor: int, run: Callable[[], object], *, own_group: bool = True) -> None:
+    """Forks the runner, in which it calls `run` and returns. In the keeper it never returns."""
     # Service managers signal every process at once. Only the supervisor should act on that. A handler,
     # unlike SIG_IGN, is not passed on to the programs that tasks start.
+    signal.set_wakeup_fd(-1)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: None)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     adopt_orphans()
     runner = os.fork()
     if runner == 0:
-        os.setpgid(0, 0)
+        if own_group:
+            os.setpgid(0, 0)
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         os.write(lifeline, b"%d " % os.getpid())
         os.close(lifeline)
-        from fleet.worker.child import runner as runner_module
-
-        runner_module.main(channel)
+        run()
         return
-    os.close(channel)
+    if not own_group:
+        # The terminal's signals reach this process too, and it must outlast the runner.
+        for number in (signal.SIGHUP, signal.SIGQUIT):
+            signal.signal(number, signal.SIG_IGN)
     status = _kill_all(runner, _watch(runner, lifeline, supervisor))
     with contextlib.suppress(OSError):
         os.write(lifeline, b"status=%d" % os.waitstatus_to_exitcode(status))
     os._exit(0)
+
+
+def run_jobs(channel: int, app: object = None) -> None:
+    # The runner stands above everything else, as it loads the user's app. Only a new process calls this.
+    importlib.import_module("fleet.worker.child.runner").main(channel, app)
+
+
+def _run_program(argv: list[str]) -> None:
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(argv[0], argv)
+    except OSError as error:
+        sys.stderr.write(f"Error: cannot run {argv[0]!r}: {error.strerror}\n")
+        os._exit(127 if isinstance(error, FileNotFoundError) else 126)
+
+
+def main() -> None:
+    lifeline, supervisor, mode, *rest = sys.argv[1:]
+    sys.path[:] = json.loads(os.environ.pop("FLEET_CHILD_PATH"))
+    if mode == "jobs":
+        keep(int(lifeline), int(supervisor), lambda: run_jobs(int(rest[0])))
+    else:
+        # A program may need the terminal, which only the foreground group can read.
+        keep(int(lifeline), int(supervisor), lambda: _run_program(rest), own_group=False)
 
 
 if __name__ == "__main__":

@@ -1,25 +1,14 @@
-"""The leases that this worker holds in one profile: renews them, and calls off work that has none."""
+"""The leases that this process holds in one profile: renews them, and calls off work that has none."""
 
 import time
 from collections.abc import Callable
 from functools import partial
 
+from fleet.runtime.alarm import Alarm
+from fleet.runtime.held import Held
+from fleet.runtime.uplink import Uplink
 from fleet.store import work
 from fleet.store.formats import Claim
-from fleet.worker.alarm import Alarm
-from fleet.worker.uplink import Uplink
-
-
-class Held:
-    """A job from its claim until Redis has taken its settlement."""
-
-    __slots__ = ("claim", "lost", "running", "stop_at")
-
-    def __init__(self, claim: Claim, stop_at: float) -> None:
-        self.claim = claim
-        self.stop_at = stop_at
-        self.running = False
-        self.lost = False
 
 
 def _stop_time(sent: float, lease: float) -> float:
@@ -28,10 +17,13 @@ def _stop_time(sent: float, lease: float) -> float:
 
 
 class Leases:
-    def __init__(self, uplink: Uplink, stop: Callable[[list[Held], str], None]) -> None:
+    def __init__(
+        self, uplink: Uplink, on_lost: Callable[[list[Held], str], None], on_spent: Callable[[Held], None]
+    ) -> None:
         self.held: dict[bytes, Held] = {}
         self._uplink = uplink
-        self._stop = stop
+        self._on_lost = on_lost
+        self._on_spent = on_spent
         self._renewal = Alarm()
         self._expiry = Alarm()
 
@@ -43,12 +35,14 @@ class Leases:
         self._expiry.ring_by(stop_at)
         return jobs
 
+    def renew_within(self, seconds: float) -> None:
+        self._renewal.ring_by(time.monotonic() + seconds)
+
     async def renew(self) -> None:
         while True:
             await self._renewal.wait()
-            jobs = [job for job in self.held.values() if not job.lost]
-            if jobs:
-                self._renewal.ring_by(time.monotonic() + self._uplink.lease / 4)
+            if jobs := list(self.held.values()):
+                self.renew_within(self._uplink.lease / 4)
             for start in range(0, len(jobs), work.MAX_RENEW):
                 await self._renew(jobs[start : start + work.MAX_RENEW])
 
@@ -56,13 +50,14 @@ class Leases:
         plan = partial(work.renew, self._uplink.keys, [job.claim for job in jobs])
         renewed, sent = await self._uplink.persist(plan)
         self._uplink.lease = renewed.lease
-        lost, stop_at = set(renewed.lost), _stop_time(sent, renewed.lease)
+        lost, spent, stop_at = set(renewed.lost), set(renewed.spent), _stop_time(sent, renewed.lease)
         for job in jobs:
             if job.claim.token not in lost:
                 job.stop_at = max(job.stop_at, stop_at)
-        self._call_off(
-            [job for job in jobs if job.claim.token in lost], "another worker has taken the lease over"
-        )
+            if job.claim.token in spent and job.running:
+                self._on_spent(job)
+        self._expiry.ring_by(stop_at)
+        self._call_off([job for job in jobs if job.claim.token in lost], "another worker has taken the lease over")
 
     async def guard(self) -> None:
         """Apart from `renew`, which may be stuck waiting for Redis."""
@@ -78,4 +73,4 @@ class Leases:
         if jobs := [job for job in jobs if job.running and not job.lost]:
             for job in jobs:
                 job.lost = True
-            self._stop(jobs, reason)
+            self._on_lost(jobs, reason)

@@ -1,0 +1,207 @@
+"""`fleet jobs` and `fleet submit`."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from fleet.checks import show_duration
+from fleet.cli.common import DURATION, Command, Group, json_option, print_json, with_app
+from fleet.cli.tables import print_table
+from fleet.client import views
+from fleet.client.app import Fleet
+from fleet.client.job import Job, split_id
+from fleet.codec import Codec
+from fleet.codec.classes import Unknown
+from fleet.errors import ConfigError, DecodeError, FleetError, ResultNotKept
+from fleet.records import JobInfo, State
+from fleet.store import jobs as stored
+from fleet.text import printable
+
+_SHOWN = 2000
+
+
+@click.group(cls=Group)
+def jobs() -> None:
+    """List, show, cancel, retry and discard jobs."""
+
+
+@jobs.command("list")
+@click.argument("profile")
+@click.option("--state", "which", type=click.Choice(views.LISTS), default="dead", show_default=True)
+@click.option("--limit", type=click.IntRange(1, stored.MAX_PAGE), default=20, show_default=True)
+@click.option("--cursor", help="Where the page before stopped.")
+@json_option
+@with_app
+def list_(app: Fleet, profile: str, which: str, limit: int, cursor: str | None, as_json: bool) -> None:
+    """List one page of a profile's jobs: by default its dead letters, newest first."""
+    page = app.jobs(profile, which, limit, cursor)
+    if as_json:
+        print_json({"jobs": [asdict(info) for info in page], "cursor": page.cursor})
+        return
+    rows = [(job.id, job.task, job.state, job.attempts, _time(job), _remark(job)[:100]) for job in page]
+    if rows:
+        print_table(("id", "task", "state", "attempts", "time (utc)", "error or progress"), rows, ["attempts"])
+    else:
+        click.echo(f"No {which} jobs.")
+    if page.cursor:
+        click.echo(f"For more, add: --cursor {page.cursor}", err=True)
+
+
+def _time(job: JobInfo) -> str:
+    return f"{job.finished_at or job.started_at or job.submitted_at:%Y-%m-%d %H:%M:%S}"
+
+
+def _remark(job: JobInfo) -> str:
+    if job.error:
+        return f"{job.error.type}: {job.error.message}"
+    return " of ".join(f"{part:g}" for part in job.progress or () if part is not None)
+
+
+def _contents(app: Fleet, job: Job[Any], info: JobInfo) -> dict[str, Any]:
+    """The arguments or the value. This command has none of the user's classes, so it shows their parts."""
+    codec, (profile, short_id) = Codec(Unknown(), app.max_payload), split_id(job.id)
+    keys = app.backend.other_keys(profile)
+    try:
+        if info.state is State.SUCCEEDED:
+            [outcome] = app.backend.run(stored.collect(keys, [short_id]))
+            value = outcome.partition(b"\n")[2] if isinstance(outcome, bytes) else b""
+            return {"result": codec.decode(value, "the result")} if value else {}
+        args, kwargs = codec.decode_call(app.backend.run(stored.payload(keys, short_id)) or b"")
+    except DecodeError as error:
+        return {"unreadable": str(error)}
+    return {"args": args, "kwargs": kwargs}
+
+
+@jobs.command()
+@click.argument("job_id")
+@json_option
+@with_app
+def show(app: Fleet, job_id: str, as_json: bool) -> None:
+    """Show a job, with its arguments and traceback, or its result."""
+    job = app.job(job_id)
+    info = job.info()
+    contents = _contents(app, job, info)
+    if as_json:
+        print_json(asdict(info) | contents)
+        return
+    fields = {name: value for name, value in asdict(info).items() if value is not None}
+    fields |= {name: show_duration(round(fields[name], 4)) for name in fields if name.endswith("_duration")}
+    fields |= {name: repr(value)[:_SHOWN] for name, value in contents.items()}
+    if info.error:
+        fields["error"] = _remark(info)
+    for name, value in fields.items():
+        click.echo(f"{name:<15} {printable(str(value))}")
+    for line in ["", *info.error.traceback.splitlines()] if info.error and info.error.traceback else ():
+        click.echo(printable(line))
+
+
+def _each(app: Fleet, ids: tuple[str, ...], done: str, action: Callable[[Job[Any]], None]) -> None:
+    """One bad id does not keep the others from being done."""
+    failed = False
+    for job_id in ids:
+        try:
+            action(job := app.job(job_id))
+            click.echo(f"{job.id} {done}")
+        except FleetError as error:
+            failed = True
+            click.echo(f"Error: {printable(str(error))}", err=True)
+    if failed:
+        raise click.exceptions.Exit(1)
+
+
+@jobs.command()
+@click.argument("ids", nargs=-1, required=True)
+@with_app
+def cancel(app: Fleet, ids: tuple[str, ...]) -> None:
+    """End jobs that are waiting, delayed or running."""
+
+    def cancel(job: Job[Any]) -> None:
+        if not job.cancel():
+            raise FleetError(f"job {job.id} has already {job.status()}")
+
+    _each(app, ids, "cancelled", cancel)
+
+
+def _dead_letters(app: Fleet, ids: tuple[str, ...], profile: str | None) -> tuple[str, ...]:
+    if bool(ids) == bool(profile):
+        raise click.UsageError("give job ids, or --all PROFILE")
+    found, cursor = list(ids), None
+    while profile:
+        page = app.jobs(profile, "dead", stored.MAX_PAGE, cursor)
+        found += [info.id for info in page]
+        if not (cursor := page.cursor):
+            found.reverse()
+            break
+    return tuple(found)
+
+
+all_option = click.option("--all", "profile", metavar="PROFILE", help="Every dead letter of this profile.")
+
+
+@jobs.command()
+@click.argument("ids", nargs=-1)
+@all_option
+@with_app
+def retry(app: Fleet, ids: tuple[str, ...], profile: str | None) -> None:
+    """Queue dead letters again."""
+    _each(app, _dead_letters(app, ids, profile), "queued", Job.retry)
+
+
+@jobs.command()
+@click.argument("ids", nargs=-1)
+@all_option
+@with_app
+def discard(app: Fleet, ids: tuple[str, ...], profile: str | None) -> None:
+    """Delete dead letters."""
+    _each(app, _dead_letters(app, ids, profile), "discarded", Job.discard)
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        shown = text[:40]
+        raise ConfigError(f"{shown!r} is not JSON; a string needs its own quotes, as in '\"{shown}\"'") from None
+
+
+@click.command(cls=Command)
+@click.argument("profile")
+@click.argument("task")
+@click.argument("arguments", nargs=-1, metavar="[JSON]...")
+@click.option("--kwarg", "-k", "keywords", multiple=True, metavar="NAME=JSON", help="A keyword argument. Repeatable.")
+@click.option("--wait", is_flag=True, help="Wait, and print the result as JSON in place of the id.")
+@click.option("--timeout", type=DURATION, help="With --wait: stop waiting after this long.")
+@click.option("--key", help="The tenant.")
+@click.option("--priority", type=int, default=0)
+@click.option("--delay", type=DURATION)
+@click.option("--deadline", type=DURATION)
+@click.option("--unique")
+@click.option("--domain")
+@with_app
+def submit(
+    app: Fleet,
+    profile: str,
+    task: str,
+    arguments: tuple[str, ...],
+    keywords: tuple[str, ...],
+    wait: bool,
+    timeout: float | None,
+    **options: Any,
+) -> None:
+    """Queue a job, and print its id. Each argument is one JSON value; put -- before a negative number."""
+    if wrong := [keyword for keyword in keywords if "=" not in keyword]:
+        raise ConfigError(f"--kwarg takes NAME=JSON, not {wrong[0]!r}")
+    kwargs = {name: _parsed(text) for name, _, text in (keyword.partition("=") for keyword in keywords)}
+    job = app.submit(profile, task, [_parsed(text) for text in arguments], kwargs, **options)
+    if not wait:
+        click.echo(job.id)
+        return
+    info = job.wait(timeout)
+    if info.error:
+        raise FleetError(f"job {job.id} {info.state}: {_remark(info)}")
+    if "result" not in (contents := _contents(app, job, info)):
+        raise ResultNotKept(contents.get("unreadable", f"job {job.id} succeeded, but its task keeps no result"))
+    print_json(contents["result"])

@@ -1,0 +1,32 @@
+"""`fleet run`."""
+
+import click
+
+from fleet.cli.common import DURATION, Command, with_app
+from fleet.client import views
+from fleet.client.app import Fleet
+from fleet.errors import LeaseLost, NoSlot
+from fleet.worker.program import run_program
+
+# EX_TEMPFAIL in sysexits.h.
+_TRY_LATER = 75
+
+
+@click.command(cls=Command)
+@click.argument("profile")
+@click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.option("--wait", type=DURATION, help="Give up if no slot comes free in this time.")
+@with_app
+def run(app: Fleet, profile: str, command: tuple[str, ...], wait: float | None) -> None:
+    """Run a command under one slot of a profile: fleet run PROFILE -- COMMAND...
+
+    The exit code is the command's, or 75 if there was no slot or it was lost. $FLEET_TOKEN holds the
+    fencing token.
+    """
+    try:
+        with app.backend.run(views.stored_profile(app, profile)).slot(wait) as slot:
+            code = run_program(command, slot)
+    except (NoSlot, LeaseLost) as error:
+        click.echo(f"Error: {error}", err=True)
+        code = _TRY_LATER
+    raise click.exceptions.Exit(code)

@@ -1,0 +1,87 @@
+"""`fleet workers`: see and steer running workers, from any host."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from fleet import checks
+from fleet.cli.common import Group, json_option, print_json, with_app
+from fleet.cli.tables import print_table
+from fleet.client import views
+from fleet.client.app import Fleet
+from fleet.errors import FleetError
+from fleet.records import WorkerInfo
+from fleet.text import printable
+
+
+@click.group(cls=Group)
+def workers() -> None:
+    """See and steer workers. WORKER is a name from the list, a host, HOST:PID, or "all"."""
+
+
+@workers.command("list")
+@json_option
+@with_app
+def list_(app: Fleet, as_json: bool) -> None:
+    """List the live workers, a line for each profile that they serve."""
+    found = app.workers()
+    if as_json:
+        print_json([asdict(worker) for worker in found])
+    elif found:
+        rows = [
+            (w.name, w.host, w.profile, w.domain or "-", w.state, w.slots, w.running, f"{w.seen_ago:.1f}s ago")
+            for w in found
+        ]
+        header = ("worker", "host", "profile", "domain", "state", "slots", "running", "heartbeat")
+        print_table(header, rows, ["slots", "running"])
+    else:
+        click.echo("No workers.")
+
+
+def _order(app: Fleet, name: str, profile: str | None, done: str, **orders: object) -> None:
+    everyone = app.workers()
+
+    def is_meant(worker: WorkerInfo) -> bool:
+        named = name in ("all", worker.name, worker.host, f"{worker.host}:{worker.pid}")
+        return named and (profile is None or worker.profile == profile.lower())
+
+    if not (meant := list(filter(is_meant, everyone))):
+        hint = checks.suggestion(name, {worker.name for worker in everyone} - {name})
+        raise FleetError(f"no live worker matches {name!r}{f' and profile {profile!r}' if profile else hint}")
+    for worker in meant:
+        told = app.backend.run(views.order(app, worker, orders))
+        click.echo(printable(f"{worker.name} {worker.profile}: {done if told else 'has left'}"))
+
+
+def _steers(command: Callable[..., Any]) -> click.Command:
+    profile = click.option("--profile", "-p", metavar="NAME", help="Only this profile on the worker.")
+    return workers.command()(click.argument("worker")(profile(with_app(command))))
+
+
+@_steers
+@click.argument("slots", type=click.IntRange(0, checks.MAX_COUNT))
+def resize(app: Fleet, worker: str, slots: int, profile: str | None) -> None:
+    """Set a worker's slots, until it restarts. Running jobs finish."""
+    _order(app, worker, profile, f"told to use {slots} slots", slots=slots)
+
+
+@_steers
+def pause(app: Fleet, worker: str, profile: str | None) -> None:
+    """Have a worker take no more jobs. Running jobs finish."""
+    _order(app, worker, profile, "told to pause", paused=True)
+
+
+@_steers
+def resume(app: Fleet, worker: str, profile: str | None) -> None:
+    """Have a paused worker take jobs again."""
+    _order(app, worker, profile, "told to resume", paused=False)
+
+
+@workers.command()
+@click.argument("worker")
+@with_app
+def drain(app: Fleet, worker: str) -> None:
+    """Have a worker finish its running jobs, however long they take, and then exit."""
+    _order(app, worker, None, "told to drain", drain=True)

@@ -1,0 +1,42 @@
+"""What a caller does about a failure: on_error if no worker saw it, and then the fallback."""
+
+import contextlib
+from concurrent.futures import Future
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any
+
+from fleet.client.waits import Waits
+from fleet.errors import FleetError, JobExpired, TaskFailed
+from fleet.records import ErrorInfo, JobInfo, State
+
+if TYPE_CHECKING:
+    from fleet.client.target import Target
+
+# A quick hook has finished by the time that the caller goes on. A slow one carries on by itself.
+_HOOK_SECONDS = 0.05
+
+
+async def wait_for_hook(waits: Waits, hook: Future[None]) -> None:
+    with contextlib.suppress(TimeoutError):
+        await waits.future(hook, _HOOK_SECONDS)
+
+
+async def tell_on_error(waits: Waits, target: "Target", error: FleetError, info: JobInfo | None = None) -> None:
+    if not (hook := target.settings.on_error):
+        return
+    if info is None:
+        job_id, text = (error.job_id, error.message) if isinstance(error, TaskFailed) else ("", str(error))
+        state = State.EXPIRED if isinstance(error, JobExpired) else State.SHED
+        described = ErrorInfo(type(error).__name__, text)
+        info = JobInfo(job_id, target.profile, target.task, state, 0, datetime.now(UTC), error=described)
+    await wait_for_hook(waits, target.backend.connections.error_hooks.call(hook, error, info))
+
+
+async def fall_back(waits: Waits, target: "Target", error: FleetError, payload: bytes | None) -> Any:
+    if not (fallback := target.settings.fallback) or payload is None:
+        raise error
+    args, kwargs = target.codec.decode_call(payload)
+    try:
+        return await waits.users(fallback, *args, **kwargs)
+    except Exception as second:
+        raise second from error

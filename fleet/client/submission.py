@@ -1,0 +1,90 @@
+"""Plans that offer jobs to Redis, in batches, and turn its answers into jobs and errors."""
+
+import time
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from fleet.client.job import Job, Memory
+from fleet.client.target import Parcel, Target
+from fleet.errors import CircuitOpen, QueueFull, SubmitError
+from fleet.store import jobs
+from fleet.store.plans import Plan, new_ids
+
+# If a submit took longer than this, the caller's deadline still counts from its start.
+_ROUND_TRIP_SECONDS = 0.02
+
+
+class Offered(NamedTuple):
+    jobs: list[Job[Any]]
+    answer: jobs.Submitted
+    # A time at which Redis had not yet seen the request.
+    sent: float
+
+
+def offer(target: Target, parcels: Sequence[Parcel], terms: Mapping[str, object], started: float) -> Plan[Offered]:
+    accepted: list[Job[Any]] = []
+    shed: list[int] = []
+    answer, keys, done = jobs.Submitted(), target.keys, 0
+    keyed = any(parcel.key for parcel in parcels)
+    try:
+        while done < len(parcels):
+            batch = _batch(parcels, done, jobs.MAX_SUBMIT_WITH_TERMS if terms or keyed else jobs.MAX_SUBMIT)
+            ids = new_ids(len(batch))
+            with target.backend.sender() as sender:
+                plan = partial(
+                    jobs.submit,
+                    keys,
+                    sender,
+                    task=target.task,
+                    jobs=[(short_id, parcel.payload) for short_id, parcel in zip(ids, batch, strict=True)],
+                    behind=len(parcels) - done - len(batch),
+                    terms={**terms, "keys": [parcel.key for parcel in batch]} if keyed else terms,
+                )
+                answer = yield from target.app.declaring(target.profile, plan)
+            if answer.twin:
+                return Offered([Job(target.app, keys, answer.twin)], answer, started)
+            if answer.breaker_open:
+                raise CircuitOpen(f"the circuit breaker of profile {target.profile!r} is open")
+            for place, letter in enumerate(answer.letters):
+                if letter == jobs.ACCEPTED:
+                    accepted.append(Job(target.app, keys, ids[place], _memory(target, batch[place], terms, started)))
+                else:
+                    shed.append(done + place)
+            if len(answer.letters) < len(batch):
+                raise _queue_full(target, "", [*shed, *range(done + len(answer.letters), len(parcels))], len(parcels))
+            done += len(batch)
+        if shed:
+            raise _queue_full(target, "a key in ", shed, len(parcels))
+    except SubmitError as error:
+        error.accepted = accepted
+        raise
+    return Offered(accepted, answer, started)
+
+
+def _memory(target: Target, parcel: Parcel, terms: Mapping[str, Any], started: float) -> Memory | None:
+    fallback = target.settings.fallback
+    if "deadline" not in terms:
+        return Memory(target, parcel.payload, None) if fallback else None
+    # Redis's deadline falls a moment after ours. Asked at this time, it agrees that the job has expired.
+    began = (
+        min(time.monotonic() + 0.002, started + _ROUND_TRIP_SECONDS) if "call" in terms else time.monotonic() + 0.002
+    )
+    return Memory(target, parcel.payload if fallback else None, began + terms["deadline"] / 1000)
+
+
+def _queue_full(target: Target, whose: str, shed: list[int], offered: int) -> QueueFull:
+    what = "the job was shed" if offered == 1 else f"{len(shed):,} of {offered:,} jobs were shed"
+    error = QueueFull(f"the queue of {whose}profile {target.profile!r} is full, so {what}")
+    error.shed, error.shed_items = len(shed), shed
+    return error
+
+
+def _batch(parcels: Sequence[Parcel], start: int, most: int) -> Sequence[Parcel]:
+    """As many as one script call may take."""
+    batch, size = parcels[start : start + most], 0
+    for count, parcel in enumerate(batch):
+        size += len(parcel.payload)
+        if count and size > jobs.MAX_BYTES:
+            return batch[:count]
+    return batch

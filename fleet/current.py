@@ -1,0 +1,48 @@
+"""What a task can learn about the job that it is running."""
+
+import math
+from collections.abc import Callable
+from contextvars import ContextVar
+
+
+class CurrentJob:
+    __slots__ = ("_profile", "_report", "_short_id", "_token", "attempt")
+
+    def __init__(
+        self, profile: str, short_id: bytes, token: bytes, attempt: int, report: Callable[[bytes, bytes, bytes], None]
+    ) -> None:
+        self._profile = profile
+        self._short_id = short_id
+        self._token = token
+        self._report = report
+        self.attempt = attempt
+
+    @property
+    def id(self) -> str:
+        return f"{self._profile}:{self._short_id.decode()}"
+
+    @property
+    def token(self) -> int:
+        """The fencing token: higher for each later lease in the profile."""
+        return int(self._token)
+
+    def progress(self, done: float, total: float | None = None) -> None:
+        """Shows in `job.info().progress`. It never waits for Redis, so call it as often as you like."""
+        self._report(self._short_id, self._token, f"{_plain(done)}/{'' if total is None else _plain(total)}".encode())
+
+    def __repr__(self) -> str:
+        return f"<CurrentJob {self.id}, attempt {self.attempt}>"
+
+
+def _plain(number: float) -> str:
+    if not math.isfinite(number):
+        raise ValueError(f"progress must be a finite number, not {number}")
+    return repr(float(number)).removesuffix(".0")
+
+
+running: ContextVar[CurrentJob | None] = ContextVar("fleet_job", default=None)
+
+
+def current_job() -> CurrentJob | None:
+    """The job that this code is part of, or None outside one."""
+    return running.get()

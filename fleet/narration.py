@@ -1,0 +1,57 @@
+"""Says in plain sentences what a profile is doing, and what holds it back."""
+
+from collections.abc import Iterator
+
+from fleet.records import ProfileMetrics
+
+
+def narrate(profile: ProfileMetrics) -> str:
+    return " ".join([_doing(profile), *_held_back(profile), *_also(profile)])
+
+
+def _many(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"
+
+
+def _doing(p: ProfileMetrics) -> str:
+    if not (p.in_flight or p.queued or p.delayed or p.waiters):
+        return f"{p.name} is idle, with {_many(p.budget, 'free slot')}."
+    held = f" ({p.holders:,} held through slot())" if p.holders else ""
+    waiting = [
+        _many(count, what)
+        for count, what in ((p.queued, "queued job"), (p.delayed, "delayed job"), (p.waiters, "slot() waiter"))
+        if count
+    ]
+    line = " and ".join(waiting) or "nothing waiting"
+    return f"{p.name} is using {p.in_flight:,} of {_many(p.budget, 'slot')}{held}, with {line}."
+
+
+def _held_back(p: ProfileMetrics) -> Iterator[str]:
+    waiting = p.queued or p.waiters
+    if p.paused:
+        yield "It is paused, so nothing starts until it is resumed."
+    if p.breaker == "open":
+        yield "Its circuit breaker is open: calls fail fast, and jobs wait for a trial to close it."
+    elif p.breaker in ("half-open", "trying"):
+        yield "Its circuit breaker is half-open: one trial job decides whether it closes."
+    if waiting and p.in_flight >= p.budget:
+        yield "The budget is full, so the rest wait for a slot."
+    elif waiting and p.rate_limited:
+        yield f"The rate of {p.rate:g} starts a second holds them back."
+    elif p.capped_keys:
+        yield f"The key budget of {p.key_budget} holds back {_many(p.capped_keys, 'key')}."
+    elif p.queued > p.unknown and not (p.paused or p.unserved or p.rate or p.breaker not in (None, "closed")):
+        yield "The budget has room, but the workers' slots are all busy; more workers or slots would help."
+    for domain in p.unserved:
+        yield f"No worker is taking its jobs{f' in domain {domain}' if domain else ''}."
+    if p.delayed and not p.workers and not p.unserved:
+        yield "No worker is there to take the delayed jobs."
+    if p.unknown:
+        yield f"No worker so far knows the task, or has the tool, for {_many(p.unknown, 'job')}."
+
+
+def _also(p: ProfileMetrics) -> Iterator[str]:
+    if p.max_queue is not None and p.queued + p.delayed >= max(p.max_queue, 1):
+        yield f"The queue is full, so new jobs are shed ({p.shed:,} so far)."
+    if p.dead:
+        yield f"It has {_many(p.dead, 'dead letter')}."

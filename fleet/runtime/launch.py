@@ -1,0 +1,66 @@
+"""Starts a keeper: as a new interpreter or, for an app that cannot be imported, as a fork."""
+
+import contextlib
+import json
+import os
+import stat
+import subprocess
+import sys
+import traceback
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from fleet.runtime import keeper
+
+
+def spawn(
+    lifeline: int, arguments: Sequence[str], descriptors: Sequence[int] = (), **options: Any
+) -> "subprocess.Popen[bytes]":
+    return subprocess.Popen(
+        [sys.executable, "-P", keeper.__file__, str(lifeline), str(os.getpid()), *arguments],
+        pass_fds=(lifeline, *descriptors),
+        env=os.environ | {"FLEET_CHILD_PATH": json.dumps(list(map(str, sys.path)))},
+        **options,
+    )
+
+
+class Fork:
+    """A forked keeper, with the part of Popen's interface that is needed."""
+
+    def __init__(self, lifeline: int, channel: int, app: object) -> None:
+        self.returncode: int | None = None
+        supervisor = os.getpid()
+        for stream in (sys.stdout, sys.stderr):
+            stream.flush()
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            self._pid = os.fork()
+        if self._pid == 0:
+            status = 1
+            try:
+                os.setsid()
+                _disconnect(keep={1, 2, lifeline, channel})
+                keeper.keep(lifeline, supervisor, lambda: keeper.run_jobs(channel, app))
+                status = 0
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(status)
+
+    def poll(self) -> int | None:
+        if self.returncode is None:
+            try:
+                pid, status = os.waitpid(self._pid, os.WNOHANG)
+            except ChildProcessError:
+                pid, status = self._pid, 0
+            self.returncode = os.waitstatus_to_exitcode(status) if pid else None
+        return self.returncode
+
+
+def _disconnect(keep: set[int]) -> None:
+    """Two processes on one database connection would read each other's rows. This way it fails loudly."""
+    nothing = os.open(os.devnull, os.O_RDWR)
+    for descriptor in set(map(int, os.listdir("/dev/fd"))) - keep:
+        with contextlib.suppress(OSError):
+            if descriptor == 0 or stat.S_ISSOCK(os.fstat(descriptor).st_mode):
+                os.dup2(nothing, descriptor, inheritable=descriptor == 0)

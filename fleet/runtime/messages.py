@@ -1,0 +1,75 @@
+"""What a supervisor and its child say to each other, as a stream of MessagePack values.
+
+The supervisor sends one Setup, and then orders. The child sends a report for its start, and then one
+for each order but CANCEL.
+"""
+
+from typing import Any, NamedTuple, TypedDict
+
+import msgpack
+
+
+class Setup(TypedDict):
+    # Where the child imports the app from, and the other modules that declare its tasks. With no
+    # `app`, the child is a fork that has it already.
+    app: str
+    modules: list[str]
+    url: str
+    profile: str
+    executor: str
+    board: int | None
+    log_level: str | None
+    log_format: str
+
+
+# kind, token, job id, task, attempt, payload
+Order = tuple[int, bytes, bytes, bytes, int, bytes]
+
+RUN = 0
+CANCEL = 1
+PING = 2
+ON_ERROR = 3
+
+# kind, token, call time in µs, body, whether the job left a program running
+Report = tuple[int, bytes, int, bytes, bool]
+
+SUCCEEDED = 0  # the body is the value, or empty if that is not kept
+FAILED = 1  # the body is a Failure
+UNKNOWN = 2  # the code on disk has changed, and lacks this task
+READY = 3
+BROKEN = 4  # the child cannot start; the body says why
+PROGRESS = 5
+PONG = 6
+
+
+class Failure(NamedTuple):
+    error: bytes  # an ErrorInfo
+    may_retry: bool
+    retry_after: float | None
+    # Whether it counts against the circuit breaker.
+    fault: bool
+    # The exception, for on_error.
+    copy: bytes
+
+
+READ_SIZE = 256 * 1024
+
+
+def order(kind: int, token: bytes = b"", task: bytes = b"", payload: bytes = b"") -> Order:
+    return kind, token, b"", task, 0, payload
+
+
+def report(kind: int, token: bytes = b"", body: bytes = b"") -> Report:
+    return kind, token, 0, body, False
+
+
+def reader() -> "msgpack.Unpacker":
+    return msgpack.Unpacker(use_list=False, max_buffer_size=0, read_size=16 * 1024, unicode_errors="surrogateescape")
+
+
+def pack(message: Any) -> bytes:
+    return msgpack.packb(message, unicode_errors="surrogateescape")
+
+
+def unpack(data: bytes) -> Any:
+    return msgpack.unpackb(data)

@@ -1,0 +1,46 @@
+"""Passes jobs' progress on, a few times a second however often they report it."""
+
+import threading
+import time
+from collections.abc import Callable
+
+_SECONDS = 0.1
+
+# Takes a job's id, its token and its progress.
+Sink = Callable[[bytes, bytes, bytes], None]
+
+
+class Throttle:
+    def __init__(self, send: Sink) -> None:
+        self._send = send
+        self._latest: dict[bytes, tuple[bytes, bytes]] = {}
+        self._lock = threading.Lock()
+        self._sending = False
+
+    def note(self, short_id: bytes, token: bytes, mark: bytes) -> None:
+        with self._lock:
+            if self._sending:
+                self._latest[token] = short_id, mark
+                return
+            self._sending = True
+        # The first goes at once, as the job may hold the GIL from here on.
+        self._send(short_id, token, mark)
+        threading.Thread(target=self._follow_up, name="fleet-progress", daemon=True).start()
+
+    def flush(self, token: bytes) -> None:
+        """A job's last word must arrive before its report."""
+        if self._latest:
+            with self._lock:
+                if last := self._latest.pop(token, None):
+                    self._send(last[0], token, last[1])
+
+    def _follow_up(self) -> None:
+        while True:
+            time.sleep(_SECONDS)
+            with self._lock:
+                if not self._latest:
+                    self._sending = False
+                    return
+                for token, (short_id, mark) in self._latest.items():
+                    self._send(short_id, token, mark)
+                self._latest.clear()

@@ -1,0 +1,136 @@
+"""One profile's leased jobs in this process: sees each from its handover to its verdict."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from fleet.events import event
+from fleet.records import State
+from fleet.runtime import messages
+from fleet.runtime.announcer import Announcer
+from fleet.runtime.declared import DeclaredProfile
+from fleet.runtime.held import Held, Overrun
+from fleet.runtime.leases import Leases
+from fleet.runtime.overruns import Overruns
+from fleet.runtime.pool import ChildLimits, Pool
+from fleet.runtime.process import Origin
+from fleet.runtime.uplink import Uplink
+from fleet.runtime.verdicts import HELD, Verdicts
+from fleet.store.formats import Handover, Settlement
+
+DEFAULT_GRACE = 25.0
+_PROGRESS_SECONDS = 0.1
+# Redis may see a deadline pass a moment before this process does.
+_DEADLINE_SKEW = 0.25
+
+
+class Station:
+    def __init__(
+        self,
+        profile: DeclaredProfile,
+        uplink: Uplink,
+        origin: Origin,
+        announcer: Announcer,
+        on_change: Callable[[], None],
+        *,
+        grace: float = DEFAULT_GRACE,
+        limits: ChildLimits = ChildLimits(),  # noqa: B008 - a tuple
+    ) -> None:
+        self.tasks = {name.encode(): task for name, task in profile.tasks.items()}
+        self.known_tasks = " ".join(name for name, task in profile.tasks.items() if not task.missing_tool)
+        self.verdicts = Verdicts(self.tasks, announcer)
+        self.pool = Pool(origin, profile, self, limits)
+        self.leases = Leases(uplink, self._lost, self._spent)
+        self.pool_changed = on_change
+        self.interrupted = self.verdicts.interrupted
+        self.crashed = self.verdicts.crashed
+        self._announcer = announcer
+        self._overruns = Overruns(self.pool, self.tasks, grace, self._report_early)
+
+    def hold(self, handover: Handover, sent: float) -> list[Held]:
+        jobs = self.leases.take(handover.claims, sent)
+        if handover.trial:
+            # A caller waits for a call, so that must have its answer.
+            jobs[0].free_trial = not jobs[0].claim.term(b"call")
+        return jobs
+
+    def start(self, jobs: list[Held], now_ms: int) -> None:
+        """Runs held jobs in children. `now_ms` is Redis's time at their handover."""
+        now = time.monotonic()
+        # A reply that was long in coming may carry leases that have passed to another worker.
+        if now >= jobs[0].stop_at:
+            for job in jobs:
+                self.verdicts.interrupted(job)
+            return
+        startable = []
+        for job in jobs:
+            claim = job.claim
+            deadline = self.tasks[claim.task].settings.deadline
+            if len(claim.terms) > 8 and (asked := claim.term(b"deadline")):
+                job.expires_at = now + (int(asked) - now_ms) / 1000
+            elif deadline:
+                job.expires_at = now + deadline - max(0, now_ms - claim.submitted_ms) / 1000
+            if (not claim.crashes and job.expires_at is None) or self.verdicts.may_start(job):
+                startable.append(job)
+                if job.expires_at is not None:
+                    self._overruns.watch_deadline(job)
+        self.pool.start(startable)
+
+    def settled(self, batch: list[Settlement], refused: list[bytes]) -> None:
+        held = self.leases.held
+        for _, token, verdict, _ in batch:
+            job = held[token] if verdict.endswith(HELD) else held.pop(token)
+            # Whoever stopped the job first, this process saw it end.
+            counted = token not in refused or job.overrun is Overrun.DEADLINE
+            if not counted and not job.lost and not job.overrun:
+                what = "had ended or lost its lease, so its outcome from here was refused"
+                self._announcer.log(logging.WARNING, "outcome_refused", job.claim, what)
+            if job.news and counted:
+                self._announcer.audience.tell(*job.news)
+            if job.on_settled:
+                job.on_settled(counted)
+            job.news = job.on_settled = None
+
+    def check(self, short_id: bytes) -> None:
+        """Redis may have ended this job. The renewal says for certain."""
+        if any(job.claim.id == short_id for job in self.leases.held.values()):
+            self.leases.renew_within(0)
+
+    def seated(self, jobs: list[Held]) -> None:
+        now, listening = time.monotonic(), self._announcer.audience.listeners
+        for job in jobs:
+            job.seated_at = now
+            if job.child and self.tasks[job.claim.task].settings.timeout:
+                self._overruns.watch_timeout(job)
+            if listening:
+                self._announcer.audience.tell(
+                    "started", job.claim.info(self._announcer.profile, State.RUNNING, 0, None)
+                )
+
+    def progressed(self, job: Held, mark: bytes) -> None:
+        job.claim.progress = mark
+        self.leases.renew_within(_PROGRESS_SECONDS)
+
+    def reported(self, job: Held, report: messages.Report) -> None:
+        if report[0] != messages.UNKNOWN:
+            self.verdicts.reported(job, report)
+            return
+        task, profile = job.claim.task.decode(), self._announcer.profile
+        if task in (known := self.known_tasks.split()):
+            self.known_tasks = " ".join(name for name in known if name != task)
+            message = f"importing the app no longer declares task {task} of profile {profile}; leaving it to others"
+            event(logging.WARNING, "task_gone", message, profile=profile, task=task)
+        self.verdicts.interrupted(job)
+
+    def _report_early(self, job: Held) -> None:
+        self.verdicts.report_early(job)
+        self.pool_changed()
+
+    def _spent(self, job: Held) -> None:
+        expired = job.expires_at is not None and job.expires_at < time.monotonic() + _DEADLINE_SKEW
+        self._overruns.stop(job, Overrun.DEADLINE if expired else Overrun.CANCELLED)
+
+    def _lost(self, jobs: list[Held], reason: str) -> None:
+        for job in jobs:
+            self._announcer.log(logging.WARNING, "lease_lost", job.claim, f"is being stopped: {reason}")
+        self.pool.stop(jobs)

@@ -1,0 +1,55 @@
+"""When a scheduled task is next due."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from fleet.errors import ConfigError
+
+_ALIASES = {
+    "@hourly": "0 * * * *",
+    "@daily": "0 0 * * *",
+    "@weekly": "0 0 * * 0",
+    "@monthly": "0 0 1 * *",
+    "@yearly": "0 0 1 1 *",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Schedule:
+    cron: str | None
+    every_ms: int | None
+    timezone: str
+
+    def __str__(self) -> str:
+        return f"every {self.every_ms}ms" if self.every_ms else f"{self.cron} {self.timezone}"
+
+    def after(self, ms: int) -> int:
+        """The first tick later than this time. Intervals count from the Unix epoch, so all hosts agree."""
+        if self.every_ms:
+            return (ms // self.every_ms + 1) * self.every_ms
+        from cronsim import CronSim
+
+        assert self.cron
+        ticks = CronSim(self.cron, datetime.fromtimestamp(ms // 1000, ZoneInfo(self.timezone)))
+        # In the hour that a clock change repeats, the next time on the wall may have passed already.
+        return next(tick for tick in (int(moment.timestamp()) * 1000 for moment in ticks) if tick > ms)
+
+
+def make_schedule(owner: str, cron: str | None, every: float | None, timezone: str | None) -> Schedule | None:
+    if cron and every:
+        raise ConfigError(f"{owner} has both cron and every; choose one")
+    if not cron:
+        if timezone:
+            raise ConfigError(f"{owner} has a timezone, which only goes with cron")
+        return Schedule(None, round(every * 1000), "UTC") if every else None
+    from cronsim import CronSimError
+
+    schedule = Schedule(" ".join(_ALIASES.get(cron.strip(), cron).split()), None, timezone or "UTC")
+    try:
+        schedule.after(0)
+    except (CronSimError, StopIteration) as error:
+        raise ConfigError(f"{owner}: cron {cron!r} is wrong: {str(error) or 'it never fires'}") from None
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise ConfigError(f"{owner}: there is no time zone {timezone!r}; use a name like 'Europe/Paris'") from None
+    return schedule

@@ -1,0 +1,36 @@
+"""Plans for the list of workers, and for orders to them."""
+
+import json
+from collections.abc import Mapping
+
+from fleet.records import WorkerInfo
+from fleet.store.keys import Keys
+from fleet.store.plans import Plan, script
+
+
+def roster(keys: Keys) -> Plan[list[WorkerInfo]]:
+    now_ms, *listed = yield script("roster", keys)
+    workers = []
+    for member, stored in zip(listed[::2], listed[1::2], strict=True):
+        domain, _, name = member.decode().partition("/")
+        seen_ms, _, text = stored.split(b" ", 2)
+        card = json.loads(text)
+        workers.append(
+            WorkerInfo(
+                name=name,
+                profile=keys.profile,
+                domain=domain or None,
+                jobs=tuple(card["jobs"]),
+                seen_ago=max(0, now_ms - int(seen_ms)) / 1000,
+                **{field: card[field] for field in ("host", "pid", "state", "executor", "slots", "running")},
+            )
+        )
+    return workers
+
+
+def order(keys: Keys, worker: WorkerInfo, orders: Mapping[str, object]) -> Plan[bool]:
+    return (yield script("order", keys, worker.domain or "", worker.name, json.dumps(orders))) is not None
+
+
+def leave(keys: Keys, domain: str, worker: str) -> Plan[None]:
+    yield script("leave", keys, domain, worker)

@@ -1,0 +1,207 @@
+"""A worker inside your own program."""
+
+import asyncio
+import threading
+from collections.abc import Callable
+from concurrent.futures import FIRST_COMPLETED, Future
+from concurrent.futures import wait as wait_for
+from typing import Any, Self, TypeVar
+
+from fleet import checks, terms
+from fleet.checks import Duration
+from fleet.client.app import Fleet
+from fleet.client.origin import origin_of
+from fleet.client.profile import Profile
+from fleet.errors import ConfigError, FleetError
+from fleet.runtime.pool import ChildLimits
+from fleet.runtime.station import DEFAULT_GRACE
+from fleet.worker import loading
+from fleet.worker import options as worker_options
+from fleet.worker.lane import Lane
+from fleet.worker.supervisor import Supervisor
+
+T = TypeVar("T")
+
+
+class Worker:
+    """Supervises from a thread, and runs jobs in child processes, as `fleet-worker` does.
+
+    Its methods may be called from any thread. It handles no signals: call `stop`, or use `with`.
+    """
+
+    def __init__(
+        self,
+        app: Fleet,
+        *,
+        grace: Duration = DEFAULT_GRACE,
+        max_jobs_per_child: int | None = None,
+        max_memory_per_child: int | None = None,
+    ) -> None:
+        if app.backend.address.in_memory:
+            raise ConfigError("memory:// exists in one process only; a worker needs a real Redis")
+        if loading.in_child:
+            raise ConfigError("importing the app starts a Worker; put that under `if __name__ == '__main__':`")
+        limits = ChildLimits(
+            None if max_jobs_per_child is None else checks.count("max_jobs_per_child", max_jobs_per_child, 1),
+            None
+            if max_memory_per_child is None
+            else checks.count("max_memory_per_child", max_memory_per_child, 1, 2**60),
+        )
+        self._app = app
+        self._options = worker_options.WorkerOptions(checks.seconds("grace", grace), limits)
+        self._lock = threading.Lock()
+        self._running: tuple[asyncio.AbstractEventLoop, Supervisor] | None = None
+        self._ended: Future[None] = Future()
+        self._stopped = False
+
+    def start(
+        self,
+        profile: Profile | str,
+        slots: int | None = None,
+        poll_interval: Duration | None = None,
+        domain: str | None = None,
+    ) -> None:
+        """Serves a profile. For one that is served in this domain already, it adds slots."""
+        chosen, where = self._profile(profile), terms.domain("the domain", domain)
+        count = None if slots is None else checks.count("slots", slots, 1)
+        interval = None if poll_interval is None else worker_options.poll_interval(poll_interval)
+
+        def start(supervisor: Supervisor) -> None:
+            lane = next((lane for lane in supervisor.lanes if (lane.profile, lane.domain) == (chosen, where)), None)
+            if lane is None:
+                lane = supervisor.add(chosen, where, count, interval or worker_options.DEFAULT_POLL_INTERVAL)
+                supervisor.announce([lane])
+            else:
+                lane.poll_interval = interval or lane.poll_interval
+                supervisor.obey(lane, {"slots": lane.slots + (count or 1)})
+
+        with self._lock:
+            if self._stopped or self._ended.done():
+                raise FleetError("this worker has stopped; make a new one")
+            self._running = self._running or self._launch()
+        self._on_loop(start, None)
+
+    def resize(self, profile: Profile | str, slots: int, domain: str | None = None) -> None:
+        """Sets the number of slots. Running jobs finish."""
+        count = checks.count("slots", slots, 0)
+        self._order(profile, domain, lambda lane: {"slots": count}, one=True)
+
+    def remove(self, profile: Profile | str, slots: int, domain: str | None = None) -> None:
+        """Takes slots away, down to none. Running jobs finish."""
+        count = checks.count("slots", slots, 0)
+        self._order(profile, domain, lambda lane: {"slots": max(0, lane.slots - count)}, one=True)
+
+    def pause(self, profile: Profile | str | None = None, domain: str | None = None) -> None:
+        """Takes no more jobs of this profile, or of any. Running jobs finish."""
+        self._order(profile, domain, lambda lane: {"paused": True})
+
+    def resume(self, profile: Profile | str | None = None, domain: str | None = None) -> None:
+        self._order(profile, domain, lambda lane: {"paused": False})
+
+    def slots(self, profile: Profile | str, domain: str | None = None) -> int:
+        return self._on_loop(lambda supervisor: sum(lane.slots for lane in self._lanes(supervisor, profile, domain)), 0)
+
+    def stop(self, grace: Duration | None = None) -> None:
+        """Gives running jobs the grace, puts back those that need longer, and returns when all has ended."""
+        seconds = self._options.grace if grace is None else checks.seconds("grace", grace)
+        with self._lock:
+            self._stopped = True
+        if self._running:
+            self._on_loop(lambda supervisor: supervisor.stop(seconds), None)
+            self._ended.result()
+
+    def wait(self, timeout: Duration | None = None) -> bool:
+        """Waits until the worker has stopped, or has no slots and no jobs left. False if time ran out."""
+        seconds = None if timeout is None else checks.seconds("timeout", timeout)
+        idle = threading.Event()
+        self._ended.add_done_callback(lambda _: idle.set())
+
+        async def watch(supervisor: Supervisor) -> None:
+            await supervisor.until(lambda: all(lane.quiet and not lane.slots for lane in supervisor.lanes))
+            idle.set()
+
+        if watcher := self._on_loop(lambda supervisor: asyncio.ensure_future(watch(supervisor)), None):
+            try:
+                if not idle.wait(seconds):
+                    return False
+            finally:
+                self._on_loop(lambda _: watcher.cancel(), False)
+        if self._ended.done():
+            self._ended.result()
+        return True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.stop()
+
+    def _profile(self, profile: Profile | str) -> Profile:
+        return self._app.profiles[profile.name if isinstance(profile, Profile) else profile]
+
+    def _lanes(self, supervisor: Supervisor, profile: Profile | str | None, domain: str | None) -> list[Lane]:
+        chosen = None if profile is None else self._profile(profile)
+        return [
+            lane
+            for lane in supervisor.lanes
+            if chosen in (None, lane.profile) and (domain is None or lane.domain == domain.lower())
+        ]
+
+    def _order(
+        self,
+        profile: Profile | str | None,
+        domain: str | None,
+        orders: Callable[[Lane], dict[str, object]],
+        *,
+        one: bool = False,
+    ) -> None:
+        def order(supervisor: Supervisor) -> bool:
+            lanes = self._lanes(supervisor, profile, domain)
+            if one and len(lanes) > 1 and not (lanes := [lane for lane in lanes if not lane.domain]):
+                raise ConfigError("this worker serves that profile in several domains; say which with domain=")
+            for lane in lanes:
+                supervisor.obey(lane, orders(lane))
+            return bool(lanes)
+
+        if not self._on_loop(order, False) and profile is not None:
+            raise ConfigError(f"this worker does not serve profile {self._profile(profile).name!r}; start it first")
+
+    def _launch(self) -> tuple[asyncio.AbstractEventLoop, Supervisor]:
+        started: Future[tuple[asyncio.AbstractEventLoop, Supervisor]] = Future()
+
+        async def supervise() -> None:
+            supervisor = Supervisor(self._app, origin_of(self._app), self._options)
+            started.set_result((asyncio.get_running_loop(), supervisor))
+            await supervisor.run()
+
+        def run() -> None:
+            try:
+                asyncio.run(supervise())
+            except BaseException as error:
+                (self._ended if started.done() else started).set_exception(error)
+            else:
+                self._ended.set_result(None)
+
+        threading.Thread(target=run, name="fleet-worker", daemon=True).start()
+        return started.result()
+
+    def _on_loop(self, action: Callable[[Supervisor], T], otherwise: T) -> T:
+        """Returns `otherwise` if the supervisor is not running."""
+        if self._running is None:
+            return otherwise
+        loop, supervisor = self._running
+        result: Future[T] = Future()
+
+        def act() -> None:
+            try:
+                result.set_result(action(supervisor))
+            except Exception as error:
+                result.set_exception(error)
+
+        try:
+            loop.call_soon_threadsafe(act)
+        except RuntimeError:  # the loop is closed
+            return otherwise
+        either: list[Future[Any]] = [result, self._ended]
+        wait_for(either, return_when=FIRST_COMPLETED)
+        return result.result() if result.done() else otherwise

@@ -1,0 +1,20 @@
+"""How a worker behaves, whichever profiles it serves."""
+
+from dataclasses import dataclass
+
+from fleet import checks
+from fleet.runtime.pool import ChildLimits
+from fleet.runtime.station import DEFAULT_GRACE
+
+DEFAULT_POLL_INTERVAL = 1.0
+
+
+def poll_interval(value: object) -> float:
+    return checks.interval("the poll interval", value, DEFAULT_POLL_INTERVAL, 0.01)
+
+
+@dataclass(frozen=True)
+class WorkerOptions:
+    grace: float = DEFAULT_GRACE
+    limits: ChildLimits = ChildLimits()  # noqa: RUF009 - a tuple
+    burst: bool = False

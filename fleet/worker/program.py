@@ -1,0 +1,38 @@
+"""Runs any program under a slot. It ends with the slot, and with this process, however that ends."""
+
+import contextlib
+import os
+import signal
+import socket
+from collections.abc import Sequence
+
+from fleet.client.slot import Slot
+from fleet.runtime import launch
+
+_CHECK_SECONDS = 0.02
+
+
+def run_program(argv: Sequence[str], slot: Slot) -> int:
+    """Returns the exit code as a shell would give it, once all that the program started has ended too."""
+    os.environ["FLEET_TOKEN"] = str(slot.token)
+    lifeline, theirs = socket.socketpair()
+    said, unsent = b"", []
+    # The terminal sends its signals to the program itself.
+    signal.signal(signal.SIGINT, lambda *_: None)
+    signal.signal(signal.SIGTERM, lambda number, _: unsent.append(number))
+    with theirs:
+        keeper = launch.spawn(theirs.fileno(), ["program", *argv])
+    with lifeline, keeper:
+        lifeline.settimeout(_CHECK_SECONDS)
+        while True:
+            with contextlib.suppress(TimeoutError):
+                if not (data := lifeline.recv(64)):
+                    break
+                said += data
+            with contextlib.suppress(OSError):
+                if slot.lost:
+                    lifeline.shutdown(socket.SHUT_WR)
+                if unsent and said and b"status=" not in said:
+                    os.kill(int(said), unsent.pop())
+    code = int(said.partition(b"status=")[2] or keeper.returncode)
+    return code if code >= 0 else 128 - code

@@ -1,0 +1,101 @@
+-- Ends jobs that no worker reports on: cancelled, past their deadline, or given up. The caller commits.
+local clock = require("lib.clock")
+local entries = require("lib.entries")
+local keys = require("lib.keys")
+local leases = require("lib.leases")
+local outcomes = require("lib.outcomes")
+local profile = require("lib.profile")
+
+local DEFAULT_KEEP_MS = 3600000
+
+local endings = {}
+
+-- `holder` is given if the job is running.
+function endings.record(entry, holder, state, error_type, message)
+  local id, task = entries.read(entry)
+  local past = require("lib.history").read(id)
+  local attempts, started, call_us, worker, mark = past.failures + past.crashes, 0, 0, "-", "-"
+  if holder then
+    started, worker, mark = select(2, leases.read(holder))
+    attempts, call_us = attempts + 1, math.max(0, clock.ms - started) * 1000
+  end
+  if past.error ~= "" then
+    local last = cjson.decode(past.error)
+    message = string.format("%s; its last error was %s: %s", message, last.type, last.message)
+  end
+  local report = string.format("%s %s %d %d %s %d %s %s\n",
+    state, task, attempts, entries.submitted_ms(entry), started, call_us, worker, mark)
+    .. cjson.encode({ type = error_type, message = message, traceback = "" })
+  outcomes.detach(id, entry)
+  if state == "failed" then
+    outcomes.fail(id, report)
+  else
+    outcomes.keep(id, state, entries.term(entry, "keep") or DEFAULT_KEEP_MS, report)
+  end
+end
+
+-- For a job that the caller takes out of the queue itself.
+function endings.expire_waiting(entry)
+  endings.record(entry, nil, "expired", "JobExpired", "the deadline passed while the job waited")
+end
+
+-- The entry of a job that has not ended, and its holder if it is running.
+function endings.find(id)
+  if redis.call("HEXISTS", keys.outcomes, id) == 1 then
+    return nil
+  end
+  local holder = redis.call("HGET", keys.holders, id)
+  if holder then
+    return not leases.is_spent(holder) and leases.entry(holder) or nil, holder
+  end
+  return string.match(redis.call("HGET", keys.jobs, id) or "", "^[^\n]+")
+end
+
+-- A running job ends at once, but keeps its slot until its worker has stopped the work.
+function endings.stop(entry, holder, state, error_type, message)
+  if holder then
+    local id = entries.read(entry)
+    leases.mark(id, holder, "!")
+    profile.publish("wake", "stop " .. id)
+  else
+    require("lib.queue").remove(entry)
+  end
+  endings.record(entry, holder, state, error_type, message)
+end
+
+-- Returns the job's size in KiB.
+local function expire(id)
+  local entry, holder = endings.find(id)
+  if not entry then
+    redis.call("ZREM", keys.deadlines, id)
+    return 0
+  end
+  local message = "the deadline passed while the job " .. (holder and "ran" or "waited")
+  endings.stop(entry, holder, "expired", "JobExpired", message)
+  return (select(3, entries.read(entry)))
+end
+
+-- Lets a reader see a deadline pass even when no worker is there to sweep it.
+function endings.expire_if_due(id)
+  local deadline = redis.call("ZSCORE", keys.deadlines, id)
+  if deadline and tonumber(deadline) <= clock.ms then
+    profile.proceed_when_full()
+    expire(id)
+    outcomes.commit()
+  end
+end
+
+-- Returns whether more may be due.
+function endings.expire_due(limit)
+  local ids, kib = require("lib.due")(keys.deadlines, clock.ms, limit), 0
+  for _, id in ipairs(ids) do
+    kib = kib + expire(id)
+    if kib > 8192 then
+      break
+    end
+  end
+  outcomes.commit()
+  return #ids == limit or kib > 8192
+end
+
+return endings

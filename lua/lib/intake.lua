@@ -1,0 +1,61 @@
+-- Makes new jobs. `terms` is what the producer asked for; all of it is optional:
+--   domains, priority, delay or at (ms), deadline (ms from now), unique, keep (ms), call
+local clock = require("lib.clock")
+local entries = require("lib.entries")
+local keys = require("lib.keys")
+local profile = require("lib.profile")
+
+local intake = {}
+
+-- The first domain with a live worker, else the last.
+function intake.domain(terms)
+  local domains = terms.domains or { "" }
+  for i = 1, #domains - 1 do
+    if tonumber(redis.call("ZSCORE", keys.domains, domains[i]) or 0) > clock.ms then
+      return domains[i]
+    end
+  end
+  return domains[#domains]
+end
+
+-- How many more jobs max_queue admits.
+function intake.room(wanted)
+  if not profile.max_queue then
+    return wanted
+  end
+  local queue = require("lib.queue")
+  local room = profile.max_queue - queue.size()
+  -- Jobs past their deadline must not keep live ones out, even with no worker to sweep them.
+  if room < wanted and redis.call("EXISTS", keys.deadlines) == 1 then
+    require("lib.endings").expire_due(200)
+    room = profile.max_queue - queue.size()
+  end
+  return math.max(0, math.min(room, wanted))
+end
+
+-- Stores a job without giving it a place yet, and returns its entry.
+function intake.store(id, task, payload, domain, key, terms)
+  local deadline = terms.deadline and string.format("%d", clock.ms + terms.deadline)
+  local written = (deadline and " deadline=" .. deadline or "") .. (terms.call and " call=1" or "")
+    .. (terms.unique and " unique=" .. terms.unique or "") .. (terms.keep and " keep=" .. terms.keep or "")
+  local prefix = entries.prefix(domain, key, terms.priority or 0)
+  local entry = entries.make(prefix, profile.stamps(1), id, task, #payload, written)
+  redis.call("HSET", keys.jobs, id, entry .. "\n" .. payload)
+  if deadline then
+    redis.call("ZADD", keys.deadlines, deadline, id)
+  end
+  if terms.unique then
+    redis.call("HSET", keys.unique, terms.unique, id)
+  end
+  if key ~= "" then
+    require("lib.tenants").count_jobs(key, 1)
+  end
+  return entry
+end
+
+-- Behind a backlog no worker is idle for want of work, so only a lane's first job wakes anybody.
+function intake.is_first(domain, key)
+  return #entries.first(keys.queue, entries.lane(domain, key), 1) == 0
+end
+
+return intake

@@ -1,0 +1,108 @@
+-- Chooses the jobs that start next.
+local clock = require("lib.clock")
+local entries = require("lib.entries")
+local keys = require("lib.keys")
+local profile = require("lib.profile")
+
+-- One call returns about this much payload at most, though always one job.
+local MAX_KIB = 8192
+-- And it passes over at most this many jobs that cannot start here.
+local MAX_PASSED = 200
+
+local picking = {}
+
+local function parked(tasks, domain, limit)
+  if redis.call("EXISTS", keys.parked) == 0 then
+    return {}, 0
+  end
+  return require("lib.parking").find(tasks, domain, limit)
+end
+
+-- How many jobs might start on a worker with these tasks, given slots; how many are queued for it,
+-- capped keys included; and whether some of those are parked.
+function picking.survey(tasks, domain)
+  local queued = entries.count(keys.queue, domain .. "/")
+  if redis.call("EXISTS", keys.parked, keys.key_jobs) == 0 then
+    return queued, queued, false
+  end
+  local _, aside = parked(tasks, domain, 0)
+  local keyed = entries.count(keys.turns, domain .. "/") * (profile.key_budget or queued)
+  local ready = math.min(queued, entries.count(keys.queue, entries.lane(domain, "")) + keyed)
+  return ready + aside, queued + aside, aside > 0
+end
+
+-- Removes up to `limit` jobs of the given tasks from the queue. Returns their entries and their ids.
+function picking.take(tasks, domain, limit)
+  local taken, ids, kib, passed, known = {}, {}, 0, 0, {}
+  if limit == 0 then
+    return taken, ids
+  end
+  for _, task in ipairs(tasks) do
+    known[task] = true
+  end
+
+  -- Reads the first `count` entries of a lane. Returns false once the lane is empty.
+  local function take_from(key, count)
+    local lane = entries.lane(domain, key)
+    local page, last = entries.first(keys.queue, lane, count), nil
+    for _, entry in ipairs(page) do
+      local id, task, size = entries.read(entry)
+      local deadline = string.find(entry, "=", 1, true) and entries.term(entry, "deadline")
+      if deadline and tonumber(deadline) <= clock.ms then
+        require("lib.endings").expire_waiting(entry)
+        passed = passed + 1
+      elseif not known[task] then
+        require("lib.parking").add(entry)
+        passed = passed + 1
+      elseif #taken > 0 and kib + size > MAX_KIB then
+        limit = #taken
+        break
+      else
+        kib = kib + size
+        taken[#taken + 1], ids[#ids + 1] = entry, id
+        if key ~= "" then
+          require("lib.tenants").take_seat(key, id)
+        end
+      end
+      last = entry
+    end
+    if last then
+      redis.call("ZREMRANGEBYLEX", keys.queue, "[" .. lane, "[" .. last)
+    end
+    return #page == count
+  end
+
+  local returning = parked(tasks, domain, limit)
+  if #returning > 0 then
+    require("lib.parking").remove(returning)
+    for _, entry in ipairs(returning) do
+      require("lib.queue").add(entry)
+    end
+  end
+
+  -- With no keyed job waiting there are no turns to keep, and a batch costs two commands.
+  if #entries.first(keys.turns, domain .. "/", 1) == 0 then
+    repeat
+      local more = take_from("", limit - #taken)
+    until not more or #taken == limit or passed >= MAX_PASSED
+    return taken, ids
+  end
+
+  -- Jobs without a key take turns as if they shared one.
+  local tenants = require("lib.tenants")
+  tenants.refile(domain, "")
+  while #taken < limit and passed < MAX_PASSED do
+    local key, rivals = tenants.next(domain)
+    if not key then
+      break
+    end
+    local before, count = #taken, math.min(rivals and 1 or limit - #taken, tenants.room(key))
+    if count == 0 or not take_from(key, count) then
+      passed = passed + (#taken == before and 1 or 0)
+    end
+    tenants.refile(domain, key, #taken > before)
+  end
+  return taken, ids
+end
+
+return picking

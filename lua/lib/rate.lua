@@ -1,0 +1,31 @@
+-- The rate limit. One number stands for the bucket: the time in µs at which it will be full again.
+local clock = require("lib.clock")
+local keys = require("lib.keys")
+local profile = require("lib.profile")
+
+local rate = {}
+
+local interval = 1000000 / profile.rate
+-- By default, the starts of 20 ms: as smooth as timers can keep up.
+local burst = profile.burst or math.ceil(profile.rate / 50)
+-- Workers wake a little late. Forgiving that keeps a bucket of one from falling short of the rate.
+local earliest = clock.us - math.min(interval / 2, 5000)
+-- The upper bound lets a raised rate take effect at once.
+local full_at = math.min(tonumber(redis.call("HGET", keys.state, "rate:full_at") or 0), clock.us + burst * interval)
+
+-- How many jobs may start now and, if none, the ms until one may.
+function rate.room()
+  local owed = math.max(0, full_at - clock.us)
+  local room = math.floor(burst - owed / interval + 1e-6)
+  if room > 0 then
+    return room
+  end
+  return 0, math.ceil((owed - (burst - 1) * interval) / 1000)
+end
+
+function rate.spend(count)
+  full_at = math.max(full_at, earliest) + count * interval
+  redis.call("HSET", keys.state, "rate:full_at", string.format("%d", full_at))
+end
+
+return rate

@@ -1,0 +1,89 @@
+-- Applies a worker's verdicts. For a success the verdict is just the ms to keep the outcome. Any other
+-- is "<what> <ms>", and then flags:
+--   failed      a dead letter
+--   expired     the deadline passed; the outcome is kept for <ms>
+--   retried     an attempt is charged, and the job waits <ms>; the report is its error
+--   benched     it failed as the breaker's trial, and is not charged
+--   crashed     it crashed its child, which counts, and it runs alone from now on
+--   suspected   its child crashed or stalled, and it may be innocent; it runs alone too
+--   released    not the job's doing
+-- The flags are "fault" (it counts against the breaker), "timeout" (it is counted as one), and "held"
+-- (the work has not stopped yet, so the lease stays; a later verdict of any kind frees it).
+local leases = require("lib.leases")
+local outcomes = require("lib.outcomes")
+local profile = require("lib.profile")
+
+local NINE = string.byte("9")
+
+local function put_back(id, entry, what, ms, report)
+  local clock, history, queue = require("lib.clock"), require("lib.history"), require("lib.queue")
+  if what == "retried" or what == "benched" then
+    history.add(id, { failures = what == "retried" and 1 or 0, error = report })
+    require("lib.tenants").hold_order(entry)
+  elseif what ~= "released" then
+    history.add(id, { crashes = what == "crashed" and 1 or 0, alone = "1" })
+  end
+  if what == "retried" then
+    profile.count("retried", 1)
+    queue.delay(entry, clock.ms + ms)
+  elseif what == "benched" then
+    redis.call("ZADD", require("lib.keys").benched, clock.ms, entry)
+  else
+    queue.add(entry)
+  end
+end
+
+-- Returns whether the lease is to be freed, and whether the verdict came too late to count.
+local function settle(id, token, holder, verdict, report)
+  local entry, what, ms = leases.entry(holder), string.match(verdict, "^(%a*) ?(%d+)")
+  local held = string.find(verdict, " held", 1, true)
+  if not held then
+    leases.leave_seats(id, entry)
+  end
+  if leases.is_spent(holder) then
+    return not held, what ~= "released"
+  end
+  local fault = string.find(verdict, " fault", 1, true) ~= nil
+  if profile.breaker and (fault or what == "") then
+    require("lib.breaker").record(token, fault)
+  end
+  profile.count("timed_out", string.find(verdict, " timeout", 1, true) and 1 or 0)
+  if what == "failed" then
+    outcomes.fail(id, report)
+  elseif what == "" or what == "expired" then
+    outcomes.keep(id, what == "" and "succeeded" or what, ms, report)
+  else
+    put_back(id, entry, what, ms, report)
+    return true
+  end
+  outcomes.detach(id, entry)
+  if held then
+    leases.mark(id, holder, "!")
+  end
+  return not held
+end
+
+-- Settles the id, token, verdict and report at each four of ARGV after `head`. Returns the tokens that
+-- were refused, and how many slots came free.
+return function(head)
+  local ids, tokens, refused, freed = {}, {}, {}, {}
+  for i = 1, (#ARGV - head) / 4 do
+    ids[i], tokens[i] = ARGV[head + 4 * i - 3], ARGV[head + 4 * i - 2]
+  end
+  for i, holder in ipairs(leases.check(ids, tokens)) do
+    local id, verdict, report = ids[i], ARGV[head + 4 * i - 1], ARGV[head + 4 * i]
+    if not holder then
+      refused[#refused + 1] = tokens[i]
+    elseif string.byte(verdict) <= NINE and not profile.breaker and leases.is_plain(holder) then
+      outcomes.keep(id, "succeeded", verdict, report)
+      freed[#freed + 1] = id
+    else
+      local free, late = settle(id, tokens[i], holder, verdict, report)
+      freed[#freed + 1] = free and id or nil
+      refused[#refused + 1] = late and tokens[i] or nil
+    end
+  end
+  leases.drop(freed)
+  outcomes.commit()
+  return table.concat(refused, " "), #freed
+end

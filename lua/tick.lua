@@ -1,0 +1,34 @@
+-- Fires one tick of a schedule. Workers race to name the tick that is due, and the first moves the
+-- schedule on, so the others find it gone.
+--
+-- ARGV   the schedule as configure.lua has it, its task, the tick that the worker takes to be due and
+--        the one after it (both in ms, or 0 to only look), the job's id, its payload, its terms as JSON
+-- Reply  the time in ms, and the next tick: 0 if none is set yet, or -1 if this schedule is not declared
+-- Cost   O(log backlog)
+local clock = require("lib.clock")
+local intake = require("lib.intake")
+local keys = require("lib.keys")
+local profile = require("lib.profile")
+
+local schedule, task, tick, following = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
+
+if profile.refusal() then
+  return profile.refusal()
+end
+
+local due = tonumber(redis.call("ZSCORE", keys.schedules, schedule) or -1)
+if due == tick and due <= clock.ms and following > due then
+  redis.call("ZADD", keys.schedules, ARGV[4], schedule)
+  if due > 0 then
+    local terms = cjson.decode(ARGV[7])
+    local key = terms.keys and terms.keys[1] or ""
+    local fits = intake.room(1) == 1 and not require("lib.tenants").is_full(key)
+    if fits then
+      require("lib.queue").add(intake.store(ARGV[5], task, ARGV[6], intake.domain(terms), key, terms))
+    end
+    profile.count(fits and "submitted" or "shed", 1)
+    profile.wake_if_stirred()
+  end
+  due = following
+end
+return { clock.ms, due }

@@ -1,0 +1,169 @@
+"""The promises as plain Python. It says what may and what must happen, not how the scripts do it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+UNFINISHED = ("queued", "delayed", "benched", "running")
+LEASE_MS = 10_000
+
+
+@dataclass
+class Job:
+    id: str
+    task: str
+    domain: str = ""
+    key: str = ""
+    priority: int = 0
+    due: int = 0
+    deadline: int | None = None
+    unique: str | None = None
+    state: str = "queued"
+    order: int = 0
+    failures: int = 0
+    crashes: int = 0
+    # It has stepped out of the queue, and under key_budget 1 its key waits for it.
+    holds_key: bool = False
+
+
+@dataclass
+class Lease:
+    job: Job | None
+    ends: int
+    spent: bool = False
+
+
+@dataclass
+class Model:
+    now: int
+    budget: int
+    max_queue: int | None
+    key_budget: int | None
+    key_max_queue: int | None
+    rate: float | None
+    burst: int | None
+    breaker: object
+    paused: bool = False
+    jobs: dict = field(default_factory=dict)
+    leases: dict = field(default_factory=dict)
+    totals: Counter = field(default_factory=Counter)
+    starts: list = field(default_factory=list)
+    last_token: int = 0
+    open_until: int | None = None
+    trial: int | None = None
+    calls: list = field(default_factory=list)
+    counts_from: int = 0
+
+    def having(self, *states):
+        return [job for job in self.jobs.values() if job.state in states]
+
+    def waiting(self):
+        return self.having("queued", "delayed", "benched")
+
+    def seats(self, key):
+        leased = sum(bool(lease.job) and lease.job.key == key for lease in self.leases.values())
+        return leased + sum(job.key == key and job.holds_key for job in self.waiting())
+
+    def key_has_room(self, key):
+        return not key or not self.key_budget or self.seats(key) < self.key_budget
+
+    def key_is_full(self, key):
+        unfinished = sum(job.key == key for job in self.having(*UNFINISHED))
+        return key and self.key_max_queue and unfinished - self.seats(key) >= self.key_max_queue
+
+    def startable(self, domain, tasks):
+        queued = [job for job in self.having("queued") if job.domain == domain and job.task in tasks]
+        return [job for job in queued if self.key_has_room(job.key)]
+
+    def breaker_state(self):
+        if self.open_until is None:
+            return "closed"
+        if self.now < self.open_until:
+            return "open"
+        return "trying" if self.trial in self.leases and not self.leases[self.trial].spent else "half-open"
+
+    def rate_allows(self, grace_ms):
+        """Whether one more start keeps every span of time within the burst plus the rate."""
+        return not self.rate or all(
+            len(self.starts) - index + 1 <= self.burst + self.rate * (self.now - time + grace_ms) / 1000 + 1e-6
+            for index, time in enumerate(self.starts)
+        )
+
+    def gate_is_open(self, grace_ms=0):
+        return (
+            not self.paused
+            and len(self.leases) < self.budget
+            and self.breaker_state() in ("closed", "half-open")
+            and self.rate_allows(grace_ms)
+        )
+
+    def accept(self, job):
+        job.order = self.totals["submitted"] + self.totals["revived"]
+        job.state = "delayed" if job.due > self.now else "queued"
+        self.jobs[job.id] = job
+
+    def lease(self, token, job):
+        assert self.gate_is_open(grace_ms=5), "never over the budget, the rate, a pause or an open breaker"
+        assert token > self.last_token, "tokens only rise"
+        if job:
+            assert self.key_has_room(job.key), "never over a key's budget"
+            job.state = "running"
+        if self.breaker_state() == "half-open":
+            assert job, "a slot holder is no trial"
+            self.trial = token
+        self.last_token = token
+        self.leases[token] = Lease(job, self.now + LEASE_MS, spent=job is None)
+        self.starts.append(self.now)
+
+    def end(self, job, state):
+        assert job.state in UNFINISHED, "exactly one outcome"
+        job.state, job.holds_key = state, False
+        self.totals[state] += 1
+        for lease in self.leases.values():
+            lease.spent = lease.spent or lease.job is job
+
+    def step_aside(self, job, state):
+        job.state, job.holds_key = state, state != "queued" and self.key_budget == 1
+
+    def record(self, token, failed):
+        if not self.breaker:
+            return
+        if token != self.trial:
+            if self.open_until is not None or token <= self.counts_from:
+                return
+            self.calls = [*self.calls, failed][-self.breaker.window :]
+            if len(self.calls) < self.breaker.min_calls or sum(self.calls) < self.breaker.failure_rate * len(
+                self.calls
+            ):
+                return
+            failed = True
+        self.open_until = self.now + self.breaker.cooldown * 1000 if failed else None
+        self.trial, self.calls, self.counts_from = None, [], self.last_token
+
+    def return_benched(self):
+        benched = self.having("benched")
+        if (
+            self.breaker_state() == "half-open"
+            and benched
+            and self.now >= self.open_until + self.breaker.cooldown * 1000
+        ):
+            self.open_until, benched = self.now, [min(benched, key=lambda job: job.due)]
+        elif self.breaker_state() != "closed":
+            return
+        for job in benched:
+            self.step_aside(job, "queued")
+
+    def time_passes(self):
+        for job in self.having(*UNFINISHED):
+            if job.deadline is not None and job.deadline <= self.now:
+                self.end(job, "expired")
+            elif job.state == "delayed" and job.due <= self.now:
+                self.step_aside(job, "queued")
+
+    def recover(self):
+        for token, lease in list(self.leases.items()):
+            if lease.ends <= self.now:
+                del self.leases[token]
+                self.totals["leases_lost"] += 1
+                if not lease.spent:
+                    lease.job.state = "queued"
+                    lease.job.crashes += 1
