@@ -1,0 +1,5 @@
+"""`fleet demo`: a whole fleet on this host, for a few seconds.
+
+`workspace`, `server`, `tasks` and `crew` make the fleet, and know nothing of what is done with it.
+`run` puts it to work, `report` judges the outcome, and `screen` shows both.
+"""
