@@ -1,0 +1,45 @@
+"""`fleet demo`."""
+
+import contextlib
+import io
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from fleet.cli.common import Command
+
+
+@click.command(cls=Command)
+@click.argument("folder", required=False)
+def demo(folder: str | None) -> None:
+    """Watch a small fleet work, and survive a killed worker.
+
+    Starts a private Redis and three workers, which compress and checksum the files in FOLDER, by
+    default Python's standard library. FOLDER is only read, and nothing is left behind.
+    """
+    # Rich and psutil are slow to import, and other commands should not wait for them.
+    from fleet.demo.errors import DemoError, Interrupted
+    from fleet.demo.run import run_demo
+    from fleet.demo.screen import choose_screen
+
+    if folder == "":
+        raise click.UsageError("FOLDER is empty; leave it out to use Python's standard library")
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    screen = choose_screen()
+    try:
+        findings = run_demo(None if folder is None else Path(folder), screen)
+    except Interrupted as stop:
+        with contextlib.suppress(OSError):  # the terminal may be gone
+            os.write(sys.stderr.fileno(), b"\nStopped, and cleaned up.\n")
+        sys.exit(128 + stop.number)
+    except BrokenPipeError:
+        raise  # click ends quietly
+    except OSError as error:
+        raise DemoError(f"the demo cannot go on: {error}") from None
+    screen.conclude(findings)
+    if failed := [finding.name for finding in findings if not finding.passed]:
+        raise DemoError(f"checks failed: {', '.join(failed)}")
+    screen.say("Done", "every check passed; the server, workers and temporary files are gone", "good")
