@@ -1,0 +1,1 @@
+"""The race that `scripts/bench` runs. docs/performance.md describes the method."""

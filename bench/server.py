@@ -1,0 +1,59 @@
+"""The benchmark's own Redis: on loopback, with nothing saved to disk."""
+
+import contextlib
+import shutil
+import socket
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import redis
+
+from bench.errors import BenchError
+from bench.processes import Program, running
+
+_START_LIMIT = 10
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    client: redis.Redis
+
+    @property
+    def version(self) -> str:
+        info = self.client.info("server")
+        if "valkey_version" in info:
+            return f"Valkey {info['valkey_version']}"
+        return f"Redis {info['redis_version']}"
+
+
+@contextlib.contextmanager
+def own_server(folder: Path) -> Iterator[Server]:
+    binary = shutil.which("redis-server") or shutil.which("valkey-server")
+    if binary is None:
+        raise BenchError("there is no redis-server or valkey-server on PATH")
+    port = _free_port()
+    url = f"redis://127.0.0.1:{port}/0"
+    command = [binary, "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder), "--save", ""]
+    with running(command, folder / "redis.log", {}) as program, redis.Redis.from_url(url) as client:
+        _await_start(program, client)
+        yield Server(url, client)
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+def _await_start(program: Program, client: redis.Redis) -> None:
+    deadline = time.monotonic() + _START_LIMIT
+    while program.process.poll() is None and time.monotonic() < deadline:
+        # Trials flush the server, so it must not be another that took the port first.
+        with contextlib.suppress(redis.ConnectionError):
+            if client.info("server")["process_id"] == program.process.pid:
+                return
+        time.sleep(0.02)
+    raise program.failure("Redis did not start")
