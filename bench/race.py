@@ -27,9 +27,7 @@ class Result:
         return statistics.median(self.samples[measure])
 
 
-def race(
-    contenders: Sequence[Contender], server: Server, folder: Path, jobs: int, rounds: int
-) -> list[Result]:
+def race(contenders: Sequence[Contender], server: Server, folder: Path, jobs: int, rounds: int) -> list[Result]:
     results = [Result(contender) for contender in contenders]
     for index in range(rounds):
         # Each round starts further down the list, so that nobody is always first or last.

@@ -24,9 +24,7 @@ def table(results: Sequence[Result]) -> str:
 
 def verdict(results: Sequence[Result]) -> str:
     peer = _fastest_peer(results)
-    ratios = {
-        each.contender.name: _ratio(each, peer) for each in results if peer and not each.contender.is_peer
-    }
+    ratios = {each.contender.name: _ratio(each, peer) for each in results if peer and not each.contender.is_peer}
     if peer is None or not ratios:
         return "The target is not judged: that takes Fleet and a peer."
     lines = [f"Target: {TARGET} times the jobs/s of the fastest peer, which was {peer.contender.name}.", ""]

@@ -47,8 +47,8 @@ end
 local shares = require("lib.shares")
 local room = gate.room()
 local was_full = freed > 0 and require("lib.leases").count() + freed >= profile.budget
-local ready, queued, has_parked = picking.survey(tasks, domain)
-local party = has_parked and domain .. "/parked" or domain
+local ready, queued = picking.survey(tasks, domain)
+local party = domain .. "/" .. string.sub(redis.sha1hex(ARGV[7]), 1, 8)
 
 local claimed, ids = picking.take(tasks, domain, shares.allowance(party, room, math.min(free, ready)))
 require("lib.outcomes").commit()
@@ -60,12 +60,12 @@ end
 local wait
 if ready > 0 then
   room, wait = gate.room()
-  ready, queued, has_parked = picking.survey(tasks, domain)
+  ready, queued = picking.survey(tasks, domain)
 end
 if profile.paused then
   ready, queued = 0, 0
 end
-shares.note(party, #ids, free - #ids, (has_parked or party == domain) and ready or 0, returns_in)
+shares.note(party, #ids, free - #ids, ready, returns_in)
 ask_again_in(ready > 0 and wait)
 
 -- Others sit idle beside work only if they were turned away, or the work is new to them. A slot that

@@ -18,17 +18,17 @@ local function parked(tasks, domain, limit)
   return require("lib.parking").find(tasks, domain, limit)
 end
 
--- How many jobs might start on a worker with these tasks, given slots; how many are queued for it,
--- capped keys included; and whether some of those are parked.
+-- How many jobs might start on a worker with these tasks, given slots; and how many are queued for it,
+-- capped keys included.
 function picking.survey(tasks, domain)
   local queued = entries.count(keys.queue, domain .. "/")
   if redis.call("EXISTS", keys.parked, keys.key_jobs) == 0 then
-    return queued, queued, false
+    return queued, queued
   end
   local _, aside = parked(tasks, domain, 0)
   local keyed = entries.count(keys.turns, domain .. "/") * (profile.key_budget or queued)
   local ready = math.min(queued, entries.count(keys.queue, entries.lane(domain, "")) + keyed)
-  return ready + aside, queued + aside, aside > 0
+  return ready + aside, queued + aside
 end
 
 -- Removes up to `limit` jobs of the given tasks from the queue. Returns their entries and their ids.

@@ -1,6 +1,6 @@
--- Shares the budget between parties: each domain, the slot() holders ("*"), and the workers that know a
--- domain's parked tasks ("<domain>/parked"). Without this, whoever holds the slots would refill them in
--- the very call that frees them. A party that was turned away is noted in `hungry` as
+-- Shares the budget between parties: the slot() holders ("*"), and the workers of one domain that know
+-- the same tasks ("<domain>/<digest of the tasks>"). Without this, whoever holds the slots would refill
+-- them in the very call that frees them. A party that was turned away is noted in `hungry` as
 --   <waiting since> <valid until> <slots wanted>
 -- and free slots go to whoever runs the fewest, and among those to whoever has waited longest.
 local clock = require("lib.clock")
