@@ -83,4 +83,4 @@ def _check_keys(keys, unfinished, leased, aside):
     blocked = [b"%b/%b/" % tuple(reversed(member.split(b"/"))) for member in keys.blocked]
     with_turns = [lane for lane in keys.turn_of if _key(lane)]
     assert sorted(lanes) == sorted(with_turns + blocked), "each keyed lane has a turn, or is blocked"
-    assert all(any(seat.startswith(b"key/%b/" % _key(lane)) for seat in keys.seats) for lane in blocked)
+    assert set(map(_key, blocked)) <= {_key(seat) for seat in keys.seats if seat.startswith(b"key/")}

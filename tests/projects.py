@@ -99,6 +99,7 @@ class Project:
         path = self.folder / f"{name}.py"
         path.write_text(PRELUDE + textwrap.dedent(source))
         self._monkeypatch.setenv("FLEET_URL", url or self.url)
+        self._monkeypatch.syspath_prepend(self.folder)
         spec = importlib.util.spec_from_file_location(name, path)
         module = importlib.util.module_from_spec(spec)
         self._monkeypatch.setitem(sys.modules, name, module)

@@ -26,7 +26,14 @@ def importing_module() -> str | None:
     frame = sys._getframe()
     while frame.f_code.co_name != "<module>" and frame.f_back:
         frame = frame.f_back
-    name = frame.f_globals.get("__name__")
-    spec = getattr(sys.modules.get(name or ""), "__spec__", None)
-    importable = frame.f_code.co_name == "<module>" and name != "__main__" and spec and spec.has_location
-    return name if importable else None
+    name = frame.f_globals.get("__name__", "__main__")
+    return name if frame.f_code.co_name == "<module>" and _is_importable(name) else None
+
+
+def _is_importable(name: str) -> bool:
+    """Not so for a script, or a module that was loaded from a path."""
+    top = name.partition(".")[0]
+    loaded = getattr(sys.modules.get(top), "__spec__", None)
+    found = (finder.find_spec(top, None) for finder in sys.meta_path if hasattr(finder, "find_spec"))
+    spec = next(filter(None, found), None) if loaded and top != "__main__" else None
+    return bool(spec and loaded and spec.origin == loaded.origin and name in sys.modules)

@@ -1,5 +1,6 @@
 """Where a job is sent: turns calls into payloads, and options into terms."""
 
+import contextlib
 import hashlib
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -37,7 +38,9 @@ class Target:
         self.settings = settings
         self.check_call: Callable[..., object] | None = None
         self._function = function
-        self._signature = inspect.signature(function) if function else None
+        self._signature = None
+        with contextlib.suppress(ValueError):  # some built-in functions have none
+            self._signature = inspect.signature(function) if function else None
         parameters = self._signature.parameters.values() if self._signature else ()
         self._positional = [parameter.name for parameter in parameters if parameter.kind in _POSITIONAL]
         self._fitting_shapes: set[tuple[object, ...]] = set()

@@ -2,9 +2,9 @@
 
 import asyncio
 import contextlib
+import logging
 import os
 import threading
-import traceback
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from functools import partial
@@ -12,6 +12,7 @@ from queue import SimpleQueue
 from typing import Any
 
 from fleet import current
+from fleet.events import event
 from fleet.runtime import messages
 from fleet.runtime.attempts import Attempts
 from fleet.runtime.board import Board
@@ -202,9 +203,9 @@ def run_on_executor(
     def deliver(future: Future[Report]) -> None:
         try:
             channel.send([future.result()])
-        except BaseException:
+        except BaseException as error:
             # A call never raises, so the executor has broken. That is a crash of this child.
-            traceback.print_exc()
+            event(logging.ERROR, "executor_broken", f"the executor failed: {error!r}")
             os._exit(1)
 
     def start(order: Order) -> None:
