@@ -1,5 +1,6 @@
 """Fleet: run Python functions on many hosts, within fleet-wide budgets."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from fleet.client.app import Fleet
@@ -10,6 +11,7 @@ from fleet.client.profile import Profile
 from fleet.client.slot import Slot
 from fleet.client.task import Task
 from fleet.client.views import Page
+from fleet.client.windows import WindowTask
 from fleet.current import CurrentJob, current_job
 from fleet.errors import (
     Abort,
@@ -39,16 +41,21 @@ from fleet.errors import (
     Unavailable,
     UnknownFacet,
     UnknownProfile,
+    WindowConflict,
 )
 from fleet.records import CommandResult, ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
 from fleet.settings import Breaker, Executor
+from fleet.window import Window
 
 if TYPE_CHECKING:
+    from fleet import receipts
     from fleet.worker.embedded import Worker
 else:
 
     def __getattr__(name: str) -> object:
-        # It imports redis, which producers and children should not pay for up front.
+        # These import redis and sqlite3, which producers and children should not pay for up front.
+        if name == "receipts":
+            return importlib.import_module("fleet.receipts")
         if name != "Worker":
             raise AttributeError(f"module 'fleet' has no attribute {name!r}")
         from fleet.worker.embedded import Worker
@@ -102,7 +109,11 @@ __all__ = [
     "Unavailable",
     "UnknownFacet",
     "UnknownProfile",
+    "Window",
+    "WindowConflict",
+    "WindowTask",
     "Worker",
     "WorkerInfo",
     "current_job",
+    "receipts",
 ]

@@ -8,13 +8,15 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
-from typing import Any
+from typing import Any, TypeVar
 
 from fleet.errors import ConfigError, FleetWarning
 
 Duration = float | timedelta
 # Takes what to call the value in a message, and the value. Returns it in its normal form.
 Check = Callable[[str, Any], Any]
+
+Default = TypeVar("Default", bound=float | None)
 
 MAX_COUNT = 1_000_000_000
 MAX_SECONDS = 100 * 365 * 86400
@@ -111,11 +113,12 @@ def seconds(what: str, value: object, minimum: float = 0) -> float:
     return number
 
 
-def interval(what: str, value: object, default: float, minimum: float) -> float:
+def interval(what: str, value: object, default: Default, minimum: float) -> float | Default:
     """A duration that paces a loop. Zero or less, as from an unset variable, means the default."""
     number = signed_seconds(what, value)
     if number <= 0:
-        message = f"{what} must be above zero, not {show_duration(number)}; using {show_duration(default)}"
+        instead = "none" if default is None else show_duration(default)
+        message = f"{what} must be above zero, not {show_duration(number)}; using {instead}"
         files = [frame.filename for frame in reversed(traceback.extract_stack())]
         ours = os.path.dirname(__file__) + os.sep
         users_frame = next((depth for depth, file in enumerate(files, 1) if not file.startswith(ours)), 1)

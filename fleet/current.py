@@ -1,21 +1,32 @@
 """What a task can learn about the job that it is running."""
 
+import hashlib
 import math
 from collections.abc import Callable
 from contextvars import ContextVar
 
+from fleet.codec import Codec
+
 
 class CurrentJob:
-    __slots__ = ("_profile", "_report", "_short_id", "_token", "attempt")
+    __slots__ = ("_payload", "_profile", "_report", "_short_id", "_token", "attempt", "codec")
 
     def __init__(
-        self, profile: str, short_id: bytes, token: bytes, attempt: int, report: Callable[[bytes, bytes, bytes], None]
+        self,
+        profile: str,
+        order: tuple[int, bytes, bytes, bytes, int, bytes],
+        codec: Codec,
+        report: Callable[[bytes, bytes, bytes], None],
     ) -> None:
+        _, self._token, self._short_id, _, self.attempt, self._payload = order
         self._profile = profile
-        self._short_id = short_id
-        self._token = token
         self._report = report
-        self.attempt = attempt
+        self.codec = codec
+
+    @property
+    def hash(self) -> str:
+        """A digest of the job's arguments, the same on every attempt."""
+        return hashlib.sha256(self._payload).hexdigest()
 
     @property
     def id(self) -> str:

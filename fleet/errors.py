@@ -130,6 +130,10 @@ class LeaseLost(FleetError):
     """The slot's lease ran out while it was in use, so others may have had the slot meanwhile."""
 
 
+class WindowConflict(FleetError):
+    """A receipt has this ref, but another hash."""
+
+
 class CommandFailed(FleetError):
     """A command with `check=True` exited with a code other than 0."""
 

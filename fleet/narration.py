@@ -9,17 +9,27 @@ def narrate(profile: ProfileMetrics) -> str:
     return " ".join([_doing(profile), *_held_back(profile), *_also(profile)])
 
 
+def stuck_keys(profile: ProfileMetrics) -> str:
+    more = profile.stuck_keys - len(profile.stuck)
+    return ", ".join(repr(key[:60]) for key in profile.stuck) + (f" and {more:,} more" if more else "")
+
+
 def _many(count: int, thing: str) -> str:
     return f"{count:,} {thing}{'' if count == 1 else 's'}"
 
 
 def _doing(p: ProfileMetrics) -> str:
-    if not (p.in_flight or p.queued or p.delayed or p.waiters):
+    if not (p.in_flight or p.queued or p.delayed or p.waiters or p.items):
         return f"{p.name} is idle, with {_many(p.budget, 'free slot')}."
     held = f" ({p.holders:,} held through slot())" if p.holders else ""
     waiting = [
         _many(count, what)
-        for count, what in ((p.queued, "queued job"), (p.delayed, "delayed job"), (p.waiters, "slot() waiter"))
+        for count, what in (
+            (p.queued, "queued job"),
+            (p.delayed, "delayed job"),
+            (p.waiters, "slot() waiter"),
+            (p.items, "window item"),
+        )
         if count
     ]
     line = " and ".join(waiting) or "nothing waiting"
@@ -46,12 +56,14 @@ def _held_back(p: ProfileMetrics) -> Iterator[str]:
         yield f"No worker is taking its jobs{f' in domain {domain}' if domain else ''}."
     if p.delayed and not p.workers and not p.unserved:
         yield "No worker is there to take the delayed jobs."
+    if p.stuck_keys:
+        yield f"A window that keeps failing blocks {_many(p.stuck_keys, 'key')}: {stuck_keys(p)}."
     if p.unknown:
         yield f"No worker so far knows the task, or has the tool, for {_many(p.unknown, 'job')}."
 
 
 def _also(p: ProfileMetrics) -> Iterator[str]:
-    if p.max_queue is not None and p.queued + p.delayed >= max(p.max_queue, 1):
+    if p.queue_full:
         yield f"The queue is full, so new jobs are shed ({p.shed:,} so far)."
     if p.dead:
         yield f"It has {_many(p.dead, 'dead letter')}."

@@ -116,6 +116,10 @@ class ProfileMetrics:
     holders: int = 0
     waiters: int = 0
     capped_keys: int = 0
+    # Items that wait for a window; keys held up by a window that keeps failing; and the five stuck longest.
+    items: int = 0
+    stuck_keys: int = 0
+    stuck: tuple[str, ...] = ()
     # Domains that have queued jobs and no worker to take them. None is the default domain.
     unserved: tuple[str | None, ...] = ()
 
@@ -130,6 +134,10 @@ class ProfileMetrics:
     rejected: int = 0
     revived: int = 0
     leases_lost: int = 0
+
+    @property
+    def queue_full(self) -> bool:
+        return self.max_queue is not None and self.queued + self.delayed + self.items >= max(self.max_queue, 1)
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,8 @@ from fleet.schedule import Schedule, make_schedule
 
 DEFAULT_LEASE = 30.0
 MIN_LEASE = 0.2
+# As a number of retries: for ever, whatever the failure, unless the task itself says no.
+ENDLESS = checks.MAX_COUNT
 DEFAULT_MAX_PAYLOAD = 16 * 1024 * 1024
 
 T = TypeVar("T")
@@ -65,10 +67,11 @@ class ProfileOptions(TypedDict, total=False):
     breaker: Breaker | bool | None
 
 
-class TaskOptions(TypedDict, total=False):
+class RetryOptions(TypedDict, total=False):
+    """What tasks and windows share."""
+
     name: str
     timeout: Duration | None
-    deadline: Duration | None
     retries: int
     retry_delay: Duration | None
     retry_on: ErrorTypes | Iterable[type[BaseException]]
@@ -77,6 +80,10 @@ class TaskOptions(TypedDict, total=False):
     max_crashes: int
     keep_result: Duration
     on_error: Callable[[BaseException, JobInfo], object] | None
+
+
+class TaskOptions(RetryOptions, total=False):
+    deadline: Duration | None
     fallback: Callable[..., Any] | None
     key: Callable[..., object] | None
     cron: str | None
@@ -117,6 +124,9 @@ class TaskSettings:
     fallback: Callable[..., Any] | None = None
     key: Callable[..., object] | None = None
     schedule: Schedule | None = None
+
+    def gives_up_after(self, crashes: int) -> bool:
+        return crashes >= self.max_crashes and self.retries != ENDLESS
 
     def delay_after(self, failures: int) -> float:
         """Jitter keeps jobs that failed together from coming back together."""

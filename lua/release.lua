@@ -23,7 +23,7 @@ profile.proceed_when_full()
 
 local holder = redis.call("HGET", keys.holders, id)
 if holder then
-  leases.leave_seats(id, leases.entry(holder))
+  leases.leave_seats(id, holder)
   leases.drop({ id })
 end
 if line.leave(id) then

@@ -29,6 +29,8 @@ add("workers", redis.call("ZCOUNT", keys.worker_times, "(" .. clock.ms, "+inf"))
 add("holders", entries.count(keys.seats, "domain/*/"))
 add("waiters", redis.call("ZCOUNT", keys.waiter_times, "(" .. clock.ms, "+inf"))
 add("capped_keys", redis.call("ZCARD", keys.blocked))
+add("stuck_keys", redis.call("ZCARD", keys.stuck))
+add("stuck_names", table.concat(redis.call("ZRANGE", keys.stuck, 0, 4), " "))
 add("breaker_state", profile.breaker and require("lib.breaker").state() or "")
 add("rate_limited", profile.rate and require("lib.rate").room() == 0 and 1 or 0)
 

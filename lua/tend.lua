@@ -84,6 +84,11 @@ end
 if queue.promote() == 0 then
   next_ms = 0
 end
+if redis.call("EXISTS", keys.item_ids, keys.box_expiry) > 0 then
+  local windows = require("lib.windows")
+  local more_ids, more_boxes = windows.expire_ids(5 * STEP), windows.expire_boxes(STEP)
+  next_ms = (more_ids or more_boxes) and 0 or next_ms
+end
 if profile.breaker then
   require("lib.breaker").return_benched()
 else
@@ -99,5 +104,5 @@ profile.wake_if_stirred()
 
 local orders = ARGV[3] and workers.beat(unpack(ARGV, 2))
 local waiting = require("lib.entries").count(keys.queue, ARGV[2] .. "/")
-  + redis.call("EXISTS", keys.parked, keys.delayed, keys.benched)
+  + redis.call("EXISTS", keys.parked, keys.delayed, keys.benched, keys.box_times)
 return { profile.lease, next_ms, waiting > 0 and 1 or 0, recovered, given_up, orders or false }

@@ -62,3 +62,11 @@ need_redis() {
         install_package redis-server redis
     fi
 }
+
+# Debian keeps the server's programs off PATH.
+need_postgres() {
+    if ! has initdb && ! ls /usr/lib/postgresql/*/bin/initdb >/dev/null 2>&1; then
+        say "There is no PostgreSQL server here."
+        install_package postgresql postgresql
+    fi
+}

@@ -1,8 +1,9 @@
+import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
 from invariants import check_invariants
 from projects import Project
-from servers import Proxy, RedisServer
+from servers import PostgresServer, Proxy, RedisServer
 from stores import Store
 
 from fleet import Fleet
@@ -73,3 +74,23 @@ def store(server):
     yield make
     for store in made:
         store.link.close()
+
+
+@pytest.fixture(scope="session")
+def shared_postgres():
+    server = PostgresServer()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def postgres(shared_postgres):
+    """The address of an empty database."""
+    with psycopg.connect(shared_postgres.dsn) as connection:
+        connection.execute("DROP SCHEMA public CASCADE; CREATE SCHEMA public")
+    return shared_postgres.dsn
+
+
+@pytest.fixture
+def harness(fleet_harness):
+    return fleet_harness(Fleet("memory://"))

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from fleet.store import scripts
 
-HASHES = "state history holders outcomes receipts unique hungry turn_of key_jobs workers orders".split()  # noqa: SIM905
+HASHES = "state history holders outcomes receipts unique hungry turn_of key_jobs workers orders boxes".split()  # noqa: SIM905
 
 
 def check_invariants(client):
@@ -20,7 +20,7 @@ def check_invariants(client):
 def check_profile(client, prefix):
     with client.pipeline() as read:
         for name in scripts.key_names():
-            if name == "jobs":
+            if name in ("jobs", "items"):
                 read.hkeys(prefix + name)
             elif name == "parked_tasks":
                 read.smembers(prefix + name)
@@ -42,6 +42,7 @@ def check_profile(client, prefix):
     unfinished = keys.queue + aside + [entry for mark, entry in leased if mark != b"!"]
     _check_jobs(keys, unfinished)
     _check_keys(keys, unfinished, [entry for _, entry in leased], aside)
+    _check_windows(keys, unfinished + [entry for mark, entry in leased if mark == b"!"])
 
 
 def _id(entry):
@@ -84,3 +85,20 @@ def _check_keys(keys, unfinished, leased, aside):
     with_turns = [lane for lane in keys.turn_of if _key(lane)]
     assert sorted(lanes) == sorted(with_turns + blocked), "each keyed lane has a turn, or is blocked"
     assert set(map(_key, blocked)) <= {_key(seat) for seat in keys.seats if seat.startswith(b"key/")}
+
+
+def _check_windows(keys, live):
+    items, waiting, jobs, timed, idle = set(), 0, set(), set(), set()
+    for name, stored in keys.boxes.items():
+        job, kept, first, following = stored.split()[:4]
+        items.update(b"%b/%d" % (name, number) for number in range(int(kept), int(following)))
+        waiting += int(following) - int(first)
+        if job != b"-":
+            jobs.add(job)
+        else:
+            (timed if first != following else idle).add(name)
+    assert (set(keys.items), set(keys.box_times), set(keys.box_expiry)) == (items, timed, idle)
+    assert jobs == {_id(entry) for entry in live if b" window=" in entry}, "a key waits only for a live window"
+    assert set(keys.stuck) <= set(keys.boxes) - timed - idle
+    assert int(keys.state.get(b"windows:items", 0)) == waiting
+    assert int(keys.state.get(b"windows:open_jobs", 0)) == sum(entry.endswith(b" window=open") for entry in live)

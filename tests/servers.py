@@ -1,11 +1,13 @@
 """Real servers for tests: Redis, and a proxy in front of it that loses replies."""
 
 import contextlib
+import glob
 import os
 import shutil
 import signal
 import socket
 import subprocess
+import tempfile
 import threading
 import time
 
@@ -59,6 +61,33 @@ class RedisServer:
             yield
         finally:
             self.process.send_signal(signal.SIGCONT)
+
+
+class PostgresServer:
+    """Listens only on a socket in its own folder."""
+
+    def __init__(self):
+        initdb = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
+        assert initdb, "these tests need PostgreSQL; scripts/test --all installs it"
+        self._folder = tempfile.mkdtemp(prefix="fleet-postgres-")
+        # It refuses to run as root.
+        options = {"cwd": self._folder, "stdout": subprocess.DEVNULL, "user": "nobody" if os.geteuid() == 0 else None}
+        if options["user"]:
+            shutil.chown(self._folder, "nobody")
+        subprocess.run(
+            [initdb, "data", "-U", "fleet", "-A", "trust", "--no-sync", "--no-locale"], check=True, **options
+        )
+        programs = os.path.dirname(os.path.realpath(initdb))
+        command = [f"{programs}/postgres", "-D", "data", "-k", self._folder, "-h", "", "-F"]
+        self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **options)
+        self.dsn = f"host={self._folder} user=fleet dbname=postgres client_encoding=utf8"
+        ready = [f"{programs}/pg_isready", "-q", "-h", self._folder]
+        until(lambda: subprocess.run(ready).returncode == 0, what="PostgreSQL to start")
+
+    def stop(self):
+        self._process.send_signal(signal.SIGQUIT)
+        self._process.wait()
+        shutil.rmtree(self._folder)
 
 
 class Proxy:

@@ -11,11 +11,6 @@ import fleet
 from fleet import Breaker, Fleet
 
 
-@pytest.fixture
-def harness(fleet_harness):
-    return fleet_harness(Fleet("memory://"))
-
-
 def flaky(harness, errors, **options):
     """A task that raises these in turn, and then returns its attempt."""
     errors = list(errors)

@@ -12,11 +12,6 @@ from fleet import Catalog, Fleet, ProfileMetrics
 from fleet.narration import narrate
 
 
-@pytest.fixture
-def harness(fleet_harness):
-    return fleet_harness(Fleet("memory://"))
-
-
 def test_each_app_owns_its_catalog():
     one, other = Fleet("memory://"), Fleet("memory://")
     one.catalog.define("Geo", ["Route", "geocode"], ["shapely"], tool="ogr2ogr")

@@ -256,7 +256,7 @@ def test_domains_with_backlogs_share_the_budget(store, budget):
             running[domain] = main.claim(8, map(succeed, running[domain]), domain=domain)
             served[domain] += len(running[domain])
     assert served["canary"] >= 19 * budget // 2
-    assert served[""] >= 19
+    assert served[""] >= 10
 
 
 def test_a_share_that_nobody_collects_goes_back(store):

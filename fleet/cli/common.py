@@ -15,6 +15,7 @@ from fleet.client.app import Fleet
 from fleet.codec.classes import Parts
 from fleet.errors import ConfigError, FleetError
 from fleet.text import printable
+from fleet.window import Window
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
@@ -63,6 +64,8 @@ def print_json(value: object) -> None:
 
 def _plain(value: Any) -> Any:
     """What JSON lacks is written as text."""
+    if isinstance(value, Window):
+        return _plain(vars(value))
     if isinstance(value, Parts):
         return _plain(value.state)
     if isinstance(value, dict):

@@ -8,7 +8,7 @@ import click
 from fleet.cli.common import Command, json_option, print_json, with_app
 from fleet.cli.tables import print_table
 from fleet.client.app import Fleet
-from fleet.narration import narrate
+from fleet.narration import narrate, stuck_keys
 from fleet.records import ProfileMetrics
 
 _COUNTS = ("queued", "delayed", "succeeded", "failed", "shed", "dead", "workers")
@@ -47,8 +47,12 @@ def _notes(profile: ProfileMetrics) -> Iterable[str]:
         yield f"breaker {profile.breaker}"
     for domain in profile.unserved:
         yield f"no worker in domain {domain}" if domain else "no worker"
-    if profile.max_queue is not None and profile.queued + profile.delayed >= max(profile.max_queue, 1):
+    if profile.queue_full:
         yield "queue full"
+    if profile.items:
+        yield f"{profile.items:,} items wait for a window"
+    if profile.stuck_keys:
+        yield f"keys blocked by a failing window: {stuck_keys(profile)}"
     if profile.unknown:
         yield f"{profile.unknown:,} queued for a worker that knows their task"
     if profile.overrides:

@@ -89,7 +89,7 @@ async def run(waits: Waits, profile: "Profile", ticket: Ticket) -> Ending:
     if time.monotonic() > ticket.sent + ticket.lease / 2 and not testing:
         hand_back(profile, ticket)
         return await waits.future(ticket.ended)
-    ticket.inline = claim.crashes < settings.max_crashes and (testing or not timed)
+    ticket.inline = not settings.gives_up_after(claim.crashes) and (testing or not timed)
     _tell_desk(profile, lambda desk: desk.admit(ticket))
     if ticket.inline:
         await _attempt(waits, profile, ticket)

@@ -4,12 +4,14 @@ from collections.abc import Callable, Coroutine, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from fleet.checks import Duration
+from fleet.client import windows
 from fleet.client.catalog import Facet
 from fleet.client.command import DEFAULT_MAX_OUTPUT, Command
 from fleet.client.job import Job
 from fleet.client.slot import Slot
 from fleet.client.task import CoroutineTask, Task
 from fleet.client.waits import AWAITING, BLOCKING, now
+from fleet.client.windows import WindowTask, WindowTaskOptions
 from fleet.errors import ConfigError, Unavailable
 from fleet.records import CommandResult
 from fleet.settings import Executor, ProfileSettings, TaskOptions, task_settings
@@ -17,12 +19,14 @@ from fleet.store import profiles
 from fleet.store.keys import Keys
 from fleet.store.plans import Plan
 from fleet.terms import JobOptions
+from fleet.window import Window
 
 if TYPE_CHECKING:
     from fleet.client.app import Fleet
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Item = TypeVar("Item")
 Hook = TypeVar("Hook", bound=Callable[[], object])
 
 
@@ -31,6 +35,10 @@ class TaskDecorator(Protocol):
     def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> CoroutineTask[P, R]: ...
     @overload
     def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
+
+
+class WindowDecorator(Protocol):
+    def __call__(self, function: Callable[[Window[Item]], R], /) -> WindowTask[Item, R]: ...
 
 
 class Profile:
@@ -89,6 +97,19 @@ class Profile:
         self.tasks[task.name] = task
         self.app.note_declaration()
         return task
+
+    @overload
+    def window(
+        self, function: Callable[[Window[Item]], R], /, **options: Unpack[WindowTaskOptions]
+    ) -> WindowTask[Item, R]: ...
+    @overload
+    def window(self, /, **options: Unpack[WindowTaskOptions]) -> WindowDecorator: ...
+
+    def window(self, function: Callable[..., Any] | None = None, /, **options: Unpack[WindowTaskOptions]) -> Any:
+        """Declares a task that gets each key's items in batches: `@profile.window(max_items=32, quiet=120)`."""
+        if function is None:
+            return lambda function: windows.declare(self, function, options)
+        return windows.declare(self, function, options)
 
     def command(
         self,

@@ -29,7 +29,7 @@ def offer(target: Target, parcels: Sequence[Parcel], terms: Mapping[str, object]
     keyed = any(parcel.key for parcel in parcels)
     try:
         while done < len(parcels):
-            batch = _batch(parcels, done, jobs.MAX_SUBMIT_WITH_TERMS if terms or keyed else jobs.MAX_SUBMIT)
+            batch = batch_of(parcels, done, jobs.MAX_SUBMIT_WITH_TERMS if terms or keyed else jobs.MAX_SUBMIT)
             ids = new_ids(len(batch))
             with target.backend.sender() as sender:
                 plan = partial(
@@ -80,7 +80,7 @@ def _queue_full(target: Target, whose: str, shed: list[int], offered: int) -> Qu
     return error
 
 
-def _batch(parcels: Sequence[Parcel], start: int, most: int) -> Sequence[Parcel]:
+def batch_of(parcels: Sequence[Parcel], start: int, most: int) -> Sequence[Parcel]:
     """As many as one script call may take."""
     batch, size = parcels[start : start + most], 0
     for count, parcel in enumerate(batch):

@@ -29,10 +29,10 @@ class Attempts:
         return task is not None and task.is_async
 
     def run(self, order: Order) -> Report:
-        _, token, short_id, name, attempt, payload = order
+        _, token, _, name, _, payload = order
         if (task := self._tasks.get(name)) is None:
             return UNKNOWN, token, 0, b"", False
-        current.running.set(CurrentJob(self._profile, short_id, token, attempt, self._progress.note))
+        current.running.set(CurrentJob(self._profile, order, task.codec, self._progress.note))
         started, in_task = perf_counter_ns(), False
         try:
             args, kwargs = task.codec.decode_call(payload)
@@ -47,9 +47,9 @@ class Attempts:
             return self._failed(task, token, started, error, in_task)
 
     async def run_async(self, order: Order) -> Report:
-        _, token, short_id, name, attempt, payload = order
+        _, token, _, name, _, payload = order
         task = self._tasks[name]
-        current.running.set(CurrentJob(self._profile, short_id, token, attempt, self._progress.note))
+        current.running.set(CurrentJob(self._profile, order, task.codec, self._progress.note))
         started, in_task = perf_counter_ns(), False
         try:
             args, kwargs = task.codec.decode_call(payload)

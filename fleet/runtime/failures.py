@@ -10,7 +10,7 @@ from fleet.codec import Classes, Codec
 from fleet.errors import Abort, DecodeError, EncodeError, Retry, TaskFailed
 from fleet.records import ErrorInfo, JobInfo
 from fleet.runtime.messages import Failure
-from fleet.settings import TaskSettings
+from fleet.settings import ENDLESS, TaskSettings
 
 _MAX_COPY = 256 * 1024
 
@@ -28,7 +28,7 @@ def as_exception(error: ErrorInfo, job_id: str) -> TaskFailed:
 
 
 def describe(error: BaseException, settings: TaskSettings, *, in_task: bool) -> Failure:
-    """Errors that are not `in_task` come from the codec, and would only come again."""
+    """Errors that are not `in_task` come from the codec, and would only come again, until the next deploy."""
     try:
         if error.__traceback__:
             error.__traceback__ = error.__traceback__.tb_next or error.__traceback__
@@ -40,7 +40,7 @@ def describe(error: BaseException, settings: TaskSettings, *, in_task: bool) -> 
     if isinstance(error, Retry):
         with contextlib.suppress(errors.ConfigError):
             after = max(0, checks.signed_seconds("after", error.after))
-    may_retry = fault and isinstance(error, (Retry, *settings.retry_on))
+    may_retry = fault and isinstance(error, (Retry, *settings.retry_on)) if in_task else settings.retries == ENDLESS
     return Failure(info.to_bytes(), may_retry, after, fault, _copy(error) if settings.on_error else b"")
 
 

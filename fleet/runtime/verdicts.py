@@ -41,7 +41,7 @@ class Verdicts:
     def may_start(self, job: Held) -> bool:
         """Redis counts the leases that a job lost, but only the task's code says how many are too many."""
         claim = job.claim
-        if claim.crashes >= self._tasks[claim.task].settings.max_crashes:
+        if self._tasks[claim.task].settings.gives_up_after(claim.crashes):
             error = ErrorInfo("WorkerCrashed", f"the job was lost with its worker {claim.crashes} times")
             self._announce(job, State.FAILED, None, error)
             self.pending.append(claim.failed(error, None))
@@ -99,12 +99,13 @@ class Verdicts:
                 self.interrupted(job)
             return
         [job] = jobs
-        crashes, limit = job.claim.crashes + 1, self._tasks[job.claim.task].settings.max_crashes
+        settings = self._tasks[job.claim.task].settings
+        crashes, limit = job.claim.crashes + 1, settings.max_crashes
         error = ErrorInfo("WorkerCrashed", f"its process {cause} (crash {crashes} of {limit})")
         call_us = _running_for(job)
         if crashes >= limit:
-            self._announce(job, State.FAILED, call_us, error)
-            self.pending.append(job.claim.failed(error, call_us, _FAULT))
+            failure = Failure(error.to_bytes(), not settings.gives_up_after(crashes), None, True, b"")
+            self.pending.append(self._failed(job, failure, call_us, b""))
         else:
             self._announce(job, State.QUEUED, call_us, error, sequel="; it will run again")
             self.pending.append(job.claim.put_back(formats.CRASHED))

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
+from urllib.parse import unquote
 
 from fleet import checks
 from fleet.records import ProfileMetrics
@@ -79,6 +80,9 @@ def snapshot(keys: Keys) -> Plan[ProfileMetrics]:
         rate=float(state["rate"]) if "rate" in state else None,
         overrides={name: _shown(name, value) for name, value in sorted(overrides.items()) if name != "paused"},
         breaker=state["breaker_state"].decode() or None,
+        items=int(state.get("windows:items", 0)),
+        stuck_keys=state["stuck_keys"],
+        stuck=tuple(unquote(name.partition("/")[2]) for name in state["stuck_names"].decode().split()),
         rate_limited=bool(state["rate_limited"]),
         unserved=tuple(domain or None for domain in state["unserved"].decode().split("/")[:-1]),
         **figures,

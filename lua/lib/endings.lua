@@ -13,6 +13,10 @@ local endings = {}
 -- `holder` is given if the job is running.
 function endings.record(entry, holder, state, error_type, message)
   local id, task = entries.read(entry)
+  -- A window that ends takes its items with it, as its arguments.
+  if entries.term(entry, "window") == "open" then
+    require("lib.windows").freeze(entry)
+  end
   local past = require("lib.history").read(id)
   local attempts, started, call_us, worker, mark = past.failures + past.crashes, 0, 0, "-", "-"
   if holder then
@@ -26,7 +30,7 @@ function endings.record(entry, holder, state, error_type, message)
   local report = string.format("%s %s %d %d %s %d %s %s\n",
     state, task, attempts, entries.submitted_ms(entry), started, call_us, worker, mark)
     .. cjson.encode({ type = error_type, message = message, traceback = "" })
-  outcomes.detach(id, entry)
+  outcomes.detach(id, entry, holder)
   if state == "failed" then
     outcomes.fail(id, report)
   else

@@ -1,5 +1,5 @@
 -- Makes new jobs. `terms` is what the producer asked for; all of it is optional:
---   domains, priority, delay or at (ms), deadline (ms from now), unique, keep (ms), call
+--   domains, priority, delay or at (ms), deadline (ms from now), unique, keep (ms), call, window
 local clock = require("lib.clock")
 local entries = require("lib.entries")
 local keys = require("lib.keys")
@@ -38,6 +38,7 @@ function intake.store(id, task, payload, domain, key, terms)
   local deadline = terms.deadline and string.format("%d", clock.ms + terms.deadline)
   local written = (deadline and " deadline=" .. deadline or "") .. (terms.call and " call=1" or "")
     .. (terms.unique and " unique=" .. terms.unique or "") .. (terms.keep and " keep=" .. terms.keep or "")
+    .. (terms.window and " window=" .. terms.window or "")
   local prefix = entries.prefix(domain, key, terms.priority or 0)
   local entry = entries.make(prefix, profile.stamps(1), id, task, #payload, written)
   redis.call("HSET", keys.jobs, id, entry .. "\n" .. payload)

@@ -33,4 +33,10 @@ return {
   orders = KEYS[30],
   domains = KEYS[31],
   schedules = KEYS[32],
+  items = KEYS[33],
+  item_ids = KEYS[34],
+  boxes = KEYS[35],
+  box_times = KEYS[36],
+  box_expiry = KEYS[37],
+  stuck = KEYS[38],
 }

@@ -73,9 +73,13 @@ function leases.grant(ids, entries, worker, domain, mark)
   return holders, first
 end
 
--- Gives up the seats that a lease has in its domain and its key. A plain lease has none.
-function leases.leave_seats(id, entry)
-  local domain, key = require("lib.entries").place(entry)
+-- Gives up the seats that a lease has in its domain, its key and its window. A plain lease has none.
+function leases.leave_seats(id, holder)
+  local entries, entry = require("lib.entries"), leases.entry(holder)
+  local domain, key = entries.place(entry)
+  if leases.is_spent(holder) and entries.term(entry, "window") then
+    require("lib.windows").release(entry)
+  end
   if domain ~= "" then
     redis.call("ZREM", keys.seats, "domain/" .. domain .. "/" .. id)
   end
@@ -95,11 +99,10 @@ end
 function leases.recover(limit)
   local ids = require("lib.due")(keys.leases, clock.ms, limit)
   for i, holder in ipairs(#ids > 0 and redis.call("HMGET", keys.holders, unpack(ids)) or {}) do
-    local entry = leases.entry(holder)
-    leases.leave_seats(ids[i], entry)
+    leases.leave_seats(ids[i], holder)
     if not leases.is_spent(holder) then
       require("lib.history").add(ids[i], { crashes = 1 })
-      require("lib.queue").add(entry)
+      require("lib.queue").add(leases.entry(holder))
     end
     profile.stirred = true
   end

@@ -39,8 +39,9 @@ function outcomes.fail(id, report)
   record(id, "failed", string.format("%d 0 ", clock.ms) .. report)
 end
 
--- Ends what a job's key and terms hold in other keys. A plain job has neither.
-function outcomes.detach(id, entry)
+-- Ends what a job's key and terms hold in other keys. A plain job has neither. `held` says that
+-- its work has not stopped yet.
+function outcomes.detach(id, entry, held)
   local entries = require("lib.entries")
   local _, key = entries.place(entry)
   local unique = entries.term(entry, "unique")
@@ -50,6 +51,9 @@ function outcomes.detach(id, entry)
   end
   if key ~= "" then
     require("lib.tenants").count_jobs(key, -1)
+  end
+  if not held and entries.term(entry, "window") then
+    require("lib.windows").release(entry)
   end
 end
 

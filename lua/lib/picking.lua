@@ -47,7 +47,8 @@ function picking.take(tasks, domain, limit)
     local page, last = entries.first(keys.queue, lane, count), nil
     for _, entry in ipairs(page) do
       local id, task, size = entries.read(entry)
-      local deadline = string.find(entry, "=", 1, true) and entries.term(entry, "deadline")
+      local has_terms = string.find(entry, "=", 1, true)
+      local deadline = has_terms and entries.term(entry, "deadline")
       if deadline and tonumber(deadline) <= clock.ms then
         require("lib.endings").expire_waiting(entry)
         passed = passed + 1
@@ -58,8 +59,12 @@ function picking.take(tasks, domain, limit)
         limit = #taken
         break
       else
+        local leased = entry
+        if has_terms and entries.term(entry, "window") == "open" then
+          leased, size = require("lib.windows").freeze(entry)
+        end
         kib = kib + size
-        taken[#taken + 1], ids[#ids + 1] = entry, id
+        taken[#taken + 1], ids[#ids + 1] = leased, id
         if key ~= "" then
           require("lib.tenants").take_seat(key, id)
         end

@@ -6,9 +6,11 @@ local profile = require("lib.profile")
 
 local queue = {}
 
--- Every job that is neither running nor ended. This is what max_queue bounds.
+-- Every job that is neither running nor ended, and every item that waits for a window. This is what
+-- max_queue bounds. A window that has not taken its items yet is counted by them.
 function queue.size()
-  return redis.call("ZCARD", keys.queue) + redis.call("ZCARD", keys.parked)
+  local windows = redis.call("HMGET", keys.state, "windows:items", "windows:open_jobs")
+  return (windows[1] or 0) - (windows[2] or 0) + redis.call("ZCARD", keys.queue) + redis.call("ZCARD", keys.parked)
     + redis.call("ZCARD", keys.delayed) + redis.call("ZCARD", keys.benched)
 end
 
@@ -63,14 +65,28 @@ function queue.move_from(key, list)
   end
 end
 
--- Queues a step of the delayed jobs that are due. Returns the ms until the next, if there is one.
-function queue.promote()
-  local first = redis.call("ZRANGE", keys.delayed, 0, 0, "WITHSCORES")[2]
+-- Calls `step` if the first member of `key` is due. Returns the ms until the first then, if there is one.
+local function step_through(key, step)
+  local first = redis.call("ZRANGE", key, 0, 0, "WITHSCORES")[2]
   if first and tonumber(first) <= clock.ms then
-    queue.move_from(keys.delayed, require("lib.due")(keys.delayed, clock.ms, 200))
-    first = redis.call("ZRANGE", keys.delayed, 0, 0, "WITHSCORES")[2]
+    step()
+    first = redis.call("ZRANGE", key, 0, 0, "WITHSCORES")[2]
   end
   return first and math.max(0, first - clock.ms)
+end
+
+-- Queues a step of the delayed jobs and windows that are due. Returns the ms until the next, if any.
+function queue.promote()
+  if redis.call("EXISTS", keys.delayed, keys.box_times) == 0 then
+    return nil
+  end
+  local job = step_through(keys.delayed, function()
+    queue.move_from(keys.delayed, require("lib.due")(keys.delayed, clock.ms, 200))
+  end)
+  local window = step_through(keys.box_times, function()
+    require("lib.windows").promote()
+  end)
+  return job and math.min(job, window or job) or window
 end
 
 return queue

@@ -20,6 +20,9 @@ local function put_back(id, entry, what, ms, report)
   if what == "retried" or what == "benched" then
     history.add(id, { failures = what == "retried" and 1 or 0, error = report })
     require("lib.tenants").hold_order(entry)
+    if require("lib.entries").term(entry, "window") then
+      require("lib.windows").note_stuck(entry)
+    end
   elseif what ~= "released" then
     history.add(id, { crashes = what == "crashed" and 1 or 0, alone = "1" })
   end
@@ -38,7 +41,7 @@ local function settle(id, token, holder, verdict, report)
   local entry, what, ms = leases.entry(holder), string.match(verdict, "^(%a*) ?(%d+)")
   local held = string.find(verdict, " held", 1, true)
   if not held then
-    leases.leave_seats(id, entry)
+    leases.leave_seats(id, holder)
   end
   if leases.is_spent(holder) then
     return not held, what ~= "released"
@@ -56,7 +59,7 @@ local function settle(id, token, holder, verdict, report)
     put_back(id, entry, what, ms, report)
     return true
   end
-  outcomes.detach(id, entry)
+  outcomes.detach(id, entry, held)
   if held then
     leases.mark(id, holder, "!")
   end

@@ -1,0 +1,204 @@
+"""Receipts in your own database, so that a job that runs twice has its effect once.
+
+    with connection:                       # your transaction
+        return receipts.once(connection, lambda: write_summary(connection, window), window)
+
+The receipt commits with your effects, or not at all. It works on connections of sqlite3, psycopg and
+psycopg2, and through `receipts.aio` on psycopg's asynchronous ones.
+"""
+
+import inspect
+import sqlite3
+import time
+from collections.abc import Awaitable, Callable, Generator, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+from fleet import checks
+from fleet.checks import Duration
+from fleet.codec import Classes, Codec
+from fleet.current import current_job
+from fleet.errors import ConfigError, FleetError, WindowConflict
+from fleet.settings import DEFAULT_MAX_PAYLOAD
+from fleet.window import Window
+
+T = TypeVar("T")
+
+TABLE = "fleet_receipts"
+# Any fixed number will do: it keeps workers that start together from creating the table at once.
+_SETUP_LOCK = 0x666C656574
+
+
+class Subject(NamedTuple):
+    """What a receipt is for, where that is neither a window nor the current job."""
+
+    ref: str
+    hash: str
+
+
+class _Sql(NamedTuple):
+    text: str
+    values: tuple[object, ...] = ()
+
+
+class _Answer(NamedTuple):
+    rowcount: int
+    row: tuple[Any, ...] | None
+
+
+# Yields statements and is sent their answers. It yields None to have the work done.
+_Steps = Generator[_Sql | None, Any, T]
+
+
+def _is_sqlite(connection: Any) -> bool:
+    if not isinstance(connection, sqlite3.Connection) and not hasattr(
+        getattr(connection, "info", 0), "transaction_status"
+    ):
+        kind = f"{type(connection).__module__}.{type(connection).__qualname__}"
+        raise ConfigError(f"receipts need a connection of sqlite3, psycopg or psycopg2, not a {kind}")
+    return isinstance(connection, sqlite3.Connection)
+
+
+def _in_transaction(connection: Any) -> bool:
+    return bool(connection.in_transaction if _is_sqlite(connection) else connection.info.transaction_status)
+
+
+def _setup(connection: Any) -> _Steps[None]:
+    columns = "ref TEXT PRIMARY KEY, hash TEXT NOT NULL, result {}, written_at BIGINT NOT NULL"
+    if _is_sqlite(connection):
+        yield _Sql(f"CREATE TABLE IF NOT EXISTS {TABLE} ({columns.format('BLOB')})")
+    else:
+        create = f"CREATE TABLE IF NOT EXISTS {TABLE} ({columns.format('BYTEA')})"
+        yield _Sql(f"DO $$ BEGIN PERFORM pg_advisory_xact_lock({_SETUP_LOCK}); {create}; END $$")
+
+
+def _prune(older_than: Duration) -> _Steps[int]:
+    before = int(time.time() - checks.seconds("older_than", older_than))
+    answer: _Answer = yield _Sql(f"DELETE FROM {TABLE} WHERE written_at < ?", (before,))
+    return answer.rowcount
+
+
+def _once(connection: Any, subject: Window[Any] | Subject | None) -> _Steps[Any]:
+    job = current_job()
+    if subject is None and job:
+        subject = Subject(job.id, job.hash)
+    if subject is None or not subject.ref:
+        raise ConfigError("outside a job, say what the receipt is for: a window, or receipts.Subject(ref, hash)")
+    ref, digest = subject.ref, subject.hash
+    codec = job.codec if job else Codec(Classes(), DEFAULT_MAX_PAYLOAD)
+
+    if not _in_transaction(connection):
+        sqlite = _is_sqlite(connection)
+        if getattr(connection, "autocommit", None) is True or (sqlite and connection.isolation_level is None):
+            raise ConfigError("this connection commits each statement by itself; begin a transaction first")
+        if sqlite:
+            yield _Sql("BEGIN IMMEDIATE")
+    yield _Sql("SAVEPOINT fleet_receipt")
+    # Written first: an attempt that overlaps this one waits here until this one commits or fails.
+    insert = f"INSERT INTO {TABLE} (ref, hash, written_at) VALUES (?, ?, ?) ON CONFLICT (ref) DO NOTHING"
+    if (yield _Sql(insert, (ref, digest, int(time.time())))).rowcount:
+        try:
+            result = yield None
+            stored = codec.encode(result, "the result for the receipt")
+        except BaseException:
+            # Even if the caller goes on to commit, no receipt may stand for work that was not done.
+            if _in_transaction(connection):
+                yield _Sql("ROLLBACK TO SAVEPOINT fleet_receipt")
+            raise
+        if not _in_transaction(connection):
+            raise FleetError("the work ended the transaction itself; commit after receipts.once returns")
+        yield _Sql(f"UPDATE {TABLE} SET result = ? WHERE ref = ?", (stored, ref))
+    else:
+        earlier, stored = (yield _Sql(f"SELECT hash, result FROM {TABLE} WHERE ref = ?", (ref,))).row
+        if earlier != digest:
+            raise WindowConflict(f"{ref} has a receipt for other contents: hash {earlier}, not {digest}")
+        if stored is None:
+            raise FleetError(f"the work for {ref} committed partway; repair its effects and delete its row in {TABLE}")
+        result = codec.decode(bytes(stored), f"the receipt of {ref}")
+    yield _Sql("RELEASE SAVEPOINT fleet_receipt")
+    return result
+
+
+def _written(connection: Any, statement: _Sql) -> tuple[str, tuple[object, ...]]:
+    return statement.text if _is_sqlite(connection) else statement.text.replace("?", "%s"), statement.values
+
+
+def _plain(row: Any) -> tuple[Any, ...] | None:
+    """Whatever row factory the connection has."""
+    return None if row is None else tuple(row.values() if isinstance(row, Mapping) else row)
+
+
+def _run(connection: Any, steps: _Steps[T], work: Callable[[], object] = lambda: None) -> T:
+    if inspect.iscoroutinefunction(getattr(connection, "commit", None)):
+        raise ConfigError("this connection is asynchronous; use receipts.aio")
+    try:
+        step = next(steps)
+        while True:
+            try:
+                if step is None:
+                    answer = work()
+                else:
+                    cursor = connection.cursor()
+                    cursor.execute(*_written(connection, step))
+                    answer = _Answer(cursor.rowcount, _plain(cursor.fetchone()) if cursor.description else None)
+                    cursor.close()
+            except BaseException as error:
+                step = steps.throw(error)
+            else:
+                step = steps.send(answer)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+async def _run_async(connection: Any, steps: _Steps[T], work: Callable[[], Awaitable[object]] | None = None) -> T:
+    try:
+        step = next(steps)
+        while True:
+            try:
+                if step is None:
+                    answer = work and await work()
+                else:
+                    cursor = await connection.execute(*_written(connection, step))
+                    answer = _Answer(cursor.rowcount, _plain(await cursor.fetchone()) if cursor.description else None)
+            except BaseException as error:
+                step = steps.throw(error)
+            else:
+                step = steps.send(answer)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+def setup(connection: Any) -> None:
+    """Creates the table if it is missing. Commit afterwards."""
+    _run(connection, _setup(connection))
+
+
+def once(connection: Any, work: Callable[[], T], subject: Window[Any] | Subject | None = None) -> T:
+    """Does the work and writes its receipt, in your transaction; or returns the result that was stored.
+
+    The receipt is for `subject`, by default the current job. Raises WindowConflict if its ref has a
+    receipt with another hash.
+    """
+    return _run(connection, _once(connection, subject), work)  # type: ignore[no-any-return]
+
+
+def prune(connection: Any, older_than: Duration) -> int:
+    """Deletes old receipts, and returns how many. Keep them for as long as a job could run again."""
+    return _run(connection, _prune(older_than))
+
+
+class aio:
+    """The same calls for an asynchronous connection."""
+
+    @staticmethod
+    async def setup(connection: Any) -> None:
+        await _run_async(connection, _setup(connection))
+
+    @staticmethod
+    async def once(
+        connection: Any, work: Callable[[], Awaitable[T]], subject: Window[Any] | Subject | None = None
+    ) -> T:
+        return await _run_async(connection, _once(connection, subject), work)  # type: ignore[no-any-return]
+
+    @staticmethod
+    async def prune(connection: Any, older_than: Duration) -> int:
+        return await _run_async(connection, _prune(older_than))

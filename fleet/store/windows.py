@@ -1,0 +1,34 @@
+"""Plans for windows."""
+
+from collections.abc import Iterable, Sequence
+from itertools import chain
+from typing import Any
+
+from fleet.store.keys import Keys
+from fleet.store.plans import Plan, Sender, script
+from fleet.window import WindowSettings
+
+MAX_ADD = 1000
+
+
+def add(
+    keys: Keys,
+    sender: Sender,
+    *,
+    task: str,
+    key: str,
+    settings: WindowSettings,
+    items: Sequence[tuple[str, bytes]],
+    behind: int = 0,
+) -> Plan[str]:
+    """Offers (id, payload) pairs. Returns a letter for each until the queue was full: "+", or "=" for a repeat."""
+    quiet, max_wait, remember = (round(each * 1000) for each in (settings.quiet, settings.max_wait, settings.remember))
+    rules = (settings.max_items, quiet, max_wait, settings.overlap, remember)
+    fields: Iterable[Any] = chain.from_iterable(items)
+    letters: bytes = yield script("add", keys, *sender.next(), task, key, behind, *rules, *fields)
+    return letters.decode()
+
+
+def flush(keys: Keys, sender: Sender, *, task: str, key: str) -> Plan[int]:
+    waiting: int = yield script("flush", keys, *sender.next(), task, key)
+    return waiting
