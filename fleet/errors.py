@@ -141,6 +141,8 @@ class CommandFailed(FleetError):
 class Retry(FleetError):
     """Raised by a task to be tried again, `after` some seconds. It uses up one of the task's retries."""
 
+    after: float | None = None
+
     def __init__(self, message: str = "", *, after: float | timedelta | None = None) -> None:
         super().__init__(message or "the task asked for a retry")
         self.after = after.total_seconds() if isinstance(after, timedelta) else after

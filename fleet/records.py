@@ -49,7 +49,9 @@ class ErrorInfo:
         )
 
     def brief(self) -> Self:
-        return type(self)(self.type, _shorten(self.message, 500))
+        """For Lua to read, whose JSON parser rejects the lone surrogates of file names that are not UTF-8."""
+        kind, message = (text.encode(errors="backslashreplace").decode() for text in (self.type, self.message))
+        return type(self)(kind, _shorten(message, 500))
 
     def to_bytes(self) -> bytes:
         return json.dumps(asdict(self)).encode()

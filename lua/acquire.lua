@@ -39,10 +39,6 @@ line.join(id, returns_in)
 
 local shares = require("lib.shares")
 local room, wait = gate.room()
--- A holder reports no outcome, so it cannot be the breaker's trial.
-if profile.breaker and require("lib.breaker").state() ~= "closed" then
-  room = 0
-end
 local token
 if line.place(id) < shares.allowance("*", room, math.min(line.length(), 1000)) then
   local entry = entries.make(entries.prefix("*", "", 0), clock.us, id, "slot", 0, "")
@@ -51,7 +47,7 @@ end
 if token or returns_in == 0 then
   line.leave(id)
 end
-local waiting = profile.breaker and room == 0 and require("lib.breaker").state() ~= "closed" and 0 or line.length()
+local waiting = line.length()
 shares.note("*", token and 1 or 0, returns_in > 0 and waiting or 0, waiting, returns_in)
 -- The next in line may fit too, or has a timer to set for the rate.
 profile.stirred = profile.stirred or token and (waiting > 0 or shares.has_rivals("*"))

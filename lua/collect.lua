@@ -10,6 +10,8 @@ local profile = require("lib.profile")
 local readable = require("lib.readable")
 
 local MAX_BYTES = 8388608
+-- Ending a job takes as long as reading this much.
+local ENDING_BYTES = 81920
 
 if profile.refusal() then
   return profile.refusal()
@@ -27,13 +29,13 @@ local function fail_fast(id)
     profile.proceed_when_full()
     endings.stop(entry, nil, "cancelled", "CircuitOpen", "the breaker opened while the call waited")
     require("lib.outcomes").commit()
+    bytes = bytes + ENDING_BYTES
   end
 end
 
 for i, id in ipairs(ARGV) do
-  if has_deadlines then
-    require("lib.endings").expire_if_due(id)
-  end
+  local expired_kib = has_deadlines and require("lib.endings").expire_if_due(id)
+  bytes = bytes + (expired_kib and expired_kib * 1024 + ENDING_BYTES or 0)
   if breaker == "open" or breaker == "trying" then
     fail_fast(id)
   end

@@ -6,7 +6,7 @@
 --          "producer"  writes it only if there is none
 --          "operator"  changes the named settings in its layer; false resets one
 --        "" stands for no value, such as no bound on the queue
---        Then, from a worker, its schedules. They replace all others, and those that stay keep their tick.
+--        Then, from a worker, its schedules (see lib/schedules.lua)
 -- Reply  OK
 -- Cost   O(settings)
 local keys = require("lib.keys")
@@ -53,17 +53,13 @@ if not profile.format then
 end
 if role == "worker" then
   redis.call("HSET", keys.state, "served", 1)
-  local stale = {}
-  for _, schedule in ipairs(redis.call("ZRANGE", keys.schedules, 0, -1)) do
-    stale[schedule] = true
-  end
   for i = 3, #ARGV do
-    stale[ARGV[i]] = nil
-    redis.call("ZADD", keys.schedules, "NX", 0, ARGV[i])
+    require("lib.schedules").declare(ARGV[i])
   end
-  for schedule in pairs(stale) do
-    redis.call("ZREM", keys.schedules, schedule)
-  end
+end
+-- Keys that were at the old cap are looked at again, a step at a time, by tend.lua.
+if tonumber(redis.call("HGET", keys.state, "key_budget") or "") ~= profile.key_budget then
+  redis.call("HSET", keys.state, "unblock_from", "-")
 end
 if redis.call("HEXISTS", keys.state, "breaker") == 0 then
   redis.call("HDEL", keys.state, "breaker:until", "breaker:trial", "breaker:calls")

@@ -16,7 +16,7 @@ local queue = require("lib.queue")
 local workers = require("lib.workers")
 
 local STEP = 200
-local UNKNOWN_TASK_MS = 86400000
+local DAY_MS = 86400000
 
 if profile.refusal() then
   return profile.refusal()
@@ -29,15 +29,36 @@ profile.proceed_when_full()
 
 -- Each of these returns how much of a step it used.
 
+local given_up = 0
+
 local function give_up_unknown()
-  local old = due(keys.parked_since, clock.ms - UNKNOWN_TASK_MS, STEP)
+  if redis.call("EXISTS", keys.parked) == 0 then
+    return 0
+  end
+  local old, looked_at = require("lib.parking").abandoned(DAY_MS, STEP)
+  given_up = #old
   for _, entry in ipairs(old) do
     local _, task = require("lib.entries").read(entry)
     local message = "for a day, no worker knew a task named '" .. task .. "'"
     require("lib.endings").stop(entry, nil, "failed", "UnknownTask", message)
   end
   outcomes.commit()
-  return #old
+  return looked_at
+end
+
+local function unblock_keys()
+  local from = redis.call("HGET", keys.state, "unblock_from")
+  local lanes = from and redis.call("ZRANGEBYLEX", keys.blocked, from, "+", "LIMIT", 0, STEP) or {}
+  for _, lane in ipairs(lanes) do
+    local key, domain = string.match(lane, "^([^/]*)/(.*)")
+    require("lib.tenants").refile(domain, key)
+  end
+  if #lanes == STEP then
+    redis.call("HSET", keys.state, "unblock_from", "(" .. lanes[STEP])
+  elseif from then
+    redis.call("HDEL", keys.state, "unblock_from")
+  end
+  return #lanes
 end
 
 local function forget_outcomes()
@@ -95,9 +116,10 @@ else
   -- The breaker may have been taken out of the code.
   queue.move_from(keys.benched, redis.call("ZRANGE", keys.benched, 0, STEP - 1))
 end
-local given_up = give_up_unknown()
+-- A tick that nobody has fired for a day belongs to code that is gone.
+redis.call("ZREMRANGEBYSCORE", keys.schedules, "(0", clock.ms - DAY_MS)
 local forgotten = math.max(forget_outcomes(), forget_dead_letters(), require("lib.receipts").expire(STEP))
-if math.max(given_up, forgotten, workers.expire(STEP)) == STEP then
+if math.max(give_up_unknown(), unblock_keys(), forgotten, workers.expire(STEP)) == STEP then
   next_ms = 0
 end
 profile.wake_if_stirred()

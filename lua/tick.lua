@@ -3,7 +3,7 @@
 --
 -- ARGV   the schedule as configure.lua has it, its task, the tick that the worker takes to be due and
 --        the one after it (both in ms, or 0 to only look), the job's id, its payload, its terms as JSON
--- Reply  the time in ms, and the next tick: 0 if none is set yet, or -1 if this schedule is not declared
+-- Reply  the time in ms, and the next tick: 0 if none is set yet, or -1 if the task has another schedule
 -- Cost   O(log backlog)
 local clock = require("lib.clock")
 local intake = require("lib.intake")
@@ -15,8 +15,13 @@ local schedule, task, tick, following = ARGV[1], ARGV[2], tonumber(ARGV[3]), ton
 if profile.refusal() then
   return profile.refusal()
 end
+profile.proceed_when_full()
 
 local due = tonumber(redis.call("ZSCORE", keys.schedules, schedule) or -1)
+if due < 0 and not require("lib.schedules").of_same_task(schedule) then
+  require("lib.schedules").declare(schedule)
+  due = 0
+end
 if due == tick and due <= clock.ms and following > due then
   redis.call("ZADD", keys.schedules, ARGV[4], schedule)
   if due > 0 then

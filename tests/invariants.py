@@ -22,8 +22,6 @@ def check_profile(client, prefix):
         for name in scripts.key_names():
             if name in ("jobs", "items"):
                 read.hkeys(prefix + name)
-            elif name == "parked_tasks":
-                read.smembers(prefix + name)
             elif name in HASHES:
                 read.hgetall(prefix + name)
             else:

@@ -107,8 +107,7 @@ class Model:
         if job:
             assert self.key_has_room(job.key), "never over a key's budget"
             job.state = "running"
-        if self.breaker_state() == "half-open":
-            assert job, "a slot holder is no trial"
+        if job and self.breaker_state() == "half-open":
             self.trial = token
         self.last_token = token
         self.leases[token] = Lease(job, self.now + LEASE_MS, spent=job is None)
@@ -153,8 +152,10 @@ class Model:
             self.step_aside(job, "queued")
 
     def time_passes(self):
-        for job in self.having(*UNFINISHED):
+        for job in sorted(self.having(*UNFINISHED), key=lambda job: (job.deadline or 0, job.id)):
             if job.deadline is not None and job.deadline <= self.now:
+                for token in [token for token, lease in self.leases.items() if lease.job is job]:
+                    self.record(token, failed=True)
                 self.end(job, "expired")
             elif job.state == "delayed" and job.due <= self.now:
                 self.step_aside(job, "queued")

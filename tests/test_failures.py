@@ -276,3 +276,15 @@ def test_dead_letters_from_the_command_line(project):
     ]:
         done = project.run("fleet", *command)
         assert (done.returncode, message in done.stderr) == (1, True), done.stderr
+
+
+def test_a_job_that_fails_every_trial_is_charged_in_the_end(harness):
+    @harness.app.profile("main", budget=1, key_budget=1, breaker=Breaker(min_calls=1)).task(key=lambda n: "one")
+    def invert(n):
+        return 1 / n
+
+    *_, last = invert.submit_many([(0,), (0,), (2,)])
+    for _ in range(30):
+        harness.drain()
+        harness.advance(10)
+    assert (last.result(), harness.app.metrics()["main"].breaker) == (0.5, "closed")

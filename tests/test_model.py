@@ -190,7 +190,7 @@ class History:
             model.lease(int(token), None)
             self.holds[name] = int(token)
         else:
-            assert not model.gate_is_open() or model.breaker_state() != "closed" or self.has_rivals("*")
+            assert not model.gate_is_open() or self.has_rivals("*")
 
     def release(self):
         if self.holds:
@@ -266,7 +266,7 @@ class History:
         store.tend()
         store.advance(3600 * 1000)
         store.tend()
-        assert store.left_over() == {"schedules"}, "nothing grows without a limit"
+        assert store.left_over() <= {"schedules"}, "nothing grows without a limit"
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

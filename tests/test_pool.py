@@ -223,3 +223,27 @@ with tasks.main.slot():
     print(tasks.app.metrics()["main"].holders)
 """
     assert project.run("python", "-c", source).stdout == "1\n"
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, SystemExit])
+def test_an_interrupted_drain_puts_the_job_back(app, error):
+    def interrupted():
+        raise error
+
+    job = app.profile("main", budget=1).task(interrupted).submit()
+    with pytest.raises(error):
+        app.drain()
+    assert (job.status(), app.metrics()["main"].in_flight) == ("queued", 0)
+
+
+def test_a_slot_whose_exit_was_skipped_is_released_when_it_is_dropped(app):
+    slot = app.profile("main", budget=1).slot().__enter__()
+    assert app.metrics()["main"].in_flight == 1
+    del slot
+    until(lambda: app.metrics()["main"].in_flight == 0, 5)
+
+
+def test_dispatch_alone_sweeps_old_outcomes(app, server):
+    task = app.profile("main", budget=1).task(lambda: 1, name="job", keep_result=0.01)
+    first = task.dispatch().job.id.split(":")[1]
+    until(lambda: task.dispatch() and not server.client.hexists("fleet:{main}:outcomes", first))

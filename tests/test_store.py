@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from stores import ERROR, fail, ids, succeed
 
-from fleet import Breaker
+from fleet import Breaker, ErrorInfo
 from fleet.store import formats, jobs, work, workers
 
 DAY = 86_400_000
@@ -313,3 +313,53 @@ def test_pages_cover_every_outcome_once_newest_first(store):
             page, cursor = main.run(jobs.page(main.keys, which, 4, cursor))
             listed += page
         assert listed == expected[::-1]
+
+
+def test_a_last_error_with_a_broken_file_name_can_be_cancelled(store):
+    main = store(budget=1)
+    [job] = main.submit()
+    main.exchange(settle=[main.claim()[0].retried(5, ErrorInfo("OSError", "caf\udce9"))])
+    assert main.run(jobs.cancel(main.keys, job))
+    assert "caf\\udce9" in main.info(job).error.message
+
+
+def test_hangs_that_a_deadline_ends_open_the_breaker_and_holders_pass_it_half_open(store):
+    main = store(budget=3, breaker=Breaker(min_calls=2, cooldown=1))
+    hung = main.submit(2, deadline=500)
+    main.claim(2)
+    main.advance(500)
+    main.run(jobs.collect(main.keys, hung))
+    assert (main.metrics().breaker, main.acquire("early", waits=False)) == ("open", None)
+    main.advance(1000)
+    assert main.acquire("later")
+
+
+def test_parked_jobs_keep_their_turns_and_outlast_a_day_if_a_worker_knows_them(store):
+    main = store(budget=1)
+    main.submit(300, task="b", key="A")
+    [quiet] = main.submit(task="b", key="B")
+    while main.exchange(1).startable:
+        pass
+    started, claims = [], []
+    for _ in range(30):
+        claims = main.claim(1, map(succeed, claims), tasks="b")
+        started += ids(claims)
+        main.advance(DAY // 24)
+        main.tend(recover=False)
+    assert (quiet in started[:2], main.metrics().dead) == (True, 0)
+
+
+def test_a_raised_key_budget_frees_capped_keys(store):
+    main = store(budget=10, key_budget=1)
+    main.submit(5, key="A")
+    main.claim(5)
+    main.declare(budget=10, key_budget=3)
+    main.tend()
+    assert len(main.claim(5)) == 2
+
+
+def test_a_worker_replaces_only_the_schedules_of_its_own_tasks(store):
+    main = store(budget=1, schedules=["a hourly", "b daily"])
+    main.declare(budget=1, schedules=["b weekly"])
+    due = [main.run(work.tick(main.keys, name, task=name[0]))[1] for name in ("a hourly", "b daily", "b weekly")]
+    assert due == [0, -1, 0]

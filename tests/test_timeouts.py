@@ -162,3 +162,28 @@ def test_a_deadline_in_the_code_binds_jobs_submitted_by_name(project, app):
     job = app.submit("main", "job")
     project.burst()
     assert (job.status(), job.info().attempts, project.notes("ran")) == ("expired", 0, [])
+
+
+@pytest.mark.parametrize("executor", ["process", "async"])
+def test_a_thread_that_a_coroutine_awaits_keeps_the_slot(project, executor):
+    tasks = project.load(f"""
+        @app.profile("main", budget=1, executor={executor!r}).task(timeout=0.2)
+        async def job():
+            note("started")
+            await asyncio.to_thread(time.sleep, 600)
+    """)
+    project.worker()
+    tasks.job.submit_many([(), ()])
+    assert not is_running(project.noted("started", 2)[0].pid)
+
+
+def test_a_slow_clean_up_costs_no_other_job(project):
+    source = HANGS.replace('note("cancelled")', 'await asyncio.sleep(0.5); note("cancelled")')
+    tasks = project.load(source.replace("EXECUTOR", "'async'"))
+    bystander = tasks.bystander.submit()
+    project.worker("--grace", "1s")
+    tasks.timed.submit("sleep")
+    project.noted("cancelled")
+    until(lambda: bystander.info().call_duration > 4, what="the grace to pass")
+    project.release()
+    assert (bystander.wait(30).state, len(project.notes("innocent"))) == ("succeeded", 1)

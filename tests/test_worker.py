@@ -291,3 +291,27 @@ def test_logs_are_one_line_an_event(project):
         "worker_stopped",
     ]
     assert "raise ValueError" in events[2]["traceback"]
+
+
+@pytest.mark.parametrize("executor", ["thread", "async"])
+def test_a_detached_program_holds_its_slot_but_not_its_outcome_or_its_siblings(project, executor):
+    body = """
+        @main.task
+        def sibling():
+            note("sibling")
+            hold()
+
+        @main.task
+        def detach():
+            return int(subprocess.check_output("sleep 600 >/dev/null & echo $!", shell=True))
+    """
+    tasks = project.load(declare(executor, body))
+    sibling = tasks.sibling.submit()
+    project.worker()
+    project.noted("sibling")
+    program = tasks.detach.call()
+    assert tasks.app.metrics()["main"].in_flight == 2
+    os.kill(program, signal.SIGKILL)
+    until(lambda: tasks.app.metrics()["main"].in_flight == 1)
+    project.release()
+    assert (sibling.wait(30).state, len(project.notes("sibling"))) == ("succeeded", 1)

@@ -58,7 +58,7 @@ class Flows:
             raise ConfigError("dispatch runs a job now if it can, so it does not go with delay or at")
         parcel, profile = target.pack(args, kwargs, self.options), target.app.profiles[target.profile]
         runs_here = not profile.tasks[target.task].missing_tool
-        if runs_here and not (target.settings.timeout or target.deadline(self.options)):
+        if runs_here and not here.needs_child(profile, profile.tasks[target.task]):
             await here.start_up(waits, profile)
         try:
             offered = await self._offer(waits, [parcel], call=True, dispatch=runs_here)
@@ -71,7 +71,7 @@ class Flows:
         if not handover or not handover.claims:
             return Admission(queued=True, job=job)
         ticket = here.Ticket(handover, offered.sent, offered.answer.lease)
-        info, value, counted = await here.run(waits, profile, ticket)
+        info, value, counted, _ = await here.run(waits, profile, ticket)
         if info is None or not counted:
             stands = await waits.plan(target.backend, job._info())
             if stands.state in (State.CANCELLED, State.EXPIRED):

@@ -23,7 +23,7 @@ class Connections:
         self.server = Server(address)
         self.blocking = BlockingLink(self.server)
         self.error_hooks = Callbacks("on_error", threads=32)
-        self.started_hooks: dict[object, Future[None]] = {}
+        self.started_hooks: dict[object, Future[bool]] = {}
         # The rest belongs to the background loop.
         self.on_loop = AsyncLink(self.server)
         self.for_leases = uplink.Connections(self.server)

@@ -5,6 +5,7 @@ runs on the background loop.
 """
 
 import asyncio
+import time
 from concurrent.futures import Future
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 # With a deadline or timeout to keep, the caller waits only this long for Redis to take the verdict.
 _HURRIED_SECONDS = 0.15
+_SWEEP_SECONDS = 1.0
 
 
 class Ending(NamedTuple):
@@ -34,6 +36,8 @@ class Ending(NamedTuple):
     info: JobInfo | None
     value: bytes
     counted: bool
+    # It needed a child, and none could start.
+    no_child: bool
 
 
 class Ticket:
@@ -50,6 +54,8 @@ class Ticket:
         self.error: BaseException | None = None
         self.hook: Future[None] | None = None
         self.inline = False
+        # The job is not the caller's own, so it goes back if the caller is interrupted.
+        self.borrowed = False
         self.job: Held | None = None
         self.timer: asyncio.TimerHandle | None = None
 
@@ -99,13 +105,17 @@ class Desk:
             self._station.progressed(job, mark)
 
     def finished(self, ticket: Ticket, report: Report | None) -> None:
-        """With no report, the job did not run, and goes back."""
-        assert ticket.job
-        ticket.job.running = False
+        """With no report, the job goes back. Only the first call for a ticket counts."""
+        job = ticket.job
+        if not job or not job.running or not ticket.inline:
+            return
+        job.running = False
         if report:
-            self._station.reported(ticket.job, report)
+            self._station.reported(job, report)
+        elif isinstance(ticket.error, SystemExit):
+            self._station.crashed([job], "was told to exit")
         else:
-            self._station.interrupted(ticket.job)
+            self._station.interrupted(job)
         self._changed()
 
     def close_if_idle(self) -> bool:
@@ -128,19 +138,22 @@ class Desk:
         if self._tickets.pop(job.claim.token, None):
             if ticket.timer:
                 ticket.timer.cancel()
-            ticket.ended.set_result(Ending(job.news and job.news[1], job.value, counted))
+            no_child = not job.seated_at and not job.news and self._station.pool.failed_starts > 0
+            ticket.ended.set_result(Ending(job.news and job.news[1], job.value, counted, no_child))
 
     def _on_error(self, task: DeclaredTask, copy: bytes, info: JobInfo) -> None:
         short_id = info.id.partition(":")[2].encode()
         ticket = next((each for each in self._tickets.values() if each.handover.claims[0].id == short_id), None)
-        assert task.settings.on_error
-        error = (ticket and ticket.error) or failures.rebuild(copy, info)
-        hook = self._connections.error_hooks.call(task.settings.on_error, error, info)
+        raised, on_error = ticket.error if ticket else None, task.settings.on_error
+        assert on_error
+        hook = self._connections.error_hooks.call(
+            lambda: on_error(failures.rebuild(copy, info) if raised is None else raised, info)
+        )
         if ticket:
             ticket.hook = hook
 
     async def _settle(self) -> None:
-        sender = Sender()
+        sender, sweep_at = Sender(), float("inf") if self._backend.set_clock else 0.0
         while True:
             await self._alarm.wait()
             while batch := self._station.verdicts.next_batch():
@@ -148,3 +161,7 @@ class Desk:
                 plan = partial(work.exchange, self._uplink.keys, sender.next(), worker=name, settle=batch, waits=False)
                 reply, _ = await self._uplink.persist(plan, patient=True)
                 self._station.settled(batch, reply.refused)
+            # Where all work is dispatched, there may be no worker to sweep old outcomes.
+            if time.monotonic() > sweep_at:
+                tended, _ = await self._uplink.persist(partial(work.tend, self._uplink.keys, recover=False))
+                sweep_at = time.monotonic() + min(tended.next_in, _SWEEP_SECONDS)

@@ -1,6 +1,7 @@
 """Runs a leased job in the caller's own process, for dispatch, run_one and drain."""
 
 import asyncio
+import contextlib
 import contextvars
 import threading
 import time
@@ -15,6 +16,7 @@ from fleet.client.desk import Desk, Ending
 from fleet.client.desk import Ticket as Ticket
 from fleet.client.job import Job
 from fleet.client.waits import Waits, off_the_loop, plan_within
+from fleet.errors import FleetError
 from fleet.runtime import messages
 from fleet.runtime.attempts import Attempts
 from fleet.runtime.declared import DeclaredTask
@@ -24,8 +26,6 @@ from fleet.store.plans import Plan
 
 if TYPE_CHECKING:
     from fleet.client.profile import Profile
-
-_starting = threading.Lock()
 
 
 def _tell_desk(profile: "Profile", action: Callable[[Desk], object]) -> None:
@@ -55,22 +55,33 @@ class _InCaller(Attempts):
 
 async def start_up(waits: Waits, profile: "Profile") -> None:
     """Tasks count on on_child_start, so a caller that runs them does it too, once."""
+    started = profile.app.backend.connections.started_hooks
     for hook in (*profile.app.child_starts, *profile.child_starts):
-        started = profile.app.backend.connections.started_hooks
-        mine: Future[None] = Future()
-        with _starting:
-            run = started.setdefault(hook, mine)
-        if run is not mine:
-            await waits.future(run)
-            continue
+        mine: Future[bool] = Future()
         mine.set_running_or_notify_cancel()
-        try:
-            await waits.users(hook)
-        except BaseException as error:
-            del started[hook]
-            mine.set_exception(error)
-            raise
-        mine.set_result(None)
+        # If another caller's run of the hook fails, this one tries for itself.
+        while (run := started.setdefault(hook, mine)) is not mine and not await waits.future(run):
+            pass
+        if run is mine:
+            try:
+                await waits.users(hook)
+            except BaseException:
+                del started[hook]
+                mine.set_result(False)
+                raise
+            mine.set_result(True)
+
+
+def needs_child(profile: "Profile", task: DeclaredTask) -> bool:
+    return bool(task.settings.timeout or task.settings.deadline) and not profile.app.backend.set_clock
+
+
+def _is_for_caller(error: BaseException | None) -> bool:
+    """Ctrl-C, a signal handler's exit and cancellation surface in the task, but are meant for its caller."""
+    if isinstance(error, asyncio.CancelledError):
+        with contextlib.suppress(RuntimeError):
+            return bool((task := asyncio.current_task()) and task.cancelling())
+    return isinstance(error, KeyboardInterrupt | SystemExit)
 
 
 def hand_back(profile: "Profile", ticket: Ticket | None) -> None:
@@ -83,21 +94,20 @@ def hand_back(profile: "Profile", ticket: Ticket | None) -> None:
 
 async def run(waits: Waits, profile: "Profile", ticket: Ticket) -> Ending:
     [claim] = ticket.handover.claims
-    settings = profile.tasks[claim.task.decode()].settings
-    timed = settings.timeout or settings.deadline or claim.term(b"deadline")
-    testing = profile.app.backend.set_clock
-    if time.monotonic() > ticket.sent + ticket.lease / 2 and not testing:
+    task, testing = profile.tasks[claim.task.decode()], profile.app.backend.set_clock
+    if claim.spent or (time.monotonic() > ticket.sent + ticket.lease / 2 and not testing):
         hand_back(profile, ticket)
         return await waits.future(ticket.ended)
-    ticket.inline = not settings.gives_up_after(claim.crashes) and (testing or not timed)
-    _tell_desk(profile, lambda desk: desk.admit(ticket))
+    timed = needs_child(profile, task) or (claim.term(b"deadline") and not testing)
+    ticket.inline = not timed and not task.settings.gives_up_after(claim.crashes)
     if ticket.inline:
         await _attempt(waits, profile, ticket)
+    else:
+        _tell_desk(profile, lambda desk: desk.admit(ticket))
     ending = await waits.future(ticket.ended)
     if ticket.hook:
         await rescue.wait_for_hook(waits, ticket.hook)
-    # The job has its outcome, but Ctrl-C and cancellation are still meant for the caller.
-    if isinstance(ticket.error, KeyboardInterrupt | asyncio.CancelledError):
+    if ticket.error and _is_for_caller(ticket.error):
         raise ticket.error
     return ending
 
@@ -108,30 +118,34 @@ async def _attempt(waits: Waits, profile: "Profile", ticket: Ticket) -> None:
     order = (messages.RUN, claim.token, claim.id, claim.task, claim.attempt, claim.payload)
 
     def finished(report: messages.Report | None) -> None:
-        _tell_desk(profile, lambda desk: desk.finished(ticket, report))
+        verdict = None if ticket.borrowed and _is_for_caller(ticket.error) else report
+        _tell_desk(profile, lambda desk: desk.finished(ticket, verdict))
 
     def run_plain() -> None:
-        report = None
-        try:
-            report = contextvars.copy_context().run(attempts.run, order)
-        finally:
-            finished(report)
+        finished(contextvars.copy_context().run(attempts.run, order))
 
-    if waits.blocking:
-        run_plain()
-    elif attempts.is_async(order):
-        outer = current.running.get()
-        finished(await attempts.run_async(order))
-        current.running.set(outer)
-    else:
-        # A thread of its own: in a busy pool the job would wait while it holds a slot.
-        threading.Thread(target=contextvars.copy_context().run, args=(run_plain,), name="fleet-job").start()
+    try:
+        _tell_desk(profile, lambda desk: desk.admit(ticket))
+        if waits.blocking:
+            run_plain()
+        elif attempts.is_async(order):
+            outer = current.running.get()
+            finished(await attempts.run_async(order))
+            current.running.set(outer)
+        else:
+            # A thread of its own: in a busy pool the job would wait while it holds a slot.
+            threading.Thread(target=contextvars.copy_context().run, args=(run_plain,), name="fleet-job").start()
+    except BaseException:
+        # An interrupt can land anywhere, and the desk would renew the lease for ever.
+        finished(None)
+        raise
 
 
 async def run_next(waits: Waits, profile: "Profile", domain: str) -> Job[Any] | None:
     """Claims one job of this profile, if one may start, and runs it."""
     backend = profile.app.backend
-    await start_up(waits, profile)
+    if not all(needs_child(profile, task) for task in profile.tasks.values()):
+        await start_up(waits, profile)
     plan = _claim(profile, domain)
     if waits.blocking:
         ticket = backend.run(plan)
@@ -139,7 +153,9 @@ async def run_next(waits: Waits, profile: "Profile", domain: str) -> Job[Any] | 
         ticket = await plan_within(waits, backend, plan, None, partial(hand_back, profile))
     if ticket is None:
         return None
-    await run(waits, profile, ticket)
+    ticket.borrowed = True
+    if (await run(waits, profile, ticket)).no_child:
+        raise FleetError(f"a job of profile {profile.name!r} needs a child process, and none could start; see the log")
     return Job(profile.app, profile.keys, ticket.handover.claims[0].id.decode())
 
 

@@ -5,9 +5,10 @@ import contextlib
 import threading
 import time
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fleet.checks import show_duration
+from fleet.client import background
 from fleet.errors import FleetError, NoSlot
 from fleet.runtime.held import Held
 from fleet.runtime.leases import Leases
@@ -58,6 +59,9 @@ class Hold:
         self._holding: Holding | None = None
         self._sender: Sender | None = None
         self._borrowed = contextlib.ExitStack()
+        self._loop = background.loop()
+        self._acquiring: asyncio.Task[Any] | None = None
+        self._released = False
 
     @property
     def token(self) -> bytes:
@@ -69,6 +73,9 @@ class Hold:
         return self.held.stop_at if self.held else 0
 
     async def acquire(self, wait: float | None) -> None:
+        if self._released:
+            return
+        self._acquiring = asyncio.current_task()
         name, holdings = self._profile.name, self._connections.holdings
         holding = self._holding = holdings[name] = holdings.get(name) or Holding(self._profile)
         holding.holds.add(self)
@@ -124,8 +131,18 @@ class Hold:
             return await self._ask(holding, waits=waits)
         return min(work.ASK_AGAIN_SECONDS, work.ASK_AGAIN_SECONDS if reply.ask_again_in is None else reply.ask_again_in)
 
+    def abandon(self) -> None:
+        """Releases from any thread, or from a finaliser, without waiting. In a forked copy it does nothing."""
+        if not self._released:
+            self._loop.call_soon_threadsafe(lambda: background.start(self.release()))
+
     async def release(self) -> bool:
         """False if Redis says that the slot was no longer held. If it cannot be told, the lease runs out."""
+        if self._released:
+            return True
+        self._released = True
+        if self._acquiring and self._acquiring.cancel():
+            await asyncio.wait([self._acquiring])
         if self.held and self._holding:
             self.held.running = False
             del self._holding.leases.held[self.token]

@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+import weakref
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
@@ -75,17 +76,20 @@ class Slot:
         if self._entered or self._releasing.locked():
             raise FleetError("a slot is used once; call profile.slot() for each use")
         self._entered = True
-        return self if self._hold else await self._acquire(waits)
+        return self if self._hold else await self._acquire(waits, scoped=True)
 
-    async def _acquire(self, waits: Waits) -> Self:
+    async def _acquire(self, waits: Waits, *, scoped: bool = False) -> Self:
         from fleet.client.holding import Hold
 
         hold = Hold(self._profile)
+        if scoped:
+            # An interrupt can keep `with` from ever calling __exit__.
+            weakref.finalize(self, hold.abandon).atexit = False
         try:
             await in_background(waits, hold.acquire(self._wait))
         except BaseException:
             # Redis may have granted it, or still have it in line.
-            background.start(hold.release())
+            hold.abandon()
             raise
         self._hold = hold
         return self

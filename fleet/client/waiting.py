@@ -12,6 +12,7 @@ from fleet.store.links import AsyncLink
 from fleet.store.listener import Listener
 
 POLL_SECONDS = 1.0
+_CLOSED = "the app was closed during the wait"
 # Even a timeout of 0 gets one look at Redis, if that takes no longer than this.
 _FIRST_LOOK_SECONDS = 0.5
 # At a deadline, Redis has this long to say how the job really ended.
@@ -123,7 +124,7 @@ class Waiting:
         finally:
             del self._watches[keys.profile]
             self._listener.unsubscribe(keys.ended, watch.on_ended)
-            watch.tell_all(Unavailable("the app was closed during the wait"))
+            watch.tell_all(Unavailable(_CLOSED))
 
     async def _collect(self, keys: Keys, watch: _Watch) -> None:
         ids = list(islice(watch.stale, jobs.MAX_COLLECT))
@@ -144,3 +145,8 @@ class Waiting:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
+        # A task that is cancelled before its first step never reaches its `finally`.
+        for name, (watch, task) in list(self._watches.items()):
+            if task.done():
+                del self._watches[name]
+                watch.tell_all(Unavailable(_CLOSED))

@@ -2,7 +2,6 @@
 
 import asyncio
 import inspect
-import threading
 from collections.abc import Coroutine
 from time import perf_counter_ns
 from typing import Any
@@ -22,7 +21,6 @@ class Attempts:
         self._profile = profile.name
         self._tasks = {name.encode(): task for name, task in profile.tasks.items()}
         self._progress = Throttle(on_progress)
-        self._thread = threading.local()
 
     def is_async(self, order: Order) -> bool:
         task = self._tasks.get(order[3])
@@ -60,15 +58,8 @@ class Attempts:
         except BaseException as error:
             return self._failed(task, token, started, error, in_task)
 
-    @property
-    def loop(self) -> asyncio.AbstractEventLoop:
-        """A thread keeps its loop from job to job, as clients that tasks cache are tied to it."""
-        if not hasattr(self._thread, "loop"):
-            self._thread.loop = asyncio.new_event_loop()
-        return self._thread.loop  # type: ignore[no-any-return]
-
     def finish(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
-        return self.loop.run_until_complete(coroutine)
+        return asyncio.run(coroutine)
 
     def _succeeded(self, task: DeclaredTask, token: bytes, started: int, value: object) -> Report:
         if value is None:

@@ -28,15 +28,13 @@ class Child:
         self.ready = False
         self.retiring = False
         self.killed = False
-        # It holds work that cannot be stopped alone, and its grace is running.
-        self.condemned = False
         self.trouble = ""
         self.served = 0
         self.jobs: dict[bytes, Held] = {}
         # Tokens of jobs that were told to stop and did not.
         self.stuck: set[bytes] = set()
-        # Jobs that have returned, but whose programs run until this child is gone.
-        self.lingering: list[tuple[Held, messages.Report]] = []
+        # Jobs that have returned, but whose programs run on, with their reports.
+        self.lingering: dict[bytes, tuple[Held, messages.Report]] = {}
         self._probes: list[Callable[[Stall | None], None]] = []
 
     def memory(self) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 
 from fleet import checks, errors
 from fleet.codec import Classes, Codec
-from fleet.errors import Abort, DecodeError, EncodeError, Retry, TaskFailed
+from fleet.errors import Abort, EncodeError, Retry, TaskFailed
 from fleet.records import ErrorInfo, JobInfo
 from fleet.runtime.messages import Failure
 from fleet.settings import ENDLESS, TaskSettings
@@ -38,7 +38,7 @@ def describe(error: BaseException, settings: TaskSettings, *, in_task: bool) -> 
     fault = in_task and not isinstance(error, Abort)
     after = None
     if isinstance(error, Retry):
-        with contextlib.suppress(errors.ConfigError):
+        with contextlib.suppress(Exception):
             after = max(0, checks.signed_seconds("after", error.after))
     may_retry = fault and isinstance(error, (Retry, *settings.retry_on)) if in_task else settings.retries == ENDLESS
     return Failure(info.to_bytes(), may_retry, after, fault, _copy(error) if settings.on_error else b"")
@@ -67,7 +67,7 @@ def _copy(error: BaseException) -> bytes:
 def rebuild(copy: bytes, info: JobInfo) -> BaseException:
     """The exception as near as it can be made in another process. `copy` never comes from Redis."""
     assert info.error
-    with contextlib.suppress(DecodeError, ImportError, AttributeError, TypeError, ValueError):
+    with contextlib.suppress(Exception):
         module, name, args, attributes = local_codec.decode(copy, "")
         kind: Any = reduce(getattr, name.split("."), importlib.import_module(module))
         base = _builtin_base(kind)

@@ -32,6 +32,8 @@ class Held:
     # Why its work is being stopped, and whether Redis was told before the work was gone.
     overrun: Overrun | None = None
     told_early = False
+    # It was late once, but through another job's fault.
+    excused = False
     # If it is stopped for another's fault, it should not share a child again.
     wants_own_child = False
     # The event for listeners once Redis has taken the verdict.

@@ -40,6 +40,7 @@ READY = 3
 BROKEN = 4  # the child cannot start; the body says why
 PROGRESS = 5
 PONG = 6
+CLEARED = 7  # the programs that a job left running have ended
 
 
 class Failure(NamedTuple):

@@ -47,7 +47,7 @@ class Overruns:
         child = job.child
         if child and job.claim.token not in child.jobs:
             # It has returned, and only its programs linger.
-            self._pool.kill(child)
+            child.process.send([messages.order(messages.CANCEL, job.claim.token)])
         elif child and child.shared and reason is Overrun.TIMEOUT:
             child.probe(partial(self._judge_timeout, job, child, self._loop.time()))
         else:
@@ -62,13 +62,14 @@ class Overruns:
         elif stall.hog is job:
             self._stop(job, Overrun.TIMEOUT, since)
             self._pool.kill(child)
-        elif stall.hog is None:
+        elif stall.hog is None or (job.excused and not self._tasks[stall.hog.claim.task].settings.timeout):
             for suspect in child.jobs.values():
                 suspect.wants_own_child = True
             self._pool.kill(child)
         else:
+            job.excused = True
             self.watch_timeout(job)
-            self._replace(child)
+            self._replace(child, stall.hog)
 
     def _stop(self, job: Held, reason: Overrun, since: float) -> None:
         job.overrun = reason
@@ -82,7 +83,7 @@ class Overruns:
 
     def _still_running(self, job: Held, child: Child, is_async: bool) -> None:
         self._report_early(job)
-        self._replace(child)
+        self._replace(child, job)
 
         def give_up() -> None:
             child.stuck.add(job.claim.token)
@@ -90,14 +91,14 @@ class Overruns:
 
         self._at(self._loop.time() + (_CLEAN_UP_SECONDS if is_async else 0), job, give_up)
 
-    def _replace(self, child: Child) -> None:
+    def _replace(self, child: Child, culprit: Held) -> None:
+        """Its other jobs get the grace, unless the culprit's work stops by itself first."""
+
         def out_of_grace() -> None:
             # They would meet the same fate again beside the next job that hangs.
             for job in child.jobs.values():
                 job.wants_own_child = True
             self._pool.kill(child)
 
-        if not child.condemned:
-            child.condemned = True
-            self._loop.call_later(max(self._grace, _CLEAN_UP_SECONDS), out_of_grace)
+        self._at(self._loop.time() + max(self._grace, _CLEAN_UP_SECONDS), culprit, out_of_grace)
         self._pool.retire(child)

@@ -35,6 +35,7 @@ class Owner(Protocol):
     def seated(self, jobs: list[Held]) -> None: ...
     def progressed(self, job: Held, mark: bytes) -> None: ...
     def reported(self, job: Held, report: Report) -> None: ...
+    def report_early(self, job: Held, report: Report) -> None: ...
     def interrupted(self, job: Held) -> None: ...
     def crashed(self, jobs: list[Held], cause: str) -> None: ...
     def pool_changed(self) -> None: ...
@@ -193,8 +194,10 @@ class Pool:
         for report in reports:
             kind, token, _, body, left_running = report
             if left_running:
-                child.lingering.append((child.jobs.pop(token), report))
-                child.retiring = True
+                job = child.jobs.pop(token)
+                child.lingering[token], child.retiring = (job, report), True
+                if child.jobs and not job.overrun:
+                    self._owner.report_early(job, report)
             elif kind <= messages.UNKNOWN:
                 job = child.jobs.pop(token)
                 self._release(job)
@@ -204,6 +207,10 @@ class Pool:
                     child.retiring = True
             elif kind == messages.PROGRESS and token in child.jobs:
                 self._owner.progressed(child.jobs[token], body)
+            elif kind == messages.CLEARED and token in child.lingering:
+                job, report = child.lingering.pop(token)
+                self._release(job)
+                self._owner.reported(job, report)
             elif kind == messages.PONG:
                 child.answered()
             elif kind == messages.READY:
@@ -230,7 +237,7 @@ class Pool:
             self._starting -= not child.solo
             if not child.killed:
                 self._start_failed(child.trouble or f"it {cause}")
-        for job, report in child.lingering:
+        for job, report in child.lingering.values():
             self._release(job)
             self._owner.reported(job, report)
         jobs = list(child.jobs.values())

@@ -19,6 +19,8 @@ from fleet.runtime.verdicts import HELD, Verdicts
 from fleet.store.formats import Handover, Settlement
 
 DEFAULT_GRACE = 25.0
+# A job that has failed this many trials may be at fault itself, and must not hold its key for ever.
+_FREE_TRIALS = 10
 _PROGRESS_SECONDS = 0.1
 # Redis may see a deadline pass a moment before this process does.
 _DEADLINE_SKEW = 0.25
@@ -45,13 +47,13 @@ class Station:
         self.interrupted = self.verdicts.interrupted
         self.crashed = self.verdicts.crashed
         self._announcer = announcer
-        self._overruns = Overruns(self.pool, self.tasks, grace, self._report_early)
+        self._overruns = Overruns(self.pool, self.tasks, grace, self.report_early)
 
     def hold(self, handover: Handover, sent: float) -> list[Held]:
         jobs = self.leases.take(handover.claims, sent)
         if handover.trial:
             # A caller waits for a call, so that must have its answer.
-            jobs[0].free_trial = not jobs[0].claim.term(b"call")
+            jobs[0].free_trial = not jobs[0].claim.term(b"call") and jobs[0].claim.trials < _FREE_TRIALS
         return jobs
 
     def start(self, jobs: list[Held], now_ms: int) -> None:
@@ -70,7 +72,9 @@ class Station:
                 job.expires_at = now + (int(asked) - now_ms) / 1000
             elif deadline:
                 job.expires_at = now + deadline - max(0, now_ms - claim.submitted_ms) / 1000
-            if (not claim.crashes and job.expires_at is None) or self.verdicts.may_start(job):
+            if claim.spent:
+                self.verdicts.interrupted(job)
+            elif (not claim.crashes and job.expires_at is None) or self.verdicts.may_start(job):
                 startable.append(job)
                 if job.expires_at is not None:
                     self._overruns.watch_deadline(job)
@@ -122,8 +126,9 @@ class Station:
             event(logging.WARNING, "task_gone", message, profile=profile, task=task)
         self.verdicts.interrupted(job)
 
-    def _report_early(self, job: Held) -> None:
-        self.verdicts.report_early(job)
+    def report_early(self, job: Held, report: messages.Report | None = None) -> None:
+        if not job.told_early:
+            self.verdicts.report_early(job, report)
         self.pool_changed()
 
     def _spent(self, job: Held) -> None:

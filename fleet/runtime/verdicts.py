@@ -52,23 +52,25 @@ class Verdicts:
         return False
 
     def reported(self, job: Held, report: messages.Report) -> None:
+        if job.overrun or job.told_early:
+            self.interrupted(job)
+        else:
+            self.pending.append(self._judge(job, report, b""))
+
+    def _judge(self, job: Held, report: messages.Report, held: bytes) -> Settlement:
         kind, _, call_us, body, left_running = report
         claim = job.claim
-        if job.overrun:
-            self.interrupted(job)
-            return
         if left_running:
-            what = "left a program running, which was stopped; wait for it, or start it in on_child_start"
-            self._announcer.log(logging.WARNING, "program_stopped", claim, what)
+            what = "left a program running, so its child is replaced; wait for it, or start it in on_child_start"
+            self._announcer.log(logging.WARNING, "program_left", claim, what)
         if kind == messages.FAILED:
-            self.pending.append(self._failed(job, Failure(*messages.unpack(body)), call_us, b""))
-            return
-        self.pending.append(claim.succeeded(self._tasks[claim.task].settings.keep_result, call_us, body))
+            return self._failed(job, Failure(*messages.unpack(body)), call_us, b"", held)
         if self._announcer.audience.listeners or job.on_settled:
             job.news = "succeeded", claim.info(self._announcer.profile, State.SUCCEEDED, call_us / 1e6, None)
             job.value = body
         if log.isEnabledFor(logging.DEBUG):
             self._announcer.log(logging.DEBUG, "job_succeeded", claim, f"succeeded in {call_us / 1e6:.3f}s")
+        return claim.succeeded(self._tasks[claim.task].settings.keep_result, call_us, body, held)
 
     def interrupted(self, job: Held) -> None:
         claim = job.claim
@@ -80,9 +82,9 @@ class Verdicts:
             settlement = claim.put_back(formats.SUSPECTED if job.wants_own_child else formats.RELEASED)
         self.pending.append(settlement)
 
-    def report_early(self, job: Held) -> None:
+    def report_early(self, job: Held, report: messages.Report | None) -> None:
         """The work goes on, and keeps its slot. An outcome is recorded now, but a retry must wait."""
-        settlement = self._overran(job, HELD)
+        settlement = self._judge(job, report, HELD) if report else self._overran(job, HELD)
         job.told_early = True
         if settlement[2].endswith(HELD):
             self.pending.append(settlement)

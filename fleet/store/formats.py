@@ -9,7 +9,6 @@ from fleet.records import ErrorInfo, JobInfo, Progress, State
 RELEASED = b"released 0"
 SUSPECTED = b"suspected 0"
 CRASHED = b"crashed 0 fault"
-NO_PROGRESS = b"-"
 
 # An outcome whose value is not kept can still be told from a lost job for this long.
 BARE_OUTCOME_SECONDS = 60
@@ -53,6 +52,7 @@ class Claim:
         "task",
         "terms",
         "token",
+        "trials",
         "worker",
     )
 
@@ -61,15 +61,21 @@ class Claim:
             holder.split(b" ", 7)
         )
         self.payload = (record or b"").partition(b"\n")[2]
-        self.failures = self.crashes = 0
+        self.failures = self.crashes = self.trials = 0
         self.alone, self._last_error = False, b""
         if history:
-            failures, crashes, alone, self._last_error = history.split(b" ", 3)
-            self.failures, self.crashes, self.alone = int(failures), int(crashes), alone == b"1"
+            *counts, alone, self._last_error = history.split(b" ", 4)
+            self.failures, self.crashes, self.trials = map(int, counts)
+            self.alone = alone == b"1"
 
     @property
     def attempt(self) -> int:
         return self.failures + self.crashes + 1
+
+    @property
+    def spent(self) -> bool:
+        """The job ended between its claim and a second send of that claim."""
+        return self.progress == b"!"
 
     @property
     def submitted_ms(self) -> int:
@@ -85,9 +91,10 @@ class Claim:
         fields = (state, self.task, attempts, self.submitted_ms, started, call_us or 0, self.worker, self.progress)
         return b"%b %b %d %d %b %d %b %b\n" % fields + body
 
-    def succeeded(self, keep_result: float, call_us: int, value: bytes) -> Settlement:
+    def succeeded(self, keep_result: float, call_us: int, value: bytes, flags: bytes = b"") -> Settlement:
         keep_ms = b"%d" % ((keep_result or BARE_OUTCOME_SECONDS) * 1000)
-        return self.id, self.token, keep_ms, self._report(b"succeeded", call_us, value)
+        verdict = b"succeeded " + keep_ms + flags if flags else keep_ms
+        return self.id, self.token, verdict, self._report(b"succeeded", call_us, value)
 
     def failed(self, error: ErrorInfo, call_us: int | None, flags: bytes = b"") -> Settlement:
         return self.id, self.token, b"failed 0" + flags, self._report(b"failed", call_us, error.to_bytes())

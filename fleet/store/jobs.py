@@ -47,7 +47,7 @@ def submit(
 ) -> Plan[Submitted]:
     """Offers (id, payload) pairs. submit.lua lists the terms."""
     fields: Iterable[Any] = chain.from_iterable(jobs)
-    reply = yield script("submit", keys, *sender.next(), task, behind, write_terms(terms or {}), *fields)
+    reply = yield script("submit", keys, *sender.next(), task, behind, write_terms(terms or {}), bulk=fields)
     match reply[0].decode().split():
         case ["same", twin]:
             return Submitted(twin=twin)
@@ -74,7 +74,7 @@ def inspect(keys: Keys, short_id: str) -> Plan[JobInfo | None]:
 
 def collect(keys: Keys, short_ids: Sequence[str]) -> Plan[list[bytes | bool]]:
     """For each of the first ids its stored outcome, or else whether the job exists."""
-    reply = (yield from _about_job(script("collect", keys, *short_ids))) or [0] * len(short_ids)
+    reply = (yield from _about_job(script("collect", keys, bulk=short_ids))) or [0] * len(short_ids)
     return [item if isinstance(item, bytes) else bool(item) for item in reply]
 
 

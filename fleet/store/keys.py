@@ -31,5 +31,6 @@ class Keys:
         return (self._prefix + name).encode()
 
     @cached_property
-    def all(self) -> tuple[bytes, ...]:
-        return tuple(map(self.named, scripts.key_names()))
+    def counted(self) -> tuple[bytes, ...]:
+        """As EVAL takes them: how many there are, and then each."""
+        return b"%d" % len(scripts.key_names()), *map(self.named, scripts.key_names())

@@ -1,10 +1,11 @@
 """Carries plans out over a few shared connections: blocking, or on an event loop."""
 
 import asyncio
+import contextlib
 import threading
 import time
 from collections import deque
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from fleet.store.plans import Plan, T
@@ -25,7 +26,7 @@ class BlockingLink:
 
     def run(self, plan: Plan[T], timeout: float) -> T:
         steps = attempts(self._server, plan, timeout, time.monotonic())
-        connection = self._borrow()
+        connection = self._borrow(timeout)
         try:
             connection = connection or self._server.blocking_connection()
             attempt = next(steps)
@@ -58,21 +59,29 @@ class BlockingLink:
     # redis-py's blocking pool lets a busy thread take back the connection that it has just returned,
     # which starves the others into timeouts. Here it goes to the thread that has waited longest.
 
-    def _borrow(self) -> Any:
+    def _borrow(self, timeout: float) -> Any:
         with self._lock:
             if self._idle:
                 return self._idle.pop()
             turn: SimpleQueue[Any] = SimpleQueue()
             self._line.append(turn)
         try:
-            return turn.get()
+            while True:
+                with contextlib.suppress(Empty):
+                    return turn.get(timeout=2 * timeout)
+                # Holders give up sooner than this, so interrupts have made the connections go missing.
+                if time.monotonic() > self._server.answered_at + 2 * timeout and self._leave_line(turn):
+                    return None
         except BaseException:
-            with self._lock:
-                if turn in self._line:
-                    self._line.remove(turn)
-                    raise
-            self._give_back(None if turn.empty() else turn.get())
+            if not self._leave_line(turn):
+                self._give_back(None if turn.empty() else turn.get())
             raise
+
+    def _leave_line(self, turn: SimpleQueue[Any]) -> bool:
+        with self._lock:
+            if waiting := turn in self._line:
+                self._line.remove(turn)
+            return waiting
 
     def _give_back(self, connection: Any) -> None:
         with self._lock:

@@ -4,18 +4,18 @@ Every command in a plan is safe to send twice, so a link resends it freely.
 """
 
 import os
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from typing import Any, NamedTuple, TypeVar
 
 from fleet.store import scripts
 from fleet.store.keys import Keys
 
 T = TypeVar("T")
-Argument = bytes | str | int
+Word = bytes | str
 
 
 class Command(NamedTuple):
-    words: tuple[Argument, ...]
+    words: tuple[Word, ...]
     script: scripts.Script | None = None
     profile: str = ""
 
@@ -23,9 +23,11 @@ class Command(NamedTuple):
 Plan = Generator[Command, Any, T]
 
 
-def script(name: str, keys: Keys, *arguments: Argument) -> Command:
+def script(name: str, keys: Keys, *arguments: bytes | str | int, bulk: Iterable[Word] = ()) -> Command:
     loaded = scripts.load(name, keys.set_clock)
-    return Command((b"EVALSHA", loaded.sha, len(keys.all), *keys.all, *arguments), loaded, keys.profile)
+    # hiredis can crash the process if a signal handler raises while it converts an int.
+    words = [b"%d" % each if isinstance(each, int) else each for each in arguments]
+    return Command((b"EVALSHA", loaded.sha, *keys.counted, *words, *bulk), loaded, keys.profile)
 
 
 # Ids are random, so that knowing one job's id reveals no other. Fourteen characters carry 83 bits and

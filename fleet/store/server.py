@@ -12,7 +12,7 @@ from redis import exceptions
 from fleet import checks
 from fleet.address import Address
 from fleet.errors import AccessDenied, ConfigError, FleetError, NewerFormat, Unavailable, UnknownProfile
-from fleet.store.plans import Argument, Command
+from fleet.store.plans import Command, Word
 
 # RESP2 needs no handshake, and gives replies one shape. Links set their own time limits and resend
 # for themselves, so a URL written for another library cannot change those.
@@ -31,7 +31,7 @@ _POOL_ONLY = ("max_connections", "timeout")
 _PASSING = ("BUSY ", "TRYAGAIN", "CLUSTERDOWN", "MASTERDOWN", "NOREPLICAS")
 
 
-def pack(words: tuple[Argument, ...]) -> list[bytes]:
+def pack(words: tuple[Word, ...]) -> list[bytes]:
     return [hiredis.pack_command(words)]  # type: ignore[arg-type]
 
 

@@ -25,7 +25,7 @@ def add(
     quiet, max_wait, remember = (round(each * 1000) for each in (settings.quiet, settings.max_wait, settings.remember))
     rules = (settings.max_items, quiet, max_wait, settings.overlap, remember)
     fields: Iterable[Any] = chain.from_iterable(items)
-    letters: bytes = yield script("add", keys, *sender.next(), task, key, behind, *rules, *fields)
+    letters: bytes = yield script("add", keys, *sender.next(), task, key, behind, *rules, bulk=fields)
     return letters.decode()
 
 

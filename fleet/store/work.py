@@ -75,7 +75,7 @@ def exchange(
 ) -> Plan[Exchanged]:
     """`request` comes from a Sender. Until it is answered, it must be sent again as it is."""
     head = (*request, worker, domain, free, _KEEP_SHARE_MS if waits else 0, tasks)
-    reply = yield script("exchange", keys, *head, *chain.from_iterable(settle))
+    reply = yield script("exchange", keys, *head, bulk=chain.from_iterable(settle))
     lease_ms, budget, startable, ready, queued, next_ms, refused, handover = reply
     return Exchanged(
         read_handover(handover), refused.split(), lease_ms / 1000, budget, startable, ready, queued, _seconds(next_ms)
@@ -87,7 +87,7 @@ def renew(keys: Keys, claims: Sequence[Claim]) -> Plan[Renewed]:
 
 
 def note_progress(keys: Keys, leases: Sequence[tuple[bytes, bytes, bytes]]) -> Plan[Renewed]:
-    lease_ms, lost, spent = yield script("renew", keys, *chain.from_iterable(leases))
+    lease_ms, lost, spent = yield script("renew", keys, bulk=chain.from_iterable(leases))
     return Renewed(lease_ms / 1000, lost, spent)
 
 

@@ -123,9 +123,9 @@ class Supervisor:
             # A worker may start before Redis does. One that is meant to finish should not wait for ever.
             await lane.uplink.declare(give_up_on=Unavailable if self._options.burst else AccessDenied)
             lane.uplink.listener.subscribe(lane.uplink.keys.wake, upkeep.on_message)
-            await upkeep.step()
             scheduled = [task for task in lane.profile.tasks.values() if task.settings.schedule]
             waits = [(await lane.uplink.persist(task.tick))[0] for task in scheduled]
+            await upkeep.step()
             async with asyncio.TaskGroup() as group:
                 group.create_task(lane.run())
                 group.create_task(upkeep.run())

@@ -75,17 +75,23 @@ local function expire(id)
     return 0
   end
   local message = "the deadline passed while the job " .. (holder and "ran" or "waited")
+  -- The worker's own verdict will come too late to count, and a hang is what a breaker is for.
+  if holder and profile.breaker then
+    require("lib.breaker").record((leases.read(holder)), true)
+  end
   endings.stop(entry, holder, "expired", "JobExpired", message)
   return (select(3, entries.read(entry)))
 end
 
--- Lets a reader see a deadline pass even when no worker is there to sweep it.
+-- Lets a reader see a deadline pass even when no worker is there to sweep it. Returns the size in
+-- KiB of the job that it ended, if it ended one.
 function endings.expire_if_due(id)
   local deadline = redis.call("ZSCORE", keys.deadlines, id)
   if deadline and tonumber(deadline) <= clock.ms then
     profile.proceed_when_full()
-    expire(id)
+    local kib = expire(id)
     outcomes.commit()
+    return kib
   end
 end
 

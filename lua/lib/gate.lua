@@ -31,7 +31,8 @@ function gate.pass(ids, entries, worker, domain, mark)
   if profile.rate then
     require("lib.rate").spend(#ids)
   end
-  if profile.breaker and require("lib.breaker").state() == "half-open" then
+  -- A slot() holder reports no outcome, so it cannot be the trial.
+  if profile.breaker and not mark and require("lib.breaker").state() == "half-open" then
     require("lib.breaker").begin_trial(ids[1], first)
   end
   return holders, first

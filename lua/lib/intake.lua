@@ -20,17 +20,11 @@ end
 
 -- How many more jobs max_queue admits.
 function intake.room(wanted)
-  if not profile.max_queue then
-    return wanted
-  end
-  local queue = require("lib.queue")
-  local room = profile.max_queue - queue.size()
   -- Jobs past their deadline must not keep live ones out, even with no worker to sweep them.
-  if room < wanted and redis.call("EXISTS", keys.deadlines) == 1 then
-    require("lib.endings").expire_due(200)
-    room = profile.max_queue - queue.size()
+  if (profile.max_queue or profile.key_max_queue) and redis.call("EXISTS", keys.deadlines) == 1 then
+    require("lib.endings").expire_due(100)
   end
-  return math.max(0, math.min(room, wanted))
+  return math.max(0, math.min(wanted, profile.max_queue and profile.max_queue - require("lib.queue").size() or wanted))
 end
 
 -- Stores a job without giving it a place yet, and returns its entry.

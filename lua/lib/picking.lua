@@ -8,15 +8,10 @@ local profile = require("lib.profile")
 local MAX_KIB = 8192
 -- And it passes over at most this many jobs that cannot start here.
 local MAX_PASSED = 200
+-- Jobs that take turns cost several commands each.
+local MAX_IN_TURNS = 100
 
 local picking = {}
-
-local function parked(tasks, domain, limit)
-  if redis.call("EXISTS", keys.parked) == 0 then
-    return {}, 0
-  end
-  return require("lib.parking").find(tasks, domain, limit)
-end
 
 -- How many jobs might start on a worker with these tasks, given slots; and how many are queued for it,
 -- capped keys included.
@@ -25,7 +20,7 @@ function picking.survey(tasks, domain)
   if redis.call("EXISTS", keys.parked, keys.key_jobs) == 0 then
     return queued, queued
   end
-  local _, aside = parked(tasks, domain, 0)
+  local aside = redis.call("EXISTS", keys.parked) == 1 and require("lib.parking").count(tasks, domain) or 0
   local keyed = entries.count(keys.turns, domain .. "/") * (profile.key_budget or queued)
   local ready = math.min(queued, entries.count(keys.queue, entries.lane(domain, "")) + keyed)
   return ready + aside, queued + aside
@@ -77,12 +72,8 @@ function picking.take(tasks, domain, limit)
     return #page == count
   end
 
-  local returning = parked(tasks, domain, limit)
-  if #returning > 0 then
-    require("lib.parking").remove(returning)
-    for _, entry in ipairs(returning) do
-      require("lib.queue").add(entry)
-    end
+  if redis.call("EXISTS", keys.parked) == 1 then
+    require("lib.parking").unpark(tasks, domain, math.min(limit, MAX_IN_TURNS))
   end
 
   -- With no keyed job waiting there are no turns to keep, and a batch costs two commands.
@@ -96,6 +87,7 @@ function picking.take(tasks, domain, limit)
   -- Jobs without a key take turns as if they shared one.
   local tenants = require("lib.tenants")
   tenants.refile(domain, "")
+  limit = math.min(limit, MAX_IN_TURNS)
   while #taken < limit and passed < MAX_PASSED do
     local key, rivals = tenants.next(domain)
     if not key then

@@ -45,7 +45,7 @@ end
 function queue.remove(entry)
   if redis.call("ZREM", keys.queue, entry) + redis.call("ZREM", keys.delayed, entry)
     + redis.call("ZREM", keys.benched, entry) == 0 then
-    require("lib.parking").remove({ entry })
+    require("lib.parking").remove(entry)
   end
   tell_tenants(entry)
   -- Jobs without a key have a turn only while they compete with keyed ones.

@@ -1,5 +1,5 @@
--- Applies a worker's verdicts. For a success the verdict is just the ms to keep the outcome. Any other
--- is "<what> <ms>", and then flags:
+-- Applies a worker's verdicts. A verdict is "<what> <ms>", and then flags:
+--   succeeded   the outcome is kept for <ms>. With no flags, the verdict may be just that number.
 --   failed      a dead letter
 --   expired     the deadline passed; the outcome is kept for <ms>
 --   retried     an attempt is charged, and the job waits <ms>; the report is its error
@@ -18,7 +18,7 @@ local NINE = string.byte("9")
 local function put_back(id, entry, what, ms, report)
   local clock, history, queue = require("lib.clock"), require("lib.history"), require("lib.queue")
   if what == "retried" or what == "benched" then
-    history.add(id, { failures = what == "retried" and 1 or 0, error = report })
+    history.add(id, { [what == "retried" and "failures" or "trials"] = 1, error = report })
     require("lib.tenants").hold_order(entry)
     if require("lib.entries").term(entry, "window") then
       require("lib.windows").note_stuck(entry)
@@ -39,6 +39,7 @@ end
 -- Returns whether the lease is to be freed, and whether the verdict came too late to count.
 local function settle(id, token, holder, verdict, report)
   local entry, what, ms = leases.entry(holder), string.match(verdict, "^(%a*) ?(%d+)")
+  what = what == "" and "succeeded" or what
   local held = string.find(verdict, " held", 1, true)
   if not held then
     leases.leave_seats(id, holder)
@@ -47,14 +48,14 @@ local function settle(id, token, holder, verdict, report)
     return not held, what ~= "released"
   end
   local fault = string.find(verdict, " fault", 1, true) ~= nil
-  if profile.breaker and (fault or what == "") then
+  if profile.breaker and (fault or what == "succeeded") then
     require("lib.breaker").record(token, fault)
   end
   profile.count("timed_out", string.find(verdict, " timeout", 1, true) and 1 or 0)
   if what == "failed" then
     outcomes.fail(id, report)
-  elseif what == "" or what == "expired" then
-    outcomes.keep(id, what == "" and "succeeded" or what, ms, report)
+  elseif what == "succeeded" or what == "expired" then
+    outcomes.keep(id, what, ms, report)
   else
     put_back(id, entry, what, ms, report)
     return true

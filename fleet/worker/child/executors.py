@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
@@ -18,43 +18,10 @@ from fleet.runtime.attempts import Attempts
 from fleet.runtime.board import Board
 from fleet.runtime.messages import CANCEL, PING, RUN, Order, Report
 from fleet.settings import Executor
+from fleet.worker.child.cancelling import Cancellable
 from fleet.worker.child.channel import Channel
 
 _PONG = messages.report(messages.PONG)
-
-
-class Cancellable(Attempts):
-    """A coroutine that runs on a plain thread can still be cancelled."""
-
-    channel: Channel | None = None
-
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self._coroutines: dict[bytes, asyncio.Task[Any]] = {}
-
-    def finish(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
-        loop = self.loop
-        self._coroutines[token] = loop.create_task(coroutine)
-        # In a child with one thread, nobody else reads the channel meanwhile.
-        if self.channel:
-            loop.add_reader(self.channel.socket, self._read_cancel, self.channel)
-        try:
-            return loop.run_until_complete(self._coroutines[token])
-        finally:
-            del self._coroutines[token]
-            if self.channel:
-                loop.remove_reader(self.channel.socket)
-
-    def _read_cancel(self, channel: Channel) -> None:
-        if (orders := channel.receive()) is None:
-            self.loop.remove_reader(channel.socket)
-        for order in orders or ():
-            self.cancel(order[1])
-
-    def cancel(self, token: bytes) -> None:
-        if task := self._coroutines.get(token):
-            task.get_loop().call_soon_threadsafe(task.cancel)
-        self.programs.kill(token)
 
 
 def run_in_turn(channel: Channel, attempts: Cancellable) -> None:
@@ -163,7 +130,11 @@ def run_on_loop(channel: Channel, attempts: Cancellable, board: Board | None) ->
         if board:
             # The first step begins before the job is in its context.
             board.cells[1] = int(order[1])
-        deliver(await attempts.run_async(order))
+        report = await attempts.run_async(order)
+        while attempts.leaves_threads(order[1]):
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.sleep(0.01)
+        deliver(report)
         del running[order[1]]
 
     # A plain function would block every other job, so it gets a thread.
@@ -178,6 +149,7 @@ def run_on_loop(channel: Channel, attempts: Cancellable, board: Board | None) ->
     def cancel(token: bytes) -> None:
         # Later, since a task that is cancelled before its first step would never report.
         if task := running.get(token):
+            attempts.cancelled.add(token)
             loop.call_soon(task.cancel)
         attempts.cancel(token)
 

@@ -25,6 +25,7 @@ from fleet.runtime.callbacks import call_safely
 from fleet.store import work
 from fleet.worker import loading, logs
 from fleet.worker.child import executors
+from fleet.worker.child.cancelling import Cancellable
 from fleet.worker.child.channel import Channel
 
 # This process's, for the calls that a user's executor makes.
@@ -68,7 +69,7 @@ def _serve(channel: Channel, setup: messages.Setup, app: Fleet | None) -> None:
     executor = setup["executor"]
     try:
         profile = _load(setup, app)
-        attempts = _attempts = executors.Cancellable(profile, programs.Programs(), partial(_progress, profile, channel))
+        attempts = _attempts = Cancellable(profile, programs.Programs(), partial(_progress, profile, channel))
         if executor != "on_error":
             _run_hooks([*profile.app.child_starts, *profile.child_starts], attempts)
     except Exception as error:
@@ -76,7 +77,10 @@ def _serve(channel: Channel, setup: messages.Setup, app: Fleet | None) -> None:
         cause = info.message if isinstance(error, FleetError) else f"{info.type}: {info.message}"
         channel.send([messages.report(messages.BROKEN, body=cause.encode(errors="backslashreplace"))])
         return
-    attempts.programs = programs.OwnChild() if executor == "process" else programs.SharedChild()
+    if executor == "process":
+        attempts.programs = programs.OwnChild()
+    else:
+        attempts.programs = programs.SharedChild(lambda token: channel.send([messages.report(messages.CLEARED, token)]))
     board = None if setup["board"] is None else Board(setup["board"])
     channel.send([messages.report(messages.READY)])
     if executor == "on_error":
@@ -95,7 +99,7 @@ def _serve(channel: Channel, setup: messages.Setup, app: Fleet | None) -> None:
         call_safely("on_child_stop", _run_hooks, [hook], attempts)
 
 
-def _run_hooks(hooks: Iterable[Callable[[], object]], attempts: Attempts) -> None:
+def _run_hooks(hooks: Iterable[Callable[[], object]], attempts: Cancellable) -> None:
     for hook in hooks:
         if inspect.iscoroutine(result := hook()):
             attempts.loop.run_until_complete(result)
