@@ -45,22 +45,20 @@ if profile.breaker then
 end
 
 local shares = require("lib.shares")
-local room = gate.room()
+local room, wait = gate.room()
 local was_full = freed > 0 and require("lib.leases").count() + freed >= profile.budget
-local ready, queued = picking.survey(tasks, domain)
 local party = domain .. "/" .. string.sub(redis.sha1hex(ARGV[7]), 1, 8)
 
-local claimed, ids = picking.take(tasks, domain, shares.allowance(party, room, math.min(free, ready)))
+local claimed, ids = picking.take(tasks, domain, shares.allowance(party, room, free))
 require("lib.outcomes").commit()
 local holders, first = {}, 0
 if #ids > 0 then
   holders, first = gate.pass(ids, claimed, worker, domain)
 end
 
-local wait
-if ready > 0 then
+local ready, queued = picking.survey(tasks, domain)
+if #ids > 0 then
   room, wait = gate.room()
-  ready, queued = picking.survey(tasks, domain)
 end
 if profile.paused then
   ready, queued = 0, 0

@@ -4,6 +4,7 @@ The supervisor sends one Setup, and then orders. The child sends a report for it
 for each order but CANCEL.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypedDict
 
 import msgpack
@@ -66,6 +67,11 @@ def report(kind: int, token: bytes = b"", body: bytes = b"") -> Report:
 
 def reader() -> "msgpack.Unpacker":
     return msgpack.Unpacker(use_list=False, max_buffer_size=0, read_size=16 * 1024, unicode_errors="surrogateescape")
+
+
+def packer() -> Callable[[Any], bytes]:
+    """For one thread at a time. It is several times quicker than `pack`."""
+    return msgpack.Packer(unicode_errors="surrogateescape").pack
 
 
 def pack(message: Any) -> bytes:

@@ -45,6 +45,7 @@ class ChildProcess:
         self._on_reports = on_reports
         self._on_gone = on_gone
         self._reader = messages.reader()
+        self._pack = messages.packer()
         self._unsent = bytearray()
         self._keeper_said = b""
         self._keeper: subprocess.Popen[bytes] | launch.Fork
@@ -89,7 +90,7 @@ class ChildProcess:
         return int(self._keeper_said.partition(b"status=")[0] or 0)
 
     def send(self, orders: Iterable[object]) -> None:
-        data = b"".join(map(messages.pack, orders))
+        data = b"".join(map(self._pack, orders))
         if not self._unsent:
             data = data[self._write(data) :]
             if data:

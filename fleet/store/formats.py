@@ -1,6 +1,7 @@
 """The lines that scripts store about a job, as lua/README.md lays them out."""
 
 from datetime import UTC, datetime
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from fleet.records import ErrorInfo, JobInfo, Progress, State
@@ -139,8 +140,8 @@ class Handover(NamedTuple):
 
 
 def read_handover(reply: list[Any]) -> Handover:
-    now_ms, trial, *jobs = reply
-    return Handover(list(map(Claim, *jobs)), now_ms, trial)
+    now_ms, trial, holders, records, histories = reply
+    return Handover(list(map(Claim, holders, records, histories or repeat(None))), now_ms, trial)
 
 
 class Outcome(NamedTuple):

@@ -11,6 +11,17 @@ _PACKAGE = Path(__file__).resolve().parent.parent
 LUA = _PACKAGE / "lua" if (_PACKAGE / "lua").is_dir() else _PACKAGE.parent / "lua"
 
 _REQUIRE = re.compile(r'require\("lib\.(\w+)"\)')
+_KEY = re.compile(r"(?<![\w.])keys\.([a-z_]+)")
+_PRELUDE = """local loaded, require = {{ {unloaded} }}, nil
+local function run_module(name)
+if false then
+{branches}end
+end
+require = function(name)
+  loaded[name] = loaded[name] or run_module(name)
+  return loaded[name]
+end
+"""
 
 
 class Script(NamedTuple):
@@ -24,17 +35,29 @@ def _read(name: str) -> str:
 
 @cache
 def load(name: str, set_clock: bool = False) -> Script:
+    """Redis has no `require`, so each script gets one. A module runs on first use.
+
+    A script builds all its tables and closures anew on every call. So the modules are branches of one
+    function, and key names are written out as KEYS[n].
+    """
     modules: dict[str, str] = {}
-    main = _read(name)
-    unread = [main]
+    unread = [main := _with_keys(_read(name))]
     while unread:
         for module in _REQUIRE.findall(unread.pop()):
             if module not in modules:
-                modules[module] = _read("lib/set_clock" if set_clock and module == "clock" else f"lib/{module}")
+                modules[module] = _with_keys(_read(f"lib/{'set_clock' if set_clock and module == 'clock' else module}"))
                 unread.append(modules[module])
-    loaders = [f'loaders["lib.{module}"] = function()\n{body}end\n' for module, body in modules.items()]
-    source = "".join([_read("lib/require"), *loaders, main]).encode()
-    return Script(source, hashlib.sha1(source, usedforsecurity=False).hexdigest().encode())
+    source = _PRELUDE.format(
+        unloaded=", ".join(f'["lib.{module}"] = false' for module in modules),
+        branches="".join(f'elseif name == "lib.{module}" then\n{body}' for module, body in modules.items()),
+    )
+    encoded = (source + main).encode()
+    return Script(encoded, hashlib.sha1(encoded, usedforsecurity=False).hexdigest().encode())
+
+
+def _with_keys(source: str) -> str:
+    source = source.replace('local keys = require("lib.keys")\n', "")
+    return _KEY.sub(lambda match: f"KEYS[{key_names().index(match[1]) + 1}]", source)
 
 
 @cache

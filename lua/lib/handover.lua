@@ -1,5 +1,5 @@
 -- What a worker needs to run the jobs that it was granted: the time in ms, the token of the breaker's
--- trial or "", and three lists: holders, records and histories.
+-- trial or "", and three lists: holders, records and histories (empty if no job has one).
 local clock = require("lib.clock")
 local keys = require("lib.keys")
 local leases = require("lib.leases")
@@ -14,7 +14,8 @@ function handover.of(ids, holders)
   local token = profile.breaker and leases.read(holders[1])
   return {
     clock.ms, token and require("lib.breaker").is_trial(token) and token or "", holders,
-    redis.call("HMGET", keys.jobs, unpack(ids)), redis.call("HMGET", keys.history, unpack(ids)),
+    redis.call("HMGET", keys.jobs, unpack(ids)),
+    redis.call("EXISTS", keys.history) == 1 and redis.call("HMGET", keys.history, unpack(ids)) or {},
   }
 end
 

@@ -1,5 +1,5 @@
 -- The keys of one profile. Every script is given all of them, in this order, which the store reads
--- from this file. README.md says what each holds.
+-- from this file. Scripts name them only as `keys.<name>`. README.md says what each holds.
 return {
   state = KEYS[1],
   jobs = KEYS[2],

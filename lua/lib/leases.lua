@@ -6,6 +6,8 @@ local clock = require("lib.clock")
 local keys = require("lib.keys")
 local profile = require("lib.profile")
 
+local find, format = string.find, string.format
+
 local leases = {}
 
 function leases.count()
@@ -22,12 +24,12 @@ function leases.entry(holder)
 end
 
 function leases.is_spent(holder)
-  return string.find(holder, " ! ", 1, true) ~= nil
+  return find(holder, " ! ", 1, true) ~= nil
 end
 
 -- True for most jobs: no mark, domain, key or term, and so nothing to look after but the lease.
 function leases.is_plain(holder)
-  return string.find(holder, " - //", 1, true) and not string.find(holder, "=", 1, true)
+  return find(holder, " - //", 1, true) and not find(holder, "=", 1, true)
 end
 
 function leases.mark(id, holder, mark)
@@ -40,7 +42,7 @@ end
 function leases.check(ids, tokens)
   local holders = #ids > 0 and redis.call("HMGET", keys.holders, unpack(ids)) or {}
   for i, token in ipairs(tokens) do
-    holders[i] = holders[i] and string.sub(holders[i], 1, #token) == token and holders[i]
+    holders[i] = holders[i] and find(holders[i], token, 1, true) == 1 and holders[i]
   end
   return holders
 end
@@ -62,7 +64,7 @@ function leases.grant(ids, entries, worker, domain, mark)
   local middle = string.format(" %d %s %s ", clock.ms, worker, mark or "-")
   local holders, fields = {}, {}
   for i, id in ipairs(ids) do
-    holders[i] = string.format("%d%s%s", first + i - 1, middle, entries[i])
+    holders[i] = format("%d%s%s", first + i - 1, middle, entries[i])
     fields[2 * i - 1], fields[2 * i] = id, holders[i]
     if domain ~= "" then
       redis.call("ZADD", keys.seats, 0, "domain/" .. domain .. "/" .. id)

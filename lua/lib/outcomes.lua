@@ -10,8 +10,8 @@ local outcomes = {}
 local ended, fields, succeeded, batches, totals = {}, {}, {}, {}, {}
 
 local function record(id, state, outcome)
-  ended[#ended + 1] = id
-  fields[2 * #ended - 1], fields[2 * #ended] = id, outcome
+  local count = #ended + 1
+  ended[count], fields[2 * count - 1], fields[2 * count] = id, id, outcome
   totals[state] = (totals[state] or 0) + 1
 end
 
@@ -62,7 +62,9 @@ function outcomes.commit()
     return
   end
   redis.call("HSET", keys.outcomes, unpack(fields))
-  redis.call("HDEL", keys.history, unpack(ended))
+  if redis.call("EXISTS", keys.history) == 1 then
+    redis.call("HDEL", keys.history, unpack(ended))
+  end
   -- Other jobs keep their arguments as long as their outcome, for fallbacks and operators.
   if #succeeded > 0 then
     redis.call("HDEL", keys.jobs, unpack(succeeded))

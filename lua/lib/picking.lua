@@ -72,12 +72,13 @@ function picking.take(tasks, domain, limit)
     return #page == count
   end
 
-  if redis.call("EXISTS", keys.parked) == 1 then
+  local plain = redis.call("EXISTS", keys.parked, keys.turns) == 0
+  if not plain and redis.call("EXISTS", keys.parked) == 1 then
     require("lib.parking").unpark(tasks, domain, math.min(limit, MAX_IN_TURNS))
   end
 
   -- With no keyed job waiting there are no turns to keep, and a batch costs two commands.
-  if #entries.first(keys.turns, domain .. "/", 1) == 0 then
+  if plain or #entries.first(keys.turns, domain .. "/", 1) == 0 then
     repeat
       local more = take_from("", limit - #taken)
     until not more or #taken == limit or passed >= MAX_PASSED

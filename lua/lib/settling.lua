@@ -9,6 +9,7 @@
 --   released    not the job's doing
 -- The flags are "fault" (it counts against the breaker), "timeout" (it is counted as one), and "held"
 -- (the work has not stopped yet, so the lease stays; a later verdict of any kind frees it).
+local keys = require("lib.keys")
 local leases = require("lib.leases")
 local outcomes = require("lib.outcomes")
 local profile = require("lib.profile")
@@ -30,7 +31,7 @@ local function put_back(id, entry, what, ms, report)
     profile.count("retried", 1)
     queue.delay(entry, clock.ms + ms)
   elseif what == "benched" then
-    redis.call("ZADD", require("lib.keys").benched, clock.ms, entry)
+    redis.call("ZADD", keys.benched, clock.ms, entry)
   else
     queue.add(entry)
   end

@@ -16,6 +16,7 @@ class Channel:
         self.socket.setblocking(True)
         self._reader = messages.reader()
         self._buffer = memoryview(bytearray(messages.READ_SIZE))
+        self._pack = messages.packer()
         self._sending = threading.Lock()
         self.forked = False
         os.register_at_fork(after_in_child=self._after_fork)
@@ -38,6 +39,5 @@ class Channel:
 
     def send(self, reports: Iterable[messages.Report]) -> None:
         self.leave_if_forked()
-        data = b"".join(map(messages.pack, reports))
         with self._sending:
-            self.socket.sendall(data)
+            self.socket.sendall(b"".join(map(self._pack, reports)))
