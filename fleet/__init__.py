@@ -35,6 +35,7 @@ from fleet.errors import (
     ResultNotKept,
     ResultTimeout,
     Retry,
+    StaleMetrics,
     SubmitError,
     TaskFailed,
     TaskTimeout,
@@ -44,7 +45,7 @@ from fleet.errors import (
     WindowConflict,
 )
 from fleet.records import CommandResult, ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
-from fleet.settings import Breaker, Executor
+from fleet.settings import Breaker, Executor, Scaling
 from fleet.window import Window
 
 if TYPE_CHECKING:
@@ -100,7 +101,9 @@ __all__ = [
     "ResultNotKept",
     "ResultTimeout",
     "Retry",
+    "Scaling",
     "Slot",
+    "StaleMetrics",
     "State",
     "SubmitError",
     "Task",

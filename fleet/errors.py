@@ -81,6 +81,10 @@ class NewerFormat(FleetError):
     """A newer release of Fleet wrote this profile's data."""
 
 
+class StaleMetrics(FleetError):
+    """The coordinator's figures are missing or too old to act on."""
+
+
 class JobNotFound(FleetError, LookupError):
     """There is no such job, or its outcome is no longer kept."""
 

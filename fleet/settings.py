@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal, Protocol, TypedDict, TypeVar, get_args
 
@@ -54,6 +54,45 @@ class Breaker:
             checks.count("a breaker's window", self.window, self.min_calls, 2000)
 
 
+@dataclass(frozen=True, init=False)
+class Scaling:
+    """How the coordinator works out `desired_workers`. docs/autoscaling.md explains each option."""
+
+    min_workers: int
+    max_workers: int
+    worker_slots: int | None
+    high: float
+    low: float
+    target_wait: float
+    cooldown: float
+    lead: float
+
+    def __init__(
+        self,
+        *,
+        min_workers: int = 0,
+        max_workers: int = 1000,
+        worker_slots: int | None = None,
+        high: float = 0.8,
+        low: float = 0.6,
+        target_wait: Duration = 1,
+        cooldown: Duration = 30,
+        lead: Duration = 30,
+        **unknown: Any,
+    ) -> None:
+        checks.known_options("Scaling", unknown, Scaling.__annotations__)
+        vars(self).update(
+            min_workers=checks.count("min_workers", min_workers, 0, 10_000),
+            max_workers=checks.count("max_workers", max_workers, max(1, min_workers), 10_000),
+            worker_slots=None if worker_slots is None else checks.count("worker_slots", worker_slots, 1),
+            high=checks.number("the high mark", high, 0.05, 1),
+            low=checks.number("the low mark", low, 0.01, high),
+            target_wait=checks.seconds("target_wait", target_wait, 0.001),
+            cooldown=checks.seconds("the scaling cooldown", cooldown),
+            lead=checks.seconds("lead", lead),
+        )
+
+
 class ProfileOptions(TypedDict, total=False):
     max_queue: int | None
     lease: Duration
@@ -65,6 +104,7 @@ class ProfileOptions(TypedDict, total=False):
     rate: float | None
     burst: int | None
     breaker: Breaker | bool | None
+    scaling: Scaling
 
 
 class RetryOptions(TypedDict, total=False):
@@ -106,6 +146,7 @@ class ProfileSettings:
     rate: float | None = None
     burst: int | None = None
     breaker: Breaker | None = None
+    scaling: Scaling = field(default_factory=Scaling)
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,6 +192,12 @@ def _breaker(what: str, value: object) -> Breaker | None:
     return value
 
 
+def _scaling(what: str, value: object) -> Scaling:
+    if not isinstance(value, Scaling):
+        raise ConfigError(f"{what} must be a fleet.Scaling, not {value!r}")
+    return value
+
+
 def _error_types(what: str, value: object) -> tuple[type[BaseException], ...]:
     kinds: tuple[Any, ...] = tuple(value) if isinstance(value, Iterable) else (value,)
     if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
@@ -172,6 +219,7 @@ PROFILE_CHECKS: dict[str, checks.Check] = {
     "rate": checks.optional(partial(checks.number, minimum=1e-6, maximum=100_000)),
     "burst": checks.optional(partial(checks.count, minimum=1)),
     "breaker": checks.optional(_breaker),
+    "scaling": _scaling,
 }
 
 _TASK_CHECKS: dict[str, checks.Check] = {

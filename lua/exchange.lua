@@ -2,7 +2,8 @@
 -- granting new ones in one step is what keeps racing workers within the budget.
 --
 -- ARGV   sender, request number, worker, domain, free slots, the ms within which the worker will ask
---        again if it is turned away, the tasks that it knows (joined by spaces),
+--        again if it is turned away, the tasks that it knows (joined by spaces), fields of
+--        the timings hash and what to add to each (joined by spaces),
 --        then an id, a token, a verdict and a report for each job to settle (see lib/settling.lua)
 --        A call claims and settles 256 jobs at most.
 -- Reply  lease in ms, budget, how many more jobs this worker could start now, how many could given
@@ -20,7 +21,7 @@ local words = require("lib.words")
 
 local sender, number, worker, domain = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local free, returns_in, tasks = tonumber(ARGV[5]), tonumber(ARGV[6]), words(ARGV[7])
-local HEAD = 7
+local HEAD = 8
 
 if profile.refusal() then
   return profile.refusal()
@@ -34,6 +35,9 @@ if memo then
 end
 
 local refused, freed = require("lib.settling")(HEAD)
+for field, amount in string.gmatch(ARGV[8], "(%S+) (%d+)") do
+  redis.call("HINCRBY", keys.timings, field, amount)
+end
 local next_ms = queue.promote()
 
 local function ask_again_in(ms)

@@ -47,7 +47,7 @@ local function submit_plain()
 end
 
 local function submit_with(terms, domain)
-  local clock, queue, tenants = require("lib.clock"), require("lib.queue"), require("lib.tenants")
+  local queue, tenants = require("lib.queue"), require("lib.tenants")
   local room, letters = intake.room(offered), {}
   for i = 1, offered do
     local key = terms.keys and terms.keys[i] or ""
@@ -58,7 +58,7 @@ local function submit_with(terms, domain)
     else
       local id, payload = job(i)
       local stirred = profile.stirred or intake.is_first(domain, key)
-      queue.delay(intake.store(id, task, payload, domain, key, terms), terms.at or clock.ms + (terms.delay or 0))
+      queue.delay(intake.store(id, task, payload, domain, key, terms), intake.due_ms(terms))
       letters[i], room, profile.stirred = "+", room - 1, stirred
     end
   end

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from fleet.store import scripts
 
-HASHES = "state history holders outcomes receipts unique hungry turn_of key_jobs workers orders boxes".split()  # noqa: SIM905
+HASHES = "state history holders outcomes receipts unique hungry turn_of key_jobs workers orders boxes timings".split()  # noqa: SIM905
 
 
 def check_invariants(client):
@@ -29,6 +29,7 @@ def check_profile(client, prefix):
         keys = SimpleNamespace(**dict(zip(scripts.key_names(), read.execute(), strict=True)))
 
     assert set(keys.leases) == set(keys.holders)
+    assert set(keys.arrivals) == {entry for entry in keys.queue if entry[:4] != b"//80" or b"=" in entry}
     assert set(keys.receipts) == set(keys.receipt_times)
     assert set(keys.waiters) == set(keys.waiter_times)
     assert set(keys.orders) <= set(keys.workers) == set(keys.worker_times)

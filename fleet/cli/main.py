@@ -3,6 +3,7 @@
 import click
 
 from fleet.cli.common import SETTINGS, Group
+from fleet.cli.coordinator import coordinator
 from fleet.cli.demo import demo
 from fleet.cli.jobs import jobs, submit
 from fleet.cli.profile import profile
@@ -11,7 +12,9 @@ from fleet.cli.status import status
 from fleet.cli.workers import workers
 
 
-@click.group(cls=Group, context_settings=SETTINGS, commands=[status, profile, jobs, submit, workers, run, demo])
+@click.group(
+    cls=Group, context_settings=SETTINGS, commands=[status, profile, jobs, submit, workers, run, coordinator, demo]
+)
 @click.version_option(package_name="fleet-worker")
 def main() -> None:
     """See and steer a fleet. Workers are started with fleet-worker."""

@@ -7,7 +7,7 @@ import warnings
 
 import click
 
-from fleet import checks, terms
+from fleet import checks, logs, terms
 from fleet.address import parse_address
 from fleet.cli.common import DURATION, SETTINGS, SIZE, Command
 from fleet.client.app import Fleet
@@ -16,7 +16,7 @@ from fleet.errors import ConfigError, FleetWarning
 from fleet.events import event
 from fleet.runtime.pool import ChildLimits
 from fleet.runtime.process import Origin
-from fleet.worker import logs, options
+from fleet.worker import options
 from fleet.worker.loading import load_app
 from fleet.worker.supervisor import Supervisor
 
@@ -81,7 +81,7 @@ def main(
     if app.backend.address.in_memory:
         raise ConfigError("memory:// exists in one process only; a worker needs a real Redis")
     profiles = _chosen(app, spec, names)
-    logs.set_up_supervisor(log_level, log_format)
+    logs.set_up(log_level, log_format)
     for warning in caught:
         event(logging.WARNING, "warning", str(warning.message))
 

@@ -157,8 +157,15 @@ class Desk:
         while True:
             await self._alarm.wait()
             while batch := self._station.verdicts.next_batch():
-                name = self._connections.name
-                plan = partial(work.exchange, self._uplink.keys, sender.next(), worker=name, settle=batch, waits=False)
+                plan = partial(
+                    work.exchange,
+                    self._uplink.keys,
+                    sender.next(),
+                    worker=self._connections.name,
+                    settle=batch,
+                    timings=self._station.verdicts.timings.take(),
+                    waits=False,
+                )
                 reply, _ = await self._uplink.persist(plan, patient=True)
                 self._station.settled(batch, reply.refused)
             # Where all work is dispatched, there may be no worker to sweep old outcomes.

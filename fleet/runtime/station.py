@@ -51,6 +51,7 @@ class Station:
 
     def hold(self, handover: Handover, sent: float) -> list[Held]:
         jobs = self.leases.take(handover.claims, sent)
+        self.verdicts.timings.waits_ms += [claim.waited_ms for claim in handover.claims if claim.attempt == 1]
         if handover.trial:
             # A caller waits for a call, so that must have its answer.
             jobs[0].free_trial = not jobs[0].claim.term(b"call") and jobs[0].claim.trials < _FREE_TRIALS

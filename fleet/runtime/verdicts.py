@@ -7,6 +7,7 @@ from collections import deque
 from fleet.checks import show_duration
 from fleet.errors import TaskTimeout
 from fleet.events import event, log
+from fleet.histogram import Timings
 from fleet.records import ErrorInfo, State
 from fleet.runtime import messages
 from fleet.runtime.announcer import Announcer
@@ -24,6 +25,7 @@ _FAULT = b" fault"
 class Verdicts:
     def __init__(self, tasks: dict[bytes, DeclaredTask], announcer: Announcer) -> None:
         self.pending: deque[Settlement] = deque()
+        self.timings = Timings()
         self._tasks = tasks
         self._announcer = announcer
         # What puts a job back once its work is gone, where that was decided earlier.
@@ -65,6 +67,7 @@ class Verdicts:
             self._announcer.log(logging.WARNING, "program_left", claim, what)
         if kind == messages.FAILED:
             return self._failed(job, Failure(*messages.unpack(body)), call_us, b"", held)
+        self.timings.calls_us.append(call_us)
         if self._announcer.audience.listeners or job.on_settled:
             job.news = "succeeded", claim.info(self._announcer.profile, State.SUCCEEDED, call_us / 1e6, None)
             job.value = body
@@ -151,6 +154,8 @@ class Verdicts:
     def _announce(
         self, job: Held, state: State, call_us: int | None, error: ErrorInfo, copy: bytes = b"", sequel: str = ""
     ) -> None:
+        if call_us is not None:
+            self.timings.calls_us.append(call_us)
         info = job.claim.info(self._announcer.profile, state, None if call_us is None else call_us / 1e6, error)
         job.news = "failed" if state.ended else "retried", info
         self._announcer.attempt_failed(self._tasks[job.claim.task], job.claim, info, copy, sequel)

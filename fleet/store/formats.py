@@ -82,6 +82,12 @@ class Claim:
     def submitted_ms(self) -> int:
         return _submitted_ms(self._place)
 
+    @property
+    def waited_ms(self) -> int:
+        """For a slot: from the submit, or from the end of the job's delay."""
+        due = len(self.terms) > 8 and self.term(b"due")
+        return max(0, int(self._started) - (int(due) if due else self.submitted_ms))
+
     def term(self, name: bytes) -> bytes | None:
         _, found, rest = self.terms.partition(b" " + name + b"=")
         return rest.partition(b" ")[0] if found else None

@@ -4,7 +4,7 @@ Every command in a plan is safe to send twice, so a link resends it freely.
 """
 
 import os
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from fleet.store import scripts
@@ -23,11 +23,23 @@ class Command(NamedTuple):
 Plan = Generator[Command, Any, T]
 
 
-def script(name: str, keys: Keys, *arguments: bytes | str | int, bulk: Iterable[Word] = ()) -> Command:
-    loaded = scripts.load(name, keys.set_clock)
+def _call(
+    loaded: scripts.Script, keys: Iterable[Word], arguments: Iterable[Word | int], bulk: Iterable[Word]
+) -> tuple[Word, ...]:
     # hiredis can crash the process if a signal handler raises while it converts an int.
     words = [b"%d" % each if isinstance(each, int) else each for each in arguments]
-    return Command((b"EVALSHA", loaded.sha, *keys.counted, *words, *bulk), loaded, keys.profile)
+    return b"EVALSHA", loaded.sha, *keys, *words, *bulk
+
+
+def script(name: str, keys: Keys, *arguments: Word | int, bulk: Iterable[Word] = ()) -> Command:
+    loaded = scripts.load(name, keys.set_clock)
+    return Command(_call(loaded, keys.counted, arguments, bulk), loaded, keys.profile)
+
+
+def script_on(name: str, keys: Sequence[Word], *arguments: Word | int) -> Command:
+    """For a script that is about no one profile."""
+    loaded = scripts.load(name)
+    return Command(_call(loaded, [str(len(keys)), *keys], arguments, ()), loaded)
 
 
 # Ids are random, so that knowing one job's id reveals no other. Fourteen characters carry 83 bits and

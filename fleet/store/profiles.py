@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterable, Mapping
+from dataclasses import asdict
+from functools import lru_cache
 from typing import Any, Literal
 from urllib.parse import unquote
 
 from fleet import checks
 from fleet.records import ProfileMetrics
-from fleet.settings import ProfileSettings
+from fleet.settings import ProfileSettings, Scaling
 from fleet.store.keys import Keys, registry
 from fleet.store.plans import Command, Plan, script
 
@@ -39,6 +41,7 @@ def declare(
     keys: Keys, settings: ProfileSettings, role: Literal["worker", "producer"], schedules: Iterable[str] = ()
 ) -> Plan[None]:
     given = {name: _stored(name, getattr(settings, name)) for name in (*OPERATOR_SETTINGS, "capabilities", "breaker")}
+    given |= {"scaling": json.dumps(asdict(settings.scaling)), "scale_lead": str(round(settings.scaling.lead * 1000))}
     # The registry is in another hash slot. Listed first, a profile can never hold jobs unlisted.
     # A full Redis refuses SADD even of a member, and that must not keep workers from draining it.
     if not (yield Command((b"SISMEMBER", registry(keys.namespace), keys.profile))):
@@ -64,13 +67,25 @@ def capabilities(keys: Keys) -> Plan[tuple[int, list[str]]]:
 
 
 def snapshot(keys: Keys) -> Plan[ProfileMetrics]:
-    reply = yield script("snapshot", keys)
-    state = {name.decode(): value for name, value in zip(reply[::2], reply[1::2], strict=True)}
+    return read_metrics(keys.profile, read_state((yield script("snapshot", keys))))
+
+
+def read_state(figures: list[Any]) -> dict[str, Any]:
+    return dict(zip(map(bytes.decode, figures[::2]), figures[1::2], strict=True))
+
+
+@lru_cache(maxsize=256)
+def read_scaling(stored: bytes) -> Scaling:
+    """Fields that a later release adds are left out."""
+    return Scaling(**{name: value for name, value in json.loads(stored).items() if name in Scaling.__annotations__})
+
+
+def read_metrics(profile: str, state: dict[str, Any]) -> ProfileMetrics:
     overrides = json.loads(state["operator"])
     figures: dict[str, Any] = {name: state[name] for name in _SIZES}
     figures |= {name: int(state.get(f"total:{name}", 0)) for name in _TOTALS + _EVENTS}
     return ProfileMetrics(
-        name=keys.profile,
+        name=profile,
         budget=int(state["budget"]),
         max_queue=int(state["max_queue"]) if "max_queue" in state else None,
         lease=int(state["lease"]) / 1000,

@@ -39,6 +39,7 @@ class Beat(NamedTuple):
     worker: str
     live_for: float
     accepting: bool
+    slots: int
     card: Mapping[str, object]
     obeyed: str
 
@@ -71,10 +72,11 @@ def exchange(
     tasks: str = "",
     free: int = 0,
     settle: Sequence[Settlement] = (),
+    timings: str = "",
     waits: bool = True,
 ) -> Plan[Exchanged]:
     """`request` comes from a Sender. Until it is answered, it must be sent again as it is."""
-    head = (*request, worker, domain, free, _KEEP_SHARE_MS if waits else 0, tasks)
+    head = (*request, worker, domain, free, _KEEP_SHARE_MS if waits else 0, tasks, timings)
     reply = yield script("exchange", keys, *head, bulk=chain.from_iterable(settle))
     lease_ms, budget, startable, ready, queued, next_ms, refused, handover = reply
     return Exchanged(
@@ -94,7 +96,8 @@ def note_progress(keys: Keys, leases: Sequence[tuple[bytes, bytes, bytes]]) -> P
 def tend(keys: Keys, *, recover: bool = True, domain: str = "", beat: Beat | None = None) -> Plan[Tended]:
     arguments: list[str | int] = [int(recover), domain]
     if beat:
-        arguments += [beat.worker, round(beat.live_for * 1000), int(beat.accepting), json.dumps(beat.card), beat.obeyed]
+        arguments += [beat.worker, round(beat.live_for * 1000), int(beat.accepting), beat.slots]
+        arguments += [json.dumps(beat.card), beat.obeyed]
     lease_ms, next_ms, waiting, recovered, given_up, orders = yield script("tend", keys, *arguments)
     return Tended(lease_ms / 1000, next_ms / 1000, bool(waiting), recovered, given_up, json.loads(orders or "{}"))
 

@@ -13,16 +13,17 @@ def roster(keys: Keys) -> Plan[list[WorkerInfo]]:
     workers = []
     for member, stored in zip(listed[::2], listed[1::2], strict=True):
         domain, _, name = member.decode().partition("/")
-        seen_ms, _, text = stored.split(b" ", 2)
+        seen_ms, _, slots, text = stored.split(b" ", 3)
         card = json.loads(text)
         workers.append(
             WorkerInfo(
                 name=name,
                 profile=keys.profile,
                 domain=domain or None,
+                slots=int(slots),
                 jobs=tuple(card["jobs"]),
                 seen_ago=max(0, now_ms - int(seen_ms)) / 1000,
-                **{field: card[field] for field in ("host", "pid", "state", "executor", "slots", "running")},
+                **{field: card[field] for field in ("host", "pid", "state", "executor", "running")},
             )
         )
     return workers

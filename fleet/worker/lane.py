@@ -13,11 +13,13 @@ from fleet.runtime.process import Origin
 from fleet.runtime.station import Station
 from fleet.runtime.uplink import Connections, Uplink
 from fleet.store import work
+from fleet.store.formats import Settlement
 from fleet.store.plans import Sender
 from fleet.worker.error_hooks import ErrorHooks
 from fleet.worker.options import DEFAULT_POLL_INTERVAL, WorkerOptions
 
 _SHARED_SLOTS = 32
+_TIMINGS_SECONDS = 0.25
 
 
 class Lane:
@@ -59,6 +61,7 @@ class Lane:
         self._exchanging = False
         self._queued = 0
         self._startable = 0
+        self._timings_at = 0.0
         self._ask_at: float | None = None
 
     @property
@@ -114,6 +117,14 @@ class Lane:
             self._on_change()
             await self._alarm.wait()
 
+    def _timings(self, batch: list[Settlement]) -> str:
+        """Under load they are reported a few times a second. Otherwise none is kept back."""
+        now = time.monotonic()
+        if batch and self._queued > work.MAX_EXCHANGE and self.accepting and now < self._timings_at:
+            return ""
+        self._timings_at = now + _TIMINGS_SECONDS
+        return self.station.verdicts.timings.take()
+
     async def _exchange(self, free: int) -> None:
         station = self.station
         batch = station.verdicts.next_batch()
@@ -126,6 +137,7 @@ class Lane:
             tasks=station.known_tasks,
             free=free,
             settle=batch,
+            timings=self._timings(batch),
         )
         self._poked, self._exchanging = False, True
         reply, sent = await self.uplink.persist(plan, patient=True)

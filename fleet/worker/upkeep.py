@@ -79,11 +79,10 @@ class Upkeep:
             "pid": os.getpid(),
             "state": "draining" if lane.stopping else "paused" if lane.paused else "active",
             "executor": lane.profile.executor,
-            "slots": lane.slots,
             "running": lane.pool.busy,
             "jobs": [formats.job_id(name, short_id) for short_id in islice(running, _JOBS_LISTED)],
         }
-        beat = work.Beat(lane.worker, self._live_for(), lane.accepting, card, self._obeyed)
+        beat = work.Beat(lane.worker, self._live_for(), lane.accepting, lane.slots, card, self._obeyed)
         # After an outage every lease has run out, though their workers are alive and may hold outcomes.
         # They get the time that it takes to reconnect, before their jobs are run a second time.
         calm = self._uplink.down_since is None and time.monotonic() > self._uplink.restored_at + MAX_BACK_OFF

@@ -36,6 +36,16 @@ function entries.submitted_ms(entry)
   return math.floor(tonumber(string.match(entry, "/%x%x(%x+) "), 16) / 1000)
 end
 
+-- When the job began to wait for a slot: at its submit, or at the end of its delay.
+function entries.waits_from(entry)
+  return tonumber(entries.term(entry, "due") or entries.submitted_ms(entry))
+end
+
+-- Plain entries sort by age. All others are listed in `arrivals` while they are queued.
+function entries.is_plain(entry)
+  return string.find(entry, "//80", 1, true) == 1 and not string.find(entry, "=", 1, true)
+end
+
 -- The bounds for ZRANGEBYLEX of all members that start with `prefix`. No UTF-8 text holds byte 255.
 function entries.range(prefix)
   return "[" .. prefix, "(" .. prefix .. "\255"

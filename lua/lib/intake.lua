@@ -27,11 +27,16 @@ function intake.room(wanted)
   return math.max(0, math.min(wanted, profile.max_queue and profile.max_queue - require("lib.queue").size() or wanted))
 end
 
+function intake.due_ms(terms)
+  return terms.at or clock.ms + (terms.delay or 0)
+end
+
 -- Stores a job without giving it a place yet, and returns its entry.
 function intake.store(id, task, payload, domain, key, terms)
   local deadline = terms.deadline and string.format("%d", clock.ms + terms.deadline)
   local written = (deadline and " deadline=" .. deadline or "") .. (terms.call and " call=1" or "")
     .. (terms.unique and " unique=" .. terms.unique or "") .. (terms.keep and " keep=" .. terms.keep or "")
+    .. (intake.due_ms(terms) > clock.ms and string.format(" due=%d", intake.due_ms(terms)) or "")
     .. (terms.window and " window=" .. terms.window or "")
   local prefix = entries.prefix(domain, key, terms.priority or 0)
   local entry = entries.make(prefix, profile.stamps(1), id, task, #payload, written)

@@ -39,4 +39,6 @@ return {
   box_times = KEYS[36],
   box_expiry = KEYS[37],
   stuck = KEYS[38],
+  arrivals = KEYS[39],
+  timings = KEYS[40],
 }

@@ -65,6 +65,9 @@ function picking.take(tasks, domain, limit)
         end
       end
       last = entry
+      if has_terms or string.find(entry, "//80", 1, true) ~= 1 then
+        redis.call("ZREM", keys.arrivals, entry)
+      end
     end
     if last then
       redis.call("ZREMRANGEBYLEX", keys.queue, "[" .. lane, "[" .. last)

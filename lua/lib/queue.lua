@@ -26,6 +26,9 @@ end
 -- Puts a job in its place, whatever max_queue says: it was accepted once.
 function queue.add(entry)
   redis.call("ZADD", keys.queue, 0, entry)
+  if not entries.is_plain(entry) then
+    redis.call("ZADD", keys.arrivals, entries.waits_from(entry), entry)
+  end
   tell_tenants(entry)
   profile.stirred = true
 end
@@ -43,6 +46,7 @@ end
 
 -- Takes a waiting job out of wherever it waits.
 function queue.remove(entry)
+  redis.call("ZREM", keys.arrivals, entry)
   if redis.call("ZREM", keys.queue, entry) + redis.call("ZREM", keys.delayed, entry)
     + redis.call("ZREM", keys.benched, entry) == 0 then
     require("lib.parking").remove(entry)

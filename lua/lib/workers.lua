@@ -1,5 +1,5 @@
 -- Who serves the profile. A worker is listed as "<domain>/<name>", with a card of
---   <seen at> <1 if it takes jobs> <JSON of its own>
+--   <seen at> <1 if it takes jobs> <slots> <JSON of its own>
 local clock = require("lib.clock")
 local keys = require("lib.keys")
 
@@ -29,12 +29,13 @@ function workers.leave(domain, name)
 end
 
 -- Returns the operator's orders for this worker as JSON, unless it has `obeyed` their serial number.
-function workers.beat(domain, name, live_ms, accepting, card, obeyed)
+function workers.beat(domain, name, live_ms, accepting, slots, card, obeyed)
   local member = domain .. "/" .. name
   local before = redis.call("HGET", keys.workers, member)
-  redis.call("HSET", keys.workers, member, string.format("%d %s %s", clock.ms, accepting, card))
+  redis.call("HSET", keys.workers, member, string.format("%d %s %s %s", clock.ms, accepting, slots, card))
   redis.call("ZADD", keys.worker_times, clock.ms + live_ms, member)
   if accepting == "1" then
+    redis.call("HSET", keys.state, "worker_slots", slots)
     redis.call("ZADD", keys.domains, "GT", clock.ms + live_ms, domain)
   elseif before and string.match(before, "^%d+ 1") then
     recount(domain)

@@ -12,7 +12,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from fleet import current
+from fleet import current, logs
 from fleet.address import parse_address
 from fleet.client.app import Fleet
 from fleet.client.profile import Profile
@@ -23,7 +23,7 @@ from fleet.runtime.attempts import Attempts
 from fleet.runtime.board import Board
 from fleet.runtime.callbacks import call_safely
 from fleet.store import work
-from fleet.worker import loading, logs
+from fleet.worker import loading
 from fleet.worker.child import executors
 from fleet.worker.child.cancelling import Cancellable
 from fleet.worker.child.channel import Channel

@@ -1,4 +1,4 @@
-"""The worker's log: one line an event, as text or JSON."""
+"""The log of Fleet's own commands: one line an event, as text or JSON."""
 
 import atexit
 import contextlib
@@ -64,7 +64,7 @@ class _Stderr(logging.Handler):
         return True
 
 
-def set_up_supervisor(level: str, log_format: str) -> None:
+def set_up(level: str, log_format: str) -> None:
     """Call after the app is imported. Handlers that it set up get the records too."""
     root = logging.getLogger()
     # Ours takes the place of one that only prints, or each line would come twice.

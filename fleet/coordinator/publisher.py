@@ -1,0 +1,99 @@
+"""The coordinator's loop: takes the lead if it can, and then measures and publishes every second."""
+
+import asyncio
+import contextlib
+import logging
+import time
+
+from fleet.address import Address
+from fleet.coordinator.figures import POINTS_KEPT
+from fleet.coordinator.tracker import Tracker
+from fleet.errors import AccessDenied, FleetError, UnknownProfile
+from fleet.events import event
+from fleet.runtime.identity import process_name
+from fleet.store import measuring, profiles, published
+from fleet.store.keys import Keys
+from fleet.store.links import AsyncLink
+from fleet.store.published import Publication
+from fleet.store.server import Server
+
+PASS_SECONDS = 1.0
+LEASE_SECONDS = 5.0
+_TIMEOUT = 2.0
+
+
+class Publisher:
+    """Make it on the loop that runs it."""
+
+    def __init__(self, address: Address, namespace: str) -> None:
+        self.name = process_name()
+        self.namespace = namespace
+        self.link = AsyncLink(Server(address))
+        # When Redis last answered this loop, on the monotonic clock.
+        self.passed_at: float | None = None
+        self._term: bytes | None = None
+        self._profiles: dict[str, tuple[Keys, Tracker]] = {}
+        self._troubles: set[str] = set()
+
+    @property
+    def leading(self) -> bool:
+        return self._term is not None
+
+    async def run(self) -> None:
+        """Until it is cancelled. Then it gives the lead up, so that another takes over at once."""
+        try:
+            while True:
+                started = time.monotonic()
+                try:
+                    await self.run_pass()
+                    self._trouble("", None)
+                except FleetError as error:
+                    if isinstance(error, AccessDenied) and self.passed_at is None:
+                        raise
+                    self._trouble("", error)
+                await asyncio.sleep(max(0.05, started + PASS_SECONDS - time.monotonic()))
+        finally:
+            if self._term:
+                with contextlib.suppress(FleetError):
+                    await self.link.run(published.lead(self.namespace, self.name, 0), 0.5)
+            await self.link.close()
+
+    async def run_pass(self) -> None:
+        self._lead(await self.link.run(published.lead(self.namespace, self.name, LEASE_SECONDS), _TIMEOUT))
+        if term := self._term:
+            names = await self.link.run(profiles.names(self.namespace), _TIMEOUT)
+            if new := [name for name in names if name not in self._profiles]:
+                _, before = await self.link.run(published.read(self.namespace, new), _TIMEOUT)
+                self._profiles |= {name: (Keys(self.namespace, name), Tracker(before.get(name, {}))) for name in new}
+            publications = [each for each in await asyncio.gather(*map(self._measure, names)) if each]
+            if not await self.link.run(published.publish(self.namespace, term, POINTS_KEPT, publications), _TIMEOUT):
+                self._lead(None)
+        self.passed_at = time.monotonic()
+
+    async def _measure(self, name: str) -> Publication | None:
+        """A profile that cannot be read keeps its old figures, which go stale, and stops no other."""
+        keys, tracker = self._profiles[name]
+        try:
+            measured = await self.link.run(measuring.measure(keys, tracker.histograms), _TIMEOUT)
+        except FleetError as error:
+            self._trouble(name, None if isinstance(error, UnknownProfile) else error)
+            return None
+        self._trouble(name, None)
+        return tracker.advance(measured)
+
+    def _lead(self, term: bytes | None) -> None:
+        if term != self._term:
+            # Another may have published meanwhile.
+            self._profiles.clear()
+            role = "leads, and publishes" if term else "no longer leads, and stands by"
+            event(logging.INFO, "coordinator_role", f"coordinator {self.name} {role}", leading=bool(term))
+        self._term = term
+
+    def _trouble(self, subject: str, error: FleetError | None) -> None:
+        """Logs each trouble once, and once more when it is over."""
+        if error is None and subject in self._troubles:
+            self._troubles.remove(subject)
+            event(logging.INFO, "coordinator_recovered", f"reading {subject or 'Redis'} works again")
+        elif error is not None and subject not in self._troubles:
+            self._troubles.add(subject)
+            event(logging.WARNING, "coordinator_trouble", f"{str(error).rstrip('.')}; trying again")

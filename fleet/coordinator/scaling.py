@@ -1,0 +1,99 @@
+"""How many workers a profile should have. Pure functions: docs/autoscaling.md gives them in words."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from fleet.records import ProfileMetrics
+from fleet.settings import Scaling
+from fleet.store.measuring import Domain
+
+# No job is quicker than the round trip that it takes to claim and settle it.
+_LEAST_DURATION = 0.001
+
+
+class Load(NamedTuple):
+    """One profile at one instant."""
+
+    metrics: ProfileMetrics
+    scaling: Scaling
+    domains: Mapping[str, Domain]
+    now: float = 0
+    last_slots: int | None = None
+    arrival_rate: float = 0
+    # The mean of recent attempts, if there were any.
+    duration: float | None = None
+    oldest_waiting: float = 0
+
+
+class Trend(NamedTuple):
+    desired: int = 0
+    # Since when fewer workers would have done, and the most that were needed since then.
+    low_since: float | None = None
+    peak: int = 0
+
+
+def slots_per_worker(load: Load, domain: Domain) -> float | None:
+    return load.scaling.worker_slots or (domain.slots / domain.workers if domain.slots else load.last_slots)
+
+
+def allowed_slots(load: Load) -> int:
+    """How many slots the budget, rate, pause and breaker would let workers use."""
+    metrics = load.metrics
+    running = sum(domain.running for domain in load.domains.values())
+    if metrics.paused or metrics.breaker in ("open", "trying"):
+        return running
+    allowed = 1 if metrics.breaker == "half-open" else max(1, metrics.budget - metrics.holders)
+    if metrics.rate:
+        allowed = min(allowed, max(1, math.ceil(metrics.rate * (load.duration or 0))))
+    return max(allowed, running)
+
+
+def needed_slots(load: Load, name: str) -> int:
+    """What one domain's work could use, if nothing but the keys' caps held it back."""
+    domain, target = load.domains[name], load.scaling.target_wait
+    jobs = sum(each.running + each.queued for each in load.domains.values())
+    duration = None if load.duration is None else max(load.duration, _LEAST_DURATION)
+    steady = 0.0
+    # Arrivals that pile up behind a key's cap would use no more slots.
+    if duration and jobs and not load.metrics.capped_keys:
+        steady = load.arrival_rate * (domain.running + domain.queued) / jobs * duration / load.scaling.high
+    each = 1 if duration is None or load.oldest_waiting > target else min(1, duration / target)
+    needed = max(domain.running, math.floor(steady)) + math.ceil((domain.ready + domain.due_soon) * each)
+    # A new worker may know the tasks that no worker knew so far.
+    return max(needed, 1 if domain.queued or (load.metrics.unknown and not name) else 0)
+
+
+def _shared_out(needs: Mapping[str, int], slots: int) -> dict[str, int]:
+    """Even shares, as the budget itself is shared. What one domain does not need goes to the others."""
+    shares = {}
+    for place, name in enumerate(sorted(needs, key=needs.__getitem__)):
+        shares[name] = min(needs[name], math.ceil(slots / (len(needs) - place)))
+        slots -= shares[name]
+    return shares
+
+
+def desired_workers(load: Load, before: Mapping[str, Trend]) -> dict[str, Trend]:
+    """For each domain. "" is the default one, and the only one that `min_workers` applies to."""
+    load = load._replace(domains={name: Domain() for name in ("", *before)} | dict(load.domains))
+    allowed, needs = allowed_slots(load), {name: needed_slots(load, name) for name in load.domains}
+    trends = {}
+    for name, share in _shared_out(needs, allowed).items():
+        domain = load.domains[name]
+        # Domains take turns at the budget, so each that has work needs a worker, however small that is.
+        slots = max(share, domain.running, min(1, needs[name], allowed))
+        # Until a worker has said how many slots it has, one worker is asked for.
+        size = slots_per_worker(load, domain) or max(allowed, 1)
+        trend = _follow(load, before.get(name, Trend()), slots / size)
+        desired = min(trend.desired, math.ceil(allowed / size), load.scaling.max_workers)
+        trends[name] = trend._replace(desired=max(desired, 0 if name else load.scaling.min_workers))
+    return trends
+
+
+def _follow(load: Load, trend: Trend, workers: float) -> Trend:
+    """Up at once. Down only when use has stayed under the low mark for the whole cool-down."""
+    wanted = math.ceil(workers - 1e-9)
+    if wanted >= trend.desired or workers >= load.scaling.low * trend.desired:
+        return Trend(max(wanted, trend.desired))
+    since, peak = (load.now, wanted) if trend.low_since is None else (trend.low_since, max(trend.peak, wanted))
+    return Trend(peak) if load.now - since >= load.scaling.cooldown else Trend(trend.desired, since, peak)

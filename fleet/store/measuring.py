@@ -1,0 +1,70 @@
+"""The plan that reads a profile for the coordinator."""
+
+from typing import NamedTuple
+
+from fleet.records import ProfileMetrics
+from fleet.settings import Scaling
+from fleet.store import profiles
+from fleet.store.keys import Keys
+from fleet.store.plans import Plan, script
+
+
+class Domain(NamedTuple):
+    running: int = 0
+    queued: int = 0
+    # Of those queued, how many the keys' caps would let start.
+    ready: int = 0
+    due_soon: int = 0
+    workers: int = 0
+    slots: int = 0
+
+
+class Histograms(NamedTuple):
+    """Since the profile was declared."""
+
+    samples: int
+    call_us: int
+    calls: dict[int, int]
+    waits: dict[int, int]
+
+
+NO_HISTOGRAMS = Histograms(0, 0, {}, {})
+
+
+class Measurement(NamedTuple):
+    at: float
+    metrics: ProfileMetrics
+    scaling: Scaling
+    # What the last worker to report had, for when none is left.
+    last_slots: int | None
+    oldest_waiting: float
+    oldest_running: float
+    histograms: Histograms
+    domains: dict[str, Domain]
+
+
+def _histograms(stored: bytes) -> Histograms:
+    words = stored.decode().split()
+    counts = dict(zip(words[::2], map(int, words[1::2]), strict=True))
+    samples, call_us = counts.pop("count", 0), counts.pop("call_us", 0)
+    calls, waits = ({int(name[1:]): n for name, n in counts.items() if name[0] == letter} for letter in "cq")
+    return Histograms(samples, call_us, calls, waits)
+
+
+def measure(keys: Keys, known: Histograms = NO_HISTOGRAMS) -> Plan[Measurement]:
+    cursor, now_ms, started, figures, waiting_since, timings, domains = yield script("measure", keys, known.samples, 0)
+    starts = [started]
+    while cursor != b"0":
+        cursor, _, started = yield script("measure", keys, known.samples, cursor)
+        starts.append(started)
+    state = profiles.read_state(figures)
+    return Measurement(
+        at=now_ms / 1000,
+        metrics=profiles.read_metrics(keys.profile, state),
+        scaling=profiles.read_scaling(state["scaling"]),
+        last_slots=int(state["worker_slots"]) if "worker_slots" in state else None,
+        oldest_waiting=max(0, now_ms - (waiting_since or now_ms)) / 1000,
+        oldest_running=max(0, now_ms - min(filter(None, starts), default=now_ms)) / 1000,
+        histograms=known if timings is None else _histograms(timings),
+        domains={name.decode(): Domain(*figures) for name, *figures in domains},
+    )

@@ -1,0 +1,60 @@
+"""Plans for the coordinator's keys. They share the hash tag {namespace}, so one script can fence them all."""
+
+import json
+from collections.abc import Mapping, Sequence
+from itertools import chain
+from typing import NamedTuple
+
+from fleet.store.plans import Command, Plan, script_on
+
+BATCH = 100
+
+
+class Publication(NamedTuple):
+    profile: str
+    fields: Mapping[str, str]
+    # The length of each domain's scale list.
+    scale: Mapping[str, int]
+    point: str = ""
+
+
+def _key(namespace: str, *parts: str) -> str:
+    return ":".join([f"{{{namespace}}}", *filter(None, parts)])
+
+
+def lead(namespace: str, name: str, lease: float) -> Plan[bytes | None]:
+    """The term, if this coordinator leads. A lease of 0 gives the lead up."""
+    term: bytes | None = yield script_on("lead", [_key(namespace, "coordinator")], name, round(lease * 1000))
+    return term
+
+
+def publish(namespace: str, term: bytes, points_kept: int, publications: Sequence[Publication]) -> Plan[bool]:
+    """False if the term is over, and nothing more was written."""
+    for start in range(0, len(publications), BATCH):
+        keys, arguments = [_key(namespace, "coordinator")], []
+        for profile, fields, scale, point in publications[start : start + BATCH]:
+            keys += [_key(namespace, "metrics", profile), _key(namespace, "history", profile)]
+            keys += [_key(namespace, "scale", profile, domain) for domain in scale]
+            flat = list(chain.from_iterable(fields.items()))
+            arguments.append(json.dumps({"fields": flat, "point": point, "scale": list(scale.values())}))
+        if not (yield script_on("publish", keys, term, points_kept, *arguments)):
+            return False
+    return True
+
+
+def read(namespace: str, profiles: Sequence[str]) -> Plan[tuple[float, dict[str, dict[str, str]]]]:
+    """Redis's time, and the fields of those profiles that have any."""
+    found = {}
+    for start in range(0, max(1, len(profiles)), BATCH):
+        batch = profiles[start : start + BATCH]
+        now_ms, *hashes = yield script_on("read_published", [_key(namespace, "metrics", name) for name in batch])
+        for name, stored in zip(batch, hashes, strict=True):
+            if stored:
+                lines = stored.decode().split("\n")
+                found[name] = dict(zip(lines[::2], lines[1::2], strict=True))
+    return now_ms / 1000, found
+
+
+def history(namespace: str, profile: str) -> Plan[list[bytes]]:
+    points: list[bytes] = yield Command((b"LRANGE", _key(namespace, "history", profile), "0", "-1"))
+    return points

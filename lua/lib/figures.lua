@@ -1,0 +1,43 @@
+-- Names and values in turn: the whole state hash, then the profile's sizes and states.
+local clock = require("lib.clock")
+local entries = require("lib.entries")
+local keys = require("lib.keys")
+local profile = require("lib.profile")
+
+local reply = redis.call("HGETALL", keys.state)
+
+local function add(name, value)
+  reply[#reply + 1] = name
+  reply[#reply + 1] = value
+end
+
+local parked = redis.call("ZCARD", keys.parked)
+add("in_flight", redis.call("ZCARD", keys.leases))
+add("queued", redis.call("ZCARD", keys.queue) + parked)
+add("unknown", parked)
+add("delayed", redis.call("ZCARD", keys.delayed) + redis.call("ZCARD", keys.benched))
+add("dead", redis.call("ZCARD", keys.dead))
+add("workers", redis.call("ZCOUNT", keys.worker_times, "(" .. clock.ms, "+inf"))
+add("holders", entries.count(keys.seats, "domain/*/"))
+add("waiters", redis.call("ZCOUNT", keys.waiter_times, "(" .. clock.ms, "+inf"))
+add("capped_keys", redis.call("ZCARD", keys.blocked))
+add("stuck_keys", redis.call("ZCARD", keys.stuck))
+add("stuck_names", table.concat(redis.call("ZRANGE", keys.stuck, 0, 4), " "))
+add("breaker_state", profile.breaker and require("lib.breaker").state() or "")
+add("rate_limited", profile.rate and require("lib.rate").room() == 0 and 1 or 0)
+
+-- Domains that have queued jobs and nobody to take them. Each is one range, so this skips along them.
+local unserved, from = {}, "-"
+for _ = 1, 100 do
+  local entry = redis.call("ZRANGEBYLEX", keys.queue, from, "+", "LIMIT", 0, 1)[1]
+  if not entry then
+    break
+  end
+  local domain = entries.place(entry)
+  if tonumber(redis.call("ZSCORE", keys.domains, domain) or 0) <= clock.ms then
+    unserved[#unserved + 1] = domain .. "/"
+  end
+  from = select(2, entries.range(domain .. "/"))
+end
+add("unserved", table.concat(unserved))
+return reply

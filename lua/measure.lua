@@ -1,0 +1,113 @@
+-- Reads all that the coordinator needs to know of a profile, at one instant.
+--
+-- ARGV   the number of timings that the caller has seen so far, and a cursor into the holders ("0" at first)
+-- Reply  the next cursor, the time in ms, the start of the oldest lease in this step of the holders or 0;
+--        and on the first step also lib/figures.lua's list, since when the oldest job has waited or 0,
+--        the histograms (joined by spaces, or nil if unchanged), and for each domain a list of
+--        its name, running jobs, queued jobs, those that could start given slots, jobs about to fall due,
+--        live workers and their slots
+-- Cost   O(domains + workers + buckets)
+local clock = require("lib.clock")
+local entries = require("lib.entries")
+local keys = require("lib.keys")
+local profile = require("lib.profile")
+
+local MAX_DOMAINS = 100
+local DUE_SAMPLE = 100
+
+if profile.refusal() then
+  return profile.refusal()
+end
+
+local scan, oldest_lease = redis.call("HSCAN", keys.holders, ARGV[2], "COUNT", 500), nil
+for i = 2, #scan[2], 2 do
+  oldest_lease = math.min(oldest_lease or math.huge, string.match(scan[2][i], " (%d+)"))
+end
+if ARGV[2] ~= "0" then
+  return { scan[1], clock.ms, oldest_lease or 0 }
+end
+
+local function waiting_since()
+  local since = tonumber(redis.call("ZRANGE", keys.arrivals, 0, 0, "WITHSCORES")[2] or "") or math.huge
+  local heads = {
+    entries.first(keys.queue, entries.prefix("", "", 0), 1)[1] or false,
+    redis.call("ZRANGE", keys.parked_since, 0, 0)[1],
+  }
+  for _, head in ipairs(heads) do
+    since = head and math.min(since, entries.waits_from(head)) or since
+  end
+  return since < math.huge and since or 0
+end
+
+local domains, listed = {}, {}
+
+local function domain(name)
+  if not domains[name] then
+    domains[name] = { name = name, running = 0, queued = 0, ready = 0, due = 0, workers = 0, slots = 0 }
+    listed[#listed + 1] = domains[name]
+  end
+  return domains[name]
+end
+
+-- Each domain is one range of `key` after `prefix`, so this skips along them.
+local function each_domain(key, prefix, visit)
+  local from, to = entries.range(prefix)
+  for _ = 1, MAX_DOMAINS do
+    local member = redis.call("ZRANGEBYLEX", key, from, to, "LIMIT", 0, 1)[1]
+    if not member then
+      break
+    end
+    local name = string.match(member, "^[^/]*", #prefix + 1)
+    visit(name)
+    from = select(2, entries.range(prefix .. name .. "/"))
+  end
+end
+
+domain("").running = redis.call("ZCARD", keys.leases) - entries.count(keys.seats, "domain/")
+each_domain(keys.seats, "domain/", function(name)
+  if name ~= "*" then
+    domain(name).running = entries.count(keys.seats, "domain/" .. name .. "/")
+  end
+end)
+each_domain(keys.queue, "", function(name)
+  domain(name).ready, domain(name).queued = require("lib.picking").survey({}, name)
+end)
+
+for _, member in ipairs(redis.call("ZRANGEBYSCORE", keys.worker_times, "(" .. clock.ms, "+inf")) do
+  local found = domain(string.match(member, "^[^/]*"))
+  found.workers = found.workers + 1
+  found.slots = found.slots + string.match(redis.call("HGET", keys.workers, member), "^%d+ %d (%d+)")
+end
+
+-- The first of the jobs that are about to fall due stand for the rest, in their domains and key caps.
+local soon = clock.ms + tonumber(redis.call("HGET", keys.state, "scale_lead"))
+local delayed = redis.call("ZCOUNT", keys.delayed, "-inf", soon)
+if delayed > 0 then
+  local sample, of_key = require("lib.due")(keys.delayed, soon, DUE_SAMPLE), {}
+  for _, entry in ipairs(sample) do
+    local name, key = entries.place(entry)
+    of_key[key] = (of_key[key] or 0) + 1
+    if key == "" or not profile.key_budget then
+      domain(name).due = domain(name).due + delayed / #sample
+    elseif of_key[key] <= profile.key_budget then
+      domain(name).due = domain(name).due + 1
+    end
+  end
+end
+for _, entry in ipairs(redis.call("ZRANGE", keys.benched, 0, 0)) do
+  local found = domain((entries.place(entry)))
+  found.due = found.due + 1
+end
+domain("").due = domain("").due + redis.call("ZCOUNT", keys.box_times, "-inf", soon)
+  + redis.call("ZCOUNT", keys.schedules, "-inf", soon)
+
+for i, found in ipairs(listed) do
+  listed[i] = {
+    found.name, found.running, found.queued, found.ready, math.ceil(found.due - 1e-6), found.workers, found.slots,
+  }
+end
+local changed = (redis.call("HGET", keys.timings, "count") or "0") ~= ARGV[1]
+return {
+  scan[1], clock.ms, oldest_lease or 0, require("lib.figures"), waiting_since(),
+  changed and table.concat(redis.call("HGETALL", keys.timings), " ") or false, listed,
+}
