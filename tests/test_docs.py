@@ -1,0 +1,52 @@
+"""The README's first screen and the examples run as they are written."""
+
+import gzip
+import re
+import shlex
+from pathlib import Path
+
+from fleet.coordinator import figures
+from fleet.store import scripts
+
+ROOT = Path(__file__).parent.parent
+
+
+def python_in(page):
+    return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+
+
+def test_the_readme_gets_a_result(project):
+    (project.folder / "tasks.py").write_text(python_in("README.md"))
+    command, expected = re.search(r"\$ (python -c .*)\n(.*\n)", (ROOT / "README.md").read_text()).groups()
+    project.worker()
+    assert project.run(*shlex.split(command)).stdout == expected
+
+
+def test_the_testing_page(project):
+    (project.folder / "tasks.py").write_text(python_in("README.md"))
+    (project.folder / "test_tasks.py").write_text(python_in("docs/testing.md"))
+    done = project.run("python", "-m", "pytest", "test_tasks.py")
+    assert done.returncode == 0, done.stdout
+
+
+def test_the_compress_example(project):
+    folder = project.folder / "files"
+    folder.mkdir()
+    names = ["-rf", "two words; $(id).txt"]
+    for name in names:
+        (folder / name).write_text(name)
+    done = project.run("python", ROOT / "examples" / "compress.py", folder)
+    assert done.stdout.count("compressed") == 2, done.stderr
+    assert [gzip.decompress((folder / f"{name}.gz").read_bytes()).decode() for name in names] == names
+
+
+def test_the_digest_example(project):
+    done = project.run("python", ROOT / "examples" / "digest.py")
+    assert done.stdout == "to user-1: user-2: looks good; user-3: one typo\nto user-2: user-1: thanks\n", done.stderr
+
+
+def test_every_key_and_published_field_is_documented():
+    fields = (*figures.SIZES, *figures.TOTALS, *figures.DURATIONS)
+    for page, names in [("lua/README.md", scripts.key_names()), ("docs/autoscaling.md", fields)]:
+        text = (ROOT / page).read_text()
+        assert [name for name in names if f"`{name}`" not in text] == []
