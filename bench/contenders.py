@@ -53,6 +53,7 @@ CONTENDERS = [
     _fleet("process"),
     _fleet("thread", 256),
     _fleet("async", 256),
+    _fleet("process", 32),
     Contender("huey", "huey", "huey_consumer {app}.huey --quiet", f"-w {2 * CORES} -k process"),
     # Its default prefetch, two jobs a thread, halves its rate. Its default log level has no line for a job.
     Contender(

@@ -3,22 +3,21 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self, TypeVar, Unpack, overload
 
-from fleet import checks, narration, terms
+from fleet import checks, narration
 from fleet.address import parse_address
 from fleet.checks import Duration
-from fleet.client import views
+from fleet.client import routing, views
 from fleet.client.backend import Backend
 from fleet.client.by_profile import ByProfile
-from fleet.client.calls import Flows
 from fleet.client.catalog import Catalog, own_copy
 from fleet.client.job import Job, split_id
 from fleet.client.origin import importing_module
 from fleet.client.profile import Hook, Profile
 from fleet.client.target import Target
 from fleet.client.views import Page
-from fleet.client.waits import AWAITING, BLOCKING, Waits, now
+from fleet.client.waits import AWAITING, BLOCKING, now
 from fleet.codec import Classes
-from fleet.errors import BadArguments, ConfigError, UnknownProfile
+from fleet.errors import ConfigError, UnknownProfile
 from fleet.records import EVENTS, CommandResult, JobInfo, ProfileMetrics, WorkerInfo
 from fleet.settings import DEFAULT_MAX_PAYLOAD, ProfileOptions, TaskSettings, profile_settings
 from fleet.store.plans import Plan, T
@@ -62,7 +61,7 @@ class Fleet:
         self.child_stops: list[Callable[[], object]] = []
         # The modules whose import made this app what it is. None stands for any other code.
         self.declared_in = {importing_module(): None}
-        self._turn = 0
+        self.drain_turn = 0
 
     @property
     def aio(self) -> "AsyncFleet":
@@ -143,7 +142,7 @@ class Fleet:
 
         With `capability` it goes to the profile that has that, and `task` defaults to the same word.
         """
-        return now(self._submit(BLOCKING, profile, task, args, kwargs, capability, options))
+        return now(routing.submit(BLOCKING, self, profile, task, args, kwargs, capability, options))
 
     def job(self, job_id: str) -> Job[Any]:
         profile, short_id = split_id(job_id)
@@ -151,15 +150,15 @@ class Fleet:
 
     def profile_for(self, capability: str) -> Profile | None:
         """The first profile with this capability: of this app's, or else of those in Redis."""
-        return now(self._profile_for(BLOCKING, capability))
+        return now(routing.profile_for(BLOCKING, self, capability))
 
     def run_one(self, profile: Profile | str | None = None, domain: str | None = None) -> Job[Any] | None:
         """Runs one queued job in this process, if one may start now, and returns it."""
-        return now(self._run_one(BLOCKING, profile, domain))
+        return now(routing.run_one(BLOCKING, self, profile, domain))
 
     def drain(self, profile: Profile | str | None = None, domain: str | None = None) -> int:
         """Runs queued jobs in this process until none may start, and returns how many ran."""
-        return now(self._drain(BLOCKING, profile, domain))
+        return now(routing.drain(BLOCKING, self, profile, domain))
 
     def metrics(self) -> Mapping[str, ProfileMetrics]:
         """Every profile in Redis or in this app, by name."""
@@ -219,55 +218,6 @@ class Fleet:
         yield from self._profiles[profile].declare("producer")
         return (yield from plan())
 
-    async def _submit(
-        self,
-        waits: Waits,
-        profile: str | None,
-        task: str | None,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any] | None,
-        capability: str | None,
-        options: JobOptions,
-    ) -> Job[Any]:
-        if not isinstance(args, tuple | list):
-            raise BadArguments(f"args must be a tuple, such as (x,), not a {type(args).__name__}")
-        kwargs = {} if kwargs is None else kwargs
-        if not isinstance(kwargs, Mapping) or not all(type(name) is str for name in kwargs):
-            raise BadArguments("kwargs must be a dict from names to values")
-        if (profile is None) == (capability is None):
-            raise ConfigError("give either a profile or a capability")
-        if capability is not None:
-            if (found := await self._profile_for(waits, capability)) is None:
-                raise UnknownProfile(f"no profile has the capability {capability!r}")
-            profile, task = found.name, task or capability.lower()
-        target = self.target(checks.name("a profile's name", profile), checks.exact_name("a task's name", task))
-        return await Flows(target, terms.job_options(options)).submit(waits, args, kwargs)
-
-    async def _profile_for(self, waits: Waits, capability: str) -> Profile | None:
-        word = checks.text("a capability", capability).strip().lower()
-        own = next((profile for profile in self._profiles.values() if word in profile.capabilities), None)
-        return own or await waits.plan(self.backend, views.profile_for(self, word))
-
-    async def _run_one(self, waits: Waits, profile: Profile | str | None, domain: str | None) -> Job[Any] | None:
-        from fleet.client import here
-
-        where = terms.domain("the domain", domain)
-        chosen = list(self._profiles.values()) if profile is None else [self.profiles[views.profile_name(profile)]]
-        # Profiles take turns, so that one backlog does not keep the others waiting.
-        first = self._turn
-        for turn in range(first, first + len(chosen)):
-            candidate = chosen[turn % len(chosen)]
-            if candidate.tasks and (job := await here.run_next(waits, candidate, where)):
-                self._turn = turn + 1
-                return job
-        return None
-
-    async def _drain(self, waits: Waits, profile: Profile | str | None, domain: str | None) -> int:
-        ran = 0
-        while await self._run_one(waits, profile, domain):
-            ran += 1
-        return ran
-
 
 class AsyncFleet:
     """`app.aio`: the same calls, to await."""
@@ -285,16 +235,16 @@ class AsyncFleet:
         capability: str | None = None,
         **options: Unpack[JobOptions],
     ) -> Job[Any]:
-        return await self._app._submit(AWAITING, profile, task, args, kwargs, capability, options)
+        return await routing.submit(AWAITING, self._app, profile, task, args, kwargs, capability, options)
 
     async def profile_for(self, capability: str) -> Profile | None:
-        return await self._app._profile_for(AWAITING, capability)
+        return await routing.profile_for(AWAITING, self._app, capability)
 
     async def run_one(self, profile: Profile | str | None = None, domain: str | None = None) -> Job[Any] | None:
-        return await self._app._run_one(AWAITING, profile, domain)
+        return await routing.run_one(AWAITING, self._app, profile, domain)
 
     async def drain(self, profile: Profile | str | None = None, domain: str | None = None) -> int:
-        return await self._app._drain(AWAITING, profile, domain)
+        return await routing.drain(AWAITING, self._app, profile, domain)
 
     async def metrics(self) -> Mapping[str, ProfileMetrics]:
         return await AWAITING.plan(self._app.backend, views.metrics(self._app))

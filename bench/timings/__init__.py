@@ -1,0 +1,1 @@
+"""How promptly Fleet keeps its promises. Each measure yields rows of a table."""
