@@ -71,6 +71,9 @@ class Progress(NamedTuple):
     done: float
     total: float | None
 
+    def __str__(self) -> str:
+        return f"{self.done:,}" if self.total is None else f"{self.done:,} of {self.total:,}"
+
 
 @dataclass(frozen=True, slots=True)
 class JobInfo:

@@ -52,6 +52,8 @@ class Model:
     trial: int | None = None
     calls: list = field(default_factory=list)
     counts_from: int = 0
+    # For each lane that could start a job, how often each other lane has gone first.
+    passed: dict = field(default_factory=dict)
 
     def having(self, *states):
         return [job for job in self.jobs.values() if job.state in states]
@@ -112,6 +114,21 @@ class Model:
         self.last_token = token
         self.leases[token] = Lease(job, self.now + LEASE_MS, spent=job is None)
         self.starts.append(self.now)
+
+    def take_turn(self, job, startable):
+        """While a lane could start a job, no other gets more than its own turn and one that it was owed."""
+        lane = (job.domain, job.key, job.priority)
+        for other in {(each.domain, each.key, each.priority) for each in startable if each.priority == job.priority}:
+            self.passed.setdefault(other, Counter())[lane] += 1
+            assert other == lane or self.passed[other][lane] <= 2, "keys take turns"
+        del self.passed[lane]
+
+    def forget_turns(self):
+        best = {}
+        for job in self.having("queued"):
+            if self.key_has_room(job.key):
+                best[job.domain, job.key] = max(job.priority, best.get((job.domain, job.key), job.priority))
+        self.passed = {lane: counts for lane, counts in self.passed.items() if best.get(lane[:2]) == lane[2]}
 
     def end(self, job, state):
         assert job.state in UNFINISHED, "exactly one outcome"

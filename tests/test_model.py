@@ -34,7 +34,7 @@ class History:
         self.plain = seed % 4 == 0
         self.domains = [""] if seed % 2 == 0 else ["", "canary"]
         # Under key_budget 1 a parked job holds up its key, which test_store.py covers.
-        self.task_sets = ["a b"] if settings["key_budget"] == 1 else ["a b", "a b", "a"]
+        self.task_sets = ["a b"] if settings["key_budget"] == 1 or seed % 3 == 0 else ["a b", "a b", "a"]
         self.claims = []
         self.holds = {}
         self.asked = {}
@@ -151,6 +151,7 @@ class History:
                 assert job.priority == max(other.priority for other in startable), "higher priority first"
                 same = [other for other in startable if (other.key, other.priority) == (job.key, job.priority)]
                 assert job.order == min(other.order for other in same), "then first in, first out"
+                model.take_turn(job, startable)
             assert (claim.failures, claim.crashes) == (job.failures, job.crashes)
             model.lease(int(claim.token), job)
         self.claims += reply.handover.claims
@@ -278,6 +279,7 @@ def test_random_history(store, seed):
         history.store.twice = history.chance.random() < 0.2
         getattr(history, name)()
         history.compare()
+        history.model.forget_turns()
         if step % 5 == 0:
             check_profile(history.store.client, "fleet:{main}:")
     history.finish()

@@ -57,7 +57,7 @@ def _time(job: JobInfo) -> str:
 def _remark(job: JobInfo) -> str:
     if job.error:
         return f"{job.error.type}: {job.error.message}"
-    return " of ".join(f"{part:g}" for part in job.progress or () if part is not None)
+    return str(job.progress or "")
 
 
 def _contents(app: Fleet, job: Job[Any], info: JobInfo) -> dict[str, Any]:

@@ -18,9 +18,9 @@ _TRY_LATER = 75
 @click.option("--wait", type=DURATION, help="Give up if no slot comes free in this time.")
 @with_app
 def run(app: Fleet, profile: str, command: tuple[str, ...], wait: float | None) -> None:
-    """Run a command under one slot of a profile: fleet run PROFILE -- COMMAND...
+    """Run a command under one slot of a profile.
 
-    The exit code is the command's, or 75 if there was no slot or it was lost. $FLEET_TOKEN holds the
+    Put -- before the command. The exit code is the command's, or 75 if there was no slot or it was lost. $FLEET_TOKEN holds the
     fencing token.
     """
     try:

@@ -14,6 +14,7 @@ from typing import Any, Protocol, TypeVar
 
 from fleet.client import background
 from fleet.client.backend import Backend
+from fleet.errors import ResultTimeout, SubmitError, TaskFailed
 from fleet.store.plans import Plan
 
 T = TypeVar("T")
@@ -82,6 +83,10 @@ def now(logic: Coroutine[Any, Any, T]) -> T:
         logic.send(None)
     except StopIteration as end:
         return end.value  # type: ignore[no-any-return]
+    except (TaskFailed, SubmitError, ResultTimeout) as error:
+        # The client's own frames say nothing about these, and would bury the worker's traceback.
+        error.__traceback__ = None
+        raise
     raise AssertionError("blocking logic must not suspend")
 
 

@@ -175,4 +175,4 @@ class Codec:
         _, name, state = items
         if (cls := self._classes.named(name)) is None:
             raise ValueError(f"the class {name!r} is not in the task's annotations or registered with the app")
-        return Parts(name, state) if cls is Parts else instances.join(cls, state)
+        return Parts(name, instances.fields_of(state)) if cls is Parts else instances.join(cls, state)

@@ -25,6 +25,11 @@ def split(value: Any) -> Any:
     return state
 
 
+def fields_of(state: Any) -> Any:
+    """A model's state without its bookkeeping. No other state is a list."""
+    return state[0] | (state[1] or {}) if isinstance(state, list) else state
+
+
 def model_as_json(value: Any) -> str | None:
     """For a model with fields, such as URLs, that only Pydantic can write: its JSON, if that is faithful."""
     try:
