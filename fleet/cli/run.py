@@ -20,8 +20,8 @@ _TRY_LATER = 75
 def run(app: Fleet, profile: str, command: tuple[str, ...], wait: float | None) -> None:
     """Run a command under one slot of a profile.
 
-    Put -- before the command. The exit code is the command's, or 75 if there was no slot or it was lost. $FLEET_TOKEN holds the
-    fencing token.
+    Put -- before the command. The exit code is the command's, or 75 if there was no slot or it was lost.
+    $FLEET_TOKEN holds the fencing token.
     """
     try:
         with app.backend.run(views.stored_profile(app, profile)).slot(wait) as slot:
