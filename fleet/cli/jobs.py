@@ -12,11 +12,10 @@ from fleet.cli.common import DURATION, Command, Group, json_option, print_json, 
 from fleet.cli.tables import print_table
 from fleet.client import views
 from fleet.client.app import Fleet
-from fleet.client.job import Job, split_id
-from fleet.codec import Codec
-from fleet.codec.classes import Unknown
-from fleet.errors import ConfigError, DecodeError, FleetError, ResultNotKept
-from fleet.records import JobInfo, State
+from fleet.client.contents import read_contents
+from fleet.client.job import Job
+from fleet.errors import ConfigError, FleetError, ResultNotKept
+from fleet.records import JobInfo
 from fleet.store import jobs as stored
 from fleet.text import printable
 
@@ -60,30 +59,14 @@ def _remark(job: JobInfo) -> str:
     return " of ".join(f"{part:g}" for part in job.progress or () if part is not None)
 
 
-def _contents(app: Fleet, job: Job[Any], info: JobInfo) -> dict[str, Any]:
-    """The arguments or the value. This command has none of the user's classes, so it shows their parts."""
-    codec, (profile, short_id) = Codec(Unknown(), app.max_payload), split_id(job.id)
-    keys = app.backend.other_keys(profile)
-    try:
-        if info.state is State.SUCCEEDED:
-            [outcome] = app.backend.run(stored.collect(keys, [short_id]))
-            value = outcome.partition(b"\n")[2] if isinstance(outcome, bytes) else b""
-            return {"result": codec.decode(value, "the result")} if value else {}
-        args, kwargs = codec.decode_call(app.backend.run(stored.payload(keys, short_id)) or b"")
-    except DecodeError as error:
-        return {"unreadable": str(error)}
-    return {"args": args, "kwargs": kwargs}
-
-
 @jobs.command()
 @click.argument("job_id")
 @json_option
 @with_app
 def show(app: Fleet, job_id: str, as_json: bool) -> None:
     """Show a job, with its arguments and traceback, or its result."""
-    job = app.job(job_id)
-    info = job.info()
-    contents = _contents(app, job, info)
+    info = app.job(job_id).info()
+    contents = app.backend.run(read_contents(app, info))
     if as_json:
         print_json(asdict(info) | contents)
         return
@@ -202,6 +185,6 @@ def submit(
     info = job.wait(timeout)
     if info.error:
         raise FleetError(f"job {job.id} {info.state}: {_remark(info)}")
-    if "result" not in (contents := _contents(app, job, info)):
+    if "result" not in (contents := app.backend.run(read_contents(app, info))):
         raise ResultNotKept(contents.get("unreadable", f"job {job.id} succeeded, but its task keeps no result"))
     print_json(contents["result"])
