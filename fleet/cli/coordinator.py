@@ -1,30 +1,61 @@
 """`fleet coordinator`."""
 
 import asyncio
-import contextlib
+import os
 import signal
+from pathlib import Path
 
 import click
 
 from fleet import logs
 from fleet.cli.common import Command, with_app
 from fleet.client.app import Fleet
+from fleet.coordinator.web import listening
+from fleet.coordinator.web.listening import Listener
 
 
 @click.command(cls=Command)
+@click.option("--host", default="127.0.0.1", show_default=True, help="Any but a loopback address needs a token.")
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help=f"For the console and the metrics; 0 picks a free one.  [default: {listening.DEFAULT_PORT}, once it is free]",
+)
+@click.option(
+    "--token-file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help=f"Holds the token that requests must bear.  [default: the token in ${listening.TOKEN_VARIABLE}]",
+)
+@click.option("--no-http", is_flag=True, help="Only publish in Redis.")
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 @with_app
-def coordinator(app: Fleet, log_format: str) -> None:
-    """Publish metrics and scaling targets in Redis. Any number may run, and one leads."""
-    from fleet.coordinator.publisher import Publisher
-
+def coordinator(
+    app: Fleet, host: str, port: int | None, token_file: Path | None, no_http: bool, log_format: str
+) -> None:
+    """Publish metrics and scaling targets, and serve the console. Any number may run, and one leads."""
+    listener = None
+    if not no_http:
+        listener = Listener(host, port, listening.read_token(token_file, os.environ))
+        listener.open()
     logs.set_up("info", log_format)
+    asyncio.run(_run(app, listener))
 
-    async def run() -> None:
-        publishing = asyncio.create_task(Publisher(app.backend.address, app.namespace).run())
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, publishing.cancel)
-        with contextlib.suppress(asyncio.CancelledError):
-            await publishing
 
-    asyncio.run(run())
+async def _run(app: Fleet, listener: Listener | None) -> None:
+    from fleet.coordinator.publisher import Publisher
+    from fleet.coordinator.web.server import serve
+
+    publisher = Publisher(app.backend.address, app.namespace)
+    parts = [asyncio.create_task(publisher.run())]
+    if listener:
+        parts.append(asyncio.create_task(serve(app, publisher, listener)))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, parts[0].cancel)
+    ended, going = await asyncio.wait(parts, return_when=asyncio.FIRST_COMPLETED)
+    for part in going:
+        part.cancel()
+    await asyncio.wait(parts)
+    for part in ended:
+        if not part.cancelled():
+            part.result()

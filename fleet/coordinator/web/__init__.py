@@ -1,0 +1,1 @@
+"""The coordinator over HTTP: figures for Prometheus and autoscalers, and the console."""

@@ -1,0 +1,85 @@
+// All that the page knows, and how it is kept up to date.
+
+import { get } from "./api.js";
+
+export const TABS = {
+  running: "Running",
+  queued: "Queued",
+  delayed: "Delayed",
+  dead: "Dead letters",
+  workers: "Workers",
+};
+const POLL_MS = 1000;
+const HIDDEN_POLL_MS = 15_000;
+
+export const state = {
+  // From the coordinator. `readAt` is when it last answered in full, and `trouble` why it has not since.
+  fleet: null,
+  history: null,
+  list: null,
+  details: null,
+  readAt: null,
+  trouble: null,
+  // The viewer's choices. `cursors` leads to the page of the list that is shown, and `opened` is a job's id.
+  profile: null,
+  tab: "running",
+  cursors: [],
+  opened: null,
+  filter: "",
+  attention: false,
+  range: 300,
+  pointer: null,
+  toast: null,
+};
+
+export const changes = new EventTarget();
+export const link = (profile, tab = state.tab) => `#/${encodeURIComponent(profile)}/${tab}`;
+export const chosen = () => state.fleet?.profiles.find((profile) => profile.name === state.profile);
+
+export function set(values) {
+  Object.assign(state, values);
+  changes.dispatchEvent(new Event("change"));
+}
+
+export function followAddress() {
+  const [, name, wanted] = location.hash.split("/");
+  // A name from the address is used only once it has been found among the profiles.
+  const profile = new URLSearchParams(`name=${name ?? ""}`).get("name").toLowerCase() || null;
+  const tab = Object.hasOwn(TABS, wanted) ? wanted : "running";
+  set({ profile, tab, cursors: [], opened: null, list: null, history: profile === state.profile ? state.history : null });
+  return refresh();
+}
+
+let latest = 0;
+let timer;
+
+/** Reads all that is shown, and goes on doing so. What an earlier call still waits for is dropped. */
+export async function refresh() {
+  const turn = ++latest;
+  const keep = (values) => turn === latest && set(values);
+  clearTimeout(timer);
+  try {
+    const fleet = await get("profiles");
+    keep({ fleet, profile: state.profile ?? fleet.profiles[0]?.name ?? null });
+    if (turn === latest && chosen() && !chosen().unreadable) keep(await readProfile());
+    keep({ trouble: null, readAt: Date.now() / 1000 });
+  } catch (trouble) {
+    keep({ trouble });
+  }
+  if (turn === latest && state.trouble?.status !== 401) {
+    timer = setTimeout(refresh, document.hidden ? HIDDEN_POLL_MS : POLL_MS);
+  }
+}
+
+async function readProfile() {
+  const { tab, opened } = state;
+  const base = `profiles/${encodeURIComponent(state.profile)}`;
+  const query = new URLSearchParams({ state: tab, cursor: state.cursors.at(-1) ?? "" });
+  const recent = state.history && performance.now() - state.history.readAt < state.history.step * 500;
+  const [history, list, details] = await Promise.all([
+    recent ? state.history : get(`${base}/history`).then((read) => ({ ...read, readAt: performance.now() })),
+    get(tab === "workers" ? `${base}/workers` : `${base}/jobs?${query}`),
+    opened && get(`jobs/${encodeURIComponent(opened)}`).catch((error) => ({ id: opened, missing: error.message })),
+  ]);
+  return { history, list, details };
+}
