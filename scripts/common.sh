@@ -70,3 +70,16 @@ need_postgres() {
         install_package postgresql postgresql
     fi
 }
+
+# The browser tests look for the same names. A Mac keeps its browsers off PATH.
+need_chromium() {
+    for browser in "${CHROMIUM:-chromium}" chromium-browser google-chrome \
+        "/Applications/Chromium.app/Contents/MacOS/Chromium" \
+        "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome"; do
+        if has "$browser"; then
+            return
+        fi
+    done
+    say "There is no Chromium here. To use one that is not on PATH, set CHROMIUM."
+    install_package chromium chromium
+}
