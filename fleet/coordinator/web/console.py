@@ -62,7 +62,11 @@ class Console:
         which, cursor = request.query_params.get("state", "dead"), request.query_params.get("cursor")
         page = await self._app.aio.jobs(profile_in(request), which, PAGE, cursor)
         now = await self._now()
-        return reply({"rows": [cards.job_row(info, now) for info in page], "cursor": page.cursor})
+        rows = [cards.job_row(info, now) for info in page]
+        if which == "running":
+            # Redis orders them by the end of their leases, so each renewal would shuffle the rows.
+            rows.sort(key=lambda row: (-row["age"], row["id"]))
+        return reply({"rows": rows, "cursor": page.cursor})
 
     async def _job(self, request: Request) -> Response:
         info = await self._app.job(request.path_params["job"]).aio.info()

@@ -7,6 +7,7 @@ import { set, state } from "./state.js";
 
 const RANGES = { 300: "5 min", 900: "15 min", 3600: "1 hour" };
 const SIZE = 1000;
+const HEADROOM = 1.05;
 const LONG_WAITS = [120, 240, 600, 1200, 1800, 3600, 7200, 14400, 43200, 86400];
 
 // The first series of each is filled, and the second is a line over it.
@@ -51,7 +52,8 @@ function runs(points, field, step) {
 
 function figure(chart, { shown, step, x, pointed, current }) {
   const fields = Object.keys(chart.series);
-  const top = ceiling(Math.max(chart.least, ...shown.flatMap((point) => fields.map((field) => point[field]))), chart);
+  const values = shown.flatMap((point) => fields.map((field) => point[field] * HEADROOM));
+  const top = ceiling(Math.max(chart.least, ...values), chart);
   const across = (point) => (x(point) * SIZE).toFixed(1);
   const paths = fields.map((field, place) =>
     runs(shown, field, step).map((run) => {

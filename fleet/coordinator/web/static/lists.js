@@ -104,7 +104,8 @@ function progress({ progress }) {
 }
 
 function error({ error }) {
-  return error ? [h("span.error", error.type), " ", error.message] : h("span.muted", "–");
+  if (!error) return h("span.muted", "–");
+  return h("span", { title: error.message }, h("span.error", error.type), " ", error.message);
 }
 
 function details({ id }) {

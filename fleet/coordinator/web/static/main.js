@@ -45,7 +45,7 @@ function topBar() {
   };
   return h("header.top",
     brand(),
-    fleet && h("code", { title: "Namespace" }, fleet.namespace),
+    fleet && h("span.namespace", h("span.extra", "namespace "), h("b", fleet.namespace)),
     h("span.totals.extra", profiles.length > 0 && !trouble &&
       [total("in_flight", "running"), total("queued", "queued"), total("dead", "dead")]),
     badge(status, tone),
@@ -71,11 +71,18 @@ function signIn() {
     h("button.primary", "Sign in"));
 }
 
+let revealed;
+
 changes.addEventListener("change", () => {
   const profile = chosen();
   const standing = state.trouble ? "Offline" : profile && `${profile.name}: ${profile.condition}`;
   document.title = standing && state.trouble?.status !== 401 ? `${standing} · Fleet` : "Fleet";
   draw(document.getElementById("page"), page());
+  const card = document.querySelector(".profile[aria-current]");
+  if (card && revealed !== state.profile) {
+    revealed = state.profile;
+    card.scrollIntoView({ block: "nearest", inline: "nearest" });
+  }
 });
 addEventListener("hashchange", followAddress);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());

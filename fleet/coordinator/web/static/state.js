@@ -50,6 +50,8 @@ export function followAddress() {
   return refresh();
 }
 
+const busiest = (profiles) => profiles.reduce((a, b) => (b.in_flight > a.in_flight ? b : a), profiles[0]);
+
 let latest = 0;
 let timer;
 
@@ -60,7 +62,7 @@ export async function refresh() {
   clearTimeout(timer);
   try {
     const fleet = await get("profiles");
-    keep({ fleet, profile: state.profile ?? fleet.profiles[0]?.name ?? null });
+    keep({ fleet, profile: state.profile ?? busiest(fleet.profiles)?.name ?? null });
     if (turn === latest && chosen() && !chosen().unreadable) keep(await readProfile());
     keep({ trouble: null, readAt: Date.now() / 1000 });
   } catch (trouble) {
