@@ -6,7 +6,12 @@ from fleet.records import ProfileMetrics
 
 
 def narrate(profile: ProfileMetrics) -> str:
-    return " ".join([_doing(profile), *_held_back(profile), *_also(profile)])
+    return f"{_doing(profile)} {remarks(profile)}".rstrip()
+
+
+def remarks(profile: ProfileMetrics) -> str:
+    """What holds it back, without its sizes."""
+    return " ".join([*_held_back(profile), *_also(profile)])
 
 
 def stuck_keys(profile: ProfileMetrics) -> str:

@@ -21,7 +21,7 @@ def metrics(server, profile="main"):
 
 
 def coordinator(project):
-    return project.start("fleet", "coordinator")
+    return project.start("fleet", "coordinator", "--no-http")
 
 
 def published_after_now(server):
@@ -179,4 +179,7 @@ def test_rates_and_history_follow_the_clock(store):
         points += filter(None, [publication.point])
         main.advance(1000)
     fields = publication.fields
+    main.submit(30)
+    successor = Tracker(fields).advance(main.run(measuring.measure(main.keys)))
+    assert successor.fields["arrival_rate"] == "30"
     assert (fields["arrival_rate"], fields["completion_rate"], fields["call_p50"], len(points)) == ("30", "10", "", 4)

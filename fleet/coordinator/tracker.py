@@ -3,7 +3,7 @@
 import json
 from collections import deque
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from fleet.coordinator import figures, scaling
 from fleet.coordinator.scaling import Load, Trend
@@ -13,6 +13,7 @@ from fleet.store.published import Publication
 
 _RATE_SECONDS = 10
 _RECENT_SECONDS = 60
+_SHARES = (0.5, 0.95, 0.99)
 
 
 class _Mark(NamedTuple):
@@ -22,23 +23,34 @@ class _Mark(NamedTuple):
     histograms: Histograms
 
 
+def _mark(at: float, totals: Mapping[str, int], histograms: Histograms) -> _Mark:
+    completed = sum(totals[name] for name in ("succeeded", "failed", "expired", "cancelled"))
+    return _Mark(at, totals["submitted"] + totals["revived"], completed, histograms)
+
+
 def _less(now: Mapping[int, int], before: Mapping[int, int]) -> dict[int, int]:
     return {index: count - before.get(index, 0) for index, count in now.items() if count > before.get(index, 0)}
 
 
 class Tracker:
     def __init__(self, published: Mapping[str, str]) -> None:
-        """Takes over from what was last published, so that a new leader does not scale down at once."""
+        """Takes over from what was last published, so that a change of leader shows in no figure."""
         self.histograms = NO_HISTOGRAMS
         self._marks: deque[_Mark] = deque()
         self._trends = {name: Trend(desired) for name, desired in figures.desired_by_domain(published).items()}
         self._point_at = float(published.get("updated_at", 0))
-        self._durations: tuple[tuple[int, int], dict[str, float | None]] = ((-1, -1), {})
+        self._inherited = published
+        self._durations = {name: float(published[name]) if published.get(name) else None for name in figures.DURATIONS}
+        self._durations_of = (-1, -1)
 
     def advance(self, measured: Measurement) -> Publication:
         metrics, self.histograms = measured.metrics, measured.histograms
-        completed = metrics.succeeded + metrics.failed + metrics.expired + metrics.cancelled
-        mark = _Mark(measured.at, metrics.submitted + metrics.revived, completed, measured.histograms)
+        values: dict[str, Any] = {name: getattr(metrics, name) for name in (*figures.SIZES, *figures.TOTALS)}
+        mark = _mark(measured.at, values, measured.histograms)
+        if self._inherited and not self._marks:
+            totals = {name: int(self._inherited.get(name, 0)) for name in figures.TOTALS}
+            self._marks.append(_mark(self._point_at, totals, measured.histograms))
+        self._inherited = {}
         # Totals only fall when Redis has lost its data, and time when its clock was set back.
         if self._marks and (mark.arrived < self._marks[-1].arrived or mark.at < self._marks[-1].at):
             self._marks.clear()
@@ -65,7 +77,6 @@ class Tracker:
         # A domain's list is emptied once, and then the domain is forgotten.
         self._trends = {name: trend for name, trend in self._trends.items() if trend.desired}
 
-        values: dict[str, object] = {name: getattr(metrics, name) for name in (*figures.SIZES, *figures.TOTALS)}
         values |= durations
         values |= {
             "updated_at": f"{measured.at:.3f}",
@@ -96,17 +107,25 @@ class Tracker:
         return json.dumps([round(at), *point], separators=(",", ":"))
 
     def _recent_durations(self) -> dict[str, float | None]:
-        """Of the last minute or, if nothing ended in it, of all time."""
+        """Of the last minute. If nothing ran in it, those from before stay; at first, those of all time."""
         now, then = self.histograms, self._marks[0].histograms
-        if self._durations[0] != (now.samples, then.samples):
-            waits = _less(now.waits, then.waits) or now.waits
-            calls, call_us = _less(now.calls, then.calls), now.call_us - then.call_us
-            calls, call_us = (calls, call_us) if calls else (now.calls, now.call_us)
-            shares = (0.5, 0.95, 0.99)
-            mean = call_us / sum(calls.values()) / 1e6 if calls else None
-            found = (*percentiles(waits, shares), *percentiles(calls, shares), mean)
-            self._durations = (now.samples, then.samples), dict(zip(figures.DURATIONS, found, strict=True))
-        return self._durations[1]
+        if self._durations_of != (now.samples, then.samples):
+            self._durations_of = now.samples, then.samples
+            waits, calls, call_us = (
+                _less(now.waits, then.waits),
+                _less(now.calls, then.calls),
+                now.call_us - then.call_us,
+            )
+            if waits or self._durations["queue_p50"] is None:
+                self._durations.update(
+                    zip(figures.DURATIONS[:3], percentiles(waits or now.waits, _SHARES), strict=True)
+                )
+            if not calls and self._durations["call_p50"] is None:
+                calls, call_us = now.calls, now.call_us
+            if calls:
+                found = (*percentiles(calls, _SHARES), call_us / sum(calls.values()) / 1e6)
+                self._durations.update(zip(figures.DURATIONS[3:], found, strict=True))
+        return self._durations
 
 
 def _text(value: object) -> str:

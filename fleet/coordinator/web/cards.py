@@ -19,8 +19,7 @@ _ARGUMENTS_SHOWN = 50
 def profile_card(live: ProfileMetrics, published: Figures | None) -> dict[str, Any]:
     """Sizes and settings are read live, so that an action shows at once and no leader is needed for them."""
     label, tone = next(_conditions(live))
-    # The narration's first sentence has the sizes, which the console draws.
-    remarks = narration.narrate(live).removeprefix(live.name).partition(". ")[2]
+    remarks = narration.remarks(live)
     card = {name: getattr(live, name) for name in (*_LIVE, *_TOTALS)}
     card |= {"condition": label, "tone": tone, "remarks": remarks, "age": published and published.age, "figures": None}
     if published and published.age <= STALE_SECONDS:
