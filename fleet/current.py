@@ -9,7 +9,7 @@ from fleet.codec import Codec
 
 
 class CurrentJob:
-    __slots__ = ("_payload", "_profile", "_report", "_short_id", "_token", "attempt", "codec")
+    __slots__ = ("_payload", "_profile", "_report", "_short_id", "_token", "attempt", "codec", "receipts")
 
     def __init__(
         self,
@@ -22,6 +22,8 @@ class CurrentJob:
         self._profile = profile
         self._report = report
         self.codec = codec
+        # The refs that this attempt has used.
+        self.receipts: set[str] | None = None
 
     @property
     def hash(self) -> str:

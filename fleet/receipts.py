@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, TypeVar
 from fleet import checks
 from fleet.checks import Duration
 from fleet.codec import Classes, Codec
-from fleet.current import current_job
+from fleet.current import CurrentJob, current_job
 from fleet.errors import ConfigError, FleetError, WindowConflict
 from fleet.settings import DEFAULT_MAX_PAYLOAD
 from fleet.window import Window
@@ -77,15 +77,13 @@ def _prune(older_than: Duration) -> _Steps[int]:
     return answer.rowcount
 
 
-def _once(connection: Any, subject: Window[Any] | Subject | None) -> _Steps[Any]:
+def _once(connection: Any, subject: Window[Any] | Subject | None, step: str) -> _Steps[Any]:
     job = current_job()
     if subject is None and job:
         subject = Subject(job.id, job.hash)
     if subject is None or not subject.ref:
         raise ConfigError("outside a job, say what the receipt is for: a window, or receipts.Subject(ref, hash)")
-    ref, digest = subject.ref, subject.hash
-    codec = job.codec if job else Codec(Classes(), DEFAULT_MAX_PAYLOAD)
-
+    ref = f"{subject.ref}#{step}" if step else subject.ref
     if not _in_transaction(connection):
         sqlite = _is_sqlite(connection)
         if getattr(connection, "autocommit", None) is True or (sqlite and connection.isolation_level is None):
@@ -93,29 +91,43 @@ def _once(connection: Any, subject: Window[Any] | Subject | None) -> _Steps[Any]
         if sqlite:
             yield _Sql("BEGIN IMMEDIATE")
     yield _Sql("SAVEPOINT fleet_receipt")
+    try:
+        result = yield from _do_or_recall(connection, ref, subject.hash, job)
+    except BaseException:
+        # Even if the caller goes on to commit, no receipt may stand for work that was not done.
+        if _in_transaction(connection):
+            yield _Sql("ROLLBACK TO SAVEPOINT fleet_receipt")
+            yield _Sql("RELEASE SAVEPOINT fleet_receipt")
+        raise
+    yield _Sql("RELEASE SAVEPOINT fleet_receipt")
+    if job:
+        job.receipts = job.receipts or set()
+        job.receipts.add(ref)
+    return result
+
+
+def _do_or_recall(connection: Any, ref: str, digest: str, job: CurrentJob | None) -> _Steps[Any]:
+    codec = job.codec if job else Codec(Classes(), DEFAULT_MAX_PAYLOAD)
     # Written first: an attempt that overlaps this one waits here until this one commits or fails.
     insert = f"INSERT INTO {TABLE} (ref, hash, written_at) VALUES (?, ?, ?) ON CONFLICT (ref) DO NOTHING"
-    if (yield _Sql(insert, (ref, digest, int(time.time())))).rowcount:
-        try:
-            result = yield None
-            stored = codec.encode(result, "the result for the receipt")
-        except BaseException:
-            # Even if the caller goes on to commit, no receipt may stand for work that was not done.
-            if _in_transaction(connection):
-                yield _Sql("ROLLBACK TO SAVEPOINT fleet_receipt")
-            raise
+    inserted = (yield _Sql(insert, (ref, digest, int(time.time())))).rowcount
+    if inserted < 0:
+        raise ConfigError("receipts need each statement's answer at once, so they do not work in a pipeline")
+    if inserted:
+        result = yield None
         if not _in_transaction(connection):
             raise FleetError("the work ended the transaction itself; commit after receipts.once returns")
+        stored = codec.encode(result, "the result for the receipt")
         yield _Sql(f"UPDATE {TABLE} SET result = ? WHERE ref = ?", (stored, ref))
-    else:
-        earlier, stored = (yield _Sql(f"SELECT hash, result FROM {TABLE} WHERE ref = ?", (ref,))).row
-        if earlier != digest:
-            raise WindowConflict(f"{ref} has a receipt for other contents: hash {earlier}, not {digest}")
-        if stored is None:
-            raise FleetError(f"the work for {ref} committed partway; repair its effects and delete its row in {TABLE}")
-        result = codec.decode(bytes(stored), f"the receipt of {ref}")
-    yield _Sql("RELEASE SAVEPOINT fleet_receipt")
-    return result
+        return result
+    if job and ref in (job.receipts or ()):
+        raise ConfigError(f"this attempt has used the receipt {ref} already; give each piece of work its own step=")
+    earlier, stored = (yield _Sql(f"SELECT hash, result FROM {TABLE} WHERE ref = ?", (ref,))).row
+    if earlier != digest:
+        raise WindowConflict(f"{ref} has a receipt for other contents: hash {earlier}, not {digest}")
+    if stored is None:
+        raise FleetError(f"the work for {ref} committed partway; repair its effects and delete its row in {TABLE}")
+    return codec.decode(bytes(stored), f"the receipt of {ref}")
 
 
 def _written(connection: Any, statement: _Sql) -> tuple[str, tuple[object, ...]]:
@@ -172,13 +184,13 @@ def setup(connection: Any) -> None:
     _run(connection, _setup(connection))
 
 
-def once(connection: Any, work: Callable[[], T], subject: Window[Any] | Subject | None = None) -> T:
+def once(connection: Any, work: Callable[[], T], subject: Window[Any] | Subject | None = None, *, step: str = "") -> T:
     """Does the work and writes its receipt, in your transaction; or returns the result that was stored.
 
     The receipt is for `subject`, by default the current job. Raises WindowConflict if its ref has a
-    receipt with another hash.
+    receipt with another hash. If one job has several pieces of work, name each with `step`.
     """
-    return _run(connection, _once(connection, subject), work)  # type: ignore[no-any-return]
+    return _run(connection, _once(connection, subject, step), work)  # type: ignore[no-any-return]
 
 
 def prune(connection: Any, older_than: Duration) -> int:
@@ -195,9 +207,13 @@ class aio:
 
     @staticmethod
     async def once(
-        connection: Any, work: Callable[[], Awaitable[T]], subject: Window[Any] | Subject | None = None
+        connection: Any,
+        work: Callable[[], Awaitable[T]],
+        subject: Window[Any] | Subject | None = None,
+        *,
+        step: str = "",
     ) -> T:
-        return await _run_async(connection, _once(connection, subject), work)  # type: ignore[no-any-return]
+        return await _run_async(connection, _once(connection, subject, step), work)  # type: ignore[no-any-return]
 
     @staticmethod
     async def prune(connection: Any, older_than: Duration) -> int:

@@ -20,7 +20,9 @@ for i = 3, #ARGV do
   local figures = cjson.decode(ARGV[i])
   local metrics, history = KEYS[next_key], KEYS[next_key + 1]
   redis.call("DEL", metrics)
-  redis.call("HSET", metrics, unpack(figures.fields))
+  for first = 1, #figures.fields, 2000 do
+    redis.call("HSET", metrics, unpack(figures.fields, first, math.min(first + 1999, #figures.fields)))
+  end
   if figures.point ~= "" then
     redis.call("RPUSH", history, figures.point)
     redis.call("LTRIM", history, -ARGV[2], -1)

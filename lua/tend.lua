@@ -36,11 +36,16 @@ local function give_up_unknown()
     return 0
   end
   local old, looked_at = require("lib.parking").abandoned(DAY_MS, STEP)
-  given_up = #old
   for _, entry in ipairs(old) do
     local _, task = require("lib.entries").read(entry)
     local message = "for a day, no worker knew a task named '" .. task .. "'"
     require("lib.endings").stop(entry, nil, "failed", "UnknownTask", message)
+    given_up = given_up + 1
+    -- An open window has first to take its items, which is a step in itself.
+    if require("lib.entries").term(entry, "window") == "open" then
+      looked_at = STEP
+      break
+    end
   end
   outcomes.commit()
   return looked_at

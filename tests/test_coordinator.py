@@ -183,3 +183,26 @@ def test_rates_and_history_follow_the_clock(store):
     successor = Tracker(fields).advance(main.run(measuring.measure(main.keys)))
     assert successor.fields["arrival_rate"] == "30"
     assert (fields["arrival_rate"], fields["completion_rate"], fields["call_p50"], len(points)) == ("30", "10", "", 4)
+
+
+def test_a_measurement_sees_parked_capped_and_overdue_jobs_where_they_are(store):
+    main = store(budget=100, key_budget=10, lease=7200)
+
+    def domains():
+        return main.run(measuring.measure(main.keys)).domains
+
+    main.submit(50, task="new", domains=["gpu"])
+    main.claim(domain="gpu")
+    assert domains()["gpu"] == Domain(queued=50)
+    main.exchange(tasks="new", domain="gpu")
+    assert domains()["gpu"] == Domain(queued=50, ready=50)
+
+    main.submit(500, key="flood", domains=["keyed"])
+    main.claim(50, domain="keyed")
+    for key in "abc":
+        main.submit(key=key, domains=["keyed"])
+    assert domains()["keyed"] == Domain(running=10, queued=493, ready=3)
+
+    main.submit(100, delay=1000, domains=["canary"]), main.submit(50, delay=2000)
+    main.advance(3_600_000)
+    assert domains()[""].due_soon > 0

@@ -184,3 +184,37 @@ def test_every_item_has_its_effect_once_and_in_order_while_workers_die(project, 
         rows = connection.execute("SELECT key, array_agg(n ORDER BY place) FROM effects GROUP BY key").fetchall()
     assert dict(rows) == {str(key): list(range(100)) for key in range(1000)}
     assert len(project.notes("replay")) >= len(project.notes("committed")) >= 3
+
+
+def test_two_pieces_of_work_in_one_job_need_their_own_steps(connect, harness):
+    @harness.app.profile("main", budget=1).task
+    def transfer(steps):
+        with connect() as connection:
+            done = [receipts.once(connection, lambda step=step: effect(connection, step), step=step) for step in steps]
+            connection.commit()
+        return done
+
+    assert (transfer.call(["debit", "credit"]), effects(connect)) == (["debit", "credit"], 2)
+    with pytest.raises(fleet.TaskFailed, match="its own step"):
+        transfer.call(["", ""])
+
+
+def test_a_nested_failure_undoes_the_outer_work_too(connect):
+    with connect() as connection:
+
+        def outer():
+            effect(connection)
+            receipts.once(connection, lambda: effect(connection, KeyError()), Subject("inner", ""))
+
+        with pytest.raises(KeyError):
+            receipts.once(connection, outer, ONE)
+        connection.commit()
+    assert (effects(connect), apply(connect)) == (0, "done")
+
+
+@pytest.mark.extra
+def test_a_pipeline_is_refused(postgres):
+    with psycopg.connect(postgres) as connection:
+        receipts.setup(connection)
+        with pytest.raises(fleet.ConfigError, match="pipeline"), connection.pipeline():
+            receipts.once(connection, lambda: 1, ONE)

@@ -29,6 +29,8 @@ def load(domain, metrics=None, scaling=None, **fields):
         (load(BACKLOG, last_slots=None), 1),
         (load(Domain(running=1), duration=3600, last_slots=1), 1),
         (load(Domain(due_soon=1)), 1),
+        (load(Domain(active=1), arrival_rate=20, duration=0.002), 1),
+        (load(BACKLOG._replace(running=4), {"budget": 100, "rate": 10}, oldest_running=60), 25),
         (load(BACKLOG, {"paused": True}), 0),
         (load(BACKLOG._replace(running=1), {"paused": True}), 1),
         (load(BACKLOG, {"breaker": "open"}), 0),
@@ -55,6 +57,13 @@ def test_it_rises_at_once_and_falls_after_the_cool_down():
         trends = desired_workers(load(Domain(running), scaling={"cooldown": 3}, now=second), trends)
         seen.append(trends[""].desired)
     assert seen == [2] * 11 + [1] * 4 + [0]
+
+
+def test_holders_that_come_and_go_cause_no_flapping():
+    trends = {}
+    for second in range(10):
+        trends = desired_workers(load(BACKLOG, {"holders": second % 2 * 4}, now=second), trends)
+        assert trends[""].desired == 2
 
 
 def test_domains_share_the_budget_and_each_gets_a_worker():

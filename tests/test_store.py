@@ -220,7 +220,7 @@ def test_jobs_that_fall_due_at_once_are_queued_in_bounded_steps(store):
 
 
 def beat(main, name, domain, accepting=True):
-    main.tend(domain=domain, beat=work.Beat(name, 15, accepting, 4, {}, ""))
+    main.tend(domain=domain, beat=work.Beat(name, 15, accepting, 4, False, {}, ""))
 
 
 def test_a_job_goes_to_the_first_domain_with_a_live_worker(store):

@@ -95,12 +95,14 @@ def test_a_failed_window_is_retried_frozen_and_blocks_only_its_key(harness):
 
 
 def test_with_retries_a_window_becomes_a_dead_letter_and_the_key_moves_on(harness):
-    @harness.app.profile("main", budget=1).window(max_items=2, retries=1, retry_delay=0)
+    @harness.app.profile("main", budget=1).window(max_items=2, retries=1, retry_delay=1)
     def ratios(window):
         return [1 / n for n in window.items]
 
     ratios.add_many("k", [1, 0, 2, 4])
-    assert harness.drain() == 3
+    assert harness.drain() == 1
+    harness.advance(1)
+    assert harness.drain() == 2
     [dead] = harness.app.jobs("main", "dead")
     ([window], _) = harness.app.job(dead.id).arguments()
     assert (window.items, window.ref, harness.app.metrics()["main"].succeeded) == ([1, 0], dead.id, 1)
@@ -139,7 +141,7 @@ def test_bad_window_settings_and_items():
 
 def test_on_workers_a_window_outlives_crashes_and_timeouts(project):
     tasks = project.load("""
-        @app.profile("main", budget=4).window(max_items=2, quiet=0.1, timeout=1, max_crashes=1, retry_delay=0)
+        @app.profile("main", budget=4).window(max_items=2, quiet=0.1, timeout=1, max_crashes=1, retry_delay=0.01)
         def batch(window):
             note("window", window.items, window.hash)
             attempt = fleet.current_job().attempt
@@ -188,10 +190,12 @@ def test_open_keys_cost_an_idle_worker_nothing_and_their_memory_returns(store):
 
 def test_a_window_of_large_items_is_cut_short(store):
     main = store(budget=1)
-    for _ in range(3):
-        add(main, "k", [b"x" * 7 * 2**20], WindowSettings(max_items=3))
-    [claim] = main.claim()
-    assert len(read_window(claim.payload, len).items) == 2
+    for _ in range(9):
+        add(main, "k", [b"x" * 3 * 2**20], WindowSettings(max_items=7, overlap=5))
+    [first] = main.claim()
+    [second] = main.claim(1, [succeed(first)])
+    cut = [read_window(claim.payload, len) for claim in (first, second)]
+    assert [(window.overlap, len(window.new)) for window in cut] == [(0, 5), (2, 3)]
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -33,7 +33,7 @@ def declare(profile: "Profile", function: Callable[..., Any], options: WindowTas
     checks.known_options(owner, options, WindowTaskOptions.__annotations__)
     given: dict[str, Any] = dict(options)
     settings = window_settings(owner, {name: given.pop(name) for name in WINDOW_CHECKS if name in given})
-    for name in ("timeout", "backoff", "max_backoff"):
+    for name in ("timeout", "retry_delay", "backoff", "max_backoff"):
         if given.get(name) is not None:
             given[name] = checks.interval(f"{owner}: {name}", given[name], getattr(TaskSettings(""), name), 0.001)
     task_options: TaskOptions = {"retries": ENDLESS, **given}  # type: ignore[typeddict-item]

@@ -24,6 +24,7 @@ class Load(NamedTuple):
     # The mean of recent attempts, if there were any.
     duration: float | None = None
     oldest_waiting: float = 0
+    oldest_running: float = 0
 
 
 class Trend(NamedTuple):
@@ -37,31 +38,35 @@ def slots_per_worker(load: Load, domain: Domain) -> float | None:
     return load.scaling.worker_slots or (domain.slots / domain.workers if domain.slots else load.last_slots)
 
 
-def allowed_slots(load: Load) -> int:
-    """How many slots the budget, rate, pause and breaker would let workers use."""
+def most_slots(load: Load) -> int:
+    """How many slots the budget, pause and breaker would let workers use."""
     metrics = load.metrics
-    running = sum(domain.running for domain in load.domains.values())
-    if metrics.paused or metrics.breaker in ("open", "trying"):
-        return running
-    allowed = 1 if metrics.breaker == "half-open" else max(1, metrics.budget - metrics.holders)
+    stopped = metrics.paused or metrics.breaker in ("open", "trying")
+    allowed = 0 if stopped else 1 if metrics.breaker == "half-open" else metrics.budget
+    return max(allowed, sum(domain.running for domain in load.domains.values()))
+
+
+def allowed_slots(load: Load) -> int:
+    """The same, less what the holders and the rate leave unusable. These waver, so they cut no worker at once."""
+    metrics = load.metrics
+    usable = metrics.budget - metrics.holders
     if metrics.rate:
-        allowed = min(allowed, max(1, math.ceil(metrics.rate * (load.duration or 0))))
-    return max(allowed, running)
+        usable = min(usable, math.ceil(metrics.rate * (load.duration or load.oldest_running)))
+    return min(most_slots(load), max(usable, 1))
 
 
 def needed_slots(load: Load, name: str) -> int:
     """What one domain's work could use, if nothing but the keys' caps held it back."""
     domain, target = load.domains[name], load.scaling.target_wait
-    jobs = sum(each.running + each.queued for each in load.domains.values())
+    present = {each: found.running + found.queued + found.active for each, found in load.domains.items()}
     duration = None if load.duration is None else max(load.duration, _LEAST_DURATION)
     steady = 0.0
     # Arrivals that pile up behind a key's cap would use no more slots.
-    if duration and jobs and not load.metrics.capped_keys:
-        steady = load.arrival_rate * (domain.running + domain.queued) / jobs * duration / load.scaling.high
+    if duration and present[name] and not load.metrics.capped_keys:
+        steady = load.arrival_rate * present[name] / sum(present.values()) * duration / load.scaling.high
     each = 1 if duration is None or load.oldest_waiting > target else min(1, duration / target)
     needed = max(domain.running, math.floor(steady)) + math.ceil((domain.ready + domain.due_soon) * each)
-    # A new worker may know the tasks that no worker knew so far.
-    return max(needed, 1 if domain.queued or (load.metrics.unknown and not name) else 0)
+    return max(needed, min(1, present[name]))
 
 
 def _shared_out(needs: Mapping[str, int], slots: int) -> dict[str, int]:
@@ -83,9 +88,9 @@ def desired_workers(load: Load, before: Mapping[str, Trend]) -> dict[str, Trend]
         # Domains take turns at the budget, so each that has work needs a worker, however small that is.
         slots = max(share, domain.running, min(1, needs[name], allowed))
         # Until a worker has said how many slots it has, one worker is asked for.
-        size = slots_per_worker(load, domain) or max(allowed, 1)
+        size = slots_per_worker(load, domain) or max(most_slots(load), 1)
         trend = _follow(load, before.get(name, Trend()), slots / size)
-        desired = min(trend.desired, math.ceil(allowed / size), load.scaling.max_workers)
+        desired = min(trend.desired, math.ceil(most_slots(load) / size), load.scaling.max_workers)
         trends[name] = trend._replace(desired=max(desired, 0 if name else load.scaling.min_workers))
     return trends
 

@@ -71,6 +71,7 @@ class Tracker:
             arrival_rate=(mark.arrived - oldest.arrived) / _RECENT_SECONDS,
             duration=durations["call_mean"],
             oldest_waiting=measured.oldest_waiting,
+            oldest_running=measured.oldest_running,
         )
         self._trends = scaling.desired_workers(load, self._trends)
         scale = {name: trend.desired for name, trend in self._trends.items()}

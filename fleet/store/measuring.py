@@ -17,6 +17,8 @@ class Domain(NamedTuple):
     due_soon: int = 0
     workers: int = 0
     slots: int = 0
+    # 1 if a worker has just taken a job. Short jobs are rarely caught running.
+    active: int = 0
 
 
 class Histograms(NamedTuple):

@@ -40,6 +40,7 @@ class Beat(NamedTuple):
     live_for: float
     accepting: bool
     slots: int
+    active: bool
     card: Mapping[str, object]
     obeyed: str
 
@@ -97,7 +98,7 @@ def tend(keys: Keys, *, recover: bool = True, domain: str = "", beat: Beat | Non
     arguments: list[str | int] = [int(recover), domain]
     if beat:
         arguments += [beat.worker, round(beat.live_for * 1000), int(beat.accepting), beat.slots]
-        arguments += [json.dumps(beat.card), beat.obeyed]
+        arguments += [int(beat.active), json.dumps(beat.card), beat.obeyed]
     lease_ms, next_ms, waiting, recovered, given_up, orders = yield script("tend", keys, *arguments)
     return Tended(lease_ms / 1000, next_ms / 1000, bool(waiting), recovered, given_up, json.loads(orders or "{}"))
 

@@ -13,7 +13,7 @@ def roster(keys: Keys) -> Plan[list[WorkerInfo]]:
     workers = []
     for member, stored in zip(listed[::2], listed[1::2], strict=True):
         domain, _, name = member.decode().partition("/")
-        seen_ms, _, slots, text = stored.split(b" ", 3)
+        seen_ms, _, slots, _, text = stored.split(b" ", 4)
         card = json.loads(text)
         workers.append(
             WorkerInfo(

@@ -28,6 +28,7 @@ class Upkeep:
         self._obeyed = ""
         self._alarm = Alarm()
         self._poll_at = 0.0
+        self._claimed = 0
 
     def beat_now(self) -> None:
         self._alarm.ring()
@@ -82,7 +83,8 @@ class Upkeep:
             "running": lane.pool.busy,
             "jobs": [formats.job_id(name, short_id) for short_id in islice(running, _JOBS_LISTED)],
         }
-        beat = work.Beat(lane.worker, self._live_for(), lane.accepting, lane.slots, card, self._obeyed)
+        active, self._claimed = lane.claimed > self._claimed, lane.claimed
+        beat = work.Beat(lane.worker, self._live_for(), lane.accepting, lane.slots, active, card, self._obeyed)
         # After an outage every lease has run out, though their workers are alive and may hold outcomes.
         # They get the time that it takes to reconnect, before their jobs are run a second time.
         calm = self._uplink.down_since is None and time.monotonic() > self._uplink.restored_at + MAX_BACK_OFF

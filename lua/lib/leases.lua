@@ -105,6 +105,9 @@ function leases.recover(limit)
     if not leases.is_spent(holder) then
       require("lib.history").add(ids[i], { crashes = 1 })
       require("lib.queue").add(leases.entry(holder))
+      if require("lib.entries").term(holder, "window") then
+        require("lib.windows").note_stuck(leases.entry(holder))
+      end
     end
     profile.stirred = true
   end

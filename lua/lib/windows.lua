@@ -115,6 +115,15 @@ end
 function windows.freeze(entry)
   local box, id = box_of(entry), entries.read(entry)
   forget_items(box, math.max(box.kept, box.first - box.overlap))
+  -- The overlap gives way, so that new items always have half of the room.
+  local overlap_bytes = 0
+  for number = box.first - 1, box.kept, -1 do
+    overlap_bytes = overlap_bytes + redis.call("HSTRLEN", keys.items, item_field(box, number))
+    if overlap_bytes > MAX_BYTES / 2 then
+      forget_items(box, number + 1)
+      break
+    end
+  end
   local overlap, items, lengths, bytes = box.first - box.kept, {}, {}, 0
   for number = box.kept, math.min(box.next, box.kept + box.max_items) - 1 do
     local item = redis.call("HGET", keys.items, item_field(box, number))

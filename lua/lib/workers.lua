@@ -1,5 +1,5 @@
 -- Who serves the profile. A worker is listed as "<domain>/<name>", with a card of
---   <seen at> <1 if it takes jobs> <slots> <JSON of its own>
+--   <seen at> <1 if it takes jobs> <slots> <1 if it took any since its last beat> <JSON of its own>
 local clock = require("lib.clock")
 local keys = require("lib.keys")
 
@@ -29,10 +29,10 @@ function workers.leave(domain, name)
 end
 
 -- Returns the operator's orders for this worker as JSON, unless it has `obeyed` their serial number.
-function workers.beat(domain, name, live_ms, accepting, slots, card, obeyed)
+function workers.beat(domain, name, live_ms, accepting, slots, active, card, obeyed)
   local member = domain .. "/" .. name
   local before = redis.call("HGET", keys.workers, member)
-  redis.call("HSET", keys.workers, member, string.format("%d %s %s %s", clock.ms, accepting, slots, card))
+  redis.call("HSET", keys.workers, member, string.format("%d %s %s %s %s", clock.ms, accepting, slots, active, card))
   redis.call("ZADD", keys.worker_times, clock.ms + live_ms, member)
   if accepting == "1" then
     redis.call("HSET", keys.state, "worker_slots", slots)
