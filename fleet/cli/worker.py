@@ -1,6 +1,7 @@
 """The `fleet-worker` command."""
 
 import asyncio
+import contextlib
 import logging
 import signal
 import warnings
@@ -12,6 +13,7 @@ from fleet.address import parse_address
 from fleet.cli.common import DURATION, SETTINGS, SIZE, Command
 from fleet.client.app import Fleet
 from fleet.client.profile import Profile
+from fleet.coordinator.autoscaler.tethered import Instructions, TetheredSupervisor
 from fleet.errors import ConfigError, FleetWarning
 from fleet.events import event
 from fleet.runtime.pool import ChildLimits
@@ -53,6 +55,7 @@ from fleet.worker.supervisor import Supervisor
     help="Successes are logged at debug.",
 )
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@click.option("--tether", type=int, hidden=True, help="The descriptor of a socket to `fleet autoscale`.")
 @click.version_option(package_name="fleet-worker")
 def main(
     spec: str,
@@ -67,26 +70,26 @@ def main(
     url: str | None,
     log_level: str,
     log_format: str,
+    tether: int | None,
 ) -> None:
     """Run the jobs of an app, such as tasks:app. The current folder is importable."""
     limits = ChildLimits(max_jobs_per_child, max_memory_per_child)
     behaviour = options.WorkerOptions(checks.seconds("--grace", grace), limits, burst)
     where = terms.domain("--domain", domain or None)
-    with warnings.catch_warnings(record=True) as caught:
+    told = None if tether is None else Instructions(tether)
+    with warnings.catch_warnings(record=True) as caught, told.exit_if_cut() if told else contextlib.nullcontext():
         warnings.simplefilter("always", FleetWarning)
         interval = options.poll_interval(poll_interval)
         app = load_app(spec)
-    if url is not None:
-        app.backend.move_to(parse_address(url))
-    if app.backend.address.in_memory:
-        raise ConfigError("memory:// exists in one process only; a worker needs a real Redis")
-    profiles = _chosen(app, spec, names)
+    point_at(app, told.url if told else url)
+    profiles = chosen(app, spec, names)
     logs.set_up(log_level, log_format)
     for warning in caught:
         event(logging.WARNING, "warning", str(warning.message))
 
     async def supervise() -> None:
-        supervisor = Supervisor(app, Origin(app, spec, [], app.backend.address.url, log_level, log_format), behaviour)
+        origin = Origin(app, spec, [], app.backend.address.url, log_level, log_format)
+        supervisor = TetheredSupervisor(app, origin, behaviour, told) if told else Supervisor(app, origin, behaviour)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, supervisor.on_signal)
         supervisor.announce([supervisor.add(profile, where, slots, interval) for profile in profiles])
@@ -95,7 +98,14 @@ def main(
     asyncio.run(supervise())
 
 
-def _chosen(app: Fleet, spec: str, names: tuple[str, ...]) -> list[Profile]:
+def point_at(app: Fleet, url: str | None) -> None:
+    if url is not None:
+        app.backend.move_to(parse_address(url))
+    if app.backend.address.in_memory:
+        raise ConfigError("memory:// exists in one process only; a worker needs a real Redis")
+
+
+def chosen(app: Fleet, spec: str, names: tuple[str, ...]) -> list[Profile]:
     wanted = [name.strip() for listed in names for name in listed.split(",") if name.strip()]
     if profiles := list(dict.fromkeys(app.profiles[name] for name in wanted or app.profiles)):
         return profiles

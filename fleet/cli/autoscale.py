@@ -1,0 +1,76 @@
+"""`fleet autoscale`."""
+
+import asyncio
+import logging
+import signal
+import sys
+from functools import partial
+
+import click
+
+from fleet import checks, logs, terms
+from fleet.cli.common import Command
+from fleet.events import event
+
+
+@click.command(cls=Command, context_settings={"ignore_unknown_options": True})
+@click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="MODULE:APP [WORKER OPTIONS]")
+@click.option("--profile", "-p", "names", multiple=True, metavar="NAME", help="Scale only this profile. Repeatable.")
+@click.option("--slots", type=click.IntRange(min=1), help="Jobs at once on each worker.  [default: as fleet-worker]")
+@click.option("--domain", metavar="NAME", help="Follow this domain's figures, and start workers in it.")
+@click.option(
+    "--max-workers",
+    type=click.IntRange(min=1),
+    default=16,
+    show_default=True,
+    help="Worker processes on this host for each profile, with those that drain.",
+)
+@click.option("--url", metavar="URL", help="Redis URL, in place of the app's.")
+def autoscale(
+    arguments: tuple[str, ...],
+    names: tuple[str, ...],
+    slots: int | None,
+    domain: str | None,
+    max_workers: int,
+    url: str | None,
+) -> None:
+    """Start and drain workers on this host, as the coordinator's figures ask.
+
+    Needs `fleet coordinator` to run somewhere. Any other option, such as --grace or --log-format, is
+    passed on to the workers: see fleet-worker --help.
+    """
+    # These import redis, and other commands should not wait for it.
+    from fleet.cli import worker
+    from fleet.coordinator.autoscaler.crew import Crew
+    from fleet.coordinator.autoscaler.handle import Handle
+    from fleet.coordinator.autoscaler.loop import Autoscaler
+    from fleet.coordinator.autoscaler.targets import Targets
+    from fleet.worker.loading import load_app
+
+    # A wrong option is an error here and now, and not in each worker at the first burst.
+    given = worker.main.make_context("fleet autoscale", list(arguments)).params
+    if given["burst"] or given["tether"] is not None:
+        raise click.UsageError("the autoscaler decides when workers leave, so it takes no --burst or --tether")
+    grace, where = checks.seconds("--grace", given["grace"]), terms.domain("--domain", domain or None)
+    app = load_app(given["spec"])
+    worker.point_at(app, url)
+    profiles = worker.chosen(app, given["spec"], names)
+    logs.set_up(given["log_level"], given["log_format"])
+
+    command = [sys.executable, "-P", "-m", "fleet.cli.worker", *arguments]
+    command += [f"--slots={slots}"] * bool(slots) + [f"--domain={where}"] * bool(where)
+    crews = [
+        Crew(profile.name, partial(Handle, [*command, "-p", profile.name], app.backend.address.url), max_workers)
+        for profile in profiles
+    ]
+
+    async def run() -> None:
+        autoscaler = Autoscaler(Targets(app, profiles, where), crews, grace)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, autoscaler.on_signal)
+        scaled = ", ".join(profile.name for profile in profiles) + (where and f" in domain {where}")
+        message = f"autoscaling {scaled} from {app.backend.address}, up to {max_workers} workers each"
+        event(logging.INFO, "autoscaler_started", message)
+        await autoscaler.run()
+
+    asyncio.run(run())
