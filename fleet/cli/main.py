@@ -2,6 +2,7 @@
 
 import click
 
+from fleet.cli.autoscale import autoscale
 from fleet.cli.common import SETTINGS, Group
 from fleet.cli.coordinator import coordinator
 from fleet.cli.demo import demo
@@ -9,11 +10,14 @@ from fleet.cli.jobs import jobs, submit
 from fleet.cli.profile import profile
 from fleet.cli.run import run
 from fleet.cli.status import status
+from fleet.cli.top import top
 from fleet.cli.workers import workers
 
 
 @click.group(
-    cls=Group, context_settings=SETTINGS, commands=[status, profile, jobs, submit, workers, run, coordinator, demo]
+    cls=Group,
+    context_settings=SETTINGS,
+    commands=[status, top, profile, jobs, submit, workers, run, coordinator, autoscale, demo],
 )
 @click.version_option(package_name="fleet-worker")
 def main() -> None:
