@@ -56,12 +56,12 @@ class Frame:
 
 
 def _share(sections: Sequence[Section], room: int | None) -> list[int]:
-    """How many rows each gets. The first may take half the room, and then they take turns."""
+    """How many rows each gets. All get one, the first then up to half of what is left, and then they take turns."""
     if room is None or not sections:
         return [len(section.rows) for section in sections]
     shares = [0] * len(sections)
-    turns = [0] * (room // 2) + list(range(len(sections))) * room
-    for index in turns:
+    each = list(range(len(sections)))
+    for index in each + [0] * ((room - 3 * len(each)) // 2) + each * room:
         # A first row comes with a blank line and a header.
         cost = 1 if shares[index] else 3
         if shares[index] < len(sections[index].rows) and cost <= room:
