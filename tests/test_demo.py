@@ -1,9 +1,12 @@
+import contextlib
+import http.client
 import json
 import os
 import pty
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -14,7 +17,8 @@ import redis
 from projects import BIN, is_running
 from servers import until
 
-from fleet.demo import archive, files
+from fleet import Fleet
+from fleet.demo import archive, files, load
 from fleet.demo.errors import DemoError
 from fleet.demo.journal import Journal
 from fleet.demo.report import Kill, Ledger, findings
@@ -43,11 +47,11 @@ class Demo:
         (self.path / name).write_text(f'#!/bin/sh\n{script}\nexec {INSTALLED} "$@"\n')
         (self.path / name).chmod(0o755)
 
-    def start(self, folder=None, output=subprocess.PIPE, **env):
+    def start(self, folder=None, output=subprocess.PIPE, args=(), **env):
         env |= {"PATH": self.path, "TMPDIR": self.tmp, "DEMO_TEST": self.home, "FLEET_URL": "not a URL"}
         self.started.append(
             subprocess.Popen(
-                [BIN / "fleet", "demo", folder or self.folder],
+                [BIN / "fleet", "demo", folder or self.folder, *args],
                 env=os.environ | {name: str(value) for name, value in env.items()},
                 cwd=self.home,
                 stdout=output,
@@ -198,6 +202,51 @@ def test_no_process_outlives_sigkill(demo):
     read_until(process, "Workers")
     process.kill()
     until(lambda: not demo.processes(), what="the server and workers to die")
+
+
+def get(port, path):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=20)) as connection:
+        connection.request("GET", path)
+        response = connection.getresponse()
+        return response.read().decode() if response.status == 200 else ""
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_serves_a_console_and_scales_until_it_is_stopped(demo, number):
+    if number == signal.SIGKILL and sys.platform != "linux":
+        pytest.skip("needs PR_SET_PDEATHSIG")
+    demo.install("redis-server")
+    demo.fill(5)
+    process = demo.start(args=["--serve", "--port", "0"])
+    port = int(next(match for line in process.stdout if (match := re.match(r"Console +http://.*:(\d+)/", line)))[1])
+    url = Path(re.search(r"\$\(cat (\S+)\)", process.stdout.readline())[1]).read_text()
+
+    assert "<html" in get(port, "/")
+    until(lambda: json.loads(get(port, "/api/metrics/heavy") or "{}").get("desired_workers"), 60)
+    with Fleet(url, "demo") as app:
+        until(lambda: all(profile.succeeded for profile in app.metrics().values()), 60)
+    process.send_signal(number)
+
+    if number == signal.SIGKILL:
+        until(lambda: not demo.processes(), what="the server, coordinator and workers to die")
+    else:
+        assert process.wait(30) == 128 + number
+        assert process.stderr.read().strip() == "Stopped, and cleaned up."
+        demo.assert_nothing_left()
+
+
+def test_a_port_that_is_taken_is_a_clear_error(demo):
+    demo.fill(1)
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        process = demo.start(args=["--serve", "--port", str(taken.getsockname()[1])])
+        assert process.communicate(timeout=30)[1].startswith("Error: the console cannot listen on port")
+    demo.assert_nothing_left()
+
+
+def test_the_served_load_rises_and_falls_in_waves():
+    levels = [round(load.level(second), 6) for second in range(2 * load.WAVE_SECONDS)]
+    assert levels[: load.WAVE_SECONDS] == levels[load.WAVE_SECONDS :]
+    assert (min(levels), max(levels), levels[-1]) == (0, 1, 0)
 
 
 def test_folders_with_nothing_to_do_are_clear_errors(demo):

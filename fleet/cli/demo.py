@@ -13,7 +13,11 @@ from fleet.cli.common import Command
 
 @click.command(cls=Command)
 @click.argument("folder", required=False)
-def demo(folder: str | None) -> None:
+@click.option("--serve", is_flag=True, help="Keep running, with the web console and the autoscaler, until Ctrl-C.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), help="With --serve: the console's.  [default: 8765, or any that is free]"
+)
+def demo(folder: str | None, serve: bool, port: int | None) -> None:
     """Watch a small fleet work, and survive a killed worker.
 
     Starts a private Redis and three workers, which compress and checksum the files in FOLDER, by
@@ -23,14 +27,19 @@ def demo(folder: str | None) -> None:
     from fleet.demo.errors import DemoError, Interrupted
     from fleet.demo.run import run_demo
     from fleet.demo.screen import choose_screen
+    from fleet.demo.serve import serve_demo
 
     if folder == "":
         raise click.UsageError("FOLDER is empty; leave it out to use Python's standard library")
+    if port is not None and not serve:
+        raise click.UsageError("--port goes with --serve")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    screen = choose_screen()
+    screen, path = choose_screen(), None if folder is None else Path(folder)
     try:
-        findings = run_demo(None if folder is None else Path(folder), screen)
+        if serve:
+            serve_demo(path, port, screen)
+        findings = run_demo(path, screen)
     except Interrupted as stop:
         with contextlib.suppress(OSError):  # the terminal may be gone
             os.write(sys.stderr.fileno(), b"\nStopped, and cleaned up.\n")

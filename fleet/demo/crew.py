@@ -4,7 +4,7 @@ import contextlib
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import psutil
 
@@ -20,11 +20,10 @@ _START_SECONDS = 60
 _STOP_SECONDS = 3
 
 
-class Worker(Program):
-    def __init__(self, name: str, workspace: Workspace, url: str) -> None:
-        command = [*python_module("fleet.cli.worker"), "fleet.demo.worker_app:app"]
-        command += ["--slots", "1", "--grace", "0s"]
-        env = {"FLEET_URL": url, "FLEET_DEMO_WORKSPACE": str(workspace.root), "FLEET_DEMO_WORKER": name}
+class Parent(Program):
+    """A program that starts others, which must be gone too before the workspace is."""
+
+    def __init__(self, name: str, command: Sequence[str], workspace: Workspace, **env: str) -> None:
         super().__init__(name, command, workspace, **env)
         self.name = name
         self._orphans: list[psutil.Process] = []
@@ -55,6 +54,14 @@ class Worker(Program):
             if self.running:
                 return psutil.Process(self.process.pid).children(recursive=True)
         return []
+
+
+class Worker(Parent):
+    def __init__(self, name: str, workspace: Workspace, url: str) -> None:
+        command = [*python_module("fleet.cli.worker"), "fleet.demo.worker_app:app"]
+        command += ["--slots", "1", "--grace", "0s"]
+        env = {"FLEET_URL": url, "FLEET_DEMO_WORKSPACE": str(workspace.root), "FLEET_DEMO_WORKER": name}
+        super().__init__(name, command, workspace, **env)
 
 
 def _alive(process: psutil.Process) -> bool:

@@ -29,7 +29,7 @@ def run_demo(folder: Path | None, screen: Screen) -> list[Finding]:
     """By the time it returns or raises, all that it started and wrote is gone."""
     with signals.deferred(), ExitStack() as stack:
         selection = files.select(folder)
-        _introduce(selection, "Python's standard library, " if folder is None else "", screen)
+        introduce(selection, "Python's standard library, " if folder is None else "", screen)
         workspace = stack.enter_context(temporary_workspace(outside=selection.folder))
         server = stack.enter_context(private_server(workspace, lambda why: screen.say("Server", why, "warn")))
         screen.say("Server", server.description)
@@ -42,7 +42,7 @@ def run_demo(folder: Path | None, screen: Screen) -> list[Finding]:
             return _Run(selection, workspace, tasks, workers, screen).play()
 
 
-def _introduce(selection: files.Selection, title: str, screen: Screen) -> None:
+def introduce(selection: files.Selection, title: str, screen: Screen) -> None:
     screen.say("Folder", f"{title}{selection.folder}")
     amount = f"{count(len(selection.files), 'file')}, {size(selection.size)}"
     if selection.cut_short:

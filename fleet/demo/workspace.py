@@ -24,6 +24,11 @@ class Workspace:
         return self.root / "archives"
 
     @property
+    def url_file(self) -> Path:
+        """Lets the user's own commands reach the server, without its password being shown."""
+        return self.root / "url"
+
+    @property
     def kill_marker(self) -> Path:
         """Exists once a worker has been killed."""
         return self.root / "killed"
