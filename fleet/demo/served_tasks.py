@@ -3,7 +3,7 @@
 import random
 import time
 
-from fleet import Fleet, Scaling, current_job
+from fleet import Fleet, Profile, Scaling, current_job
 from fleet.demo import archive
 from fleet.demo.tasks import HEAVY, QUICK
 from fleet.demo.workspace import Workspace
@@ -11,9 +11,6 @@ from fleet.demo.workspace import Workspace
 NAMESPACE = "demo"
 FLAKY = "flaky"
 SLOTS = 2
-# Far below the defaults, so that workers come and go within one wave of the load.
-_SCALING = Scaling(worker_slots=SLOTS, cooldown=5, lead=5)
-_KEEP_SECONDS = 600
 _STEP_SECONDS = 0.5
 
 
@@ -21,16 +18,21 @@ class ServedTasks:
     def __init__(self, workspace: Workspace, url: str) -> None:
         self._workspace = workspace
         self.app = Fleet(url, NAMESPACE)
-        # Queues and outcomes are bounded, since it may be left running, or paused, for days.
-        heavy, quick, flaky = (
-            self.app.profile(
-                name, budget, max_queue=200, rate=rate, executor="thread", keep_dead=_KEEP_SECONDS, scaling=_SCALING
-            )
-            for name, budget, rate in ((HEAVY, 6, None), (QUICK, 4, None), (FLAKY, 2, 2))
-        )
+        heavy = self._profile(HEAVY, budget=6)
+        # A lookup should never wait for a worker to start.
+        quick = self._profile(QUICK, budget=4, min_workers=1)
+        flaky = self._profile(FLAKY, budget=2, rate=2)
         self.compress = heavy.task(self._compress, name="compress", keep_result=60)
         self.look_up = quick.task(self._look_up, name="look_up", keep_result=60)
         self.upload = flaky.task(self._upload, name="upload", keep_result=60, retries=1, retry_delay=2)
+
+    def _profile(self, name: str, budget: int, rate: float | None = None, min_workers: int = 0) -> Profile:
+        # Far below the defaults, so that workers come and go within one wave of the load.
+        scaling = Scaling(min_workers=min_workers, worker_slots=SLOTS, cooldown=5, lead=5)
+        # All is bounded, since the demo may be left running, or paused, for days.
+        return self.app.profile(
+            name, budget, max_queue=200, rate=rate, executor="thread", keep_dead=600, scaling=scaling
+        )
 
     def _compress(self, files: list[tuple[int, bytes]]) -> int:
         """Pauses after each file, so that the slots are busy and the host is not."""
