@@ -51,6 +51,16 @@ def states(app):
     return sorted(worker.state for worker in app.workers())
 
 
+def next_heartbeat(app, pid):
+    ages = [0]
+
+    def came():
+        ages.extend(worker.seen_ago for worker in app.workers() if worker.pid == pid)
+        return ages[-1] < max(ages)
+
+    until(came, what="a heartbeat")
+
+
 def test_follows_a_burst_from_no_workers_to_the_budget_and_back(project, server):
     tasks = project.load(TASKS)
     coordinator(project)
@@ -101,8 +111,9 @@ def test_scaling_down_takes_idle_workers_and_calls_busy_ones_back(project, serve
     jobs = tasks.held.submit_many([()] * 2)
     project.noted("start", 2)
     busy = until(lambda: len(pids := {w.pid for w in tasks.app.workers() if w.running}) == 2 and pids)
-    # A heartbeat and a report to the autoscaler leave on the same loop, and the reports far more often.
-    until(lambda: all(worker.seen_ago > 0.5 for worker in tasks.app.workers() if worker.running))
+    # Reports to the autoscaler leave on the same loop as heartbeats, and many of them between two.
+    for pid in busy:
+        next_heartbeat(tasks.app, pid)
 
     publish(server, 2)
     scaler.settle_at(2)

@@ -55,6 +55,10 @@ class Screen:
     def say(self, label: str, text: str, tone: Tone = "plain") -> None:
         print(f"{label:<{_LABEL_WIDTH}} {printable(text)}", flush=True)
 
+    def offer(self, label: str, command: str) -> None:
+        """A command to copy, so it stays one line however narrow the terminal is."""
+        self.say(label, command)
+
     @contextmanager
     def live(self) -> Iterator[None]:
         yield
@@ -99,6 +103,10 @@ class TerminalScreen(Screen):
         line.add_column(overflow="fold")
         line.add_row(Text(label, _TONES[tone]), Text(printable(text)))
         self._console.print(line)
+
+    def offer(self, label: str, command: str) -> None:
+        line = Text.assemble((label.rjust(_LABEL_WIDTH), _TONES["plain"]), f" {printable(command)}")
+        self._console.print(line, soft_wrap=True)
 
     @contextmanager
     def live(self) -> Iterator[None]:

@@ -45,14 +45,14 @@ def serve_demo(folder: Path | None, port: int | None, screen: Screen) -> NoRetur
 
         commands = (
             ["coordinator", "--namespace", NAMESPACE, "--host", _HOST, "--port", str(port)],
-            # At a lower level the log would grow for as long as the demo runs.
+            # Nobody reads the log unless it fails, and it grows for as long as the demo runs.
             ["autoscale", "fleet.demo.served_app:app", f"--slots={SLOTS}", "--grace=0s", "--log-level=error"],
         )
         coordinator, autoscaler = (stack.enter_context(_fleet(each, workspace, server.url)) for each in commands)
         _wait_for_console(coordinator, port)
         workspace.url_file.write_text(server.url)
         screen.say("Console", f"http://{_HOST}:{port}/", "good")
-        screen.say("Top", f"FLEET_URL=$(cat {shlex.quote(str(workspace.url_file))}) fleet top -n {NAMESPACE}")
+        screen.offer("Top", f"FLEET_URL=$(cat {shlex.quote(str(workspace.url_file))}) fleet top -n {NAMESPACE}")
         screen.say("Load", f"rises and falls every {WAVE_SECONDS} s, and workers follow it; Ctrl-C stops the demo")
 
         load, ticks = Load(tasks, selection.files), count()
