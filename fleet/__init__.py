@@ -44,8 +44,8 @@ from fleet.errors import (
     UnknownProfile,
     WindowConflict,
 )
+from fleet.policies import Breaker, Executor, Scaling
 from fleet.records import CommandResult, ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
-from fleet.settings import Breaker, Executor, Scaling
 from fleet.window import Window
 
 if TYPE_CHECKING:

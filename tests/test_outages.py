@@ -48,6 +48,17 @@ def test_lost_replies_cause_no_duplicate_and_no_stuck_slot(project, proxy, fate)
     assert losses["exchange"]
 
 
+def test_lost_replies_behind_a_backlog_with_two_exchanges_under_way(project, proxy):
+    tasks = project.load(COUNTED.replace("budget=4, lease=4", "budget=32"))
+    tasks.job.submit_many([(n,) for n in range(5000)])
+    chance = random.Random(4)
+    proxy.lose = lambda request: "close" if is_script(request, "exchange") and chance.random() < 0.1 else None
+    project.burst(url=proxy.url)
+    assert sorted(note.details[0] for note in project.notes("ran")) == list(range(5000))
+    metrics = tasks.app.metrics()["main"]
+    assert (metrics.succeeded, metrics.in_flight, proxy.lost > 0) == (5000, 0, True)
+
+
 def test_a_submit_resent_after_its_job_ran_and_was_forgotten(project, proxy, server):
     tasks = project.load(COUNTED.replace(".task", ".task(keep_result=0.001)"), url=proxy.url)
     project.worker("--poll-interval", "50ms")

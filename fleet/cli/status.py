@@ -33,14 +33,14 @@ def status(app: Fleet, explain: bool, as_json: bool) -> None:
 
 def print_profiles(profiles: Iterable[ProfileMetrics]) -> None:
     rows = [
-        (p.name, p.in_flight, p.budget, *(getattr(p, count) for count in _COUNTS), "; ".join(_notes(p)))
+        (p.name, p.in_flight, p.budget, *(getattr(p, count) for count in _COUNTS), "; ".join(notes(p)))
         for p in profiles
     ]
     numeric = ("running", "budget", *_COUNTS)
     print_table(("profile", *numeric, "notes"), rows, numeric)
 
 
-def _notes(profile: ProfileMetrics) -> Iterable[str]:
+def notes(profile: ProfileMetrics) -> Iterable[str]:
     if profile.paused:
         yield "paused"
     if profile.breaker not in (None, "closed"):

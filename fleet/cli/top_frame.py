@@ -9,7 +9,7 @@ from datetime import datetime
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from fleet.cli.status import _notes as notes
+from fleet.cli.status import notes
 from fleet.cli.top_table import Column, Section, amount, cell, span
 from fleet.coordinator.glance import Glance, ProfileRow
 from fleet.records import JobInfo

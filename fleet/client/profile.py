@@ -13,8 +13,9 @@ from fleet.client.task import CoroutineTask, Task
 from fleet.client.waits import AWAITING, BLOCKING, now
 from fleet.client.windows import WindowTask, WindowTaskOptions
 from fleet.errors import ConfigError, Unavailable
+from fleet.policies import Executor
 from fleet.records import CommandResult
-from fleet.settings import Executor, ProfileSettings, TaskOptions, task_settings
+from fleet.settings import ProfileSettings, TaskOptions, task_settings
 from fleet.store import profiles
 from fleet.store.keys import Keys
 from fleet.store.plans import Plan

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from fleet.policies import Scaling
 from fleet.records import ProfileMetrics
-from fleet.settings import Scaling
 from fleet.store import profiles
 from fleet.store.keys import Keys
 from fleet.store.plans import Plan, script

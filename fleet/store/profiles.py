@@ -8,8 +8,9 @@ from typing import Any, Literal
 from urllib.parse import unquote
 
 from fleet import checks
+from fleet.policies import Scaling
 from fleet.records import ProfileMetrics
-from fleet.settings import ProfileSettings, Scaling
+from fleet.settings import ProfileSettings
 from fleet.store.keys import Keys, registry
 from fleet.store.plans import Command, Plan, script
 

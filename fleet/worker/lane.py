@@ -12,6 +12,7 @@ from fleet.runtime.pool import cpu_count
 from fleet.runtime.process import Origin
 from fleet.runtime.station import Station
 from fleet.runtime.uplink import Connections, Uplink
+from fleet.runtime.verdicts import HELD
 from fleet.store import work
 from fleet.store.formats import Settlement
 from fleet.store.plans import Sender
@@ -19,6 +20,7 @@ from fleet.worker.error_hooks import ErrorHooks
 from fleet.worker.options import DEFAULT_POLL_INTERVAL, WorkerOptions
 
 _SHARED_SLOTS = 32
+_LEAST_FOR_HALVES = 16
 _TIMINGS_SECONDS = 0.25
 
 
@@ -51,14 +53,16 @@ class Lane:
         )
         self.pool = self.station.pool
         self._on_change = on_change
-        self._sender = Sender()
         # None follows the budget, up to what suits the executor.
         self._slots: int | None = None
         own = getattr(profile.own_executor, "slots", _SHARED_SLOTS)
         self._most_slots: int = cpu_count() if profile.executor == "process" else own
         self._budget = profile.settings.budget
         self._poked = True
-        self._exchanging = False
+        # Exchanges under way, the seats that they have asked jobs for, and whether one must go alone.
+        self._exchanging = 0
+        self._promised = 0
+        self._exclusive = False
         self._queued = 0
         self._startable = 0
         self._timings_at = 0.0
@@ -98,18 +102,27 @@ class Lane:
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
-            for loop in (self._exchange_loop, self.station.leases.renew, self.station.leases.guard):
+            for loop in (
+                self._exchange_loop,
+                self._exchange_loop,
+                self.station.leases.renew,
+                self.station.leases.guard,
+            ):
                 group.create_task(loop())
 
     async def _exchange_loop(self) -> None:
+        sender = Sender()
         while True:
             if self._ask_at is not None and self._ask_at <= time.monotonic():
                 self._poked, self._ask_at = True, None
-            seats = self.pool.seats(self._free_slots())
+            seats = max(0, self.pool.seats(self._free_slots()) - self._promised)
+            # Behind a backlog the slots work in two halves, so that Redis serves one while the other runs.
+            halves = self.slots >= _LEAST_FOR_HALVES and self._queued > self.slots
             # A worker that is full has nothing to ask, unless a new budget may have given it more slots.
             listens = self.accepting and self.pool.busy < (self._slots or self._most_slots)
-            if self.station.verdicts.pending or (self._poked and listens) or (self._startable and seats):
-                await self._exchange(min(seats, work.MAX_EXCHANGE))
+            due = self.station.verdicts.pending or (self._poked and listens) or (self._startable and seats)
+            if due and (not self._exchanging or (halves and not self._exclusive)):
+                await self._exchange(sender, min(seats, (self.slots + 1) // 2 if halves else seats, work.MAX_EXCHANGE))
                 continue
             self.pool.shrink_to(self.slots)
             if self._ask_at is not None:
@@ -125,13 +138,13 @@ class Lane:
         self._timings_at = now + _TIMINGS_SECONDS
         return self.station.verdicts.timings.take()
 
-    async def _exchange(self, free: int) -> None:
+    async def _exchange(self, sender: Sender, free: int) -> None:
         station = self.station
         batch = station.verdicts.next_batch()
         plan = partial(
             work.exchange,
             self.uplink.keys,
-            self._sender.next(),
+            sender.next(),
             worker=self.worker,
             domain=self.domain,
             tasks=station.known_tasks,
@@ -139,9 +152,13 @@ class Lane:
             settle=batch,
             timings=self._timings(batch),
         )
-        self._poked, self._exchanging = False, True
+        # The release that follows an early verdict must not overtake it.
+        exclusive = bool(batch) and batch[-1][2].endswith(HELD)
+        self._poked, self._exclusive = False, self._exclusive or exclusive
+        self._exchanging, self._promised = self._exchanging + 1, self._promised + free
         reply, sent = await self.uplink.persist(plan, patient=True)
-        self._exchanging = False
+        self._exchanging, self._promised = self._exchanging - 1, self._promised - free
+        self._exclusive = self._exclusive and not exclusive
         self.uplink.lease, self._budget = reply.lease, reply.budget
         # A worker that asked for nothing has not been turned away yet, and asks as soon as it has a seat.
         self._queued, self._startable = reply.queued, reply.startable if free else reply.ready

@@ -13,11 +13,11 @@ from typing import Any
 
 from fleet import current
 from fleet.events import event
+from fleet.policies import Executor
 from fleet.runtime import messages
 from fleet.runtime.attempts import Attempts
 from fleet.runtime.board import Board
 from fleet.runtime.messages import CANCEL, PING, RUN, Order, Report
-from fleet.settings import Executor
 from fleet.worker.child.cancelling import Cancellable
 from fleet.worker.child.channel import Channel
 
