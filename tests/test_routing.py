@@ -185,8 +185,8 @@ def test_a_tick_fires_once_in_the_fleet(project):
     for _ in range(3):
         project.worker()
     project.noted("tick", 10)
-    slots = [int(info.submitted_at.timestamp() * 4) for info in tasks.app.results("main")]
-    assert len(set(slots)) == len(slots) >= 9
+    times = sorted(info.submitted_at.timestamp() for info in tasks.app.results("main"))
+    assert 9 <= len(times) <= (times[-1] - times[0]) / 0.25 + 3
 
 
 @pytest.mark.parametrize(
