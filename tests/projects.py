@@ -108,7 +108,8 @@ class Project:
         return module
 
     def _env(self, url=None, **env):
-        return os.environ | {"FLEET_URL": url or self.url, "FLEET_TEST_PROJECT": str(self.folder)} | env
+        own = {"FLEET_URL": url or self.url, "FLEET_TEST_PROJECT": str(self.folder), "COLUMNS": "200"}
+        return os.environ | own | env
 
     def start(self, program, *args, **env):
         self.workers.append(Worker([BIN / program, *map(str, args)], self, self._env(**env)))
