@@ -71,9 +71,6 @@ class Catalog(Mapping[str, Facet]):
     def drop(self, name: str) -> Facet:
         return self._facets.pop(self[name].name)
 
-    def facet_for(self, capability: str) -> Facet | None:
-        return next((facet for facet in self.values() if capability.lower() in facet.capabilities), None)
-
     def __getitem__(self, name: str) -> Facet:
         if not isinstance(name, str) or name.lower() not in self._facets:
             raise UnknownFacet(f"the catalog has no facet {name!r}{checks.suggestion(str(name).lower(), self)}")

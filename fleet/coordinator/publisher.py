@@ -35,10 +35,6 @@ class Publisher:
         self._profiles: dict[str, tuple[Keys, Tracker]] = {}
         self._troubles: set[str] = set()
 
-    @property
-    def leading(self) -> bool:
-        return self._term is not None
-
     async def run(self) -> None:
         """Until it is cancelled. Then it gives the lead up, so that another takes over at once."""
         try:
