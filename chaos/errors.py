@@ -1,0 +1,2 @@
+class ChaosError(Exception):
+    """The rig itself failed, which says nothing about Fleet."""
