@@ -210,7 +210,7 @@ class Sentinel(Topology):
             if int(view["port"]) != primary.port or view["flags"] != "master":
                 return f"{each} sees the primary on port {view['port']} as {view['flags']}"
             peers = map(_fields, each.call("SENTINEL", "SENTINELS", self.service))
-            if sum(peer["flags"] == "sentinel" for peer in peers) < len(watchers) - 1:
+            if sum(peer["flags"] in ("sentinel", "sentinel,master_down") for peer in peers) < len(watchers) - 1:
                 return f"{each} misses another sentinel"
             replicas = map(_fields, each.call("SENTINEL", "REPLICAS", self.service))
             ready = {int(r["port"]) for r in replicas if r["flags"] == "slave" and r["master-link-status"] == "ok"}
