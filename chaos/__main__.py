@@ -1,0 +1,138 @@
+"""The command line of scripts/chaos."""
+
+import argparse
+import math
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from chaos import clocks, processes, report, sabotage
+from chaos.errors import ChaosError
+from chaos.faults.schedule import NAMES
+from chaos.network.base import Network
+from chaos.network.namespaces import Namespaces
+from chaos.network.proxies import Proxies
+from chaos.nodes import server_program
+from chaos.run import TOPOLOGIES, Plan, Result, run
+from chaos.setting import Setting
+from chaos.stage import Abandoned
+
+# Long enough for a producer to read an outcome after the longest run of faults.
+_KEEP = 60
+_SOAK_KEEP = 10
+
+
+def _positive(text: str) -> float:
+    if not 0 < (number := float(text)) < math.inf:
+        raise argparse.ArgumentTypeError("must be above 0")
+    return number
+
+
+def _parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="scripts/chaos",
+        description="Runs Fleet through real faults, and checks its promises. It plays every fault at least once.",
+        epilog=f"Exits with 1 on a violation, and 2 if the run could not be completed. Faults: {', '.join(NAMES)}.",
+    )
+    add = parser.add_argument
+    add("--topology", nargs="+", choices=TOPOLOGIES, help="default: all; standalone for --soak and --break")
+    add("--jobs", type=int, default=0, help="go on until this many are accepted, over all topologies")
+    add("--faults", type=int, default=0, help="go on until this many are played, over all topologies")
+    add("--seed", type=int, default=secrets.randbelow(10**6), help="fixes the faults' order and lengths")
+    add("--only", nargs="*", choices=NAMES, default=NAMES, metavar="FAULT", help="play only these")
+    add("--without", nargs="+", choices=NAMES, default=[], metavar="FAULT", help="play all but these")
+    add("--network", choices=["namespaces", "proxies"], help="default: namespaces, where they can be made")
+    add("--break", dest="broken", choices=sabotage.PATCHES, help="run a copy of the Lua with this rule broken")
+    add("--soak", nargs="?", type=_positive, const=600, metavar="SECONDS", help="no faults; watch memory for 600 s")
+    add("--rate", type=_positive, default=2500, help="jobs offered each second (%(default)s)")
+    add("--lease", type=_positive, default=2, help="in seconds; the faults' lengths follow it (%(default)s)")
+    add("--patience", type=_positive, default=30, help="seconds of no progress before a job is lost (%(default)s)")
+    add("--time-limit", type=_positive, default=900, help="seconds of faults on one topology at most (%(default)s)")
+    add("--keep", action="store_true", help="keep the records and logs, as it does after a violation")
+    return parser.parse_args()
+
+
+def _network(wanted: str | None) -> tuple[Callable[[], Network], str]:
+    if wanted != "proxies":
+        try:
+            probe = Namespaces()
+            try:
+                probe.place("probe")
+            finally:
+                probe.close()
+        except ChaosError:
+            if wanted:
+                raise
+        else:
+            return Namespaces, Namespaces.name
+    return Proxies, Proxies.name
+
+
+def _run_all(options: argparse.Namespace, folder: Path, abandon: threading.Event) -> list[Result]:
+    topologies = list(
+        dict.fromkeys(options.topology or (["standalone"] if options.soak or options.broken else TOPOLOGIES))
+    )
+    kinds = set() if options.soak else set(options.only) - set(options.without)
+    copies = [sabotage.broken_copy(options.broken, folder)] if options.broken else []
+    library = clocks.build_library(folder) if "wrong-clock" in kinds else None
+    new_network, network_name = _network(options.network)
+    server = " ".join(subprocess.check_output([server_program(), "--version"], text=True).split()[:3])
+    print(f"Seed {options.seed}; {server}; {network_name}", flush=True)
+    results = []
+    for name in topologies:
+        keep = _SOAK_KEEP if options.soak else _KEEP
+        plan = Plan(
+            topology=name,
+            setting=Setting(
+                str(folder / name), options.lease, keep, options.rate, options.patience, bool(options.soak)
+            ),
+            seed=options.seed,
+            kinds=kinds,
+            jobs=math.ceil(options.jobs / len(topologies)),
+            faults=math.ceil(options.faults / len(topologies)),
+            time_limit=options.time_limit,
+            soak=options.soak,
+            python_path=[*copies, sabotage.ROOT],
+            clock_library=library,
+        )
+        results.append(run(plan, new_network, abandon))
+        print(*report.describe(results[-1]), sep="\n", flush=True)
+    print(*report.conclude(results), sep="\n")
+    return results
+
+
+def main() -> int:
+    options = _parse()
+    if sys.platform != "linux":
+        sys.exit("scripts/chaos needs Linux.")
+    # A signal only asks, so that it can never cut a start or a clean-up in half.
+    abandon = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: threading.Thread(target=abandon.set).start())
+    processes.adopt_orphans()
+    folder, status = Path(tempfile.mkdtemp(prefix="fleet-chaos-")), 2
+    try:
+        results = _run_all(options, folder, abandon)
+        violated, short = any(each.findings.counts for each in results), any(each.shortfall for each in results)
+        status = 1 if violated else 2 if short else 0
+    except Abandoned:
+        print("Interrupted.", file=sys.stderr)
+        status = 130
+    except ChaosError as error:
+        print(f"The run could not be completed: {error}", file=sys.stderr)
+    finally:
+        if options.keep or (status in (1, 2) and not options.broken and any(folder.glob("*/"))):
+            print(f"The records and logs are in {folder}")
+        else:
+            shutil.rmtree(folder)
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())

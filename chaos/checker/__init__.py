@@ -1,0 +1,1 @@
+"""Judges a run from its records. It shares no code with Fleet."""

@@ -1,0 +1,100 @@
+"""No accepted job is lost: each has one outcome, which is its last attempt's, and Fleet's totals agree."""
+
+from array import array
+from collections import Counter
+from collections.abc import Mapping
+
+from chaos.checker.findings import Findings, Violation
+from chaos.records import Ending, Kind, Outcome, Record
+
+STATES = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.EXPIRED, Outcome.CANCELLED)
+_ENDING_BEHIND = {Outcome.SUCCEEDED: Ending.RETURNED, Outcome.FAILED: Ending.ABORTED}
+# Redis's clock is not the monotonic one, and it rounds to milliseconds.
+_CLOCK_TOLERANCE = 0.05
+
+
+class Outcomes:
+    """Holds 23 bytes for each job, in arrays indexed by its number."""
+
+    def __init__(self, name: str, findings: Findings) -> None:
+        self.jobs = 0
+        self.attempts = 0
+        self._name = name
+        self._findings = findings
+        self._accepted, self._outcome, self._ending = array("B"), array("B"), array("B")
+        self._id, self._newest, self._reported = array("I"), array("q"), array("q")
+        self._due: dict[int, float] = {}
+        self._cancelled: set[int] = set()
+
+    def see(self, record: Record) -> None:
+        kind, number = record.kind, record.number
+        if number >= len(self._id):
+            for column in (self._accepted, self._outcome, self._ending, self._id, self._newest, self._reported):
+                column.frombytes(bytes((number + 4096 - len(column)) * column.itemsize))
+        if kind == Kind.START:
+            self._start(record)
+        elif kind == Kind.END and record.token == self._newest[number]:
+            self._ending[number] = record.detail
+        elif kind == Kind.ACCEPTED:
+            self.jobs += 1
+            self._accepted[number] = 1
+            self._identify(record)
+        elif kind == Kind.OUTCOME:
+            if self._outcome[number]:
+                self._add(Violation.OUTCOME, number, "has two outcomes")
+            self._outcome[number], self._reported[number] = record.detail, record.token
+        elif kind == Kind.DUE:
+            self._due[number] = record.time + record.extra / 1000
+        elif kind == Kind.CANCEL:
+            self._cancelled.add(number)
+
+    def finish(self, totals: Mapping[str, int]) -> None:
+        # A submit that raised Unavailable may have made a job. If it did, the job ran, and nobody read its outcome.
+        unclaimed = 0
+        for number, accepted in enumerate(self._accepted):
+            if accepted:
+                self._judge(number)
+            elif self._newest[number]:
+                unclaimed += 1
+        seen = Counter(self._outcome)
+        ended = sum(totals[state.name.lower()] for state in STATES)
+        if not totals["submitted"] == ended == self.jobs + unclaimed:
+            what = f"{totals['submitted']} submitted and {ended} ended"
+            self._findings.add(Violation.COUNT, f"{self._name}: Fleet counts {what}, of {self.jobs + unclaimed} jobs")
+        for state in STATES:
+            if (counted := totals[name := state.name.lower()]) < seen[state]:
+                what = f"Fleet counts {counted} {name}, and producers saw {seen[state]}"
+                self._findings.add(Violation.COUNT, f"{self._name}: {what}")
+
+    def _start(self, record: Record) -> None:
+        number = record.number
+        self.attempts += 1
+        self._identify(record)
+        if record.token == self._newest[number]:
+            self._add(Violation.DOUBLE, number, f"ran twice under token {record.token}")
+        elif record.token > self._newest[number]:
+            self._newest[number], self._ending[number] = record.token, Ending.INTERRUPTED
+        if (early := self._due.pop(number, 0) - record.time) > _CLOCK_TOLERANCE:
+            self._add(Violation.EARLY, number, f"started {early:.3f} s before its delay was over")
+
+    def _identify(self, record: Record) -> None:
+        if self._id[record.number] not in (0, record.extra):
+            self._add(Violation.DOUBLE, record.number, "was submitted once, and has two ids")
+        self._id[record.number] = record.extra
+
+    def _judge(self, number: int) -> None:
+        newest, reported = self._newest[number], self._reported[number]
+        if not self._outcome[number]:
+            self._add(Violation.LOST, number, "was accepted, and never ended")
+        elif (outcome := Outcome(self._outcome[number])) == Outcome.NOT_FOUND:
+            self._add(Violation.LOST, number, "was accepted, and then Redis did not know it")
+        elif 0 < reported < newest:
+            self._add(Violation.STALE, number, f"has the outcome of lease {reported}, though lease {newest} ran it too")
+        elif outcome == Outcome.CANCELLED:
+            if number not in self._cancelled:
+                self._add(Violation.OUTCOME, number, "was cancelled, and nobody asked for that")
+        elif reported != newest or self._ending[number] != _ENDING_BEHIND.get(outcome):
+            self._add(Violation.OUTCOME, number, f"{outcome.name.lower()}, which is not what its last attempt did")
+
+    def _add(self, kind: Violation, number: int, what: str) -> None:
+        self._findings.add(kind, f"{self._name}: job {number} {what}")

@@ -1,0 +1,64 @@
+"""Never over budget: counts the attempts and slot holders that ran at once."""
+
+from collections.abc import Collection, Iterable
+
+from chaos.checker.findings import Findings, Violation
+from chaos.checker.freezes import Excuses
+from chaos.records import Kind, Record
+from chaos.setting import Limits
+
+
+def last_signs(records: Iterable[Record]) -> dict[int, int]:
+    """Work that was killed, or that outlived its job, has no END to close it. Gives the place of its last record."""
+    places = {}
+    for place, record in enumerate(records):
+        if record.kind in (Kind.START, Kind.HOLD, Kind.ALIVE):
+            places[record.token] = place
+        elif record.kind == Kind.END:
+            places.pop(record.token, None)
+    return places
+
+
+class Overlaps:
+    def __init__(self, name: str, limits: Limits, last: dict[int, int], excuses: Excuses, findings: Findings) -> None:
+        self.peak = 0
+        self.holds = 0
+        self.excused = 0
+        self._name = name
+        self._limits = limits
+        self._last = last
+        self._excuses = excuses
+        self._findings = findings
+        self._running: dict[int, Record] = {}
+
+    def see(self, place: int, record: Record, now: float) -> None:
+        if record.kind in (Kind.START, Kind.HOLD):
+            self._begin(record, now)
+        if self._last.get(record.token, place if record.kind == Kind.END else None) == place:
+            self._running.pop(record.token, None)
+
+    def _begin(self, start: Record, now: float) -> None:
+        if start.token in self._running:
+            self._findings.add(Violation.DOUBLE, f"{self._name}: two ran under token {start.token} at {now:.3f}")
+        self._running[start.token] = start
+        self.holds += start.kind == Kind.HOLD
+        counted = self._count(self._running.values(), self._limits.budget, Violation.BUDGET, self._name, now)
+        self.peak = max(self.peak, counted)
+        if start.key and self._limits.key_cap:
+            same = [each for each in self._running.values() if each.key == start.key]
+            self._count(same, self._limits.key_cap, Violation.KEY_CAP, f"{self._name}, key {start.key}", now)
+
+    def _count(self, running: Collection[Record], limit: int, kind: Violation, name: str, now: float) -> int:
+        if len(running) <= limit:
+            return len(running)
+        counted = [each for each in running if not self._excuses.cover(each, now)]
+        if len(counted) <= limit:
+            self.excused += 1
+        else:
+            oldest = min(counted, key=lambda each: each.token)
+            self._findings.add(
+                kind,
+                f"{name}: {len(counted)} ran at {now:.3f}, where {limit} may; the oldest lease was"
+                f" {oldest.token}, at work in program {oldest.worker} since {oldest.time:.3f}",
+            )
+        return len(counted)

@@ -1,0 +1,47 @@
+"""Checks one profile's records, in two passes."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from chaos import records
+from chaos.checker.findings import Findings
+from chaos.checker.freezes import Excuses, Freeze
+from chaos.checker.outcomes import Outcomes
+from chaos.checker.overlaps import Overlaps, last_signs
+from chaos.checker.windows import Windows
+from chaos.records import Kind
+from chaos.setting import Limits
+
+
+class Tally(NamedTuple):
+    jobs: int
+    attempts: int
+    holds: int
+    peak: int
+    budget: int
+    excused: int
+    """Starts that passed a limit only because of a frozen worker."""
+
+
+def check_profile(
+    path: Path, limits: Limits, totals: Mapping[str, int], freezes: Sequence[Freeze], lease: float, findings: Findings
+) -> Tally:
+    """`totals` are Fleet's own counts of submitted jobs, and of each outcome."""
+    name, excuses = path.stem, Excuses(freezes, lease)
+    overlaps = Overlaps(name, limits, last_signs(records.read(path)), excuses, findings)
+    windows, outcomes = Windows(name, excuses, findings), Outcomes(name, findings)
+    now = 0.0
+    for place, record in enumerate(records.read(path)):
+        # A process can be held up between reading the clock and writing.
+        now = max(now, record.time)
+        if record.kind in (Kind.START, Kind.HOLD):
+            excuses.see_start(record.token, now)
+        overlaps.see(place, record, now)
+        if limits.windows:
+            windows.see(record, now)
+        else:
+            outcomes.see(record)
+    judge = windows if limits.windows else outcomes
+    judge.finish(totals)
+    return Tally(judge.jobs, judge.attempts, overlaps.holds, overlaps.peak, limits.budget, overlaps.excused)

@@ -1,0 +1,1 @@
+"""Each fault does its damage, waits, and repairs it. Its length is counted in leases."""

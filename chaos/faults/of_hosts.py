@@ -1,0 +1,146 @@
+"""Faults of workers, their hosts and their connections."""
+
+import contextlib
+import signal
+import subprocess
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from random import Random
+
+import psutil
+
+from chaos import processes, records
+from chaos.checker.freezes import Freeze
+from chaos.hosts import Host
+from chaos.network.base import Flow, between
+from chaos.stage import Stage
+
+_TEN_MINUTES = 600
+
+
+def _victim(stage: Stage, chance: Random) -> Host:
+    """The host that last started a slow job, since a fault on an idle one shows little."""
+    profile, hosts = chance.choice(["tenants", "tenants", "processes", "windows"]), stage.crew.hosts
+    host, by_worker = chance.choice(hosts), {each.worker.number: each for each in hosts}
+    for record in records.read(records.path_of(Path(stage.setting.folder), profile), last=500):
+        if record.kind == records.Kind.START:
+            host = by_worker.get(record.worker, host)
+    stage.log(f"  hits {host.worker.name}")
+    return host
+
+
+def _child(stage: Stage, chance: Random) -> list[psutil.Process]:
+    """A keeper and its runner."""
+    for _ in range(600):
+        keepers = [
+            each
+            for host in stage.crew.hosts
+            for each in processes.descendants(host.worker.process.pid, recursive=False)
+        ]
+        if keepers and (runners := processes.descendants((keeper := chance.choice(keepers)).pid, recursive=False)):
+            return [keeper, runners[0]]
+        stage.pause(0.05)
+    return []
+
+
+@contextlib.contextmanager
+def _stopped(targets: list[psutil.Process]) -> Iterator[None]:
+    processes.send(signal.SIGSTOP, targets)
+    try:
+        yield
+    finally:
+        processes.send(signal.SIGCONT, targets)
+
+
+def _freeze(stage: Stage, host: Host, targets: list[psutil.Process], leases: float) -> None:
+    start = time.monotonic()
+    with _stopped(targets):
+        stage.pause(leases)
+    stage.freezes.append(Freeze(host.worker.number, start, time.monotonic()))
+
+
+def kill_supervisor(stage: Stage, chance: Random) -> None:
+    host = _victim(stage, chance)
+    host.worker.kill()
+    stage.crew.start_worker(host)
+
+
+def kill_worker(stage: Stage, chance: Random) -> None:
+    """The supervisor and all its children at once."""
+    host = _victim(stage, chance)
+    host.worker.kill(family=True)
+    stage.crew.start_worker(host)
+
+
+def kill_runner(stage: Stage, chance: Random) -> None:
+    processes.send(signal.SIGKILL, _child(stage, chance)[1:])
+
+
+def kill_keeper(stage: Stage, chance: Random) -> None:
+    processes.send(signal.SIGKILL, _child(stage, chance)[:1])
+
+
+def kill_holder(stage: Stage, chance: Random) -> None:
+    stage.crew.holder.kill()
+    stage.crew.start_holder()
+
+
+def freeze_supervisor(stage: Stage, chance: Random) -> None:
+    """For longer than a lease, while its children go on."""
+    host = _victim(stage, chance)
+    _freeze(stage, host, host.worker.itself(), chance.uniform(1.5, 2))
+
+
+def freeze_worker(stage: Stage, chance: Random) -> None:
+    """For longer than a lease, with its children, as when a virtual machine is paused."""
+    host = _victim(stage, chance)
+    _freeze(stage, host, host.worker.family(), chance.uniform(1.5, 2))
+
+
+def freeze_child(stage: Stage, chance: Random) -> None:
+    """Its supervisor is awake, so this excuses nothing."""
+    with _stopped(_child(stage, chance)[chance.randrange(2) :]):
+        stage.pause(chance.uniform(0.5, 1.5))
+
+
+def partition(stage: Stage, chance: Random) -> None:
+    servers = [node.host for node in (*stage.topology.nodes, *stage.topology.sentinels)]
+    with stage.network.blocked(between([_victim(stage, chance).place.address], servers)):
+        stage.pause(chance.uniform(1.2, 2))
+
+
+def drop_replies(stage: Stage, chance: Random) -> None:
+    """Requests arrive and are carried out, but the connection breaks before their replies are back."""
+    for host in chance.choices(stage.crew.hosts, k=4):
+        with stage.network.blocked([Flow(target=host.place.address)]):
+            stage.pause(chance.uniform(0.03, 0.15))
+            stage.network.reset(host.place.address)
+        stage.pause(0.05)
+
+
+def silence_connections(stage: Stage, chance: Random) -> None:
+    """Open connections go silent and new ones work, as when a NAT forgets. Old requests arrive late."""
+    address = _victim(stage, chance).place.address
+    ports = stage.network.ports_of(address)
+    flows = [flow for port in ports for flow in (Flow(address, None, port, None), Flow(None, address, None, port))]
+    with stage.network.blocked(flows):
+        stage.pause(chance.uniform(1, 1.5))
+
+
+def wrong_clock(stage: Stage, chance: Random) -> None:
+    """One host's clock jumps ahead and another's back, for their workers and producers. They stay wrong."""
+    for host, error in zip(chance.sample(stage.crew.hosts, 3), (_TEN_MINUTES, -_TEN_MINUTES, 0), strict=True):
+        assert host.clock
+        host.clock.set(error)
+
+
+def rolling_deploy(stage: Stage, chance: Random) -> None:
+    for host in chance.sample(stage.crew.hosts, len(stage.crew.hosts)):
+        old = host.worker
+        stage.crew.start_worker(host)
+        old.dismiss()
+        # One that cannot reach Redis may take longer. It is checked at the end.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            old.process.wait(stage.setting.lease)
+        stage.pause(0.1)

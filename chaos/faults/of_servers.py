@@ -1,0 +1,86 @@
+"""Faults of Redis. Each begins with every replica in sync, which is when a failover is safe."""
+
+from random import Random
+
+from chaos.network.base import between
+from chaos.nodes import Node
+from chaos.setting import PROFILES
+from chaos.stage import Stage
+from chaos.topologies import Cluster, slot_of
+from chaos.waiting import wait_out
+
+
+def _victim(stage: Stage, chance: Random) -> tuple[str, Node]:
+    """A profile's hash tag, and its primary."""
+    tag = f"{{{chance.choice(list(PROFILES))}}}"
+    primary = stage.topology.primary_of(tag)
+    stage.log(f"  hits {primary}, which has {tag}")
+    return tag, primary
+
+
+def _await_successor(stage: Stage, tag: str, old: Node) -> None:
+    def obstacle() -> str | None:
+        stage.pause(0.05)
+        return f"{old} has no successor" if stage.topology.primary_of(tag) is old else None
+
+    wait_out(obstacle, 120)
+    stage.log(f"  {stage.topology.primary_of(tag)} has taken over")
+
+
+def flush_scripts(stage: Stage, chance: Random) -> None:
+    for node in stage.topology.nodes:
+        node.call("SCRIPT", "FLUSH")
+
+
+def crash_redis(stage: Stage, chance: Random) -> None:
+    """It comes back with its append-only file, before or after the leases have run out."""
+    _, primary = _victim(stage, chance)
+    primary.kill()
+    stage.pause(chance.choice([0, 0.3, 1.3]))
+    primary.start()
+
+
+def crash_replica(stage: Stage, chance: Random) -> None:
+    replica = chance.choice(stage.topology.replicas_of(_victim(stage, chance)[1]))
+    replica.kill()
+    stage.pause(chance.uniform(0.2, 1))
+    replica.start()
+
+
+def crash_primary(stage: Stage, chance: Random) -> None:
+    """Its replica takes over, and then it comes back, believing at first that it is still the primary."""
+    tag, primary = _victim(stage, chance)
+    primary.kill()
+    _await_successor(stage, tag, primary)
+    stage.pause(chance.uniform(0, 0.5))
+    primary.start()
+
+
+def freeze_primary(stage: Stage, chance: Random) -> None:
+    """It wakes after the failover, with its clients' requests still to serve."""
+    tag, primary = _victim(stage, chance)
+    primary.freeze()
+    try:
+        _await_successor(stage, tag, primary)
+        stage.pause(chance.uniform(0, 0.5))
+    finally:
+        primary.thaw()
+
+
+def isolate_primary(stage: Stage, chance: Random) -> None:
+    """Two primaries at once: the old one is cut off from the other servers, but some hosts still reach it."""
+    tag, primary = _victim(stage, chance)
+    servers = [node.host for node in (*stage.topology.nodes, *stage.topology.sentinels) if node is not primary]
+    loyal, either, rest = (host.place.address for host in chance.sample(stage.crew.hosts, 3))
+    stage.log(f"  {loyal} reaches only that, {either} everything, and {rest} all but that")
+    with stage.network.blocked(between([primary.host, loyal], servers) + between([primary.host], [rest])):
+        _await_successor(stage, tag, primary)
+        stage.pause(chance.uniform(0.5, 1.2))
+
+
+def reshard(stage: Stage, chance: Random) -> None:
+    """Moves a profile to another shard, and lingers while its keys are on both."""
+    assert isinstance(stage.topology, Cluster)
+    tag, primary = _victim(stage, chance)
+    target = chance.choice([node for node in stage.topology.primaries() if node is not primary])
+    stage.topology.move_slot(slot_of(tag), target, lambda: stage.pause(chance.choice([0.05, 0.3, 1.2])))

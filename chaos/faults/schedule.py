@@ -1,0 +1,79 @@
+"""Plays faults in a seeded order, those of hosts beside those of servers, so that they also meet."""
+
+import itertools
+from collections.abc import Callable, Collection, Iterator, Sequence
+from random import Random
+from typing import NamedTuple
+
+from chaos.faults import of_hosts, of_servers
+from chaos.stage import Stage
+
+Fault = Callable[[Stage, Random], None]
+
+_OF_HOSTS = (
+    of_hosts.kill_supervisor,
+    of_hosts.kill_worker,
+    of_hosts.kill_runner,
+    of_hosts.kill_keeper,
+    of_hosts.kill_holder,
+    of_hosts.freeze_supervisor,
+    of_hosts.freeze_worker,
+    of_hosts.freeze_child,
+    of_hosts.partition,
+    of_hosts.drop_replies,
+    of_hosts.silence_connections,
+    of_hosts.wrong_clock,
+    of_hosts.rolling_deploy,
+)
+_FAILOVERS = (of_servers.crash_primary, of_servers.freeze_primary, of_servers.isolate_primary)
+_OF_SERVERS: dict[str, Sequence[Fault]] = {
+    "standalone": (of_servers.flush_scripts, of_servers.crash_redis),
+    "sentinel": (of_servers.flush_scripts, of_servers.crash_replica, *_FAILOVERS),
+    "cluster": (of_servers.flush_scripts, of_servers.crash_replica, *_FAILOVERS, of_servers.reshard),
+}
+
+
+def name_of(fault: Fault) -> str:
+    return fault.__name__.replace("_", "-")
+
+
+NAMES = list(dict.fromkeys(map(name_of, itertools.chain(_OF_HOSTS, *_OF_SERVERS.values()))))
+
+
+class Track(NamedTuple):
+    """Faults that are played one after another."""
+
+    seed: str
+    faults: Sequence[Fault]
+    rest: float
+    """The mean time between two, in leases."""
+    settles: bool
+
+    def order(self) -> Iterator[tuple[Fault, Random]]:
+        """Shuffled rounds of every fault. Each has its own dice, so its choices do not depend on timing."""
+        chance = Random(self.seed)
+        while self.faults:
+            for fault in chance.sample(self.faults, len(self.faults)):
+                yield fault, Random(chance.random())
+
+    def play(self, stage: Stage, enough: Callable[[], bool]) -> None:
+        for fault, chance in self.order():
+            stage.pause(self.rest * chance.uniform(0.5, 1.5))
+            if enough():
+                return
+            if self.settles:
+                stage.topology.settle()
+            stage.log(f"{name_of(fault)} begins")
+            fault(stage, chance)
+            stage.log(f"{name_of(fault)} ends")
+            stage.played[name_of(fault)] += 1
+
+
+def tracks(topology: str, names: Collection[str], seed: int) -> list[Track]:
+    def chosen(faults: Sequence[Fault]) -> list[Fault]:
+        return [fault for fault in faults if name_of(fault) in names]
+
+    return [
+        Track(f"{seed} {topology} hosts", chosen(_OF_HOSTS), 0.4, settles=False),
+        Track(f"{seed} {topology} servers", chosen(_OF_SERVERS[topology]), 1.5, settles=True),
+    ]

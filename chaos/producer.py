@@ -1,0 +1,161 @@
+"""Submits jobs and adds items until SIGTERM, and records what was accepted and how each job ended."""
+
+import asyncio
+import contextlib
+import itertools
+import signal
+import sys
+import time
+from collections.abc import Coroutine
+from typing import Any, NamedTuple
+
+from chaos import workload
+from chaos.records import Kind, Outcome
+from chaos.setting import PRODUCERS
+from chaos.workload import journals, setting
+from fleet import Job, JobCancelled, JobExpired, JobNotFound, Task, TaskFailed, Unavailable
+
+_WINDOW_KEYS = 4
+_DELAY_MS = 300
+# Half of a wrong clock's error, and longer than any job waits.
+_DEADLINE = 300
+
+
+class Stream(NamedTuple):
+    profile: str
+    task: Task[[int], int]
+    batch: int
+    backlog: int
+    """The most that are unfinished at once."""
+    share: float = 1
+    """The most of the rate that it may use. A slow profile's backlog holds it well below that."""
+    varied: bool = False
+    """Some are delayed, cancelled, or given a deadline."""
+
+
+STREAMS = (
+    Stream("threads", workload.on_thread, 200, 2000, share=0.5),
+    Stream("coroutines", workload.on_loop, 200, 2000, share=0.5),
+    Stream("tenants", workload.for_tenant, 4, 24, varied=True),
+    Stream("processes", workload.in_process, 1, 4, varied=True),
+)
+
+
+class Producer:
+    def __init__(self, index: int, group: asyncio.TaskGroup) -> None:
+        self.stopping = False
+        self.advanced_at = time.monotonic()
+        self.tasks: set[asyncio.Task[None]] = set()
+        self._index = index
+        self._group = group
+        self._accepted = 0
+        self._unfinished = {stream.profile: 0 for stream in STREAMS}
+
+    def begin(self) -> None:
+        for stream in STREAMS:
+            self._spawn(self._feed(stream))
+        for key in range(_WINDOW_KEYS):
+            self._spawn(self._add_items(1 + key * PRODUCERS + self._index))
+
+    def publish_progress(self) -> None:
+        file = setting.progress_file(self._index)
+        file.with_suffix(".new").write_text(str(self._accepted))
+        file.with_suffix(".new").replace(file)
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        self.tasks.add(task := self._group.create_task(work))
+        task.add_done_callback(self.tasks.discard)
+
+    async def _feed(self, stream: Stream) -> None:
+        numbers, turns = itertools.count(self._index, PRODUCERS), itertools.count()
+        interval, next_at = stream.batch * PRODUCERS / (setting.rate * stream.share), time.monotonic()
+        while not self.stopping:
+            if time.monotonic() < next_at or self._unfinished[stream.profile] + stream.batch > stream.backlog:
+                await asyncio.sleep(0.02)
+                continue
+            # It makes up for an outage, though for no more than a few seconds of one.
+            next_at = max(next_at + interval, time.monotonic() - 5)
+            await self._submit(stream, list(itertools.islice(numbers, stream.batch)), next(turns) % 16)
+
+    async def _submit(self, stream: Stream, numbers: list[int], turn: int) -> None:
+        journal, options = journals[stream.profile], dict[str, Any]()
+        if stream.varied and turn == 3:
+            options["delay"] = _DELAY_MS / 1000
+            journal.write(*(journal.pack(Kind.DUE, number=number, extra=_DELAY_MS) for number in numbers))
+        elif stream.varied and turn == 7:
+            options["deadline"] = _DEADLINE
+        try:
+            jobs = await stream.task.options(**options).aio.submit_many([(number,) for number in numbers])
+        except Unavailable as error:
+            # The rest may or may not be jobs. They are never offered again, so no number has two.
+            jobs = list(error.accepted)
+        accepted = list(zip(numbers, jobs, strict=False))
+        journal.write(*(journal.pack(Kind.ACCEPTED, number=n, extra=workload.digest(job.id)) for n, job in accepted))
+        self._accepted += len(accepted)
+        self._unfinished[stream.profile] += len(accepted)
+        for number, job in accepted:
+            self._spawn(self._watch(stream.profile, number, job))
+        if stream.varied and turn == 11 and accepted:
+            self._spawn(self._cancel(stream.profile, *accepted[0]))
+
+    async def _cancel(self, profile: str, number: int, job: Job[int]) -> None:
+        await asyncio.sleep(number % 7 / 7)
+        journals[profile].note(Kind.CANCEL, number=number)
+        with contextlib.suppress(Unavailable, JobNotFound):
+            await job.aio.cancel()
+
+    async def _watch(self, profile: str, number: int, job: Job[int]) -> None:
+        while not (ended := await _outcome(job)):
+            await asyncio.sleep(0.5)
+        journals[profile].note(Kind.OUTCOME, number=number, detail=ended[0], token=ended[1])
+        self._unfinished[profile] -= 1
+        self.advanced_at = time.monotonic()
+
+    async def _add_items(self, key: int) -> None:
+        """A key's items are 0, 1, 2 and so on. Their ids make it safe to offer them until they are accepted."""
+        added, doubtful = 0, False
+        while doubtful or not self.stopping:
+            items = list(range(added, added + 1 + added % 5))
+            try:
+                await workload.in_window.aio.add_many(key, items, ids=items)
+            except Unavailable:
+                doubtful = True
+            else:
+                added, doubtful = added + len(items), False
+                journals["windows"].note(Kind.ADDED, key=key, number=added)
+            await asyncio.sleep(0.25)
+
+
+async def _outcome(job: Job[int]) -> tuple[Outcome, int] | None:
+    try:
+        return Outcome.SUCCEEDED, await job.aio.result()
+    except Unavailable:
+        return None
+    except JobNotFound:
+        return Outcome.NOT_FOUND, 0
+    except JobCancelled:
+        return Outcome.CANCELLED, 0
+    except JobExpired:
+        return Outcome.EXPIRED, 0
+    except TaskFailed as error:
+        return Outcome.FAILED, int(error.message) if error.type == "Abort" else 0
+
+
+async def produce(index: int) -> None:
+    async with asyncio.TaskGroup() as group:
+        producer = Producer(index, group)
+
+        def stop() -> None:
+            producer.stopping, producer.advanced_at = True, time.monotonic()
+
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop)
+        producer.begin()
+        while producer.tasks and not (producer.stopping and time.monotonic() > producer.advanced_at + setting.patience):
+            producer.publish_progress()
+            await asyncio.sleep(0.1)
+        for task in producer.tasks:
+            task.cancel()
+
+
+if __name__ == "__main__":
+    asyncio.run(produce(int(sys.argv[1])))

@@ -1,0 +1,97 @@
+"""What producers and jobs write down: one append-only file for each profile, shared by every process.
+
+Appends are atomic, so the order of a file is an order in which things really happened. An attempt writes
+only while it is alive, so two attempts whose records interleave did run at once, whatever any clock says.
+"""
+
+import os
+import struct
+import time
+from collections.abc import Iterator
+from enum import IntEnum
+from pathlib import Path
+from typing import NamedTuple
+
+# 32 bytes, so that no record straddles a page, where SIGKILL could cut a write short.
+_LAYOUT = struct.Struct("<BBHIIIqd")
+
+
+class Kind(IntEnum):
+    # By attempts, which `token` names. `worker` is the process that holds the lease.
+    START = 1  # job `number`, under `key`; `extra` is a digest of the job's id
+    HOLD = 2  # a slot() holder has its slot
+    ALIVE = 3
+    END = 4  # `detail` is an Ending
+    ITEM = 5  # after a window's START: item `number`, of `extra` in all; `detail` is 1 for overlap
+    # By producers.
+    DUE = 6  # job `number` is about to be submitted with a delay of `extra` ms
+    ACCEPTED = 7  # `extra` is a digest of the job's id
+    CANCEL = 8  # it is about to be cancelled
+    OUTCOME = 9  # `detail` is an Outcome, and `token` names the attempt whose value or error came back
+    ADDED = 10  # window `key` has accepted `number` items so far
+
+
+class Ending(IntEnum):
+    INTERRUPTED = 0
+    RETURNED = 1
+    ABORTED = 2
+
+
+class Outcome(IntEnum):
+    SUCCEEDED = 1
+    FAILED = 2
+    EXPIRED = 3
+    CANCELLED = 4
+    NOT_FOUND = 5
+
+
+class Record(NamedTuple):
+    kind: int
+    detail: int = 0
+    key: int = 0
+    """0 for none."""
+    worker: int = 0
+    number: int = 0
+    extra: int = 0
+    token: int = 0
+    time: float = 0
+    """On the machine's monotonic clock, which no fault changes."""
+
+    def packed(self) -> bytes:
+        return _LAYOUT.pack(*self)
+
+
+def path_of(folder: Path, profile: str) -> Path:
+    return folder / f"{profile}.records"
+
+
+class Journal:
+    def __init__(self, path: Path, worker: int) -> None:
+        self.path = path
+        self.worker = worker
+        self._file = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+
+    def pack(
+        self, kind: Kind, *, detail: int = 0, key: int = 0, number: int = 0, extra: int = 0, token: int = 0
+    ) -> bytes:
+        return _LAYOUT.pack(kind, detail, key, self.worker, number, extra, token, time.monotonic())
+
+    def write(self, *packed: bytes) -> None:
+        data = b"".join(packed)
+        if os.write(self._file, data) != len(data):
+            raise OSError(f"the disk of {self.path} is full")
+
+    def note(self, kind: Kind, **fields: int) -> None:
+        self.write(self.pack(kind, **fields))
+
+
+def read(path: Path, *, last: int | None = None) -> Iterator[Record]:
+    """Every record, or only the `last` so many. It holds 2 MiB at a time."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        count = path.stat().st_size // _LAYOUT.size
+        first = 0 if last is None else max(0, count - last)
+        file.seek(first * _LAYOUT.size)
+        for start in range(first, count, 65536):
+            yield from map(Record._make, _LAYOUT.iter_unpack(file.read(min(65536, count - start) * _LAYOUT.size)))

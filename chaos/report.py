@@ -1,0 +1,41 @@
+"""Puts results into words."""
+
+import textwrap
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from chaos.run import Result
+
+
+def _jobs(result: Result) -> int:
+    return sum(tally.jobs for tally in result.tallies.values())
+
+
+def describe(result: Result) -> Iterator[str]:
+    yield f"\n{result.topology}: {_jobs(result):,} jobs, {result.played.total()} faults, {result.seconds:.0f} s"
+    yield f"  {'profile':<12}{'jobs':>10}{'attempts':>10}{'slot()':>8}{'most at once':>14}{'excused':>9}"
+    for name, each in result.tallies.items():
+        peak = f"{each.peak} of {each.budget}"
+        yield f"  {name:<12}{each.jobs:>10,}{each.attempts:>10,}{each.holds:>8,}{peak:>14}{each.excused:>9,}"
+    if result.memory:
+        yield "  memory in MiB, in each sixth of the run, of the process that grew most"
+    for group, trend in result.memory.items():
+        if trend:
+            sizes = "".join(f"{size / 2**20:>8.1f}" for size in trend.sixths)
+            yield f"  {group:<12}{sizes}  {'levels off' if trend.level else 'GROWS'}"
+    for kind, count in result.findings.counts.items():
+        yield f"  VIOLATION {kind}: {count:,}"
+        yield from (textwrap.indent(example, "    ") for example in result.findings.examples[kind])
+    if result.shortfall:
+        yield "  It ended before it had had all its jobs and faults."
+
+
+def conclude(results: Sequence[Result]) -> Iterator[str]:
+    played = sum((result.played for result in results), Counter[str]())
+    violations = sum(result.findings.counts.total() for result in results)
+    yield ""
+    if played:
+        kinds = ", ".join(f"{kind}={count}" for kind, count in sorted(played.items()))
+        yield textwrap.fill(f"Faults: {kinds}", 110, subsequent_indent="  ", break_on_hyphens=False)
+    seconds = sum(result.seconds for result in results)
+    yield f"{sum(map(_jobs, results)):,} jobs, {played.total()} faults, {violations:,} violations, {seconds:.0f} s"

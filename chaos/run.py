@@ -1,0 +1,182 @@
+"""One run on one topology: start everything, play the faults, let the work drain, and check."""
+
+import contextlib
+import os
+import subprocess
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Collection
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from chaos import processes, soak
+from chaos.checker.findings import Findings, Violation
+from chaos.checker.leftovers import check_keys
+from chaos.checker.profile import Tally, check_profile
+from chaos.faults import schedule
+from chaos.hosts import Crew, Program
+from chaos.network.base import Network
+from chaos.records import Kind, path_of, read
+from chaos.setting import PROFILES, Setting
+from chaos.stage import Stage
+from chaos.topologies import Cluster, Sentinel, Standalone, Topology
+from fleet import Fleet, ProfileMetrics, Unavailable
+
+TOPOLOGIES: dict[str, type[Topology]] = {"standalone": Standalone, "sentinel": Sentinel, "cluster": Cluster}
+_TOTALS = ("submitted", "succeeded", "failed", "expired", "cancelled")
+_LONGEST_WAIT = 120
+
+
+@dataclass(frozen=True)
+class Plan:
+    topology: str
+    setting: Setting
+    seed: int
+    kinds: Collection[str]
+    jobs: int
+    faults: int
+    time_limit: float
+    soak: float | None
+    python_path: list[Path]
+    clock_library: Path | None
+
+
+@dataclass
+class Result:
+    topology: str
+    seconds: float = 0
+    shortfall: bool = False
+    """It ended before it had had its jobs and faults."""
+    played: Counter[str] = field(default_factory=Counter)
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    memory: dict[str, soak.Trend | None] = field(default_factory=dict)
+    findings: Findings = field(default_factory=Findings)
+
+
+def run(plan: Plan, new_network: Callable[[], Network], abandon: threading.Event) -> Result:
+    result, started, folder = Result(plan.topology), time.monotonic(), Path(plan.setting.folder)
+    folder.mkdir()
+    with contextlib.ExitStack() as stack:
+        network = stack.enter_context(contextlib.closing(new_network()))
+        stack.callback(processes.kill_descendants)
+        topology = stack.enter_context(TOPOLOGIES[plan.topology](folder, site=network.place))
+        environment = {"FLEET_URL": topology.url, "PYTHONPATH": os.pathsep.join(map(str, plan.python_path))}
+        stage = Stage(
+            plan.setting, network, topology, Crew(network, plan.setting, environment, plan.clock_library), abandon
+        )
+        if not _until(stage, lambda: bool(stage.crew.complaints()) or _under_way(folder), _LONGEST_WAIT):
+            result.findings.add(Violation.STALL, "some profile never started a job")
+        if plan.soak:
+            _soak(stage, plan.soak, result)
+        else:
+            result.shortfall = not _storm(stage, plan)
+        totals = _wind_down(stage, result.findings)
+    for name, limits in PROFILES.items():
+        path = path_of(folder, name)
+        result.tallies[name] = check_profile(
+            path, limits, totals[name], stage.freezes, plan.setting.lease, result.findings
+        )
+    result.played, result.seconds = stage.played, time.monotonic() - started
+    return result
+
+
+def _until(stage: Stage, condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (met := condition()) and time.monotonic() < deadline:
+        stage.pause(0.05)
+    return met
+
+
+def _under_way(folder: Path) -> bool:
+    return all(any(record.kind == Kind.START for record in read(path_of(folder, name))) for name in PROFILES)
+
+
+def _soak(stage: Stage, seconds: float, result: Result) -> None:
+    result.memory = soak.watch(stage, seconds)
+    for group, trend in result.memory.items():
+        if not trend or not trend.level:
+            what = "was still growing in the second half" if trend else "never lived long enough to tell"
+            result.findings.add(Violation.GROWTH, f"a {group} process {what}")
+
+
+def _storm(stage: Stage, plan: Plan) -> bool:
+    """Plays faults until there have been enough of them and of jobs, and one of each kind. Says whether there were."""
+    tracks, deadline = schedule.tracks(plan.topology, plan.kinds, plan.seed), time.monotonic() + plan.time_limit
+    kinds = [schedule.name_of(fault) for track in tracks for fault in track.faults]
+
+    def complete() -> bool:
+        played = stage.played.copy()
+        enough_faults = all(played[kind] for kind in kinds) and (not kinds or played.total() >= plan.faults)
+        return enough_faults and stage.crew.accepted() >= plan.jobs
+
+    def over() -> bool:
+        return complete() or time.monotonic() > deadline or bool(stage.crew.complaints())
+
+    with ThreadPoolExecutor() as pool:
+        done, _ = wait([pool.submit(track.play, stage, over) for track in tracks], return_when=FIRST_EXCEPTION)
+        for error in filter(None, (each.exception() for each in done)):
+            stage.abandon.set()
+            raise error
+    _until(stage, over, plan.time_limit)
+    return complete()
+
+
+def _wind_down(stage: Stage, findings: Findings) -> dict[str, dict[str, int]]:
+    """Lets the work drain, stops every program, and looks for what is left. Returns Fleet's totals."""
+    crew, topology = stage.crew, stage.topology
+    topology.settle()
+    stage.log("draining")
+    _dismiss(stage, [*crew.producers, crew.holder])
+    # A request that a fault held back could still arrive, and make a job when the workers have gone.
+    for node in topology.nodes:
+        node.call("CLIENT", "KILL", "TYPE", "normal")
+    with Fleet(topology.url, timeout=30) as app:
+        _drain(stage, app)
+        _dismiss(stage, crew.programs)
+        metrics = app.metrics()
+    for complaint in crew.complaints():
+        findings.add(Violation.EXIT, complaint)
+    topology.settle()
+    for node in topology.primaries():
+        check_keys(node, findings)
+    _check_processes(stage, findings)
+    return {name: {total: getattr(metrics.get(name), total, 0) for total in _TOTALS} for name in PROFILES}
+
+
+def _dismiss(stage: Stage, programs: list[Program]) -> None:
+    for program in programs:
+        if not program.dismissed:
+            program.dismiss()
+    _until(stage, lambda: all(each.process.poll() is not None for each in programs), _LONGEST_WAIT)
+
+
+def _drain(stage: Stage, app: Fleet) -> None:
+    """Waits for windows, dead holders' leases and unclaimed jobs, for as long as they keep getting fewer."""
+
+    def unfinished(each: ProfileMetrics) -> int:
+        return each.in_flight + each.queued + each.delayed + each.items + each.waiters
+
+    fewest, deadline = None, time.monotonic() + stage.setting.patience
+    while fewest != 0 and time.monotonic() < deadline:
+        stage.pause(0.05)
+        with contextlib.suppress(Unavailable):
+            left = sum(map(unfinished, app.metrics().values()))
+            if fewest is None or left < fewest:
+                fewest, deadline = left, time.monotonic() + stage.setting.patience
+
+
+def _check_processes(stage: Stage, findings: Findings) -> None:
+    nodes = (*stage.topology.nodes, *stage.topology.sentinels)
+    servers = {node.process.pid for node in nodes if node.process}
+
+    def strays() -> list[psutil.Process]:
+        return [each for each in processes.descendants(recursive=False) if each.pid not in servers]
+
+    _until(stage, lambda: not strays(), stage.setting.patience)
+    for stray in strays():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            findings.add(Violation.PROCESS_LEFT, f"{stray.pid}: {subprocess.list2cmdline(stray.cmdline())}")

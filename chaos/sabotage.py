@@ -1,0 +1,38 @@
+"""Breaks one rule in a copy of the Lua, to show that the checker notices."""
+
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from chaos.errors import ChaosError
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+class Patch(NamedTuple):
+    file: str
+    old: str
+    new: str
+
+
+PATCHES = {
+    # One slot too many.
+    "budget": Patch("lib/gate.lua", "profile.budget - ", "profile.budget + 1 - "),
+    # Any token will do.
+    "fencing": Patch("lib/leases.lua", "find(holders[i], token, 1, true) == 1", "true"),
+    # A lease that ran out is freed, but its job is not put back.
+    "recovery": Patch("lib/leases.lua", 'require("lib.queue").add(leases.entry(holder))', ""),
+}
+
+
+def broken_copy(name: str, folder: Path) -> Path:
+    """Returns a folder to put first on PYTHONPATH."""
+    patch, copy = PATCHES[name], folder / f"broken-{name}"
+    for part in ("fleet", "lua"):
+        shutil.copytree(ROOT / part, copy / part)
+    file = copy / "lua" / patch.file
+    source = file.read_text()
+    if source.count(patch.old) != 1:
+        raise ChaosError(f"lua/{patch.file} no longer has `{patch.old}` exactly once; update chaos/sabotage.py")
+    file.write_text(source.replace(patch.old, patch.new))
+    return copy

@@ -1,0 +1,59 @@
+"""What the driver and the programs that it starts agree on."""
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from chaos.records import Journal, path_of
+
+
+class Limits(NamedTuple):
+    budget: int
+    key_cap: int | None = None
+    windows: bool = False
+
+
+# Three workers of 16 slots can pass every one of these budgets.
+SLOTS = 16
+PROFILES = {
+    "threads": Limits(40),
+    "coroutines": Limits(40),
+    "tenants": Limits(8, key_cap=2),
+    "processes": Limits(3),
+    "windows": Limits(3, key_cap=1, windows=True),
+}
+PRODUCERS = 2
+
+
+@dataclass(frozen=True)
+class Setting:
+    folder: str
+    lease: float
+    keep: float
+    """How long outcomes, dead letters and the ids of items are kept."""
+    rate: float
+    """Jobs a second, from all producers."""
+    patience: float
+    """How long to wait, once the faults are over, for the next job to end."""
+    gentle: bool = False
+    """No job crashes or hangs, so children live long enough for their memory to be watched."""
+    number: int = 0
+    """Names this worker, producer or holder in the records."""
+    address: str | None = None
+    """Where its connections are to come from."""
+
+    @classmethod
+    def inherited(cls) -> Self:
+        return cls(**json.loads(os.environ["CHAOS_SETTING"]))
+
+    def environment(self) -> dict[str, str]:
+        return {"CHAOS_SETTING": json.dumps(asdict(self))}
+
+    def journal(self, profile: str) -> Journal:
+        return Journal(path_of(Path(self.folder), profile), self.number)
+
+    def progress_file(self, producer: int) -> Path:
+        """Holds the number of jobs that this producer has had accepted."""
+        return Path(self.folder, f"producer-{producer}.progress")

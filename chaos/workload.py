@@ -1,0 +1,163 @@
+"""The app under test. It uses only Fleet's public API, and what a job does follows from its number."""
+
+import asyncio
+import os
+import subprocess
+import sys
+import time
+import zlib
+from collections.abc import Iterator
+from types import TracebackType
+from typing import Any, Self
+
+from chaos.records import Ending, Kind
+from chaos.setting import PROFILES, Setting
+from chaos.source import connect_from
+from fleet import Abort, Fleet, Window, current_job
+
+BEAT = 0.025
+TENANTS = 5
+
+setting = Setting.inherited()
+journals = {name: setting.journal(name) for name in PROFILES}
+if setting.address:
+    connect_from(setting.address)
+
+app = Fleet()
+_KEPT: dict[str, Any] = {"lease": setting.lease, "keep_dead": setting.keep}
+threads = app.profile("threads", budget=PROFILES["threads"].budget, executor="thread", **_KEPT)
+coroutines = app.profile("coroutines", budget=PROFILES["coroutines"].budget, executor="async", **_KEPT)
+tenants = app.profile("tenants", budget=PROFILES["tenants"].budget, key_budget=PROFILES["tenants"].key_cap, **_KEPT)
+processes = app.profile("processes", budget=PROFILES["processes"].budget, executor="process", **_KEPT)
+windows = app.profile("windows", budget=PROFILES["windows"].budget, executor="thread", **_KEPT)
+
+# No fault uses these up, so a job fails only if it aborts.
+_PERSISTENT: dict[str, Any] = {"retries": 1000, "max_crashes": 1000, "retry_delay": 0.05, "keep_result": setting.keep}
+
+
+def digest(job_id: str) -> int:
+    return zlib.crc32(job_id.encode())
+
+
+def tenant_of(number: int) -> int:
+    return 1 + _dice(number) // 1000 % TENANTS
+
+
+def _dice(number: int) -> int:
+    return zlib.crc32(number.to_bytes(4))
+
+
+def beats(seconds: float) -> Iterator[float]:
+    """The sleeps that make up this much time."""
+    end = time.monotonic() + seconds
+    while (left := end - time.monotonic()) > 0:
+        yield min(left, BEAT)
+
+
+class Attempt:
+    """Records one run of a job, from its start to its end."""
+
+    def __init__(self, profile: str, number: int, key: int = 0, window: Window[int] | None = None) -> None:
+        job = current_job()
+        assert job
+        self.token, self.first, self.dice = job.token, job.attempt == 1, _dice(number) % 1000
+        self._journal, self._number, self._key = journals[profile], number, key
+        own = {"key": key, "token": self.token}
+        self._opening = [self._journal.pack(Kind.START, number=number, extra=digest(job.id), **own)]
+        if window:
+            for place, item in enumerate(window.items):
+                overlap, size = place < window.overlap, len(window.items)
+                self._opening.append(self._journal.pack(Kind.ITEM, detail=overlap, number=item, extra=size, **own))
+
+    def __enter__(self) -> Self:
+        self._journal.write(*self._opening)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        ending = Ending.ABORTED if isinstance(error, Abort) else Ending.INTERRUPTED if error else Ending.RETURNED
+        self._journal.note(Kind.END, detail=ending, key=self._key, number=self._number, token=self.token)
+
+    def work(self, seconds: float) -> None:
+        for pause in beats(seconds):
+            time.sleep(pause)
+            self._journal.note(Kind.ALIVE, token=self.token)
+
+    async def work_async(self, seconds: float) -> None:
+        for pause in beats(seconds):
+            await asyncio.sleep(pause)
+            self._journal.note(Kind.ALIVE, token=self.token)
+
+    def run_program(self, seconds: float) -> None:
+        subprocess.run([sys.executable, "-Sm", "chaos.program", str(self.token), str(seconds)], check=True)
+
+    def conclude(self) -> int:
+        """One job in a hundred needs a retry, and one in a thousand is a dead letter. Both name their attempt."""
+        if self.dice == 0:
+            raise Abort(str(self.token))
+        if self.dice <= 10 and self.first:
+            raise ValueError("the first attempt fails")
+        return self.token
+
+    def slow_length(self, usual: float) -> float:
+        """A rerun is long, so that it is still going when a frozen worker wakes and reports on the same job."""
+        if self.dice >= 990 or (not self.first and self.dice >= 100):
+            return setting.lease * 1.5
+        return usual * (0.2 + self.dice % 9 / 5)
+
+
+def _bulk_length(number: int) -> float:
+    """Nearly all take no time, but now and then a run of slow ones fills the budget."""
+    return 0.08 if number % 6000 < 160 else 0
+
+
+@threads.task(**_PERSISTENT)
+def on_thread(number: int) -> int:
+    with Attempt("threads", number) as attempt:
+        attempt.work(_bulk_length(number))
+        return attempt.conclude()
+
+
+@coroutines.task(**_PERSISTENT)
+async def on_loop(number: int) -> int:
+    with Attempt("coroutines", number) as attempt:
+        await attempt.work_async(_bulk_length(number))
+        return attempt.conclude()
+
+
+@tenants.task(key=tenant_of, timeout=setting.lease * 2, **_PERSISTENT)
+async def for_tenant(number: int) -> int:
+    with Attempt("tenants", number, tenant_of(number)) as attempt:
+        hangs = attempt.first and 11 <= attempt.dice < 14
+        await attempt.work_async(600 if hangs else attempt.slow_length(0.1))
+        return attempt.conclude()
+
+
+@processes.task(timeout=setting.lease * 2, **_PERSISTENT)
+def in_process(number: int) -> int:
+    with Attempt("processes", number) as attempt:
+        unruly = attempt.first and not setting.gentle
+        if unruly and 11 <= attempt.dice < 20:
+            os._exit(1)
+        elif unruly and 20 <= attempt.dice < 30:
+            attempt.run_program(600)
+        elif attempt.dice % 4 == 0:
+            attempt.run_program(attempt.slow_length(0.3))
+        else:
+            attempt.work(attempt.slow_length(0.2))
+        return attempt.conclude()
+
+
+@windows.window(
+    max_items=8,
+    overlap=2,
+    quiet=0.1,
+    max_wait=0.5,
+    remember=setting.keep,
+    retry_delay=0.05,
+    keep_result=setting.keep,
+)
+def in_window(window: Window[int]) -> None:
+    with Attempt("windows", window.items[-1], int(window.key), window) as attempt:
+        attempt.work(0.1)
+        if attempt.dice < 50 and attempt.first:
+            raise ValueError("the first attempt fails")
