@@ -42,6 +42,7 @@ from fleet.errors import (
     Unavailable,
     UnknownFacet,
     UnknownProfile,
+    UnsafeServer,
     WindowConflict,
 )
 from fleet.policies import Breaker, Executor, Scaling
@@ -112,6 +113,7 @@ __all__ = [
     "Unavailable",
     "UnknownFacet",
     "UnknownProfile",
+    "UnsafeServer",
     "Window",
     "WindowConflict",
     "WindowTask",

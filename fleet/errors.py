@@ -77,6 +77,10 @@ class AccessDenied(Unavailable):
     """Redis refused the credentials, or their rights."""
 
 
+class UnsafeServer(Unavailable):
+    """Redis is too old, or set up to drop keys when it is full."""
+
+
 class NewerFormat(FleetError):
     """A newer release of Fleet wrote this profile's data."""
 

@@ -20,6 +20,7 @@ ENDLESS = checks.MAX_COUNT
 DEFAULT_MAX_PAYLOAD = 16 * 1024 * 1024
 
 ExecutorName = Literal["process", "thread", "async"]
+OnOutage = Literal["stop", "finish"]
 ErrorTypes = type[BaseException] | tuple[type[BaseException], ...]
 
 
@@ -35,6 +36,7 @@ class ProfileOptions(TypedDict, total=False):
     burst: int | None
     breaker: Breaker | bool | None
     scaling: Scaling
+    on_outage: OnOutage
 
 
 class RetryOptions(TypedDict, total=False):
@@ -77,6 +79,7 @@ class ProfileSettings:
     burst: int | None = None
     breaker: Breaker | None = None
     scaling: Scaling = field(default_factory=Scaling)
+    on_outage: OnOutage = "stop"
 
 
 @dataclass(frozen=True, slots=True)
@@ -112,6 +115,12 @@ def _executor(what: str, value: object) -> object:
     if isinstance(value, str):
         raise ConfigError(f"{what} cannot be {value!r}{checks.suggestion(value, get_args(ExecutorName))}")
     raise ConfigError(f"{what} must be a name or an object with a submit method, not {value!r}")
+
+
+def _on_outage(what: str, value: object) -> object:
+    if value not in get_args(OnOutage):
+        raise ConfigError(f'{what} must be "stop" or "finish", not {value!r}')
+    return value
 
 
 def _breaker(what: str, value: object) -> Breaker | None:
@@ -150,6 +159,7 @@ PROFILE_CHECKS: dict[str, checks.Check] = {
     "burst": checks.optional(partial(checks.count, minimum=1)),
     "breaker": checks.optional(_breaker),
     "scaling": _scaling,
+    "on_outage": _on_outage,
 }
 
 _TASK_CHECKS: dict[str, checks.Check] = {

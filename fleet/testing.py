@@ -19,7 +19,7 @@ from fleet.client.app import Fleet
 from fleet.client.job import Job
 from fleet.errors import ConfigError
 from fleet.store import keys
-from fleet.store.plans import Command, Plan
+from fleet.store.plans import Plan, plain
 
 _CALLBACK_SECONDS = 5
 
@@ -58,7 +58,7 @@ class Harness:
         return sum(1 for _ in iter(lambda: self.run_one(domain), None))
 
     def _set_clock(self) -> Plan[None]:
-        yield Command((b"SET", keys.clock(self.app.namespace), str(self._microseconds)))
+        yield plain(b"SET", keys.clock(self.app.namespace), str(self._microseconds))
         for profile in self.app.profiles.values():
             if scheduled := [task for task in profile.tasks.values() if task.settings.schedule]:
                 yield from profile.declare("worker")

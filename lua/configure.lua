@@ -66,5 +66,6 @@ if redis.call("HEXISTS", keys.state, "breaker") == 0 then
 end
 redis.call("HSET", keys.state, "format", profile.FORMAT,
   "declared", cjson.encode(declared), "operator", next(operator) and cjson.encode(operator) or "{}")
-profile.publish("wake", "")
+-- If Redis has lost its data, workers still run jobs that no longer count against the budget.
+profile.publish("wake", profile.format and "" or "renew")
 return redis.status_reply("OK")

@@ -97,7 +97,7 @@ local next_ms, recovered = profile.lease, 0
 
 local function again_by_first_of(key)
   local time = redis.call("ZRANGE", key, 0, 0, "WITHSCORES")[2]
-  next_ms = math.min(next_ms, time and math.max(0, time - clock.ms) or next_ms)
+  next_ms = math.min(next_ms, time and math.max(0, math.ceil(time - clock.ms)) or next_ms)
 end
 
 if ARGV[1] == "1" then

@@ -6,6 +6,7 @@ from fleet.cli.autoscale import autoscale
 from fleet.cli.common import SETTINGS, Group
 from fleet.cli.coordinator import coordinator
 from fleet.cli.demo import demo
+from fleet.cli.doctor import doctor
 from fleet.cli.jobs import jobs, submit
 from fleet.cli.profile import profile
 from fleet.cli.run import run
@@ -17,7 +18,7 @@ from fleet.cli.workers import workers
 @click.group(
     cls=Group,
     context_settings=SETTINGS,
-    commands=[status, top, profile, jobs, submit, workers, run, coordinator, autoscale, demo],
+    commands=[status, top, doctor, profile, jobs, submit, workers, run, coordinator, autoscale, demo],
 )
 @click.version_option(package_name="fleet-worker")
 def main() -> None:

@@ -8,6 +8,7 @@ import click
 from fleet.cli.common import Command, json_option, print_json, with_app
 from fleet.cli.tables import print_table
 from fleet.client.app import Fleet
+from fleet.errors import Unavailable
 from fleet.narration import narrate, stuck_keys
 from fleet.records import ProfileMetrics
 
@@ -20,15 +21,22 @@ _COUNTS = ("queued", "delayed", "succeeded", "failed", "shed", "dead", "workers"
 @with_app
 def status(app: Fleet, explain: bool, as_json: bool) -> None:
     """Show each profile's slots, queue and totals."""
-    metrics = app.metrics()
+    listed, metrics, errors = app.metrics(), {}, []
+    for name in listed:
+        try:
+            metrics[name] = listed[name]
+        except Unavailable as error:
+            errors.append(f"profile {name}: {error}")
     if as_json:
         print_json({name: asdict(profile) for name, profile in metrics.items()})
     elif metrics and explain:
         click.echo("\n".join(map(narrate, metrics.values())))
     elif metrics:
         print_profiles(metrics.values())
-    else:
+    elif not errors:
         click.echo(f"No profiles in namespace {app.namespace!r} at {app.backend.address}. A worker declares them.")
+    if errors:
+        raise Unavailable("; ".join(errors))
 
 
 def print_profiles(profiles: Iterable[ProfileMetrics]) -> None:

@@ -55,7 +55,7 @@ class Fleet:
         self.classes = Classes()
         self.classes.register(CommandResult, "fleet.CommandResult")
         self._profiles: dict[str, Profile] = {}
-        self.profiles = ByProfile(self._profiles)
+        self.profiles = ByProfile[Profile](self._profiles)
         self.listeners: dict[str, list[Callable[[JobInfo], object]]] = {}
         self.child_starts: list[Callable[[], object]] = []
         self.child_stops: list[Callable[[], object]] = []

@@ -4,19 +4,23 @@ from collections.abc import Iterator, Mapping
 from typing import TypeVar
 
 from fleet import checks
-from fleet.errors import UnknownProfile
+from fleet.errors import Unavailable, UnknownProfile
 
 V = TypeVar("V")
 
 
 class ByProfile(Mapping[str, V]):
-    def __init__(self, values: dict[str, V]) -> None:
+    """A profile whose shard could not be read is listed, and raises that error when it is looked at."""
+
+    def __init__(self, values: Mapping[str, V | Unavailable]) -> None:
         self._values = values
 
     def __getitem__(self, name: str) -> V:
         if name not in self:
             raise UnknownProfile(f"there is no profile {name!r}{checks.suggestion(str(name).lower(), self)}")
-        return self._values[name.lower()]
+        if isinstance(value := self._values[name.lower()], Unavailable):
+            raise value
+        return value
 
     def __contains__(self, name: object) -> bool:
         return isinstance(name, str) and name.lower() in self._values

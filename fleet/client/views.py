@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, overload
 from fleet import checks
 from fleet.client.by_profile import ByProfile
 from fleet.client.profile import Profile
-from fleet.errors import ConfigError, UnknownProfile
+from fleet.errors import ConfigError, Unavailable, UnknownProfile
 from fleet.records import JobInfo, ProfileMetrics, WorkerInfo
 from fleet.settings import ProfileSettings
 from fleet.store import jobs, profiles, workers
@@ -54,10 +54,16 @@ def explain_unknown(app: "Fleet", profile: str) -> Plan[UnknownProfile]:
 
 
 def metrics(app: "Fleet") -> Plan[Mapping[str, ProfileMetrics]]:
-    found = {}
+    found: dict[str, ProfileMetrics | Unavailable] = {}
     for name in sorted({*(yield from profiles.names(app.namespace)), *app.profiles}):
-        with contextlib.suppress(UnknownProfile):
+        try:
             found[name] = yield from profiles.snapshot(app.backend.other_keys(name))
+        except UnknownProfile:
+            pass
+        except Unavailable as error:
+            if app.backend.address.topology != "cluster":
+                raise
+            found[name] = error
         if name not in found and name in app.profiles:
             declared = app.profiles[name].settings
             found[name] = ProfileMetrics(

@@ -20,6 +20,7 @@ from fleet.store.server import Server
 PASS_SECONDS = 1.0
 LEASE_SECONDS = 5.0
 _TIMEOUT = 2.0
+_PATIENCE = 0.8 * PASS_SECONDS
 
 
 class Publisher:
@@ -33,6 +34,7 @@ class Publisher:
         self.passed_at: float | None = None
         self._term: bytes | None = None
         self._profiles: dict[str, tuple[Keys, Tracker]] = {}
+        self._measuring: dict[str, asyncio.Task[Publication | None]] = {}
         self._troubles: set[str] = set()
 
     async def run(self) -> None:
@@ -49,6 +51,7 @@ class Publisher:
                     self._trouble("", error)
                 await asyncio.sleep(max(0.05, started + PASS_SECONDS - time.monotonic()))
         finally:
+            self._forget()
             if self._term:
                 with contextlib.suppress(FleetError):
                     await self.link.run(published.lead(self.namespace, self.name, 0), 0.5)
@@ -61,14 +64,29 @@ class Publisher:
             if new := [name for name in names if name not in self._profiles]:
                 _, before = await self.link.run(published.read(self.namespace, new), _TIMEOUT)
                 self._profiles |= {name: (Keys(self.namespace, name), Tracker(before.get(name, {}))) for name in new}
-            publications = [each for each in await asyncio.gather(*map(self._measure, names)) if each]
+            publications = await self._measure_all(names)
             if not await self.link.run(published.publish(self.namespace, term, POINTS_KEPT, publications), _TIMEOUT):
                 self._lead(None)
         self.passed_at = time.monotonic()
 
-    async def _measure(self, name: str) -> Publication | None:
+    async def _measure_all(self, names: list[str]) -> list[Publication]:
+        """A slow shard holds no other up. Its figures go out with the pass in which they arrive."""
+        for name in names:
+            if name not in self._measuring:
+                self._measuring[name] = asyncio.create_task(self._measure(name, *self._profiles[name]))
+        if self._measuring:
+            await asyncio.wait(self._measuring.values(), timeout=_PATIENCE)
+        done = [self._measuring.pop(name).result() for name, task in list(self._measuring.items()) if task.done()]
+        return [each for each in done if each]
+
+    def _forget(self) -> None:
+        for task in self._measuring.values():
+            task.cancel()
+        self._measuring.clear()
+        self._profiles.clear()
+
+    async def _measure(self, name: str, keys: Keys, tracker: Tracker) -> Publication | None:
         """A profile that cannot be read keeps its old figures, which go stale, and stops no other."""
-        keys, tracker = self._profiles[name]
         try:
             measured = await self.link.run(measuring.measure(keys, tracker.histograms), _TIMEOUT)
         except FleetError as error:
@@ -80,7 +98,7 @@ class Publisher:
     def _lead(self, term: bytes | None) -> None:
         if term != self._term:
             # Another may have published meanwhile.
-            self._profiles.clear()
+            self._forget()
             role = "leads, and publishes" if term else "no longer leads, and stands by"
             event(logging.INFO, "coordinator_role", f"coordinator {self.name} {role}", leading=bool(term))
         self._term = term

@@ -47,6 +47,7 @@ class Station:
         self.interrupted = self.verdicts.interrupted
         self.crashed = self.verdicts.crashed
         self._announcer = announcer
+        self._lets_finish = profile.settings.on_outage == "finish"
         self._overruns = Overruns(self.pool, self.tasks, grace, self.report_early)
 
     def hold(self, handover: Handover, sent: float) -> list[Held]:
@@ -87,7 +88,7 @@ class Station:
             job = held[token] if verdict.endswith(HELD) else held.pop(token)
             # Whoever stopped the job first, this process saw it end.
             counted = token not in refused or job.overrun is Overrun.DEADLINE
-            if not counted and not job.lost and not job.overrun:
+            if not counted and (self._lets_finish or not job.lost) and not job.overrun:
                 what = "had ended or lost its lease, so its outcome from here was refused"
                 self._announcer.log(logging.WARNING, "outcome_refused", job.claim, what)
             if job.news and counted:
@@ -137,6 +138,9 @@ class Station:
         self._overruns.stop(job, Overrun.DEADLINE if expired else Overrun.CANCELLED)
 
     def _lost(self, jobs: list[Held], reason: str) -> None:
+        # What has not begun has nothing to finish.
+        stopped = [job for job in jobs if not (self._lets_finish and job.seated_at)]
         for job in jobs:
-            self._announcer.log(logging.WARNING, "lease_lost", job.claim, f"is being stopped: {reason}")
-        self.pool.stop(jobs)
+            fate = "runs on, though" if self._lets_finish and job.seated_at else "is being stopped:"
+            self._announcer.log(logging.WARNING, "lease_lost", job.claim, f"{fate} {reason}")
+        self.pool.stop(stopped)

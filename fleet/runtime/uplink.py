@@ -6,7 +6,7 @@ import random
 import time
 from collections.abc import Callable
 
-from fleet.errors import Unavailable, UnknownProfile
+from fleet.errors import FleetError, Unavailable, UnknownProfile
 from fleet.events import event
 from fleet.store.keys import Keys
 from fleet.store.links import AsyncLink
@@ -58,15 +58,23 @@ class Uplink:
         self._connections = connections
         self._declare = declare
 
-    async def declare(self, give_up_on: type[Unavailable]) -> None:
+    async def declare(self, give_up_on: tuple[type[Unavailable], ...]) -> None:
         await self.persist(self._declare, give_up_on=give_up_on)
+
+    async def attempt(self, plan: Plan[object], timeout: float) -> bool:
+        """Whether it worked. A failure is no outage of this profile."""
+        try:
+            await self._connections.link.run(plan, timeout)
+        except FleetError:
+            return False
+        return True
 
     async def persist(
         self,
         plan: Callable[[], Plan[T]],
         *,
         patient: bool = False,
-        give_up_on: type[Unavailable] | None = None,
+        give_up_on: tuple[type[Unavailable], ...] = (),
     ) -> tuple[T, float]:
         """The result, and a time at which Redis had not yet run the plan: leases are counted from that.
 
@@ -79,7 +87,7 @@ class Uplink:
             try:
                 result = await self._connections.link.run(self._declared(plan), timeout)
             except Unavailable as error:
-                if give_up_on and isinstance(error, give_up_on):
+                if isinstance(error, give_up_on):
                     raise
                 self.down_since = self.down_since or sent
                 self._connections.failed(self.keys.profile, error)

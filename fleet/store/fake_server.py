@@ -13,7 +13,7 @@ from typing import Any
 
 from fakeredis import TcpFakeServer
 
-from fleet.store.server import pack
+from fleet.store.nodes import pack
 
 _AUTH_SECONDS = 10
 
@@ -25,7 +25,7 @@ class PasswordServer(TcpFakeServer):
 
     def __init__(self, port: int, password: str) -> None:
         super().__init__(("127.0.0.1", port))
-        self._auth = b"".join(pack((b"AUTH", password.encode())))
+        self._auth = pack((b"AUTH", password.encode()))
 
     def finish_request(self, request: Any, client_address: Any) -> None:
         with contextlib.suppress(OSError):

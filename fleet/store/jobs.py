@@ -10,7 +10,7 @@ from fleet.errors import ConfigError, UnknownProfile
 from fleet.records import JobInfo
 from fleet.store import formats
 from fleet.store.keys import Keys
-from fleet.store.plans import Command, Plan, Sender, script
+from fleet.store.plans import Command, Plan, Sender, plain, script
 
 MAX_SUBMIT = 1000
 MAX_SUBMIT_WITH_TERMS = 250
@@ -68,7 +68,7 @@ def _about_job(command: Command) -> Plan[Any]:
 
 
 def inspect(keys: Keys, short_id: str) -> Plan[JobInfo | None]:
-    reply = yield from _about_job(script("inspect", keys, short_id))
+    reply = yield from _about_job(script("inspect", keys, short_id, durable=False))
     return formats.read_standing(keys.profile, short_id, reply) if reply else None
 
 
@@ -79,7 +79,7 @@ def collect(keys: Keys, short_ids: Sequence[str]) -> Plan[list[bytes | bool]]:
 
 
 def payload(keys: Keys, short_id: str) -> Plan[bytes | None]:
-    record: bytes | None = yield Command((b"HGET", keys.named("jobs"), short_id))
+    record: bytes | None = yield plain(b"HGET", keys.named("jobs"), short_id)
     return record and record.partition(b"\n")[2]
 
 
@@ -101,5 +101,5 @@ def page(keys: Keys, which: str, limit: int, cursor: str | None) -> Plan[tuple[l
     """Job ids, and the cursor of the next page."""
     if not (match := re.fullmatch(r"([0-9]{1,16})\.([0-9]{1,10})", cursor or "0.0")):
         raise ConfigError(f"{cursor!r} is not a cursor; pass the one that the page before gave")
-    ids, *rest = yield script("list", keys, which, limit, match[1], match[2])
+    ids, *rest = yield script("list", keys, which, limit, match[1], match[2], durable=False)
     return [short_id.decode() for short_id in ids], f"{rest[0].decode()}.{rest[1]}" if rest else None

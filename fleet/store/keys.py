@@ -5,12 +5,12 @@ from functools import cached_property
 from fleet.store import scripts
 
 
-def registry(namespace: str) -> str:
-    return f"{namespace}:profiles"
+def registry(namespace: str) -> bytes:
+    return f"{namespace}:profiles".encode()
 
 
-def clock(namespace: str) -> str:
-    return f"{namespace}:clock"
+def clock(namespace: str) -> bytes:
+    return f"{namespace}:clock".encode()
 
 
 class Keys:
@@ -24,6 +24,7 @@ class Keys:
         self.namespace = namespace
         self.profile = profile
         self._prefix = f"{namespace}:{{{profile}}}:"
+        self.state = self.named("state")
         self.wake = self.named("wake")
         self.ended = self.named("ended")
 

@@ -1,18 +1,76 @@
-"""Carries plans out over a few shared connections: blocking, or on an event loop."""
+"""Carries plans out over a few shared connections to each node: blocking, or on an event loop."""
 
 import asyncio
 import contextlib
 import threading
 import time
-from collections import deque
+from collections import defaultdict, deque
 from queue import Empty, SimpleQueue
 from typing import Any
 
+from redis import ResponseError
+
+from fleet.store.nodes import FAULTS, Attempt, Node
 from fleet.store.plans import Plan, T
-from fleet.store.resending import FAULTS, Attempt, attempts
-from fleet.store.server import Server
+from fleet.store.resending import attempts
+from fleet.store.server import Server, is_reply
 
 CONNECTIONS = 8
+
+
+def _left_after_line(attempt: Attempt, joined_at: float) -> float:
+    """The patience of an attempt that had to wait for its connection."""
+    attempt.sent_at = time.monotonic()
+    left = max(joined_at, attempt.node.answered_at) + attempt.patience - attempt.sent_at
+    if left <= 0:
+        raise TimeoutError
+    return left
+
+
+class _Line:
+    """The blocking connections to one node. None stands for one that has not been made.
+
+    redis-py's blocking pool lets a busy thread take back the connection that it has just returned,
+    which starves the others into timeouts. Here it goes to the thread that has waited longest.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.idle: list[Any] = [None] * CONNECTIONS
+        self._waiting: deque[SimpleQueue[Any]] = deque()
+
+    def borrow(self, node: Node, patience: float) -> tuple[Any, float]:
+        """A connection, and when the wait for it began if there was one."""
+        with self.lock:
+            if self.idle:
+                return self.idle.pop(), 0
+            turn: SimpleQueue[Any] = SimpleQueue()
+            self._waiting.append(turn)
+        joined_at = time.monotonic()
+        try:
+            while True:
+                with contextlib.suppress(Empty):
+                    return turn.get(timeout=4 * patience), joined_at
+                # Holders give up sooner than this, so interrupts have made the connections go missing.
+                if time.monotonic() > node.answered_at + 4 * patience and self._leave(turn):
+                    return None, 0
+        except BaseException:
+            if not self._leave(turn):
+                self.give_back(None if turn.empty() else turn.get())
+            raise
+
+    def _leave(self, turn: SimpleQueue[Any]) -> bool:
+        with self.lock:
+            if waiting := turn in self._waiting:
+                self._waiting.remove(turn)
+            return waiting
+
+    def give_back(self, connection: Any) -> None:
+        with self.lock:
+            if self._waiting:
+                self._waiting.popleft().put(connection)
+            elif len(self.idle) < CONNECTIONS:
+                self.idle.append(connection)
 
 
 class BlockingLink:
@@ -20,80 +78,63 @@ class BlockingLink:
 
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._lock = threading.Lock()
-        self._idle: list[Any] = [None] * CONNECTIONS
-        self._line: deque[SimpleQueue[Any]] = deque()
+        self._lines: dict[Node, _Line] = {}
 
     def run(self, plan: Plan[T], timeout: float) -> T:
-        steps = attempts(self._server, plan, timeout, time.monotonic())
-        connection = self._borrow(timeout)
+        steps = attempts(self._server, plan, timeout)
         try:
-            connection = connection or self._server.blocking_connection()
-            attempt = next(steps)
+            step = next(steps)
             while True:
                 try:
-                    reply = self._try(connection, attempt)
+                    reply = self._try(step) if isinstance(step, Attempt) else time.sleep(step)  # type: ignore[func-returns-value]
                 except FAULTS as error:
-                    attempt = steps.throw(error)
+                    step = steps.throw(error)
                 else:
-                    attempt = steps.send(reply)
+                    step = steps.send(reply)
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
+
+    def _try(self, attempt: Attempt) -> Any:
+        node = attempt.node
+        line = self._lines.get(node) or self._lines.setdefault(node, _Line())
+        connection, joined_at = line.borrow(node, attempt.patience)
+        try:
+            connection = connection or node.blocking_connection()
+            patience = _left_after_line(attempt, joined_at) if joined_at else attempt.patience
+            if abs((connection.socket_timeout or 0) - patience) > patience / 10:
+                connection.socket_timeout = connection.socket_connect_timeout = patience
+                if not self._server.address.in_memory:
+                    connection.update_current_socket_timeout(patience)
+            try:
+                connection.send_packed_command((attempt.packed,), check_health=False)
+                if attempt.count == 1:
+                    reply = connection.read_response()
+                else:
+                    reply = [self._read_or_error(connection) for _ in range(attempt.count)]
+            except BaseException as error:
+                # A reply that came late would be taken for the next command's.
+                if not is_reply(error):
+                    connection.disconnect()
+                raise
+            node.answered_at = time.monotonic()
+            return reply
         finally:
-            self._give_back(connection)
+            line.give_back(connection)
 
-    def _try(self, connection: Any, attempt: Attempt) -> Any:
-        if attempt.pause:
-            time.sleep(attempt.pause)
-        if abs((connection.socket_timeout or 0) - attempt.patience) > attempt.patience / 10:
-            self._server.set_timeout(connection, attempt.patience)
+    @staticmethod
+    def _read_or_error(connection: Any) -> Any:
         try:
-            connection.send_packed_command(attempt.packed, check_health=False)
             return connection.read_response()
-        except BaseException as error:
-            # A reply that came late would be taken for the next command's.
-            if not self._server.is_reply(error):
-                connection.disconnect()
-            raise
-
-    # redis-py's blocking pool lets a busy thread take back the connection that it has just returned,
-    # which starves the others into timeouts. Here it goes to the thread that has waited longest.
-
-    def _borrow(self, timeout: float) -> Any:
-        with self._lock:
-            if self._idle:
-                return self._idle.pop()
-            turn: SimpleQueue[Any] = SimpleQueue()
-            self._line.append(turn)
-        try:
-            while True:
-                with contextlib.suppress(Empty):
-                    return turn.get(timeout=2 * timeout)
-                # Holders give up sooner than this, so interrupts have made the connections go missing.
-                if time.monotonic() > self._server.answered_at + 2 * timeout and self._leave_line(turn):
-                    return None
-        except BaseException:
-            if not self._leave_line(turn):
-                self._give_back(None if turn.empty() else turn.get())
-            raise
-
-    def _leave_line(self, turn: SimpleQueue[Any]) -> bool:
-        with self._lock:
-            if waiting := turn in self._line:
-                self._line.remove(turn)
-            return waiting
-
-    def _give_back(self, connection: Any) -> None:
-        with self._lock:
-            if self._line:
-                self._line.popleft().put(connection)
-            else:
-                self._idle.append(connection)
+        except ResponseError as error:
+            if not is_reply(error):
+                raise
+            return error
 
     def close(self) -> None:
-        with self._lock:
-            for connection in filter(None, self._idle):
-                connection.disconnect()
+        for line in list(self._lines.values()):
+            with line.lock:
+                for connection in filter(None, line.idle):
+                    connection.disconnect()
 
 
 class AsyncLink:
@@ -101,39 +142,56 @@ class AsyncLink:
 
     def __init__(self, server: Server, connections: int = CONNECTIONS) -> None:
         self._server = server
-        self._turns = asyncio.Semaphore(connections)
-        self._idle: list[Any] = []
+        self._turns: dict[Node, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(connections))
+        self._idle: dict[Node, list[Any]] = defaultdict(list)
 
     async def run(self, plan: Plan[T], timeout: float) -> T:
-        steps = attempts(self._server, plan, timeout, time.monotonic())
-        async with self._turns:
-            connection = self._idle.pop() if self._idle else self._server.async_connection()
-            try:
-                attempt = next(steps)
-                while True:
-                    try:
-                        reply = await self._try(connection, attempt)
-                    except FAULTS as error:
-                        attempt = steps.throw(error)
-                    else:
-                        attempt = steps.send(reply)
-            except StopIteration as end:
-                return end.value  # type: ignore[no-any-return]
-            finally:
-                self._idle.append(connection)
-
-    async def _try(self, connection: Any, attempt: Attempt) -> Any:
-        if attempt.pause:
-            await asyncio.sleep(attempt.pause)
+        steps = attempts(self._server, plan, timeout)
         try:
-            async with asyncio.timeout(attempt.patience):
-                await connection.send_packed_command(attempt.packed, check_health=False)
-                return await connection.read_response()
-        except BaseException as error:
-            if not self._server.is_reply(error):
-                await connection.disconnect(nowait=True)
-            raise
+            step = next(steps)
+            while True:
+                try:
+                    reply = await (self._try(step) if isinstance(step, Attempt) else asyncio.sleep(step))
+                except FAULTS as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(reply)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+
+    async def _try(self, attempt: Attempt) -> Any:
+        node = attempt.node
+        turns, idle = self._turns[node], self._idle[node]
+        joined_at = time.monotonic() if turns.locked() else 0
+        async with turns:
+            patience = _left_after_line(attempt, joined_at) if joined_at else attempt.patience
+            connection = idle.pop() if idle else node.async_connection()
+            try:
+                async with asyncio.timeout(patience):
+                    await connection.send_packed_command(attempt.packed, check_health=False)
+                    if attempt.count == 1:
+                        reply = await connection.read_response()
+                    else:
+                        reply = [await self._read_or_error(connection) for _ in range(attempt.count)]
+            except BaseException as error:
+                if not is_reply(error):
+                    await connection.disconnect(nowait=True)
+                raise
+            finally:
+                idle.append(connection)
+        node.answered_at = time.monotonic()
+        return reply
+
+    @staticmethod
+    async def _read_or_error(connection: Any) -> Any:
+        try:
+            return await connection.read_response()
+        except ResponseError as error:
+            if not is_reply(error):
+                raise
+            return error
 
     async def close(self) -> None:
-        while self._idle:
-            await self._idle.pop().disconnect(nowait=True)
+        for idle in list(self._idle.values()):
+            while idle:
+                await idle.pop().disconnect(nowait=True)

@@ -1,27 +1,96 @@
-"""One pub/sub connection for all of a process's channels.
+"""A process's subscriptions, on one connection to each node that has any.
 
-Messages are only hints: whoever listens also polls, so a lost one costs time and nothing else.
+Messages are only hints: whoever listens also polls, so a lost one costs time and nothing else. Those
+polls also find out where a channel has moved to.
 """
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Callable
 from typing import Any
 
-from redis.exceptions import RedisError
+from redis.exceptions import RedisError, ResponseError
 
-from fleet.store.server import Server, pack
+from fleet.store.nodes import Node, pack
+from fleet.store.server import Server
 
 _PING_SECONDS = 10
 _RECONNECT_SECONDS = 0.5
+_REVIEW_SECONDS = 0.5
+_UNPLACED_SECONDS = 0.02
 
 # Called with each message, and with None when the subscription starts or messages may have been missed.
 Handler = Callable[[bytes | None], None]
 
 
+class _Subscriptions:
+    """Those on one node."""
+
+    def __init__(self, node: Node, handlers: dict[bytes, list[Handler]], group: asyncio.TaskGroup) -> None:
+        self._node = node
+        self._handlers = handlers
+        self._wanted: set[bytes] = set()
+        self._asked: set[bytes] = set()
+        self._granted: set[bytes] = set()
+        self._review = asyncio.Event()
+        self.task = group.create_task(self._run())
+
+    def want(self, channels: set[bytes]) -> None:
+        self._wanted = channels
+        self._review.set()
+
+    async def _run(self) -> None:
+        while True:
+            connection, self._asked, self._granted = self._node.async_connection(), set(), set()
+            try:
+                async with asyncio.timeout(_PING_SECONDS):
+                    await connection.connect()
+                async with asyncio.TaskGroup() as group:
+                    group.create_task(self._write(connection))
+                    group.create_task(self._read(connection))
+            except* (RedisError, OSError):
+                pass
+            finally:
+                await connection.disconnect(nowait=True)
+            await asyncio.sleep(_RECONNECT_SECONDS)
+
+    async def _write(self, connection: Any) -> None:
+        ping_at = 0.0
+        while True:
+            self._review.clear()
+            # One channel a command, as they are in different hash slots.
+            commands = [pack((b"SSUBSCRIBE", channel)) for channel in self._wanted - self._asked]
+            commands += [pack((b"SUNSUBSCRIBE", channel)) for channel in self._asked - self._wanted]
+            self._asked = set(self._wanted)
+            if commands or time.monotonic() > ping_at:
+                ping_at = time.monotonic() + _PING_SECONDS
+                await connection.send_packed_command(commands or pack((b"PING",)), check_health=False)
+            await self._review.wait()
+
+    async def _read(self, connection: Any) -> None:
+        while True:
+            try:
+                async with asyncio.timeout(2 * _PING_SECONDS):
+                    reply = await connection.read_response()
+            except ResponseError:
+                # A channel's slot is elsewhere. It is asked for again at the next review.
+                self._asked &= self._granted
+                continue
+            kind, channel = reply[:2]
+            if kind == b"ssubscribe":
+                self._granted.add(channel)
+            elif kind == b"sunsubscribe":
+                # Redis also sends this by itself, when it gives the slot away.
+                self._granted.discard(channel)
+                self._asked.discard(channel)
+            for handler in self._handlers.get(channel, ()) if kind in (b"smessage", b"ssubscribe") else ():
+                handler(reply[2] if kind == b"smessage" else None)
+
+
 class Listener:
     def __init__(self, server: Server) -> None:
-        self._server = server
+        self._topology = server.topology
         self._handlers: dict[bytes, list[Handler]] = {}
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
@@ -44,39 +113,19 @@ class Listener:
             await asyncio.wait([task])
 
     async def _run(self) -> None:
-        while self._handlers:
-            connection = self._server.async_connection()
-            try:
-                async with asyncio.timeout(_PING_SECONDS):
-                    await connection.connect()
-                async with asyncio.TaskGroup() as group:
-                    group.create_task(self._write(connection))
-                    group.create_task(self._read(connection))
-            except* (RedisError, OSError):
-                pass
-            finally:
-                await connection.disconnect(nowait=True)
-            await asyncio.sleep(_RECONNECT_SECONDS)
-        self._task = None
-
-    async def _write(self, connection: Any) -> None:
-        subscribed: set[bytes] = set()
-        while True:
-            self._changed.clear()
-            # One channel a command, as they are in different hash slots.
-            commands: list[tuple[bytes, ...]]
-            commands = [(b"SUBSCRIBE", channel) for channel in self._handlers.keys() - subscribed]
-            commands += [(b"UNSUBSCRIBE", channel) for channel in subscribed - self._handlers.keys()]
-            subscribed = set(self._handlers)
-            for words in commands or [(b"PING",)]:
-                await connection.send_packed_command(pack(words), check_health=False)
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_PING_SECONDS):
-                    await self._changed.wait()
-
-    async def _read(self, connection: Any) -> None:
-        while True:
-            async with asyncio.timeout(2 * _PING_SECONDS):
-                reply = await connection.read_response()
-            for handler in self._handlers.get(reply[1], ()) if reply[0] in (b"message", b"subscribe") else ():
-                handler(reply[2] if reply[0] == b"message" else None)
+        on_node: dict[Node, _Subscriptions] = {}
+        async with asyncio.TaskGroup() as group:
+            while True:
+                self._changed.clear()
+                wanted: dict[Node | None, set[bytes]] = {}
+                for channel in self._handlers:
+                    wanted.setdefault(self._topology.last(channel), set()).add(channel)
+                for node in on_node.keys() - wanted.keys():
+                    on_node.pop(node).task.cancel()
+                for node in filter(None, wanted):
+                    on_node[node] = on_node.get(node) or _Subscriptions(node, self._handlers, group)
+                    on_node[node].want(wanted[node])
+                pause = _UNPLACED_SECONDS if None in wanted else _REVIEW_SECONDS if wanted else None
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(pause):
+                        await self._changed.wait()

@@ -54,10 +54,12 @@ def _histograms(stored: bytes) -> Histograms:
 
 
 def measure(keys: Keys, known: Histograms = NO_HISTOGRAMS) -> Plan[Measurement]:
-    cursor, now_ms, started, figures, waiting_since, timings, domains = yield script("measure", keys, known.samples, 0)
+    cursor, now_ms, started, figures, waiting_since, timings, domains = yield script(
+        "measure", keys, known.samples, 0, durable=False
+    )
     starts = [started]
     while cursor != b"0":
-        cursor, _, started = yield script("measure", keys, known.samples, cursor)
+        cursor, _, started = yield script("measure", keys, known.samples, cursor, durable=False)
         starts.append(started)
     state = profiles.read_state(figures)
     return Measurement(

@@ -14,10 +14,19 @@ T = TypeVar("T")
 Word = bytes | str
 
 
+# What decides the node: a key, a Cluster slot, or None for any node.
+Route = bytes | int | None
+
+
 class Command(NamedTuple):
     words: tuple[Word, ...]
+    route: Route
+    # Its effect, or what it read, must outlast a failover.
+    durable: bool = False
     script: scripts.Script | None = None
     profile: str = ""
+    # It fails at once if its node has just been given up, so that a survey of all profiles waits only once.
+    one_of_many: bool = False
 
 
 Plan = Generator[Command, Any, T]
@@ -31,15 +40,19 @@ def _call(
     return b"EVALSHA", loaded.sha, *keys, *words, *bulk
 
 
-def script(name: str, keys: Keys, *arguments: Word | int, bulk: Iterable[Word] = ()) -> Command:
+def plain(name: bytes, key: bytes, *arguments: Word, durable: bool = False) -> Command:
+    return Command((name, key, *arguments), key, durable)
+
+
+def script(name: str, keys: Keys, *arguments: Word | int, bulk: Iterable[Word] = (), durable: bool = True) -> Command:
     loaded = scripts.load(name, keys.set_clock)
-    return Command(_call(loaded, keys.counted, arguments, bulk), loaded, keys.profile)
+    return Command(_call(loaded, keys.counted, arguments, bulk), keys.state, durable, loaded, keys.profile)
 
 
-def script_on(name: str, keys: Sequence[Word], *arguments: Word | int) -> Command:
+def script_on(name: str, keys: Sequence[bytes], route: bytes, *arguments: Word | int) -> Command:
     """For a script that is about no one profile."""
     loaded = scripts.load(name)
-    return Command(_call(loaded, [str(len(keys)), *keys], arguments, ()), loaded)
+    return Command(_call(loaded, [b"%d" % len(keys), *keys], arguments, ()), route, script=loaded)
 
 
 # Ids are random, so that knowing one job's id reveals no other. Fourteen characters carry 83 bits and

@@ -1,5 +1,6 @@
 """Plans for a profile's settings and figures."""
 
+import contextlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
@@ -8,11 +9,12 @@ from typing import Any, Literal
 from urllib.parse import unquote
 
 from fleet import checks
+from fleet.errors import Unavailable
 from fleet.policies import Scaling
 from fleet.records import ProfileMetrics
 from fleet.settings import ProfileSettings
 from fleet.store.keys import Keys, registry
-from fleet.store.plans import Command, Plan, script
+from fleet.store.plans import Plan, plain, script
 
 OPERATOR_SETTINGS = ("budget", "max_queue", "lease", "keep_dead", "key_budget", "key_max_queue", "rate", "burst")
 _DURATIONS = ("lease", "keep_dead")
@@ -43,11 +45,19 @@ def declare(
 ) -> Plan[None]:
     given = {name: _stored(name, getattr(settings, name)) for name in (*OPERATOR_SETTINGS, "capabilities", "breaker")}
     given |= {"scaling": json.dumps(asdict(settings.scaling)), "scale_lead": str(round(settings.scaling.lead * 1000))}
-    # The registry is in another hash slot. Listed first, a profile can never hold jobs unlisted.
-    # A full Redis refuses SADD even of a member, and that must not keep workers from draining it.
-    if not (yield Command((b"SISMEMBER", registry(keys.namespace), keys.profile))):
-        yield Command((b"SADD", registry(keys.namespace), keys.profile))
+    given["on_outage"] = settings.on_outage
+    # The list is in another hash slot, and perhaps on a shard that is down. Then a worker adds to it later.
+    if not (yield plain(b"EXISTS", keys.state)):
+        with contextlib.suppress(Unavailable):
+            yield from enlist(keys)
     yield script("configure", keys, role, json.dumps(given), *schedules)
+
+
+def enlist(keys: Keys) -> Plan[None]:
+    listed = registry(keys.namespace)
+    # A full Redis refuses SADD even of a member.
+    if not (yield plain(b"SISMEMBER", listed, keys.profile)._replace(one_of_many=True)):
+        yield plain(b"SADD", listed, keys.profile, durable=True)
 
 
 def override(keys: Keys, changes: Mapping[str, object], reset: Iterable[str] = ()) -> Plan[None]:
@@ -57,18 +67,19 @@ def override(keys: Keys, changes: Mapping[str, object], reset: Iterable[str] = (
 
 
 def names(namespace: str) -> Plan[list[str]]:
-    members = yield Command((b"SMEMBERS", registry(namespace)))
+    members = yield plain(b"SMEMBERS", registry(namespace))
     return sorted(member.decode() for member in members)
 
 
 def capabilities(keys: Keys) -> Plan[tuple[int, list[str]]]:
     """When the profile was first declared, and what it can do."""
-    declared_at, words = yield Command((b"HMGET", keys.named("state"), "declared_at", "capabilities"))
+    declared_at, words = yield plain(b"HMGET", keys.state, "declared_at", "capabilities")
     return int(declared_at or 0), (words or b"").decode().split()
 
 
 def snapshot(keys: Keys) -> Plan[ProfileMetrics]:
-    return read_metrics(keys.profile, read_state((yield script("snapshot", keys))))
+    figures = yield script("snapshot", keys, durable=False)._replace(one_of_many=True)
+    return read_metrics(keys.profile, read_state(figures))
 
 
 def read_state(figures: list[Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from fleet.store.plans import Command, Plan, script_on
+from fleet.store.plans import Plan, plain, script_on
 
 BATCH = 100
 
@@ -18,13 +18,14 @@ class Publication(NamedTuple):
     point: str = ""
 
 
-def _key(namespace: str, *parts: str) -> str:
-    return ":".join([f"{{{namespace}}}", *filter(None, parts)])
+def _key(namespace: str, *parts: str) -> bytes:
+    return ":".join([f"{{{namespace}}}", *filter(None, parts)]).encode()
 
 
 def lead(namespace: str, name: str, lease: float) -> Plan[bytes | None]:
     """The term, if this coordinator leads. A lease of 0 gives the lead up."""
-    term: bytes | None = yield script_on("lead", [_key(namespace, "coordinator")], name, round(lease * 1000))
+    key = _key(namespace, "coordinator")
+    term: bytes | None = yield script_on("lead", [key], key, name, round(lease * 1000))
     return term
 
 
@@ -37,7 +38,7 @@ def publish(namespace: str, term: bytes, points_kept: int, publications: Sequenc
             keys += [_key(namespace, "scale", profile, domain) for domain in scale]
             flat = list(chain.from_iterable(fields.items()))
             arguments.append(json.dumps({"fields": flat, "point": point, "scale": list(scale.values())}))
-        if not (yield script_on("publish", keys, term, points_kept, *arguments)):
+        if not (yield script_on("publish", keys, keys[0], term, points_kept, *arguments)):
             return False
     return True
 
@@ -47,7 +48,8 @@ def read(namespace: str, profiles: Sequence[str]) -> Plan[tuple[float, dict[str,
     found = {}
     for start in range(0, max(1, len(profiles)), BATCH):
         batch = profiles[start : start + BATCH]
-        now_ms, *hashes = yield script_on("read_published", [_key(namespace, "metrics", name) for name in batch])
+        keys = [_key(namespace, "metrics", name) for name in batch]
+        now_ms, *hashes = yield script_on("read_published", keys, _key(namespace))
         for name, stored in zip(batch, hashes, strict=True):
             if stored:
                 lines = stored.decode().split("\n")
@@ -56,5 +58,5 @@ def read(namespace: str, profiles: Sequence[str]) -> Plan[tuple[float, dict[str,
 
 
 def history(namespace: str, profile: str) -> Plan[list[bytes]]:
-    points: list[bytes] = yield Command((b"LRANGE", _key(namespace, "history", profile), "0", "-1"))
+    points: list[bytes] = yield plain(b"LRANGE", _key(namespace, "history", profile), "0", "-1")
     return points

@@ -1,37 +1,26 @@
-"""Decides when a plan's commands are sent again, and when to give up. It does no I/O."""
+"""Decides where a plan's commands go, when they are sent again, and when to give up. It does no I/O."""
 
 import time
-from collections.abc import Generator
-from typing import Any, NamedTuple
+from typing import Any
 
-from redis.exceptions import NoScriptError, RedisError
+from redis.exceptions import NoScriptError
 
 from fleet.errors import FleetError
+from fleet.store import durability
+from fleet.store.nodes import FAULTS, Attempt, Steps, pack
 from fleet.store.plans import Command, Plan, T
-from fleet.store.server import Server, pack
+from fleet.store.server import Server
 
-FAULTS = (RedisError, OSError)
 # A large request is given time to travel at this rate, on top of its time limit.
 _SLOW_BYTES_PER_SECOND = 1_000_000
 
 
-class Attempt(NamedTuple):
-    packed: list[bytes]
-    pause: float
-    patience: float
-
-
-def attempts(server: Server, plan: Plan[T], timeout: float, asked_at: float) -> Generator[Attempt, Any, T]:
-    """Yields what to send. The link answers with the reply, or throws one of FAULTS.
-
-    Time spent waiting for a connection counts only while Redis answered nobody, so a long line of
-    callers is no outage, and in an outage the whole line fails within one timeout.
-    """
+def attempts(server: Server, plan: Plan[T], timeout: float) -> Steps[T]:
     try:
         command = next(plan)
         while True:
             try:
-                reply = yield from _deliver(server, command, timeout, max(asked_at, server.answered_at))
+                reply = yield from _deliver(server, command, timeout)
             except FleetError as error:
                 command = plan.throw(error)
             else:
@@ -40,28 +29,48 @@ def attempts(server: Server, plan: Plan[T], timeout: float, asked_at: float) -> 
         return end.value  # type: ignore[no-any-return]
 
 
-def _deliver(server: Server, command: Command, timeout: float, since: float) -> Generator[Attempt, Any, Any]:
-    packed = pack(command.words)
-    travel = len(packed[0]) / _SLOW_BYTES_PER_SECOND
-    deadline = since + timeout + travel
+def _deliver(server: Server, command: Command, timeout: float) -> Steps[Any]:
+    packed, route, topology = pack(command.words), command.route, server.topology
+    travel = len(packed) / _SLOW_BYTES_PER_SECOND
+    started = time.monotonic()
+    deadline = started + timeout + travel
+    node = topology.last(route) if command.one_of_many else None
+    if node and node.given_up_at > max(started - timeout, node.answered_at):
+        raise server.unavailable("", node)
     # The first attempt is short, as silence usually means a dead connection. Later ones grow, in case
     # Redis is only slow.
     pause, patience, reason = 0.0, timeout / 4 + travel, ""
-    while (left := deadline - (started := time.monotonic()) - pause) > 0:
+    while True:
+        node = attempt = None
+        limit = min(patience, max(deadline - started, 0.001))
         try:
-            reply = yield Attempt(packed, pause, min(patience, left))
+            node = topology.trusted(route) or (yield from topology.find(route, limit))
+            if command.durable and started >= node.recount_at:
+                yield from durability.look(server, node, limit)
+            attempt = Attempt(node, limit, packed)
+            if command.durable and node.replicas:
+                return (yield from durability.confirmed(server, command, attempt))
+            return (yield attempt)
         except FAULTS as error:
             if isinstance(error, NoScriptError) and command.script:
                 packed = pack((b"EVAL", command.script.source, *command.words[2:]))
                 continue
-            if final := server.explain(error, command):
+            if final := server.explain(error, command, node):
                 raise final from None
+            if node:
+                topology.doubt(route, node, error)
             reason = str(error) or reason
-            if time.monotonic() - started >= pause + patience:
-                pause, patience = 0, patience * 1.25
-            else:
-                pause = min(pause * 3 + 0.002, timeout / 8)
+        # Time spent waiting for a connection counts only while the node answered nobody. So a long line of
+        # callers is no outage, and in an outage the whole line fails within about one timeout.
+        if node and attempt:
+            deadline += max(0, min(node.answered_at, attempt.sent_at) - started)
+        if time.monotonic() - started >= patience:
+            pause, patience = 0, patience * 1.25
         else:
-            server.answered_at = time.monotonic()
-            return reply
-    raise server.unavailable(reason)
+            pause = min(pause * 3 + 0.002, timeout / 8)
+        if time.monotonic() + pause >= deadline:
+            if node and node.answered_at < deadline - timeout / 2:
+                node.given_up_at = time.monotonic()
+            raise server.unavailable(reason, node)
+        yield pause
+        started = time.monotonic()

@@ -99,7 +99,7 @@ def tend(keys: Keys, *, recover: bool = True, domain: str = "", beat: Beat | Non
     if beat:
         arguments += [beat.worker, round(beat.live_for * 1000), int(beat.accepting), beat.slots]
         arguments += [int(beat.active), json.dumps(beat.card), beat.obeyed]
-    lease_ms, next_ms, waiting, recovered, given_up, orders = yield script("tend", keys, *arguments)
+    lease_ms, next_ms, waiting, recovered, given_up, orders = yield script("tend", keys, *arguments, durable=False)
     return Tended(lease_ms / 1000, next_ms / 1000, bool(waiting), recovered, given_up, json.loads(orders or "{}"))
 
 

@@ -9,7 +9,7 @@ from fleet.store.plans import Plan, script
 
 
 def roster(keys: Keys) -> Plan[list[WorkerInfo]]:
-    now_ms, *listed = yield script("roster", keys)
+    now_ms, *listed = yield script("roster", keys, durable=False)
     workers = []
     for member, stored in zip(listed[::2], listed[1::2], strict=True):
         domain, _, name = member.decode().partition("/")
@@ -34,4 +34,4 @@ def order(keys: Keys, worker: WorkerInfo, orders: Mapping[str, object]) -> Plan[
 
 
 def leave(keys: Keys, domain: str, worker: str) -> Plan[None]:
-    yield script("leave", keys, domain, worker)
+    yield script("leave", keys, domain, worker, durable=False)

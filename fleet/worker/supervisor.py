@@ -11,7 +11,7 @@ from fleet.checks import show_duration
 from fleet.client.app import Fleet
 from fleet.client.profile import Profile
 from fleet.client.task import Task
-from fleet.errors import AccessDenied, FleetError, Unavailable
+from fleet.errors import AccessDenied, FleetError, Unavailable, UnsafeServer
 from fleet.events import event
 from fleet.runtime.announcer import Audience
 from fleet.runtime.identity import process_name
@@ -121,7 +121,9 @@ class Supervisor:
         upkeep = self.lanes[lane]
         try:
             # A worker may start before Redis does. One that is meant to finish should not wait for ever.
-            await lane.uplink.declare(give_up_on=Unavailable if self._options.burst else AccessDenied)
+            await lane.uplink.declare(
+                give_up_on=(Unavailable,) if self._options.burst else (AccessDenied, UnsafeServer)
+            )
             lane.uplink.listener.subscribe(lane.uplink.keys.wake, upkeep.on_message)
             scheduled = [task for task in lane.profile.tasks.values() if task.settings.schedule]
             waits = [(await lane.uplink.persist(task.tick))[0] for task in scheduled]
@@ -129,6 +131,7 @@ class Supervisor:
             async with asyncio.TaskGroup() as group:
                 group.create_task(lane.run())
                 group.create_task(upkeep.run())
+                group.create_task(upkeep.stay_listed())
                 for task, wait in zip(scheduled, waits, strict=True):
                     group.create_task(self._fire(lane, task, wait))
         except Exception as error:
@@ -191,9 +194,10 @@ class Supervisor:
         for lane in lanes:
             lane.interrupt()
             lane.pool.close()
-        with contextlib.suppress(FleetError):
-            for lane in (lane for lane in lanes if lane.uplink.down_since is None):
-                await self._connections.link.run(workers.leave(lane.uplink.keys, lane.domain, self.name), 1)
+        reachable = [lane for lane in lanes if lane.uplink.down_since is None]
+        await asyncio.gather(
+            *(lane.uplink.attempt(workers.leave(lane.uplink.keys, lane.domain, self.name), 1) for lane in reachable)
+        )
 
         def within(seconds: float) -> Callable[[], float]:
             """Hooks get their time out of the grace, and a second once that is over."""

@@ -1,5 +1,6 @@
 """A lane's slow loop: its heartbeat, recovery and expiry, and the poll behind the wake-ups."""
 
+import asyncio
 import logging
 import os
 import socket
@@ -11,13 +12,14 @@ from typing import Any
 from fleet.events import event
 from fleet.runtime.alarm import Alarm
 from fleet.runtime.uplink import MAX_BACK_OFF
-from fleet.store import formats, work
+from fleet.store import formats, profiles, work
 from fleet.store.plans import Plan
 from fleet.worker.lane import Lane
 
 # A silent worker is listed for this long, or for a shorter lease. It beats three times as often.
 _LIVE_SECONDS = 15.0
 _JOBS_LISTED = 10
+_RELIST_SECONDS = 60.0
 
 
 class Upkeep:
@@ -41,12 +43,20 @@ class Upkeep:
             if subject.decode() == self._lane.worker:
                 self.beat_now()
         else:
+            if kind == b"renew" or message is None:
+                self._lane.station.leases.renew_within(0)
             self._lane.poke()
 
     async def run(self) -> None:
         while True:
             await self._alarm.wait()
             await self.step()
+
+    async def stay_listed(self) -> None:
+        """On a Cluster, the list of profiles may be on a shard that is down, or that has lost it."""
+        while True:
+            listed = await self._uplink.attempt(profiles.enlist(self._uplink.keys), 2)
+            await asyncio.sleep(_RELIST_SECONDS if listed else MAX_BACK_OFF)
 
     async def step(self) -> None:
         lane = self._lane

@@ -8,6 +8,8 @@ local profile = require("lib.profile")
 
 local find, format = string.find, string.format
 
+local REPRIEVE_MS = 5000
+
 local leases = {}
 
 function leases.count()
@@ -97,9 +99,26 @@ function leases.drop(ids)
   end
 end
 
+-- Where work runs on through an outage, its worker must get the time to reconnect. So a lease that is
+-- found to have run out is extended once. The half millisecond marks that.
+local function without_reprieved(ids)
+  local rest = {}
+  for _, id in ipairs(ids) do
+    if tonumber(redis.call("ZSCORE", keys.leases, id)) % 1 == 0 then
+      redis.call("ZADD", keys.leases, format("%d.5", clock.ms + REPRIEVE_MS), id)
+    else
+      rest[#rest + 1] = id
+    end
+  end
+  return rest
+end
+
 -- Frees up to `limit` leases that have run out, and puts their jobs back. Returns how many.
 function leases.recover(limit)
   local ids = require("lib.due")(keys.leases, clock.ms, limit)
+  if #ids > 0 and redis.call("HGET", keys.state, "on_outage") == "finish" then
+    ids = without_reprieved(ids)
+  end
   for i, holder in ipairs(#ids > 0 and redis.call("HMGET", keys.holders, unpack(ids)) or {}) do
     leases.leave_seats(ids[i], holder)
     if not leases.is_spent(holder) then

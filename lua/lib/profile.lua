@@ -56,7 +56,7 @@ end
 
 -- Channels are named like keys, so they share the profile's hash slot and ACL pattern.
 function profile.publish(channel, message)
-  redis.call("PUBLISH", string.sub(keys.state, 1, -#"state" - 1) .. channel, message)
+  redis.call("SPUBLISH", string.sub(keys.state, 1, -#"state" - 1) .. channel, message)
 end
 
 function profile.wake_if_stirred()

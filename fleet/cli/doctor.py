@@ -1,0 +1,27 @@
+"""`fleet doctor`."""
+
+import sys
+
+import click
+
+from fleet.cli.common import Command, json_option, print_json, with_app
+from fleet.cli.tables import print_table
+from fleet.client.app import Fleet
+from fleet.client.doctor import diagnose
+
+
+@click.command(cls=Command)
+@json_option
+@with_app
+def doctor(app: Fleet, as_json: bool) -> None:
+    """Check that Redis is fit to hold jobs, and that every profile has a worker.
+
+    The exit code is 1 if there is a problem. Warnings do not count.
+    """
+    findings = app.backend.run(diagnose(app))
+    if as_json:
+        print_json([finding._asdict() for finding in findings])
+    else:
+        print_table(("result", "of", "check", "finding"), findings)
+    if any(finding.level == "problem" for finding in findings):
+        sys.exit(1)

@@ -1,0 +1,54 @@
+"""Sends a request whose effect must last: only to a server that keeps its keys, and on to its replicas."""
+
+import time
+from typing import Any
+
+from fleet.errors import UnsafeServer
+from fleet.store import scripts
+from fleet.store.info import Info
+from fleet.store.nodes import Attempt, Node, NotNow, Steps, ask, pack, raise_errors
+from fleet.store.plans import Command
+from fleet.store.server import Server
+
+_RECOUNT_SECONDS = 1.0
+
+
+def look(server: Server, node: Node, patience: float) -> Steps[None]:
+    """Vets a node that is new. From then on it only looks for new replicas."""
+    if node.replicas is not None:
+        node.recount_at = time.monotonic() + _RECOUNT_SECONDS
+        info = yield from _info(node, patience, "replication")
+        node.replicas = max(node.replicas, sum(replica.keeps_up for replica in info.replicas))
+        return
+    info = yield from _info(node, patience, "server", "memory", "replication")
+    if flaw := info.too_old or info.drops_keys:
+        raise UnsafeServer(f"{server.name(node)} is unsafe for jobs: {flaw}")
+    if server.wait_for_replica:
+        node.replicas = yield from server.topology.count_replicas(node, info, patience)
+        node.recount_at = time.monotonic() + _RECOUNT_SECONDS
+    else:
+        node.replicas, node.recount_at = 0, float("inf")
+
+
+def _info(node: Node, patience: float, *sections: str) -> Steps[Info]:
+    # Before Redis 7, INFO takes one section.
+    replies = yield from ask(node, patience, *(("INFO", section) for section in sections))
+    return Info(b"\n".join(replies))
+
+
+def confirmed(server: Server, command: Command, attempt: Attempt) -> Steps[Any]:
+    """The reply, once every replica in the count has the write. Any of them may be the one promoted."""
+    node, wanted = attempt.node, attempt.node.replicas or 0
+    # WAIT covers this connection's own writes, and a repeat or a read makes none.
+    if command.script and isinstance(command.route, bytes):
+        attempt.packed += pack((b"EVAL", scripts.load("touch").source, b"1", command.route))
+        attempt.count += 1
+    attempt.packed += pack((b"WAIT", b"%d" % wanted, b"%d" % max(1, attempt.patience * 700)))
+    attempt.count += 1
+    reply, *_, confirmations = raise_errors((yield attempt))
+    if confirmations >= wanted:
+        return reply
+    # Even if the count drops, the request goes again: by now this node may be a primary no longer.
+    info = yield from _info(node, attempt.patience, "replication")
+    node.replicas = yield from server.topology.count_replicas(node, info, attempt.patience)
+    raise NotNow(f"{confirmations} of {wanted} replicas confirmed the write in time")

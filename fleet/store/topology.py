@@ -1,0 +1,45 @@
+"""Which node serves a key, and how many replicas that node has. This is the case of one address."""
+
+from fleet.store.info import Info
+from fleet.store.nodes import Node, Nodes, Steps
+from fleet.store.plans import Route
+
+# A question about the topology gets this long, if there is an older answer to fall back on.
+BRIEF_SECONDS = 0.5
+# A replica that has been silent this long may be given up, if the primary is not the one that is cut off.
+SILENT_SECONDS = 3
+# With one address, there is nobody to ask who is cut off.
+_SILENT_ALONE_SECONDS = 10
+
+
+class Topology:
+    """Shared by threads. Each change is one assignment, and a wrong guess costs only a failed attempt."""
+
+    def __init__(self, nodes: Nodes) -> None:
+        self._nodes = nodes
+        self._primary: Node | None = None
+
+    def last(self, route: Route) -> Node | None:
+        """The node that served this route last."""
+        return self._primary
+
+    def trusted(self, route: Route) -> Node | None:
+        """The same, unless it is time to `find` it again."""
+        return self._primary
+
+    def find(self, route: Route, patience: float) -> Steps[Node]:
+        self._primary = self._nodes.at(None)
+        yield from ()
+        return self._primary
+
+    def doubt(self, route: Route, node: Node, error: Exception) -> None:
+        """A request to this node has failed."""
+
+    def count_replicas(self, node: Node, info: Info, patience: float) -> Steps[int]:
+        """How many must confirm a write.
+
+        A primary loses its replicas when they die, but also when one of them takes its place. What it
+        accepts then is lost, so a replica stays in the count until the first is known to be the case.
+        """
+        yield from ()
+        return sum(replica.online and replica.lag < _SILENT_ALONE_SECONDS for replica in info.replicas)

@@ -1,0 +1,11 @@
+-- Makes a write that changes nothing, so that a WAIT after it covers all that came before.
+--
+-- KEYS   a profile's state
+-- Reply  nil
+-- Cost   O(1)
+local format = redis.call("HGET", KEYS[1], "format")
+if format then
+  -- As in profile.proceed_when_full.
+  redis.call("HDEL", KEYS[1], "")
+  redis.call("HSET", KEYS[1], "format", format)
+end
