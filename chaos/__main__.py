@@ -51,6 +51,7 @@ def _parse() -> argparse.Namespace:
     add("--break", dest="broken", choices=sabotage.PATCHES, help="run a copy of the Lua with this rule broken")
     add("--soak", nargs="?", type=_positive, const=600, metavar="SECONDS", help="no faults; watch memory for 600 s")
     add("--rate", type=_positive, default=2500, help="jobs offered each second (%(default)s)")
+    add("--read-every", type=_positive, default=10, metavar="N", help="read back 1 in N of the fast jobs (10)")
     add("--lease", type=_positive, default=2, help="in seconds; the faults' lengths follow it (%(default)s)")
     add("--patience", type=_positive, default=30, help="seconds of no progress before a job is lost (%(default)s)")
     add("--time-limit", type=_positive, default=900, help="seconds of faults on one topology at most (%(default)s)")
@@ -86,11 +87,16 @@ def _run_all(options: argparse.Namespace, folder: Path, abandon: threading.Event
     print(f"Seed {options.seed}; {server}; {network_name}", flush=True)
     results = []
     for name in topologies:
-        keep = _SOAK_KEEP if options.soak else _KEEP
         plan = Plan(
             topology=name,
             setting=Setting(
-                str(folder / name), options.lease, keep, options.rate, options.patience, bool(options.soak)
+                folder=str(folder / name),
+                lease=options.lease,
+                keep=_SOAK_KEEP if options.soak else _KEEP,
+                rate=options.rate,
+                patience=options.patience,
+                read_every=math.ceil(options.read_every),
+                gentle=bool(options.soak),
             ),
             seed=options.seed,
             kinds=kinds,

@@ -27,17 +27,15 @@ class Stream(NamedTuple):
     batch: int
     backlog: int
     """The most that are unfinished at once."""
-    share: float = 1
-    """The most of the rate that it may use. A slow profile's backlog holds it well below that."""
-    varied: bool = False
-    """Some are delayed, cancelled, or given a deadline."""
+    fast: bool
+    """Two fast streams share the rate. A slow one is always backlogged, and has delays, deadlines and cancels."""
 
 
 STREAMS = (
-    Stream("threads", workload.on_thread, 200, 2000, share=0.5),
-    Stream("coroutines", workload.on_loop, 200, 2000, share=0.5),
-    Stream("tenants", workload.for_tenant, 4, 24, varied=True),
-    Stream("processes", workload.in_process, 1, 4, varied=True),
+    Stream("threads", workload.on_thread, 500, 2000, fast=True),
+    Stream("coroutines", workload.on_loop, 500, 2000, fast=True),
+    Stream("tenants", workload.for_tenant, 4, 24, fast=False),
+    Stream("processes", workload.in_process, 1, 4, fast=False),
 )
 
 
@@ -68,7 +66,7 @@ class Producer:
 
     async def _feed(self, stream: Stream) -> None:
         numbers, turns = itertools.count(self._index, PRODUCERS), itertools.count()
-        interval, next_at = stream.batch * PRODUCERS / (setting.rate * stream.share), time.monotonic()
+        interval, next_at = stream.batch * PRODUCERS * 2 / setting.rate if stream.fast else 0, time.monotonic()
         while not self.stopping:
             if time.monotonic() < next_at or self._unfinished[stream.profile] + stream.batch > stream.backlog:
                 await asyncio.sleep(0.02)
@@ -79,10 +77,10 @@ class Producer:
 
     async def _submit(self, stream: Stream, numbers: list[int], turn: int) -> None:
         journal, options = journals[stream.profile], dict[str, Any]()
-        if stream.varied and turn == 3:
+        if not stream.fast and turn == 3:
             options["delay"] = _DELAY_MS / 1000
             journal.write(*(journal.pack(Kind.DUE, number=number, extra=_DELAY_MS) for number in numbers))
-        elif stream.varied and turn == 7:
+        elif not stream.fast and turn == 7:
             options["deadline"] = _DEADLINE
         try:
             jobs = await stream.task.options(**options).aio.submit_many([(number,) for number in numbers])
@@ -90,12 +88,18 @@ class Producer:
             # The rest may or may not be jobs. They are never offered again, so no number has two.
             jobs = list(error.accepted)
         accepted = list(zip(numbers, jobs, strict=False))
-        journal.write(*(journal.pack(Kind.ACCEPTED, number=n, extra=workload.digest(job.id)) for n, job in accepted))
+        every = setting.read_every if stream.fast else 1
+        journal.write(
+            *(
+                journal.pack(Kind.ACCEPTED, detail=place % every == 0, number=number, extra=workload.digest(job.id))
+                for place, (number, job) in enumerate(accepted)
+            )
+        )
         self._accepted += len(accepted)
         self._unfinished[stream.profile] += len(accepted)
-        for number, job in accepted:
-            self._spawn(self._watch(stream.profile, number, job))
-        if stream.varied and turn == 11 and accepted:
+        for place in range(0, len(accepted), every):
+            self._spawn(self._watch(stream.profile, *accepted[place], min(every, len(accepted) - place)))
+        if not stream.fast and turn == 11 and accepted:
             self._spawn(self._cancel(stream.profile, *accepted[0]))
 
     async def _cancel(self, profile: str, number: int, job: Job[int]) -> None:
@@ -104,11 +108,11 @@ class Producer:
         with contextlib.suppress(Unavailable, JobNotFound):
             await job.aio.cancel()
 
-    async def _watch(self, profile: str, number: int, job: Job[int]) -> None:
+    async def _watch(self, profile: str, number: int, job: Job[int], stands_for: int) -> None:
         while not (ended := await _outcome(job)):
             await asyncio.sleep(0.5)
         journals[profile].note(Kind.OUTCOME, number=number, detail=ended[0], token=ended[1])
-        self._unfinished[profile] -= 1
+        self._unfinished[profile] -= stands_for
         self.advanced_at = time.monotonic()
 
     async def _add_items(self, key: int) -> None:
@@ -145,10 +149,11 @@ async def produce(index: int) -> None:
     async with asyncio.TaskGroup() as group:
         producer = Producer(index, group)
 
-        def stop() -> None:
+        def stop(*_: object) -> None:
             producer.stopping, producer.advanced_at = True, time.monotonic()
 
-        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop)
+        # The loop's own handlers lose a signal when its wake-up pipe is full, as it is under this many results.
+        signal.signal(signal.SIGTERM, stop)
         producer.begin()
         while producer.tasks and not (producer.stopping and time.monotonic() > producer.advanced_at + setting.patience):
             producer.publish_progress()

@@ -25,7 +25,7 @@ class Kind(IntEnum):
     ITEM = 5  # after a window's START: item `number`, of `extra` in all; `detail` is 1 for overlap
     # By producers.
     DUE = 6  # job `number` is about to be submitted with a delay of `extra` ms
-    ACCEPTED = 7  # `extra` is a digest of the job's id
+    ACCEPTED = 7  # `extra` is a digest of the job's id, and `detail` is 1 if its outcome will be read
     CANCEL = 8  # it is about to be cancelled
     OUTCOME = 9  # `detail` is an Outcome, and `token` names the attempt whose value or error came back
     ADDED = 10  # window `key` has accepted `number` items so far

@@ -29,6 +29,8 @@ from fleet import Fleet, ProfileMetrics, Unavailable
 TOPOLOGIES: dict[str, type[Topology]] = {"standalone": Standalone, "sentinel": Sentinel, "cluster": Cluster}
 _TOTALS = ("submitted", "succeeded", "failed", "expired", "cancelled")
 _LONGEST_WAIT = 120
+# A short log is quick to load after a crash.
+_SERVER_OPTIONS = ("--auto-aof-rewrite-min-size", "16mb")
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ def run(plan: Plan, new_network: Callable[[], Network], abandon: threading.Event
     with contextlib.ExitStack() as stack:
         network = stack.enter_context(contextlib.closing(new_network()))
         stack.callback(processes.kill_descendants)
-        topology = stack.enter_context(TOPOLOGIES[plan.topology](folder, site=network.place))
+        topology = stack.enter_context(TOPOLOGIES[plan.topology](folder, *_SERVER_OPTIONS, site=network.place))
         environment = {"FLEET_URL": topology.url, "PYTHONPATH": os.pathsep.join(map(str, plan.python_path))}
         stage = Stage(
             plan.setting, network, topology, Crew(network, plan.setting, environment, plan.clock_library), abandon

@@ -15,11 +15,11 @@ class Limits(NamedTuple):
     windows: bool = False
 
 
-# Three workers of 16 slots can pass every one of these budgets.
-SLOTS = 16
+# Three workers of 32 slots can pass every one of these budgets.
+SLOTS = 32
 PROFILES = {
-    "threads": Limits(40),
-    "coroutines": Limits(40),
+    "threads": Limits(72),
+    "coroutines": Limits(72),
     "tenants": Limits(8, key_cap=2),
     "processes": Limits(3),
     "windows": Limits(3, key_cap=1, windows=True),
@@ -37,6 +37,8 @@ class Setting:
     """Jobs a second, from all producers."""
     patience: float
     """How long to wait, once the faults are over, for the next job to end."""
+    read_every: int = 1
+    """In the two fast profiles, the outcome of one job in so many is read back."""
     gentle: bool = False
     """No job crashes or hangs, so children live long enough for their memory to be watched."""
     number: int = 0

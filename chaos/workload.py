@@ -107,7 +107,7 @@ class Attempt:
 
 def _bulk_length(number: int) -> float:
     """Nearly all take no time, but now and then a run of slow ones fills the budget."""
-    return 0.08 if number % 6000 < 160 else 0
+    return 0.08 if number % 10_000 < 300 else 0
 
 
 @threads.task(**_PERSISTENT)

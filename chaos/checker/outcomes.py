@@ -9,6 +9,8 @@ from chaos.records import Ending, Kind, Outcome, Record
 
 STATES = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.EXPIRED, Outcome.CANCELLED)
 _ENDING_BEHIND = {Outcome.SUCCEEDED: Ending.RETURNED, Outcome.FAILED: Ending.ABORTED}
+_OUTCOME_OF = {int(ending): outcome for outcome, ending in _ENDING_BEHIND.items()}
+_UNREAD, _READ = 1, 2
 # Redis's clock is not the monotonic one, and it rounds to milliseconds.
 _CLOCK_TOLERANCE = 0.05
 
@@ -37,7 +39,7 @@ class Outcomes:
             self._ending[number] = record.detail
         elif kind == Kind.ACCEPTED:
             self.jobs += 1
-            self._accepted[number] = 1
+            self._accepted[number] = _READ if record.detail else _UNREAD
             self._identify(record)
         elif kind == Kind.OUTCOME:
             if self._outcome[number]:
@@ -49,21 +51,19 @@ class Outcomes:
             self._cancelled.add(number)
 
     def finish(self, totals: Mapping[str, int]) -> None:
-        # A submit that raised Unavailable may have made a job. If it did, the job ran, and nobody read its outcome.
-        unclaimed = 0
+        seen: Counter[int | None] = Counter()
         for number, accepted in enumerate(self._accepted):
-            if accepted:
+            if accepted == _READ:
                 self._judge(number)
-            elif self._newest[number]:
-                unclaimed += 1
-        seen = Counter(self._outcome)
-        ended = sum(totals[state.name.lower()] for state in STATES)
-        if not totals["submitted"] == ended == self.jobs + unclaimed:
-            what = f"{totals['submitted']} submitted and {ended} ended"
-            self._findings.add(Violation.COUNT, f"{self._name}: Fleet counts {what}, of {self.jobs + unclaimed} jobs")
-        for state in STATES:
-            if (counted := totals[name := state.name.lower()]) < seen[state]:
-                what = f"Fleet counts {counted} {name}, and producers saw {seen[state]}"
+                seen[self._outcome[number]] += 1
+            # A submit that raised Unavailable may have made a job too. If it did, the job ran.
+            elif accepted or self._newest[number]:
+                seen[outcome := _OUTCOME_OF.get(self._ending[number])] += 1
+                if not outcome:
+                    self._add(Violation.LOST, number, "has no last attempt that ran to its end")
+        for name, count in {"submitted": seen.total(), **{each.name.lower(): seen[each] for each in STATES}}.items():
+            if totals[name] != count:
+                what = f"Fleet counts {totals[name]} {name}, and the records show {count}"
                 self._findings.add(Violation.COUNT, f"{self._name}: {what}")
 
     def _start(self, record: Record) -> None:
