@@ -79,6 +79,10 @@ class Topology(ABC):
         roles = [(each, each.info("replication")) for each in self.nodes if each.up]
         return [each for each, role in roles if role.get("master_port") == node.port]
 
+    def begin_failover(self, primary: Node) -> None:
+        """Asks, as an operator would, that a replica take this primary's place."""
+        raise ChaosError(f"{primary} has no replica")
+
     def settle(self, timeout: float = 60) -> None:
         """Waits until the nodes that are up agree on the primaries, and each replica is in sync and can be promoted."""
         wait_out(lambda: self._disagreement() or self._lag(), timeout)
@@ -183,6 +187,13 @@ class Sentinel(Topology):
             raise ChaosError("no sentinel is up")
         return self._node_on(max(views, key=lambda view: int(view["config-epoch"]))["port"])
 
+    def begin_failover(self, primary: Node) -> None:
+        def order() -> None:
+            next(each for each in self.sentinels if each.up).call("SENTINEL", "FAILOVER", self.service)
+
+        # A sentinel refuses while it is still finishing the last one.
+        wait_out(order)
+
     def _build(self) -> None:
         primary = self._add()
         for _ in range(self._replicas):
@@ -253,6 +264,9 @@ class Cluster(Topology):
     def primaries(self) -> list[Node]:
         newest = {slots.start: node for _, node, slots in sorted(self._claims(), key=lambda claim: claim[0])}
         return [node for node in self.nodes if node in newest.values()]
+
+    def begin_failover(self, primary: Node) -> None:
+        self.replicas_of(primary)[0].call("CLUSTER", "FAILOVER")
 
     def move_slot(self, slot: int, to_node: Node, between: Callable[[], object] = lambda: None) -> None:
         """Reshards as redis-cli does. `between` is called when some of the slot's keys have moved, and not all."""

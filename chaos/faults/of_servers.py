@@ -67,15 +67,34 @@ def freeze_primary(stage: Stage, chance: Random) -> None:
         primary.thaw()
 
 
-def isolate_primary(stage: Stage, chance: Random) -> None:
-    """Two primaries at once: the old one is cut off from the other servers, but some hosts still reach it."""
+def switch_primary(stage: Stage, chance: Random) -> None:
+    """An operator's failover. Under Sentinel, the old primary takes writes for some time after it."""
     tag, primary = _victim(stage, chance)
-    servers = [node.host for node in (*stage.topology.nodes, *stage.topology.sentinels) if node is not primary]
+    stage.topology.begin_failover(primary)
+    _await_successor(stage, tag, primary)
+
+
+def isolate_primary(stage: Stage, chance: Random) -> None:
+    """Two primaries at once: the old one is cut off from its replica and the majority, but some hosts reach it."""
+    tag, primary = _victim(stage, chance)
     loyal, either, rest = (host.place.address for host in chance.sample(stage.crew.hosts, 3))
-    stage.log(f"  {loyal} reaches only that, {either} everything, and {rest} all but that")
-    with stage.network.blocked(between([primary.host, loyal], servers) + between([primary.host], [rest])):
+    sentinels = stage.topology.sentinels
+    minority = [
+        primary.host,
+        *(each.host for each in chance.sample(sentinels, min(len(sentinels), chance.randrange(2)))),
+    ]
+    majority = [node.host for node in (*stage.topology.nodes, *sentinels) if node.host not in minority]
+    stage.log(f"  {loyal} reaches only {' and '.join(minority)}, {rest} only the others, and {either} all")
+    with stage.network.blocked(between([*minority, loyal], majority) + between(minority, [rest])):
         _await_successor(stage, tag, primary)
-        stage.pause(chance.uniform(0.5, 1.2))
+        stage.pause(chance.uniform(0.5, 2))
+
+
+def cut_replica(stage: Stage, chance: Random) -> None:
+    """Only the link between a primary and its replica is cut, so there is no failover."""
+    _, primary = _victim(stage, chance)
+    with stage.network.blocked(between([primary.host], [each.host for each in stage.topology.replicas_of(primary)])):
+        stage.pause(chance.uniform(0.5, 2.5))
 
 
 def reshard(stage: Stage, chance: Random) -> None:

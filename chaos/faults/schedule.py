@@ -25,11 +25,18 @@ _OF_HOSTS = (
     of_hosts.wrong_clock,
     of_hosts.rolling_deploy,
 )
-_FAILOVERS = (of_servers.crash_primary, of_servers.freeze_primary, of_servers.isolate_primary)
+_OF_REPLICATION = (
+    of_servers.crash_replica,
+    of_servers.cut_replica,
+    of_servers.crash_primary,
+    of_servers.freeze_primary,
+    of_servers.switch_primary,
+    of_servers.isolate_primary,
+)
 _OF_SERVERS: dict[str, Sequence[Fault]] = {
     "standalone": (of_servers.flush_scripts, of_servers.crash_redis),
-    "sentinel": (of_servers.flush_scripts, of_servers.crash_replica, *_FAILOVERS),
-    "cluster": (of_servers.flush_scripts, of_servers.crash_replica, *_FAILOVERS, of_servers.reshard),
+    "sentinel": (of_servers.flush_scripts, *_OF_REPLICATION),
+    "cluster": (of_servers.flush_scripts, *_OF_REPLICATION, of_servers.reshard),
 }
 
 
