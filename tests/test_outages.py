@@ -2,9 +2,11 @@
 
 import asyncio
 import random
+import signal
 from collections import Counter
 
 import pytest
+from projects import is_running
 from servers import free_port, until
 
 import fleet
@@ -116,6 +118,41 @@ def test_an_outcome_outlasts_an_outage(project, own_server):
         project.release()
         until(lambda: "trying again" in worker.log)
     assert (job.result(30), len(project.notes("ran"))) == (1, 1)
+
+
+@pytest.mark.parametrize("taken_over", [False, True])
+def test_a_profile_may_let_its_work_finish_through_an_outage(project, own_server, taken_over):
+    redis = own_server()
+    source = COUNTED.replace("lease=4", "lease=1, on_outage='finish'").replace("return n", "hold(); return os.getpid()")
+    tasks = project.load(source, url=redis.url)
+    job, worker = tasks.job.submit(1), project.worker(url=redis.url)
+    [first] = project.noted("ran")
+    if taken_over:
+        worker.signal(signal.SIGSTOP)
+        project.worker(url=redis.url)
+        project.noted("ran", 2)
+        worker.signal(signal.SIGCONT)
+        until(lambda: "runs on" in worker.log)
+    else:
+        project.worker(url=redis.url)
+        with redis.frozen():
+            until(lambda: "runs on" in worker.log and all("trying again" in each.log for each in project.workers))
+    assert is_running(first.pid)
+    project.release()
+    assert job.result(30) == project.notes("ran")[-1].pid
+    assert len(project.notes("ran")) == 1 + taken_over
+    until(lambda: ("refused" in worker.log) == taken_over)
+
+
+def test_work_that_an_emptied_redis_no_longer_counts_is_stopped(project, server):
+    tasks = project.load(COUNTED.replace("lease=4", "lease=3600").replace("return n", "n or hold(); return n"))
+    project.worker()
+    tasks.job.submit(0)
+    [forgotten] = project.noted("ran")
+    server.client.flushall()
+    until(lambda: not is_running(forgotten.pid))
+    assert tasks.job.call(1) == 1
+    assert tasks.app.metrics()["main"].workers == 1
 
 
 def plain(): ...

@@ -363,3 +363,17 @@ def test_a_worker_replaces_only_the_schedules_of_its_own_tasks(store):
     main.declare(budget=1, schedules=["b weekly"])
     due = [main.run(work.tick(main.keys, name, task=name[0]))[1] for name in ("a hourly", "b daily", "b weekly")]
     assert due == [0, -1, 0]
+
+
+def test_a_lease_whose_work_may_run_on_is_reprieved_once(store):
+    main = store(budget=1, lease=1, on_outage="finish")
+    main.submit()
+    [claim] = main.claim()
+    for _ in range(2):
+        main.advance(60_000)
+        assert main.tend().recovered == 0
+        assert main.run(work.renew(main.keys, [claim])).lost == []
+    main.advance(60_000)
+    assert main.tend().recovered == 0
+    main.advance(5001)
+    assert main.tend().recovered == 1

@@ -95,7 +95,10 @@ def keep(lifeline: int, supervisor: int, run: Callable[[], object], *, own_group
         if own_group:
             os.setpgid(0, 0)
         _prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-        os.write(lifeline, b"%d " % os.getpid())
+        try:
+            os.write(lifeline, b"%d " % os.getpid())
+        except OSError:  # the supervisor has died already
+            os._exit(0)
         os.close(lifeline)
         run()
         return

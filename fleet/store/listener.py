@@ -10,9 +10,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from redis.exceptions import RedisError, ResponseError
+from redis.exceptions import ResponseError
 
-from fleet.store.nodes import Node, pack
+from fleet.store.nodes import FAULTS, Node, pack
 from fleet.store.server import Server
 
 _PING_SECONDS = 10
@@ -43,15 +43,18 @@ class _Subscriptions:
     async def _run(self) -> None:
         while True:
             connection, self._asked, self._granted = self._node.async_connection(), set(), set()
+            # No TaskGroup: on Python 3.11, one that fails just as it is cancelled swallows the cancellation.
+            tasks: list[asyncio.Task[None]] = []
             try:
                 async with asyncio.timeout(_PING_SECONDS):
                     await connection.connect()
-                async with asyncio.TaskGroup() as group:
-                    group.create_task(self._write(connection))
-                    group.create_task(self._read(connection))
-            except* (RedisError, OSError):
+                tasks += [asyncio.create_task(side(connection)) for side in (self._write, self._read)]
+                await asyncio.gather(*tasks)
+            except FAULTS:
                 pass
             finally:
+                for task in tasks:
+                    task.cancel()
                 await connection.disconnect(nowait=True)
             await asyncio.sleep(_RECONNECT_SECONDS)
 

@@ -3,7 +3,7 @@
 import time
 from typing import Any
 
-from redis.exceptions import NoScriptError
+import redis.exceptions
 
 from fleet.errors import FleetError
 from fleet.store import durability
@@ -52,14 +52,15 @@ def _deliver(server: Server, command: Command, timeout: float) -> Steps[Any]:
                 return (yield from durability.confirmed(server, command, attempt))
             return (yield attempt)
         except FAULTS as error:
-            if isinstance(error, NoScriptError) and command.script:
+            if isinstance(error, redis.exceptions.NoScriptError) and command.script:
                 packed = pack((b"EVAL", command.script.source, *command.words[2:]))
                 continue
             if final := server.explain(error, command, node):
                 raise final from None
             if node:
                 topology.doubt(route, node, error)
-            reason = str(error) or reason
+            # The last attempts are short, and their timeouts say less than what came before.
+            reason = reason if reason and isinstance(error, TimeoutError | redis.TimeoutError) else str(error)
         # Time spent waiting for a connection counts only while the node answered nobody. So a long line of
         # callers is no outage, and in an outage the whole line fails within about one timeout.
         if node and attempt:
