@@ -83,3 +83,11 @@ need_chromium() {
     say "There is no Chromium here. To use one that is not on PATH, set CHROMIUM."
     install_package chromium chromium
 }
+
+# It only checks a file, so no engine is needed.
+need_compose() {
+    if ! has docker-compose && ! docker compose version >/dev/null 2>&1; then
+        say "There is no Docker Compose here."
+        install_package docker-compose docker-compose
+    fi
+}

@@ -1,0 +1,77 @@
+# A whole fleet on one host. See docs/hosting.md.
+#
+#   echo "FLEET_CONSOLE_TOKEN=$(openssl rand -hex 32)" > .env
+#   docker compose up --build --scale worker=3
+
+x-fleet: &fleet
+  build: .
+  init: true
+  restart: unless-stopped
+  environment: &environment
+    FLEET_URL: redis://redis:6379/0
+  depends_on:
+    redis:
+      condition: service_healthy
+
+x-often: &often
+  interval: 15s
+  timeout: 10s
+  retries: 3
+  start_period: 30s
+
+services:
+  redis:
+    image: redis:8-alpine
+    user: redis
+    restart: unless-stopped
+    # When it is full, submits fail and workers go on draining. Any eviction could drop jobs.
+    command: >-
+      redis-server --bind 0.0.0.0 --port 6379 --protected-mode no --dir /data
+      --appendonly yes --appendfsync everysec --maxmemory 512mb --maxmemory-policy noeviction
+    volumes:
+      - redis:/data
+    ports:
+      - 127.0.0.1:${REDIS_PORT:-6379}:6379
+    healthcheck:
+      # With -e it fails while Redis is still loading its data.
+      test: [CMD, redis-cli, -e, -h, 127.0.0.1, -p, "6379", ping]
+      interval: 2s
+      timeout: 2s
+      retries: 5
+      start_period: 60s
+
+  worker:
+    <<: *fleet
+    command: fleet-worker primes:app --slots 2 --grace 25s
+    # The worker's --grace, and time to put unfinished jobs back.
+    stop_grace_period: 45s
+    healthcheck:
+      <<: *often
+      # Healthy while Redis lists a heartbeat from this container.
+      test:
+        - CMD-SHELL
+        - >-
+          fleet workers list --json | grep -qF "\"host\": \"$$(uname -n)\""
+
+  coordinator:
+    <<: *fleet
+    command: fleet coordinator --host 0.0.0.0 --port 8765
+    environment:
+      <<: *environment
+      FLEET_CONSOLE_TOKEN: ${FLEET_CONSOLE_TOKEN:?put a long random token in .env}
+    ports:
+      - 127.0.0.1:${CONSOLE_PORT:-8765}:8765
+    healthcheck:
+      <<: *often
+      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8765/healthz', timeout=5)"]
+
+  producer:
+    <<: *fleet
+    command: python primes.py
+    healthcheck:
+      <<: *often
+      # Healthy while it can reach Redis.
+      test: [CMD, fleet, status]
+
+volumes:
+  redis:
