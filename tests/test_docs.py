@@ -1,5 +1,6 @@
-"""The README's first screen and the examples run as they are written."""
+"""The README's first screen, the tutorial and the examples run as they are written."""
 
+import doctest
 import gzip
 import re
 import shlex
@@ -20,6 +21,23 @@ def test_the_readme_gets_a_result(project):
     command, expected = re.search(r"\$ (python -c .*)\n(.*\n)", (ROOT / "README.md").read_text()).groups()
     project.worker()
     assert project.run(*shlex.split(command)).stdout == expected
+
+
+def test_the_tutorial(project):
+    """Saves each Python block under the name on its first line, and types each command. `...` matches anything."""
+    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL)
+    assert {language for language, _ in blocks} == {"python", "console"}
+    for language, block in blocks:
+        if language == "python":
+            (project.folder / re.match(r"# (\w+\.py)\n", block)[1]).write_text(block)
+            continue
+        for command, expected in re.findall(r"^\$ (.*)\n((?:[^$].*\n)*)", block, re.MULTILINE):
+            if command.endswith("&"):
+                project.start(*shlex.split(command.removesuffix("&")))
+                continue
+            done = project.run(*shlex.split(command))
+            matches = doctest.OutputChecker().check_output(expected, done.stdout, doctest.ELLIPSIS)
+            assert matches and done.returncode == 0, f"$ {command}\n{done.stdout}{done.stderr}"
 
 
 def test_the_testing_page(project):
@@ -50,3 +68,22 @@ def test_every_key_and_published_field_is_documented():
     for page, names in [("lua/README.md", scripts.key_names()), ("docs/autoscaling.md", fields)]:
         text = (ROOT / page).read_text()
         assert [name for name in names if f"`{name}`" not in text] == []
+
+
+def anchors_in(page):
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def prose_of(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def test_every_link_leads_somewhere():
+    broken = []
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+            target = page.parent / path if path else page
+            if not target.exists() or (anchor and anchor not in anchors_in(target)):
+                broken.append(f"{page.relative_to(ROOT)}: {path}#{anchor}")
+    assert broken == []
