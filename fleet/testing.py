@@ -5,12 +5,8 @@ Jobs go through the real scripts and codec, on an in-memory Redis. Nothing is st
 """
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
 from datetime import UTC, datetime
 from typing import Any, Self
-
-import pytest
 
 from fleet import checks
 from fleet.address import parse_address
@@ -76,10 +72,3 @@ class Harness:
     def __exit__(self, *exception: object) -> None:
         self.app.backend.in_place_of_waiting = None
         self.app.backend.move_to(self._home)
-
-
-@pytest.fixture
-def fleet_harness() -> Iterator[Callable[..., Harness]]:
-    """`harness = fleet_harness(app)` puts the app in a Harness until the test ends."""
-    with ExitStack() as harnesses:
-        yield lambda app, now=None: harnesses.enter_context(Harness(app, now))

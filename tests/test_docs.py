@@ -47,6 +47,11 @@ def test_the_testing_page(project):
     assert done.returncode == 0, done.stdout
 
 
+def test_the_harness_needs_no_pytest(project):
+    done = project.run("python", "-c", "import sys; sys.modules['pytest'] = None; from fleet.testing import Harness")
+    assert done.returncode == 0, done.stderr
+
+
 def test_the_compress_example(project):
     folder = project.folder / "files"
     folder.mkdir()
