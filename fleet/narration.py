@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from fleet.records import ProfileMetrics
+from fleet.text import many
 
 
 def narrate(profile: ProfileMetrics) -> str:
@@ -19,16 +20,12 @@ def stuck_keys(profile: ProfileMetrics) -> str:
     return ", ".join(repr(key[:60]) for key in profile.stuck) + (f" and {more:,} more" if more else "")
 
 
-def _many(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'' if count == 1 else 's'}"
-
-
 def _doing(p: ProfileMetrics) -> str:
     if not (p.in_flight or p.queued or p.delayed or p.waiters or p.items):
-        return f"{p.name} is idle, with {_many(p.budget, 'free slot')}."
+        return f"{p.name} is idle, with {many(p.budget, 'free slot')}."
     held = f" ({p.holders:,} held through slot())" if p.holders else ""
     waiting = [
-        _many(count, what)
+        many(count, what)
         for count, what in (
             (p.queued, "queued job"),
             (p.delayed, "delayed job"),
@@ -38,7 +35,7 @@ def _doing(p: ProfileMetrics) -> str:
         if count
     ]
     line = " and ".join(waiting) or "nothing waiting"
-    return f"{p.name} is using {p.in_flight:,} of {_many(p.budget, 'slot')}{held}, with {line}."
+    return f"{p.name} is using {p.in_flight:,} of {many(p.budget, 'slot')}{held}, with {line}."
 
 
 def _held_back(p: ProfileMetrics) -> Iterator[str]:
@@ -54,7 +51,7 @@ def _held_back(p: ProfileMetrics) -> Iterator[str]:
     elif waiting and p.rate_limited:
         yield f"The rate of {p.rate:g} starts a second holds them back."
     elif p.capped_keys:
-        yield f"The key budget of {p.key_budget} holds back {_many(p.capped_keys, 'key')}."
+        yield f"The key budget of {p.key_budget} holds back {many(p.capped_keys, 'key')}."
     elif p.queued > p.unknown and not (p.paused or p.unserved or p.rate or p.breaker not in (None, "closed")):
         yield "The budget has room, but the workers' slots are all busy; more workers or slots would help."
     for domain in p.unserved:
@@ -62,13 +59,13 @@ def _held_back(p: ProfileMetrics) -> Iterator[str]:
     if p.delayed and not p.workers and not p.unserved:
         yield "No worker is there to take the delayed jobs."
     if p.stuck_keys:
-        yield f"A window that keeps failing blocks {_many(p.stuck_keys, 'key')}: {stuck_keys(p)}."
+        yield f"A window that keeps failing blocks {many(p.stuck_keys, 'key')}: {stuck_keys(p)}."
     if p.unknown:
-        yield f"No worker so far knows the task, or has the tool, for {_many(p.unknown, 'job')}."
+        yield f"No worker so far knows the task, or has the tool, for {many(p.unknown, 'job')}."
 
 
 def _also(p: ProfileMetrics) -> Iterator[str]:
     if p.queue_full:
         yield f"The queue is full, so new jobs are shed ({p.shed:,} so far)."
     if p.dead:
-        yield f"It has {_many(p.dead, 'dead letter')}."
+        yield f"It has {many(p.dead, 'dead letter')}."

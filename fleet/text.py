@@ -1,8 +1,15 @@
-"""Keeps users' text from acting on a terminal or forging a line in a log."""
+"""Text for people to read."""
 
 
 def printable(text: str) -> str:
-    """The text on one line, with control characters written as escapes."""
+    """The text on one line, with control characters written as escapes.
+
+    That keeps users' text from acting on a terminal or forging a line in a log.
+    """
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def many(count: int, thing: str) -> str:
+    return f"{count:,} {thing}{'' if count == 1 else 's'}"

@@ -56,6 +56,7 @@ DURATION = DurationType()
 SIZE = SizeType()
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+log_format_option = click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 
 
 def print_json(value: object) -> None:
@@ -77,13 +78,10 @@ def _plain(value: Any) -> Any:
     return value.isoformat() if isinstance(value, date | time) else str(value)
 
 
-url_option = click.option("--url", metavar="URL", help="Redis URL.  [default: $FLEET_URL, or Redis on this host]")
-
-
 def with_app(command: Callable[..., None]) -> Callable[..., None]:
     """Adds --url and --namespace, and passes the command an app that declares nothing."""
 
-    @url_option
+    @click.option("--url", metavar="URL", help="Redis URL.  [default: $FLEET_URL, or Redis on this host]")
     @click.option("--namespace", "-n", default="fleet", envvar="FLEET_NAMESPACE", show_default=True, show_envvar=True)
     @functools.wraps(command)
     def connected(url: str | None, namespace: str, **options: Any) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from fleet import logs
-from fleet.cli.common import Command, with_app
+from fleet.cli.common import Command, log_format_option, with_app
 from fleet.client.app import Fleet
 from fleet.coordinator.web import listening
 from fleet.coordinator.web.listening import Listener
@@ -28,7 +28,7 @@ from fleet.coordinator.web.listening import Listener
     help=f"Holds the token that requests must bear.  [default: the token in ${listening.TOKEN_VARIABLE}]",
 )
 @click.option("--no-http", is_flag=True, help="Only publish in Redis.")
-@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@log_format_option
 @with_app
 def coordinator(
     app: Fleet, host: str, port: int | None, token_file: Path | None, no_http: bool, log_format: str

@@ -122,7 +122,7 @@ def _profile(row: ProfileRow, with_timings: bool, ascii_only: bool) -> list[Text
     p, values = row.metrics, row.published.values if row.published else {}
     workers = cell(str(p.workers))
     if row.published:
-        desired = sum(row.published.desired_workers(domain) for domain in ("", *row.published.domains))
+        desired = row.published.desired_in_all_domains
         workers.append(f" of {desired}", "dim" if desired == p.workers else "yellow")
     timings = [values.get("queue_p95"), values.get("call_p95"), values.get("oldest_waiting") or None]
     return [

@@ -10,7 +10,7 @@ import click
 
 from fleet import checks, logs, terms
 from fleet.address import parse_address
-from fleet.cli.common import DURATION, SETTINGS, SIZE, Command
+from fleet.cli.common import DURATION, SETTINGS, SIZE, Command, log_format_option
 from fleet.client.app import Fleet
 from fleet.client.profile import Profile
 from fleet.coordinator.autoscaler.tethered import Instructions, TetheredSupervisor
@@ -54,7 +54,7 @@ from fleet.worker.supervisor import Supervisor
     show_default=True,
     help="Successes are logged at debug.",
 )
-@click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
+@log_format_option
 @click.option("--tether", type=int, hidden=True, help="The descriptor of a socket to `fleet autoscale`.")
 @click.version_option(package_name="fleet-worker")
 def main(

@@ -36,6 +36,14 @@ class Figures(NamedTuple):
     domains: dict[str, dict[str, int]]
     age: float
 
+    @property
+    def stale(self) -> bool:
+        return self.age > STALE_SECONDS
+
+    @property
+    def desired_in_all_domains(self) -> int:
+        return sum(map(self.desired_workers, ("", *self.domains)))
+
     def desired_workers(self, domain: str | None = None) -> int:
         if domain:
             return self.domains.get(domain, {}).get("desired_workers", 0)
@@ -76,7 +84,8 @@ def fresh(found: Mapping[str, Figures], profile: str) -> Figures:
     """Old or missing figures are an error. Read as zeros, they would scale a busy fleet to nothing."""
     if profile not in found:
         raise StaleMetrics(f"no figures are published for profile {profile!r}; is `fleet coordinator` running?")
-    if (age := found[profile].age) > STALE_SECONDS:
+    if found[profile].stale:
+        age = found[profile].age
         raise StaleMetrics(f"the figures of profile {profile!r} are {age:.0f}s old; is `fleet coordinator` running?")
     return found[profile]
 

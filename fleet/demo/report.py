@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from fleet.demo.files import describe_skipped
 from fleet.demo.journal import Attempt, Journal
 from fleet.demo.tasks import BUDGETS, HEAVY, QUICK
-from fleet.demo.words import count, duration, size
+from fleet.demo.words import duration, size
+from fleet.text import many
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def _files(journal: Journal, ledger: Ledger) -> Finding:
 
 def _jobs(journal: Journal, ledger: Ledger) -> Finding:
     finished = len({attempt.job for attempt in journal.attempts(HEAVY) if attempt.finished})
-    detail = f"in {count(len(journal.attempts(HEAVY)), 'attempt')}"
+    detail = f"in {many(len(journal.attempts(HEAVY)), 'attempt')}"
     if ledger.failures:
         detail = f"{len(ledger.failures):,} failed, the first with {ledger.failures[0]}"
     passed = finished == ledger.jobs and not ledger.failures
@@ -119,8 +120,8 @@ def _lookups(journal: Journal, ledger: Ledger) -> Finding:
         return Finding(name, False, "unknown", "no lookup ran")
     figure = f"{duration(statistics.median(quick))} median"
     if right < ledger.lookups:
-        return Finding(name, False, figure, f"{count(ledger.lookups - right, 'lookup')} got no right answer")
-    detail = f"{count(len(quick), 'lookup')}, 95% within {duration(quick[math.ceil(len(quick) * 0.95) - 1])}"
+        return Finding(name, False, figure, f"{many(ledger.lookups - right, 'lookup')} got no right answer")
+    detail = f"{many(len(quick), 'lookup')}, 95% within {duration(quick[math.ceil(len(quick) * 0.95) - 1])}"
     if heavy:
         detail += f"; {HEAVY}'s median: {duration(statistics.median(heavy))}"
     return Finding(name, True, figure, detail)

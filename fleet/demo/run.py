@@ -15,10 +15,10 @@ from fleet.demo.errors import DemoError
 from fleet.demo.journal import Journal
 from fleet.demo.report import Finding, Kill, Ledger, findings
 from fleet.demo.screen import Frame, Screen, WorkerRow
-from fleet.demo.server import private_server
+from fleet.demo.stage import stage
 from fleet.demo.tasks import BUDGETS, HEAVY, LEASE, QUICK, Tasks
-from fleet.demo.words import count, size
-from fleet.demo.workspace import Workspace, temporary_workspace
+from fleet.demo.workspace import Workspace
+from fleet.text import many
 
 _TICK_SECONDS = 0.1
 # In ticks, so that time for which the demo was suspended is not held against the workers.
@@ -28,28 +28,14 @@ _STALL_TICKS = 900
 def run_demo(folder: Path | None, screen: Screen) -> list[Finding]:
     """By the time it returns or raises, all that it started and wrote is gone."""
     with signals.deferred(), ExitStack() as stack:
-        selection = files.select(folder)
-        introduce(selection, "Python's standard library, " if folder is None else "", screen)
-        workspace = stack.enter_context(temporary_workspace(outside=selection.folder))
-        server = stack.enter_context(private_server(workspace, lambda why: screen.say("Server", why, "warn")))
-        screen.say("Server", server.description)
-        tasks = Tasks(workspace, server.url)
+        selection, workspace, url = stack.enter_context(stage(folder, screen))
+        tasks = Tasks(workspace, url)
         stack.enter_context(tasks.app)
         workers = stack.enter_context(crew(workspace, tasks))
         pids = ", ".join(str(worker.process.pid) for worker in workers.values())
         screen.say("Workers", f"{len(workers)} fleet-worker processes ({pids})")
         with screen.live():
             return _Run(selection, workspace, tasks, workers, screen).play()
-
-
-def introduce(selection: files.Selection, title: str, screen: Screen) -> None:
-    screen.say("Folder", f"{title}{selection.folder}")
-    amount = f"{count(len(selection.files), 'file')}, {size(selection.size)}"
-    if selection.cut_short:
-        amount += " (only a part of the folder, to keep this short)"
-    if selection.skipped:
-        amount += f"; skipped: {files.describe_skipped(selection.skipped)}"
-    screen.say("Files", amount)
 
 
 class _Run:
@@ -106,7 +92,7 @@ class _Run:
         )
         self._screen.say(
             "Work",
-            f"{HEAVY} compresses and checksums them in {count(len(jobs), 'job')}, {BUDGETS[HEAVY]} at once",
+            f"{HEAVY} compresses and checksums them in {many(len(jobs), 'job')}, {BUDGETS[HEAVY]} at once",
         )
         self._screen.say("", f"{QUICK} looks checksums up meanwhile")
         return jobs

@@ -12,19 +12,17 @@ from pathlib import Path
 from typing import NoReturn
 
 from fleet import ProfileMetrics
-from fleet.demo import files, signals
-from fleet.demo.crew import Parent
+from fleet.coordinator.web.listening import DEFAULT_PORT
+from fleet.demo import signals
 from fleet.demo.errors import DemoError
 from fleet.demo.load import WAVE_SECONDS, Load
-from fleet.demo.programs import python_module
-from fleet.demo.run import introduce
+from fleet.demo.programs import Parent, python_module
 from fleet.demo.screen import Screen
 from fleet.demo.served_tasks import NAMESPACE, SLOTS, ServedTasks
-from fleet.demo.server import private_server
-from fleet.demo.workspace import Workspace, temporary_workspace
+from fleet.demo.stage import stage
+from fleet.demo.workspace import Workspace
 
 _HOST = "127.0.0.1"
-_USUAL_PORT = 8765
 _TICK_SECONDS = 0.1
 _TICKS_A_LINE = 50
 _START_SECONDS = 60
@@ -34,13 +32,9 @@ _STOP_SECONDS = 5
 def serve_demo(folder: Path | None, port: int | None, screen: Screen) -> NoReturn:
     """By the time it raises, all that it started and wrote is gone."""
     with signals.deferred(), ExitStack() as stack:
-        selection = files.select(folder)
         port = _choose_port(port)
-        introduce(selection, "Python's standard library, " if folder is None else "", screen)
-        workspace = stack.enter_context(temporary_workspace(outside=selection.folder))
-        server = stack.enter_context(private_server(workspace, lambda why: screen.say("Server", why, "warn")))
-        screen.say("Server", server.description)
-        tasks = ServedTasks(workspace, server.url)
+        selection, workspace, url = stack.enter_context(stage(folder, screen))
+        tasks = ServedTasks(workspace, url)
         stack.enter_context(tasks.app)
 
         commands = (
@@ -48,9 +42,9 @@ def serve_demo(folder: Path | None, port: int | None, screen: Screen) -> NoRetur
             # Nobody reads the log unless it fails, and it grows for as long as the demo runs.
             ["autoscale", "fleet.demo.served_app:app", f"--slots={SLOTS}", "--grace=0s", "--log-level=error"],
         )
-        coordinator, autoscaler = (stack.enter_context(_fleet(each, workspace, server.url)) for each in commands)
+        coordinator, autoscaler = (stack.enter_context(_fleet(each, workspace, url)) for each in commands)
         _wait_for_console(coordinator, port)
-        workspace.url_file.write_text(server.url)
+        workspace.url_file.write_text(url)
         screen.say("Console", f"http://{_HOST}:{port}/", "good")
         screen.offer("Top", f"FLEET_URL=$(cat {shlex.quote(str(workspace.url_file))}) fleet top -n {NAMESPACE}")
         screen.say("Load", f"rises and falls every {WAVE_SECONDS} s, and workers follow it; Ctrl-C stops the demo")
@@ -79,7 +73,7 @@ def _fleet(arguments: list[str], workspace: Workspace, url: str) -> Iterator[Par
 
 
 def _choose_port(wanted: int | None) -> int:
-    for port in (_USUAL_PORT, 0) if wanted is None else (wanted,):
+    for port in (DEFAULT_PORT, 0) if wanted is None else (wanted,):
         try:
             with socket.create_server((_HOST, port)) as probe:
                 return int(probe.getsockname()[1])

@@ -1,13 +1,11 @@
 """Numbers as people read them."""
 
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+from fleet.text import many
 
 
 def size(bytes_: int) -> str:
     if bytes_ < 1_000:
-        return count(bytes_, "byte")
+        return many(bytes_, "byte")
     return f"{bytes_ / 1e3:.1f} kB" if bytes_ < 1_000_000 else f"{bytes_ / 1e6:.1f} MB"
 
 

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from fleet import narration
-from fleet.coordinator.figures import STALE_SECONDS, Figures
+from fleet.coordinator.figures import Figures
 from fleet.records import JobInfo, ProfileMetrics
 from fleet.text import printable
 
@@ -22,9 +22,9 @@ def profile_card(live: ProfileMetrics, published: Figures | None) -> dict[str, A
     remarks = narration.remarks(live)
     card = {name: getattr(live, name) for name in (*_LIVE, *_TOTALS)}
     card |= {"condition": label, "tone": tone, "remarks": remarks, "age": published and published.age, "figures": None}
-    if published and published.age <= STALE_SECONDS:
+    if published and not published.stale:
         card["figures"] = {name: published.values.get(name) for name in _PUBLISHED} | {
-            "desired_workers": sum(map(published.desired_workers, ("", *published.domains)))
+            "desired_workers": published.desired_in_all_domains
         }
     return card
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fleet.coordinator.figures import STALE_SECONDS, Figures
+from fleet.coordinator.figures import Figures
 
 _GAUGES = {
     "budget": ("budget_slots", "Jobs that may run at once in the whole fleet."),
@@ -60,7 +60,7 @@ class Exposition(Collector):
     def __init__(self, names: Sequence[str], found: Mapping[str, Figures]) -> None:
         self._names = names
         self._found = found
-        self.fresh = {name: each for name, each in found.items() if each.age <= STALE_SECONDS}
+        self.fresh = {name: each for name, each in found.items() if not each.stale}
 
     def collect(self) -> Iterator[Metric]:
         for part in (self._freshness, self._plain, self._durations, self._breakers, self._domains):
