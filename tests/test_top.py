@@ -13,6 +13,7 @@ import pytest
 from projects import BIN
 from servers import until
 
+from chaos.topologies import Cluster
 from fleet import Fleet
 from fleet.cli.top_frame import Frame
 from fleet.cli.top_table import amount
@@ -57,6 +58,22 @@ def test_a_pipe_gets_one_frame_with_or_without_a_coordinator(project):
     shown = until(lambda: "WAIT P95" in (shown := project.fleet("top")) and shown)
     assert "Run `fleet coordinator`" not in shown
     assert re.search(r"^work .* 1 of 1 ", shown, re.M)
+
+
+def test_a_dead_shard_hides_no_profile_on_another(project, tmp_path):
+    with Cluster(tmp_path, replicas=0, node_timeout=60) as cluster, Fleet(cluster.url) as app:
+        needed = [cluster.primary_of(key) for key in ("fleet:profiles", "{fleet}")]
+        lost = next(name for name in "abc" if cluster.primary_of(f"{{{name}}}") not in needed)
+        for name in "abc":
+            app.profile(name, budget=1).submit("work")
+        shard = cluster.primary_of(f"{{{lost}}}")
+        shard.freeze()
+        try:
+            done = project.run("fleet", "top", url=cluster.url)
+        finally:
+            shard.thaw()
+    assert re.findall(r"^(\w) +0/1 ", done.stdout, re.M) == sorted(set("abc") - {lost}), done.stderr
+    assert re.search(rf"^{lost} +cannot be read: ", done.stdout, re.M)
 
 
 class Terminal:

@@ -49,7 +49,7 @@ class Frame:
             yield cell(self.trouble, "red")
         elif glance is None:
             yield Text("Connecting.", "dim")
-        elif not glance.profiles:
+        elif not (glance.profiles or glance.unreadable):
             yield Text("No profiles yet. A worker declares them.")
         elif not any(row.published for row in glance.profiles):
             yield Text("Run `fleet coordinator` to see waits and desired workers too.", "dim")
@@ -72,7 +72,8 @@ def _share(sections: Sequence[Section], room: int | None) -> list[int]:
 
 def _sections(glance: Glance, ascii_only: bool) -> list[Section]:
     profiles = [row.metrics for row in glance.profiles]
-    remarks = [[cell(row.metrics.name, "bold"), said] for row in glance.profiles if (said := _remark(row))]
+    remarks = [[cell(name, "bold"), cell(f"cannot be read: {why}", "red")] for name, why in glance.unreadable.items()]
+    remarks += [[cell(row.metrics.name, "bold"), said] for row in glance.profiles if (said := _remark(row))]
     workers = [
         [
             *(cell(w.name), cell(w.profile + (f"/{w.domain}" if w.domain else ""))),

@@ -12,7 +12,7 @@ from fleet.client import views
 from fleet.client.app import Fleet
 from fleet.coordinator import figures
 from fleet.coordinator.figures import Figures
-from fleet.errors import StaleMetrics, UnknownProfile
+from fleet.errors import StaleMetrics, Unavailable, UnknownProfile
 from fleet.records import JobInfo, ProfileMetrics, State, WorkerInfo
 from fleet.store import published, workers
 
@@ -37,6 +37,8 @@ class Glance:
     workers: list[WorkerInfo] = field(default_factory=list)
     running: list[JobInfo] = field(default_factory=list)
     dead: list[JobInfo] = field(default_factory=list)
+    # Profiles whose shard did not answer, and the error.
+    unreadable: dict[str, str] = field(default_factory=dict)
 
 
 class Observer:
@@ -48,10 +50,15 @@ class Observer:
         """Profiles that have work come first."""
         app = self._app
         now, _ = app.backend.run(published.read(app.namespace, []))
-        profiles = sorted(app.metrics().values(), key=lambda p: (not (p.in_flight or p.queued), p.name))
+        glance, listed, profiles = Glance(datetime.fromtimestamp(now, UTC)), app.metrics(), []
+        for name in listed:
+            try:
+                profiles.append(listed[name])
+            except Unavailable as error:
+                glance.unreadable[name] = str(error)
+        profiles.sort(key=lambda p: (not (p.in_flight or p.queued), p.name))
         found = app.backend.run(figures.read(app.namespace, [profile.name for profile in profiles]))
         rates = self._rates(profiles)
-        glance = Glance(datetime.fromtimestamp(now, UTC))
         for profile in profiles:
             fresh, rate = None, rates.get(profile.name)
             with contextlib.suppress(StaleMetrics):
