@@ -216,6 +216,15 @@ def test_outlives_redis_and_keeps_its_password_off_command_lines(own_server, tmp
         project.close()
 
 
+@pytest.mark.parametrize("lost", ["everything", "the list of profiles"])
+def test_profiles_that_redis_lost_before_any_figures_are_declared_again(project, server, lost):
+    project.load(TASKS)
+    Autoscaler(project)
+    until(lambda: server.client.exists("fleet:profiles", "fleet:{work}:state") == 2)
+    server.client.flushall() if lost == "everything" else server.client.delete("fleet:profiles")
+    until(lambda: server.client.exists("fleet:profiles", "fleet:{work}:state") == 2, 10)
+
+
 @pytest.fixture
 def busy(project, server):
     """An autoscaler whose one worker runs a job, and the job."""

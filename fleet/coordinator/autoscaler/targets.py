@@ -1,5 +1,6 @@
 """Reads how many workers each profile should have, and says when that cannot be known."""
 
+import asyncio
 import logging
 import time
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from fleet.client.profile import Profile
 from fleet.coordinator import figures
 from fleet.errors import AccessDenied, FleetError, StaleMetrics
 from fleet.events import event
+from fleet.store import profiles as stored
 from fleet.store.links import AsyncLink
 from fleet.store.plans import Plan
 from fleet.store.server import Server
@@ -38,6 +40,8 @@ class Targets:
         """Leaves out the profiles whose figures are missing or stale."""
         try:
             found = await self._link.run(figures.read(self._namespace, list(self._profiles)), _TIMEOUT)
+            if unlisted := self._profiles.keys() - found.keys():
+                unlisted -= set(await self._link.run(stored.names(self._namespace), _TIMEOUT))
         except FleetError as error:
             if isinstance(error, AccessDenied) and not self._answered:
                 raise
@@ -45,10 +49,11 @@ class Targets:
                 self._complain({""}, str(error).rstrip("."))
             return {}
         self._answered = True
-        # Figures only vanish when Redis has lost its data.
-        self._undeclared |= self._published - found.keys()
+        # Figures, and names in the list of profiles, only vanish when Redis has lost its data.
+        self._undeclared |= unlisted | (self._published - found.keys())
         self._published = set(found)
-        await self._declare()
+        # Together, so that profiles on a shard that is down cost one timeout and not one each.
+        await asyncio.gather(*map(self._declare, sorted(self._undeclared)))
         targets = {}
         for name in self._profiles:
             try:
@@ -62,15 +67,14 @@ class Targets:
     async def close(self) -> None:
         await self._link.close()
 
-    async def _declare(self) -> None:
-        for name in sorted(self._undeclared):
-            try:
-                await self._link.run(_declaration(self._profiles[name]), _TIMEOUT)
-                self._undeclared.remove(name)
-            except FleetError as error:
-                if (subject := f"declaring {name}") not in self._said:
-                    self._said.add(subject)
-                    event(logging.WARNING, "profile_undeclared", f"cannot declare profile {name}: {error}")
+    async def _declare(self, name: str) -> None:
+        try:
+            await self._link.run(_declaration(self._profiles[name]), _TIMEOUT)
+            self._undeclared.remove(name)
+        except FleetError as error:
+            if (subject := f"declaring {name}") not in self._said:
+                self._said.add(subject)
+                event(logging.WARNING, "profile_undeclared", f"cannot declare profile {name}: {error}")
 
     def _report(self) -> None:
         long_ago = time.monotonic() - _PATIENCE_SECONDS
@@ -89,6 +93,7 @@ class Targets:
 def _declaration(profile: Profile) -> Plan[None]:
     """As a worker does. Else a new schedule or `min_workers` would wait for a worker, and the worker for it."""
     yield from profile.declare("worker")
+    yield from stored.enlist(profile.keys)
     for task in profile.tasks.values():
         if task.settings.schedule:
             yield from task.tick()
