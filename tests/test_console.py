@@ -142,6 +142,13 @@ def test_dead_letters_are_shown_as_text_and_retried_or_discarded(page, project):
     expect(page.get_by_label("Traceback")).to_contain_text(f"ValueError: {MARKUP}\\udcff")
     expect(page.locator("#injected, main img")).to_have_count(0)
 
+    # Arguments may be megabytes, so they are not read again at every poll.
+    asked = []
+    page.on("request", lambda request: asked.append(request.url))
+    for _ in range(2):
+        page.wait_for_event("request", lambda request: request.url.endswith("/profiles"))
+    assert not any("/console/jobs/" in url for url in asked)
+
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
     other = page.get_by_role("row").filter(has_text="ValueError other")

@@ -39,7 +39,9 @@ class Overview:
         published = await ask(self._app, figures.read(self._app.namespace, names))
         found = await asyncio.gather(*(self._card(name, published.get(name)) for name in names))
         ended = time.monotonic()
-        self._good_until = ended + min(_REST * (ended - started), _LONGEST_REST)
+        # A reading that was forgotten meanwhile must not prolong its successor, which may have failed.
+        if self._reading is asyncio.current_task():
+            self._good_until = ended + min(_REST * (ended - started), _LONGEST_REST)
         return [card for card in found if card]
 
     async def _card(self, name: str, published: Figures | None) -> dict[str, Any] | None:

@@ -74,14 +74,25 @@ export async function refresh() {
 }
 
 async function readProfile() {
-  const { tab, opened } = state;
+  const { tab } = state;
   const base = `profiles/${encodeURIComponent(state.profile)}`;
   const query = new URLSearchParams({ state: tab, cursor: state.cursors.at(-1) ?? "" });
   const recent = state.history && performance.now() - state.history.readAt < state.history.step * 500;
-  const [history, list, details] = await Promise.all([
+  const [history, list] = await Promise.all([
     recent ? state.history : get(`${base}/history`).then((read) => ({ ...read, readAt: performance.now() })),
     get(tab === "workers" ? `${base}/workers` : `${base}/jobs?${query}`),
-    opened && get(`jobs/${encodeURIComponent(opened)}`).catch((error) => ({ id: opened, missing: error.message })),
   ]);
-  return { history, list, details };
+  return { history, list, details: await readDetails(list.rows.find((row) => row.id === state.opened)) };
+}
+
+/** Only when the job has moved on: its arguments may be megabytes, which the coordinator has to decode. */
+async function readDetails(row) {
+  if (!row) return null;
+  const version = `${row.id} ${row.state} ${row.attempts}`;
+  if (state.details?.version === version) return state.details;
+  try {
+    return { ...(await get(`jobs/${encodeURIComponent(row.id)}`)), version };
+  } catch (error) {
+    return { id: row.id, missing: error.message };
+  }
 }
