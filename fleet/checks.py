@@ -139,4 +139,6 @@ def show_duration(value: float) -> str:
     for unit in ("d", "h", "m"):
         if value >= _UNITS[unit] and value % _UNITS[unit] == 0:
             return f"{value / _UNITS[unit]:g}{unit}"
-    return f"{value * 1000:.3g}ms" if 0 < value < 1 else f"{value:g}s"
+    if 0 < value < 1:
+        return f"{value * 1000:.3g}ms" if value < 0.9995 else "1s"
+    return f"{value:g}s"

@@ -3,6 +3,8 @@ import json
 import pytest
 from servers import until
 
+from fleet.checks import show_duration
+
 APP = """
     @app.profile("vision", budget=3, max_queue=50, executor="thread").task
     def held(gate):
@@ -111,6 +113,7 @@ def test_a_worker_names_bad_input(project, source, arguments, message):
         ("profile set vision", "at least one setting"),
         ("profile reset vision budgte", "did you mean 'budget'"),
         ("profile pause other", "no profile 'other'"),
+        ("submit vision held 1 --timeout 5s", "--timeout goes with --wait"),
     ],
 )
 def test_the_fleet_command_names_bad_input(project, arguments, message):
@@ -135,3 +138,13 @@ def test_intervals_of_zero_fall_back_with_a_warning(project):
     log = project.burst(FLEET_POLL_INTERVAL="0").log
     assert "the poll interval must be above zero, not 0s; using 1s" in log
     assert "lease must be above zero, not -5s; using 30s" in log
+
+
+def test_a_number_too_long_for_decimal_is_still_shown(project):
+    job = project.load(APP).held.submit(10**5000)
+    assert "too long to show" in project.fleet("jobs", "show", job.id)
+    assert json.loads(project.fleet("jobs", "show", job.id, "--json"))["args"] == [hex(10**5000)]
+
+
+def test_a_duration_just_under_a_second_has_no_exponent():
+    assert [show_duration(seconds) for seconds in (0.999, 0.9996, 1)] == ["999ms", "1s", "1s"]

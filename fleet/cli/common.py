@@ -18,6 +18,8 @@ from fleet.text import printable
 from fleet.window import Window
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+# Python refuses to write more than 4,300 decimal digits.
+_DECIMAL_BITS = 14_000
 
 
 class Command(click.Command):
@@ -73,6 +75,8 @@ def _plain(value: Any) -> Any:
         return {key if isinstance(key, str) else repr(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [_plain(item) for item in value]
+    if isinstance(value, int) and value.bit_length() > _DECIMAL_BITS:
+        return hex(value)
     if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     return value.isoformat() if isinstance(value, date | time) else str(value)

@@ -17,9 +17,7 @@ from fleet.client.job import Job
 from fleet.errors import ConfigError, FleetError, ResultNotKept
 from fleet.records import JobInfo
 from fleet.store import jobs as stored
-from fleet.text import printable
-
-_SHOWN = 2000
+from fleet.text import preview, printable
 
 
 @click.group(cls=Group)
@@ -72,7 +70,7 @@ def show(app: Fleet, job_id: str, as_json: bool) -> None:
         return
     fields = {name: value for name, value in asdict(info).items() if value is not None}
     fields |= {name: show_duration(round(fields[name], 4)) for name in fields if name.endswith("_duration")}
-    fields |= {name: repr(value)[:_SHOWN] for name, value in contents.items()}
+    fields |= {name: preview(value) for name, value in contents.items()}
     if info.error:
         fields["error"] = _remark(info)
     for name, value in fields.items():
@@ -175,6 +173,8 @@ def submit(
     **options: Any,
 ) -> None:
     """Queue a job, and print its id. Each argument is one JSON value; put -- before a negative number."""
+    if timeout is not None and not wait:
+        raise click.UsageError("--timeout goes with --wait; to bound the job itself, give --deadline")
     if wrong := [keyword for keyword in keywords if "=" not in keyword]:
         raise ConfigError(f"--kwarg takes NAME=JSON, not {wrong[0]!r}")
     kwargs = {name: _parsed(text) for name, _, text in (keyword.partition("=") for keyword in keywords)}

@@ -7,12 +7,11 @@ from typing import Any
 from fleet import narration
 from fleet.coordinator.figures import Figures
 from fleet.records import JobInfo, ProfileMetrics
-from fleet.text import printable
+from fleet.text import PREVIEW_LENGTH, preview, printable
 
 _LIVE = ("name", "budget", "in_flight", "queued", "delayed", "dead", "workers", "paused", "max_queue", "overrides")
 _TOTALS = ("succeeded", "failed", "shed")
 _PUBLISHED = ("arrival_rate", "completion_rate", "queue_p50", "queue_p95", "call_p50", "oldest_waiting")
-_SHOWN = 2000
 _ARGUMENTS_SHOWN = 50
 
 
@@ -73,7 +72,7 @@ def job_row(info: JobInfo, now: float) -> dict[str, Any]:
 def job_details(info: JobInfo, contents: Mapping[str, Any]) -> dict[str, Any]:
     arguments = [("", value) for value in contents.get("args", ())]
     arguments += [(f"{name}=", value) for name, value in contents.get("kwargs", {}).items()]
-    shown = [printable(name[:_SHOWN]) + _shown(value) for name, value in arguments[:_ARGUMENTS_SHOWN]]
+    shown = [printable(name[:PREVIEW_LENGTH]) + preview(value) for name, value in arguments[:_ARGUMENTS_SHOWN]]
     if (more := len(arguments) - len(shown)) > 0:
         shown.append(f"… and {more:,} more")
     return {
@@ -84,7 +83,7 @@ def job_details(info: JobInfo, contents: Mapping[str, Any]) -> dict[str, Any]:
         "call_duration": info.call_duration,
         "worker": info.worker,
         "arguments": shown if "args" in contents else None,
-        "result": _shown(contents["result"]) if "result" in contents else None,
+        "result": preview(contents["result"]) if "result" in contents else None,
         "unreadable": contents.get("unreadable"),
         "error": info.error and {name: _lines(text) for name, text in asdict(info.error).items()},
     }
@@ -92,11 +91,3 @@ def job_details(info: JobInfo, contents: Mapping[str, Any]) -> dict[str, Any]:
 
 def _lines(text: str) -> str:
     return "\n".join(map(printable, text.rstrip().split("\n")))
-
-
-def _shown(value: object) -> str:
-    try:
-        text = repr(value)
-    except ValueError:
-        return "<holds a number too long to show>"
-    return printable(text[:_SHOWN]) + ("…" if len(text) > _SHOWN else "")
