@@ -66,6 +66,10 @@ def test_the_service(service, project, app):
     assert api.get("/counts").json()["refused"] < 5
     assert web.get("/places/nowhere").status_code == 404
 
+    # Somebody else uses the API's limit up, and the lookup waits that out.
+    until(lambda: api.get("/search?name=rome").status_code == 429, what="the API to refuse")
+    assert web.get("/places/rome").status_code == 200
+
     lookup = app.submit("geocoder", "locate", args=("rome",))
     lookup.wait(20)
     assert {web.get(f"/routes/{job_id}").status_code for job_id in ("junk", "planner:junk", lookup.id)} == {404}
