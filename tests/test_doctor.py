@@ -22,7 +22,7 @@ def findings(project, url):
 def test_eviction_that_drops_jobs_is_refused_until_it_is_fixed(project, own_server):
     redis = own_server("--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru")
     tasks = project.load(TASKS, url=redis.url)
-    with pytest.raises(fleet.UnsafeServer, match="allkeys-lru.*set maxmemory-policy to noeviction"):
+    with pytest.raises(fleet.UnsafeServer, match=r"allkeys-lru.*set maxmemory-policy to noeviction"):
         tasks.job.submit()
     done = project.run("fleet-worker", "tasks:app", url=redis.url)
     assert (done.returncode, "noeviction" in done.stderr, redis.client.keys()) == (1, True, [])

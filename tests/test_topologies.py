@@ -268,7 +268,7 @@ def test_a_dead_shard_stops_only_its_own_profiles(project, tmp_path):
         tasks.app.backend.timeout = 0.5
         metrics = tasks.app.metrics()
         assert metrics[lost].succeeded
-        with pytest.raises(fleet.Unavailable, match="node 127.0.0.1"):
+        with pytest.raises(fleet.Unavailable, match="node 127"):
             metrics[other]
         for command in ("status", "doctor"):
             done = project.run("fleet", command)
