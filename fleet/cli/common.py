@@ -18,6 +18,8 @@ from fleet.text import printable
 from fleet.window import Window
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
+# Python refuses to write more than 4,300 decimal digits.
+_DECIMAL_BITS = 14_000
 
 
 class Command(click.Command):
@@ -56,6 +58,7 @@ DURATION = DurationType()
 SIZE = SizeType()
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+log_format_option = click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
 
 
 def print_json(value: object) -> None:
@@ -72,18 +75,17 @@ def _plain(value: Any) -> Any:
         return {key if isinstance(key, str) else repr(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset):
         return [_plain(item) for item in value]
+    if isinstance(value, int) and value.bit_length() > _DECIMAL_BITS:
+        return hex(value)
     if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
         return value
     return value.isoformat() if isinstance(value, date | time) else str(value)
 
 
-url_option = click.option("--url", metavar="URL", help="Redis URL.  [default: $FLEET_URL, or Redis on this host]")
-
-
 def with_app(command: Callable[..., None]) -> Callable[..., None]:
     """Adds --url and --namespace, and passes the command an app that declares nothing."""
 
-    @url_option
+    @click.option("--url", metavar="URL", help="Redis URL.  [default: $FLEET_URL, or Redis on this host]")
     @click.option("--namespace", "-n", default="fleet", envvar="FLEET_NAMESPACE", show_default=True, show_envvar=True)
     @functools.wraps(command)
     def connected(url: str | None, namespace: str, **options: Any) -> None:

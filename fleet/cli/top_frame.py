@@ -49,7 +49,7 @@ class Frame:
             yield cell(self.trouble, "red")
         elif glance is None:
             yield Text("Connecting.", "dim")
-        elif not glance.profiles:
+        elif not (glance.profiles or glance.unreadable):
             yield Text("No profiles yet. A worker declares them.")
         elif not any(row.published for row in glance.profiles):
             yield Text("Run `fleet coordinator` to see waits and desired workers too.", "dim")
@@ -72,7 +72,8 @@ def _share(sections: Sequence[Section], room: int | None) -> list[int]:
 
 def _sections(glance: Glance, ascii_only: bool) -> list[Section]:
     profiles = [row.metrics for row in glance.profiles]
-    remarks = [[cell(row.metrics.name, "bold"), said] for row in glance.profiles if (said := _remark(row))]
+    remarks = [[cell(name, "bold"), cell(f"cannot be read: {why}", "red")] for name, why in glance.unreadable.items()]
+    remarks += [[cell(row.metrics.name, "bold"), said] for row in glance.profiles if (said := _remark(row))]
     workers = [
         [
             *(cell(w.name), cell(w.profile + (f"/{w.domain}" if w.domain else ""))),
@@ -122,7 +123,7 @@ def _profile(row: ProfileRow, with_timings: bool, ascii_only: bool) -> list[Text
     p, values = row.metrics, row.published.values if row.published else {}
     workers = cell(str(p.workers))
     if row.published:
-        desired = sum(row.published.desired_workers(domain) for domain in ("", *row.published.domains))
+        desired = row.published.desired_in_all_domains
         workers.append(f" of {desired}", "dim" if desired == p.workers else "yellow")
     timings = [values.get("queue_p95"), values.get("call_p95"), values.get("oldest_waiting") or None]
     return [
