@@ -12,6 +12,8 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
+import redis
+
 from chaos import clocks, processes, report, sabotage
 from chaos.errors import ChaosError
 from chaos.faults.schedule import NAMES
@@ -22,6 +24,7 @@ from chaos.nodes import server_program
 from chaos.run import TOPOLOGIES, Plan, Result, run
 from chaos.setting import Setting
 from chaos.stage import Abandoned
+from fleet import FleetError
 
 # Long enough for a producer to read an outcome after the longest run of faults.
 _KEEP = 60
@@ -130,7 +133,7 @@ def main() -> int:
     except Abandoned:
         print("Interrupted.", file=sys.stderr)
         status = 130
-    except ChaosError as error:
+    except (ChaosError, FleetError, redis.RedisError) as error:
         print(f"The run could not be completed: {error}", file=sys.stderr)
     finally:
         if options.keep or (status in (1, 2) and not options.broken and any(folder.glob("*/"))):

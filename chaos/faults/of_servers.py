@@ -1,7 +1,9 @@
 """Faults of Redis. Each begins with every replica in sync, which is when a failover is safe."""
 
+import contextlib
 from random import Random
 
+from chaos.errors import ChaosError
 from chaos.network.base import between
 from chaos.nodes import Node
 from chaos.setting import PROFILES
@@ -18,12 +20,12 @@ def _victim(stage: Stage, chance: Random) -> tuple[str, Node]:
     return tag, primary
 
 
-def _await_successor(stage: Stage, tag: str, old: Node) -> None:
+def _await_successor(stage: Stage, tag: str, old: Node, seconds: float = 120) -> None:
     def obstacle() -> str | None:
         stage.pause(0.05)
         return f"{old} has no successor" if stage.topology.primary_of(tag) is old else None
 
-    wait_out(obstacle, 120)
+    wait_out(obstacle, seconds)
     stage.log(f"  {stage.topology.primary_of(tag)} has taken over")
 
 
@@ -70,8 +72,13 @@ def freeze_primary(stage: Stage, chance: Random) -> None:
 def switch_primary(stage: Stage, chance: Random) -> None:
     """An operator's failover. Under Sentinel, the old primary takes writes for some time after it."""
     tag, primary = _victim(stage, chance)
-    stage.topology.begin_failover(primary)
-    _await_successor(stage, tag, primary)
+    # A Cluster drops the order if it cannot carry it out in five seconds.
+    for _ in range(5):
+        stage.topology.begin_failover(primary)
+        with contextlib.suppress(ChaosError):
+            _await_successor(stage, tag, primary, 20)
+            return
+    raise ChaosError(f"{primary} would not step down")
 
 
 def isolate_primary(stage: Stage, chance: Random) -> None:

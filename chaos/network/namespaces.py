@@ -34,7 +34,7 @@ class Namespaces(Network):
             raise ChaosError("network namespaces need `ip` and `ss`, from iproute2")
         if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET):
             raise ChaosError(f"cannot make a network namespace: {os.strerror(ctypes.get_errno())}")
-        self._run_name = f"fleet-chaos-{secrets.token_hex(4)}"
+        self._run_name = f"fleet-chaos-{os.getpid()}-{secrets.token_hex(4)}"
         self._spaces: dict[str, str] = {}
         self._priorities = itertools.count()
         _run("ip", "link", "set", "lo", "up")
