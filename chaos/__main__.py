@@ -52,6 +52,7 @@ def _parse() -> argparse.Namespace:
     add("--without", nargs="+", choices=NAMES, default=[], metavar="FAULT", help="play all but these")
     add("--network", choices=["namespaces", "proxies"], help="default: namespaces, where they can be made")
     add("--break", dest="broken", choices=sabotage.PATCHES, help="run a copy of the Lua with this rule broken")
+    add("--no-replica-wait", action="store_true", help="use wait_for_replica=no, which a failover should punish")
     add("--soak", nargs="?", type=_positive, const=600, metavar="SECONDS", help="no faults; watch memory for 600 s")
     add("--rate", type=_positive, default=2500, help="jobs offered each second (%(default)s)")
     add("--read-every", type=_positive, default=10, metavar="N", help="read back 1 in N of the fast jobs (10)")
@@ -107,6 +108,7 @@ def _run_all(options: argparse.Namespace, folder: Path, abandon: threading.Event
             faults=math.ceil(options.faults / len(topologies)),
             time_limit=options.time_limit,
             soak=options.soak,
+            wait_for_replica=not options.no_replica_wait,
             python_path=[*copies, sabotage.ROOT],
             clock_library=library,
         )

@@ -43,6 +43,7 @@ class Plan:
     faults: int
     time_limit: float
     soak: float | None
+    wait_for_replica: bool
     python_path: list[Path]
     clock_library: Path | None
 
@@ -66,7 +67,8 @@ def run(plan: Plan, new_network: Callable[[], Network], abandon: threading.Event
         network = stack.enter_context(contextlib.closing(new_network()))
         stack.callback(processes.kill_descendants)
         topology = stack.enter_context(TOPOLOGIES[plan.topology](folder, *_SERVER_OPTIONS, site=network.place))
-        environment = {"FLEET_URL": topology.url, "PYTHONPATH": os.pathsep.join(map(str, plan.python_path))}
+        url = topology.url if plan.wait_for_replica else f"{topology.url}?wait_for_replica=no"
+        environment = {"FLEET_URL": url, "PYTHONPATH": os.pathsep.join(map(str, plan.python_path))}
         stage = Stage(
             plan.setting, network, topology, Crew(network, plan.setting, environment, plan.clock_library), abandon
         )

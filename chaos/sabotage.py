@@ -22,6 +22,8 @@ PATCHES = {
     "fencing": Patch("lib/leases.lua", "find(holders[i], token, 1, true) == 1", "true"),
     # A lease that ran out is freed, but its job is not put back.
     "recovery": Patch("lib/leases.lua", 'require("lib.queue").add(leases.entry(holder))', ""),
+    # A request that is sent again is carried out again.
+    "resending": Patch("lib/receipts.lua", 'redis.call("HGET", keys.receipts, sender)', "false"),
 }
 
 
