@@ -1,8 +1,9 @@
--- Takes in jobs of one task, in order, as far as max_queue and key_max_queue allow, and sheds the rest.
+-- Takes in jobs of one task that have terms, in order, as far as max_queue and key_max_queue allow, and
+-- sheds the rest.
 --
 -- ARGV   sender, request number, task, how many more jobs the sender holds behind these, terms,
---        then an id and a payload for each job (1,000 at most, or 250 with terms)
---        Terms are "" or JSON: those of lib/intake.lua, and
+--        then an id and a payload for each job (250 at most)
+--        Terms are JSON: those of lib/intake.lua, and
 --          keys      one for each job
 --          dispatch  a worker's name: lease the job to it now, if it may start and nothing waits ahead
 -- Reply  a verdict, and for "leased" lib/handover.lua's list. The verdict is one of
@@ -10,7 +11,8 @@
 --          "same <id>"              an unfinished job has the same unique value
 --          "open"                   it is a call, and the breaker is open
 --          "leased <token> <lease in ms>"
--- Cost   O(jobs * log backlog). Without terms, a constant number of commands.
+-- Cost   O(jobs * log backlog)
+local entries = require("lib.entries")
 local intake = require("lib.intake")
 local keys = require("lib.keys")
 local profile = require("lib.profile")
@@ -29,26 +31,10 @@ local function reply(verdict)
   return { verdict, token and require("lib.handover").again({ (job(1)) }, token) }
 end
 
-local function submit_plain()
-  local entries, accepted = require("lib.entries"), intake.room(offered)
-  if accepted > 0 then
-    local prefix, stamp, records, members = entries.prefix("", "", 0), profile.stamps(accepted), {}, {}
-    for i = 1, accepted do
-      local id, payload = job(i)
-      local entry = entries.make(prefix, stamp + i - 1, id, task, #payload, "")
-      records[2 * i - 1], records[2 * i] = id, entry .. "\n" .. payload
-      members[2 * i - 1], members[2 * i] = "0", entry
-    end
-    profile.stirred = profile.stirred or intake.is_first("", "")
-    redis.call("HSET", keys.jobs, unpack(records))
-    redis.call("ZADD", keys.queue, unpack(members))
-  end
-  return string.rep("+", accepted)
-end
-
 local function submit_with(terms, domain)
   local queue, tenants = require("lib.queue"), require("lib.tenants")
-  local room, letters = intake.room(offered), {}
+  local room, letters, firsts = intake.room(offered), {}, 0
+  local stirred, due = profile.stirred, intake.due_ms(terms)
   for i = 1, offered do
     local key = terms.keys and terms.keys[i] or ""
     if room == 0 then
@@ -57,10 +43,14 @@ local function submit_with(terms, domain)
       letters[i] = "k"
     else
       local id, payload = job(i)
-      local stirred = profile.stirred or intake.is_first(domain, key)
-      queue.delay(intake.store(id, task, payload, domain, key, terms), intake.due_ms(terms))
-      letters[i], room, profile.stirred = "+", room - 1, stirred
+      firsts = firsts + (entries.is_empty(keys.queue, domain, key) and 1 or 0)
+      queue.delay(intake.store(id, task, payload, domain, key, terms), due)
+      letters[i], room = "+", room - 1
     end
+  end
+  profile.stirred = stirred
+  if firsts > 0 and due <= require("lib.clock").ms then
+    require("lib.baton").hand_out(domain, firsts)
   end
   return table.concat(letters)
 end
@@ -71,7 +61,7 @@ local function lease_now(terms, domain)
   -- There may be no worker to do either.
   require("lib.leases").recover(200)
   require("lib.queue").promote()
-  if require("lib.picking").survey({ task }, domain) > 0 or not intake.is_first(domain, key)
+  if require("lib.picking").survey({ task }, domain) > 0 or not entries.is_empty(keys.queue, domain, key)
     or tenants.room(key) == 0 or require("lib.shares").allowance(domain, gate.room(), 1) == 0 then
     return nil
   end
@@ -99,24 +89,19 @@ local function unfinished_twin(unique)
 end
 
 local function submit()
-  local letters
-  if ARGV[5] == "" then
-    letters = submit_plain()
-  else
-    local terms = cjson.decode(ARGV[5])
-    local domain, twin = intake.domain(terms), terms.unique and unfinished_twin(terms.unique)
-    if twin then
-      return "same " .. twin
-    elseif terms.call and profile.breaker and meets_open_breaker(domain) then
-      profile.count("rejected", 1)
-      return "open"
-    end
-    local leased = terms.dispatch and lease_now(terms, domain)
-    if leased then
-      return leased
-    end
-    letters = submit_with(terms, domain)
+  local terms = cjson.decode(ARGV[5])
+  local domain, twin = intake.domain(terms), terms.unique and unfinished_twin(terms.unique)
+  if twin then
+    return "same " .. twin
+  elseif terms.call and profile.breaker and meets_open_breaker(domain) then
+    profile.count("rejected", 1)
+    return "open"
   end
+  local leased = terms.dispatch and lease_now(terms, domain)
+  if leased then
+    return leased
+  end
+  local letters = submit_with(terms, domain)
   local _, accepted = string.gsub(letters, "%+", "")
   profile.count("submitted", accepted)
   profile.count("shed", offered - accepted + (#letters < offered and behind or 0))
@@ -126,7 +111,6 @@ end
 if profile.refusal() then
   return profile.refusal()
 end
--- Looking for the job would not do: by the time of a second send it may have run and been forgotten.
 local verdict = receipts.find(sender, number)
 if not verdict then
   verdict = submit()

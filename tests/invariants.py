@@ -5,28 +5,26 @@ from types import SimpleNamespace
 
 from fleet.store import scripts
 
-HASHES = "state history holders outcomes receipts unique hungry turn_of key_jobs workers orders boxes timings".split()  # noqa: SIM905
-
 
 def check_invariants(client):
     for state in client.scan_iter("*}:state"):
         prefix = state.removesuffix(b"state").decode()
         for key in client.scan_iter(prefix + "*"):
-            assert key.decode().removeprefix(prefix) in scripts.key_names()
+            assert key.decode().removeprefix(prefix) in scripts.key_types()
             assert client.ttl(key) == -1
         check_profile(client, prefix)
 
 
 def check_profile(client, prefix):
     with client.pipeline() as read:
-        for name in scripts.key_names():
+        for name in scripts.key_types():
             if name in ("jobs", "items"):
                 read.hkeys(prefix + name)
-            elif name in HASHES:
+            elif scripts.key_types()[name] == "hash":
                 read.hgetall(prefix + name)
             else:
                 read.zrange(prefix + name, 0, -1)
-        keys = SimpleNamespace(**dict(zip(scripts.key_names(), read.execute(), strict=True)))
+        keys = SimpleNamespace(**dict(zip(scripts.key_types(), read.execute(), strict=True)))
 
     assert set(keys.leases) == set(keys.holders)
     assert set(keys.arrivals) == {entry for entry in keys.queue if entry[:4] != b"//80" or b"=" in entry}

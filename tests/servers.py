@@ -91,15 +91,20 @@ class PostgresServer:
 
 
 class Proxy:
-    """Passes requests on. `lose(request)` may say "close" or "silence" to lose that request's reply."""
+    """Passes requests on. `lose(request)` may say "close" or "silence" to lose that request's reply.
+
+    With `delay`, replies come that many seconds late.
+    """
 
     def __init__(self, server):
         self.lose = lambda request: None
         self.lost = 0
+        self.delay = 0
         self._target = server.port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self._sockets = [self._listener]
-        self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}/0"
+        self.port = self._listener.getsockname()[1]
+        self.url = f"redis://127.0.0.1:{self.port}/0"
         threading.Thread(target=self._accept, daemon=True).start()
 
     def _accept(self):
@@ -122,6 +127,10 @@ class Proxy:
     def _replies(self, client, upstream, fate):
         with contextlib.suppress(OSError):
             while data := upstream.recv(1 << 20):
+                if self.delay:
+                    threading.Timer(self.delay, _send_if_open, (client, data)).start()
+                    time.sleep(0.01)
+                    continue
                 if not fate[0]:
                     client.sendall(data)
                     continue
@@ -132,6 +141,11 @@ class Proxy:
 
     def close(self):
         _hang_up(*self._sockets)
+
+
+def _send_if_open(client, data):
+    with contextlib.suppress(OSError):
+        client.sendall(data)
 
 
 def _hang_up(*sockets):

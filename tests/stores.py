@@ -67,9 +67,9 @@ class Store:
             accepted += [each for each, letter in zip(short_ids, answer.letters, strict=False) if letter == "+"]
         return accepted
 
-    def exchange(self, free=0, settle=(), tasks="a", domain=""):
+    def exchange(self, free=0, settle=(), tasks="a", worker="w", **options):
         request = self.sender.next()
-        plan = work.exchange(self.keys, request, worker="w", domain=domain, tasks=tasks, free=free, settle=settle)
+        plan = work.exchange(self.keys, request, worker=worker, tasks=tasks, free=free, settle=settle, **options)
         return self.run(plan)
 
     def claim(self, free=1, settle=(), **options):
@@ -99,4 +99,4 @@ class Store:
         return sum(stats["calls"] for stats in self.client.info("commandstats").values())
 
     def left_over(self):
-        return {key.decode().rsplit(":", 1)[1] for key in self.client.keys("fleet:{main}:*")} - {"state"}
+        return {key.decode().rsplit(":", 1)[1] for key in self.client.keys("fleet:{main}:*")} - {"state", "idle"}

@@ -70,7 +70,7 @@ def test_the_digest_example(project):
 
 def test_every_key_and_published_field_is_documented():
     fields = (*figures.SIZES, *figures.TOTALS, *figures.DURATIONS)
-    for page, names in [("lua/README.md", scripts.key_names()), ("docs/autoscaling.md", fields)]:
+    for page, names in [("lua/README.md", scripts.key_types()), ("docs/autoscaling.md", fields)]:
         text = (ROOT / page).read_text()
         assert [name for name in names if f"`{name}`" not in text] == []
 

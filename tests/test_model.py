@@ -140,7 +140,7 @@ class History:
         done = [claim for claim in self.claims if chance.random() < 0.5]
         verdicts = [self.verdict(claim) for claim in done]
         model.return_benched()
-        reply = self.store.exchange(free, [settlement for settlement, _ in verdicts], tasks, domain)
+        reply = self.store.exchange(free, [settlement for settlement, _ in verdicts], tasks, domain=domain)
         assert reply.refused == [settlement[1] for settlement, refused in verdicts if refused], "fencing"
 
         for claim in reply.handover.claims:

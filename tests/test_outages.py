@@ -33,7 +33,7 @@ def test_lost_replies_cause_no_duplicate_and_no_stuck_slot(project, proxy, fate)
     chance, losses = random.Random(2), Counter()
 
     def lose(request):
-        kind = next((name for name in ("submit", "exchange", "collect") if is_script(request, name)), None)
+        kind = next((name for name in ("push", "exchange", "collect") if is_script(request, name)), None)
         if kind and chance.random() < 0.3 and losses[kind] < (40 if fate == "close" else 2):
             losses[kind] += 1
             return fate
@@ -46,7 +46,7 @@ def test_lost_replies_cause_no_duplicate_and_no_stuck_slot(project, proxy, fate)
     assert sorted(note.details[0] for note in project.notes("ran")) == list(range(150))
     metrics = tasks.app.metrics()["main"]
     assert (metrics.submitted, metrics.succeeded, metrics.in_flight, metrics.leases_lost) == (150, 150, 0, 0)
-    assert losses["submit"]
+    assert losses["push"]
     assert losses["exchange"]
 
 

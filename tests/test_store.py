@@ -1,6 +1,7 @@
 """The scripts, one rule at a time, on a set clock."""
 
 from collections import Counter
+from itertools import takewhile
 
 import pytest
 from stores import ERROR, fail, ids, succeed
@@ -95,10 +96,10 @@ def test_old_workers_with_a_backlog_leave_a_slot_for_a_new_task(store):
 
 def wake_ups(main, action):
     with main.client.pubsub() as listener:
-        listener.subscribe(main.keys.wake)
+        listener.ssubscribe(main.keys.wake)
         listener.get_message(timeout=5)
         action()
-        main.client.publish(main.keys.wake, "end")
+        main.client.spublish(main.keys.wake, "end")
         return len(list(iter(lambda: listener.get_message(timeout=5)["data"], b"end")))
 
 
@@ -112,6 +113,47 @@ def test_workers_are_woken_when_and_only_when_they_could_start_something(store):
     assert wake_ups(main, lambda: main.submit(domains=["canary"])) == 1
     assert wake_ups(main, lambda: main.submit(delay=500)) == 1
     assert wake_ups(main, lambda: main.submit(delay=900)) == 0
+
+
+def woken(main, action, listening="xyz"):
+    """The workers whose own channels the action rang, and "all" for the common one."""
+    names = {main.keys.baton("", name): name for name in listening} | {main.keys.wake: "all"}
+    with main.client.pubsub() as listener:
+        listener.ssubscribe(*names)
+        for _ in names:
+            listener.get_message(timeout=5)
+        action()
+        main.client.spublish(main.keys.wake, "end")
+        messages = takewhile(
+            lambda message: message["data"] != b"end", iter(lambda: listener.get_message(timeout=5), 0)
+        )
+        return [names[message["channel"]] for message in messages]
+
+
+@pytest.mark.parametrize("terms", [{}, {"key": "k"}])
+def test_a_new_job_wakes_one_worker_and_the_baton_reaches_one_that_can_run_it(store, terms):
+    main = store(budget=8)
+    main.exchange(0, slots=4, worker="x")
+    for name in ("gone", "y", "z"):
+        main.exchange(1, worker=name)
+    assert woken(main, lambda: main.submit(**terms)) == ["y"]
+    assert woken(main, lambda: main.submit(2, **terms)) == []
+    assert woken(main, lambda: main.exchange(0, worker="y", baton=True)) == ["z", "x"]
+    assert woken(main, lambda: main.exchange(1, worker="z", baton=True)) == ["all"]
+    assert main.exchange(0, slots=4, worker="x", baton=True).keeps_baton
+    assert woken(main, lambda: main.exchange(4, worker="x", baton=True, tasks="other")) == ["all"]
+
+
+def test_a_worker_that_the_budget_turns_away_keeps_the_baton(store):
+    main = store(budget=1)
+    main.submit()
+    main.claim()
+    for name in "xyz":
+        main.exchange(1, worker=name)
+    assert woken(main, main.submit) == ["x"]
+    replies = []
+    assert woken(main, lambda: replies.append(main.exchange(1, worker="x", baton=True))) == []
+    assert replies[0].keeps_baton
 
 
 def test_a_job_past_its_deadline_never_starts_and_frees_its_place(store):
@@ -366,7 +408,7 @@ def test_a_worker_replaces_only_the_schedules_of_its_own_tasks(store):
 
 
 def test_a_lease_whose_work_may_run_on_is_reprieved_once(store):
-    main = store(budget=1, lease=1, on_outage="finish")
+    main = store(budget=1, lease=30, on_outage="finish")
     main.submit()
     [claim] = main.claim()
     for _ in range(2):

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import redis
 from invariants import check_invariants
-from servers import until
+from servers import Proxy, until
 
 import fleet
 from chaos.topologies import Cluster, Sentinel, Standalone, slot_of
@@ -157,19 +157,16 @@ def test_nothing_is_accepted_or_started_before_the_replica_has_it(project, own_s
     tasks = load(project, primary)
     job = tasks.on["a"].options(delay=3600).submit(0)
     assert replica.client.hexists("fleet:{a}:jobs", job.id.partition(":")[2])
-    worker = project.worker()
-    assert tasks.on["a"].call(1) == 1
     tasks.app.backend.timeout = 0.5
     with replica.frozen(), Fleet(primary.url + "?wait_for_replica=no") as hasty:
         with pytest.raises(fleet.Unavailable, match="0 of 1 replicas confirmed"):
-            tasks.on["b"].submit(2)
-        late = hasty.submit("a", "job", args=(3,))
-        until(lambda: late.status() == "running")
-        assert len(project.notes("ran")) == 1
-    assert sorted(note.details[0] for note in project.noted("ran", 3)) == [1, 2, 3]
+            tasks.on["a"].submit(1)
+        hasty.submit("a", "job", args=(2,))
+        with pytest.raises(fleet.Unavailable, match="0 of 1 replicas confirmed"):
+            tasks.app.run_one("a")
+        assert (hasty.metrics()["a"].in_flight, project.notes("ran")) == (1, [])
     replica.stop()
-    assert insist(lambda: tasks.on["a"].call(4)) == 4
-    worker.stop()
+    assert insist(lambda: tasks.app.run_one("a").result(0)) == 2
 
 
 def promote(topology, replica):
@@ -218,22 +215,49 @@ def test_a_failover_loses_no_job_and_no_lease(project, tmp_path, kind, how):
         check_node(replica)
 
 
-@pytest.mark.parametrize("kind", [Sentinel, Cluster])
-def test_a_silent_replica_is_given_up_unless_the_primary_is_the_one_cut_off(tmp_path, kind):
-    slow = {"down_after": 60} if kind is Sentinel else {"node_timeout": 10}
+@pytest.mark.parametrize(("kind", "link"), [(Sentinel, "silent"), (Cluster, "silent"), (Cluster, "closed")])
+def test_a_replica_is_given_up_unless_the_primary_is_the_one_cut_off(tmp_path, kind, link):
+    slow = {"down_after": 60, "replicas": 2} if kind is Sentinel else {"node_timeout": 10}
     with kind(tmp_path, **slow) as topology, Fleet(topology.url, timeout=1) as app:
         task, primary = app.profile("a", budget=1).task(plain), topology.primary_of("{a}")
-        [replica] = topology.replicas_of(primary)
+        replica = topology.replicas_of(primary)[0]
         insist(task.submit)
-        witnesses = topology.sentinels[1:] or [node for node in topology.primaries() if node is not primary]
+        witnesses = topology.sentinels[1:] or [node for node in topology.nodes if node not in (primary, replica)]
         with frozen(replica):
             with frozen(*witnesses):
-                for _ in range(60):
+                if link == "closed":
+                    primary.call("CLIENT", "KILL", "TYPE", "replica")
+                for _ in range(3):
                     with pytest.raises(fleet.Unavailable):
                         task.submit()
-                    if primary.info("replication")["slave0"]["lag"] > 4:
-                        break
+                    with Fleet(topology.url, timeout=1) as newcomer, pytest.raises(fleet.Unavailable):
+                        newcomer.submit("a", "plain")
             assert insist(task.submit).status() == "queued"
+
+
+def test_the_new_primary_is_found_when_a_sentinel_dies_with_the_old(tmp_path):
+    with Sentinel(tmp_path) as topology:
+        first, second, _ = topology.sentinels
+        with Fleet(f"redis+sentinel://127.0.0.1:{first.port},127.0.0.1:{second.port}/main") as app:
+            task = app.profile("a", budget=1).task(plain)
+            job = task.submit()
+            topology.primary_of().kill()
+            second.kill()
+            insist(task.submit)
+            assert job.status() == "queued"
+
+
+@pytest.mark.parametrize("delay", [1.2, 4])
+def test_a_slow_replica_is_waited_for_or_given_up(own_server, delay):
+    primary = own_server("--repl-diskless-sync-delay", "0")
+    with contextlib.closing(Proxy(primary)) as link, Fleet(primary.url) as app:
+        replica = own_server("--replicaof", "127.0.0.1", str(link.port))
+        until(lambda: primary.client.info("replication").get("slave0", {}).get("state") == "online")
+        task = app.profile("a", budget=1).task(plain)
+        insist(task.submit)
+        link.delay = delay
+        job = insist(task.submit)
+        assert replica.client.hexists("fleet:{a}:jobs", job.id.partition(":")[2]) == (delay < 2)
 
 
 def test_a_dead_shard_stops_only_its_own_profiles(project, tmp_path):

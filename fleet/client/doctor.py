@@ -59,8 +59,9 @@ def _server_checks(found: health.Health, topology: str, waits: bool) -> Iterator
     trip = f"a round trip takes {found.round_trip * 1000:.2f} ms"
     slow = found.round_trip > _SLOW_SECONDS
     yield "latency", ("warning", f"{trip}, and a slot stands idle that long between jobs") if slow else ("ok", trip)
-    if topology == "cluster" and found.needs_every_shard:
-        yield "cluster", ("warning", "one lost shard would stop them all; set cluster-require-full-coverage to no")
+    if topology == "cluster" and found.needs_every_shard is not False:
+        doubt = "" if found.needs_every_shard else ", which could not be read,"
+        yield "cluster", ("warning", f"unless cluster-require-full-coverage{doubt} is no, one lost shard stops all")
 
 
 def _eviction(info: Info) -> Verdict:

@@ -57,7 +57,7 @@ class Leases:
             if job.claim.token in spent and job.running:
                 self._on_spent(job)
         self._expiry.ring_by(stop_at)
-        self._call_off([job for job in jobs if job.claim.token in lost], "another worker has taken the lease over")
+        self._call_off([job for job in jobs if job.claim.token in lost], "Redis has ended its lease")
 
     async def guard(self) -> None:
         """Apart from `renew`, which may be stuck waiting for Redis."""

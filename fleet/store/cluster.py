@@ -10,7 +10,10 @@ from fleet.address import Place
 from fleet.store.info import Info
 from fleet.store.nodes import FAULTS, Node, Nodes, NotNow, Steps, ask
 from fleet.store.plans import Route
-from fleet.store.topology import BRIEF_SECONDS, SILENT_SECONDS, Topology
+from fleet.store.topology import BRIEF_SECONDS, Topology
+
+# Two looks that are further apart may not be at the same trouble.
+_TROUBLE_SECONDS = 5.0
 
 
 class _Member(NamedTuple):
@@ -45,6 +48,8 @@ class Cluster(Topology):
         self._ranges: list[tuple[int, int, Node]] = []
         self._owners: dict[int, Node] = {}
         self._doubted: set[int] = set()
+        # When each primary was first and last seen to lack a replica, on its own clock.
+        self._troubles: dict[Node, tuple[float, float]] = {}
 
     def last(self, route: Route) -> Node | None:
         if route is None:
@@ -86,19 +91,20 @@ class Cluster(Topology):
         return owner
 
     def count_replicas(self, node: Node, info: Info, patience: float) -> Steps[int]:
-        replicas = [replica for replica in info.replicas if replica.online]
-        keeping_up = sum(replica.keeps_up for replica in replicas)
-        listing, (seconds, _) = yield from ask(node, patience, ("CLUSTER", "NODES"), ("TIME",))
-        members = [_Member.read(line) for line in listing.decode().splitlines()]
+        keeping_up = sum(replica.keeps_up for replica in info.replicas)
+        listing, (seconds, micros) = yield from ask(node, patience, ("CLUSTER", "NODES"), ("TIME",))
+        members, now = [_Member.read(line) for line in listing.decode().splitlines()], int(seconds) + int(micros) / 1e6
         myself = next(member.name for member in members if "myself" in member.flags)
-        # Only a majority of the primaries can depose this one. It must have heard from them since its
-        # replica fell silent. A replica that has closed its link is gone for another reason than a partition.
-        lags = [replica.lag for replica in replicas if not replica.keeps_up]
-        since = int(seconds) - min(lags) + SILENT_SECONDS if lags else -1
+        following = sum(member.follows == myself and "fail" not in member.flags for member in members)
+        expected = following - sum(not replica.online or replica.trails for replica in info.replicas)
+        since, last_seen = self._troubles.pop(node, (now, now))
+        since = since if now - last_seen < _TROUBLE_SECONDS else now
+        # Only a majority of the primaries can depose this one. It must have heard from them since the trouble began.
         voters = [member for member in members if member.votes]
-        if 2 * sum(voter.heard_since(since) for voter in voters) > len(voters):
+        if expected <= keeping_up or 2 * sum(voter.heard_since(since) for voter in voters) > len(voters):
             return keeping_up
-        return max(len(replicas), sum(member.follows == myself and "fail" not in member.flags for member in members))
+        self._troubles[node] = since, now
+        return expected
 
     def _listed(self, slot: int) -> Node | None:
         return next((node for low, high, node in self._ranges if low <= slot <= high), None)

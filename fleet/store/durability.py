@@ -5,8 +5,8 @@ from typing import Any
 
 from fleet.errors import UnsafeServer
 from fleet.store import scripts
-from fleet.store.info import Info
-from fleet.store.nodes import Attempt, Node, NotNow, Steps, ask, pack, raise_errors
+from fleet.store.info import TRAILING_SECONDS, Info
+from fleet.store.nodes import Attempt, Node, Steps, Unconfirmed, ask, pack, raise_errors
 from fleet.store.plans import Command
 from fleet.store.server import Server
 
@@ -18,9 +18,9 @@ _TICK_SECONDS = 0.12
 def look(server: Server, node: Node, patience: float) -> Steps[None]:
     """Vets a node that is new. From then on it only looks for new replicas."""
     if node.replicas is not None:
-        node.recount_at = time.monotonic() + _RECOUNT_SECONDS
         info = yield from _info(node, patience, "replication")
         node.replicas = max(node.replicas, sum(replica.keeps_up for replica in info.replicas))
+        node.recount_at = time.monotonic() + _RECOUNT_SECONDS
         return
     info = yield from _info(node, patience, "server", "memory", "replication")
     if flaw := info.too_old or info.drops_keys:
@@ -35,7 +35,11 @@ def look(server: Server, node: Node, patience: float) -> Steps[None]:
 def _info(node: Node, patience: float, *sections: str) -> Steps[Info]:
     # Before Redis 7, INFO takes one section.
     replies = yield from ask(node, patience, *(("INFO", section) for section in sections))
-    return Info(b"\n".join(replies))
+    info, now, offsets = Info(b"\n".join(replies)), time.monotonic(), list(node.offsets)
+    info.due_offset = next((offset for at, offset in reversed(offsets) if at < now - TRAILING_SECONDS), 0)
+    if not offsets or offsets[-1][0] < now - TRAILING_SECONDS / 4:
+        node.offsets.append((now, info.offset))
+    return info
 
 
 def confirmed(server: Server, command: Command, attempt: Attempt) -> Steps[Any]:
@@ -45,7 +49,7 @@ def confirmed(server: Server, command: Command, attempt: Attempt) -> Steps[Any]:
     if command.script and isinstance(command.route, bytes):
         attempt.packed += pack((b"EVAL", scripts.load("touch").source, b"1", command.route))
         attempt.count += 1
-    attempt.packed += pack((b"WAIT", b"%d" % wanted, b"%d" % max(1, attempt.patience * 600)))
+    attempt.packed += pack((b"WAIT", b"%d" % wanted, b"%d" % max(1, attempt.patience * 800)))
     attempt.count += 1
     attempt.patience += _TICK_SECONDS
     reply, *_, confirmations = raise_errors((yield attempt))
@@ -54,4 +58,4 @@ def confirmed(server: Server, command: Command, attempt: Attempt) -> Steps[Any]:
     # Even if the count drops, the request goes again: by now this node may be a primary no longer.
     info = yield from _info(node, attempt.patience, "replication")
     node.replicas = yield from server.topology.count_replicas(node, info, attempt.patience)
-    raise NotNow(f"{confirmations} of {wanted} replicas confirmed the write in time")
+    raise Unconfirmed(f"{confirmations} of {wanted} replicas confirmed the write in time")

@@ -100,7 +100,8 @@ class Claim:
 
     def succeeded(self, keep_result: float, call_us: int, value: bytes, flags: bytes = b"") -> Settlement:
         keep_ms = b"%d" % ((keep_result or BARE_OUTCOME_SECONDS) * 1000)
-        verdict = b"succeeded " + keep_ms + flags if flags else keep_ms
+        plain = not flags and self._place.startswith(b"//") and b"=" not in self.terms
+        verdict = keep_ms if plain else b"succeeded " + keep_ms + flags
         return self.id, self.token, verdict, self._report(b"succeeded", call_us, value)
 
     def failed(self, error: ErrorInfo, call_us: int | None, flags: bytes = b"") -> Settlement:

@@ -2,27 +2,50 @@
 
 from typing import NamedTuple
 
+# A replica that is further behind than this is not waited for.
+TRAILING_SECONDS = 2.0
+
 
 class Replica(NamedTuple):
+    place: tuple[str, str]
     # False while it is still loading its first copy.
     online: bool
     # Seconds since the primary last heard from it. It reports once a second.
     lag: int
+    # It lacks what it should have by now.
+    behind: bool
+
+    @property
+    def trails(self) -> bool:
+        """It is within reach, and merely slow."""
+        return self.behind and self.lag == 0
 
     @property
     def keeps_up(self) -> bool:
-        return self.online and self.lag <= 2
+        return self.online and self.lag <= 2 and not self.behind
 
 
 class Info(dict[str, str]):
+    # The replication offset that replicas should have reached.
+    due_offset = 0
+
     def __init__(self, reply: bytes) -> None:
         super().__init__(line.split(":", 1) for line in reply.decode(errors="replace").splitlines() if ":" in line)
 
     @property
+    def offset(self) -> int:
+        return int(self.get("master_repl_offset", 0))
+
+    @property
     def replicas(self) -> list[Replica]:
-        listed = (self.get(f"slave{number}", "") for number in range(int(self.get("connected_slaves", 0))))
-        fields = (dict(pair.split("=", 1) for pair in line.split(",")) for line in listed if line)
-        return [Replica(each.get("state") == "online", int(each.get("lag", 0))) for each in fields]
+        found = []
+        for number in range(int(self.get("connected_slaves", 0))):
+            if line := self.get(f"slave{number}"):
+                fields = dict(pair.split("=", 1) for pair in line.split(","))
+                lag, offset = int(fields.get("lag", 0)), int(fields.get("offset", self.offset))
+                place, behind = (fields.get("ip", ""), fields.get("port", "")), offset < self.due_offset <= self.offset
+                found.append(Replica(place, fields.get("state") == "online", lag, behind))
+        return found
 
     @property
     def too_old(self) -> str | None:

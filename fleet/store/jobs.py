@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fleet.errors import ConfigError, UnknownProfile
 from fleet.records import JobInfo
-from fleet.store import formats
+from fleet.store import formats, work
 from fleet.store.keys import Keys
 from fleet.store.plans import Command, Plan, Sender, plain, script
 
@@ -47,7 +47,12 @@ def submit(
 ) -> Plan[Submitted]:
     """Offers (id, payload) pairs. submit.lua lists the terms."""
     fields: Iterable[Any] = chain.from_iterable(jobs)
-    reply = yield script("submit", keys, *sender.next(), task, behind, write_terms(terms or {}), bulk=fields)
+    if not terms:
+        fields = list(fields)
+        while (accepted := (yield script("push", keys, *sender.next(), task, behind, bulk=fields))) is None:
+            yield from work.tend(keys, recover=False)
+        return Submitted(ACCEPTED * accepted)
+    reply = yield script("submit", keys, *sender.next(), task, behind, write_terms(terms), bulk=fields)
     match reply[0].decode().split():
         case ["same", twin]:
             return Submitted(twin=twin)

@@ -1,7 +1,5 @@
 """The names of keys and channels. lua/README.md says what each holds."""
 
-from functools import cached_property
-
 from fleet.store import scripts
 
 
@@ -24,6 +22,7 @@ class Keys:
         self.namespace = namespace
         self.profile = profile
         self._prefix = f"{namespace}:{{{profile}}}:"
+        self._calls: dict[str, tuple[scripts.Script, tuple[bytes, ...]]] = {}
         self.state = self.named("state")
         self.wake = self.named("wake")
         self.ended = self.named("ended")
@@ -31,7 +30,15 @@ class Keys:
     def named(self, name: str) -> bytes:
         return (self._prefix + name).encode()
 
-    @cached_property
-    def counted(self) -> tuple[bytes, ...]:
-        """As EVAL takes them: how many there are, and then each."""
-        return b"%d" % len(scripts.key_names()), *map(self.named, scripts.key_names())
+    def baton(self, domain: str, worker: str) -> bytes:
+        return self.named(f"wake:{domain}/{worker}")
+
+    def call(self, name: str) -> tuple[scripts.Script, tuple[bytes, ...]]:
+        """A script, and the words that call it, up to its arguments."""
+        if name not in self._calls:
+            loaded = scripts.load(name, self.set_clock)
+            self._calls[name] = (
+                loaded,
+                (b"EVALSHA", loaded.sha, b"%d" % len(loaded.keys), *map(self.named, loaded.keys)),
+            )
+        return self._calls[name]

@@ -27,14 +27,14 @@ Handler = Callable[[bytes | None], None]
 class _Subscriptions:
     """Those on one node."""
 
-    def __init__(self, node: Node, handlers: dict[bytes, list[Handler]], group: asyncio.TaskGroup) -> None:
+    def __init__(self, node: Node, handlers: dict[bytes, list[Handler]]) -> None:
         self._node = node
         self._handlers = handlers
         self._wanted: set[bytes] = set()
         self._asked: set[bytes] = set()
         self._granted: set[bytes] = set()
         self._review = asyncio.Event()
-        self.task = group.create_task(self._run())
+        self.task = asyncio.create_task(self._run())
 
     def want(self, channels: set[bytes]) -> None:
         self._wanted = channels
@@ -117,8 +117,8 @@ class Listener:
 
     async def _run(self) -> None:
         on_node: dict[Node, _Subscriptions] = {}
-        async with asyncio.TaskGroup() as group:
-            while True:
+        try:
+            while self._handlers:
                 self._changed.clear()
                 wanted: dict[Node | None, set[bytes]] = {}
                 for channel in self._handlers:
@@ -126,9 +126,13 @@ class Listener:
                 for node in on_node.keys() - wanted.keys():
                     on_node.pop(node).task.cancel()
                 for node in filter(None, wanted):
-                    on_node[node] = on_node.get(node) or _Subscriptions(node, self._handlers, group)
+                    on_node[node] = on_node.get(node) or _Subscriptions(node, self._handlers)
                     on_node[node].want(wanted[node])
-                pause = _UNPLACED_SECONDS if None in wanted else _REVIEW_SECONDS if wanted else None
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(pause):
+                    async with asyncio.timeout(_UNPLACED_SECONDS if None in wanted else _REVIEW_SECONDS):
                         await self._changed.wait()
+            self._task = None
+        finally:
+            for subscriptions in on_node.values():
+                subscriptions.task.cancel()
+            await asyncio.gather(*(each.task for each in on_node.values()), return_exceptions=True)

@@ -1,6 +1,7 @@
 """One Redis process as this process knows it, and one try at talking to it."""
 
 import inspect
+from collections import deque
 from collections.abc import Callable, Generator
 from functools import partial
 from typing import Any
@@ -38,6 +39,10 @@ class NotNow(redis.RedisError):
     """Redis answered, but the request must be sent again."""
 
 
+class Unconfirmed(NotNow):
+    """Too few replicas had a write in time."""
+
+
 class Node:
     def __init__(self, place: Place | None, blocking: Callable[[], Any], on_loop: Callable[[], Any]) -> None:
         self.place = place
@@ -49,6 +54,8 @@ class Node:
         # How many replicas must confirm a write; None until the node has been vetted.
         self.replicas: int | None = None
         self.recount_at = 0.0
+        # Its replication offset at some recent times.
+        self.offsets: deque[tuple[float, int]] = deque(maxlen=8)
 
     def __str__(self) -> str:
         return show_place(self.place) if self.place else "the server"

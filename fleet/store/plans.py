@@ -32,12 +32,9 @@ class Command(NamedTuple):
 Plan = Generator[Command, Any, T]
 
 
-def _call(
-    loaded: scripts.Script, keys: Iterable[Word], arguments: Iterable[Word | int], bulk: Iterable[Word]
-) -> tuple[Word, ...]:
+def _words(arguments: Iterable[Word | int]) -> list[Word]:
     # hiredis can crash the process if a signal handler raises while it converts an int.
-    words = [b"%d" % each if isinstance(each, int) else each for each in arguments]
-    return b"EVALSHA", loaded.sha, *keys, *words, *bulk
+    return [b"%d" % each if isinstance(each, int) else each for each in arguments]
 
 
 def plain(name: bytes, key: bytes, *arguments: Word, durable: bool = False) -> Command:
@@ -45,14 +42,14 @@ def plain(name: bytes, key: bytes, *arguments: Word, durable: bool = False) -> C
 
 
 def script(name: str, keys: Keys, *arguments: Word | int, bulk: Iterable[Word] = (), durable: bool = True) -> Command:
-    loaded = scripts.load(name, keys.set_clock)
-    return Command(_call(loaded, keys.counted, arguments, bulk), keys.state, durable, loaded, keys.profile)
+    loaded, head = keys.call(name)
+    return Command((*head, *_words(arguments), *bulk), keys.state, durable, loaded, keys.profile)
 
 
 def script_on(name: str, keys: Sequence[bytes], route: bytes, *arguments: Word | int) -> Command:
     """For a script that is about no one profile."""
     loaded = scripts.load(name)
-    return Command(_call(loaded, [b"%d" % len(keys), *keys], arguments, ()), route, script=loaded)
+    return Command((b"EVALSHA", loaded.sha, *_words([len(keys), *keys, *arguments])), route, script=loaded)
 
 
 # Ids are random, so that knowing one job's id reveals no other. Fourteen characters carry 83 bits and
@@ -63,7 +60,7 @@ _ID_ALPHABET = (b"0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ
 
 def new_ids(count: int) -> list[str]:
     text = os.urandom(_ID_LENGTH * count).translate(_ID_ALPHABET).decode()
-    return [text[start : start + _ID_LENGTH] for start in range(0, len(text), _ID_LENGTH)]
+    return [text] if count == 1 else [text[start : start + _ID_LENGTH] for start in range(0, len(text), _ID_LENGTH)]
 
 
 class Sender:

@@ -7,7 +7,7 @@ import redis.exceptions
 
 from fleet.errors import FleetError
 from fleet.store import durability
-from fleet.store.nodes import FAULTS, Attempt, Steps, pack
+from fleet.store.nodes import FAULTS, Attempt, Steps, Unconfirmed, pack
 from fleet.store.plans import Command, Plan, T
 from fleet.store.server import Server
 
@@ -59,6 +59,8 @@ def _deliver(server: Server, command: Command, timeout: float) -> Steps[Any]:
                 raise final from None
             if node:
                 topology.doubt(route, node, error)
+            if isinstance(error, Unconfirmed):
+                patience *= 3
             # The last attempts are short, and their timeouts say less than what came before.
             reason = reason if reason and isinstance(error, TimeoutError | redis.TimeoutError) else str(error)
         # Time spent waiting for a connection counts only while the node answered nobody. So a long line of

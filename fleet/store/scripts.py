@@ -12,6 +12,7 @@ LUA = _PACKAGE / "lua" if (_PACKAGE / "lua").is_dir() else _PACKAGE.parent / "lu
 
 _REQUIRE = re.compile(r'require\("lib\.(\w+)"\)')
 _KEY = re.compile(r"(?<![\w.])keys\.([a-z_]+)")
+_COMMENT = re.compile(r"^ *--.*", re.MULTILINE)
 _PRELUDE = """local loaded, require = {{ {unloaded} }}, nil
 local function run_module(name)
 if false then
@@ -27,10 +28,11 @@ end
 class Script(NamedTuple):
     source: bytes
     sha: bytes
+    keys: tuple[str, ...]
 
 
 def _read(name: str) -> str:
-    return (LUA / f"{name}.lua").read_text(encoding="utf-8")
+    return (LUA / f"{name}.lua").read_text(encoding="utf-8").replace('local keys = require("lib.keys")\n', "")
 
 
 @cache
@@ -38,28 +40,26 @@ def load(name: str, set_clock: bool = False) -> Script:
     """Redis has no `require`, so each script gets one. A module runs on first use.
 
     A script builds all its tables and closures anew on every call. So the modules are branches of one
-    function, and key names are written out as KEYS[n].
+    function, and key names are written out as KEYS[n]. Each key costs time too, so a script is given
+    only those that it could touch.
     """
     modules: dict[str, str] = {}
-    unread = [main := _with_keys(_read(name))]
+    unread = [main := _read(name)]
     while unread:
         for module in _REQUIRE.findall(unread.pop()):
             if module not in modules:
-                modules[module] = _with_keys(_read(f"lib/{'set_clock' if set_clock and module == 'clock' else module}"))
+                modules[module] = _read(f"lib/{'set_clock' if set_clock and module == 'clock' else module}")
                 unread.append(modules[module])
     source = _PRELUDE.format(
         unloaded=", ".join(f'["lib.{module}"] = false' for module in modules),
         branches="".join(f'elseif name == "lib.{module}" then\n{body}' for module, body in modules.items()),
     )
-    encoded = (source + main).encode()
-    return Script(encoded, hashlib.sha1(encoded, usedforsecurity=False).hexdigest().encode())
-
-
-def _with_keys(source: str) -> str:
-    source = source.replace('local keys = require("lib.keys")\n', "")
-    return _KEY.sub(lambda match: f"KEYS[{key_names().index(match[1]) + 1}]", source)
+    source = _COMMENT.sub("", source + main)
+    keys = tuple(sorted(set(_KEY.findall(source)), key=list(key_types()).index))
+    encoded = _KEY.sub(lambda match: f"KEYS[{keys.index(match[1]) + 1}]", source).encode()
+    return Script(encoded, hashlib.sha1(encoded, usedforsecurity=False).hexdigest().encode(), keys)
 
 
 @cache
-def key_names() -> tuple[str, ...]:
-    return tuple(re.findall(r"(\w+) = KEYS\[\d+\]", _read("lib/keys")))
+def key_types() -> dict[str, str]:
+    return dict(re.findall(r'(\w+) = "(\w+)"', _read("lib/keys")))

@@ -10,10 +10,11 @@ from fleet.address import Place
 from fleet.store.info import Info
 from fleet.store.nodes import FAULTS, Node, Nodes, NotNow, Steps, ask
 from fleet.store.plans import Route
-from fleet.store.topology import BRIEF_SECONDS, SILENT_SECONDS, Topology
+from fleet.store.topology import BRIEF_SECONDS, Topology
 
 # A deposed primary may go on answering, so the sentinels are asked now and then whatever happens.
 _TRUST_SECONDS = 5.0
+_SILENT_SECONDS = 3
 
 
 class _Instance(dict[str, str]):
@@ -23,7 +24,8 @@ class _Instance(dict[str, str]):
         super().__init__(zip(map(bytes.decode, fields[::2]), map(bytes.decode, fields[1::2]), strict=True))
 
     def heard_within(self, seconds: float) -> bool:
-        down = {"s_down", "o_down", "disconnected", "failover_in_progress"}.intersection(self["flags"].split(","))
+        # "disconnected" says nothing: promoting a replica closes the other sentinels' connections to it.
+        down = {"s_down", "o_down", "failover_in_progress"}.intersection(self["flags"].split(","))
         return not down and int(self["last-ok-ping-reply"]) < seconds * 1000
 
 
@@ -32,7 +34,8 @@ class Sentinel(Topology):
         super().__init__(nodes)
         self._sentinels = [nodes.at(place, sentinel=True) for place in seeds]
         self._service = service
-        self._turn = 0
+        # Whose turn it is to be asked, and whose it was when the primary was last named.
+        self._turn = self._named_in = 0
         self._epoch = -1
         self._trusted_until = 0.0
 
@@ -42,7 +45,7 @@ class Sentinel(Topology):
     def doubt(self, route: Route, node: Node, error: Exception) -> None:
         # The sentinel that named it may be the one that is cut off.
         if node is self._primary:
-            self._turn, self._epoch, self._trusted_until = self._turn + 1, -1, 0.0
+            self._turn, self._epoch, self._trusted_until = max(self._turn, self._named_in + 1), -1, 0.0
 
     def find(self, route: Route, patience: float) -> Steps[Node]:
         known, self._trusted_until = self._primary, time.monotonic() + _TRUST_SECONDS
@@ -58,12 +61,14 @@ class Sentinel(Topology):
 
     def count_replicas(self, node: Node, info: Info, patience: float) -> Steps[int]:
         keeping_up = sum(replica.keeps_up for replica in info.replicas)
-        as_before = max(keeping_up, 1 if node.replicas is None else node.replicas)
         try:
             named, primary, *lists = yield from self._ask(min(patience, BRIEF_SECONDS), "REPLICAS", "SENTINELS")
         except FAULTS:
-            return as_before
+            if node.replicas is None:
+                raise
+            return max(keeping_up, node.replicas)
         replicas, others = ([_Instance(fields) for fields in listed] for listed in lists)
+        as_before = max(keeping_up, max(1, len(replicas)) if node.replicas is None else node.replicas)
         if named is not node:
             return as_before
         # Until a failover has ended, the lists are still those of the old primary.
@@ -71,12 +76,13 @@ class Sentinel(Topology):
             return keeping_up
         # Sentinels ping once a second. So if this one was cut off together with the primary, the others
         # look silent no later than the replica does.
-        in_touch = 1 + sum(other.heard_within(SILENT_SECONDS - 1) for other in others)
-        if 2 * in_touch <= len(others) + 1 or not primary.heard_within(SILENT_SECONDS - 1):
+        in_touch = 1 + sum(other.heard_within(_SILENT_SECONDS - 1) for other in others)
+        if 2 * in_touch <= len(others) + 1 or not primary.heard_within(_SILENT_SECONDS - 1):
             return as_before
-        # One that has just been promoted still shows its last link status.
-        live = sum(each.heard_within(SILENT_SECONDS) and each["master-link-status"] == "ok" for each in replicas)
-        return max(keeping_up, live - sum(not replica.online for replica in info.replicas))
+        # One that has just been promoted has left the primary's list, and still shows its last link status.
+        live = [each for each in replicas if each.heard_within(_SILENT_SECONDS) and each["master-link-status"] == "ok"]
+        ailing = {replica.place for replica in info.replicas if not replica.keeps_up}
+        return max(keeping_up, sum((each["ip"], each["port"]) not in ailing for each in live))
 
     def _ask(self, patience: float, *lists: str) -> Steps[list[Any]]:
         """The node that one sentinel names as the primary, what it knows of the service, and each list."""
@@ -90,4 +96,5 @@ class Sentinel(Topology):
         except FAULTS as error:
             self._turn = turn + 1
             raise NotNow(f"asking sentinel {sentinel} for {self._service!r}: {str(error) or 'no answer'}") from None
+        self._named_in = turn
         return [self._nodes.at((host.decode(), int(port))), _Instance(primary), *rest]

@@ -6,8 +6,6 @@ from fleet.store.plans import Route
 
 # A question about the topology gets this long, if there is an older answer to fall back on.
 BRIEF_SECONDS = 0.5
-# A replica that has been silent this long may be given up, if the primary is not the one that is cut off.
-SILENT_SECONDS = 3
 # With one address, there is nobody to ask who is cut off.
 _SILENT_ALONE_SECONDS = 10
 
@@ -42,4 +40,4 @@ class Topology:
         accepts then is lost, so a replica stays in the count until the first is known to be the case.
         """
         yield from ()
-        return sum(replica.online and replica.lag < _SILENT_ALONE_SECONDS for replica in info.replicas)
+        return sum(each.online and each.lag < _SILENT_ALONE_SECONDS and not each.trails for each in info.replicas)

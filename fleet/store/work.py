@@ -27,6 +27,7 @@ class Exchanged(NamedTuple):
     ready: int
     queued: int
     ask_again_in: float | None
+    keeps_baton: bool
 
 
 class Renewed(NamedTuple):
@@ -72,16 +73,29 @@ def exchange(
     domain: str = "",
     tasks: str = "",
     free: int = 0,
+    slots: int = 0,
+    baton: bool = False,
     settle: Sequence[Settlement] = (),
     timings: str = "",
     waits: bool = True,
 ) -> Plan[Exchanged]:
-    """`request` comes from a Sender. Until it is answered, it must be sent again as it is."""
-    head = (*request, worker, domain, free, _KEEP_SHARE_MS if waits else 0, tasks, timings)
+    """`request` comes from a Sender. Until it is answered, it must be sent again as it is.
+
+    `free` jobs can start now, and `slots` once the children for them have started.
+    """
+    head = (*request, worker, domain, free, max(free, slots), baton, _KEEP_SHARE_MS if waits else 0, tasks, timings)
     reply = yield script("exchange", keys, *head, bulk=chain.from_iterable(settle))
-    lease_ms, budget, startable, ready, queued, next_ms, refused, handover = reply
+    lease_ms, budget, startable, ready, queued, next_ms, keeps_baton, refused, handover = reply
     return Exchanged(
-        read_handover(handover), refused.split(), lease_ms / 1000, budget, startable, ready, queued, _seconds(next_ms)
+        read_handover(handover),
+        refused.split(),
+        lease_ms / 1000,
+        budget,
+        startable,
+        ready,
+        queued,
+        _seconds(next_ms),
+        bool(keeps_baton),
     )
 
 

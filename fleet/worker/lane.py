@@ -59,6 +59,7 @@ class Lane:
         self._most_slots: int = cpu_count() if profile.executor == "process" else own
         self._budget = profile.settings.budget
         self._poked = True
+        self._baton = False
         # Exchanges under way, the seats that they have asked jobs for, and whether one must go alone.
         self._exchanging = 0
         self._promised = 0
@@ -93,6 +94,11 @@ class Lane:
         self._poked = True
         self._alarm.ring()
 
+    def take_baton(self, message: bytes | None) -> None:
+        """This lane alone was told of new jobs. Even if it is full, it must go and pass that on."""
+        self._baton = self._baton or message is not None
+        self.poke()
+
     def interrupt(self) -> None:
         """Stops every job, to be put back uncharged."""
         self.pool.stop(self.station.leases.held.values())
@@ -119,7 +125,7 @@ class Lane:
             # Behind a backlog the slots work in two halves, so that Redis serves one while the other runs.
             halves = self.slots >= _LEAST_FOR_HALVES and self._queued > self.slots
             # A worker that is full has nothing to ask, unless a new budget may have given it more slots.
-            listens = self.accepting and self.pool.busy < (self._slots or self._most_slots)
+            listens = self._baton or (self.accepting and self.pool.busy < (self._slots or self._most_slots))
             due = self.station.verdicts.pending or (self._poked and listens) or (self._startable and seats)
             if due and (not self._exchanging or (halves and not self._exclusive)):
                 await self._exchange(sender, min(seats, (self.slots + 1) // 2 if halves else seats, work.MAX_EXCHANGE))
@@ -149,16 +155,19 @@ class Lane:
             domain=self.domain,
             tasks=station.known_tasks,
             free=free,
+            slots=self._free_slots() - self._promised,
+            baton=self._baton,
             settle=batch,
             timings=self._timings(batch),
         )
         # The release that follows an early verdict must not overtake it.
         exclusive = bool(batch) and batch[-1][2].endswith(HELD)
-        self._poked, self._exclusive = False, self._exclusive or exclusive
+        self._poked, self._baton, self._exclusive = False, False, self._exclusive or exclusive
         self._exchanging, self._promised = self._exchanging + 1, self._promised + free
         reply, sent = await self.uplink.persist(plan, patient=True)
         self._exchanging, self._promised = self._exchanging - 1, self._promised - free
         self._exclusive = self._exclusive and not exclusive
+        self._baton = self._baton or reply.keeps_baton
         self.uplink.lease, self._budget = reply.lease, reply.budget
         # A worker that asked for nothing has not been turned away yet, and asks as soon as it has a seat.
         self._queued, self._startable = reply.queued, reply.startable if free else reply.ready

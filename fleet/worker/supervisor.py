@@ -93,6 +93,7 @@ class Supervisor:
         self._stopping, self._stop_by = True, min(self._stop_by, time.monotonic() + grace)
         for lane, upkeep in self.lanes.items():
             lane.stopping = True
+            lane.poke()
             upkeep.beat_now()
         self._changed.set()
 
@@ -125,6 +126,7 @@ class Supervisor:
                 give_up_on=(Unavailable,) if self._options.burst else (AccessDenied, UnsafeServer)
             )
             lane.uplink.listener.subscribe(lane.uplink.keys.wake, upkeep.on_message)
+            lane.uplink.listener.subscribe(lane.uplink.keys.baton(lane.domain, self.name), lane.take_baton)
             scheduled = [task for task in lane.profile.tasks.values() if task.settings.schedule]
             waits = [(await lane.uplink.persist(task.tick))[0] for task in scheduled]
             await upkeep.step()

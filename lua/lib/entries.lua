@@ -57,7 +57,12 @@ end
 
 function entries.first(key, prefix, count)
   local low, high = entries.range(prefix)
-  return redis.call("ZRANGEBYLEX", key, low, high, "LIMIT", 0, count)
+  return redis.call("ZRANGEBYLEX", key, low, high, "LIMIT", "0", string.format("%d", count))
+end
+
+-- Behind a backlog no worker is idle for want of work, so only a lane's first job wakes anybody.
+function entries.is_empty(queue, domain, key)
+  return #entries.first(queue, entries.lane(domain, key), 1) == 0
 end
 
 return entries

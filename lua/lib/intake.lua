@@ -24,7 +24,7 @@ function intake.room(wanted)
   if (profile.max_queue or profile.key_max_queue) and redis.call("EXISTS", keys.deadlines) == 1 then
     require("lib.endings").expire_due(100)
   end
-  return math.max(0, math.min(wanted, profile.max_queue and profile.max_queue - require("lib.queue").size() or wanted))
+  return profile.max_queue and require("lib.room")(wanted) or wanted
 end
 
 function intake.due_ms(terms)
@@ -51,11 +51,6 @@ function intake.store(id, task, payload, domain, key, terms)
     require("lib.tenants").count_jobs(key, 1)
   end
   return entry
-end
-
--- Behind a backlog no worker is idle for want of work, so only a lane's first job wakes anybody.
-function intake.is_first(domain, key)
-  return #entries.first(keys.queue, entries.lane(domain, key), 1) == 0
 end
 
 return intake

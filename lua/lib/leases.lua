@@ -12,8 +12,11 @@ local REPRIEVE_MS = 5000
 
 local leases = {}
 
+local count
+
 function leases.count()
-  return redis.call("ZCARD", keys.leases)
+  count = count or redis.call("ZCARD", keys.leases)
+  return count
 end
 
 -- The token, start, worker, mark and entry.
@@ -29,11 +32,6 @@ function leases.is_spent(holder)
   return find(holder, " ! ", 1, true) ~= nil
 end
 
--- True for most jobs: no mark, domain, key or term, and so nothing to look after but the lease.
-function leases.is_plain(holder)
-  return find(holder, " - //", 1, true) and not find(holder, "=", 1, true)
-end
-
 function leases.mark(id, holder, mark)
   local token, started, worker, _, entry = leases.read(holder)
   redis.call("HSET", keys.holders, id, table.concat({ token, started, worker, mark, entry }, " "))
@@ -43,8 +41,9 @@ end
 -- part: a lease that has run out stands until it is recovered.
 function leases.check(ids, tokens)
   local holders = #ids > 0 and redis.call("HMGET", keys.holders, unpack(ids)) or {}
-  for i, token in ipairs(tokens) do
-    holders[i] = holders[i] and find(holders[i], token, 1, true) == 1 and holders[i]
+  for i = 1, #ids do
+    local holder = holders[i]
+    holders[i] = holder and find(holder, tokens[i], 1, true) == 1 and holder
   end
   return holders
 end
@@ -52,11 +51,12 @@ end
 -- Never shortens a lease: its worker may not have heard that the setting was lowered.
 function leases.extend(ids)
   local members, ends = {}, string.format("%d", clock.ms + profile.lease)
-  for i, id in ipairs(ids) do
-    members[2 * i - 1], members[2 * i] = ends, id
+  for i = 1, #ids do
+    members[2 * i - 1], members[2 * i] = ends, ids[i]
   end
   if #ids > 0 then
-    redis.call("ZADD", keys.leases, "GT", unpack(members))
+    local added = redis.call("ZADD", keys.leases, "GT", unpack(members))
+    count = count and count + added
   end
 end
 
@@ -65,9 +65,9 @@ function leases.grant(ids, entries, worker, domain, mark)
   local first = profile.stamps(#ids)
   local middle = string.format(" %d %s %s ", clock.ms, worker, mark or "-")
   local holders, fields = {}, {}
-  for i, id in ipairs(ids) do
-    holders[i] = format("%d%s%s", first + i - 1, middle, entries[i])
-    fields[2 * i - 1], fields[2 * i] = id, holders[i]
+  for i = 1, #ids do
+    local id, holder = ids[i], format("%d", first + i - 1) .. middle .. entries[i]
+    holders[i], fields[2 * i - 1], fields[2 * i] = holder, id, holder
     if domain ~= "" then
       redis.call("ZADD", keys.seats, 0, "domain/" .. domain .. "/" .. id)
     end
@@ -94,7 +94,8 @@ end
 
 function leases.drop(ids)
   if #ids > 0 then
-    redis.call("ZREM", keys.leases, unpack(ids))
+    local removed = redis.call("ZREM", keys.leases, unpack(ids))
+    count = count and count - removed
     redis.call("HDEL", keys.holders, unpack(ids))
   end
 end

@@ -7,12 +7,13 @@ local profile = require("lib.profile")
 
 local outcomes = {}
 
-local ended, fields, succeeded, batches, totals = {}, {}, {}, {}, {}
+local batches, totals, ended, fields, count = {}, {}, {}, {}, 0
+-- Jobs that did not succeed keep their arguments as long as their outcome, for fallbacks and operators.
+local keeps_arguments
 
-local function record(id, state, outcome)
-  local count = #ended + 1
-  ended[count], fields[2 * count - 1], fields[2 * count] = id, id, outcome
-  totals[state] = (totals[state] or 0) + 1
+local function note_unsuccessful(id, state)
+  keeps_arguments = keeps_arguments or {}
+  keeps_arguments[id], totals[state] = true, (totals[state] or 0) + 1
 end
 
 -- Records an outcome that is forgotten after `keep_ms`.
@@ -20,15 +21,15 @@ function outcomes.keep(id, state, keep_ms, report)
   -- Outcomes that expire together share one member of each index.
   local batch = batches[keep_ms]
   if not batch then
-    local ends = clock.ms + keep_ms
-    batch = { ends = ends, prefix = string.format("%d %d ", clock.ms, ends), ids = {} }
+    local ends = string.format("%d", clock.ms + keep_ms)
+    batch = { ends = ends, prefix = string.format("%d %s ", clock.ms, ends) }
     batches[keep_ms] = batch
   end
-  batch.ids[#batch.ids + 1] = id
-  if state == "succeeded" then
-    succeeded[#succeeded + 1] = id
+  count = count + 1
+  batch[#batch + 1], ended[count], fields[2 * count - 1], fields[2 * count] = id, id, id, batch.prefix .. report
+  if state ~= "succeeded" then
+    note_unsuccessful(id, state)
   end
-  record(id, state, batch.prefix .. report)
 end
 
 -- A failed job is a dead letter, kept for the profile's keep_dead.
@@ -36,7 +37,9 @@ function outcomes.fail(id, report)
   local stamp = string.format("%d", profile.stamps(1))
   redis.call("ZADD", keys.dead, stamp, id)
   redis.call("ZADD", keys.finished, stamp, id)
-  record(id, "failed", string.format("%d 0 ", clock.ms) .. report)
+  count = count + 1
+  ended[count], fields[2 * count - 1], fields[2 * count] = id, id, string.format("%d 0 ", clock.ms) .. report
+  note_unsuccessful(id, "failed")
 end
 
 -- Ends what a job's key and terms hold in other keys. A plain job has neither. `held` says that
@@ -58,27 +61,34 @@ function outcomes.detach(id, entry, held)
 end
 
 function outcomes.commit()
-  if #ended == 0 then
+  if count == 0 then
     return
   end
   redis.call("HSET", keys.outcomes, unpack(fields))
   if redis.call("EXISTS", keys.history) == 1 then
     redis.call("HDEL", keys.history, unpack(ended))
   end
-  -- Other jobs keep their arguments as long as their outcome, for fallbacks and operators.
+  local succeeded, all = ended, table.concat(ended, " ")
+  if keeps_arguments then
+    succeeded = {}
+    for _, id in ipairs(ended) do
+      succeeded[#succeeded + 1] = not keeps_arguments[id] and id or nil
+    end
+  end
   if #succeeded > 0 then
     redis.call("HDEL", keys.jobs, unpack(succeeded))
   end
   for _, batch in pairs(batches) do
-    local member = table.concat(batch.ids, " ")
+    local member = #batch == count and all or table.concat(batch, " ")
     redis.call("ZADD", keys.expiry, batch.ends, member)
     redis.call("ZADD", keys.finished, string.format("%d", profile.stamps(1)), member)
   end
-  for state, count in pairs(totals) do
-    profile.count(state, count)
+  totals.succeeded = #succeeded
+  for state, amount in pairs(totals) do
+    profile.count(state, amount)
   end
-  profile.publish("ended", table.concat(ended, " "))
-  ended, fields, succeeded, batches, totals = {}, {}, {}, {}, {}
+  profile.publish("ended", all)
+  batches, totals, ended, fields, count, keeps_arguments = {}, {}, {}, {}, 0, nil
 end
 
 -- Forgets dead letters, though not their arguments.

@@ -11,13 +11,16 @@ local MAX_PASSED = 200
 -- Jobs that take turns cost several commands each.
 local MAX_IN_TURNS = 100
 
+-- Where a plain entry has its id, if that is of the usual length.
+local ID_START, ID_END = 19, 32
+
 local picking = {}
 
 -- How many jobs might start on a worker with these tasks, given slots; and how many are queued for it,
--- capped keys included.
-function picking.survey(tasks, domain)
+-- capped keys included. `bare` says that no job is parked or has a key.
+function picking.survey(tasks, domain, bare)
   local queued = entries.count(keys.queue, domain .. "/")
-  if redis.call("EXISTS", keys.parked, keys.key_jobs) == 0 then
+  if bare or redis.call("EXISTS", keys.parked, keys.key_jobs) == 0 then
     return queued, queued
   end
   local aside = redis.call("EXISTS", keys.parked) == 1 and require("lib.parking").count(tasks, domain) or 0
@@ -26,21 +29,42 @@ function picking.survey(tasks, domain)
   return ready + aside, queued + aside
 end
 
--- Removes up to `limit` jobs of the given tasks from the queue. Returns their entries and their ids.
-function picking.take(tasks, domain, limit)
-  local taken, ids, kib, passed, known = {}, {}, 0, 0, {}
+-- Removes up to `limit` jobs of the given tasks from the queue. Returns their entries, their ids, and how
+-- many it passed over.
+function picking.take(tasks, domain, limit, bare)
+  local taken, ids, kib, passed, known, plain_tails = {}, {}, 0, 0, {}, {}
   if limit == 0 then
-    return taken, ids
+    return taken, ids, passed
   end
   for _, task in ipairs(tasks) do
-    known[task] = true
+    known[task], plain_tails[" " .. task .. " 0"] = true, true
+  end
+
+  -- Takes small plain jobs from the head of a page, without parsing them, and returns how many.
+  local function take_plain(page)
+    local sub, before = string.sub, #taken
+    -- A page is sorted, so if both ends have the default priority, all have.
+    if #page == 0 or sub(page[1], 1, 4) ~= "//80" or sub(page[#page], 1, 4) ~= "//80" then
+      return 0
+    end
+    for i = 1, #page do
+      local entry = page[i]
+      if not plain_tails[sub(entry, ID_END + 1)] then
+        return i - 1
+      end
+      taken[before + i], ids[before + i] = entry, sub(entry, ID_START, ID_END)
+    end
+    return #page
   end
 
   -- Reads the first `count` entries of a lane. Returns false once the lane is empty.
   local function take_from(key, count)
     local lane = entries.lane(domain, key)
-    local page, last = entries.first(keys.queue, lane, count), nil
-    for _, entry in ipairs(page) do
+    local page = entries.first(keys.queue, lane, count)
+    local done = take_plain(page)
+    local last = page[done]
+    for i = done + 1, #page do
+      local entry = page[i]
       local id, task, size = entries.read(entry)
       local has_terms = string.find(entry, "=", 1, true)
       local deadline = has_terms and entries.term(entry, "deadline")
@@ -75,7 +99,7 @@ function picking.take(tasks, domain, limit)
     return #page == count
   end
 
-  local plain = redis.call("EXISTS", keys.parked, keys.turns) == 0
+  local plain = bare or redis.call("EXISTS", keys.parked, keys.turns) == 0
   if not plain and redis.call("EXISTS", keys.parked) == 1 then
     require("lib.parking").unpark(tasks, domain, math.min(limit, MAX_IN_TURNS))
   end
@@ -85,7 +109,7 @@ function picking.take(tasks, domain, limit)
     repeat
       local more = take_from("", limit - #taken)
     until not more or #taken == limit or passed >= MAX_PASSED
-    return taken, ids
+    return taken, ids, passed
   end
 
   -- Jobs without a key take turns as if they shared one.
@@ -103,7 +127,7 @@ function picking.take(tasks, domain, limit)
     end
     tenants.refile(domain, key, #taken > before)
   end
-  return taken, ids
+  return taken, ids, passed
 end
 
 return picking

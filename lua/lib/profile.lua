@@ -50,13 +50,14 @@ end
 
 function profile.count(total, amount)
   if amount > 0 then
-    redis.call("HINCRBY", keys.state, "total:" .. total, amount)
+    redis.call("HINCRBY", keys.state, "total:" .. total, string.format("%d", amount))
   end
 end
 
--- Channels are named like keys, so they share the profile's hash slot and ACL pattern.
+-- Channels are named like keys, so they share the profile's hash slot and ACL pattern. Returns how
+-- many listen.
 function profile.publish(channel, message)
-  redis.call("SPUBLISH", string.sub(keys.state, 1, -#"state" - 1) .. channel, message)
+  return redis.call("SPUBLISH", string.sub(keys.state, 1, -#"state" - 1) .. channel, message)
 end
 
 function profile.wake_if_stirred()

@@ -6,14 +6,6 @@ local profile = require("lib.profile")
 
 local queue = {}
 
--- Every job that is neither running nor ended, and every item that waits for a window. This is what
--- max_queue bounds. A window that has not taken its items yet is counted by them.
-function queue.size()
-  local windows = redis.call("HMGET", keys.state, "windows:items", "windows:open_jobs")
-  return (windows[1] or 0) - (windows[2] or 0) + redis.call("ZCARD", keys.queue) + redis.call("ZCARD", keys.parked)
-    + redis.call("ZCARD", keys.delayed) + redis.call("ZCARD", keys.benched)
-end
-
 local function tell_tenants(entry)
   local domain, key = entries.place(entry)
   if key ~= "" then

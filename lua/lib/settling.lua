@@ -1,5 +1,6 @@
 -- Applies a worker's verdicts. A verdict is "<what> <ms>", and then flags:
---   succeeded   the outcome is kept for <ms>. With no flags, the verdict may be just that number.
+--   succeeded   the outcome is kept for <ms>. With no flags, and for a job with no domain, key or
+--               terms, the verdict may be just that number.
 --   failed      a dead letter
 --   expired     the deadline passed; the outcome is kept for <ms>
 --   retried     an attempt is charged, and the job waits <ms>; the report is its error
@@ -71,16 +72,20 @@ end
 -- Settles the id, token, verdict and report at each four of ARGV after `head`. Returns the tokens that
 -- were refused, and how many slots came free.
 return function(head)
-  local ids, tokens, refused, freed = {}, {}, {}, {}
-  for i = 1, (#ARGV - head) / 4 do
-    ids[i], tokens[i] = ARGV[head + 4 * i - 3], ARGV[head + 4 * i - 2]
+  local args, ids, tokens, refused, freed = ARGV, {}, {}, {}, {}
+  for i = 1, (#args - head) / 4 do
+    ids[i], tokens[i] = args[head + 4 * i - 3], args[head + 4 * i - 2]
   end
-  for i, holder in ipairs(leases.check(ids, tokens)) do
-    local id, verdict, report = ids[i], ARGV[head + 4 * i - 1], ARGV[head + 4 * i]
+  local holders, find, keep, plain_verdict = leases.check(ids, tokens), string.find, outcomes.keep, nil
+  for i = 1, #ids do
+    local id, holder, verdict, report = ids[i], holders[i], args[head + 4 * i - 1], args[head + 4 * i]
+    if verdict ~= plain_verdict and string.byte(verdict) <= NINE and not profile.breaker then
+      plain_verdict = verdict
+    end
     if not holder then
       refused[#refused + 1] = tokens[i]
-    elseif string.byte(verdict) <= NINE and not profile.breaker and leases.is_plain(holder) then
-      outcomes.keep(id, "succeeded", verdict, report)
+    elseif verdict == plain_verdict and not find(holder, "!", 1, true) then
+      keep(id, "succeeded", verdict, report)
       freed[#freed + 1] = id
     else
       local free, late = settle(id, tokens[i], holder, verdict, report)

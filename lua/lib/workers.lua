@@ -18,6 +18,7 @@ local function recount(domain)
 end
 
 function workers.remove(member)
+  require("lib.baton").unlist(string.match(member, "^([^/]*)/(.*)"))
   redis.call("HDEL", keys.workers, member)
   redis.call("HDEL", keys.orders, member)
   redis.call("ZREM", keys.worker_times, member)

@@ -1,0 +1,41 @@
+-- Wakes one idle worker for a new job, where waking them all would have them all claim. Whoever is woken
+-- holds a baton: it must see the domain's waiting jobs started, or pass the baton on.
+--
+-- Idle workers are listed as "<domain>/<worker>", or "<domain>/~<worker>" if they would first have to
+-- start a child, which sorts them last. A stale entry costs only a detour.
+local keys = require("lib.keys")
+local profile = require("lib.profile")
+
+local MOST_WOKEN = 16
+local MOST_GONE = 8
+
+local baton = {}
+
+function baton.unlist(domain, worker)
+  redis.call("ZREM", keys.idle, domain .. "/" .. worker, domain .. "/~" .. worker)
+end
+
+function baton.list(domain, worker, is_ready)
+  if redis.call("ZADD", keys.idle, "0", domain .. (is_ready and "/" or "/~") .. worker) == 1 then
+    redis.call("ZREM", keys.idle, domain .. (is_ready and "/~" or "/") .. worker)
+  end
+end
+
+-- Wakes a worker for each of these jobs, up to a limit. If none can be reached, everybody is told.
+function baton.hand_out(domain, jobs)
+  local wanted, woken = math.min(jobs, MOST_WOKEN), 0
+  local low, high = require("lib.entries").range(domain .. "/")
+  for _ = 1, wanted + MOST_GONE do
+    local member = woken < wanted and redis.call("ZRANGEBYLEX", keys.idle, low, high, "LIMIT", "0", "1")[1]
+    if not member then
+      break
+    end
+    redis.call("ZREM", keys.idle, member)
+    woken = woken + math.min(1, profile.publish("wake:" .. string.gsub(member, "/~", "/", 1), ""))
+  end
+  if woken == 0 then
+    profile.publish("wake", "")
+  end
+end
+
+return baton
