@@ -19,7 +19,7 @@ PATCHES = {
     # One slot too many.
     "budget": Patch("lib/gate.lua", "profile.budget - ", "profile.budget + 1 - "),
     # Any token will do.
-    "fencing": Patch("lib/leases.lua", "find(holders[i], token, 1, true) == 1", "true"),
+    "fencing": Patch("lib/leases.lua", "find(holder, tokens[i], 1, true) == 1", "true"),
     # A lease that ran out is freed, but its job is not put back.
     "recovery": Patch("lib/leases.lua", 'require("lib.queue").add(leases.entry(holder))', ""),
     # A request that is sent again is carried out again.
