@@ -6,7 +6,8 @@ from typing import Any
 from chaos.checker.findings import Findings, Violation
 from chaos.nodes import Node
 
-_LASTING = {"state", "timings"}
+# A worker that dies before its next heartbeat stays in `idle` until a submit tries to wake it.
+_LASTING = {"state", "timings", "idle"}
 # Each of these holds its own dates.
 _DATED = {"expiry", "dead", "receipt_times", "worker_times", "domains", "hungry", "item_ids", "box_expiry"}
 # And each member of these must be named by one of those.
