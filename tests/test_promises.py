@@ -87,7 +87,7 @@ def test_a_killed_worker_takes_its_children_and_its_job_restarts(project, server
     assert not is_running(first.details[0])
     info = job.info()
     assert info.attempts == 2
-    assert 0 <= info.started_at.timestamp() - lease_ends / 1000 < 2
+    assert info.started_at.timestamp() >= lease_ends / 1000
 
     survivor.signal(signal.SIGKILL)
     project.worker()

@@ -1,6 +1,5 @@
-"""`fleet jobs` and `fleet submit`."""
+"""`fleet jobs`."""
 
-import json
 from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
@@ -8,13 +7,13 @@ from typing import Any
 import click
 
 from fleet.checks import show_duration
-from fleet.cli.common import DURATION, Command, Group, json_option, print_json, with_app
+from fleet.cli.common import Group, json_option, print_json, with_app
 from fleet.cli.tables import print_table
 from fleet.client import views
 from fleet.client.app import Fleet
 from fleet.client.contents import read_contents
 from fleet.client.job import Job
-from fleet.errors import ConfigError, FleetError, ResultNotKept
+from fleet.errors import FleetError
 from fleet.records import JobInfo
 from fleet.store import jobs as stored
 from fleet.text import preview, printable
@@ -38,7 +37,7 @@ def list_(app: Fleet, profile: str, which: str, limit: int, cursor: str | None, 
     if as_json:
         print_json({"jobs": [asdict(info) for info in page], "cursor": page.cursor})
         return
-    rows = [(job.id, job.task, job.state, job.attempts, _time(job), _remark(job)[:100]) for job in page]
+    rows = [(job.id, job.task, job.state, job.attempts, _time(job), remark(job)[:100]) for job in page]
     if rows:
         print_table(("id", "task", "state", "attempts", "time (utc)", "error or progress"), rows, ["attempts"])
     else:
@@ -51,7 +50,7 @@ def _time(job: JobInfo) -> str:
     return f"{job.finished_at or job.started_at or job.submitted_at:%Y-%m-%d %H:%M:%S}"
 
 
-def _remark(job: JobInfo) -> str:
+def remark(job: JobInfo) -> str:
     if job.error:
         return f"{job.error.type}: {job.error.message}"
     return str(job.progress or "")
@@ -72,7 +71,7 @@ def show(app: Fleet, job_id: str, as_json: bool) -> None:
     fields |= {name: show_duration(round(fields[name], 4)) for name in fields if name.endswith("_duration")}
     fields |= {name: preview(value) for name, value in contents.items()}
     if info.error:
-        fields["error"] = _remark(info)
+        fields["error"] = remark(info)
     for name, value in fields.items():
         click.echo(f"{name:<15} {printable(str(value))}")
     for line in ["", *info.error.traceback.splitlines()] if info.error and info.error.traceback else ():
@@ -138,53 +137,3 @@ def retry(app: Fleet, ids: tuple[str, ...], profile: str | None) -> None:
 def discard(app: Fleet, ids: tuple[str, ...], profile: str | None) -> None:
     """Delete dead letters."""
     _each(app, _dead_letters(app, ids, profile), "discarded", Job.discard)
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        shown = text[:40]
-        raise ConfigError(f"{shown!r} is not JSON; a string needs its own quotes, as in '\"{shown}\"'") from None
-
-
-@click.command(cls=Command)
-@click.argument("profile")
-@click.argument("task")
-@click.argument("arguments", nargs=-1, metavar="[JSON]...")
-@click.option("--kwarg", "-k", "keywords", multiple=True, metavar="NAME=JSON", help="A keyword argument. Repeatable.")
-@click.option("--wait", is_flag=True, help="Wait, and print the result as JSON in place of the id.")
-@click.option("--timeout", type=DURATION, help="With --wait: stop waiting after this long.")
-@click.option("--key", help="The tenant.")
-@click.option("--priority", type=int, default=0)
-@click.option("--delay", type=DURATION)
-@click.option("--deadline", type=DURATION)
-@click.option("--unique")
-@click.option("--domain")
-@with_app
-def submit(
-    app: Fleet,
-    profile: str,
-    task: str,
-    arguments: tuple[str, ...],
-    keywords: tuple[str, ...],
-    wait: bool,
-    timeout: float | None,
-    **options: Any,
-) -> None:
-    """Queue a job, and print its id. Each argument is one JSON value; put -- before a negative number."""
-    if timeout is not None and not wait:
-        raise click.UsageError("--timeout goes with --wait; to bound the job itself, give --deadline")
-    if wrong := [keyword for keyword in keywords if "=" not in keyword]:
-        raise ConfigError(f"--kwarg takes NAME=JSON, not {wrong[0]!r}")
-    kwargs = {name: _parsed(text) for name, _, text in (keyword.partition("=") for keyword in keywords)}
-    job = app.submit(profile, task, [_parsed(text) for text in arguments], kwargs, **options)
-    if not wait:
-        click.echo(job.id)
-        return
-    info = job.wait(timeout)
-    if info.error:
-        raise FleetError(f"job {job.id} {info.state}: {_remark(info)}")
-    if "result" not in (contents := app.backend.run(read_contents(app, info))):
-        raise ResultNotKept(contents.get("unreadable", f"job {job.id} succeeded, but its task keeps no result"))
-    print_json(contents["result"])

@@ -7,10 +7,11 @@ from fleet.cli.common import SETTINGS, Group
 from fleet.cli.coordinator import coordinator
 from fleet.cli.demo import demo
 from fleet.cli.doctor import doctor
-from fleet.cli.jobs import jobs, submit
+from fleet.cli.jobs import jobs
 from fleet.cli.profile import profile
 from fleet.cli.run import run
 from fleet.cli.status import status
+from fleet.cli.submit import submit
 from fleet.cli.top import top
 from fleet.cli.workers import workers
 

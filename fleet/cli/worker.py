@@ -13,7 +13,6 @@ from fleet.address import parse_address
 from fleet.cli.common import DURATION, SETTINGS, SIZE, Command, log_format_option
 from fleet.client.app import Fleet
 from fleet.client.profile import Profile
-from fleet.coordinator.autoscaler.tethered import Instructions, TetheredSupervisor
 from fleet.errors import ConfigError, FleetWarning
 from fleet.events import event
 from fleet.runtime.pool import ChildLimits
@@ -21,6 +20,7 @@ from fleet.runtime.process import Origin
 from fleet.worker import options
 from fleet.worker.loading import load_app
 from fleet.worker.supervisor import Supervisor
+from fleet.worker.tethered import Instructions, TetheredSupervisor
 
 
 @click.command(cls=Command, context_settings=SETTINGS)

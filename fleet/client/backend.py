@@ -3,8 +3,7 @@
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from fleet.address import Address
@@ -52,17 +51,12 @@ class Backend:
     def other_keys(self, profile: str) -> Keys:
         return self._keys.get(profile) or Keys(self.namespace, profile, set_clock=self.set_clock)
 
-    @contextmanager
-    def sender(self) -> Iterator[Sender]:
-        """Senders are reused, so that Redis holds few receipts."""
+    def sender(self) -> Sender:
+        """For a `with` block. Senders are reused, so that Redis holds few receipts."""
         try:
-            sender = self.senders.pop()
+            return self.senders.pop()
         except IndexError:
-            sender = Sender()
-        try:
-            yield sender
-        finally:
-            self.senders.append(sender)
+            return Sender(self.senders)
 
     def run(self, plan: Plan[T]) -> T:
         return self.connections.blocking.run(plan, self.timeout)

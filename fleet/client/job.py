@@ -146,7 +146,7 @@ class Job(Generic[R_co]):
         if not answer:
             raise self._not_found()
         if expires_at is not None and expires_at <= time.monotonic():
-            raise JobExpired("JobExpired", "the deadline passed, and Redis gave no outcome", "", self.id)
+            raise JobExpired("JobExpired", "the deadline passed before the job had an outcome", "", self.id)
         raise ResultTimeout(f"job {self.id} did not end within {checks.show_duration(seconds or 0)}")
 
     async def _result(self, waits: Waits, timeout: Duration | None) -> R_co:

@@ -19,12 +19,14 @@ MAX_DEPTH = 100
 
 _INSTANCE = 64
 _TAGS = {code: msgpack.ExtType(code, b"") for code in (_INSTANCE, *(form.code for form in FORMS.values()))}
+# How MessagePack writes an empty extension value.
+_TAG_START = b"\xc7\x00"
 _JOINS = {form.code: form.join for form in FORMS.values()}
 
 
 def _pack(plain: object) -> bytes:
     # File names that are not UTF-8 reach Python as lone surrogates.
-    return msgpack.packb(plain, unicode_errors="surrogatepass")
+    return msgpack.Packer(unicode_errors="surrogatepass", buf_size=256).pack(plain)  # type: ignore[call-arg]
 
 
 class _Lowering:
@@ -152,7 +154,8 @@ class Codec:
 
     def decode(self, data: bytes, what: str) -> Any:
         try:
-            return msgpack.unpackb(data, list_hook=self._rebuild, strict_map_key=False, unicode_errors="surrogatepass")
+            rebuild = self._rebuild if _TAG_START in data else None
+            return msgpack.unpackb(data, list_hook=rebuild, strict_map_key=False, unicode_errors="surrogatepass")
         except Exception as error:
             raise DecodeError(f"{what} cannot be decoded: {str(error) or type(error).__name__}") from error
 

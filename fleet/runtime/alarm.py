@@ -4,13 +4,19 @@ import asyncio
 
 
 class Alarm:
+    """Of several that wait, a ring wakes the one that came last."""
+
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._rung = asyncio.Event()
+        self._rung = False
+        self._waiters: list[asyncio.Future[None]] = []
         self._timer: asyncio.TimerHandle | None = None
 
     def ring(self) -> None:
-        self._rung.set()
+        if not self._rung:
+            self._rung = True
+            if self._waiters and not self._waiters[-1].done():
+                self._waiters[-1].set_result(None)
 
     def ring_by(self, when: float) -> None:
         """Rings at `when` on the loop's clock, unless it is already set to ring earlier."""
@@ -21,8 +27,13 @@ class Alarm:
 
     def _due(self) -> None:
         self._timer = None
-        self._rung.set()
+        self.ring()
 
     async def wait(self) -> None:
-        await self._rung.wait()
-        self._rung.clear()
+        if not self._rung:
+            self._waiters.append(waiter := self._loop.create_future())
+            try:
+                await waiter
+            finally:
+                self._waiters.remove(waiter)
+        self._rung = False

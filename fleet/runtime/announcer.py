@@ -1,6 +1,7 @@
 """Tells the log, the app's listeners and a task's on_error what happens to jobs."""
 
 import logging
+import os
 import re
 from collections.abc import Callable
 
@@ -11,7 +12,8 @@ from fleet.runtime.declared import DeclaredTask, Listeners
 from fleet.store import formats
 from fleet.store.formats import Claim
 
-_FRAME = re.compile(r'File "(?:[^"\n]*/)?([^"\n/]+)", line (\d+)')
+_FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
+_LIBRARY = re.compile(r"/lib(?:64)?/python3|/dist-packages/")
 
 # Given the task, a copy of its exception (see failures.py), and the job.
 ErrorHook = Callable[[DeclaredTask, bytes, JobInfo], None]
@@ -52,7 +54,9 @@ class Announcer:
         error = info.error
         assert error
         frames = _FRAME.findall(error.traceback)
-        where = " (at {}:{})".format(*frames[-1]) if frames else ""
+        # The innermost frame of the user's own says more than one deep inside a library.
+        own = [frame for frame in frames if not _LIBRARY.search(frame[0])] or frames
+        where = f" (at {os.path.basename(own[-1][0])}:{own[-1][1]})" if own else ""
         what = f"{info.state if info.state.ended else 'failed'}: {error.type}: {error.message[:500]}{where}{sequel}"
         level, name = (logging.ERROR, f"job_{info.state}") if info.state.ended else (logging.WARNING, "job_retried")
         self.log(level, name, claim, what, error=error.type, traceback=error.traceback)

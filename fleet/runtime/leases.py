@@ -30,7 +30,7 @@ class Leases:
     def take(self, claims: list[Claim], sent: float) -> list[Held]:
         stop_at = _stop_time(sent, self._uplink.lease)
         jobs = [Held(claim, stop_at) for claim in claims]
-        self.held.update((job.claim.token, job) for job in jobs)
+        self.held.update({job.claim.token: job for job in jobs})
         self._renewal.ring_by(sent + self._uplink.lease / 4)
         self._expiry.ring_by(stop_at)
         return jobs

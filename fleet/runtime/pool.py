@@ -82,7 +82,7 @@ class Pool:
         self.busy += len(jobs)
         for job in jobs:
             job.running = True
-            (self._suspects if self._shared and job.claim.alone else self._unseated).append(job)
+            (self._suspects if job.claim.alone and self._shared else self._unseated).append(job)
         self._seat_waiting()
 
     def stop(self, jobs: Iterable[Held]) -> None:
@@ -127,9 +127,10 @@ class Pool:
 
     def _seat_waiting(self) -> None:
         while self._unseated and self._open:
-            child = self._open[0] if self._shared else self._open.pop()
-            count = self.seats(len(self._unseated)) if self._shared else 1
-            self._seat(child, [self._unseated.popleft() for _ in range(count)])
+            if self._shared:
+                self._seat(self._open[0], [self._unseated.popleft() for _ in range(self.seats(len(self._unseated)))])
+            else:
+                self._seat(self._open.pop(), [self._unseated.popleft()])
         if not self._unseated and not self._suspects:
             return
         self.prepare_for(len(self._unseated))

@@ -43,7 +43,11 @@ class OwnChild(Programs):
     """For a child that runs one job at a time: all that is new since its start-up is the job's."""
 
     def __init__(self) -> None:
+        import ctypes
+
         adopt_orphans()
+        # With no child, os.waitpid raises, which costs more than all the rest of a short job.
+        self._waitpid = ctypes.PyDLL(None).waitpid
         self._residents: set[int] = set()
         self._residents = self._strangers()
 
@@ -51,10 +55,9 @@ class OwnChild(Programs):
         return bool(self._strangers())
 
     def _strangers(self) -> set[int]:
-        try:
-            while os.waitpid(-1, os.WNOHANG)[0]:
-                pass
-        except ChildProcessError:
+        while (ended := self._waitpid(-1, None, os.WNOHANG)) > 0:
+            pass
+        if ended < 0:
             return set()
         import psutil
 

@@ -52,7 +52,8 @@ class Station:
 
     def hold(self, handover: Handover, sent: float) -> list[Held]:
         jobs = self.leases.take(handover.claims, sent)
-        self.verdicts.timings.waits_ms += [claim.waited_ms for claim in handover.claims if claim.attempt == 1]
+        now_ms = handover.now_ms
+        self.verdicts.timings.waits_ms += [claim.waited_ms(now_ms) for claim in handover.claims if claim.attempt == 1]
         if handover.trial:
             # A caller waits for a call, so that must have its answer.
             jobs[0].free_trial = not jobs[0].claim.term(b"call") and jobs[0].claim.trials < _FREE_TRIALS
@@ -70,7 +71,7 @@ class Station:
         for job in jobs:
             claim = job.claim
             deadline = self.tasks[claim.task].settings.deadline
-            if len(claim.terms) > 8 and (asked := claim.term(b"deadline")):
+            if claim.has_terms and (asked := claim.term(b"deadline")):
                 job.expires_at = now + (int(asked) - now_ms) / 1000
             elif deadline:
                 job.expires_at = now + deadline - max(0, now_ms - claim.submitted_ms) / 1000
@@ -86,6 +87,8 @@ class Station:
         held = self.leases.held
         for _, token, verdict, _ in batch:
             job = held[token] if verdict.endswith(HELD) else held.pop(token)
+            if not (refused or job.news or job.on_settled):
+                continue
             # Whoever stopped the job first, this process saw it end.
             counted = token not in refused or job.overrun is Overrun.DEADLINE
             if not counted and (self._lets_finish or not job.lost) and not job.overrun:

@@ -34,10 +34,12 @@ class Verdicts:
     def next_batch(self) -> list[Settlement]:
         """One verdict a job at most: an early one, and the release after it, go in turn."""
         batch: list[Settlement] = []
-        size = 0
-        while self.pending and len(batch) < work.MAX_EXCHANGE and size < MAX_BYTES:
-            batch.append(settlement := self.pending.popleft())
-            size += MAX_BYTES if settlement[2].endswith(HELD) else len(settlement[3])
+        size, pending = 0, self.pending
+        for _ in range(min(len(pending), work.MAX_EXCHANGE)):
+            batch.append(settlement := pending.popleft())
+            size += len(settlement[3])
+            if size >= MAX_BYTES or settlement[2].endswith(HELD):
+                break
         return batch
 
     def may_start(self, job: Held) -> bool:

@@ -1,6 +1,7 @@
 """The lines that scripts store about a job, as lua/README.md lays them out."""
 
 from datetime import UTC, datetime
+from functools import cache
 from itertools import repeat
 from typing import Any, NamedTuple
 
@@ -22,8 +23,9 @@ def job_id(profile: str, short_id: str) -> str:
     return f"{profile}:{short_id}"
 
 
-def _submitted_ms(place: bytes) -> int:
-    return int(place[-13:], 16) // 1000
+@cache
+def _keep_ms(keep_result: float) -> bytes:
+    return b"%d" % ((keep_result or BARE_OUTCOME_SECONDS) * 1000)
 
 
 def _time(ms: int) -> datetime:
@@ -40,53 +42,35 @@ def _progress(mark: bytes) -> Progress | None:
 class Claim:
     """A leased job. Its methods make the settlements that the exchange takes."""
 
-    __slots__ = (
-        "_last_error",
-        "_place",
-        "_started",
-        "alone",
-        "crashes",
-        "failures",
-        "id",
-        "payload",
-        "progress",
-        "task",
-        "terms",
-        "token",
-        "trials",
-        "worker",
-    )
+    # Defaults on the class keep a first attempt cheap to make.
+    attempt = 1
+    failures = crashes = trials = 0
+    alone = False
+    _last_error = b""
 
     def __init__(self, holder: bytes, record: bytes | None, history: bytes | None) -> None:
-        self.token, self._started, self.worker, self.progress, self._place, self.id, self.task, self.terms = (
-            holder.split(b" ", 7)
+        self.token, self._started, self.worker, self.progress, place, self.id, self.task, self.terms = holder.split(
+            b" ", 7
         )
-        self.payload = (record or b"").partition(b"\n")[2]
-        self.failures = self.crashes = self.trials = 0
-        self.alone, self._last_error = False, b""
+        # `terms` begins with the job's size.
+        self.has_terms = 61 in self.terms  # "="
+        self._plain = place[:2] == b"//" and not self.has_terms
+        self.submitted_ms = int(place[-13:], 16) // 1000
+        self.payload = record.partition(b"\n")[2] if record else b""
         if history:
             *counts, alone, self._last_error = history.split(b" ", 4)
             self.failures, self.crashes, self.trials = map(int, counts)
-            self.alone = alone == b"1"
-
-    @property
-    def attempt(self) -> int:
-        return self.failures + self.crashes + 1
+            self.alone, self.attempt = alone == b"1", self.failures + self.crashes + 1
 
     @property
     def spent(self) -> bool:
         """The job ended between its claim and a second send of that claim."""
         return self.progress == b"!"
 
-    @property
-    def submitted_ms(self) -> int:
-        return _submitted_ms(self._place)
-
-    @property
-    def waited_ms(self) -> int:
+    def waited_ms(self, now_ms: int) -> int:
         """For a slot: from the submit, or from the end of the job's delay."""
-        due = len(self.terms) > 8 and self.term(b"due")
-        return max(0, int(self._started) - (int(due) if due else self.submitted_ms))
+        due = self.has_terms and self.term(b"due")
+        return max(0, now_ms - (int(due) if due else self.submitted_ms))
 
     def term(self, name: bytes) -> bytes | None:
         _, found, rest = self.terms.partition(b" " + name + b"=")
@@ -94,21 +78,22 @@ class Claim:
 
     def _report(self, state: bytes, call_us: int | None, body: bytes) -> bytes:
         """A `call_us` of None says that the job did not run under this lease."""
-        attempts, started = (self.attempt - 1, b"0") if call_us is None else (self.attempt, self._started)
-        fields = (state, self.task, attempts, self.submitted_ms, started, call_us or 0, self.worker, self.progress)
-        return b"%b %b %d %d %b %d %b %b\n" % fields + body
+        attempts, started = self.attempt, self._started
+        if call_us is None:
+            attempts, started, call_us = attempts - 1, b"0", 0
+        fields = (state, self.task, attempts, self.submitted_ms, started, call_us, self.worker, self.progress, body)
+        return b"%b %b %d %d %b %d %b %b\n%b" % fields
 
     def succeeded(self, keep_result: float, call_us: int, value: bytes, flags: bytes = b"") -> Settlement:
-        keep_ms = b"%d" % ((keep_result or BARE_OUTCOME_SECONDS) * 1000)
-        plain = not flags and self._place.startswith(b"//") and b"=" not in self.terms
-        verdict = keep_ms if plain else b"succeeded " + keep_ms + flags
+        keep_ms = _keep_ms(keep_result)
+        verdict = keep_ms if self._plain and not flags else b"succeeded " + keep_ms + flags
         return self.id, self.token, verdict, self._report(b"succeeded", call_us, value)
 
     def failed(self, error: ErrorInfo, call_us: int | None, flags: bytes = b"") -> Settlement:
         return self.id, self.token, b"failed 0" + flags, self._report(b"failed", call_us, error.to_bytes())
 
     def expired(self, keep_result: float, error: ErrorInfo, call_us: int | None, flags: bytes = b"") -> Settlement:
-        verdict = b"expired %d%b" % ((keep_result or BARE_OUTCOME_SECONDS) * 1000, flags)
+        verdict = b"expired " + _keep_ms(keep_result) + flags
         return self.id, self.token, verdict, self._report(b"expired", call_us, error.to_bytes())
 
     def retried(self, delay: float, error: ErrorInfo, flags: bytes = b"") -> Settlement:
@@ -194,4 +179,4 @@ def read_standing(profile: str, short_id: str, reply: list[Any]) -> JobInfo | No
 
 def slot_claim(short_id: str, token: bytes) -> Claim:
     """The lease of a slot() holder, which is renewed like a job's."""
-    return Claim(b"%b 0 - - *// %b slot 0" % (token, short_id.encode()), None, None)
+    return Claim(b"%b 0 - - *//800000000000000 %b slot 0" % (token, short_id.encode()), None, None)

@@ -5,7 +5,7 @@ Every command in a plan is safe to send twice, so a link resends it freely.
 
 import os
 from collections.abc import Generator, Iterable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from fleet.store import scripts
 from fleet.store.keys import Keys
@@ -66,11 +66,19 @@ def new_ids(count: int) -> list[str]:
 class Sender:
     """Numbers requests, so that Redis can tell a repeat. It may have only one under way at a time."""
 
-    __slots__ = ("_id", "_number")
+    __slots__ = ("_id", "_number", "_spares")
 
-    def __init__(self) -> None:
+    def __init__(self, spares: "list[Sender] | None" = None) -> None:
+        """At the end of a `with` block it joins `spares`."""
+        self._spares = [] if spares is None else spares
         self._id = new_ids(1)[0]
         self._number = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._spares.append(self)
 
     def next(self) -> tuple[str, int]:
         self._number += 1

@@ -49,7 +49,7 @@ class Lane:
         self._alarm = Alarm()
         announcer = Announcer(profile.name, audience, self.error_hooks.call)
         self.station = Station(
-            profile, self.uplink, origin, announcer, self._alarm.ring, grace=options.grace, limits=options.limits
+            profile, self.uplink, origin, announcer, self._nudge, grace=options.grace, limits=options.limits
         )
         self.pool = self.station.pool
         self._on_change = on_change
@@ -116,25 +116,43 @@ class Lane:
             ):
                 group.create_task(loop())
 
+    def _in_halves(self) -> bool:
+        """Behind a backlog the slots work in two halves, so that Redis serves one while the other runs."""
+        return self._queued > self.slots >= _LEAST_FOR_HALVES
+
+    def _may_exchange(self) -> bool:
+        """A second exchange pays only with a batch worth its round trip. Less waits for the first to return."""
+        if not self._exchanging:
+            return True
+        if self._exchanging > 1 or self._exclusive or not self._in_halves():
+            return False
+        return self.slots - self.pool.busy - self._promised >= self.slots // 4
+
+    def _nudge(self) -> None:
+        """An exchange that is under way looks again when it returns."""
+        if self._may_exchange():
+            self._alarm.ring()
+
     async def _exchange_loop(self) -> None:
         sender = Sender()
         while True:
             if self._ask_at is not None and self._ask_at <= time.monotonic():
                 self._poked, self._ask_at = True, None
-            seats = max(0, self.pool.seats(self._free_slots()) - self._promised)
-            # Behind a backlog the slots work in two halves, so that Redis serves one while the other runs.
-            halves = self.slots >= _LEAST_FOR_HALVES and self._queued > self.slots
-            # A worker that is full has nothing to ask, unless a new budget may have given it more slots.
-            listens = self._baton or (self.accepting and self.pool.busy < (self._slots or self._most_slots))
-            due = self.station.verdicts.pending or (self._poked and listens) or (self._startable and seats)
-            if due and (not self._exchanging or (halves and not self._exclusive)):
-                await self._exchange(sender, min(seats, (self.slots + 1) // 2 if halves else seats, work.MAX_EXCHANGE))
-                continue
-            self.pool.shrink_to(self.slots)
+            slots = self.slots
+            if self._may_exchange():
+                seats = max(0, self.pool.seats(self._free_slots()) - self._promised)
+                if self.station.verdicts.pending or (self._startable and seats) or (self._poked and self._listens()):
+                    await self._exchange(sender, min(seats, (slots + 1) // 2 if self._in_halves() else seats))
+                    continue
+            self.pool.shrink_to(slots)
             if self._ask_at is not None:
                 self._alarm.ring_by(self._ask_at)
             self._on_change()
             await self._alarm.wait()
+
+    def _listens(self) -> bool:
+        """A worker that is full has nothing to ask, unless a new budget may have given it more slots."""
+        return self._baton or (self.accepting and self.pool.busy < (self._slots or self._most_slots))
 
     def _timings(self, batch: list[Settlement]) -> str:
         """Under load they are reported a few times a second. Otherwise none is kept back."""
@@ -145,7 +163,7 @@ class Lane:
         return self.station.verdicts.timings.take()
 
     async def _exchange(self, sender: Sender, free: int) -> None:
-        station = self.station
+        station, free = self.station, min(free, work.MAX_EXCHANGE)
         batch = station.verdicts.next_batch()
         plan = partial(
             work.exchange,
@@ -164,6 +182,7 @@ class Lane:
         exclusive = bool(batch) and batch[-1][2].endswith(HELD)
         self._poked, self._baton, self._exclusive = False, False, self._exclusive or exclusive
         self._exchanging, self._promised = self._exchanging + 1, self._promised + free
+        self._nudge()
         reply, sent = await self.uplink.persist(plan, patient=True)
         self._exchanging, self._promised = self._exchanging - 1, self._promised - free
         self._exclusive = self._exclusive and not exclusive

@@ -42,6 +42,7 @@ class Supervisor:
         self._audience = Audience(app.listeners)
         self._connections = Connections(Server(app.backend.address))
         self._changed = asyncio.Event()
+        self._told_to_stop = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._failure: BaseException | None = None
         self._stopping = False
@@ -95,6 +96,7 @@ class Supervisor:
             lane.stopping = True
             lane.poke()
             upkeep.beat_now()
+        self._told_to_stop.set()
         self._changed.set()
 
     def on_signal(self) -> None:
@@ -102,7 +104,7 @@ class Supervisor:
 
     async def run(self) -> None:
         try:
-            await (self._until_drained() if self._options.burst else self.until(lambda: self._stopping))
+            await (self._until_drained() if self._options.burst else self._told_to_stop.wait())
             await self._finish_jobs()
         finally:
             await self._close()

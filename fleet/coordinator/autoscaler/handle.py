@@ -6,7 +6,7 @@ import subprocess
 import time
 from collections.abc import Sequence
 
-from fleet.coordinator.autoscaler.tether import Order, Report, Tether
+from fleet.worker.tether import Order, Report, Tether
 
 
 class Handle:

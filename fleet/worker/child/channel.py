@@ -37,6 +37,11 @@ class Channel:
         if self.forked:
             os._exit(0)
 
+    def send_one(self, report: messages.Report) -> None:
+        self.leave_if_forked()
+        with self._sending:
+            self.socket.sendall(self._pack(report))
+
     def send(self, reports: Iterable[messages.Report]) -> None:
         self.leave_if_forked()
         with self._sending:

@@ -29,7 +29,7 @@ def run_in_turn(channel: Channel, attempts: Cancellable) -> None:
     while (orders := channel.receive()) is not None:
         for order in orders:
             if order[0] == RUN:
-                channel.send([attempts.run(order)])
+                channel.send_one(attempts.run(order))
 
 
 def _serve(

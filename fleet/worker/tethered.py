@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fleet.client.app import Fleet
-from fleet.coordinator.autoscaler.tether import Order, Report, Tether
 from fleet.runtime.process import Origin
 from fleet.worker.options import WorkerOptions
 from fleet.worker.supervisor import Supervisor
+from fleet.worker.tether import Order, Report, Tether
 
 _LOOK_SECONDS = 0.1
 

@@ -1,0 +1,62 @@
+"""`fleet submit`."""
+
+import json
+from typing import Any
+
+import click
+
+from fleet.cli.common import DURATION, Command, print_json, with_app
+from fleet.cli.jobs import remark
+from fleet.client.app import Fleet
+from fleet.client.contents import read_contents
+from fleet.errors import ConfigError, FleetError, ResultNotKept
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        shown = text[:40]
+        raise ConfigError(f"{shown!r} is not JSON; a string needs its own quotes, as in '\"{shown}\"'") from None
+
+
+@click.command(cls=Command)
+@click.argument("profile")
+@click.argument("task")
+@click.argument("arguments", nargs=-1, metavar="[JSON]...")
+@click.option("--kwarg", "-k", "keywords", multiple=True, metavar="NAME=JSON", help="A keyword argument. Repeatable.")
+@click.option("--wait", is_flag=True, help="Wait, and print the result as JSON in place of the id.")
+@click.option("--timeout", type=DURATION, help="With --wait: stop waiting after this long.")
+@click.option("--key", help="The tenant.")
+@click.option("--priority", type=int, default=0)
+@click.option("--delay", type=DURATION)
+@click.option("--deadline", type=DURATION)
+@click.option("--unique")
+@click.option("--domain")
+@with_app
+def submit(
+    app: Fleet,
+    profile: str,
+    task: str,
+    arguments: tuple[str, ...],
+    keywords: tuple[str, ...],
+    wait: bool,
+    timeout: float | None,
+    **options: Any,
+) -> None:
+    """Queue a job, and print its id. Each argument is one JSON value; put -- before a negative number."""
+    if timeout is not None and not wait:
+        raise click.UsageError("--timeout goes with --wait; to bound the job itself, give --deadline")
+    if wrong := [keyword for keyword in keywords if "=" not in keyword]:
+        raise ConfigError(f"--kwarg takes NAME=JSON, not {wrong[0]!r}")
+    kwargs = {name: _parsed(text) for name, _, text in (keyword.partition("=") for keyword in keywords)}
+    job = app.submit(profile, task, [_parsed(text) for text in arguments], kwargs, **options)
+    if not wait:
+        click.echo(job.id)
+        return
+    info = job.wait(timeout)
+    if info.error:
+        raise FleetError(f"job {job.id} {info.state}: {remark(info)}")
+    if "result" not in (contents := app.backend.run(read_contents(app, info))):
+        raise ResultNotKept(contents.get("unreadable", f"job {job.id} succeeded, but its task keeps no result"))
+    print_json(contents["result"])
