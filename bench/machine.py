@@ -16,7 +16,7 @@ def hardware() -> str:
 
 
 def versions() -> str:
-    return ", ".join([f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in PACKAGES)])
+    return ", ".join([f"Python {platform.python_version()}", *(f"{name} {version(name)}" for name in PACKAGES.split())])
 
 
 def _processor() -> str:

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,8 @@ from bench.errors import BenchError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
-_GRACE = 5
+# Nothing that a program does on its way out is measured, and some peers take seconds over it.
+_GRACE = 0.3
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,23 @@ class Program:
     def failure(self, message: str) -> BenchError:
         output = self.log.read_text(errors="replace")[-3000:].strip()
         return BenchError(f"{message}; its last output:\n{output}" if output else message)
+
+
+def cpu_seconds(programs: Sequence[Program]) -> float:
+    """Of the programs, and of all that they have started."""
+    roots = [psutil.Process(program.process.pid) for program in programs]
+    # One walk of the process table serves a hundred workers.
+    children = defaultdict(list)
+    for process in psutil.process_iter(["ppid"]):
+        children[process.info["ppid"]].append(process)
+    total = 0.0
+    while roots:
+        process = roots.pop()
+        roots += children.pop(process.pid, [])
+        with contextlib.suppress(psutil.NoSuchProcess):
+            times = process.cpu_times()
+            total += times.user + times.system + times.children_user + times.children_system
+    return total
 
 
 @contextlib.contextmanager

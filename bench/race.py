@@ -1,51 +1,43 @@
-"""Runs every trial for every contender, in interleaved rounds."""
+"""Runs every measure for every contender, in interleaved rounds."""
 
-import statistics
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import time
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
 
 from bench.contenders import Contender
 from bench.errors import BenchError
+from bench.figures import Run
+from bench.measures import Measure
 from bench.server import Server
-from bench.throughput import throughput
-
-# A trial returns its figures by the name of their measure. report.py gives each measure a column.
-Trial = Callable[[Contender, Server, Path, int], dict[str, float]]
-TRIALS: list[Trial] = [throughput]
+from bench.trial import Trial
 
 
-@dataclass(frozen=True)
-class Result:
-    contender: Contender
-    # For each measure, one figure a round.
-    samples: dict[str, list[float]] = field(default_factory=dict)
-
-    def median(self, measure: str) -> float:
-        return statistics.median(self.samples[measure])
-
-
-def race(contenders: Sequence[Contender], server: Server, folder: Path, jobs: int, rounds: int) -> list[Result]:
-    results = [Result(contender) for contender in contenders]
-    for index in range(rounds):
-        # Each round starts further down the list, so that nobody is always first or last.
-        first = index * len(results) // rounds
-        for result in results[first:] + results[:first]:
-            figures = _run_trials(result.contender, server, folder, jobs)
-            for measure, figure in figures.items():
-                result.samples.setdefault(measure, []).append(figure)
-            shown = "  ".join(f"{measure} {figure:>7,.0f}" for measure, figure in figures.items())
-            click.echo(f"round {index + 1}/{rounds}  {result.contender.name:<17} {shown}", err=True)
-    return results
+def race(run: Run, card: Mapping[Measure, Sequence[Contender]], server: Server, folder: Path) -> None:
+    """Adds its figures to `run` as it goes, so that an interruption does not lose them."""
+    for index in range(run.rounds):
+        for measure, entrants in card.items():
+            if measure.once and index < run.rounds - 1:
+                continue
+            if measure.name == "results":
+                # Only these are judged. If the medians change their order, the new leader joins in.
+                entrants = [each for each in entrants if each.name in run.fastest()]
+            # Each round starts further down the list, so that nobody is always first or last.
+            first = index * len(entrants) // run.rounds
+            for contender in [*entrants[first:], *entrants[:first]]:
+                click.echo(f"{index + 1}/{run.rounds} {measure.name:<9} {contender.name:<16}", err=True, nl=False)
+                click.echo(_try(run, measure, contender, server, folder), err=True)
 
 
-def _run_trials(contender: Contender, server: Server, folder: Path, jobs: int) -> dict[str, float]:
-    figures: dict[str, float] = {}
+def _try(run: Run, measure: Measure, contender: Contender, server: Server, folder: Path) -> str:
+    setting, start = contender.setting_for(measure.name), time.monotonic()
+    trial = Trial(contender, setting, server, folder, f"bench.apps.{contender.library}_app", "noop", server.url)
     try:
-        for trial in TRIALS:
-            figures |= trial(contender, server, folder, jobs)
+        figures = measure.run(trial)
     except BenchError as error:
-        raise BenchError(f"{contender.name}: {error.message}") from None
-    return figures
+        run.failures.append(f"{measure.name} of {contender.name}")
+        return f" failed: {error.message}"
+    run.add(measure.name, contender.name, str(setting), figures)
+    shown = "  ".join(f"{name} {figure:,.{0 if figure >= 100 else 2}f}" for name, figure in figures.items())
+    return f" {time.monotonic() - start:4.1f} s  {shown}"

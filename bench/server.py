@@ -28,32 +28,41 @@ class Server:
             return f"Valkey {info['valkey_version']}"
         return f"Redis {info['redis_version']}"
 
+    def cpu_seconds(self) -> float:
+        info = self.client.info("cpu")
+        return float(info["used_cpu_user"] + info["used_cpu_sys"])
+
+    def data_bytes(self) -> int:
+        """Memory in use, less the clients' buffers."""
+        clients = sum(int(client["tot-mem"]) for client in self.client.client_list())
+        return int(self.client.info("memory")["used_memory"]) - clients
+
 
 @contextlib.contextmanager
 def own_server(folder: Path) -> Iterator[Server]:
     binary = shutil.which("redis-server") or shutil.which("valkey-server")
     if binary is None:
         raise BenchError("there is no redis-server or valkey-server on PATH")
-    port = _free_port()
+    port = free_port()
     url = f"redis://127.0.0.1:{port}/0"
     command = [binary, "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder), "--save", ""]
     with running(command, folder / "redis.log", {}) as program, redis.Redis.from_url(url) as client:
-        _await_start(program, client)
+        await_answer(program, client, program.process.pid)
         yield Server(url, client)
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
 
 
-def _await_start(program: Program, client: redis.Redis) -> None:
+def await_answer(program: Program, client: redis.Redis, redis_pid: int) -> None:
     deadline = time.monotonic() + _START_LIMIT
     while program.process.poll() is None and time.monotonic() < deadline:
         # Trials flush the server, so it must not be another that took the port first.
         with contextlib.suppress(redis.ConnectionError):
-            if client.info("server")["process_id"] == program.process.pid:
+            if client.info("server")["process_id"] == redis_pid:
                 return
         time.sleep(0.02)
-    raise program.failure("Redis did not start")
+    raise program.failure("Redis did not answer")

@@ -5,37 +5,55 @@ release of the GIL, which some kinds of worker bear much better than others. The
 no lock: two runs of one job within the same few nanoseconds would count as one.
 """
 
+import bisect
 import mmap
+import time
 from pathlib import Path
-from typing import Self
-
-# The share of the jobs that run before the clock starts, while processes, threads and connections come up.
-WARM_UP = 0.2
+from typing import NamedTuple, Self
 
 _TIME_BYTES = 8
+_JOB_BYTES = 2 * _TIME_BYTES + 1
+
+
+class Span(NamedTuple):
+    jobs: int
+    since: int
+    until: int
+
+    @property
+    def seconds(self) -> float:
+        return (self.until - self.since) / 1e9
 
 
 class Tally:
+    """Times are nanoseconds on the monotonic clock, which all processes share."""
+
     def __init__(self, path: Path) -> None:
         with path.open("r+b") as file:
             memory = memoryview(mmap.mmap(file.fileno(), 0))
-        self.jobs = len(memory) // (_TIME_BYTES + 1)
-        self.times = memory[: -self.jobs].cast("q")
-        self.runs = memory[-self.jobs :]
+        self.jobs = jobs = (len(memory) - _TIME_BYTES) // _JOB_BYTES
+        self._times = memory[:-jobs].cast("q")
+        self.starts, self.ends = self._times[:jobs], self._times[jobs:-1]
+        self.runs = memory[-jobs:]
 
     @classmethod
     def create(cls, path: Path, jobs: int) -> Self:
         path.unlink(missing_ok=True)
-        path.write_bytes(bytes(jobs * (_TIME_BYTES + 1)))
+        path.write_bytes(bytes(jobs * _JOB_BYTES + _TIME_BYTES))
         return cls(path)
 
-    def missing(self) -> int:
-        return self.runs.tobytes().count(0)
+    def note_import(self) -> None:
+        """Every process calls this as it loads the tasks."""
+        self._times[-1] = time.monotonic_ns()
+
+    def span(self, first: int, stop: int) -> Span:
+        """These jobs in the order of their starts, less any from before the newest process had come up."""
+        starts = sorted(filter(None, self.starts))[first:stop]
+        starts = starts[bisect.bisect(starts, self._times[-1]) :]
+        return Span(len(starts) - 1, starts[0], starts[-1]) if starts else Span(0, 0, 0)
+
+    def done(self) -> int:
+        return self.jobs - self.runs.tobytes().count(0)
 
     def repeated(self) -> int:
-        return sum(count > 1 for count in self.runs)
-
-    def rate(self) -> float:
-        """Jobs a second, from the end of the warm-up to the last job."""
-        timed = sorted(self.times)[int(self.jobs * WARM_UP) :]
-        return (len(timed) - 1) * 1e9 / (timed[-1] - timed[0])
+        return self.done() - self.runs.tobytes().count(1)

@@ -1,6 +1,7 @@
 """Taskiq, on the broker that $BENCH_BROKER names, with no result back end."""
 
 import os
+from collections.abc import Iterable
 
 import uvloop
 from taskiq_redis import ListQueueBroker, RedisStreamBroker
@@ -12,10 +13,10 @@ if os.environ["BENCH_BROKER"] == "stream":
     broker = RedisStreamBroker(os.environ["BENCH_URL"], consumer_id="0")
 else:
     broker = ListQueueBroker(os.environ["BENCH_URL"])
-task = broker.register_task(work.async_job, task_name="job")
+task = broker.register_task(work.async_noop, task_name="job")
 
 
-def submit(numbers: range) -> None:
+def submit(numbers: Iterable[int]) -> None:
     async def in_turn() -> None:
         for number in numbers:
             await task.kiq(number)

@@ -13,7 +13,7 @@ from bench.timings.rig import Rig
 MEASURES = {
     measure.__name__: measure
     for measure in (
-        *(latency.timeouts, latency.fallbacks, latency.isolation, latency.recovery, latency.rate),
+        *(latency.timeouts, latency.fallbacks, latency.recovery, latency.rate),
         *(scale.due_at_once, scale.capped_keys, scale.open_windows, scale.coordinator),
     )
 }

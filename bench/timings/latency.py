@@ -2,7 +2,6 @@
 
 import os
 import signal
-import statistics
 import time
 from collections.abc import Iterator
 
@@ -31,21 +30,6 @@ def fallbacks(rig: Rig) -> Iterator[Row]:
         "`call` with a 0.5 s deadline falls back: no worker, full queue, Redis frozen",
         ", ".join(f"{s:.2f} s" for s in took),
     )
-
-
-def isolation(rig: Rig) -> Iterator[Row]:
-    tasks = rig.tasks
-
-    def round_trip() -> str:
-        tasks.quick.call()
-        times = [seconds_for(tasks.quick.call) * 1000 for _ in range(1000)]
-        return f"{statistics.median(times):.1f} ms (p99 {statistics.quantiles(times, n=100)[98]:.1f})"
-
-    with rig.workers(1, "-p", "hung", "-p", "quick"):
-        alone = round_trip()
-        tasks.hung.submit_many([("sleep",)] * 100_002)
-        until(lambda: tasks.app.metrics()["hung"].in_flight == 2)
-        yield "A `call`: alone, and beside a hung profile with 100,000 queued", f"{alone}, {round_trip()}"
 
 
 def recovery(rig: Rig) -> Iterator[Row]:

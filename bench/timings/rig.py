@@ -50,13 +50,12 @@ class Rig:
             until(lambda: pids <= {worker.pid for worker in self.tasks.app.workers()})
             yield programs
 
-    def script_microseconds(self, *actions: Callable[[], object]) -> str:
-        """Redis's own time in scripts for one run of each action. They take turns, so noise hits them alike."""
-        spent: list[list[float]] = [[] for _ in actions]
+    def script_microseconds(self, action: Callable[[], object]) -> float:
+        """Redis's own time in scripts for one run of the action: the median of several spells."""
+        spent: list[float] = []
         for _ in range(15):
-            for action, samples in zip(actions, spent, strict=True):
-                self.server.client.config_resetstat()
-                for _ in range(50):
-                    action()
-                samples.append(self.server.client.info("commandstats")["cmdstat_evalsha"]["usec"] / 50)
-        return ", ".join(f"{statistics.median(samples):.0f} µs" for samples in spent)
+            self.server.client.config_resetstat()
+            for _ in range(20):
+                action()
+            spent.append(self.server.client.info("commandstats")["cmdstat_evalsha"]["usec"] / 20)
+        return statistics.median(spent)

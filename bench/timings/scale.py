@@ -1,18 +1,13 @@
 """What Redis and the coordinator spend as things grow."""
 
-import asyncio
-import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from bench.processes import cpu_seconds, running
 from bench.timings.rig import Rig, Row, until
-from fleet import Fleet, Window
-from fleet.coordinator.publisher import Publisher
-from fleet.store import work
-from fleet.store.formats import Claim
-from fleet.store.plans import Sender
+from fleet import Fleet
 
 
 def due_at_once(rig: Rig) -> Iterator[Row]:
@@ -28,65 +23,51 @@ def due_at_once(rig: Rig) -> Iterator[Row]:
 
 
 def capped_keys(rig: Rig) -> Iterator[Row]:
-    def with_keys(app: Fleet, keys: int) -> Callable[[], None]:
-        profile = app.profile(f"keys{keys}", budget=20_000, key_budget=1, lease=600)
-        task, sender = profile.task(lambda key: None, name="a", key=str), Sender()
-        task.submit_many([(key,) for key in range(keys)] * 2 + [(key,) for key in range(5)] * 1000)
-        claims: list[Claim] = []
+    def with_keys(keys: int) -> str:
+        task, profile = rig.tasks.capped[keys], f"capped{keys}"
+        # For each key, one job that holds its slot and one that waits for it.
+        for key in [*range(keys)] * 2:
+            task.options(key=str(key)).submit(600)
+        with rig.workers(1, "-p", profile, "--slots", str(keys + 1)):
+            until(lambda: rig.tasks.app.metrics()[profile].in_flight == keys)
+            return f"{rig.script_microseconds(partial(task.options(key='free').call, 0)):.0f} µs"
 
-        def exchange(free: int, done: list[Claim]) -> list[Claim]:
-            settle = [claim.succeeded(1, 1, b"") for claim in done]
-            plan = work.exchange(profile.keys, sender.next(), worker="w", tasks="a", free=free, settle=settle)
-            return app.backend.run(plan).handover.claims
-
-        def turn_over() -> None:
-            claims[:5] = exchange(5, claims[:5])
-
-        while batch := exchange(256, []):
-            claims += batch
-        return turn_over
-
-    with Fleet(rig.server.url) as app:
-        spent = rig.script_microseconds(with_keys(app, 10), with_keys(app, 10_000))
-    yield "An exchange of 5 jobs: with 10 keys at their cap, and with 10,000", spent
+    spent = ", ".join(map(with_keys, rig.tasks.capped))
+    yield "Redis's time for a `call`: beside 10 keys at their cap, and beside 10,000", spent
 
 
 def open_windows(rig: Rig) -> Iterator[Row]:
-    def nothing(window: Window[int]) -> None:
-        pass
-
-    def with_keys(app: Fleet, keys: int) -> Callable[[], None]:
-        profile, sender = app.profile(f"keys{keys}", budget=1), Sender()
-        batch = profile.window(nothing, quiet=3600, max_wait=3600)
+    def with_keys(keys: int) -> str:
         for key in range(keys):
-            batch.add(key, 1, id=1)
+            rig.tasks.windows[keys].add(key, 1, id=1)
+        with rig.workers(1, "-p", f"windows{keys}", "--poll-interval", "10ms"):
+            rig.server.client.config_resetstat()
+            time.sleep(3)
+            return f"{rig.server.client.info('commandstats')['cmdstat_evalsha']['usec_per_call']:.0f} µs"
 
-        def poll() -> None:
-            app.backend.run(work.tend(profile.keys))
-            app.backend.run(work.exchange(profile.keys, sender.next(), worker="w", tasks="nothing", free=1))
-
-        return poll
-
-    with Fleet(rig.server.url) as app:
-        spent = rig.script_microseconds(with_keys(app, 10), with_keys(app, 100_000))
-    yield "An idle worker's poll: with 10 open window keys, and with 100,000", spent
+    spent = ", ".join(map(with_keys, rig.tasks.windows))
+    yield "Redis's time for an idle worker's poll: with 10 open window keys, and with 100,000", spent
 
 
 def coordinator(rig: Rig) -> Iterator[Row]:
-    async def passes(app: Fleet) -> float:
-        publisher, times = Publisher(app.backend.address, app.namespace), []
-        for _ in range(5):
-            started = time.perf_counter()
-            await publisher.run_pass()
-            times.append(time.perf_counter() - started)
-        await publisher.link.close()
-        return statistics.median(times)
+    def share_of_a_core() -> str:
+        command = ["fleet", "coordinator", "--no-http", "--url", rig.server.url]
+        with running(command, rig.folder / "coordinator.log", {}) as program:
+            time.sleep(3)
+            cpu, started = cpu_seconds([program]), time.monotonic()
+            time.sleep(10)
+            if program.process.poll() is not None:
+                raise program.failure("the coordinator exited")
+            return f"{(cpu_seconds([program]) - cpu) / (time.monotonic() - started):.0%}"
 
     with Fleet(rig.server.url) as app:
         tasks = [app.profile(f"p{n}", budget=8).task(partial(int), name="a") for n in range(1000)]
-        took = []
+        shares = []
         for backlog in (1, 999):
             for task in tasks:
                 task.submit_many([()] * backlog)
-            took.append(f"{asyncio.run(passes(app)):.2f} s")
-    yield "A coordinator's pass over 1,000 profiles: with 1,000 jobs queued, and with 1,000,000", ", ".join(took)
+            shares.append(share_of_a_core())
+    yield (
+        "A coordinator's share of a core, for 1,000 profiles: with 1,000 jobs queued, and with 1,000,000",
+        ", ".join(shares),
+    )

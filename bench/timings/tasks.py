@@ -5,7 +5,7 @@ import socket
 import subprocess
 import time
 
-from fleet import Fleet, current_job
+from fleet import Fleet, Window, current_job
 
 app = Fleet()
 WAYS = ("sleep", "socket", "c", "subprocess")
@@ -36,6 +36,14 @@ def nothing() -> None:
     pass
 
 
+async def hold(seconds: float) -> None:
+    await asyncio.sleep(seconds)
+
+
+def ignore(window: Window[int]) -> None:
+    pass
+
+
 def hang_once() -> None:
     if (job := current_job()) and job.attempt == 1:
         hang("sleep")
@@ -46,10 +54,12 @@ app.profile("thread", budget=4, executor="thread").task(hang, timeout=1)
 app.profile("async", budget=4).task(hang_async, name="hang", timeout=1)
 
 guarded = app.profile("guarded", budget=1, max_queue=1).task(nothing, deadline=0.5, fallback=nothing)
-hung = app.profile("hung", budget=2).task(hang)
-quick = app.profile("quick", budget=2).task(nothing)
 mortal = app.profile("mortal", budget=1, lease=2).task(hang_once)
 bulk = app.profile("bulk", budget=256, executor="thread").task(nothing, keep_result=0)
+
+# By how many keys a measure gives them.
+capped = {n: app.profile(f"capped{n}", budget=n + 1, key_budget=1, lease=600).task(hold) for n in (10, 10_000)}
+windows = {n: app.profile(f"windows{n}", budget=1).window(ignore, quiet=3600, max_wait=3600) for n in (10, 100_000)}
 
 rated = app.profile("rated", budget=50, rate=50, executor="thread")
 for name in "abc":
