@@ -3,6 +3,7 @@
 import signal
 import tempfile
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -35,7 +36,7 @@ _OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
     multiple=True,
     type=click.Choice([measure.name for measure in MEASURES]),
     metavar="MEASURE",
-    help="Take only this measure. May be repeated.",
+    help="Take only this measure, with everybody in every round. May be repeated.",
 )
 @click.option("-r", "--rounds", type=click.IntRange(min=1), default=3, help="Trials of each contender.")
 @click.option("--json", "json_path", type=_OUTPUT, help="Save the raw figures here, even if the run is interrupted.")
@@ -71,7 +72,8 @@ def main(
 
 def _measure(names: tuple[str, ...], measures: tuple[str, ...], rounds: int, json_path: Path | None) -> Run:
     wanted = {*measures, "drain"} if "results" in measures else measures
-    card = {measure: measure.entrants(names) for measure in MEASURES if not wanted or measure.name in wanted}
+    chosen = [replace(each, once=()) for each in MEASURES if each.name in wanted] or MEASURES
+    card = {measure: measure.entrants(names) for measure in chosen}
     if not any(card.values()):
         raise click.UsageError("none of those contenders takes part in those measures")
     for number in STOP_SIGNALS:

@@ -117,7 +117,8 @@ CONTENDERS = [
         "python -m {app}",
         4500,
         Setting("--concurrency 8", copies=CORES),
-        {"latency": Setting("--concurrency 1"), "budget": Setting("--concurrency 8")},
+        # Under a global limit its workers can all miss a wake-up, and then stand still for the whole delay.
+        {"latency": Setting("--concurrency 1"), "budget": Setting("--concurrency 3 --drain-delay 0.01")},
     ),
     Contender(
         "docket",

@@ -21,7 +21,7 @@ from bench.apps.work import tally
 from bench.figures import Figures
 from bench.server import Server
 
-_BATCH = 10_000
+_FILL_BATCH, _BATCH = 10_000, 2000
 _TIMED_SECONDS = 1
 _MOST_TIMED = 1_000_000
 
@@ -34,8 +34,8 @@ _MOST_GAPS = 5000
 
 def fill(app: ModuleType, first: int, stop: int) -> Figures:
     submit = getattr(app, "submit_many", app.submit)
-    for start in range(first, stop, _BATCH):
-        submit(range(start, min(start + _BATCH, stop)))
+    for start in range(first, stop, _FILL_BATCH):
+        submit(range(start, min(start + _FILL_BATCH, stop)))
     return {}
 
 

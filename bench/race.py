@@ -18,16 +18,19 @@ def race(run: Run, card: Mapping[Measure, Sequence[Contender]], server: Server, 
     """Adds its figures to `run` as it goes, so that an interruption does not lose them."""
     for index in range(run.rounds):
         for measure, entrants in card.items():
-            if measure.once and index < run.rounds - 1:
-                continue
-            if measure.name == "results":
-                # Only these are judged. If the medians change their order, the new leader joins in.
-                entrants = [each for each in entrants if each.name in run.fastest()]
-            # Each round starts further down the list, so that nobody is always first or last.
-            first = index * len(entrants) // run.rounds
-            for contender in [*entrants[first:], *entrants[:first]]:
+            for contender in _line_up(run, index, measure, entrants):
                 click.echo(f"{index + 1}/{run.rounds} {measure.name:<9} {contender.name:<16}", err=True, nl=False)
                 click.echo(_try(run, measure, contender, server, folder), err=True)
+
+
+def _line_up(run: Run, index: int, measure: Measure, entrants: Sequence[Contender]) -> list[Contender]:
+    due = [each for each in entrants if each.name not in measure.once or index == run.rounds // 2]
+    if measure.name == "results":
+        # Only these are judged. If the medians change their order, the new leader joins in.
+        due = [each for each in due if each.name in run.fastest()]
+    # Each round starts further down the list, so that nobody is always first or last.
+    first = index * len(due) // run.rounds
+    return due[first:] + due[:first]
 
 
 def _try(run: Run, measure: Measure, contender: Contender, server: Server, folder: Path) -> str:

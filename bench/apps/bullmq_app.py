@@ -49,10 +49,12 @@ async def _process(job: Job, token: str) -> None:
 
 @click.command()
 @click.option("--concurrency", type=int, required=True)
-def main(concurrency: int) -> None:
+@click.option("--drain-delay", type=float, default=1, help="Seconds that an idle worker blocks before it looks again.")
+def main(concurrency: int, drain_delay: float) -> None:
+    options = {"concurrency": concurrency, "drainDelay": drain_delay, "removeOnComplete": {"count": 0}}
+
     async def serve() -> None:
-        options = {"connection": _URL, "concurrency": concurrency, "removeOnComplete": {"count": 0}, "autorun": False}
-        await Worker("bench", _process, options).run()
+        await Worker("bench", _process, {**options, "connection": _URL, "autorun": False}).run()
 
     uvloop.run(serve())
 

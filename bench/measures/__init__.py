@@ -16,8 +16,8 @@ class Measure:
     # Fleet's contenders that take part unless others are named, and the peers that can.
     fleet: tuple[str, ...]
     peers: tuple[str, ...] = ()
-    # For a figure that is no ratio, and that varies little.
-    once: bool = False
+    # Who runs in one round only of a whole run, to keep it short. No judged ratio rests on them.
+    once: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -38,13 +38,20 @@ class Measure:
 _FLEET = tuple(each.name for each in CONTENDERS if not each.is_peer)
 _PEERS = tuple(each.name for each in CONTENDERS if each.is_peer)
 _DEFAULTS = ("fleet-thread", "fleet-async", "fleet-process")
+_SLOW = ("celery", "rq", "bullmq", "docket")
 
 MEASURES = [
-    Measure(drain.drain, "jobs/s, and CPU a job in Redis and the worker", _FLEET, _PEERS),
-    Measure(drain.results, "jobs/s with results kept, at each executor's fastest slots; brings drain with it", _FLEET),
-    Measure(submit.submit, "single and batched submits, and memory a queued job", ("fleet-thread",), _PEERS),
-    Measure(latency.latency, "submit to start on an idle worker", _DEFAULTS, _PEERS),
-    Measure(budget.budget, "share of a budget in use", _DEFAULTS, ("dramatiq", "rq", "bullmq", "docket")),
+    Measure(drain.drain, "jobs/s, and CPU a job in Redis and the worker", _FLEET, _PEERS, once=_SLOW),
+    Measure(drain.results, "jobs/s with results kept, at each executor's fastest; adds drain", _FLEET),
+    Measure(submit.submit, "single and batched submits, and memory a queued job", ("fleet-thread",), _PEERS, _SLOW),
+    Measure(
+        latency.latency,
+        "submit to start on an idle worker",
+        _DEFAULTS,
+        _PEERS,
+        once=("dramatiq", "celery", "rq", "docket"),
+    ),
+    Measure(budget.budget, "share of a budget in use", _DEFAULTS, ("dramatiq", "rq", "bullmq", "docket"), once=_PEERS),
     Measure(latency.isolation, "a quiet profile's wait beside a flooded one", ("fleet-thread", "fleet-process")),
     Measure(backlog.backlog, "jobs/s with 1,000,000 queued and with 100,000", ("fleet-thread-256",)),
     Measure(
@@ -52,7 +59,8 @@ MEASURES = [
         "jobs/s and submits/s with Redis 1 ms away",
         ("fleet-thread", "fleet-thread-256", "fleet-process-32"),
         ("huey", "dramatiq", "taskiq-stream"),
+        once=_FLEET + _PEERS,
     ),
-    Measure(idle.idle, "CPU and memory of an idle worker with 20 profiles", ("fleet-process",), once=True),
-    Measure(crowd.crowd, "exchanges that a submit causes among 100 workers", ("fleet-thread",), once=True),
+    Measure(idle.idle, "CPU and memory of an idle worker with 20 profiles", ("fleet-process",), once=_FLEET),
+    Measure(crowd.crowd, "exchanges that a submit causes among 100 workers", ("fleet-thread",), once=_FLEET),
 ]

@@ -33,7 +33,9 @@ def race(run: Run) -> str:
 
 
 def budget(run: Run) -> str:
-    return _table(run, {"budget.percent": ("In use, %", 1), "budget.peak": ("Most at once", 0)}, "budget")
+    """Only of use beside a peer: Fleet's own figures are among the targets."""
+    columns = {"budget.percent": ("In use, %", 0), "budget.peak": ("Most at once", 0)}
+    return _table(run, columns, "budget") if run.peers("budget.percent") else ""
 
 
 def remote(run: Run) -> str:
