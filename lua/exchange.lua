@@ -89,16 +89,19 @@ end
 ask_again_in(ready > 0 and wait)
 local startable, spare = allowance(room, math.min(ready, 1000)), slots - #ids
 
--- A worker that has a slot keeps its baton while it is turned away, or starts its first child. It asks again.
-local keeps_baton = has_baton and ready > 0 and spare > 0 and startable <= (free == 0 and spare or 0)
+-- A worker that has a slot keeps its baton while it is turned away, or starts a child that nobody else has.
+local keeps_baton = has_baton and ready > 0 and spare > 0
+  and (startable == 0 or free == 0 and startable <= spare and not require("lib.baton").has_ready(domain, worker))
 if has_baton and ready > 0 and not keeps_baton then
   require("lib.baton").unlist(domain, worker)
   require("lib.baton").hand_out(domain, math.max(1, math.min(startable, 2)))
 elseif ready == 0 and returns_in > 0 and spare > 0 then
   require("lib.baton").list(domain, worker, free > #ids)
 end
--- Only other workers can run what this one has set aside.
-profile.stirred = profile.stirred or has_baton and not bare and redis.call("EXISTS", keys.parked) == 1
+-- The new job may have been set aside, by this worker or another, for those that know its task.
+if has_baton and not bare and (passed > 0 or #ids == 0 and not keeps_baton) then
+  profile.stirred = profile.stirred or redis.call("EXISTS", keys.parked) == 1
+end
 
 -- Others sit idle beside work only if they were turned away, or the work is new to them. A slot that
 -- the rate holds back counts as free, since they must set their timers.

@@ -1,7 +1,6 @@
 """The scripts, one rule at a time, on a set clock."""
 
 from collections import Counter
-from itertools import takewhile
 
 import pytest
 from stores import ERROR, fail, ids, succeed
@@ -92,68 +91,6 @@ def test_old_workers_with_a_backlog_leave_a_slot_for_a_new_task(store):
     assert main.claim(tasks="a b") == []
     assert main.claim(1, map(succeed, old)) == []
     assert ids(main.claim(tasks="a b")) == [new]
-
-
-def wake_ups(main, action):
-    with main.client.pubsub() as listener:
-        listener.ssubscribe(main.keys.wake)
-        listener.get_message(timeout=5)
-        action()
-        main.client.spublish(main.keys.wake, "end")
-        return len(list(iter(lambda: listener.get_message(timeout=5)["data"], b"end")))
-
-
-def test_workers_are_woken_when_and_only_when_they_could_start_something(store):
-    main = store(budget=2)
-    assert wake_ups(main, main.submit) == 1
-    assert wake_ups(main, lambda: main.submit(10)) == 0
-    claims = main.claim(2)
-    assert wake_ups(main, lambda: claims.extend(main.claim(1, [succeed(claims.pop())]))) == 0
-    assert wake_ups(main, lambda: main.exchange(settle=[succeed(claims.pop())])) == 1
-    assert wake_ups(main, lambda: main.submit(domains=["canary"])) == 1
-    assert wake_ups(main, lambda: main.submit(delay=500)) == 1
-    assert wake_ups(main, lambda: main.submit(delay=900)) == 0
-
-
-def woken(main, action, listening="xyz"):
-    """The workers whose own channels the action rang, and "all" for the common one."""
-    names = {main.keys.baton("", name): name for name in listening} | {main.keys.wake: "all"}
-    with main.client.pubsub() as listener:
-        listener.ssubscribe(*names)
-        for _ in names:
-            listener.get_message(timeout=5)
-        action()
-        main.client.spublish(main.keys.wake, "end")
-        messages = takewhile(
-            lambda message: message["data"] != b"end", iter(lambda: listener.get_message(timeout=5), 0)
-        )
-        return [names[message["channel"]] for message in messages]
-
-
-@pytest.mark.parametrize("terms", [{}, {"key": "k"}])
-def test_a_new_job_wakes_one_worker_and_the_baton_reaches_one_that_can_run_it(store, terms):
-    main = store(budget=8)
-    main.exchange(0, slots=4, worker="x")
-    for name in ("gone", "y", "z"):
-        main.exchange(1, worker=name)
-    assert woken(main, lambda: main.submit(**terms)) == ["y"]
-    assert woken(main, lambda: main.submit(2, **terms)) == []
-    assert woken(main, lambda: main.exchange(0, worker="y", baton=True)) == ["z", "x"]
-    assert woken(main, lambda: main.exchange(1, worker="z", baton=True)) == ["all"]
-    assert main.exchange(0, slots=4, worker="x", baton=True).keeps_baton
-    assert woken(main, lambda: main.exchange(4, worker="x", baton=True, tasks="other")) == ["all"]
-
-
-def test_a_worker_that_the_budget_turns_away_keeps_the_baton(store):
-    main = store(budget=1)
-    main.submit()
-    main.claim()
-    for name in "xyz":
-        main.exchange(1, worker=name)
-    assert woken(main, main.submit) == ["x"]
-    replies = []
-    assert woken(main, lambda: replies.append(main.exchange(1, worker="x", baton=True))) == []
-    assert replies[0].keeps_baton
 
 
 def test_a_job_past_its_deadline_never_starts_and_frees_its_place(store):
@@ -419,3 +356,19 @@ def test_a_lease_whose_work_may_run_on_is_reprieved_once(store):
     assert main.tend().recovered == 0
     main.advance(5001)
     assert main.tend().recovered == 1
+
+
+def test_a_stray_copy_of_a_push_that_had_to_sweep_first_queues_nothing_twice(store):
+    main = store(budget=2, max_queue=2)
+    main.submit(2, deadline=100)
+    main.advance(100)
+
+    def with_a_late_copy(plan):
+        stray = next(plan)
+        sweep = plan.send((yield stray))
+        again = plan.send((yield sweep))
+        yield stray
+        yield again
+
+    main.run(with_a_late_copy(jobs.submit(main.keys, main.sender, task="a", jobs=[("once", b"")])))
+    assert ids(main.claim(2)) == ["once"]

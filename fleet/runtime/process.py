@@ -45,6 +45,7 @@ class ChildProcess:
         self._on_reports = on_reports
         self._on_gone = on_gone
         self._reader = messages.reader()
+        self._buffer = memoryview(bytearray(64 * 1024))
         self._pack = messages.packer()
         self._unsent = bytearray()
         self._keeper_said = b""
@@ -112,15 +113,15 @@ class ChildProcess:
 
     def _read(self) -> bool:
         try:
-            data = self._channel.recv(64 * 1024)
+            size = self._channel.recv_into(self._buffer)
         except BlockingIOError:
             return False
         except OSError:
-            data = b""
-        if not data:
+            size = 0
+        if not size:
             self._loop.remove_reader(self._channel.fileno())
             return False
-        self._reader.feed(data)
+        self._reader.feed(self._buffer[:size])
         self._on_reports(self._reader)
         return True
 

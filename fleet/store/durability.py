@@ -11,6 +11,8 @@ from fleet.store.plans import Command
 from fleet.store.server import Server
 
 _RECOUNT_SECONDS = 1.0
+# Only between two waits can a replica be given up.
+_LONGEST_WAIT = TRAILING_SECONDS + 0.5
 # An idle Redis ends a WAIT only at its next tick.
 _TICK_SECONDS = 0.12
 
@@ -49,7 +51,7 @@ def confirmed(server: Server, command: Command, attempt: Attempt) -> Steps[Any]:
     if command.script and isinstance(command.route, bytes):
         attempt.packed += pack((b"EVAL", scripts.load("touch").source, b"1", command.route))
         attempt.count += 1
-    attempt.packed += pack((b"WAIT", b"%d" % wanted, b"%d" % max(1, attempt.patience * 800)))
+    attempt.packed += pack((b"WAIT", b"%d" % wanted, b"%d" % max(1, 1000 * min(0.8 * attempt.patience, _LONGEST_WAIT))))
     attempt.count += 1
     attempt.patience += _TICK_SECONDS
     reply, *_, confirmations = raise_errors((yield attempt))

@@ -48,8 +48,9 @@ def submit(
     """Offers (id, payload) pairs. submit.lua lists the terms."""
     fields: Iterable[Any] = chain.from_iterable(jobs)
     if not terms:
-        fields = list(fields)
-        while (accepted := (yield script("push", keys, *sender.next(), task, behind, bulk=fields))) is None:
+        # The same request each time, as a stray copy of the first may arrive once there is room.
+        push = script("push", keys, *sender.next(), task, behind, bulk=fields)
+        while (accepted := (yield push)) is None:
             yield from work.tend(keys, recover=False)
         return Submitted(ACCEPTED * accepted)
     reply = yield script("submit", keys, *sender.next(), task, behind, write_terms(terms), bulk=fields)

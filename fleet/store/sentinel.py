@@ -80,8 +80,9 @@ class Sentinel(Topology):
         if 2 * in_touch <= len(others) + 1 or not primary.heard_within(_SILENT_SECONDS - 1):
             return as_before
         # One that has just been promoted has left the primary's list, and still shows its last link status.
+        # The primary's `lag` can run up to two seconds ahead of the silence.
         live = [each for each in replicas if each.heard_within(_SILENT_SECONDS) and each["master-link-status"] == "ok"]
-        ailing = {replica.place for replica in info.replicas if not replica.keeps_up}
+        ailing = {each.place for each in info.replicas if not each.online or each.trails or each.lag > _SILENT_SECONDS}
         return max(keeping_up, sum((each["ip"], each["port"]) not in ailing for each in live))
 
     def _ask(self, patience: float, *lists: str) -> Steps[list[Any]]:

@@ -22,6 +22,7 @@ from fleet.worker.options import DEFAULT_POLL_INTERVAL, WorkerOptions
 _SHARED_SLOTS = 32
 _LEAST_FOR_HALVES = 16
 _TIMINGS_SECONDS = 0.25
+_COLD_BATON_SECONDS = 0.05
 
 
 class Lane:
@@ -173,7 +174,7 @@ class Lane:
             domain=self.domain,
             tasks=station.known_tasks,
             free=free,
-            slots=self._free_slots() - self._promised,
+            slots=0 if self.pool.failed_starts else self._free_slots() - self._promised,
             baton=self._baton,
             settle=batch,
             timings=self._timings(batch),
@@ -204,5 +205,6 @@ class Lane:
         if reply.ready:
             # Redis keeps a share of the budget only for a worker that can use it at once, and that keeps asking.
             self.pool.prepare_for(min(max(reply.startable, 1), self._free_slots()))
-            waits.append(work.ASK_AGAIN_SECONDS)
+            # While it waits for a child, more jobs may come, and they wake nobody else.
+            waits.append(_COLD_BATON_SECONDS if reply.keeps_baton and not free else work.ASK_AGAIN_SECONDS)
         self._ask_at = time.monotonic() + min(waits) if waits else None

@@ -21,6 +21,15 @@ function baton.list(domain, worker, is_ready)
   end
 end
 
+-- Whether another worker could start a job sooner than one that has no child ready.
+function baton.has_ready(domain, besides)
+  for _, member in ipairs(require("lib.entries").first(keys.idle, domain .. "/", 2)) do
+    if member ~= domain .. "/" .. besides and not string.find(member, "/~", 1, true) then
+      return true
+    end
+  end
+end
+
 -- Wakes a worker for each of these jobs, up to a limit. If none can be reached, everybody is told.
 function baton.hand_out(domain, jobs)
   local wanted, woken = math.min(jobs, MOST_WOKEN), 0
