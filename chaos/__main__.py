@@ -54,7 +54,7 @@ def _parse() -> argparse.Namespace:
     add("--break", dest="broken", choices=sabotage.PATCHES, help="run a copy of the Lua with this rule broken")
     add("--no-replica-wait", action="store_true", help="use wait_for_replica=no, which a failover should punish")
     add("--soak", nargs="?", type=_positive, const=600, metavar="SECONDS", help="no faults; watch memory for 600 s")
-    add("--rate", type=_positive, default=2500, help="jobs offered each second (%(default)s)")
+    add("--rate", type=_positive, default=3000, help="jobs offered each second (%(default)s)")
     add("--read-every", type=_positive, default=10, metavar="N", help="read back 1 in N of the fast jobs (10)")
     add("--lease", type=_positive, default=2, help="in seconds; the faults' lengths follow it (%(default)s)")
     add("--patience", type=_positive, default=30, help="seconds of no progress before a job is lost (%(default)s)")

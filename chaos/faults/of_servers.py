@@ -1,4 +1,4 @@
-"""Faults of Redis. Each begins with every replica in sync, which is when a failover is safe."""
+"""Faults of Redis. Each begins once every replica has been in sync for a while, which is when a failover is safe."""
 
 import contextlib
 from random import Random

@@ -10,6 +10,8 @@ from chaos.stage import Stage
 
 Fault = Callable[[Stage, Random], None]
 
+# Fleet takes up to a second to start waiting for a replica that has caught up.
+_IN_SYNC_SECONDS = 1.2
 _OF_HOSTS = (
     of_hosts.kill_supervisor,
     of_hosts.kill_worker,
@@ -53,7 +55,7 @@ class Track(NamedTuple):
     seed: str
     faults: Sequence[Fault]
     rest: float
-    """The mean time between two, in leases."""
+    """The mean time between two, in leases, besides any wait for the servers to settle."""
     settles: bool
 
     def order(self) -> Iterator[tuple[Fault, Random]]:
@@ -65,6 +67,9 @@ class Track(NamedTuple):
 
     def play(self, stage: Stage, enough: Callable[[], bool]) -> None:
         for fault, chance in self.order():
+            if self.settles:
+                stage.topology.settle()
+                stage.pause(_IN_SYNC_SECONDS / stage.setting.lease)
             stage.pause(self.rest * chance.uniform(0.5, 1.5))
             if enough():
                 return
@@ -82,5 +87,5 @@ def tracks(topology: str, names: Collection[str], seed: int) -> list[Track]:
 
     return [
         Track(f"{seed} {topology} hosts", chosen(_OF_HOSTS), 0.4, settles=False),
-        Track(f"{seed} {topology} servers", chosen(_OF_SERVERS[topology]), 1.5, settles=True),
+        Track(f"{seed} {topology} servers", chosen(_OF_SERVERS[topology]), 0.3, settles=True),
     ]
