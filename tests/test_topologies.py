@@ -5,6 +5,8 @@ import contextlib
 import json
 import re
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -233,6 +235,22 @@ def test_a_replica_is_given_up_unless_the_primary_is_the_one_cut_off(tmp_path, k
                     with Fleet(topology.url, timeout=1) as newcomer, pytest.raises(fleet.Unavailable):
                         newcomer.submit("a", "plain")
             assert insist(task.submit).status() == "queued"
+
+
+def test_a_producer_that_once_gave_the_replica_up_does_not_write_to_a_deposed_primary(tmp_path):
+    with Sentinel(tmp_path) as topology, Fleet(topology.url, timeout=30) as app, ThreadPoolExecutor() as threads:
+        task, (old, replica) = app.profile("a", budget=1).task(plain), topology.nodes
+        task.submit()
+        replica.kill()
+        task.submit()
+        replica.start()
+        topology.settle()
+        # A count is trusted for two seconds.
+        time.sleep(2)
+        with frozen(old):
+            sent = threads.submit(task.submit)
+            until(lambda: topology.primary_of() is replica, 40)
+        assert replica.client.hexists("fleet:{a}:jobs", sent.result().id.partition(":")[2])
 
 
 def test_the_new_primary_is_found_when_a_sentinel_dies_with_the_old(tmp_path):

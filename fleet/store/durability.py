@@ -21,7 +21,11 @@ def look(server: Server, node: Node, patience: float) -> Steps[None]:
     """Vets a node that is new. From then on it only looks for new replicas."""
     if node.replicas is not None:
         info = yield from _info(node, patience, "replication")
-        node.replicas = max(node.replicas, sum(replica.keeps_up for replica in info.replicas))
+        count = sum(replica.keeps_up for replica in info.replicas)
+        # Since the last look, a replica may have come back unseen, and even have taken over.
+        if time.monotonic() > node.recount_at + _RECOUNT_SECONDS:
+            count = yield from server.topology.count_replicas(node, info, patience)
+        node.replicas = max(node.replicas, count)
         node.recount_at = time.monotonic() + _RECOUNT_SECONDS
         return
     info = yield from _info(node, patience, "server", "memory", "replication")

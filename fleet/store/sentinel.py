@@ -37,6 +37,7 @@ class Sentinel(Topology):
         # Whose turn it is to be asked, and whose it was when the primary was last named.
         self._turn = self._named_in = 0
         self._epoch = -1
+        self._most_replicas = 0
         self._trusted_until = 0.0
 
     def trusted(self, route: Route) -> Node | None:
@@ -66,11 +67,12 @@ class Sentinel(Topology):
         except FAULTS:
             if node.replicas is None:
                 raise
-            return max(keeping_up, node.replicas)
+            return max(keeping_up, node.replicas, self._most_replicas)
         replicas, others = ([_Instance(fields) for fields in listed] for listed in lists)
-        as_before = max(keeping_up, max(1, len(replicas)) if node.replicas is None else node.replicas)
+        self._most_replicas = len(replicas)
+        all_of_them = max(keeping_up, len(replicas), 1)
         if named is not node:
-            return as_before
+            return all_of_them
         # Until a failover has ended, the lists are still those of the old primary.
         if not replicas or (primary["ip"], int(primary["port"])) != node.place:
             return keeping_up
@@ -78,7 +80,7 @@ class Sentinel(Topology):
         # look silent no later than the replica does.
         in_touch = 1 + sum(other.heard_within(_SILENT_SECONDS - 1) for other in others)
         if 2 * in_touch <= len(others) + 1 or not primary.heard_within(_SILENT_SECONDS - 1):
-            return as_before
+            return all_of_them
         # One that has just been promoted has left the primary's list, and still shows its last link status.
         # The primary's `lag` can run up to two seconds ahead of the silence.
         live = [each for each in replicas if each.heard_within(_SILENT_SECONDS) and each["master-link-status"] == "ok"]
