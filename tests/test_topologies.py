@@ -245,8 +245,8 @@ def test_a_producer_that_once_gave_the_replica_up_does_not_write_to_a_deposed_pr
         task.submit()
         replica.start()
         topology.settle()
-        # A count is trusted for two seconds.
-        time.sleep(2)
+        # A count is trusted for about a second.
+        time.sleep(1.2)
         with frozen(old):
             sent = threads.submit(task.submit)
             until(lambda: topology.primary_of() is replica, 40)

@@ -23,7 +23,7 @@ def look(server: Server, node: Node, patience: float) -> Steps[None]:
         info = yield from _info(node, patience, "replication")
         count = sum(replica.keeps_up for replica in info.replicas)
         # Since the last look, a replica may have come back unseen, and even have taken over.
-        if time.monotonic() > node.recount_at + _RECOUNT_SECONDS:
+        if time.monotonic() > node.recount_at + _RECOUNT_SECONDS / 10:
             count = yield from server.topology.count_replicas(node, info, patience)
         node.replicas = max(node.replicas, count)
         node.recount_at = time.monotonic() + _RECOUNT_SECONDS
