@@ -69,9 +69,8 @@ CONTENDERS = [
     _fleet("process", 7000),
     _fleet("thread", 100_000, 256),
     _fleet("async", 100_000, 256),
-    _fleet("process", 25_000, 16),
     _fleet("process", 35_000, 32),
-    _fleet("process", 45_000, 64),
+    _fleet("process", 60_000, 128),
     Contender(
         "huey",
         "huey",

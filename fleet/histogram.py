@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from itertools import repeat
 
 # A bucket is 9% wide, so a percentile is within 4.5% of the truth.
 _PER_DOUBLING = 8
@@ -33,9 +34,10 @@ class Timings:
         """Fields of the profile's `timings` hash, each followed by what to add to it."""
         if not self.calls_us and not self.waits_ms:
             return ""
-        counts = Counter({"count": len(self.calls_us) + len(self.waits_ms), "call_us": sum(self.calls_us)})
+        counts = {"count": len(self.calls_us) + len(self.waits_ms), "call_us": sum(self.calls_us)}
         for letter, values, unit in (("c", self.calls_us, 1), ("q", self.waits_ms, 1000)):
-            for value, count in Counter(values).items():
-                counts[f"{letter}{bucket(value * unit)}"] += count
+            for value, count in Counter(values).items() if len(values) > 8 else zip(values, repeat(1)):
+                name = f"{letter}{bucket(value * unit)}"
+                counts[name] = counts.get(name, 0) + count
             values.clear()
         return " ".join(f"{name} {count}" for name, count in counts.items())

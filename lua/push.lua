@@ -31,7 +31,7 @@ if accepted < offered then
   profile.count("shed", offered - accepted + ARGV[4])
 end
 if accepted > 0 then
-  local prefix, stamp, records, members = entries.prefix("", "", 0), profile.stamps(accepted), {}, {}
+  local prefix, stamp, records, members = entries.PLAIN, profile.stamps(accepted), { "", "" }, { "", "" }
   for i = 1, accepted do
     local id, payload = ARGV[HEAD + 2 * i - 1], ARGV[HEAD + 2 * i]
     local entry = entries.make(prefix, stamp + i - 1, id, task, #payload, "")

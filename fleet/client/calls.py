@@ -37,7 +37,11 @@ class Flows:
         self.options = options
 
     async def submit(self, waits: Waits, args: Sequence[object], kwargs: Mapping[str, object]) -> Job[Any]:
-        return (await self._offer(waits, [self.target.pack(args, kwargs, self.options)])).jobs[0]
+        target, settings = self.target, self.target.settings
+        parcel = target.pack(args, kwargs, self.options)
+        if self.options or parcel.key or settings.deadline or settings.fallback or settings.on_error:
+            return (await self._offer(waits, [parcel])).jobs[0]
+        return await waits.plan(target.backend, submission.offer_plain(target, parcel.payload))
 
     async def submit_many(self, waits: Waits, calls: Iterable[tuple[Any, ...]]) -> list[Job[Any]]:
         return (await self._offer(waits, self.target.pack_many(calls, self.options))).jobs

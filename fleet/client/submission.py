@@ -22,6 +22,16 @@ class Offered(NamedTuple):
     sent: float
 
 
+def offer_plain(target: Target, payload: bytes) -> Plan[Job[Any]]:
+    """The commonest case of `offer`: one job, with no terms and nothing to remember."""
+    keys, [short_id] = target.keys, new_ids(1)
+    with target.backend.sender() as sender:
+        plan = partial(jobs.push, keys, sender, target.task, (short_id, payload))
+        if not (yield from target.app.declaring(target.profile, plan)):
+            raise _queue_full(target, "", [0], 1)
+    return Job(target.app, keys, short_id)
+
+
 def offer(target: Target, parcels: Sequence[Parcel], terms: Mapping[str, object], started: float) -> Plan[Offered]:
     accepted: list[Job[Any]] = []
     shed: list[int] = []

@@ -51,9 +51,11 @@ def _watch(runner: int, lifeline: int, supervisor: int) -> int | None:
     events = select.poll()
     events.register(lifeline, select.POLLIN)
     events.register(woken, select.POLLIN)
-    # A fork of the supervisor can hold the lifeline open, so its parent is checked too.
+    # A fork of the supervisor can hold the lifeline open, so its parent is checked too: on Linux when
+    # that has died, and elsewhere every second.
+    _prctl(_PR_SET_PDEATHSIG, signal.SIGCHLD)
     while (status := _reap(runner)) is None and os.getppid() == supervisor:
-        ready = dict(events.poll(1000))
+        ready = dict(events.poll(None if sys.platform == "linux" else 1000))
         if lifeline in ready:
             break
         if woken in ready:

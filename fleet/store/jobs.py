@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from fleet.errors import ConfigError, UnknownProfile
 from fleet.records import JobInfo
 from fleet.store import formats, work
 from fleet.store.keys import Keys
-from fleet.store.plans import Command, Plan, Sender, plain, script
+from fleet.store.plans import Command, Plan, Sender, Word, plain, script
 
 MAX_SUBMIT = 1000
 MAX_SUBMIT_WITH_TERMS = 250
@@ -36,6 +36,15 @@ def write_terms(terms: Mapping[str, object]) -> str:
     return json.dumps(terms) if terms else ""
 
 
+def push(keys: Keys, sender: Sender, task: str, fields: Sequence[Word], behind: int = 0) -> Plan[int]:
+    """Offers jobs that have no terms, as ids and payloads in turn. Returns how many were accepted."""
+    # The same request each time, as a stray copy of the first may arrive once there is room.
+    command = script("push", keys, *sender.next(), task, behind, bulk=fields)
+    while (accepted := (yield command)) is None:
+        yield from work.tend(keys, recover=False)
+    return accepted  # type: ignore[no-any-return]
+
+
 def submit(
     keys: Keys,
     sender: Sender,
@@ -46,13 +55,9 @@ def submit(
     terms: Mapping[str, object] | None = None,
 ) -> Plan[Submitted]:
     """Offers (id, payload) pairs. submit.lua lists the terms."""
-    fields: Iterable[Any] = chain.from_iterable(jobs)
+    fields: list[Word] = list(chain.from_iterable(jobs))
     if not terms:
-        # The same request each time, as a stray copy of the first may arrive once there is room.
-        push = script("push", keys, *sender.next(), task, behind, bulk=fields)
-        while (accepted := (yield push)) is None:
-            yield from work.tend(keys, recover=False)
-        return Submitted(ACCEPTED * accepted)
+        return Submitted(ACCEPTED * (yield from push(keys, sender, task, fields, behind)))
     reply = yield script("submit", keys, *sender.next(), task, behind, write_terms(terms), bulk=fields)
     match reply[0].decode().split():
         case ["same", twin]:

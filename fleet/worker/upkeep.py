@@ -20,6 +20,7 @@ from fleet.worker.lane import Lane
 _LIVE_SECONDS = 15.0
 _JOBS_LISTED = 10
 _RELIST_SECONDS = 60.0
+_EPOCH = time.monotonic()
 
 
 class Upkeep:
@@ -63,7 +64,8 @@ class Upkeep:
         tended, _ = await self._uplink.persist(self._plan)
         self._uplink.lease, now = tended.lease, time.monotonic()
         if now >= self._poll_at:
-            self._poll_at = now + lane.poll_interval
+            # All of a worker's lanes poll at the same moment, which costs far less than each waking it.
+            self._poll_at = now + lane.poll_interval - (now - _EPOCH) % lane.poll_interval
             if tended.waiting:
                 lane.poke()
         self._alarm.ring_by(min(self._poll_at, now + min(tended.next_in, self._live_for() / 3)))

@@ -2,7 +2,10 @@
 --   <domain>/<key>/<priority><stamp> <id> <task> <size in KiB>[ <term>=<value>]...
 -- It never changes, and it sorts into the job's place in the queue. So a job that is put back returns
 -- to the front, and no script loads a payload to decide what to do with it.
-local entries = {}
+local entries = {
+  -- The prefix with no domain, no key and the default priority.
+  PLAIN = "//80",
+}
 
 -- A lane is the jobs of one key in one domain. Both are "" by default.
 function entries.lane(domain, key)
@@ -43,7 +46,7 @@ end
 
 -- Plain entries sort by age. All others are listed in `arrivals` while they are queued.
 function entries.is_plain(entry)
-  return string.find(entry, "//80", 1, true) == 1 and not string.find(entry, "=", 1, true)
+  return string.find(entry, entries.PLAIN, 1, true) == 1 and not string.find(entry, "=", 1, true)
 end
 
 -- The bounds for ZRANGEBYLEX of all members that start with `prefix`. No UTF-8 text holds byte 255.
@@ -57,7 +60,7 @@ end
 
 function entries.first(key, prefix, count)
   local low, high = entries.range(prefix)
-  return redis.call("ZRANGEBYLEX", key, low, high, "LIMIT", "0", string.format("%d", count))
+  return redis.call("ZRANGEBYLEX", key, low, high, "LIMIT", "0", count == 1 and "1" or count)
 end
 
 -- Behind a backlog no worker is idle for want of work, so only a lane's first job wakes anybody.

@@ -44,7 +44,7 @@ function picking.take(tasks, domain, limit, bare)
   local function take_plain(page)
     local sub, before = string.sub, #taken
     -- A page is sorted, so if both ends have the default priority, all have.
-    if #page == 0 or sub(page[1], 1, 4) ~= "//80" or sub(page[#page], 1, 4) ~= "//80" then
+    if #page == 0 or sub(page[1], 1, 4) ~= entries.PLAIN or sub(page[#page], 1, 4) ~= entries.PLAIN then
       return 0
     end
     for i = 1, #page do
@@ -89,7 +89,7 @@ function picking.take(tasks, domain, limit, bare)
         end
       end
       last = entry
-      if has_terms or string.find(entry, "//80", 1, true) ~= 1 then
+      if has_terms or string.find(entry, entries.PLAIN, 1, true) ~= 1 then
         redis.call("ZREM", keys.arrivals, entry)
       end
     end

@@ -8,22 +8,18 @@ local stored = redis.call("HMGET", keys.state,
   "format", "stamp", "budget", "max_queue", "lease", "keep_dead", "paused",
   "key_budget", "key_max_queue", "rate", "burst", "breaker")
 
-local function setting(index)
-  return stored[index] and tonumber(stored[index]) or nil
-end
-
 local profile = {
   FORMAT = FORMAT,
-  format = setting(1),
-  budget = setting(3),
-  max_queue = setting(4),
-  lease = setting(5),
-  keep_dead = setting(6),
-  paused = setting(7) == 1,
-  key_budget = setting(8),
-  key_max_queue = setting(9),
-  rate = setting(10),
-  burst = setting(11),
+  format = stored[1] and stored[1] + 0 or nil,
+  budget = stored[3] and stored[3] + 0 or nil,
+  max_queue = stored[4] and stored[4] + 0 or nil,
+  lease = stored[5] and stored[5] + 0 or nil,
+  keep_dead = stored[6] and stored[6] + 0 or nil,
+  paused = stored[7] == "1",
+  key_budget = stored[8] and stored[8] + 0 or nil,
+  key_max_queue = stored[9] and stored[9] + 0 or nil,
+  rate = stored[10] and stored[10] + 0 or nil,
+  burst = stored[11] and stored[11] + 0 or nil,
   breaker = stored[12],
   -- Set once this script has made work startable that idle workers do not know of.
   stirred = false,
@@ -40,7 +36,7 @@ end
 
 -- The first of `count` consecutive numbers, each above all that the profile gave out before. They
 -- follow the clock so that they still rise after Redis has lost its data.
-local last_stamp = setting(2) or 0
+local last_stamp = stored[2] or 0
 function profile.stamps(count)
   local first = math.max(last_stamp + 1, clock.us)
   last_stamp = first + count - 1
@@ -50,7 +46,7 @@ end
 
 function profile.count(total, amount)
   if amount > 0 then
-    redis.call("HINCRBY", keys.state, "total:" .. total, string.format("%d", amount))
+    redis.call("HINCRBY", keys.state, "total:" .. total, amount == 1 and "1" or amount)
   end
 end
 
