@@ -54,6 +54,7 @@ class Pool:
         # Children that can take a job now. A shared child stays here while it works.
         self._open: list[Child] = []
         self._starting = 0
+        self._seating = False
         self._start_after = 0.0
         # Jobs that hold a slot and wait for a child: any child, or one to themselves.
         self._unseated: deque[Held] = deque()
@@ -126,11 +127,11 @@ class Pool:
         child.process.kill()
 
     def _seat_waiting(self) -> None:
-        while self._unseated and self._open:
-            if self._shared:
+        if self._shared:
+            while self._unseated and self._open:
                 self._seat(self._open[0], [self._unseated.popleft() for _ in range(self.seats(len(self._unseated)))])
-            else:
-                self._seat(self._open.pop(), [self._unseated.popleft()])
+        else:
+            self._seat_singly()
         if not self._unseated and not self._suspects:
             return
         self.prepare_for(len(self._unseated))
@@ -138,6 +139,23 @@ class Pool:
         starting = sum(child.solo and not child.ready for child in self._children)
         for _ in range(min(len(self._suspects), cpu_count()) - starting):
             self._spawn(solo=True)
+
+    def _seat_singly(self) -> None:
+        """A child that has just worked is still in the CPU's caches, and does a short job several times faster.
+        So one that is done already gets the next job of a batch. None is waited for.
+        """
+        earlier = last = None
+        self._seating, heard = True, False
+        try:
+            while self._unseated and self._open:
+                earlier, last = last, self._open.pop()
+                self._seat(last, [self._unseated.popleft()])
+                if earlier and self._unseated:
+                    heard |= earlier.process.read()
+        finally:
+            self._seating = False
+        if heard:
+            self._owner.pool_changed()
 
     def _seat(self, child: Child, jobs: list[Held]) -> None:
         orders = []
@@ -226,6 +244,8 @@ class Pool:
             self._seat(child, [self._suspects.popleft()])
         elif offer:
             self._open.append(child)
+        if self._seating:
+            return
         if self._unseated or self._suspects:
             self._seat_waiting()
         self._owner.pool_changed()

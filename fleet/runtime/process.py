@@ -70,7 +70,7 @@ class ChildProcess:
             else:
                 self._keeper = launch.Fork(lifeline.fileno(), channel.fileno(), origin.app)
             ours.pop_all()
-        for end, read in ((self._channel, self._read), (self._lifeline, self._read_lifeline)):
+        for end, read in ((self._channel, self.read), (self._lifeline, self._read_lifeline)):
             end.setblocking(False)
             self._loop.add_reader(end.fileno(), read)
         setup = messages.Setup(
@@ -92,11 +92,11 @@ class ChildProcess:
 
     def send(self, orders: Iterable[object]) -> None:
         data = b"".join(map(self._pack, orders))
-        if not self._unsent:
-            data = data[self._write(data) :]
-            if data:
-                self._loop.add_writer(self._channel.fileno(), self._write_rest)
-        self._unsent += data
+        if self._unsent:
+            self._unsent += data
+        elif (written := self._write(data)) < len(data):
+            self._unsent += data[written:]
+            self._loop.add_writer(self._channel.fileno(), self._write_rest)
 
     def _write(self, data: bytes | bytearray) -> int:
         try:
@@ -111,7 +111,8 @@ class ChildProcess:
         if not self._unsent:
             self._loop.remove_writer(self._channel.fileno())
 
-    def _read(self) -> bool:
+    def read(self) -> bool:
+        """Takes in what the child has sent, if anything."""
         try:
             size = self._channel.recv_into(self._buffer)
         except BlockingIOError:
@@ -151,7 +152,7 @@ class ChildProcess:
         if self._keeper.poll() is None:
             self._loop.call_later(0.001, self._finish, status)
             return
-        while self._read():
+        while self.read():
             pass
         self._loop.remove_reader(self._channel.fileno())
         self._loop.remove_writer(self._channel.fileno())

@@ -127,7 +127,7 @@ class Lane:
             return True
         if self._exchanging > 1 or self._exclusive or not self._in_halves():
             return False
-        return self.slots - self.pool.busy - self._promised >= self.slots // 4
+        return self.pool.busy + self._promised <= self.slots * 3 // 4
 
     def _nudge(self) -> None:
         """An exchange that is under way looks again when it returns."""
