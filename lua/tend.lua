@@ -115,6 +115,9 @@ if redis.call("EXISTS", keys.item_ids, keys.box_expiry) > 0 then
   local more_ids, more_boxes = windows.expire_ids(5 * STEP), windows.expire_boxes(STEP)
   next_ms = (more_ids or more_boxes) and 0 or next_ms
 end
+if redis.call("EXISTS", keys.waiter_times) == 1 then
+  require("lib.line").drop_silent()
+end
 if profile.breaker then
   require("lib.breaker").return_benched()
 else

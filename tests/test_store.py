@@ -372,3 +372,11 @@ def test_a_stray_copy_of_a_push_that_had_to_sweep_first_queues_nothing_twice(sto
 
     main.run(with_a_late_copy(jobs.submit(main.keys, main.sender, task="a", jobs=[("once", b"")])))
     assert ids(main.claim(2)) == ["once"]
+
+
+def test_a_waiter_that_has_died_is_forgotten_with_nobody_behind_it(store):
+    main = store(budget=1)
+    assert (bool(main.acquire("holder")), main.acquire("dead")) == (True, None)
+    main.advance(3000)
+    main.tend()
+    assert not main.left_over() & {"waiters", "waiter_times"}

@@ -9,7 +9,17 @@ from chaos.nodes import Node
 # A worker that dies before its next heartbeat stays in `idle` until a submit tries to wake it.
 _LASTING = {"state", "timings", "idle"}
 # Each of these holds its own dates.
-_DATED = {"expiry", "dead", "receipt_times", "worker_times", "domains", "hungry", "item_ids", "box_expiry"}
+_DATED = {
+    "expiry",
+    "dead",
+    "receipt_times",
+    "worker_times",
+    "waiter_times",
+    "domains",
+    "hungry",
+    "item_ids",
+    "box_expiry",
+}
 # And each member of these must be named by one of those.
 _DATED_BY = {
     "outcomes": ("expiry", "dead"),
@@ -17,6 +27,7 @@ _DATED_BY = {
     "jobs": ("expiry", "dead"),
     "receipts": ("receipt_times",),
     "workers": ("worker_times",),
+    "waiters": ("waiter_times",),
     "boxes": ("box_expiry",),
     "items": ("box_expiry",),
 }
