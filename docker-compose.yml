@@ -33,8 +33,13 @@ services:
     ports:
       - 127.0.0.1:${REDIS_PORT:-6379}:6379
     healthcheck:
-      # With -e it fails while Redis is still loading its data.
-      test: [CMD, redis-cli, -e, -h, 127.0.0.1, -p, "6379", ping]
+      # With -e it fails while Redis is still loading its data. After each start it also has the append-only file
+      # rewritten once, in case a crash cut that short: see docs/deployment.md.
+      test:
+        - CMD-SHELL
+        - >-
+          cli="redis-cli -e -h 127.0.0.1 -p 6379"; $$cli ping &&
+          { $$cli info persistence | grep -q '^aof_rewrites:[1-9]' || $$cli bgrewriteaof; }
       interval: 2s
       timeout: 2s
       retries: 5

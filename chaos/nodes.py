@@ -74,6 +74,7 @@ class Node:
             retry=Retry(NoBackoff(), 0),
         )
         self._frozen = False
+        self._log = folder / "server.log"
         # A file, because Sentinel records each node's role there.
         file = folder / "server.conf"
         self._command = [*place.prefix, server_program(), str(file), *options]
@@ -92,13 +93,17 @@ class Node:
 
     def start(self) -> None:
         """Returns once it has loaded its data and answers."""
+        logged = self._log.stat().st_size if self._log.exists() else 0
         if self.process is None or self.process.poll() is not None:
-            with (self.folder / "server.log").open("ab") as log:
+            with self._log.open("ab") as log:
                 # In a session of its own, it misses the terminal's Ctrl-C, and its forks can be killed with it.
                 self.process = subprocess.Popen(
                     self._command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
                 )
         wait_out(self._silence)
+        # As docs/deployment.md asks of an operator: the next restart would apply half a script.
+        if b"Truncating the AOF" in self._log.read_bytes()[logged:] and not self.info()["aof_rewrite_in_progress"]:
+            self.call("BGREWRITEAOF")
 
     def kill(self) -> None:
         if self.process is not None:
@@ -128,5 +133,5 @@ class Node:
 
     def _silence(self) -> str | None:
         if self.process is None or self.process.poll() is not None:
-            raise ChaosError(f"{self} exited:\n{(self.folder / 'server.log').read_text(errors='replace')[-1500:]}")
+            raise ChaosError(f"{self} exited:\n{self._log.read_text(errors='replace')[-1500:]}")
         return f"{self} is loading" if self.info().get("loading") else None

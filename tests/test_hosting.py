@@ -47,7 +47,7 @@ class Stack:
             "/data": str(folder),
         }
         if not shutil.which("redis-server"):
-            self._changes[r"^redis-(?=server|cli)"] = "valkey-"
+            self._changes[r"\bredis-(?=server|cli)"] = "valkey-"
         for name in COPIED[-1]:
             shutil.copy(ROOT / name, folder)
 
@@ -101,6 +101,8 @@ def test_the_compose_files_commands_make_a_fleet(tmp_path):
         server.wait()
         stack.start("redis")
         stack.await_health("redis")
+        with redis.Redis.from_url(stack.url) as client:
+            assert (stack.is_healthy("redis"), client.info("persistence")["aof_rewrites"]) == (True, 1)
         worker = stack.start("worker")
         assert job.result(30) == 25
         worker.terminate()

@@ -1,5 +1,6 @@
 """The child's end of its socket to the supervisor."""
 
+import contextlib
 import os
 import socket
 import threading
@@ -27,7 +28,11 @@ class Channel:
 
     def receive(self) -> list[Any] | None:
         """The messages that one read completes, or None once the supervisor has hung up."""
-        if not (size := self.socket.recv_into(self._buffer)):
+        try:
+            size = self.socket.recv_into(self._buffer)
+        except ConnectionError:
+            size = 0
+        if not size:
             return None
         self._reader.feed(self._buffer[:size])
         return list(self._reader)
@@ -44,5 +49,6 @@ class Channel:
 
     def send(self, reports: Iterable[messages.Report]) -> None:
         self.leave_if_forked()
-        with self._sending:
+        # If the supervisor has died, the keeper is about to end this process.
+        with self._sending, contextlib.suppress(ConnectionError):
             self.socket.sendall(b"".join(map(self._pack, reports)))
