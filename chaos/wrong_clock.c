@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <semaphore.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -43,4 +44,12 @@ time_t time(time_t *copy) {
     if (clock_gettime(CLOCK_REALTIME, &exact)) return -1;
     if (copy) *copy = exact.tv_sec;
     return exact.tv_sec;
+}
+
+/* Some builds of Python wait until a time on the wall clock, which the kernel knows to be right. */
+int sem_timedwait(sem_t *restrict semaphore, const struct timespec *restrict until) {
+    static int (*real)(sem_t *, const struct timespec *);
+    if (!real) real = (int (*)(sem_t *, const struct timespec *))dlsym(RTLD_NEXT, "sem_timedwait");
+    struct timespec corrected = {until->tv_sec - *offset, until->tv_nsec};
+    return real(semaphore, &corrected);
 }

@@ -74,7 +74,7 @@ def finish(process):
 @pytest.mark.parametrize("topology", SHORT_RUNS)
 def test_a_short_run_breaks_no_promise(chaos, topology):
     # The others use namespaces where they can.
-    network = "--network proxies" if topology == "sentinel" else ""
+    network = "--network proxies" if topology == "standalone" else ""
     status, output = finish(chaos(f"--seed 1 --topology {topology} {network} --only {SHORT_RUNS[topology]}"))
     assert status == 0, output
     assert set(re.findall(r"([a-z-]+)=\d+", output.partition("Faults:")[2])) == set(SHORT_RUNS[topology].split())

@@ -92,8 +92,10 @@ def test_a_call_falls_back_with_no_worker_a_full_queue_and_a_frozen_redis(own_se
         @app.profile("main", budget=1, max_queue=1).task(deadline=0.5, fallback=lambda n: -n, on_error=on_error)
         def task(n): ...
 
+        # Connecting must not use the deadline up. With no worker, only a look at a job expires it.
+        assert app.drain() == 0
         assert task.call(1) == -1
-        until(lambda: app.metrics()["main"].expired == 1)
+        until(lambda: not app.jobs("main", "queued") and app.metrics()["main"].expired == 1)
         waiting = task.submit(2)
         with redis.frozen():
             assert waiting.result() == -2

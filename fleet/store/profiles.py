@@ -47,10 +47,14 @@ def declare(
     given |= {"scaling": json.dumps(asdict(settings.scaling)), "scale_lead": str(round(settings.scaling.lead * 1000))}
     given["on_outage"] = settings.on_outage
     # The list is in another hash slot, and perhaps on a shard that is down. Then a worker adds to it later.
-    if not (yield plain(b"EXISTS", keys.state)):
+    if not (yield from is_declared(keys)):
         with contextlib.suppress(Unavailable):
             yield from enlist(keys)
     yield script("configure", keys, role, json.dumps(given), *schedules)
+
+
+def is_declared(keys: Keys) -> Plan[bool]:
+    return bool((yield plain(b"EXISTS", keys.state)))
 
 
 def enlist(keys: Keys) -> Plan[None]:

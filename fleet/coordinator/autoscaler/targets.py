@@ -40,8 +40,6 @@ class Targets:
         """Leaves out the profiles whose figures are missing or stale."""
         try:
             found = await self._link.run(figures.read(self._namespace, list(self._profiles)), _TIMEOUT)
-            if unlisted := self._profiles.keys() - found.keys():
-                unlisted -= set(await self._link.run(stored.names(self._namespace), _TIMEOUT))
         except FleetError as error:
             if isinstance(error, AccessDenied) and not self._answered:
                 raise
@@ -49,11 +47,11 @@ class Targets:
                 self._complain({""}, str(error).rstrip("."))
             return {}
         self._answered = True
-        # Figures, and names in the list of profiles, only vanish when Redis has lost its data.
-        self._undeclared |= unlisted | (self._published - found.keys())
+        # Figures only vanish when Redis has lost its data. Where there were none yet, it may have too.
+        self._undeclared |= self._published - found.keys()
         self._published = set(found)
         # Together, so that profiles on a shard that is down cost one timeout and not one each.
-        await asyncio.gather(*map(self._declare, sorted(self._undeclared)))
+        await asyncio.gather(*map(self._declare, sorted(self._undeclared | (self._profiles.keys() - found.keys()))))
         targets = {}
         for name in self._profiles:
             try:
@@ -69,8 +67,8 @@ class Targets:
 
     async def _declare(self, name: str) -> None:
         try:
-            await self._link.run(_declaration(self._profiles[name]), _TIMEOUT)
-            self._undeclared.remove(name)
+            await self._link.run(_declaration(self._profiles[name], name in self._undeclared), _TIMEOUT)
+            self._undeclared.discard(name)
         except FleetError as error:
             if (subject := f"declaring {name}") not in self._said:
                 self._said.add(subject)
@@ -90,13 +88,14 @@ class Targets:
         event(logging.WARNING, "autoscaler_holding", f"{why}; keeping the number of workers as it is")
 
 
-def _declaration(profile: Profile) -> Plan[None]:
+def _declaration(profile: Profile, anew: bool) -> Plan[None]:
     """As a worker does. Else a new schedule or `min_workers` would wait for a worker, and the worker for it."""
-    yield from profile.declare("worker")
+    if anew or not (yield from stored.is_declared(profile.keys)):
+        yield from profile.declare("worker")
+        for task in profile.tasks.values():
+            if task.settings.schedule:
+                yield from task.tick()
     yield from stored.enlist(profile.keys)
-    for task in profile.tasks.values():
-        if task.settings.schedule:
-            yield from task.tick()
 
 
 def _listed(names: set[str]) -> str:
