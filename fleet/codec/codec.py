@@ -121,6 +121,9 @@ class Codec:
         self._max_bytes = max_bytes
 
     def encode(self, value: object, what: str) -> bytes:
+        kind = type(value)
+        if kind is float or kind is bool or (kind is int and -(2**63) <= value < 2**64):  # type: ignore[operator]
+            return _pack(value)
         try:
             return self._checked(_pack(_Lowering(self._classes, self._max_bytes).lower(value)))
         except EncodeError as error:
