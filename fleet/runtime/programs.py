@@ -46,7 +46,7 @@ class OwnChild(Programs):
         import ctypes
 
         adopt_orphans()
-        # With no child, os.waitpid raises, which costs more than all the rest of a short job.
+        # With no child, os.waitpid raises, and every job would pay for the exception.
         self._waitpid = ctypes.PyDLL(None).waitpid
         self._residents: set[int] = set()
         self._residents = self._strangers()

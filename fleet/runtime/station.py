@@ -141,9 +141,12 @@ class Station:
         self._overruns.stop(job, Overrun.DEADLINE if expired else Overrun.CANCELLED)
 
     def _lost(self, jobs: list[Held], reason: str) -> None:
-        # What has not begun has nothing to finish.
-        stopped = [job for job in jobs if not (self._lets_finish and job.seated_at)]
+        stopped = []
         for job in jobs:
-            fate = "runs on, though" if self._lets_finish and job.seated_at else "is being stopped:"
-            self._announcer.log(logging.WARNING, "lease_lost", job.claim, f"{fate} {reason}")
+            # What has not begun has nothing to finish.
+            if self._lets_finish and job.seated_at:
+                self._announcer.log(logging.WARNING, "lease_lost", job.claim, f"runs on, though {reason}")
+            else:
+                self._announcer.log(logging.WARNING, "lease_lost", job.claim, f"is being stopped: {reason}")
+                stopped.append(job)
         self.pool.stop(stopped)

@@ -45,9 +45,12 @@ class Supervisor:
         self._told_to_stop = asyncio.Event()
         self._tasks: list[asyncio.Task[None]] = []
         self._failure: BaseException | None = None
-        self._stopping = False
         # When running jobs are stopped: never while draining, and at once after a second request.
         self._stop_by = float("inf")
+
+    @property
+    def _stopping(self) -> bool:
+        return self._told_to_stop.is_set()
 
     def add(self, profile: Profile, domain: str, slots: int | None, poll_interval: float) -> Lane:
         lane = Lane(
@@ -91,12 +94,12 @@ class Supervisor:
 
     def stop(self, grace: float) -> None:
         """Claims no more. Jobs that still run after `grace` are stopped and put back."""
-        self._stopping, self._stop_by = True, min(self._stop_by, time.monotonic() + grace)
+        self._told_to_stop.set()
+        self._stop_by = min(self._stop_by, time.monotonic() + grace)
         for lane, upkeep in self.lanes.items():
             lane.stopping = True
             lane.poke()
             upkeep.beat_now()
-        self._told_to_stop.set()
         self._changed.set()
 
     def on_signal(self) -> None:
@@ -191,7 +194,7 @@ class Supervisor:
 
     async def _close(self) -> None:
         lanes, started = self.lanes, time.monotonic()
-        self._stopping = True
+        self._told_to_stop.set()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
