@@ -69,6 +69,8 @@ def test_a_submit_resent_after_its_job_ran_and_was_forgotten(project, proxy, ser
     sends = []
 
     def lose(request):
+        if not is_script(request, "push"):
+            return None
         sends.append(request)
         if len(sends) == 1:
             return "close"
