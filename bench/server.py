@@ -2,7 +2,6 @@
 
 import contextlib
 import shutil
-import socket
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import redis
 
 from bench.errors import BenchError
 from bench.processes import Program, running
+from chaos.nodes import free_port
 
 _START_LIMIT = 10
 
@@ -49,12 +49,6 @@ def own_server(folder: Path) -> Iterator[Server]:
     with running(command, folder / "redis.log", {}) as program, redis.Redis.from_url(url) as client:
         await_answer(program, client, program.process.pid)
         yield Server(url, client)
-
-
-def free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
 
 
 def await_answer(program: Program, client: redis.Redis, redis_pid: int) -> None:

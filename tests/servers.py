@@ -13,6 +13,8 @@ import time
 
 import redis
 
+from chaos.nodes import free_port, server_program
+
 
 def until(condition, timeout=20, what=None):
     """Waits until the condition gives something true, and returns that."""
@@ -23,20 +25,12 @@ def until(condition, timeout=20, what=None):
     return value
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 class RedisServer:
     def __init__(self, folder, *options, password=None):
         self.port = free_port()
         self.url = f"redis://{f':{password}@' if password else ''}127.0.0.1:{self.port}/0"
         self.client = redis.Redis.from_url(self.url, protocol=2)
-        program = os.environ.get("FLEET_TEST_SERVER") or shutil.which("redis-server") or shutil.which("valkey-server")
-        assert program, "the tests need redis-server or valkey-server on PATH; scripts/test installs one"
-        self._command = [program, "--port", str(self.port), "--bind", "127.0.0.1", "--dir", str(folder)]
+        self._command = [server_program(), "--port", str(self.port), "--bind", "127.0.0.1", "--dir", str(folder)]
         self._command += ["--save", "", *options, *(["--requirepass", password] if password else [])]
         self.start()
 

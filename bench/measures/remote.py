@@ -14,9 +14,10 @@ import redis
 from bench.figures import Figures
 from bench.measures.drain import fill_and_drain
 from bench.processes import running
-from bench.server import await_answer, free_port
+from bench.server import await_answer
 from bench.sizing import long_enough
 from bench.trial import Trial
+from chaos.nodes import free_port
 
 # The proxy's own hops and the slack of its timer make up the rest of the millisecond.
 _HELD_SECONDS = 0.0009

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -35,6 +36,10 @@ class Child:
         self.stuck: set[bytes] = set()
         # Jobs that have returned, but whose programs run on, with their reports.
         self.lingering: dict[bytes, tuple[Held, messages.Report]] = {}
+        # The jobs of its streak that have not been heard from.
+        self.streak: deque[Held] = deque()
+        # Not after a recall, until it has seen that: it would spend new tickets on the old jobs.
+        self.may_streak = False
         self._probes: list[Callable[[Stall | None], None]] = []
 
     def memory(self) -> int:

@@ -6,6 +6,7 @@ from enum import Enum
 from typing import TYPE_CHECKING
 
 from fleet.records import JobInfo
+from fleet.runtime import messages
 from fleet.store.formats import Claim
 
 if TYPE_CHECKING:
@@ -45,3 +46,7 @@ class Held:
     def __init__(self, claim: Claim, stop_at: float) -> None:
         self.claim = claim
         self.stop_at = stop_at
+
+    def order(self) -> messages.Order:
+        claim = self.claim
+        return messages.RUN, claim.token, claim.id, claim.task, claim.attempt, claim.payload

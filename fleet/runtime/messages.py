@@ -1,7 +1,7 @@
 """What a supervisor and its child say to each other, as a stream of MessagePack values.
 
 The supervisor sends one Setup, and then orders. The child sends a report for its start, and then one
-for each order but CANCEL.
+for each order that it carries out, but CANCEL.
 """
 
 from collections.abc import Callable
@@ -19,6 +19,7 @@ class Setup(TypedDict):
     profile: str
     executor: str
     board: int | None
+    tickets: int | None
     log_level: str | None
     log_format: str
 
@@ -30,6 +31,7 @@ RUN = 0
 CANCEL = 1
 PING = 2
 ON_ERROR = 3
+STREAK = 4  # not an Order, but this kind and a list of them; see streaks.py
 
 # kind, token, call time in µs, body, whether the job left a program running
 Report = tuple[int, bytes, int, bytes, bool]
@@ -42,6 +44,7 @@ BROKEN = 4  # the child cannot start; the body says why
 PROGRESS = 5
 PONG = 6
 CLEARED = 7  # the programs that a job left running have ended
+STREAK_CUT = 8  # the child found no ticket, and has dropped the rest of its streak
 
 
 class Failure(NamedTuple):

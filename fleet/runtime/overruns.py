@@ -44,6 +44,7 @@ class Overruns:
     def stop(self, job: Held, reason: Overrun) -> None:
         if not job.running or job.overrun:
             return
+        self._pool.end_streaks()
         child = job.child
         if child and job.claim.token not in child.jobs:
             # It has returned, and only its programs linger.

@@ -1,23 +1,18 @@
-"""The children of one profile: starts them as work needs them, and seats jobs in them."""
+"""Seats one profile's jobs in its children, and follows each until its work has stopped."""
 
 import asyncio
-import logging
 import os
-import time
 from collections import deque
 from collections.abc import Iterable
-from functools import partial
 from typing import NamedTuple, Protocol
 
-from fleet.events import event
-from fleet.runtime import messages
+from fleet.runtime import messages, streaks
 from fleet.runtime.child import Child
+from fleet.runtime.children import Children
 from fleet.runtime.declared import DeclaredProfile
 from fleet.runtime.held import Held
 from fleet.runtime.messages import Report
-from fleet.runtime.process import ChildProcess, Origin
-
-_MAX_START_BACK_OFF = 30.0
+from fleet.runtime.process import Origin
 
 
 def cpu_count() -> int:
@@ -44,38 +39,47 @@ class Owner(Protocol):
 class Pool:
     def __init__(self, origin: Origin, profile: DeclaredProfile, owner: Owner, limits: ChildLimits) -> None:
         self.busy = 0
-        self.failed_starts = 0
-        self._origin = origin
-        self._profile = profile
         self._shared = profile.executor != "process"
         self._owner = owner
         self._limits = limits
-        self._children: set[Child] = set()
+        self._children = Children(
+            origin,
+            profile,
+            # A child in a streak would run past its limits.
+            most_with_tickets=0 if self._shared or limits != ChildLimits() else streaks.MOST_CHILDREN,
+            on_reports=self._on_reports,
+            on_gone=self._on_gone,
+            # Another worker may do better.
+            on_failed_start=lambda: self.stop([*self._unseated, *self._suspects]),
+            on_next_try=self._seat_waiting,
+        )
         # Children that can take a job now. A shared child stays here while it works.
         self._open: list[Child] = []
-        self._starting = 0
-        self._seating = False
-        self._start_after = 0.0
         # Jobs that hold a slot and wait for a child: any child, or one to themselves.
         self._unseated: deque[Held] = deque()
         self._suspects: deque[Held] = deque()
+        self._streaks = streaks.Streaks(self._end_streak)
 
     @property
     def empty(self) -> bool:
-        return not self._children
+        return not self._children.living
+
+    @property
+    def failed_starts(self) -> int:
+        return self._children.failed_starts
 
     def seats(self, free_slots: int) -> int:
         """How many jobs could start this instant."""
         if not self._shared or not self._open:
-            return min(free_slots, len(self._open))
+            return max(0, min(free_slots, len(self._open) - self._streaks.waiting))
         return free_slots if self._limits.jobs is None else min(free_slots, self._limits.jobs - self._open[0].served)
 
     def prepare_for(self, jobs: int) -> None:
-        for _ in range((min(jobs, 1) if self._shared else jobs) - len(self._open) - self._starting):
-            self._spawn(solo=False)
+        wanted = min(jobs, 1) if self._shared else jobs + self._streaks.waiting
+        self._children.have_starting(wanted - len(self._open), solo=False)
 
     def shrink_to(self, slots: int) -> None:
-        spare = max(0, slots - self.busy)
+        spare = max(0, slots - self.busy) + self._streaks.waiting
         for child in self._open[min(slots, 1) if self._shared else spare :]:
             self.retire(child)
 
@@ -88,8 +92,10 @@ class Pool:
 
     def stop(self, jobs: Iterable[Held]) -> None:
         """Kills the children that hold these jobs. Others in the same child are interrupted too."""
+        self.end_streaks()
         for job in list(jobs):
-            if job.child:
+            # In a streak, a job that has a successor has ended, and its report is on the way.
+            if job.child and (job.child.shared or job is next(reversed(job.child.jobs.values()), job)):
                 self.kill(job.child)
             for waiting in (self._unseated, self._suspects):
                 if job in waiting:
@@ -98,17 +104,35 @@ class Pool:
                     self._owner.interrupted(job)
         self._owner.pool_changed()
 
+    def end_streaks(self) -> None:
+        """After this, each job that has started has its `child`."""
+        for child in list(self._streaks.under_way):
+            self._end_streak(child)
+
+    def _end_streak(self, child: Child) -> None:
+        if not child.streak:
+            return
+        started, unstarted = self._streaks.recall(child)
+        self._note_seated(child, started)
+        self._unseated.extendleft(reversed(unstarted))
+        self._streaks.brief.clear()
+        if not child.jobs and not child.retiring:
+            self._open.append(child)
+        # Later, as the caller may be about to stop some of them.
+        asyncio.get_running_loop().call_soon(self._seat_waiting)
+
     def renew_children(self, origin: Origin) -> None:
-        self._origin = origin
+        self._children.origin = origin
         self.close()
 
     def close(self, *, now: bool = False) -> None:
-        for child in self._children:
+        for child in self._children.living:
             (self.kill if now else self.retire)(child)
 
     def retire(self, child: Child) -> None:
         """The child takes no more jobs, and goes once those that can end have ended."""
         child.retiring = True
+        self._end_streak(child)
         if child in self._open:
             self._open.remove(child)
             self._owner.pool_changed()
@@ -121,6 +145,7 @@ class Pool:
             child.process.leave()
 
     def kill(self, child: Child) -> None:
+        self._end_streak(child)
         child.stuck.update(child.jobs)
         self.retire(child)
         child.killed = True
@@ -131,43 +156,36 @@ class Pool:
             while self._unseated and self._open:
                 self._seat(self._open[0], [self._unseated.popleft() for _ in range(self.seats(len(self._unseated)))])
         else:
-            self._seat_singly()
+            while self._unseated and self._open:
+                if not self._begin_streak():
+                    self._seat(self._open.pop(), [self._unseated.popleft()])
         if not self._unseated and not self._suspects:
             return
         self.prepare_for(len(self._unseated))
         # A few at a time: where suspects are short, the first children get through them all.
-        starting = sum(child.solo and not child.ready for child in self._children)
-        for _ in range(min(len(self._suspects), cpu_count()) - starting):
-            self._spawn(solo=True)
+        self._children.have_starting(min(len(self._suspects), cpu_count()), solo=True)
 
-    def _seat_singly(self) -> None:
-        """A child that has just worked is still in the CPU's caches, and does a short job several times faster.
-        So one that is done already gets the next job of a batch. None is waited for.
-        """
-        earlier = last = None
-        self._seating, heard = True, False
-        try:
-            while self._unseated and self._open:
-                earlier, last = last, self._open.pop()
-                self._seat(last, [self._unseated.popleft()])
-                if earlier and self._unseated:
-                    heard |= earlier.process.read()
-        finally:
-            self._seating = False
-        if heard:
-            self._owner.pool_changed()
+    def _begin_streak(self) -> bool:
+        length = self._streaks.length(self._unseated)
+        child = next((each for each in reversed(self._open) if each.may_streak), None) if length else None
+        if child is None:
+            return False
+        self._open.remove(child)
+        jobs = [self._unseated.popleft() for _ in range(length)]
+        self._streaks.begin(child, jobs)
+        self._note_seated(child, jobs[:1])
+        return True
 
     def _seat(self, child: Child, jobs: list[Held]) -> None:
-        orders = []
-        for job in jobs:
-            claim = job.claim
-            child.jobs[claim.token], job.child = job, child
-            orders.append((messages.RUN, claim.token, claim.id, claim.task, claim.attempt, claim.payload))
-            claim.payload = b""
-        child.process.send(orders)
-        child.served += len(jobs)
+        child.process.send([job.order() for job in jobs])
+        self._note_seated(child, jobs)
         if self._limits.jobs is not None and child.served >= self._limits.jobs:
             self.retire(child)
+
+    def _note_seated(self, child: Child, jobs: list[Held]) -> None:
+        for job in jobs:
+            child.jobs[job.claim.token], job.child, job.claim.payload = job, child, b""
+        child.served += len(jobs)
         self._owner.seated(jobs)
 
     def _release(self, job: Held) -> None:
@@ -176,42 +194,12 @@ class Pool:
         for timer in job.timers:
             timer.cancel()
 
-    def _spawn(self, *, solo: bool) -> None:
-        if time.monotonic() < self._start_after:
-            return
-        child, profile = Child(solo=solo, shared=self._shared and not solo), self._profile
-        try:
-            child.process = ChildProcess(
-                self._origin,
-                profile.name,
-                profile.executor,
-                partial(self._on_reports, child),
-                partial(self._on_gone, child),
-                with_board=child.shared and any(task.settings.timeout for task in profile.tasks.values()),
-            )
-        except OSError as error:
-            self._start_failed(str(error))
-            return
-        self._children.add(child)
-        self._starting += not solo
-
-    def _start_failed(self, cause: str) -> None:
-        if time.monotonic() < self._start_after:
-            return
-        self.failed_starts += 1
-        pause = min(0.25 * 2 ** min(self.failed_starts, 10), _MAX_START_BACK_OFF)
-        self._start_after = time.monotonic() + pause
-        asyncio.get_running_loop().call_later(pause + 0.01, self._seat_waiting)
-        name = self._profile.name
-        message = f"a child of profile {name} could not start: {cause}; next try in {pause:g}s"
-        event(logging.ERROR, "child_broken", message, profile=name)
-        # Another worker may do better.
-        self.stop([*self._unseated, *self._suspects])
-
     def _on_reports(self, child: Child, reports: Iterable[Report]) -> None:
-        offer = False
+        offer, brief = False, self._streaks.brief
         for report in reports:
-            kind, token, _, body, left_running = report
+            kind, token, call_us, body, left_running = report
+            if child.streak and token == child.streak[0].claim.token:
+                self._note_seated(child, [self._streaks.advance(child)])
             if left_running:
                 job = child.jobs.pop(token)
                 child.lingering[token], child.retiring = (job, report), True
@@ -221,7 +209,8 @@ class Pool:
                 job = child.jobs.pop(token)
                 self._release(job)
                 self._owner.reported(job, report)
-                offer = not child.shared
+                offer = not (child.shared or child.streak or child.jobs)
+                (brief.add if call_us < streaks.BRIEF_US else brief.discard)(job.claim.task)
                 if self._limits.memory is not None and child.memory() > self._limits.memory:
                     child.retiring = True
             elif kind == messages.PROGRESS and token in child.jobs:
@@ -232,10 +221,11 @@ class Pool:
                 self._owner.reported(job, report)
             elif kind == messages.PONG:
                 child.answered()
+            elif kind == messages.STREAK_CUT:
+                child.may_streak = True
             elif kind == messages.READY:
-                child.ready = offer = True
-                self._starting -= not child.solo
-                self.failed_starts = 0
+                self._children.note_ready(child)
+                offer = True
             elif kind == messages.BROKEN:
                 child.trouble = body.decode()
         if child.retiring or (offer and child.solo and not self._suspects):
@@ -244,20 +234,15 @@ class Pool:
             self._seat(child, [self._suspects.popleft()])
         elif offer:
             self._open.append(child)
-        if self._seating:
-            return
         if self._unseated or self._suspects:
             self._seat_waiting()
         self._owner.pool_changed()
 
     def _on_gone(self, child: Child, cause: str) -> None:
-        self._children.remove(child)
+        self._end_streak(child)
         if child in self._open:
             self._open.remove(child)
-        if not child.ready:
-            self._starting -= not child.solo
-            if not child.killed:
-                self._start_failed(child.trouble or f"it {cause}")
+        self._children.forget(child, cause)
         for job, report in child.lingering.values():
             self._release(job)
             self._owner.reported(job, report)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from fleet.runtime import launch, messages
 from fleet.runtime.board import Board, new_board
+from fleet.runtime.tickets import Tickets
 
 # How long a child that was asked to leave may spend on its shut-down hooks and exit handlers.
 EXIT_SECONDS = 10.0
@@ -40,6 +41,7 @@ class ChildProcess:
         on_gone: Callable[[str], None],
         *,
         with_board: bool = False,
+        with_tickets: bool = False,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._on_reports = on_reports
@@ -57,19 +59,21 @@ class ChildProcess:
             ours.enter_context(self._lifeline), theirs.enter_context(lifeline)
             board = theirs.enter_context(new_board()) if with_board else None
             self.board = None if board is None else Board(board)
+            self.tickets = ours.enter_context(contextlib.closing(Tickets())) if with_tickets else None
+            tickets = self.tickets.descriptor if self.tickets else None
             if origin.spec:
                 # A new interpreter, since CUDA, threads and database connections survive no fork. Its own
                 # session keeps a terminal's Ctrl-C for the supervisor.
                 self._keeper = launch.spawn(
                     lifeline.fileno(),
                     ["jobs", str(channel.fileno()), profile],
-                    [channel.fileno(), *([] if board is None else [board])],
+                    [each for each in (channel.fileno(), board, tickets) if each is not None],
                     stdin=subprocess.DEVNULL,
                     start_new_session=True,
                 )
             else:
                 self._keeper = launch.Fork(lifeline.fileno(), channel.fileno(), origin.app)
-            ours.pop_all()
+            self._ours = ours.pop_all()
         for end, read in ((self._channel, self.read), (self._lifeline, self._read_lifeline)):
             end.setblocking(False)
             self._loop.add_reader(end.fileno(), read)
@@ -80,6 +84,7 @@ class ChildProcess:
             profile=profile,
             executor=executor,
             board=board,
+            tickets=tickets,
             log_level=origin.log_level,
             log_format=origin.log_format,
         )
@@ -156,9 +161,8 @@ class ChildProcess:
             pass
         self._loop.remove_reader(self._channel.fileno())
         self._loop.remove_writer(self._channel.fileno())
-        self._channel.close()
-        self._lifeline.close()
-        self._on_gone(_describe((self._keeper.returncode or 0) if status is None else status))
+        with self._ours:
+            self._on_gone(_describe((self._keeper.returncode or 0) if status is None else status))
 
 
 def _describe(status: int) -> str:

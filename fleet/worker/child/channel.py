@@ -1,10 +1,8 @@
 """The child's end of its socket to the supervisor."""
 
-import contextlib
 import os
 import socket
 import threading
-from collections.abc import Iterable
 from typing import Any
 
 from fleet.runtime import messages
@@ -42,13 +40,10 @@ class Channel:
         if self.forked:
             os._exit(0)
 
-    def send_one(self, report: messages.Report) -> None:
+    def send(self, *reports: messages.Report) -> None:
         self.leave_if_forked()
         with self._sending:
-            self.socket.sendall(self._pack(report))
-
-    def send(self, reports: Iterable[messages.Report]) -> None:
-        self.leave_if_forked()
-        # If the supervisor has died, the keeper is about to end this process.
-        with self._sending, contextlib.suppress(ConnectionError):
-            self.socket.sendall(b"".join(map(self._pack, reports)))
+            try:  # noqa: SIM105 - `suppress` would cost each job a microsecond
+                self.socket.sendall(b"".join(map(self._pack, reports)))
+            except ConnectionError:  # the supervisor has died, and the keeper is about to end this process
+                pass

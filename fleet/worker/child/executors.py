@@ -5,7 +5,7 @@ import contextlib
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
@@ -14,22 +14,36 @@ from typing import Any
 from fleet import current
 from fleet.events import event
 from fleet.policies import Executor
-from fleet.runtime import messages
+from fleet.runtime import messages, tickets
 from fleet.runtime.attempts import Attempts
 from fleet.runtime.board import Board
-from fleet.runtime.messages import CANCEL, PING, RUN, Order, Report
+from fleet.runtime.messages import CANCEL, PING, RUN, STREAK, Order, Report
 from fleet.worker.child.cancelling import Cancellable
 from fleet.worker.child.channel import Channel
 
 _PONG = messages.report(messages.PONG)
 
 
-def run_in_turn(channel: Channel, attempts: Cancellable) -> None:
+def run_in_turn(channel: Channel, attempts: Cancellable, ticket_pipe: int | None) -> None:
     attempts.channel = channel
+    if ticket_pipe is not None:
+        os.set_inheritable(ticket_pipe, False)
     while (orders := channel.receive()) is not None:
         for order in orders:
             if order[0] == RUN:
-                channel.send_one(attempts.run(order))
+                channel.send(attempts.run(order))
+            elif order[0] == STREAK and ticket_pipe is not None:
+                _run_streak(channel, attempts, order[1], ticket_pipe)
+
+
+def _run_streak(channel: Channel, attempts: Cancellable, orders: Sequence[Order], ticket_pipe: int) -> None:
+    """A job is reported before the next one's ticket is taken, so a crash or a kill can cost only one."""
+    for order in orders:
+        channel.send(report := attempts.run(order))
+        left_running = report[4]
+        if order is not orders[-1] and (left_running or not tickets.take(ticket_pipe)):
+            channel.send(messages.report(messages.STREAK_CUT))
+            return
 
 
 def _serve(
@@ -41,7 +55,7 @@ def _serve(
         elif order[0] == CANCEL:
             cancel(order[1])
         elif order[0] == PING:
-            channel.send([_PONG])
+            channel.send(_PONG)
 
 
 class _Threads:
@@ -81,7 +95,7 @@ def run_on_threads(channel: Channel, attempts: Cancellable, board: Board | None)
     # Sending gives up the GIL. One thread that sends all that has gathered saves a switch for each job.
     def send_reports() -> None:
         while True:
-            channel.send([reports.get(), *(reports.get() for _ in range(reports.qsize()))])
+            channel.send(reports.get(), *(reports.get() for _ in range(reports.qsize())))
 
     def deliver(report: Report) -> None:
         channel.leave_if_forked()
@@ -118,7 +132,7 @@ def run_on_loop(channel: Channel, attempts: Cancellable, board: Board | None) ->
     reports: list[Report] = []
 
     def flush() -> None:
-        channel.send(reports)
+        channel.send(*reports)
         reports.clear()
 
     def deliver(report: Report) -> None:
@@ -174,7 +188,7 @@ def run_on_executor(
 ) -> None:
     def deliver(future: Future[Report]) -> None:
         try:
-            channel.send([future.result()])
+            channel.send(future.result())
         except BaseException as error:
             # A call never raises, so the executor has broken. That is a crash of this child.
             event(logging.ERROR, "executor_broken", f"the executor failed: {error!r}")

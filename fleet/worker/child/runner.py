@@ -75,19 +75,19 @@ def _serve(channel: Channel, setup: messages.Setup, app: Fleet | None) -> None:
     except Exception as error:
         info = ErrorInfo.of(error)
         cause = info.message if isinstance(error, FleetError) else f"{info.type}: {info.message}"
-        channel.send([messages.report(messages.BROKEN, body=cause.encode(errors="backslashreplace"))])
+        channel.send(messages.report(messages.BROKEN, body=cause.encode(errors="backslashreplace")))
         return
     if executor == "process":
         attempts.programs = programs.OwnChild()
     else:
-        attempts.programs = programs.SharedChild(lambda token: channel.send([messages.report(messages.CLEARED, token)]))
+        attempts.programs = programs.SharedChild(lambda token: channel.send(messages.report(messages.CLEARED, token)))
     board = None if setup["board"] is None else Board(setup["board"])
-    channel.send([messages.report(messages.READY)])
+    channel.send(messages.report(messages.READY))
     if executor == "on_error":
         _run_error_hooks(channel, profile)
         return
     if executor == "process":
-        executors.run_in_turn(channel, attempts)
+        executors.run_in_turn(channel, attempts, setup["tickets"])
     elif executor == "thread":
         executors.run_on_threads(channel, attempts, board)
     elif executor == "async":
@@ -108,7 +108,7 @@ def _run_hooks(hooks: Iterable[Callable[[], object]], attempts: Cancellable) -> 
 def _progress(profile: Profile, channel: Channel | None, short_id: bytes, token: bytes, mark: bytes) -> None:
     with contextlib.suppress(OSError, FleetError):
         if channel and not channel.forked:
-            channel.send([messages.report(messages.PROGRESS, token, mark)])
+            channel.send(messages.report(messages.PROGRESS, token, mark))
         else:
             profile.app.backend.run(work.note_progress(profile.keys, [(short_id, token, mark)]))
 
@@ -127,7 +127,7 @@ def _run_error_hooks(channel: Channel, profile: Profile) -> None:
         copy, info = failures.local_codec.decode(order[5], "a failure")
         if (task := profile.tasks.get(info.task)) and (hook := task.settings.on_error):
             call_safely(f"on_error of task {task.name}", lambda: hook(failures.rebuild(copy, info), info))
-        channel.send([messages.report(messages.SUCCEEDED, order[1])])
+        channel.send(messages.report(messages.SUCCEEDED, order[1]))
 
     while (orders := channel.receive()) is not None:
         for order in orders:
