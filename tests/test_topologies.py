@@ -253,6 +253,27 @@ def test_a_producer_that_once_gave_the_replica_up_does_not_write_to_a_deposed_pr
         assert replica.client.hexists("fleet:{a}:jobs", sent.result().id.partition(":")[2])
 
 
+def test_a_replica_that_was_given_up_is_not_waited_for_again_until_it_is_back(tmp_path):
+    with Cluster(tmp_path, node_timeout=9) as cluster, Fleet(cluster.url, timeout=40) as app:
+        task, primary = app.profile("a", budget=1).task(plain), cluster.primary_of("{a}")
+        [replica] = cluster.replicas_of(primary)
+
+        def waits_after_a_gap():
+            time.sleep(1.2)
+            before = primary.info("commandstats")["cmdstat_wait"]["calls"]
+            task.submit()
+            return primary.info("commandstats")["cmdstat_wait"]["calls"] > before
+
+        # The Cluster still hears from it, and so never marks it as failed.
+        replica.call("CONFIG", "SET", "masteruser", "nobody", "masterauth", "wrong")
+        primary.call("CLIENT", "KILL", "TYPE", "replica")
+        task.submit()
+        assert not waits_after_a_gap()
+        replica.call("CONFIG", "SET", "masteruser", "", "masterauth", "")
+        cluster.settle()
+        assert waits_after_a_gap()
+
+
 def test_the_new_primary_is_found_when_a_sentinel_dies_with_the_old(tmp_path):
     with Sentinel(tmp_path) as topology:
         first, second, _ = topology.sentinels

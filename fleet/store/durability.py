@@ -20,10 +20,10 @@ _TICK_SECONDS = 0.12
 def look(server: Server, node: Node, patience: float) -> Steps[None]:
     """Vets a node that is new. From then on it only looks for new replicas."""
     if node.replicas is not None:
-        info = yield from _info(node, patience, "replication")
+        info = yield from _info(node, patience, "replication", *(["stats"] if node.stragglers else []))
         count = sum(replica.keeps_up for replica in info.replicas)
         # Since the last look, a replica may have come back unseen, and even have taken over.
-        if time.monotonic() > node.recount_at + _RECOUNT_SECONDS / 10:
+        if time.monotonic() > node.recount_at + _RECOUNT_SECONDS / 10 and info.stragglers != node.stragglers:
             count = yield from server.topology.count_replicas(node, info, patience)
         node.replicas = max(node.replicas, count)
         node.recount_at = time.monotonic() + _RECOUNT_SECONDS
@@ -62,6 +62,7 @@ def confirmed(server: Server, command: Command, attempt: Attempt) -> Steps[Any]:
     if confirmations >= wanted:
         return reply
     # Even if the count drops, the request goes again: by now this node may be a primary no longer.
-    info = yield from _info(node, attempt.patience, "replication")
+    info = yield from _info(node, attempt.patience, "replication", "stats")
     node.replicas = yield from server.topology.count_replicas(node, info, attempt.patience)
+    node.recount_at, node.stragglers = time.monotonic() + _RECOUNT_SECONDS, info.stragglers
     raise Unconfirmed(f"{confirmations} of {wanted} replicas confirmed the write in time")

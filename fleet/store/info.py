@@ -12,6 +12,7 @@ class Replica(NamedTuple):
     online: bool
     # Seconds since the primary last heard from it. It reports once a second.
     lag: int
+    offset: int
     # It lacks what it should have by now.
     behind: bool
 
@@ -44,8 +45,14 @@ class Info(dict[str, str]):
                 fields = dict(pair.split("=", 1) for pair in line.split(","))
                 lag, offset = int(fields.get("lag", 0)), int(fields.get("offset", self.offset))
                 place, behind = (fields.get("ip", ""), fields.get("port", "")), offset < self.due_offset <= self.offset
-                found.append(Replica(place, fields.get("state") == "online", lag, behind))
+                found.append(Replica(place, fields.get("state") == "online", lag, offset, behind))
         return found
+
+    @property
+    def stragglers(self) -> object:
+        """Changes when a replica connects, or one that does not keep up makes progress. Needs the stats section."""
+        offsets = [(replica.place, replica.offset) for replica in self.replicas if not replica.keeps_up]
+        return self.get("master_replid"), self.get("sync_full"), self.get("sync_partial_ok"), offsets
 
     @property
     def too_old(self) -> str | None:

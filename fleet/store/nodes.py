@@ -54,6 +54,8 @@ class Node:
         # How many replicas must confirm a write; None until the node has been vetted.
         self.replicas: int | None = None
         self.recount_at = 0.0
+        # `Info.stragglers` when a write last went unconfirmed.
+        self.stragglers: object = None
         # Its replication offset at some recent times.
         self.offsets: deque[tuple[float, int]] = deque(maxlen=8)
 
