@@ -56,7 +56,7 @@ class Store:
 
     def offer(self, short_ids, task="a", payload=b"\x92\x90\x80", **terms):
         pairs = [(short_id, payload) for short_id in short_ids]
-        return self.run(jobs.submit(self.keys, self.sender, task=task, jobs=pairs, terms=terms))
+        return self.run(jobs.submit(self.keys, self.sender.next(), task=task, jobs=pairs, terms=terms))
 
     def submit(self, count=1, key=None, **options):
         """Returns the ids of the jobs that were accepted."""

@@ -3,6 +3,7 @@
 import asyncio
 import random
 import signal
+import socket
 from collections import Counter
 
 import pytest
@@ -83,6 +84,32 @@ def test_a_submit_resent_after_its_job_ran_and_was_forgotten(project, proxy, ser
     tasks.job.submit("once")
     assert len(sends) == 2
     assert tasks.app.metrics()["main"].submitted == 2
+
+
+def batch(window): ...
+
+
+@pytest.mark.parametrize("script", ["push", "submit", "add"])
+def test_a_stray_copy_that_arrives_just_after_the_declaration_adds_nothing(proxy, server, script):
+    loaded, sends = scripts.load(script), []
+    server.client.script_load(loaded.source)
+
+    def lose(request):
+        if loaded.sha in request:
+            sends.append(request)
+            if len(sends) == 2:
+                with socket.create_connection(("127.0.0.1", server.port)) as stray:
+                    stray.sendall(sends[0])
+                    stray.recv(1)
+
+    proxy.lose = lose
+    with Fleet(proxy.url, timeout=60) as app:
+        profile = app.profile("main", budget=1)
+        task, window = profile.task(plain), profile.window(quiet=3600, max_wait=3600)(batch)
+        {"push": task.submit, "submit": task.options(priority=1).submit, "add": lambda: window.add("key", 1)}[script]()
+        assert len(sends) == 2
+        metrics = app.metrics()["main"]
+        assert metrics.queued + metrics.items == 1
 
 
 def test_a_flushed_script_cache_is_invisible(project, server):

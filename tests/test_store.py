@@ -370,7 +370,7 @@ def test_a_stray_copy_of_a_push_that_had_to_sweep_first_queues_nothing_twice(sto
         yield stray
         yield again
 
-    main.run(with_a_late_copy(jobs.submit(main.keys, main.sender, task="a", jobs=[("once", b"")])))
+    main.run(with_a_late_copy(jobs.submit(main.keys, main.sender.next(), task="a", jobs=[("once", b"")])))
     assert ids(main.claim(2)) == ["once"]
 
 

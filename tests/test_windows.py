@@ -163,7 +163,7 @@ def test_on_workers_a_window_outlives_crashes_and_timeouts(project):
 
 def add(main, key, items, settings, ids=None):
     pairs = list(zip(ids or [""] * len(items), items, strict=True))
-    return main.run(windows.add(main.keys, main.sender, task="a", key=key, settings=settings, items=pairs))
+    return main.run(windows.add(main.keys, main.sender.next(), task="a", key=key, settings=settings, items=pairs))
 
 
 def test_open_keys_cost_an_idle_worker_nothing_and_their_memory_returns(store):
@@ -239,7 +239,7 @@ def test_random_window_histories(store, seed):
                 chance.choice("aaab"),
             )
         elif action < 0.8:
-            main.run(windows.flush(main.keys, main.sender, task="a", key=key))
+            main.run(windows.flush(main.keys, main.sender.next(), task="a", key=key))
         elif action < 0.85 and (
             waiting := main.run(jobs.page(main.keys, chance.choice(["queued", "running"]), 1, None))[0]
         ):

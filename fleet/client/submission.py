@@ -26,7 +26,7 @@ def offer_plain(target: Target, payload: bytes) -> Plan[Job[Any]]:
     """The commonest case of `offer`: one job, with no terms and nothing to remember."""
     keys, [short_id] = target.keys, new_ids(1)
     with target.backend.sender() as sender:
-        plan = partial(jobs.push, keys, sender, target.task, (short_id, payload))
+        plan = partial(jobs.push, keys, sender.next(), target.task, (short_id, payload))
         if not (yield from target.app.declaring(target.profile, plan)):
             raise _queue_full(target, "", [0], 1)
     return Job(target.app, keys, short_id)
@@ -45,7 +45,7 @@ def offer(target: Target, parcels: Sequence[Parcel], terms: Mapping[str, object]
                 plan = partial(
                     jobs.submit,
                     keys,
-                    sender,
+                    sender.next(),
                     task=target.task,
                     jobs=[(short_id, parcel.payload) for short_id, parcel in zip(ids, batch, strict=True)],
                     behind=len(parcels) - done - len(batch),

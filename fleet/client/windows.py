@@ -97,8 +97,9 @@ class WindowTask(Generic[Item, R]):
                 batch = [(each.key, each.payload) for each in batch_of(parcels, done, windows.MAX_ADD)]
                 behind = len(parcels) - done - len(batch)
                 with self._backend.sender() as sender:
-                    add = partial(windows.add, target.keys, sender, task=self.name, key=key, settings=self.settings)
-                    letters += yield from target.app.declaring(target.profile, partial(add, items=batch, behind=behind))
+                    add = partial(windows.add, target.keys, sender.next(), task=self.name, key=key, items=batch)
+                    plan = partial(add, settings=self.settings, behind=behind)
+                    letters += yield from target.app.declaring(target.profile, plan)
                 if len(letters) < done + len(batch):
                     shed = len(parcels) - len(letters)
                     full = QueueFull(f"the queue of profile {target.profile!r} is full, so {shed:,} items were shed")
@@ -112,7 +113,7 @@ class WindowTask(Generic[Item, R]):
     def _flush(self, key: str) -> Plan[int]:
         target = self._task.target
         with self._backend.sender() as sender:
-            flush = partial(windows.flush, target.keys, sender, task=self.name, key=key)
+            flush = partial(windows.flush, target.keys, sender.next(), task=self.name, key=key)
             return (yield from target.app.declaring(target.profile, flush))
 
     def __repr__(self) -> str:

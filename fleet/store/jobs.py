@@ -10,7 +10,7 @@ from fleet.errors import ConfigError, UnknownProfile
 from fleet.records import JobInfo
 from fleet.store import formats, work
 from fleet.store.keys import Keys
-from fleet.store.plans import Command, Plan, Sender, Word, plain, script
+from fleet.store.plans import Command, Plan, Request, Sender, Word, plain, script
 
 MAX_SUBMIT = 1000
 MAX_SUBMIT_WITH_TERMS = 250
@@ -36,10 +36,9 @@ def write_terms(terms: Mapping[str, object]) -> str:
     return json.dumps(terms) if terms else ""
 
 
-def push(keys: Keys, sender: Sender, task: str, fields: Sequence[Word], behind: int = 0) -> Plan[int]:
+def push(keys: Keys, request: Request, task: str, fields: Sequence[Word], behind: int = 0) -> Plan[int]:
     """Offers jobs that have no terms, as ids and payloads in turn. Returns how many were accepted."""
-    # The same request each time, as a stray copy of the first may arrive once there is room.
-    command = script("push", keys, *sender.next(), task, behind, bulk=fields)
+    command = script("push", keys, *request, task, behind, bulk=fields)
     while (accepted := (yield command)) is None:
         yield from work.tend(keys, recover=False)
     return accepted  # type: ignore[no-any-return]
@@ -47,7 +46,7 @@ def push(keys: Keys, sender: Sender, task: str, fields: Sequence[Word], behind: 
 
 def submit(
     keys: Keys,
-    sender: Sender,
+    request: Request,
     *,
     task: str,
     jobs: Sequence[tuple[str, bytes]],
@@ -57,8 +56,8 @@ def submit(
     """Offers (id, payload) pairs. submit.lua lists the terms."""
     fields: list[Word] = list(chain.from_iterable(jobs))
     if not terms:
-        return Submitted(ACCEPTED * (yield from push(keys, sender, task, fields, behind)))
-    reply = yield script("submit", keys, *sender.next(), task, behind, write_terms(terms), bulk=fields)
+        return Submitted(ACCEPTED * (yield from push(keys, request, task, fields, behind)))
+    reply = yield script("submit", keys, *request, task, behind, write_terms(terms), bulk=fields)
     match reply[0].decode().split():
         case ["same", twin]:
             return Submitted(twin=twin)

@@ -63,6 +63,11 @@ def new_ids(count: int) -> list[str]:
     return [text] if count == 1 else [text[start : start + _ID_LENGTH] for start in range(0, len(text), _ID_LENGTH)]
 
 
+# A sender and its number. Until it is answered it must go again as it is, even after a refusal: a stray copy
+# may still be accepted.
+Request = tuple[str, int]
+
+
 class Sender:
     """Numbers requests, so that Redis can tell a repeat. It may have only one under way at a time."""
 
@@ -80,6 +85,6 @@ class Sender:
     def __exit__(self, *exception: object) -> None:
         self._spares.append(self)
 
-    def next(self) -> tuple[str, int]:
+    def next(self) -> Request:
         self._number += 1
         return self._id, self._number

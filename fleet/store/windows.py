@@ -5,7 +5,7 @@ from itertools import chain
 from typing import Any
 
 from fleet.store.keys import Keys
-from fleet.store.plans import Plan, Sender, script
+from fleet.store.plans import Plan, Request, script
 from fleet.window import WindowSettings
 
 MAX_ADD = 1000
@@ -13,7 +13,7 @@ MAX_ADD = 1000
 
 def add(
     keys: Keys,
-    sender: Sender,
+    request: Request,
     *,
     task: str,
     key: str,
@@ -25,10 +25,10 @@ def add(
     quiet, max_wait, remember = (round(each * 1000) for each in (settings.quiet, settings.max_wait, settings.remember))
     rules = (settings.max_items, quiet, max_wait, settings.overlap, remember)
     fields: Iterable[Any] = chain.from_iterable(items)
-    letters: bytes = yield script("add", keys, *sender.next(), task, key, behind, *rules, bulk=fields)
+    letters: bytes = yield script("add", keys, *request, task, key, behind, *rules, bulk=fields)
     return letters.decode()
 
 
-def flush(keys: Keys, sender: Sender, *, task: str, key: str) -> Plan[int]:
-    waiting: int = yield script("flush", keys, *sender.next(), task, key)
+def flush(keys: Keys, request: Request, *, task: str, key: str) -> Plan[int]:
+    waiting: int = yield script("flush", keys, *request, task, key)
     return waiting

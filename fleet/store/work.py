@@ -7,15 +7,13 @@ from typing import Any, NamedTuple
 
 from fleet.store.formats import Claim, Handover, Settlement, read_handover
 from fleet.store.keys import Keys
-from fleet.store.plans import Plan, new_ids, script
+from fleet.store.plans import Plan, Request, new_ids, script
 
 MAX_EXCHANGE = 256
 MAX_RENEW = 1000
 # Whoever is turned away asks again this often. Its share of the budget is kept for a little longer.
 ASK_AGAIN_SECONDS = 1.0
 _KEEP_SHARE_MS = 2500
-
-Request = tuple[str, int]
 
 
 class Exchanged(NamedTuple):
@@ -79,10 +77,7 @@ def exchange(
     timings: str = "",
     waits: bool = True,
 ) -> Plan[Exchanged]:
-    """`request` comes from a Sender. Until it is answered, it must be sent again as it is.
-
-    `free` jobs can start now, and `slots` once the children for them have started.
-    """
+    """`free` jobs can start now, and `slots` once the children for them have started."""
     head = (*request, worker, domain, free, max(free, slots), baton, _KEEP_SHARE_MS if waits else 0, tasks, timings)
     reply = yield script("exchange", keys, *head, bulk=chain.from_iterable(settle))
     lease_ms, budget, startable, ready, queued, next_ms, keeps_baton, refused, handover = reply
