@@ -93,10 +93,10 @@ class Store:
         return self.run(profiles.snapshot(self.keys))
 
     def commands(self, action):
-        """How many commands Redis runs for the action."""
+        """How many commands Redis runs for the action, less the INFO with which a link looks for replicas."""
         self.client.config_resetstat()
         action()
-        return sum(stats["calls"] for stats in self.client.info("commandstats").values())
+        return sum(stats["calls"] for name, stats in self.client.info("commandstats").items() if name != "cmdstat_info")
 
     def left_over(self):
         return {key.decode().rsplit(":", 1)[1] for key in self.client.keys("fleet:{main}:*")} - {"state", "idle"}
