@@ -14,6 +14,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.fixture(autouse=True)
+def patient_first_look(monkeypatch):
+    """`result(0)` says whether a job has ended, however long its one look at Redis takes."""
+    monkeypatch.setattr("fleet.client.waiting._FIRST_LOOK_SECONDS", 20)
+
+
 @pytest.fixture(scope="session")
 def shared_server(tmp_path_factory):
     server = RedisServer(tmp_path_factory.mktemp("redis"))
