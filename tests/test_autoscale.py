@@ -141,7 +141,7 @@ def test_max_workers_counts_a_worker_that_an_operator_drains(project, server):
     scaler = Autoscaler(project, "--max-workers", 1, "--domain", "EU")
     job = tasks.held.options(domain="eu").submit()
     project.noted("start")
-    [first] = scaler.pids()
+    [first] = until(scaler.pids)
     project.fleet("workers", "drain", "all")
     until(lambda: states(tasks.app) == ["draining"])
     project.fleet("status")
@@ -170,7 +170,7 @@ def test_a_worker_that_keeps_dying_is_replaced_ever_more_slowly(project, server)
     ]
     project.release()
     tasks.held.submit().result(timeout=40)
-    assert len(scaler.pids()) == 1
+    assert len(until(scaler.pids)) == 1
 
 
 def test_stale_figures_hold_it_still(project, server):
@@ -238,7 +238,7 @@ def busy(project, server):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_workers_finish_their_jobs_and_leave_when_it_ends(project, busy, number):
     scaler, job = busy
-    [pid] = scaler.pids()
+    [pid] = until(scaler.pids)
     scaler.command.signal(number)
     scaler.wait_for("worker_stopping")
     # As a service manager does, which signals every process.

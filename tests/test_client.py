@@ -330,10 +330,11 @@ def test_other_transports(project, own_server, transport):
         own_server("--unixsocket", "redis.sock")
         url = f"unix://{until(lambda: next(project.folder.glob('redis.sock'), None))}"
     else:
-        key, certificate, port = project.folder / "key.pem", project.folder / "certificate.pem", free_port()
+        key, certificate = project.folder / "key.pem", project.folder / "certificate.pem"
         request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
         subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
         files = ("--tls-cert-file", certificate, "--tls-key-file", key)
+        port = free_port()
         own_server("--tls-port", str(port), "--tls-auth-clients", "no", *files)
         url = f"rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}"
     tasks = project.load(ECHO, url=url)

@@ -97,6 +97,9 @@ def test_the_compose_files_commands_make_a_fleet(tmp_path):
         assert [process.wait(30) for process in others] == [0] * 4
 
         job = app.submit("maths", "count_primes", args=(100,))
+        with redis.Redis.from_url(stack.url) as client:
+            # Under `everysec`, Redis answers before it writes if the disk is still busy with the last sync.
+            until(lambda: client.info("persistence")["aof_buffer_length"] == 0, what="the job to be written")
         server.kill()
         server.wait()
         stack.start("redis")

@@ -243,6 +243,7 @@ def test_a_token_guards_all_but_health_and_the_empty_page(project, app, work, tm
     assert not app.metrics()["vision"].paused
 
     assert coordinator.ask("/").status == 200
+    until(lambda: coordinator.ask("/metrics", BEARER).status != 503, what="the first figures")
     assert {coordinator.ask(path, BEARER | {"Host": "fleet.example"}).status for path in PRIVATE} == {200}
     assert coordinator.post(PAUSE, headers=ACTION | BEARER).status == 200
     coordinator.process.stop()
