@@ -13,7 +13,7 @@ import fleet
 from fleet import Worker
 
 APP = """
-    main = app.profile("main", budget=20, executor="thread", lease=3)
+    main = app.profile("main", budget=20, executor="thread")
 
     @main.task
     def held(n=0):
@@ -85,7 +85,7 @@ def listed(project):
 
 
 def test_resizing_pausing_and_draining_under_load(project):
-    tasks = project.load(APP.replace("lease=3", "lease=30"))
+    tasks = project.load(APP)
     first, second = project.worker("--slots", 4), project.worker("--slots", 4)
     until(lambda: len(tasks.app.workers()) == 2)
     name = listed(project)[first.pid]["name"]
@@ -119,6 +119,8 @@ def test_a_drain_outlasts_the_grace_and_a_dead_worker_ages_out(project):
     project.release()
     assert (worker.wait(), job.status(), len(project.notes("started"))) == (0, "succeeded", 1)
 
+    # A silent worker is listed for one lease.
+    project.load(APP.replace("budget=20", "budget=20, lease=3"))
     worker = project.worker()
     until(tasks.app.workers)
     worker.signal(signal.SIGKILL)
@@ -212,17 +214,21 @@ def test_your_own_executor(project, pool):
             def submit(self, call):
                 return self.pool.submit(call)
 
-        @app.profile("main", budget=9, executor=Pooled()).task(timeout=3, max_crashes=1)
-        def job(what):
+        def evaluate(what):
             fleet.current_job().progress(1, 2)
             return eval(what)
+
+        main = app.profile("main", budget=9, executor=Pooled())
+        # A pool's first job also waits for the pool's processes to start.
+        job = main.task(evaluate, name="job", timeout=60, max_crashes=1)
+        timed = main.task(evaluate, name="timed", timeout=3, max_crashes=1)
     """)
     worker = project.worker()
     assert "2 custom slots" in worker.log
     assert tasks.job.call("6 * 7") == 42
     assert tasks.job.submit("1 / 0").wait(30).error.type == "ZeroDivisionError"
     assert len(project.notes("pool")) == 1
-    hung = tasks.job.submit("time.sleep(600)")
+    hung = tasks.timed.submit("time.sleep(600)")
     until(lambda: hung.info().progress == (1, 2))
     assert hung.wait(30).error.type == "TaskTimeout"
     assert tasks.job.submit("os._exit(1)").wait(30).error.type == "WorkerCrashed"

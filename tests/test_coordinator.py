@@ -32,7 +32,7 @@ def published_after_now(server):
 
 def test_published_totals_equal_the_jobs_and_producers_own_records(project, server):
     tasks = project.load("""
-        main = app.profile("main", budget=4, max_queue=60, lease=2)
+        main = app.profile("main", budget=4, max_queue=60)
 
         def noted(error, info):
             note("timed_out") if isinstance(error, fleet.TaskTimeout) else None
@@ -57,6 +57,10 @@ def test_published_totals_equal_the_jobs_and_producers_own_records(project, serv
     victim = project.worker()
     project.noted("leases_lost")
     victim.signal(signal.SIGKILL)
+    victim.wait()
+    # Only this lease may run out, so it is ended here and the profile's stay long.
+    [token] = server.client.zrange("fleet:{main}:leases", 0, -1)
+    server.client.zadd("fleet:{main}:leases", {token: 1}, xx=True)
     jobs += [tasks.job.options(delay=600).submit("ok"), tasks.job.options(delay=600, deadline=0.01).submit("ok")]
     jobs[1].cancel()
     for kind in ["slow"] + ["ok", "ok", "flaky", "bad"] * 20:

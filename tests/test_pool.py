@@ -84,22 +84,26 @@ def test_dispatch_keeps_timeouts_and_deadlines(project, importable):
             return sum(range(n))
 
         timed = main.task(spin, timeout=1)
+        patient = main.task(spin, name="patient", timeout=60)
     """)
     timed = tasks.timed if importable else tasks.main.task(tasks.spin, name="later", timeout=1)
-    assert timed.dispatch(4).result == 6
+    patient = tasks.patient if importable else tasks.main.task(tasks.spin, name="later_patient", timeout=60)
+    assert patient.dispatch(4).result == 6
+    # The caller of a timed task may have its answer before Redis has freed the slot.
+    until(lambda: tasks.app.metrics()["main"].in_flight == 0)
     with pytest.raises(fleet.TaskTimeout):
         timed.dispatch(10**12)
     until(lambda: tasks.app.metrics()["main"].in_flight == 0)
     assert not is_running(project.notes("spin")[-1].pid)
     with pytest.raises(fleet.JobExpired):
-        timed.options(deadline=0.3).dispatch(10**12)
+        patient.options(deadline=2.5).dispatch(10**12)
     until(lambda: tasks.app.metrics()["main"].in_flight == 0)
 
 
 def test_slots(app):
-    main = app.profile("main", budget=1, lease=1)
+    main = app.profile("main", budget=1, lease=4)
     first = main.acquire()
-    for wait in (0, 2.5):
+    for wait in (0, 4.5):
         with pytest.raises(fleet.NoSlot), main.slot(wait=wait):
             pass
     assert not first.lost, "it has renewed itself"
@@ -134,16 +138,17 @@ def test_a_crowd_of_async_waiters_of_whom_some_give_up(app):
 
 
 def test_a_holder_is_told_when_its_slot_is_lost(proxy):
-    with Fleet(proxy.url, timeout=0.2) as app:
+    with Fleet(proxy.url) as app:
         main = app.profile("main", budget=1, lease=1)
         with pytest.raises(fleet.LeaseLost), main.slot() as slot:
+            app.backend.timeout = 0.2  # for the release, which cannot get through
             proxy.close()
             assert slot.wait_lost(20)
             assert slot.lost
 
 
 MIXED = """
-    main = app.profile("main", budget=3, lease=2, executor="thread")
+    main = app.profile("main", budget=3, lease=30, executor="thread")
 
     @main.task
     def work(kind):
@@ -175,13 +180,14 @@ def test_jobs_dispatches_and_holders_share_one_budget(project):
     backlog = tasks.work.submit_many([("job",)] * 50_000)
     assert [user.wait(90) for user in users] == [0] * 4
     assert backlog[-1].status() == "queued", "the holders got their turns beside the backlog"
+    until(lambda: any(note.details[0] == "job" for note in project.notes("span")), what="a job of the backlog")
     spans = project.notes("span")
     assert {note.details[0] for note in spans} == {"job", "slot", "dispatch"}
     assert peak([(note.details[1], note.time) for note in spans]) == 3
 
 
 def test_a_killed_holders_slots_return_with_no_worker(project):
-    tasks = project.load(MIXED)
+    tasks = project.load(MIXED.replace("lease=30", "lease=4"))
     squatter = project.start("python", "-c", "import tasks; tasks.squat()")
     project.noted("squatting")
     assert tasks.work.dispatch("queued").queued
@@ -203,7 +209,7 @@ def test_fleet_run(project):
 
 @pytest.mark.parametrize(("fault", "code"), [("cut", 75), (signal.SIGKILL, -9), (signal.SIGTERM, 143)])
 def test_fleet_run_ends_its_command_with_its_slot(project, proxy, fault, code):
-    tasks = project.load(MIXED)
+    tasks = project.load(MIXED.replace("lease=30", "lease=4") if fault == "cut" else MIXED)
     tasks.main.acquire().release()
     command = project.start("fleet", "run", "main", "--", "sh", "-c", "setsid sleep 600 & echo $!; wait", url=proxy.url)
     program = int(until(lambda: command.log))

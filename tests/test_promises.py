@@ -16,9 +16,9 @@ def test_the_budget_holds_while_workers_are_killed(project, executor):
     tasks = project.load(f"""
         @app.profile("main", budget=8, lease=2, executor={executor!r}).task(max_crashes=100)
         def job(n):
-            note("tick", n)
+            note("tick", fleet.current_job().token)
             time.sleep(0.01)
-            note("tick", n)
+            note("tick", fleet.current_job().token)
             return n
     """)
     jobs = tasks.job.submit_many([(n,) for n in range(3000)])
@@ -31,7 +31,7 @@ def test_the_budget_holds_while_workers_are_killed(project, executor):
     assert [job.result(60) for job in jobs] == list(range(3000))
     ticks = {}
     for note in project.notes("tick"):
-        ticks.setdefault((note.pid, note.details[0]), []).append(note.time)
+        ticks.setdefault(note.details[0], []).append(note.time)
     assert 4 < peak([(times[0], times[-1] + 1e-6) for times in ticks.values()]) <= 8
     metrics = tasks.app.metrics()["main"]
     assert (metrics.succeeded, metrics.in_flight) == (3000, 0)
@@ -57,10 +57,11 @@ def test_a_hung_and_flooded_profile_delays_no_other(project):
     assert (hung.in_flight, hung.queued) == (2, 100_000)
 
 
+# A worker that stalls for just over half a lease calls its jobs off.
 LONG = """
     import ctypes
 
-    @app.profile("main", budget=1, lease=2).task(max_crashes=2)
+    @app.profile("main", budget=1, lease=4).task(max_crashes=2)
     def job(hog=False):
         if hog:
             program = subprocess.Popen("setsid sleep 600 & echo $!", shell=True, stdout=subprocess.PIPE)
@@ -137,7 +138,7 @@ def test_a_worker_cut_off_from_redis_stops_its_work_before_the_lease_ends(projec
 
 
 def test_a_freed_slot_wakes_the_worker_that_the_budget_turned_away(project):
-    tasks = project.load(LONG.replace("lease=2", "lease=600"))
+    tasks = project.load(LONG.replace("lease=4", "lease=600"))
     tasks.job.submit_many([(), ()])
     first_worker = project.worker("--poll-interval", "1h")
     [first] = project.noted("started")

@@ -136,10 +136,10 @@ def test_a_job_that_holds_the_gil_for_several_leases_runs_once(project):
     tasks = project.load("""
         import ctypes
 
-        @app.profile("main", budget=2, lease=2, executor="thread").task
+        @app.profile("main", budget=2, lease=4, executor="thread").task
         def hog():
             note("ran")
-            ctypes.PyDLL(None).sleep(7)
+            ctypes.PyDLL(None).sleep(10)
     """)
     project.worker(), project.worker()
     assert tasks.hog.submit().wait(60).attempts == 1
@@ -223,14 +223,14 @@ def test_children_start_as_needed_up_to_the_cpu_count(project):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_stop_lets_running_jobs_finish_and_claims_no_more(project, number):
-    tasks = project.load(HELD.replace("budget=100", "budget=1, lease=2"))
+    tasks = project.load(HELD.replace("budget=100", "budget=1, lease=4"))
     running, waiting = tasks.held.submit_many([(0,), (1,)])
     worker = project.worker()
     project.noted("started")
     for process in worker.family():  # as a service manager does
         process.send_signal(number)
     worker.signal(number)
-    until(lambda: running.info().call_duration > 3, what="the lease to be renewed during the grace")
+    until(lambda: running.info().call_duration > 5, what="the lease to be renewed during the grace")
     project.release()
     assert worker.wait() == 0
     assert (running.status(), running.info().attempts, waiting.status()) == ("succeeded", 1, "queued")
