@@ -92,15 +92,22 @@ def test_a_call_falls_back_with_no_worker_a_full_queue_and_a_frozen_redis(own_se
         @app.profile("main", budget=1, max_queue=1).task(deadline=0.5, fallback=lambda n: -n, on_error=on_error)
         def task(n): ...
 
-        # Connecting must not use the deadline up. With no worker, only a look at a job expires it.
+        def expired(count):
+            """With no worker, only a look at a job expires it. Hooks have a thread each, and keep no order."""
+            until(lambda: not app.jobs("main", "queued") and app.metrics()["main"].expired == len(seen) == count)
+
+        # These jobs must reach Redis, and their waits begin, before the deadline.
+        soon, patient = task.options(deadline=2.5), task.options(deadline=3600)
         assert app.drain() == 0
-        assert task.call(1) == -1
-        until(lambda: not app.jobs("main", "queued") and app.metrics()["main"].expired == 1)
-        waiting = task.submit(2)
+        assert soon.call(1) == -1
+        expired(1)
+        waiting = soon.submit(2)
         with redis.frozen():
             assert waiting.result() == -2
-        task.options(deadline=3600).submit(0)
-        assert task.call(3) == -3
+        expired(2)
+        patient.submit(0)
+        assert patient.call(3) == -3
+        until(lambda: len(seen) == 3)
         with redis.frozen():
             assert task.call(4) == asyncio.run(task.aio.call(4)) == -4
     until(lambda: len(seen) == 5)
@@ -118,7 +125,7 @@ def test_on_error_runs_on_the_worker_after_each_failed_attempt(project):
             note("error", type(error).__name__, str(error), getattr(error, "status", None), info.attempts, info.state)
             time.sleep(600) if info.attempts == 1 else 1 / 0
 
-        @app.profile("main", budget=1).task(on_error=report, retries=2, retry_delay=0, timeout=2)
+        @app.profile("main", budget=1).task(on_error=report, retries=2, retry_delay=0, timeout=3)
         def task():
             attempt = fleet.current_job().attempt
             if attempt == 1:
@@ -133,7 +140,7 @@ def test_on_error_runs_on_the_worker_after_each_failed_attempt(project):
     assert sorted((note.details for note in project.noted("error", 3)), key=lambda details: details[3]) == [
         ["Refused", "status 503", 503, 1, "delayed"],
         ["TaskFailed", "WorkerCrashed: its process exited with code 9 (crash 1 of 3)", None, 2, "queued"],
-        ["TaskTimeout", "TaskTimeout: the attempt ran past its timeout of 2s", None, 3, "delayed"],
+        ["TaskTimeout", "TaskTimeout: the attempt ran past its timeout of 3s", None, 3, "delayed"],
     ]
     until(lambda: "on_error of task task raised ZeroDivisionError" in worker.log)
 

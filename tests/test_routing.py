@@ -6,6 +6,7 @@ from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
+from servers import until
 
 import fleet
 from fleet import Catalog, Fleet, ProfileMetrics
@@ -73,14 +74,15 @@ def test_a_commands_exit_code_and_bounded_output(harness):
 def test_commands_on_workers(project, app):
     tasks = project.load("""
         tools = app.profile("tools", budget=2)
-        nap = tools.command("nap", ["sleep", "{seconds}"], timeout=1)
+        nap = tools.command("nap", ["sleep", "{seconds}"], timeout=60)
+        timed = tools.command("timed", ["sleep", "{seconds}"], timeout=1)
         rare = tools.command("rare", ["rare-tool"])
     """)
     rare = tasks.rare.submit()
     worker = project.worker()
     assert app.submit("tools", "nap", (0,)).result(30).exit_code == 0
     assert app.submit("tools", "nap", ("--help",)).wait(30).error.type == "BadArguments"
-    assert tasks.nap.submit(600).wait(30).error.type == "TaskTimeout"
+    assert tasks.timed.submit(600).wait(30).error.type == "TaskTimeout"
     assert "rare-tool is not on PATH" in worker.log
     assert rare.status() == "queued"
     (project.folder / "rare-tool").symlink_to("/bin/true")
@@ -185,6 +187,7 @@ def test_a_tick_fires_once_in_the_fleet(project):
     for _ in range(3):
         project.worker()
     project.noted("tick", 10)
+    until(lambda: tasks.app.metrics()["main"].succeeded >= 10)
     times = sorted(info.submitted_at.timestamp() for info in tasks.app.results("main"))
     assert 9 <= len(times) <= (times[-1] - times[0]) / 0.25 + 3
 

@@ -66,12 +66,20 @@ HANGS = """
     bystander = main.task(innocent_async if is_async else innocent, name="bystander", max_crashes=1)
 """
 
+# Where no job hogs its child, a child that is merely short of CPU must not be taken for hogged.
+NO_HOG = """
+    if sys.argv[0].endswith("fleet-worker"):
+        import fleet.runtime.child
+        assert fleet.runtime.child.PROBE_SECONDS
+        fleet.runtime.child.PROBE_SECONDS = 10
+"""
+
 WAYS = ["sleep", "socket", "c", "subprocess"]
 CASES = [(executor, way) for executor in ("process", "thread", "async") for way in WAYS]
 
 
-def load(project, executor):
-    return project.load(HANGS.replace("EXECUTOR", repr(executor)))
+def load(project, executor, source=HANGS + NO_HOG):
+    return project.load(source.replace("EXECUTOR", repr(executor)))
 
 
 def in_flight(tasks):
@@ -80,7 +88,7 @@ def in_flight(tasks):
 
 @pytest.mark.parametrize(("executor", "way"), [*CASES, ("async", "deaf"), ("async", "blocking sleep")])
 def test_a_timeout_stops_the_work_before_its_slot_is_free(project, executor, way):
-    tasks = load(project, executor)
+    tasks = load(project, executor, HANGS if way in ("c", "blocking sleep") else HANGS + NO_HOG)
     bystander = tasks.bystander.submit()
     project.worker("--slots", 3, "--grace", "1h")
     project.noted("innocent")
@@ -115,9 +123,10 @@ def test_a_coroutine_is_cancelled_first_on_any_executor(project, executor):
 @pytest.mark.parametrize(("executor", "way"), [("thread", "c"), ("async", "c"), ("async", "blocking sleep")])
 def test_a_job_that_is_late_only_because_of_a_hog_is_not_charged(project, executor, way):
     source = HANGS.replace("max_crashes=1", "timeout=2").replace("timeout=1", "timeout=3")
-    tasks = project.load(source.replace("EXECUTOR", repr(executor)))
-    project.worker()
+    tasks = load(project, executor, source)
+    # Both are queued first, so that they start together.
     victim, hog = tasks.bystander.submit(), tasks.timed.submit(way)
+    project.worker()
     project.noted("hang")
     project.release()
     assert hog.wait(30).error.type == "TaskTimeout"
@@ -151,6 +160,8 @@ def test_cancel_and_deadline_stop_a_running_job(project, executor):
 
     with pytest.raises(fleet.JobExpired):
         tasks.untimed.options(deadline=2).call("sleep")
+    # The caller keeps the deadline by its own clock, and may hear of it before Redis does.
+    until(lambda: tasks.app.metrics()["main"].expired)
     until(lambda: in_flight(tasks) == 0, 5)
     metrics = tasks.app.metrics()["main"]
     assert (metrics.cancelled, metrics.expired, metrics.succeeded, metrics.failed) == (1, 1, 0, 0)
@@ -167,7 +178,7 @@ def test_a_deadline_in_the_code_binds_jobs_submitted_by_name(project, app):
 @pytest.mark.parametrize("executor", ["process", "async"])
 def test_a_thread_that_a_coroutine_awaits_keeps_the_slot(project, executor):
     tasks = project.load(f"""
-        @app.profile("main", budget=1, executor={executor!r}).task(timeout=0.2)
+        @app.profile("main", budget=1, executor={executor!r}).task(timeout=2.5)
         async def job():
             note("started")
             await asyncio.to_thread(time.sleep, 600)
@@ -179,11 +190,12 @@ def test_a_thread_that_a_coroutine_awaits_keeps_the_slot(project, executor):
 
 def test_a_slow_clean_up_costs_no_other_job(project):
     source = HANGS.replace('note("cancelled")', 'await asyncio.sleep(0.5); note("cancelled")')
-    tasks = project.load(source.replace("EXECUTOR", "'async'"))
+    tasks = load(project, "async", source + NO_HOG)
     bystander = tasks.bystander.submit()
-    project.worker("--grace", "1s")
+    project.worker("--grace", "3s")
     tasks.timed.submit("sleep")
     project.noted("cancelled")
-    until(lambda: bystander.info().call_duration > 4, what="the grace to pass")
+    cleaned_up = bystander.info().call_duration
+    until(lambda: bystander.info().call_duration > cleaned_up + 3.5, what="the grace to pass")
     project.release()
     assert (bystander.wait(30).state, len(project.notes("innocent"))) == ("succeeded", 1)

@@ -143,11 +143,12 @@ def test_on_workers_a_window_outlives_crashes_and_timeouts(project):
     tasks = project.load("""
         @app.profile("main", budget=4).window(max_items=2, quiet=0.1, timeout=1, max_crashes=1, retry_delay=0.01)
         def batch(window):
-            note("window", window.items, window.hash)
             attempt = fleet.current_job().attempt
+            if attempt > 3:
+                hold()  # an attempt that times out here leaves no note, and is retried
+            note("window", window.items, window.hash)
             if window.items == [1, 2] and attempt < 4:
                 os._exit(1) if attempt < 3 else time.sleep(600)
-            hold()
     """)
     project.worker("--poll-interval", "1h"), project.worker("--poll-interval", "1h")
     tasks.batch.add_many("k", [1, 2])
