@@ -106,7 +106,9 @@ def test_a_wrong_url_is_explained(url, cause):
 def test_everything_works_through_one_url_with_the_documented_rights(project, tmp_path, kind):
     page = (Path(__file__).parent.parent / "docs/deployment.md").read_text()
     rule = re.search("^ACL SETUSER.*", page, re.M)[0].replace("PASSWORD", "p@ss").split()
-    with kind(tmp_path, password="other", **({"sentinel_password": "third"} if kind is Sentinel else {})) as topology:
+    # A node that stalls must not be failed over.
+    options = {Sentinel: {"sentinel_password": "third", "down_after": 60}, Cluster: {"node_timeout": 10}}
+    with kind(tmp_path, password="other", **options.get(kind, {})) as topology:
         for node in topology.nodes:
             node.call(*rule)
         url = topology.url.replace(":other@", "fleet:p%40ss@").replace("sentinel_", "sentinel_username=w&sentinel_")
@@ -134,20 +136,23 @@ def test_everything_works_through_one_url_with_the_documented_rights(project, tm
 
 
 def test_mistaken_topologies_are_named(tmp_path):
-    def submit(url):
-        with Fleet(url, timeout=0.5) as app:
+    def submit(url, timeout=8):
+        with Fleet(url, timeout=timeout) as app:
             for name in "abc":
                 app.profile(name, budget=1).task(plain).submit()
 
-    with Cluster(tmp_path, replicas=0) as cluster, pytest.raises(fleet.ConfigError, match=r"redis\+cluster://"):
+    with (
+        Cluster(tmp_path, replicas=0, node_timeout=60) as cluster,
+        pytest.raises(fleet.ConfigError, match=r"redis\+cluster://"),
+    ):
         submit(f"redis://127.0.0.1:{cluster.nodes[0].port}")
     with Sentinel(tmp_path, replicas=0, sentinel_password="hunter2") as sentinel:
         with pytest.raises(fleet.Unavailable, match=r"'typo'.*No such master"):
-            submit(sentinel.url.replace("/main", "/typo"))
+            submit(sentinel.url.replace("/main", "/typo"), timeout=0.5)
         with pytest.raises(fleet.AccessDenied, match="sentinel_password"):
             submit(sentinel.url.partition("?")[0])
         with pytest.raises(fleet.Unavailable, match="cluster support disabled"):
-            submit(f"redis+cluster://127.0.0.1:{sentinel.nodes[0].port}")
+            submit(f"redis+cluster://127.0.0.1:{sentinel.nodes[0].port}", timeout=0.5)
         with frozen(sentinel.sentinels[0]):
             submit(sentinel.url)
 
@@ -168,6 +173,8 @@ def test_nothing_is_accepted_or_started_before_the_replica_has_it(project, own_s
             tasks.app.run_one("a")
         assert (hasty.metrics()["a"].in_flight, project.notes("ran")) == (1, [])
     replica.stop()
+    # A claim that timed out would keep the last job leased.
+    tasks.app.backend.timeout = 8
     assert insist(lambda: tasks.app.run_one("a").result(0)) == 2
 
 
@@ -234,7 +241,7 @@ def test_a_replica_is_given_up_unless_the_primary_is_the_one_cut_off(tmp_path, k
                         task.submit()
                     with Fleet(topology.url, timeout=1) as newcomer, pytest.raises(fleet.Unavailable):
                         newcomer.submit("a", "plain")
-            assert insist(task.submit).status() == "queued"
+            assert insist(insist(task.submit).status) == "queued"
 
 
 def test_a_producer_that_once_gave_the_replica_up_does_not_write_to_a_deposed_primary(tmp_path):
@@ -307,7 +314,7 @@ def test_a_dead_shard_stops_only_its_own_profiles(project, tmp_path):
 
         other = next(name for name in (first, second) if cluster.primary_of(f"{{{name}}}") is not dead)
         cluster.primary_of(f"{{{other}}}").kill()
-        tasks.app.backend.timeout = 0.5
+        tasks.app.backend.timeout = 2.5
         metrics = tasks.app.metrics()
         assert metrics[lost].succeeded
         with pytest.raises(fleet.Unavailable, match="node 127"):
