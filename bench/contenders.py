@@ -69,8 +69,8 @@ CONTENDERS = [
     _fleet("process", 7000),
     _fleet("thread", 100_000, 256),
     _fleet("async", 100_000, 256),
-    _fleet("process", 35_000, 32),
-    _fleet("process", 60_000, 128),
+    _fleet("process", 70_000, 32),
+    _fleet("process", 120_000, 128),
     Contender(
         "huey",
         "huey",

@@ -113,7 +113,7 @@ def test_a_stray_copy_that_arrives_just_after_the_declaration_adds_nothing(proxy
 
 
 def test_a_flushed_script_cache_is_invisible(project, server):
-    tasks = project.load(COUNTED)
+    tasks = project.load(COUNTED.replace("lease=4", "lease=30"))
     worker = project.worker()
     for n in range(3):
         assert tasks.job.call(n) == n
@@ -138,7 +138,7 @@ def test_workers_wait_for_redis_and_carry_on(project, own_server):
 
 def test_an_outcome_outlasts_an_outage(project, own_server):
     redis = own_server()
-    source = COUNTED.replace("lease=4", "lease=3").replace("return n", "hold(); return n")
+    source = COUNTED.replace("return n", "hold(); return n")
     tasks = project.load(source, url=redis.url)
     job = tasks.job.submit(1)
     worker = project.worker(url=redis.url)
@@ -181,7 +181,7 @@ def test_work_that_an_emptied_redis_no_longer_counts_is_stopped(project, server)
     server.client.flushall()
     until(lambda: not is_running(forgotten.pid))
     assert tasks.job.call(1) == 1
-    assert tasks.app.metrics()["main"].workers == 1
+    until(lambda: tasks.app.metrics()["main"].workers == 1)
 
 
 def plain(): ...

@@ -103,8 +103,10 @@ def test_a_stopped_worker_puts_back_the_jobs_that_it_had_not_begun(project):
 
 
 def test_each_job_runs_once_however_often_streaks_are_recalled(project):
-    tasks, _ = warm(project, patience=0.0002)
+    tasks, worker = warm(project, patience=0.0002)
+    family = set(worker.family())
     chance = random.Random(5)
     jobs = tasks.job.submit_many([(n, chance.choice(["", "", "time.sleep(0.001)"])) for n in range(3000)])
     until(lambda: tasks.app.metrics()["main"].succeeded == SLOTS + len(jobs), 90)
     assert sorted(note.details[0] for note in project.notes("ran")) == list(range(3000))
+    assert set(worker.family()) == family

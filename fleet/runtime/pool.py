@@ -75,12 +75,18 @@ class Pool:
         return free_slots if self._limits.jobs is None else min(free_slots, self._limits.jobs - self._open[0].served)
 
     def prepare_for(self, jobs: int) -> None:
-        wanted = min(jobs, 1) if self._shared else jobs + self._streaks.waiting
-        self._children.have_starting(wanted - len(self._open), solo=False)
+        # A child in a streak may be between two jobs, and must not be made up for.
+        kept = self._streaks.waiting - len(self._streaks.under_way)
+        self._children.have_starting((min(jobs, 1) if self._shared else jobs + kept) - len(self._open), solo=False)
 
     def shrink_to(self, slots: int) -> None:
-        spare = max(0, slots - self.busy) + self._streaks.waiting
-        for child in self._open[min(slots, 1) if self._shared else spare :]:
+        if self._shared:
+            spare = min(slots, 1)
+        elif len(self._children.living) > slots:
+            spare = max(0, slots - sum(bool(child.jobs or child.streak) for child in self._children.living))
+        else:
+            return
+        for child in self._open[spare:]:
             self.retire(child)
 
     def start(self, jobs: list[Held]) -> None:
