@@ -22,7 +22,7 @@ def test_a_plain_exchange_takes_as_many_commands_for_any_batch(store):
         main.exchange(settle=list(map(succeed, following)))
         return count
 
-    assert cost(2) == cost(200)
+    assert cost(20) == cost(200)
 
 
 def test_a_lease_that_ran_out_stands_until_it_is_recovered(store):

@@ -9,6 +9,9 @@ local profile = require("lib.profile")
 local find, format = string.find, string.format
 
 local REPRIEVE_MS = 5000
+-- Redis keeps a small sorted set as a flat list, which it scans twice for each new member. A member that
+-- is too long for that list turns the set into a skip list until it is next empty. For a batch, that pays.
+local LEAST_FOR_SKIP_LIST = 12
 
 local leases = {}
 
@@ -73,7 +76,14 @@ function leases.grant(ids, entries, worker, domain, mark)
     end
   end
   redis.call("HSET", keys.holders, unpack(fields))
+  local long_member = #ids >= LEAST_FOR_SKIP_LIST and string.rep(" ", 65)
+  if long_member then
+    redis.call("ZADD", keys.leases, "0", long_member)
+  end
   leases.extend(ids)
+  if long_member then
+    redis.call("ZREM", keys.leases, long_member)
+  end
   return holders, first
 end
 
