@@ -20,8 +20,9 @@ def drain(trial: Trial) -> Figures:
 
 
 def results(trial: Trial) -> Figures:
-    """With as many jobs as the plain drain, so that the two differ in nothing else."""
-    return drain(replace(trial, work="value"))
+    """Straight after a plain drain of as many jobs, as a machine's speed drifts within a round."""
+    plain_rate = drain(trial)["rate"]
+    return {**drain(replace(trial, work="value")), "plain_rate": plain_rate}
 
 
 def fill_and_drain(trial: Trial, jobs: int) -> Figures:

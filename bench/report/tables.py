@@ -17,7 +17,6 @@ Columns = Mapping[str, tuple[str, int]]
 def race(run: Run) -> str:
     draining = {
         "drain.rate": ("Jobs/s", 0),
-        "results.rate": ("With results", 0),
         "drain.redis_us": ("Redis µs a job", 1),
         "drain.worker_us": ("Worker µs a job", 0),
     }

@@ -52,7 +52,7 @@ def _draining(run: Run) -> Iterator[Target]:
     peer, ratios = _to_peer(run, "drain.rate", max)
     yield Target(f"No-op jobs/s, to the fastest peer ({peer})", AT_LEAST, 5, "x", _only(ratios, shared), 2)
     yield Target("The same, on the process executor", AT_LEAST, 2.5, "x", _only(ratios, process), 2)
-    kept = _quotients(run.fleet("results.rate"), run.fleet("drain.rate"), 100)
+    kept = _quotients(run.fleet("results.rate"), run.fleet("results.plain_rate"), 100)
     yield Target("With results kept, to the rate without", AT_LEAST, 75, "%", _only(kept, shared + process))
     deep = _quotients(run.fleet("backlog.deep_rate"), run.fleet("backlog.shallow_rate"), 100)
     yield Target("With 1,000,000 queued, to the rate with 100,000", AT_LEAST, 90, "%", deep)
