@@ -10,10 +10,12 @@ from servers import until
 import fleet
 
 SLOTS = 6
-# Every job counts as brief, so that nothing here depends on the machine's speed.
+# Every job counts as brief, so that nothing here depends on the machine's speed. No poll hides a missed wake-up.
 TASKS = """
-    from fleet.runtime import streaks
-    streaks.BRIEF_US, streaks.PATIENCE_SECONDS = 10**9, {patience}
+    if sys.argv[0].endswith("fleet-worker"):
+        from fleet.runtime import streaks
+        from fleet.store import work
+        streaks.BRIEF_US, streaks.PATIENCE_SECONDS, work.ASK_AGAIN_SECONDS = 10**9, {patience}, 600
 
     @app.profile("main", budget={slots}).task(max_crashes=1)
     def job(name, code=""):
@@ -27,7 +29,7 @@ def warm(project, patience=600):
     """A worker whose children are all idle, and whose task is known to be brief."""
     tasks = project.load(TASKS.format(patience=patience, slots=SLOTS))
     jobs = tasks.job.submit_many([(None, "hold('warm')")] * SLOTS)
-    worker = project.worker("--slots", SLOTS)
+    worker = project.worker("--slots", SLOTS, "--poll-interval", "1h")
     project.noted("ran", SLOTS, 60)
     project.release("warm")
     for job in jobs:
@@ -59,6 +61,13 @@ def test_jobs_behind_one_that_turns_out_long_go_to_other_children(project):
         project.release(name)
         assert pids - {b.result(30)}
     assert sorted(ran(project)) == sorted("abcdef" * 2)
+
+
+def test_the_child_kept_for_a_job_that_has_started_takes_another(project):
+    tasks, _ = warm(project, patience=0.5)
+    *_, last = tasks.job.submit_many([("brief",), *[("long", "hold()")] * (SLOTS - 1), ("queued",)])
+    last.result(20)
+    assert tasks.app.metrics()["main"].in_flight == SLOTS - 1
 
 
 def test_a_crash_costs_only_its_own_job(project):

@@ -71,7 +71,7 @@ class Pool:
     def seats(self, free_slots: int) -> int:
         """How many jobs could start this instant."""
         if not self._shared or not self._open:
-            return max(0, min(free_slots, len(self._open) - self._streaks.waiting))
+            return max(0, min(free_slots, len(self._open) - self._streaks.waiting - len(self._unseated)))
         return free_slots if self._limits.jobs is None else min(free_slots, self._limits.jobs - self._open[0].served)
 
     def prepare_for(self, jobs: int) -> None:
@@ -86,7 +86,7 @@ class Pool:
             spare = max(0, slots - sum(bool(child.jobs or child.streak) for child in self._children.living))
         else:
             return
-        for child in self._open[spare:]:
+        for child in sorted(self._open, key=lambda child: child.process.tickets is None)[spare:]:
             self.retire(child)
 
     def start(self, jobs: list[Held]) -> None:
@@ -126,6 +126,7 @@ class Pool:
             self._open.append(child)
         # Later, as the caller may be about to stop some of them.
         asyncio.get_running_loop().call_soon(self._seat_waiting)
+        self._owner.pool_changed()
 
     def renew_children(self, origin: Origin) -> None:
         self._children.origin = origin

@@ -141,6 +141,7 @@ class Station:
         self._overruns.stop(job, Overrun.DEADLINE if expired else Overrun.CANCELLED)
 
     def _lost(self, jobs: list[Held], reason: str) -> None:
+        self.pool.end_streaks()
         stopped = []
         for job in jobs:
             # What has not begun has nothing to finish.
