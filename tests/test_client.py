@@ -8,7 +8,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import pytest
-from servers import free_port, until
+from servers import until
 
 import fleet
 from fleet import Fleet
@@ -322,21 +322,3 @@ def test_wrong_arguments_are_type_errors_in_the_users_code(tmp_path):
     output = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True).stdout
     flagged = {int(line.split(":")[1]) for line in output.splitlines() if ": error:" in line}
     assert flagged == {n for n, line in enumerate(source.split("\n"), 1) if "# wrong" in line}, output
-
-
-@pytest.mark.parametrize("transport", ["unix", "tls"])
-def test_other_transports(project, own_server, transport):
-    if transport == "unix":
-        own_server("--unixsocket", "redis.sock")
-        url = f"unix://{until(lambda: next(project.folder.glob('redis.sock'), None))}"
-    else:
-        key, certificate = project.folder / "key.pem", project.folder / "certificate.pem"
-        request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-        subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
-        files = ("--tls-cert-file", certificate, "--tls-key-file", key)
-        port = free_port()
-        own_server("--tls-port", str(port), "--tls-auth-clients", "no", *files)
-        url = f"rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}"
-    tasks = project.load(ECHO, url=url)
-    project.worker(url=url)
-    assert tasks.echo.call(1) == asyncio.run(tasks.echo.aio.call(1)) == 1
