@@ -38,12 +38,23 @@ class Measure:
 _FLEET = tuple(each.name for each in CONTENDERS if not each.is_peer)
 _PEERS = tuple(each.name for each in CONTENDERS if each.is_peer)
 _DEFAULTS = ("fleet-thread", "fleet-async", "fleet-process")
-_SLOW = ("celery", "rq", "bullmq", "docket")
 
 MEASURES = [
-    Measure(drain.drain, "jobs/s, and CPU a job in Redis and the worker", _FLEET, _PEERS, once=_SLOW),
+    Measure(
+        drain.drain,
+        "jobs/s, and CPU a job in Redis and the worker",
+        _FLEET,
+        _PEERS,
+        once=("celery", "rq", "bullmq", "docket"),
+    ),
     Measure(drain.results, "jobs/s with results kept, at each executor's fastest; adds drain", _FLEET),
-    Measure(submit.submit, "single and batched submits, and memory a queued job", ("fleet-thread",), _PEERS, _SLOW),
+    Measure(
+        submit.submit,
+        "single and batched submits, and memory a queued job",
+        ("fleet-thread",),
+        _PEERS,
+        once=("celery", "rq", "docket"),
+    ),
     Measure(
         latency.latency,
         "submit to start on an idle worker",
