@@ -210,6 +210,31 @@ HELD = """
 """
 
 
+def test_a_dead_childs_buffers_do_not_wait_for_the_garbage_collector(project):
+    tasks = project.load("""
+        import gc
+
+        @app.profile("main", budget=1).task(max_crashes=3, timeout=60)
+        def crash():
+            os._exit(1)
+
+        def count_handles():
+            hold()
+            for _ in range(300):
+                note("handles", sum(type(each).__name__ == "ChildProcess" for each in gc.get_objects()))
+                time.sleep(0.1)
+
+        if sys.argv[0].endswith("fleet-worker"):
+            gc.disable()
+            threading.Thread(target=count_handles, daemon=True).start()
+    """)
+    project.worker()
+    assert failure(tasks.crash.submit()).type == "WorkerCrashed"
+    project.release()
+    # One may be a child that was started for the next job.
+    until(lambda: any(note.details[0] <= 1 for note in project.notes("handles")), what="the handles to be freed")
+
+
 def test_children_start_as_needed_up_to_the_cpu_count(project):
     tasks = project.load(HELD)
     worker = project.worker()

@@ -163,6 +163,8 @@ class ChildProcess:
         self._loop.remove_writer(self._channel.fileno())
         with self._ours:
             self._on_gone(_describe((self._keeper.returncode or 0) if status is None else status))
+        # They refer back to this handle, whose buffers would otherwise wait for a full garbage collection.
+        del self._on_reports, self._on_gone
 
 
 def _describe(status: int) -> str:
