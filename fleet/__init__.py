@@ -3,16 +3,14 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from fleet.client.app import Fleet
-from fleet.client.calls import Admission
-from fleet.client.catalog import Catalog, Facet
+from fleet.admin.views import Page
+from fleet.api.app import Fleet
+from fleet.api.calls import Admission
+from fleet.api.catalog import Catalog, Facet
+from fleet.api.profile import Profile
+from fleet.api.task import Task
+from fleet.api.windows import WindowTask
 from fleet.client.job import Job
-from fleet.client.profile import Profile
-from fleet.client.slot import Slot
-from fleet.client.task import Task
-from fleet.client.views import Page
-from fleet.client.windows import WindowTask
-from fleet.current import CurrentJob, current_job
 from fleet.errors import (
     Abort,
     AccessDenied,
@@ -46,9 +44,11 @@ from fleet.errors import (
     UnsafeServer,
     WindowConflict,
 )
-from fleet.policies import Breaker, Executor, Scaling
-from fleet.records import CommandResult, ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
-from fleet.window import Window
+from fleet.inline.slot import Slot
+from fleet.model.current import CurrentJob, current_job
+from fleet.model.policies import Breaker, Executor, Scaling
+from fleet.model.records import CommandResult, ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
+from fleet.model.window import Window
 
 if TYPE_CHECKING:
     from fleet import receipts

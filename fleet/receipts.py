@@ -13,13 +13,13 @@ import time
 from collections.abc import Awaitable, Callable, Generator, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from fleet import checks
-from fleet.checks import Duration
 from fleet.codec import Classes, Codec
-from fleet.current import CurrentJob, current_job
 from fleet.errors import ConfigError, FleetError, WindowConflict
-from fleet.settings import DEFAULT_MAX_PAYLOAD
-from fleet.window import Window
+from fleet.model.current import CurrentJob, current_job
+from fleet.model.settings import DEFAULT_MAX_PAYLOAD
+from fleet.model.window import Window
+from fleet.util import checks
+from fleet.util.checks import Duration
 
 T = TypeVar("T")
 

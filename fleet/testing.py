@@ -8,14 +8,14 @@ import time
 from datetime import UTC, datetime
 from typing import Any, Self
 
-from fleet import checks
-from fleet.address import parse_address
-from fleet.checks import Duration
-from fleet.client.app import Fleet
+from fleet.api.app import Fleet
 from fleet.client.job import Job
 from fleet.errors import ConfigError
 from fleet.store import keys
-from fleet.store.plans import Plan, plain
+from fleet.transport.address import parse_address
+from fleet.transport.plans import Plan, plain
+from fleet.util import checks
+from fleet.util.checks import Duration
 
 _CALLBACK_SECONDS = 5
 

@@ -1,12 +1,12 @@
 import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
-from invariants import check_invariants
-from projects import Project
-from servers import PostgresServer, Proxy, RedisServer
-from stores import Store
 
 from fleet import Fleet
+from tests.support.invariants import check_invariants
+from tests.support.projects import Project
+from tests.support.servers import PostgresServer, Proxy, RedisServer
+from tests.support.stores import Store
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -38,7 +38,7 @@ def pytest_itemcollected(item):
 @pytest.fixture(autouse=True)
 def patient_first_look(monkeypatch):
     """`result(0)` says whether a job has ended, however long its one look at Redis takes."""
-    monkeypatch.setattr("fleet.client.waiting._FIRST_LOOK_SECONDS", 20)
+    monkeypatch.setattr("fleet.client.result_watcher._FIRST_LOOK_SECONDS", 20)
 
 
 @pytest.fixture(autouse=True)

@@ -8,9 +8,10 @@ from functools import partial
 
 import click
 
-from fleet import checks, logs, terms
 from fleet.cli.common import Command
-from fleet.events import event
+from fleet.model import job_options
+from fleet.util import checks, log_setup
+from fleet.util.log_events import event
 
 
 @click.command(cls=Command, context_settings={"ignore_unknown_options": True})
@@ -40,22 +41,22 @@ def autoscale(
     passed on to the workers: see fleet-worker --help.
     """
     # These import redis, and other commands should not wait for it.
+    from fleet.autoscaler.handle import Handle
+    from fleet.autoscaler.loop import Autoscaler
+    from fleet.autoscaler.targets import Targets
+    from fleet.autoscaler.worker_group import Crew
     from fleet.cli import worker
-    from fleet.coordinator.autoscaler.crew import Crew
-    from fleet.coordinator.autoscaler.handle import Handle
-    from fleet.coordinator.autoscaler.loop import Autoscaler
-    from fleet.coordinator.autoscaler.targets import Targets
     from fleet.worker.loading import load_app
 
     # A wrong option is an error here and now, and not in each worker at the first burst.
     given = worker.main.make_context("fleet autoscale", list(arguments)).params
     if given["burst"] or given["tether"] is not None:
         raise click.UsageError("the autoscaler decides when workers leave, so it takes no --burst or --tether")
-    grace, where = checks.seconds("--grace", given["grace"]), terms.domain("--domain", domain or None)
+    grace, where = checks.seconds("--grace", given["grace"]), job_options.domain("--domain", domain or None)
     app = load_app(given["spec"])
     worker.point_at(app, url)
     profiles = worker.chosen(app, given["spec"], names)
-    logs.set_up(given["log_level"], given["log_format"])
+    log_setup.set_up(given["log_level"], given["log_format"])
 
     command = [sys.executable, "-P", "-m", "fleet.cli.worker", *arguments]
     command += [f"--slots={slots}"] * bool(slots) + [f"--domain={where}"] * bool(where)

@@ -10,12 +10,12 @@ from typing import Any
 
 import click
 
-from fleet import checks
-from fleet.client.app import Fleet
+from fleet.api.app import Fleet
 from fleet.codec.classes import Parts
 from fleet.errors import ConfigError, FleetError
-from fleet.text import printable
-from fleet.window import Window
+from fleet.model.window import Window
+from fleet.util import checks
+from fleet.util.text import printable
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 # Python refuses to write more than 4,300 decimal digits.

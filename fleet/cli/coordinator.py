@@ -7,11 +7,11 @@ from pathlib import Path
 
 import click
 
-from fleet import logs
+from fleet.api.app import Fleet
 from fleet.cli.common import Command, log_format_option, with_app
-from fleet.client.app import Fleet
-from fleet.coordinator.web import listening
-from fleet.coordinator.web.listening import Listener
+from fleet.console import listening
+from fleet.console.listening import Listener
+from fleet.util import log_setup
 
 
 @click.command(cls=Command)
@@ -38,13 +38,13 @@ def coordinator(
     if not no_http:
         listener = Listener(host, port, listening.read_token(token_file, os.environ))
         listener.open()
-    logs.set_up("info", log_format)
+    log_setup.set_up("info", log_format)
     asyncio.run(_run(app, listener))
 
 
 async def _run(app: Fleet, listener: Listener | None) -> None:
+    from fleet.console.server import serve
     from fleet.coordinator.publisher import Publisher
-    from fleet.coordinator.web.server import serve
 
     publisher = Publisher(app.backend.address, app.namespace)
     parts = [asyncio.create_task(publisher.run())]

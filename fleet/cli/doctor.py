@@ -4,9 +4,9 @@ import sys
 
 import click
 
+from fleet.api.app import Fleet
 from fleet.cli.common import Command, json_option, print_json, with_app
 from fleet.cli.tables import print_table
-from fleet.client.app import Fleet
 
 
 @click.command(cls=Command)
@@ -19,7 +19,7 @@ def doctor(app: Fleet, as_json: bool) -> None:
     is a problem. Warnings do not count.
     """
     # It imports redis, and other commands should not wait for that.
-    from fleet.client.doctor import diagnose
+    from fleet.admin.doctor import diagnose
 
     findings = diagnose(app)
     if as_json:

@@ -6,17 +6,17 @@ from typing import Any
 
 import click
 
-from fleet.checks import show_duration
+from fleet.admin import views
+from fleet.admin.job_contents import read_contents
+from fleet.api.app import Fleet
 from fleet.cli.common import Group, json_option, print_json, with_app
 from fleet.cli.tables import print_table
-from fleet.client import views
-from fleet.client.app import Fleet
-from fleet.client.contents import read_contents
 from fleet.client.job import Job
 from fleet.errors import FleetError
-from fleet.records import JobInfo
+from fleet.model.records import JobInfo
 from fleet.store import jobs as stored
-from fleet.text import preview, printable
+from fleet.util.checks import show_duration
+from fleet.util.text import preview, printable
 
 
 @click.group(cls=Group)

@@ -12,7 +12,7 @@ from fleet.cli.profile import profile
 from fleet.cli.run import run
 from fleet.cli.status import status
 from fleet.cli.submit import submit
-from fleet.cli.top import top
+from fleet.cli.top.command import top
 from fleet.cli.workers import workers
 
 

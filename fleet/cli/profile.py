@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from fleet import checks
+from fleet.admin import views
+from fleet.api.app import Fleet
 from fleet.cli.common import DURATION, Group, with_app
 from fleet.cli.status import print_profiles
-from fleet.client import views
-from fleet.client.app import Fleet
 from fleet.errors import ConfigError
-from fleet.settings import PROFILE_CHECKS
+from fleet.model.settings import PROFILE_CHECKS
 from fleet.store.profiles import OPERATOR_SETTINGS
+from fleet.util import checks
 
 
 @click.group(cls=Group)

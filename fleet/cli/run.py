@@ -2,11 +2,11 @@
 
 import click
 
+from fleet.admin import views
+from fleet.api.app import Fleet
 from fleet.cli.common import DURATION, Command, with_app
-from fleet.client import views
-from fleet.client.app import Fleet
 from fleet.errors import LeaseLost, NoSlot
-from fleet.worker.program import run_program
+from fleet.inline.run_program import run_program
 
 # EX_TEMPFAIL in sysexits.h.
 _TRY_LATER = 75

@@ -5,12 +5,12 @@ from dataclasses import asdict
 
 import click
 
+from fleet.admin.narration import narrate, stuck_keys
+from fleet.api.app import Fleet
 from fleet.cli.common import Command, json_option, print_json, with_app
 from fleet.cli.tables import print_table
-from fleet.client.app import Fleet
 from fleet.errors import Unavailable
-from fleet.narration import narrate, stuck_keys
-from fleet.records import ProfileMetrics
+from fleet.model.records import ProfileMetrics
 
 _COUNTS = ("queued", "delayed", "succeeded", "failed", "shed", "dead", "workers")
 

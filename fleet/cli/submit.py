@@ -5,10 +5,10 @@ from typing import Any
 
 import click
 
+from fleet.admin.job_contents import read_contents
+from fleet.api.app import Fleet
 from fleet.cli.common import DURATION, Command, print_json, with_app
 from fleet.cli.jobs import remark
-from fleet.client.app import Fleet
-from fleet.client.contents import read_contents
 from fleet.errors import ConfigError, FleetError, ResultNotKept
 
 

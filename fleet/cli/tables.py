@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import click
 
-from fleet.text import printable
+from fleet.util.text import printable
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], numeric: Sequence[str] = ()) -> None:

@@ -9,21 +9,22 @@ import warnings
 
 import click
 
-from fleet import checks, logs, terms
-from fleet.address import parse_address
-from fleet.checks import show_duration
+from fleet.api.app import Fleet
+from fleet.api.profile import Profile
 from fleet.cli.common import DURATION, SETTINGS, SIZE, Command, log_format_option
-from fleet.client.app import Fleet
-from fleet.client.profile import Profile
 from fleet.errors import ConfigError, FleetWarning
-from fleet.events import event
-from fleet.runtime.pool import DEFAULT_MAX_IDLE, ChildLimits
-from fleet.runtime.process import Origin
+from fleet.executor.child.patching import check_threads
+from fleet.executor.child_process import Origin
+from fleet.executor.pool import DEFAULT_MAX_IDLE, ChildLimits
+from fleet.model import job_options
+from fleet.transport.address import parse_address
+from fleet.util import checks, log_setup
+from fleet.util.checks import show_duration
+from fleet.util.log_events import event
 from fleet.worker import options
+from fleet.worker.autoscaled import Instructions, TetheredSupervisor
 from fleet.worker.loading import load_app
-from fleet.worker.patching import check_threads
 from fleet.worker.supervisor import Supervisor
-from fleet.worker.tethered import Instructions, TetheredSupervisor
 
 
 @click.command(cls=Command, context_settings=SETTINGS)
@@ -85,7 +86,7 @@ def main(
     idle = options.max_idle("--max-idle-per-child", max_idle_per_child)
     limits = ChildLimits(max_jobs_per_child, max_memory_per_child, idle)
     behaviour = options.WorkerOptions(checks.seconds("--grace", grace), limits, burst)
-    where = terms.domain("--domain", domain or None)
+    where = job_options.domain("--domain", domain or None)
     told = None if tether is None else Instructions(tether)
     with warnings.catch_warnings(record=True) as caught, told.exit_if_cut() if told else contextlib.nullcontext():
         warnings.simplefilter("always", FleetWarning)
@@ -95,7 +96,7 @@ def main(
     profiles = chosen(app, spec, names)
     for profile in profiles:
         check_threads(profile)
-    logs.set_up(log_level, log_format)
+    log_setup.set_up(log_level, log_format)
     for warning in caught:
         event(logging.WARNING, "warning", str(warning.message))
 

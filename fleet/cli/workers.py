@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from fleet import checks
+from fleet.admin import views
+from fleet.api.app import Fleet
 from fleet.cli.common import Group, json_option, print_json, with_app
 from fleet.cli.tables import print_table
-from fleet.client import views
-from fleet.client.app import Fleet
 from fleet.errors import FleetError
-from fleet.records import WorkerInfo
-from fleet.text import printable
+from fleet.model.records import WorkerInfo
+from fleet.util import checks
+from fleet.util.text import printable
 
 
 @click.group(cls=Group)

@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from fleet.address import Address
 from fleet.store.keys import Keys
-from fleet.store.plans import Plan, Sender, T
+from fleet.store.senders import Sender
+from fleet.transport.address import Address
+from fleet.transport.plans import Plan, T
 
 if TYPE_CHECKING:
     from fleet.client.connections import Connections

@@ -3,18 +3,18 @@
 from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
-from fleet.address import Address
 from fleet.client import background
-from fleet.client.waiting import Waiting
-from fleet.runtime import uplink
-from fleet.runtime.callbacks import Callbacks
-from fleet.runtime.identity import process_name
-from fleet.store.links import AsyncLink, BlockingLink
-from fleet.store.server import Server
+from fleet.client.result_watcher import Waiting
+from fleet.engine import session
+from fleet.executor.callbacks import Callbacks
+from fleet.transport.address import Address
+from fleet.transport.connection_pools import AsyncLink, BlockingLink
+from fleet.transport.server import Server
+from fleet.util.identity import process_name
 
 if TYPE_CHECKING:
-    from fleet.client.desk import Desk
-    from fleet.client.holding import Holding
+    from fleet.inline.inline_runner import Desk
+    from fleet.inline.slot_manager import Holding
 
 
 class Connections:
@@ -26,7 +26,7 @@ class Connections:
         self.started_hooks: dict[object, Future[bool]] = {}
         # The rest belongs to the background loop.
         self.on_loop = AsyncLink(self.server)
-        self.for_leases = uplink.Connections(self.server, in_caller=True)
+        self.for_leases = session.Connections(self.server, in_caller=True)
         self.waiting = Waiting(self.on_loop, self.for_leases.listener, timeout)
         self.desks: dict[str, Desk] = {}
         self.holdings: dict[str, Holding] = {}

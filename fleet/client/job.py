@@ -5,10 +5,8 @@ import re
 import time
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
-from fleet import checks
-from fleet.checks import Duration
-from fleet.client import read_marks, rescue
-from fleet.client.waits import AWAITING, BLOCKING, Waits, in_background, now
+from fleet.client import fallbacks, read_marks
+from fleet.client.wait_modes import AWAITING, BLOCKING, Waits, in_background, now
 from fleet.errors import (
     CircuitOpen,
     FleetError,
@@ -19,15 +17,17 @@ from fleet.errors import (
     ResultTimeout,
     Unavailable,
 )
-from fleet.records import JobInfo, State
-from fleet.runtime.failures import as_exception
+from fleet.executor.failures import as_exception
+from fleet.model.records import JobInfo, State
 from fleet.store import formats, jobs
 from fleet.store.keys import Keys
-from fleet.store.plans import Plan
+from fleet.transport.plans import Plan
+from fleet.util import checks
+from fleet.util.checks import Duration
 
 if TYPE_CHECKING:
-    from fleet.client.app import Fleet
-    from fleet.client.target import Target
+    from fleet.api.app import Fleet
+    from fleet.client.task_def import Target
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -189,12 +189,12 @@ class Job(Generic[R_co]):
     ) -> R_co:
         if unseen and not self._told:
             self._told = True
-            await rescue.tell_on_error(waits, target, error, info)
+            await fallbacks.tell_on_error(waits, target, error, info)
         payload = self._memory.payload if self._memory else None
         if payload is None and target.settings.fallback:
             with contextlib.suppress(Unavailable):
                 payload = await waits.plan(self._app.backend, jobs.payload(self._keys, self._short_id))
-        return await rescue.fall_back(waits, target, error, payload)  # type: ignore[no-any-return]
+        return await fallbacks.fall_back(waits, target, error, payload)  # type: ignore[no-any-return]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Job) and other.id == self.id

@@ -14,7 +14,7 @@ from fleet.store import jobs
 from fleet.store.keys import Keys
 
 if TYPE_CHECKING:
-    from fleet.store.links import BlockingLink
+    from fleet.transport.connection_pools import BlockingLink
 
 _GATHER_SECONDS = 0.02
 

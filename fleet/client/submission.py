@@ -6,10 +6,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from fleet.client.job import Job, Memory
-from fleet.client.target import Parcel, Target
+from fleet.client.task_def import Parcel, Target
 from fleet.errors import CircuitOpen, QueueFull, SubmitError
 from fleet.store import jobs
-from fleet.store.plans import Plan, new_ids
+from fleet.transport.plans import Plan
+from fleet.util.ids import new_ids
 
 # If a submit took longer than this, the caller's deadline still counts from its start.
 _ROUND_TRIP_SECONDS = 0.02

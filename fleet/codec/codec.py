@@ -13,7 +13,7 @@ from fleet.codec import instances, models
 from fleet.codec.classes import Classes, Parts, can_cross
 from fleet.codec.standard import FORMS
 from fleet.errors import DecodeError, EncodeError, PayloadTooLarge
-from fleet.window import PAYLOAD_MARK, read_window
+from fleet.model.window import PAYLOAD_MARK, read_window
 
 MAX_DEPTH = 100
 

@@ -5,18 +5,18 @@ import contextlib
 import logging
 import time
 
-from fleet.address import Address
-from fleet.coordinator.figures import POINTS_KEPT
+from fleet.coordinator.published_metrics import POINTS_KEPT
 from fleet.coordinator.tracker import Tracker
+from fleet.engine.refusals import Refusals
 from fleet.errors import AccessDenied, FleetError, UnknownProfile
-from fleet.events import event
-from fleet.runtime.identity import process_name
-from fleet.runtime.refusals import Refusals
 from fleet.store import measuring, profiles, published
 from fleet.store.keys import Keys
-from fleet.store.links import AsyncLink
 from fleet.store.published import Publication
-from fleet.store.server import Server
+from fleet.transport.address import Address
+from fleet.transport.connection_pools import AsyncLink
+from fleet.transport.server import Server
+from fleet.util.identity import process_name
+from fleet.util.log_events import event
 
 PASS_SECONDS = 1.0
 LEASE_SECONDS = 5.0

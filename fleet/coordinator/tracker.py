@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from fleet.coordinator import figures, scaling
+from fleet.coordinator import published_metrics, scaling
 from fleet.coordinator.scaling import Load, Trend
-from fleet.histogram import percentiles
+from fleet.model.histogram import percentiles
 from fleet.store.measuring import NO_HISTOGRAMS, Domain, Histograms, Measurement
 from fleet.store.published import Publication
 
@@ -37,18 +37,24 @@ class Tracker:
         """Takes over from what was last published, so that a change of leader shows in no figure."""
         self.histograms = NO_HISTOGRAMS
         self._marks: deque[_Mark] = deque()
-        self._trends = {name: Trend(desired) for name, desired in figures.desired_by_domain(published).items()}
+        self._trends = {
+            name: Trend(desired) for name, desired in published_metrics.desired_by_domain(published).items()
+        }
         self._point_at = float(published.get("updated_at", 0))
         self._inherited = published
-        self._durations = {name: float(published[name]) if published.get(name) else None for name in figures.DURATIONS}
+        self._durations = {
+            name: float(published[name]) if published.get(name) else None for name in published_metrics.DURATIONS
+        }
         self._durations_of = (-1, -1)
 
     def advance(self, measured: Measurement) -> Publication:
         metrics, self.histograms = measured.metrics, measured.histograms
-        values: dict[str, Any] = {name: getattr(metrics, name) for name in (*figures.SIZES, *figures.TOTALS)}
+        values: dict[str, Any] = {
+            name: getattr(metrics, name) for name in (*published_metrics.SIZES, *published_metrics.TOTALS)
+        }
         mark = _mark(measured.at, values, measured.histograms)
         if self._inherited and not self._marks:
-            totals = {name: int(self._inherited.get(name, 0)) for name in figures.TOTALS}
+            totals = {name: int(self._inherited.get(name, 0)) for name in published_metrics.TOTALS}
             self._marks.append(_mark(self._point_at, totals, measured.histograms))
         self._inherited = {}
         # Totals only fall when Redis has lost its data, and time when its clock was set back.
@@ -93,18 +99,22 @@ class Tracker:
         }
         for name in filter(None, scale):
             domain = measured.domains.get(name, Domain())
-            own = zip(figures.OF_DOMAIN, (domain.running, domain.queued, domain.workers, scale[name]), strict=True)
-            values |= {figures.domain_field(name, field): value for field, value in own}
+            own = zip(
+                published_metrics.OF_DOMAIN, (domain.running, domain.queued, domain.workers, scale[name]), strict=True
+            )
+            values |= {published_metrics.domain_field(name, field): value for field, value in own}
         return Publication(
             metrics.name, {name: _text(value) for name, value in values.items()}, scale, self._point(values)
         )
 
     def _point(self, values: Mapping[str, object]) -> str:
         at = self._marks[-1].at
-        if at // figures.POINT_SECONDS == self._point_at // figures.POINT_SECONDS:
+        if at // published_metrics.POINT_SECONDS == self._point_at // published_metrics.POINT_SECONDS:
             return ""
         self._point_at = at
-        point = (float(_text(values[name])) if values[name] is not None else None for name in figures.HISTORY[1:])
+        point = (
+            float(_text(values[name])) if values[name] is not None else None for name in published_metrics.HISTORY[1:]
+        )
         return json.dumps([round(at), *point], separators=(",", ":"))
 
     def _recent_durations(self) -> dict[str, float | None]:
@@ -119,13 +129,13 @@ class Tracker:
             )
             if waits or self._durations["queue_p50"] is None:
                 self._durations.update(
-                    zip(figures.DURATIONS[:3], percentiles(waits or now.waits, _SHARES), strict=True)
+                    zip(published_metrics.DURATIONS[:3], percentiles(waits or now.waits, _SHARES), strict=True)
                 )
             if not calls and self._durations["call_p50"] is None:
                 calls, call_us = now.calls, now.call_us
             if calls:
                 found = (*percentiles(calls, _SHARES), call_us / sum(calls.values()) / 1e6)
-                self._durations.update(zip(figures.DURATIONS[3:], found, strict=True))
+                self._durations.update(zip(published_metrics.DURATIONS[3:], found, strict=True))
         return self._durations
 
 

@@ -10,7 +10,7 @@ from fleet.demo.files import describe_skipped
 from fleet.demo.journal import Attempt, Journal
 from fleet.demo.tasks import BUDGETS, HEAVY, QUICK
 from fleet.demo.words import duration, size
-from fleet.text import many
+from fleet.util.text import many
 
 
 @dataclass(frozen=True)

@@ -10,15 +10,15 @@ from pathlib import Path
 
 from fleet import Job, ProfileMetrics, TaskFailed
 from fleet.demo import files, signals
-from fleet.demo.crew import Worker, crew
 from fleet.demo.errors import DemoError
 from fleet.demo.journal import Journal
 from fleet.demo.report import Finding, Kill, Ledger, findings
 from fleet.demo.screen import Frame, Screen, WorkerRow
 from fleet.demo.stage import stage
 from fleet.demo.tasks import BUDGETS, HEAVY, LEASE, QUICK, Tasks
+from fleet.demo.worker_group import Worker, crew
 from fleet.demo.workspace import Workspace
-from fleet.text import many
+from fleet.util.text import many
 
 _TICK_SECONDS = 0.1
 # In ticks, so that time for which the demo was suspended is not held against the workers.

@@ -18,7 +18,7 @@ from rich.text import Text
 
 from fleet import ProfileMetrics
 from fleet.demo.report import Finding
-from fleet.text import printable
+from fleet.util.text import printable
 
 Tone = Literal["plain", "good", "warn", "bad"]
 

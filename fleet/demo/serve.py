@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from fleet import ProfileMetrics
-from fleet.coordinator.web.listening import DEFAULT_PORT
+from fleet.console.listening import DEFAULT_PORT
 from fleet.demo import signals
 from fleet.demo.errors import DemoError
 from fleet.demo.load import WAVE_SECONDS, Load

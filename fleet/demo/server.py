@@ -58,7 +58,7 @@ def _start_installed(
 
 def _start_fake(workspace: Workspace, password: str) -> tuple[str, int, Program]:
     port = _free_port()
-    command = [*python_module("fleet.store.fake_server"), str(port)]
+    command = [*python_module("fleet.transport.fake_server"), str(port)]
     try:
         program = _start(command, workspace, FLEET_SERVER_PASSWORD=password)
     except DemoError as error:

@@ -9,7 +9,7 @@ from fleet.demo.screen import Screen
 from fleet.demo.server import private_server
 from fleet.demo.words import size
 from fleet.demo.workspace import Workspace, temporary_workspace
-from fleet.text import many
+from fleet.util.text import many
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Numbers as people read them."""
 
-from fleet.text import many
+from fleet.util.text import many
 
 
 def size(bytes_: int) -> str:

@@ -5,7 +5,7 @@ from functools import cache
 from itertools import repeat
 from typing import Any, NamedTuple
 
-from fleet.records import ErrorInfo, JobInfo, Progress, State
+from fleet.model.records import ErrorInfo, JobInfo, Progress, State
 
 # Verdicts that put a job back; lua/lib/settling.lua explains them.
 RELEASED = b"released 0"

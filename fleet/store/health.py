@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from redis.crc import key_slot
 
-from fleet.address import show_place
 from fleet.errors import Unavailable
-from fleet.store import scripts
-from fleet.store.info import TRAILING_SECONDS, Info
 from fleet.store.keys import Keys
-from fleet.store.plans import Command, Plan, Route, new_ids, plain
+from fleet.transport import scripts
+from fleet.transport.address import show_place
+from fleet.transport.info import TRAILING_SECONDS, Info
+from fleet.transport.plans import Command, Plan, Route, plain
+from fleet.util.ids import new_ids
 
 _PINGS = 21
 

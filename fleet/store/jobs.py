@@ -7,10 +7,12 @@ from itertools import chain
 from typing import Any, NamedTuple
 
 from fleet.errors import ConfigError, UnknownProfile
-from fleet.records import JobInfo
+from fleet.model.records import JobInfo
 from fleet.store import formats, work
+from fleet.store.calls import script
 from fleet.store.keys import Keys
-from fleet.store.plans import Command, Plan, Request, Sender, Word, plain, script
+from fleet.store.senders import Request, Sender
+from fleet.transport.plans import Command, Plan, Word, plain
 
 MAX_SUBMIT = 1000
 MAX_SUBMIT_WITH_TERMS = 250

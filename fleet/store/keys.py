@@ -1,15 +1,7 @@
 """The names of keys and channels. lua/README.md says what each holds."""
 
-from typing import NamedTuple
-
-from fleet.store import scripts
-
-
-class Head(NamedTuple):
-    """The first words of a command, written out once. A script's keys are most of a small request."""
-
-    words: tuple[bytes, ...] = ()
-    packed: bytes = b""
+from fleet.transport import scripts
+from fleet.transport.plans import Head
 
 
 def registry(namespace: str) -> bytes:

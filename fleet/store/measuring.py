@@ -2,11 +2,12 @@
 
 from typing import NamedTuple
 
-from fleet.policies import Scaling
-from fleet.records import ProfileMetrics
+from fleet.model.policies import Scaling
+from fleet.model.records import ProfileMetrics
 from fleet.store import profiles
+from fleet.store.calls import script
 from fleet.store.keys import Keys
-from fleet.store.plans import Plan, script
+from fleet.transport.plans import Plan
 
 
 class Domain(NamedTuple):

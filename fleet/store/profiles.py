@@ -8,14 +8,15 @@ from functools import lru_cache
 from typing import Any, Literal
 from urllib.parse import unquote
 
-from fleet import checks
 from fleet.errors import Unavailable
-from fleet.policies import Scaling
-from fleet.records import ProfileMetrics
-from fleet.settings import ProfileSettings
+from fleet.model.policies import Scaling
+from fleet.model.records import ProfileMetrics
+from fleet.model.settings import ProfileSettings
+from fleet.store.calls import failover_seconds, script
 from fleet.store.keys import Keys, registry
-from fleet.store.plans import Plan, failover_seconds, plain, script
-from fleet.text import printable
+from fleet.transport.plans import Plan, plain
+from fleet.util import checks
+from fleet.util.text import printable
 
 OPERATOR_SETTINGS = ("budget", "max_queue", "lease", "keep_dead", "key_budget", "key_max_queue", "rate", "burst")
 _DURATIONS = ("lease", "keep_dead")

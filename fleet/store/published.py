@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from fleet.store.plans import Plan, plain, script_on
+from fleet.store.calls import script_on
+from fleet.transport.plans import Plan, plain
 
 BATCH = 100
 

@@ -4,10 +4,12 @@ from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
+from fleet.model.window import WindowSettings
 from fleet.store import work
+from fleet.store.calls import script
 from fleet.store.keys import Keys
-from fleet.store.plans import Plan, Request, script
-from fleet.window import WindowSettings
+from fleet.store.senders import Request
+from fleet.transport.plans import Plan
 
 MAX_ADD = 1000
 

@@ -6,10 +6,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from fleet.records import JobInfo
+from fleet.model.records import JobInfo
+from fleet.store.calls import script
 from fleet.store.formats import Claim, Handover, Settlement, read_handover, read_outcome
 from fleet.store.keys import Keys
-from fleet.store.plans import Command, Plan, Request, new_ids, script
+from fleet.store.senders import Request
+from fleet.transport.plans import Command, Plan
+from fleet.util.ids import new_ids
 
 MAX_EXCHANGE = 256
 MAX_RENEW = 1000

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Mapping
 
-from fleet.records import WorkerInfo
+from fleet.model.records import WorkerInfo
+from fleet.store.calls import script
 from fleet.store.keys import Keys
-from fleet.store.plans import Plan, script
+from fleet.transport.plans import Plan
 
 
 def roster(keys: Keys) -> Plan[list[WorkerInfo]]:

@@ -7,17 +7,18 @@ from concurrent.futures import FIRST_COMPLETED, Future
 from concurrent.futures import wait as wait_for
 from typing import Any, Self, TypeVar
 
-from fleet import checks, terms
-from fleet.checks import Duration
-from fleet.client.app import Fleet
-from fleet.client.origin import origin_of
-from fleet.client.profile import Profile
+from fleet.api.app import Fleet
+from fleet.api.profile import Profile
+from fleet.engine.job_runner import DEFAULT_GRACE
 from fleet.errors import ConfigError, FleetError
-from fleet.runtime.pool import DEFAULT_MAX_IDLE, ChildLimits
-from fleet.runtime.station import DEFAULT_GRACE
+from fleet.executor.pool import DEFAULT_MAX_IDLE, ChildLimits
+from fleet.inline.app_spec import origin_of
+from fleet.model import job_options
+from fleet.util import checks
+from fleet.util.checks import Duration
 from fleet.worker import loading
 from fleet.worker import options as worker_options
-from fleet.worker.lane import Lane
+from fleet.worker.consumer import Lane
 from fleet.worker.supervisor import Supervisor
 
 T = TypeVar("T")
@@ -64,7 +65,7 @@ class Worker:
         domain: str | None = None,
     ) -> None:
         """Serves a profile. For one that is served in this domain already, it adds slots."""
-        chosen, where = self._profile(profile), terms.domain("the domain", domain)
+        chosen, where = self._profile(profile), job_options.domain("the domain", domain)
         count = None if slots is None else checks.count("slots", slots, 1)
         interval = None if poll_interval is None else worker_options.poll_interval(poll_interval)
 

@@ -6,12 +6,12 @@ import logging
 from collections import deque
 from collections.abc import Iterable
 
-from fleet.events import event
-from fleet.records import JobInfo
-from fleet.runtime import messages
-from fleet.runtime.declared import DeclaredTask
-from fleet.runtime.failures import local_codec
-from fleet.runtime.process import ChildProcess, Origin
+from fleet.executor import messages
+from fleet.executor.child_process import ChildProcess, Origin
+from fleet.executor.failures import local_codec
+from fleet.model.definitions import DeclaredTask
+from fleet.model.records import JobInfo
+from fleet.util.log_events import event
 
 _AT_ONCE = 32
 _BACKLOG_BYTES = 32 * 1024 * 1024

@@ -6,9 +6,9 @@ import sys
 import traceback
 from types import ModuleType
 
-from fleet import checks
-from fleet.client.app import Fleet
+from fleet.api.app import Fleet
 from fleet.errors import ConfigError, FleetError
+from fleet.util import checks
 
 # True in a worker's children, where importing the app must not start a worker of its own.
 in_child = False

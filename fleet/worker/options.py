@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from fleet import checks
-from fleet.runtime.pool import ChildLimits
-from fleet.runtime.station import DEFAULT_GRACE
+from fleet.engine.job_runner import DEFAULT_GRACE
+from fleet.executor.pool import ChildLimits
+from fleet.util import checks
 
 DEFAULT_POLL_INTERVAL = 1.0
 

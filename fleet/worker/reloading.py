@@ -8,15 +8,15 @@ import time
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from fleet.client.profile import Profile
-from fleet.client.task import Task
+from fleet.api.profile import Profile
+from fleet.api.task import Task
 from fleet.errors import TaskTimeout
-from fleet.events import event
-from fleet.runtime import messages
-from fleet.runtime.process import ChildProcess, Origin
-from fleet.runtime.versions import Code, Tasks, Versions, describe
-from fleet.settings import TaskSettings
-from fleet.worker.lane import Lane
+from fleet.executor import messages
+from fleet.executor.child_process import ChildProcess, Origin
+from fleet.executor.code_versions import Code, Tasks, Versions, describe
+from fleet.model.settings import TaskSettings
+from fleet.util.log_events import event
+from fleet.worker.consumer import Lane
 
 _LOOK_SECONDS = 1.0
 _IMPORT_SECONDS = 600.0

@@ -7,22 +7,22 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from fleet.checks import show_duration
-from fleet.client import nested
-from fleet.client.app import Fleet
-from fleet.client.profile import Profile
-from fleet.client.task import Task
+from fleet.api.app import Fleet
+from fleet.api.profile import Profile
+from fleet.api.task import Task
+from fleet.engine.event_emitter import Audience
+from fleet.engine.session import Connections
 from fleet.errors import AccessDenied, FleetError, Unavailable, UnsafeServer
-from fleet.events import event
-from fleet.runtime.announcer import Audience
-from fleet.runtime.identity import process_name
-from fleet.runtime.process import EXIT_SECONDS, Origin
-from fleet.runtime.uplink import Connections
-from fleet.store.server import Server
-from fleet.worker.lane import Lane
+from fleet.executor.child_process import EXIT_SECONDS, Origin
+from fleet.inline import nested_leases
+from fleet.transport.server import Server
+from fleet.util.checks import show_duration
+from fleet.util.identity import process_name
+from fleet.util.log_events import event
+from fleet.worker.consumer import Lane
+from fleet.worker.heartbeat import Upkeep
 from fleet.worker.options import WorkerOptions
 from fleet.worker.reloading import Reloader
-from fleet.worker.upkeep import Upkeep
 
 # After the grace. Together they stay under the 30 s after which Kubernetes sends SIGKILL.
 _PUT_BACK_SECONDS = 3.0
@@ -39,7 +39,7 @@ class Supervisor:
         self.name = process_name()
         self.lanes: dict[Lane, Upkeep] = {}
         self._reloader = Reloader(origin, self.lanes)
-        self._origin = origin._replace(free_leases=nested.free, versions=self._reloader.versions)
+        self._origin = origin._replace(free_leases=nested_leases.free, versions=self._reloader.versions)
         self._options = options
         self._audience = Audience(app.listeners)
         self._connections = Connections(Server(app.backend.address))

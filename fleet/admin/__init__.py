@@ -1,0 +1,1 @@
+"""Looking at the fleet and changing it, for operators."""

@@ -1,0 +1,142 @@
+"""Judges whether Redis is fit to hold jobs, and whether anybody runs them."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from fleet.admin import doctor_job
+from fleet.admin.narration import HELD_BY_RESULTS
+from fleet.client.backend import Backend
+from fleet.errors import FleetError, Unavailable
+from fleet.model.records import ProfileMetrics
+from fleet.store import health
+from fleet.store.calls import failover_seconds
+from fleet.store.profiles import LEASE_PER_OUTAGE
+from fleet.transport.info import Info
+from fleet.util.checks import show_duration
+
+if TYPE_CHECKING:
+    from fleet.api.app import Fleet
+
+_SLOW_SECONDS = 0.005
+_NEARLY_FULL = 0.9
+
+Level = Literal["ok", "warning", "problem"]
+Verdict = tuple[Level, str]
+
+
+class Finding(NamedTuple):
+    level: Level
+    subject: str
+    check: str
+    text: str
+
+
+def diagnose(app: "Fleet") -> list[Finding]:
+    backend, findings = app.backend, []
+    topology = backend.address.topology
+    servers: dict[str, range | None] = {**backend.run(health.shards())} if topology == "cluster" else {"redis": None}
+    for name, slots in servers.items():
+        try:
+            found = backend.run(health.examine(slots[0] if slots else None))
+        except Unavailable as error:
+            if len(servers) == 1:
+                raise
+            findings.append(Finding("problem", name, "connection", str(error)))
+            continue
+        verdicts = list(_server_checks(found, topology, backend.connections.server.wait_for_replica))
+        if found.info.get("role", "master") == "master":
+            verdicts += _job_checks(backend, slots)
+        findings += [Finding(level, name, check, text) for check, (level, text) in verdicts]
+    try:
+        for name, profile in app.metrics().items():
+            level, text = _workers(profile)
+            findings.append(Finding(level, f"profile {name}", "workers", text))
+            failover = backend.run(failover_seconds(backend.other_keys(name)))
+            if profile.lease < (needed := LEASE_PER_OUTAGE * failover):
+                text = f"a failover may stop running jobs; make the lease {show_duration(needed)}, or fail over sooner"
+                findings.append(Finding("warning", f"profile {name}", "lease", text))
+    except FleetError as error:
+        findings.append(Finding("problem", "profiles", "workers", str(error)))
+    return findings
+
+
+def _job_checks(backend: Backend, slots: range | None) -> Iterator[tuple[str, Verdict]]:
+    try:
+        seconds, announced = doctor_job.run(backend, slots)
+    except FleetError as error:
+        yield "job", ("problem", str(error))
+        return
+    yield "job", ("ok", f"a trial job was submitted, claimed, settled and read in {seconds * 1000:.0f} ms")
+    if announced:
+        yield "pub/sub", ("ok", "workers and waiting callers are woken at once")
+    else:
+        yield "pub/sub", ("warning", "no message arrived, so Fleet polls; allow sharded pub/sub and the channels")
+
+
+def _server_checks(found: health.Health, topology: str, waits: bool) -> Iterator[tuple[str, Verdict]]:
+    info = found.info
+    version = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {info.get('redis_version')}"
+    yield "version", ("problem", info.too_old) if info.too_old else ("ok", version)
+    yield "eviction", _eviction(info)
+    yield "persistence", _persistence(info)
+    yield "replication", _replication(info, waits)
+    trip = f"a round trip takes {found.round_trip * 1000:.2f} ms"
+    slow = found.round_trip > _SLOW_SECONDS
+    yield "latency", ("warning", f"{trip}, and a slot stands idle that long between jobs") if slow else ("ok", trip)
+    if topology == "cluster" and found.needs_every_shard is not False:
+        doubt = "" if found.needs_every_shard else ", which could not be read,"
+        yield "cluster", ("warning", f"unless cluster-require-full-coverage{doubt} is no, one lost shard stops all")
+
+
+def _eviction(info: Info) -> Verdict:
+    policy, limit = info.get("maxmemory_policy", "unknown"), int(info.get("maxmemory", 0))
+    if info.drops_keys:
+        return "problem", info.drops_keys
+    if policy.startswith("allkeys"):
+        return "warning", f"{policy} would drop jobs once a memory limit is set; set maxmemory-policy to noeviction"
+    if policy == "unknown":
+        return "warning", "it does not report its eviction policy; make sure that it never evicts keys"
+    if "maxmemory" not in info:
+        return "ok", f"{policy}, with a memory limit that it does not report"
+    if not limit:
+        return "ok", "no memory limit"
+    used = int(info["used_memory"]) / limit
+    text = f"{policy}, with {used:.0%} of the memory limit in use"
+    if used < _NEARLY_FULL:
+        return "ok", text
+    return "problem" if used >= 1 else "warning", f"{text}; submits fail while Redis is full"
+
+
+def _persistence(info: Info) -> Verdict:
+    if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
+        return "problem", "the last write to disk failed; see Redis's log"
+    if info.get("aof_enabled") == "1":
+        return "ok", "append-only file"
+    return "warning", "a restart would lose the jobs since the last snapshot, if any; set appendonly to yes"
+
+
+def _replication(info: Info, waits: bool) -> Verdict:
+    if info.get("role", "master") != "master":
+        return "problem", "this is a replica; give the primary's address, or Sentinel's"
+    replicas, in_sync = len(info.replicas), sum(replica.keeps_up for replica in info.replicas)
+    if not replicas:
+        return "warning", "no replica, so jobs last only as long as this host's disk"
+    text = f"{in_sync} of {replicas} replicas in sync"
+    if not waits:
+        return "warning", f"{text}, but with wait_for_replica=no a failover can lose jobs"
+    return "ok" if in_sync == replicas else "warning", text
+
+
+def _workers(profile: ProfileMetrics) -> Verdict:
+    if profile.unserved:
+        where = ", ".join(f"domain {domain}" if domain else "the default domain" for domain in profile.unserved)
+        return "problem", f"jobs wait in {where}, where no worker takes any"
+    if profile.child_trouble:
+        return "problem" if profile.queued else "warning", profile.child_trouble
+    if profile.held_by_results:
+        return "problem", HELD_BY_RESULTS
+    if profile.unknown:
+        return "problem", f"{profile.unknown:,} jobs wait for a worker that knows their task"
+    if not profile.workers:
+        return "warning", "no worker serves it"
+    return "ok", f"served by {profile.workers:,}"

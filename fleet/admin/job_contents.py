@@ -1,0 +1,29 @@
+"""What a job carries, for those who show it without the user's code."""
+
+from typing import TYPE_CHECKING, Any
+
+from fleet.client.job import split_id
+from fleet.codec import Codec
+from fleet.codec.classes import Unknown
+from fleet.errors import DecodeError
+from fleet.model.records import JobInfo, State
+from fleet.store import jobs
+from fleet.transport.plans import Plan
+
+if TYPE_CHECKING:
+    from fleet.api.app import Fleet
+
+
+def read_contents(app: "Fleet", info: JobInfo) -> Plan[dict[str, Any]]:
+    """`args` and `kwargs`, or `result`, or why they are `unreadable`. An instance comes back as its parts."""
+    codec, (profile, short_id) = Codec(Unknown(), app.max_payload), split_id(info.id)
+    keys = app.backend.other_keys(profile)
+    try:
+        if info.state is State.SUCCEEDED:
+            [outcome] = yield from jobs.collect(keys, [short_id])
+            value = outcome.partition(b"\n")[2] if isinstance(outcome, bytes) else b""
+            return {"result": codec.decode(value, "the result")} if value else {}
+        args, kwargs = codec.decode_call((yield from jobs.payload(keys, short_id)) or b"")
+    except DecodeError as error:
+        return {"unreadable": str(error)}
+    return {"args": args, "kwargs": kwargs}

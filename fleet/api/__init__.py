@@ -1,0 +1,1 @@
+"""What users declare and call: the app, its profiles and its tasks."""

@@ -1,0 +1,277 @@
+"""The app: a Redis, a namespace in it, and the profiles that this code declares."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Self, TypeVar, Unpack, overload
+
+from fleet.admin import narration, views
+from fleet.admin.views import Page
+from fleet.api import routing
+from fleet.api.catalog import Catalog, own_copy
+from fleet.api.profile import Hook, Profile
+from fleet.client.backend import Backend
+from fleet.client.job import Job, split_id
+from fleet.client.task_def import Target
+from fleet.client.wait_modes import AWAITING, BLOCKING, now
+from fleet.codec import Classes
+from fleet.errors import ConfigError, UnknownProfile
+from fleet.inline.app_spec import importing_module
+from fleet.model.by_profile import ByProfile
+from fleet.model.job_options import JobOptions
+from fleet.model.records import EVENTS, CommandResult, JobInfo, ProfileMetrics, WorkerInfo
+from fleet.model.settings import DEFAULT_MAX_PAYLOAD, ProfileOptions, TaskSettings, profile_settings
+from fleet.transport.address import Provider, check_provider, parse_address
+from fleet.transport.plans import Plan, T
+from fleet.util import checks
+from fleet.util.checks import Duration
+
+C = TypeVar("C", bound=type)
+Listener = TypeVar("Listener", bound=Callable[[JobInfo], object])
+
+# Redis takes no string over 512 MiB, and a script holds several copies of a payload.
+_LARGEST_MAX_PAYLOAD = 256 * 1024 * 1024
+
+
+class Fleet:
+    """Opens no connection until it is used. It is safe across threads, and after a fork.
+
+    `url` defaults to $FLEET_URL, and then to Redis on this host. `namespace` defaults to $FLEET_NAMESPACE, and
+    then to "fleet". `timeout` is how long a call bears Redis's silence before it raises Unavailable.
+    `max_payload` bounds arguments and results, in bytes. `credential_provider` is one of redis-py's, and takes
+    the place of the URL's user and password.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        namespace: str | None = None,
+        *,
+        timeout: Duration = 4,
+        max_payload: int = DEFAULT_MAX_PAYLOAD,
+        catalog: Catalog | None = None,
+        credential_provider: Provider | None = None,
+        **unknown: Any,
+    ) -> None:
+        known = ["url", "namespace", "timeout", "max_payload", "catalog", "credential_provider"]
+        checks.known_options("Fleet", unknown, known)
+        # First, since the namespace's error would show a URL that was given in its place.
+        address = parse_address(url)
+        if credential_provider is not None:
+            address = replace(address, provider=check_provider("credential_provider", credential_provider))
+        if namespace is None:
+            namespace = os.environ.get("FLEET_NAMESPACE") or "fleet"
+        self.namespace = checks.exact_name("the namespace", namespace)
+        self.max_payload = checks.count("max_payload", max_payload, 64, _LARGEST_MAX_PAYLOAD)
+        self.backend = Backend(address, namespace, checks.seconds("timeout", timeout, 0.01))
+        self._catalog = Catalog.standard() if catalog is None else own_copy(catalog)
+        self.classes = Classes()
+        self.classes.register(CommandResult, "fleet.CommandResult")
+        self._profiles: dict[str, Profile] = {}
+        self.profiles = ByProfile[Profile](self._profiles)
+        self.listeners: dict[str, list[Callable[[JobInfo], object]]] = {}
+        self.child_starts: list[Callable[[], object]] = []
+        self.child_stops: list[Callable[[], object]] = []
+        # The modules whose import made this app what it is. None stands for any other code.
+        self.declared_in = {importing_module(): None}
+        self.drain_turn = 0
+
+    @property
+    def aio(self) -> "AsyncFleet":
+        return AsyncFleet(self)
+
+    # Declaring
+
+    def profile(self, name: str, budget: int | None = None, **options: Unpack[ProfileOptions]) -> Profile:
+        """Declares a profile. `budget` is how many of its jobs may run at once in the whole fleet."""
+        name = checks.name("a profile's name", name)
+        if name in self._profiles:
+            raise ConfigError(f"profile {name!r} is declared twice; get the first as app.profiles[{name!r}]")
+        profile = self._profiles[name] = Profile(self, name, profile_settings(name, budget, options))
+        self.note_declaration()
+        return profile
+
+    @property
+    def catalog(self) -> Catalog:
+        return self._catalog
+
+    @catalog.setter
+    def catalog(self, catalog: Catalog) -> None:
+        self._catalog = own_copy(catalog)
+
+    def add_facet(self, name: str, budget: int | None = None, **options: Unpack[ProfileOptions]) -> Profile:
+        """Declares a profile with the name and the capabilities of a facet in the catalog."""
+        facet = self._catalog[name]
+        options["capabilities"] = (*facet.capabilities, *checks.names("a capability", options.get("capabilities", ())))
+        profile = self.profile(facet.name, budget, **options)
+        profile.facet = facet
+        return profile
+
+    def add_all_facets(self, budget: int | None = None, **options: Unpack[ProfileOptions]) -> list[Profile]:
+        """Declares a profile for each facet that has none yet, and returns those."""
+        return [self.add_facet(name, budget, **options) for name in self._catalog if name not in self._profiles]
+
+    def register(self, cls: C, name: str | None = None) -> C:
+        """Lets an enum, dataclass, named tuple or Pydantic model cross in any task. Works as a decorator."""
+        self.classes.register(cls, name)
+        self.note_declaration()
+        return cls
+
+    @overload
+    def on(self, event: str, listener: Listener) -> Listener: ...
+    @overload
+    def on(self, event: str) -> Callable[[Listener], Listener]: ...
+
+    def on(self, event: str, listener: Any = None) -> Any:
+        """Calls `listener(job_info)` when a job has started, succeeded, failed or been retried in this process."""
+        if event not in EVENTS:
+            raise ConfigError(f"there is no event {event!r}{checks.suggestion(str(event), EVENTS)}")
+        if listener is None:
+            return lambda listener: self.on(event, listener)
+        checks.function("a listener", listener)
+        self.listeners.setdefault(event, []).append(listener)
+        return listener
+
+    def on_child_start(self, hook: Hook) -> Hook:
+        """Runs in every child, of any profile, before its first job."""
+        return self.add_hook(self.child_starts, hook)
+
+    def on_child_stop(self, hook: Hook) -> Hook:
+        return self.add_hook(self.child_stops, hook)
+
+    # Using
+
+    def submit(
+        self,
+        profile: str | None = None,
+        task: str | None = None,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        capability: str | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Job[Any]:
+        """Queues a job by name, without the task's code.
+
+        With `capability` it goes to the profile that has that, and `task` defaults to the same word.
+        """
+        return now(routing.submit(BLOCKING, self, profile, task, args, kwargs, capability, options))
+
+    def job(self, job_id: str) -> Job[Any]:
+        profile, short_id = split_id(job_id)
+        return Job(self, self.backend.other_keys(profile), short_id)
+
+    def profile_for(self, capability: str) -> Profile | None:
+        """The first profile with this capability: of this app's, or else of those in Redis."""
+        return now(routing.profile_for(BLOCKING, self, capability))
+
+    def run_one(self, profile: Profile | str | None = None, domain: str | None = None) -> Job[Any] | None:
+        """Runs one queued job in this process, if one may start now, and returns it."""
+        return now(routing.run_one(BLOCKING, self, profile, domain))
+
+    def drain(self, profile: Profile | str | None = None, domain: str | None = None) -> int:
+        """Runs queued jobs in this process until none may start, and returns how many ran."""
+        return now(routing.drain(BLOCKING, self, profile, domain))
+
+    def metrics(self) -> Mapping[str, ProfileMetrics]:
+        """Every profile in Redis or in this app, by name."""
+        return self.backend.run(views.metrics(self))
+
+    def narrate(self) -> str:
+        """A line for each profile: what it is doing, and what holds it back."""
+        return "\n".join(map(narration.narrate, self.metrics().values()))
+
+    def workers(self) -> list[WorkerInfo]:
+        return self.backend.run(views.roster(self))
+
+    def results(self, profile: Profile | str, limit: int = 50, cursor: str | None = None) -> Page:
+        """Outcomes that are still kept, newest first. `app.job(info.id).result()` gives a value."""
+        return self.jobs(profile, "ended", limit, cursor)
+
+    def jobs(self, profile: Profile | str, which: str = "dead", limit: int = 50, cursor: str | None = None) -> Page:
+        """A page of the dead, ended, running, queued, delayed, benched or unknown jobs."""
+        return self.backend.run(views.page(self, profile, which, limit, cursor))
+
+    def close(self) -> None:
+        """Closes idle connections and ends waits. The app reconnects if it is used again."""
+        self.backend.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Fleet {self.namespace} at {self.backend.address}>"
+
+    # For the rest of the client
+
+    def note_declaration(self) -> None:
+        self.declared_in.setdefault(importing_module())
+
+    def add_hook(self, hooks: list[Callable[[], object]], hook: Hook) -> Hook:
+        checks.function("a hook", hook)
+        hooks.append(hook)
+        self.note_declaration()
+        return hook
+
+    def target(self, profile: str, task: str) -> Target:
+        if profile in self._profiles and (known := self._profiles[profile].tasks.get(task)):
+            return known.target
+        return Target(self, profile, TaskSettings(task))
+
+    def declaring(self, profile: str, plan: Callable[[], Plan[T]]) -> Plan[T]:
+        """Carries a plan out, and first declares the profile if Redis has never heard of it."""
+        try:
+            return (yield from plan())
+        except UnknownProfile:
+            if profile not in self._profiles:
+                raise (yield from views.explain_unknown(self, profile)) from None
+        yield from self._profiles[profile].declare("producer")
+        return (yield from plan())
+
+
+class AsyncFleet:
+    """`app.aio`: the same calls, to await."""
+
+    def __init__(self, app: Fleet) -> None:
+        self._app = app
+
+    async def submit(
+        self,
+        profile: str | None = None,
+        task: str | None = None,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+        *,
+        capability: str | None = None,
+        **options: Unpack[JobOptions],
+    ) -> Job[Any]:
+        return await routing.submit(AWAITING, self._app, profile, task, args, kwargs, capability, options)
+
+    async def profile_for(self, capability: str) -> Profile | None:
+        return await routing.profile_for(AWAITING, self._app, capability)
+
+    async def run_one(self, profile: Profile | str | None = None, domain: str | None = None) -> Job[Any] | None:
+        return await routing.run_one(AWAITING, self._app, profile, domain)
+
+    async def drain(self, profile: Profile | str | None = None, domain: str | None = None) -> int:
+        return await routing.drain(AWAITING, self._app, profile, domain)
+
+    async def metrics(self) -> Mapping[str, ProfileMetrics]:
+        return await AWAITING.plan(self._app.backend, views.metrics(self._app))
+
+    async def narrate(self) -> str:
+        return "\n".join(map(narration.narrate, (await self.metrics()).values()))
+
+    async def workers(self) -> list[WorkerInfo]:
+        return await AWAITING.plan(self._app.backend, views.roster(self._app))
+
+    async def results(self, profile: Profile | str, limit: int = 50, cursor: str | None = None) -> Page:
+        return await self.jobs(profile, "ended", limit, cursor)
+
+    async def jobs(
+        self, profile: Profile | str, which: str = "dead", limit: int = 50, cursor: str | None = None
+    ) -> Page:
+        return await AWAITING.plan(self._app.backend, views.page(self._app, profile, which, limit, cursor))

@@ -1,0 +1,141 @@
+"""A task that gets a key's items in batches."""
+
+import functools
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from fleet.api import pickling
+from fleet.api.task import Task
+from fleet.client.submission import batch_of
+from fleet.client.task_def import Parcel
+from fleet.client.wait_modes import AWAITING
+from fleet.errors import BadArguments, ConfigError, QueueFull, SubmitError
+from fleet.model import job_options
+from fleet.model.job_options import Label
+from fleet.model.settings import ENDLESS, RetryOptions, TaskOptions, TaskSettings
+from fleet.model.window import WINDOW_CHECKS, Window, WindowOptions, WindowSettings, window_settings
+from fleet.store import jobs, windows
+from fleet.transport.plans import Plan
+from fleet.util import checks
+
+if TYPE_CHECKING:
+    from fleet.api.profile import Profile
+
+Item = TypeVar("Item")
+R = TypeVar("R")
+
+
+class WindowTaskOptions(WindowOptions, RetryOptions, total=False):
+    pass
+
+
+def declare(profile: "Profile", function: Callable[..., Any], options: WindowTaskOptions) -> "WindowTask[Any, Any]":
+    owner = f"window {options.get('name', getattr(function, '__name__', ''))!r}"
+    checks.known_options(owner, options, WindowTaskOptions.__annotations__)
+    given: dict[str, Any] = dict(options)
+    settings = window_settings(owner, {name: given.pop(name) for name in WINDOW_CHECKS if name in given})
+    for name in ("timeout", "retry_delay", "backoff", "max_backoff"):
+        if given.get(name) is not None:
+            given[name] = checks.interval(f"{owner}: {name}", given[name], getattr(TaskSettings(""), name), 0.001)
+    task_options: TaskOptions = {"retries": ENDLESS, **given}  # type: ignore[typeddict-item]
+    task = profile.task(function, **task_options)
+    try:
+        task.target.check_fit((None,), {})
+    except BadArguments as error:
+        del profile.tasks[task.name]
+        raise ConfigError(f"a window task takes one argument, the window: {error}") from None
+    return WindowTask(task, settings)
+
+
+class WindowTask(Generic[Item, R]):
+    def __init__(self, task: Task[..., R], settings: WindowSettings) -> None:
+        functools.update_wrapper(self, task.function, updated=())
+        self.name = task.name
+        self.settings = settings
+        self._task = task
+        self._backend = task.target.backend
+
+    @property
+    def aio(self) -> "AsyncWindowTask[Item]":
+        return AsyncWindowTask(self)
+
+    def __call__(self, window: Window[Item]) -> R:
+        """Runs the plain function here."""
+        return self._task(window)
+
+    def add(self, key: Label, item: Item, id: Label | None = None) -> bool:
+        """Stores the item at once. False if this key has seen that id recently."""
+        return bool(self.add_many(key, [item], [id]))
+
+    def add_many(self, key: Label, items: Iterable[Item], ids: Iterable[Label | None] | None = None) -> int:
+        """Stores items in order, and returns how many were new. QueueFull says which were shed."""
+        return self._backend.run(self._add(key, items, ids))
+
+    def flush(self, key: Label) -> int:
+        """Makes the key's waiting items ready now, and returns how many there are."""
+        return self._backend.run(self._flush(job_options.label("a window's key", key)))
+
+    def _add(self, key: Label, items: Iterable[Item], ids: Iterable[Label | None] | None) -> Plan[int]:
+        if isinstance(items, str | bytes | dict) or isinstance(ids, str):
+            raise BadArguments("add_many takes a list of items and a list of ids; for one item, use add")
+        listed = list(items)
+        labels = [None] * len(listed) if ids is None else list(ids)
+        if len(labels) != len(listed):
+            raise BadArguments(f"there are {len(listed)} items but {len(labels)} ids")
+        parcels = [
+            Parcel(
+                self._task.codec.encode(item, f"item {place} for {self.name}"),
+                "" if label is None else job_options.label("an item's id", label),
+            )
+            for place, (item, label) in enumerate(zip(listed, labels, strict=True))
+        ]
+        return self._store(job_options.label("a window's key", key), parcels, listed)
+
+    def _store(self, key: str, parcels: list[Parcel], items: list[Item]) -> Plan[int]:
+        target, letters = self._task.target, ""
+        try:
+            while (done := len(letters)) < len(parcels):
+                batch = [(each.key, each.payload) for each in batch_of(parcels, done, windows.MAX_ADD)]
+                behind = len(parcels) - done - len(batch)
+                with self._backend.sender() as sender:
+                    add = partial(windows.add, target.keys, sender.next(), task=self.name, key=key, items=batch)
+                    plan = partial(add, settings=self.settings, behind=behind)
+                    letters += yield from target.app.declaring(target.profile, plan)
+                if len(letters) < done + len(batch):
+                    shed = len(parcels) - len(letters)
+                    full = QueueFull(f"the queue of profile {target.profile!r} is full, so {shed:,} items were shed")
+                    full.shed, full.shed_items = shed, range(len(letters), len(parcels))
+                    raise full
+        except SubmitError as error:
+            error.accepted = items[: len(letters)]
+            raise
+        return letters.count(jobs.ACCEPTED)
+
+    def _flush(self, key: str) -> Plan[int]:
+        target = self._task.target
+        with self._backend.sender() as sender:
+            flush = partial(windows.flush, target.keys, sender.next(), task=self.name, key=key)
+            return (yield from target.app.declaring(target.profile, flush))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickling.by_name(self, self._task)
+
+    def __repr__(self) -> str:
+        return f"<WindowTask {self.name} of profile {self._task.profile.name}>"
+
+
+class AsyncWindowTask(Generic[Item]):
+    """`window_task.aio`: the same calls, to await."""
+
+    def __init__(self, task: WindowTask[Item, Any]) -> None:
+        self._task = task
+
+    async def add(self, key: Label, item: Item, id: Label | None = None) -> bool:
+        return bool(await self.add_many(key, [item], [id]))
+
+    async def add_many(self, key: Label, items: Iterable[Item], ids: Iterable[Label | None] | None = None) -> int:
+        return await AWAITING.plan(self._task._backend, self._task._add(key, items, ids))
+
+    async def flush(self, key: Label) -> int:
+        return await AWAITING.plan(self._task._backend, self._task._flush(job_options.label("a window's key", key)))

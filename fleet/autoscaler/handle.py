@@ -1,0 +1,73 @@
+"""The autoscaler's hold on one worker process."""
+
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Sequence
+
+from fleet.worker.control_channel import Order, Report, Tether
+
+
+class Handle:
+    def __init__(self, command: Sequence[str], url: str) -> None:
+        self.started_at = time.monotonic()
+        self.draining = False
+        # None until it has imported the app.
+        self.report: Report | None = None
+        ours, theirs = socket.socketpair()
+        self._tether = Tether(ours)
+        self._tether.send(url)
+        with theirs:
+            try:
+                # Its own session keeps a terminal's Ctrl-C for the autoscaler.
+                self._process = subprocess.Popen(
+                    [*command, "--tether", str(theirs.fileno())],
+                    pass_fds=[theirs.fileno()],
+                    stdin=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+            except OSError:
+                ours.close()
+                raise
+        self.pid = self._process.pid
+
+    @property
+    def running(self) -> int:
+        return self.report.running if self.report else 0
+
+    @property
+    def leaving(self) -> bool:
+        return bool(self.report and self.report.leaving)
+
+    def poll(self) -> int | None:
+        """Catches up with its reports. Returns its exit status once it has one."""
+        status = self._process.poll()
+        for report in self._tether.receive():
+            self.report = Report(*report)
+        if status is not None:
+            self._tether.end.close()
+        return status
+
+    def drain(self) -> None:
+        self.draining = True
+        self._tether.send(Order.DRAIN)
+
+    def resume(self) -> None:
+        self.draining = False
+        self._tether.send(Order.RESUME)
+
+    def stop(self, *, now: bool) -> None:
+        self._tether.send(Order.STOP_NOW if now else Order.STOP)
+        if self.report is None:
+            self._process.terminate()
+
+    def kill(self) -> None:
+        self._process.kill()
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with code {status}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}"

@@ -1,0 +1,107 @@
+"""Reads how many workers each profile should have, and says when that cannot be known."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+
+from fleet.api.app import Fleet
+from fleet.api.profile import Profile
+from fleet.coordinator import published_metrics
+from fleet.engine.refusals import Refusals
+from fleet.errors import AccessDenied, FleetError, StaleMetrics
+from fleet.store import profiles as stored
+from fleet.transport.connection_pools import AsyncLink
+from fleet.transport.plans import Plan
+from fleet.transport.server import Server
+from fleet.util.log_events import event
+
+_TIMEOUT = 2.0
+# A coordinator needs a pass or two to publish a profile that is new.
+_PATIENCE_SECONDS = 3.0
+_NAMES_SHOWN = 5
+
+
+class Targets:
+    """Make it on the loop that uses it."""
+
+    def __init__(self, app: Fleet, profiles: Sequence[Profile], domain: str) -> None:
+        self._link = AsyncLink(Server(app.backend.address), 1)
+        self._namespace = app.namespace
+        self._profiles = {profile.name: profile for profile in profiles}
+        self._domain = domain
+        self._undeclared = set(self._profiles)
+        self._published: set[str] = set()
+        self._answered = False
+        self._refusals = Refusals()
+        # Of profiles, and of Redis under "": since when each has been unknown, and which were complained of.
+        self._unknown_since: dict[str, float] = {}
+        self._said: set[str] = set()
+
+    async def read(self) -> dict[str, int]:
+        """Leaves out the profiles whose figures are missing or stale."""
+        try:
+            found = await self._link.run(published_metrics.read(self._namespace, list(self._profiles)), _TIMEOUT)
+        except FleetError as error:
+            if isinstance(error, AccessDenied) and not self._answered:
+                raise
+            self._refusals.note(error)
+            if "" not in self._said:
+                self._complain({""}, str(error).rstrip("."))
+            return {}
+        self._answered = True
+        self._refusals.note(None)
+        # Figures only vanish when Redis has lost its data. Where there were none yet, it may have too.
+        self._undeclared |= self._published - found.keys()
+        self._published = set(found)
+        # Together, so that profiles on a shard that is down cost one timeout and not one each.
+        await asyncio.gather(*map(self._declare, sorted(self._undeclared | (self._profiles.keys() - found.keys()))))
+        targets = {}
+        for name in self._profiles:
+            try:
+                targets[name] = published_metrics.fresh(found, name).desired_workers(self._domain)
+                self._unknown_since.pop(name, None)
+            except StaleMetrics:
+                self._unknown_since.setdefault(name, time.monotonic())
+        self._report()
+        return targets
+
+    async def close(self) -> None:
+        await self._link.close()
+
+    async def _declare(self, name: str) -> None:
+        try:
+            await self._link.run(_declaration(self._profiles[name], name in self._undeclared), _TIMEOUT)
+            self._undeclared.discard(name)
+        except FleetError as error:
+            if (subject := f"declaring {name}") not in self._said:
+                self._said.add(subject)
+                event(logging.WARNING, "profile_undeclared", f"cannot declare profile {name}: {error}")
+
+    def _report(self) -> None:
+        long_ago = time.monotonic() - _PATIENCE_SECONDS
+        if stale := {name for name, since in self._unknown_since.items() if since < long_ago} - self._said:
+            self._complain(stale, f"no fresh figures for {_listed(stale)}: `fleet coordinator` seems not to run")
+        if back := self._said & ({""} | self._profiles.keys() - self._unknown_since.keys()):
+            self._said -= back
+            message = f"the figures for {_listed(back - {''})} are fresh again" if back - {""} else "Redis is back"
+            event(logging.INFO, "autoscaler_resumed", message)
+
+    def _complain(self, subjects: set[str], why: str) -> None:
+        self._said |= subjects
+        event(logging.WARNING, "autoscaler_holding", f"{why}; keeping the number of workers as it is")
+
+
+def _declaration(profile: Profile, anew: bool) -> Plan[None]:
+    """As a worker does. Else a new schedule or `min_workers` would wait for a worker, and the worker for it."""
+    if anew or not (yield from stored.is_declared(profile.keys)):
+        yield from profile.declare("worker")
+        for task in profile.tasks.values():
+            if task.settings.schedule:
+                yield from task.tick()
+    yield from stored.enlist(profile.keys)
+
+
+def _listed(names: set[str]) -> str:
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(sorted(names)[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")

@@ -1,0 +1,95 @@
+"""One profile's workers on this host."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from fleet.autoscaler.handle import Handle, describe_exit
+from fleet.util.checks import show_duration
+from fleet.util.log_events import event
+
+_FIRST_BACK_OFF = 0.5
+_MAX_BACK_OFF = 30.0
+# A worker that dies after this long is bad luck, not a loop of crashes.
+_STEADY_SECONDS = 60.0
+
+
+class Crew:
+    def __init__(self, profile: str, start: Callable[[], Handle], max_workers: int) -> None:
+        self.profile = profile
+        self.workers: list[Handle] = []
+        self._start = start
+        self._max_workers = max_workers
+        self._target = 0
+        self._back_off = 0.0
+        self._start_at = 0.0
+        self._stopping = False
+
+    def aim_for(self, desired: int) -> None:
+        if (target := min(desired, self._max_workers)) != self._target:
+            capped = f" (--max-workers; the figures ask for {desired})" if desired > target else ""
+            self._log(logging.INFO, "scaled", f"scaling from {self._target} to {target}{capped}", workers=target)
+            self._target = target
+
+    def tend(self) -> None:
+        self._reap()
+        if self._stopping:
+            return
+        staying = [worker for worker in self.workers if not worker.leaving]
+        # The busiest first. Among equals the oldest, whose children are warm.
+        staying.sort(key=lambda worker: (-worker.running, worker.started_at))
+        active = [worker for worker in staying if not worker.draining]
+        for worker in active[self._target :]:
+            worker.drain()
+            self._log(logging.INFO, "worker_draining", f"draining worker {worker.pid}", pid=worker.pid)
+        # Calling these back before any is started is what keeps long jobs from piling processes up.
+        missing = max(0, self._target - len(active))
+        recalled = [worker for worker in staying if worker.draining][:missing]
+        for worker in recalled:
+            worker.resume()
+            self._log(logging.INFO, "worker_recalled", f"worker {worker.pid} takes jobs again", pid=worker.pid)
+        self._add(min(missing - len(recalled), self._max_workers - len(self.workers)))
+
+    def stop(self, *, now: bool) -> None:
+        self._stopping = True
+        for worker in self.workers:
+            worker.stop(now=now)
+
+    def kill(self) -> None:
+        for worker in self.workers:
+            worker.kill()
+            self._log(logging.WARNING, "worker_killed", f"worker {worker.pid} did not stop; killing it", pid=worker.pid)
+
+    def _add(self, count: int) -> None:
+        for _ in range(count if time.monotonic() >= self._start_at else 0):
+            try:
+                worker = self._start()
+            except OSError as error:
+                message = f"cannot start a worker: {error}; next try in {self._wait_longer()}"
+                self._log(logging.ERROR, "worker_not_started", message)
+                return
+            self.workers.append(worker)
+            self._log(logging.INFO, "worker_spawned", f"started worker {worker.pid}", pid=worker.pid)
+
+    def _reap(self) -> None:
+        for worker in list(self.workers):
+            if (status := worker.poll()) is None:
+                continue
+            self.workers.remove(worker)
+            if self._stopping or (status == 0 and worker.report):
+                continue
+            if time.monotonic() - worker.started_at > _STEADY_SECONDS:
+                self._back_off = 0
+            message = f"worker {worker.pid} {describe_exit(status)}; none is started for {self._wait_longer()}"
+            self._log(logging.WARNING, "worker_died", message, pid=worker.pid, status=status)
+
+    def _wait_longer(self) -> str:
+        """Workers that die within one wait count as one failure."""
+        now = time.monotonic()
+        if now >= self._start_at or not self._back_off:
+            self._back_off = min(_MAX_BACK_OFF, max(_FIRST_BACK_OFF, 2 * self._back_off))
+        self._start_at = now + self._back_off
+        return show_duration(self._back_off)
+
+    def _log(self, level: int, name: str, message: str, **fields: object) -> None:
+        event(level, name, f"profile {self.profile}: {message}", profile=self.profile, **fields)

@@ -1,0 +1,1 @@
+"""`fleet top`: a live table of the profiles."""

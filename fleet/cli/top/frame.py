@@ -1,0 +1,167 @@
+"""One frame of `fleet top`, fitted to the terminal.
+
+All text goes to Rich as Text, never as a str, so that no task's name or error is read as markup.
+"""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from rich.console import Console, ConsoleOptions
+from rich.text import Text
+
+from fleet.cli.status import notes
+from fleet.cli.top.table import Column, Section, amount, cell, span
+from fleet.coordinator.snapshot import Glance, ProfileRow
+from fleet.model.records import JobInfo
+
+_BAR = 8
+_STATES = {"active": "green", "draining": "yellow", "paused": "yellow"}
+
+
+class Frame:
+    def __init__(self, title: str) -> None:
+        self.title = title
+        # The last that could be read, and why there is no newer.
+        self.glance: Glance | None = None
+        self.trouble: str | None = None
+
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
+        yield from self.lines(options.max_width, console.height, options.ascii_only)
+
+    def lines(self, width: int, height: int | None, ascii_only: bool) -> list[Text]:
+        lines = list(self._heading(live=height is not None))
+        sections = [each for each in _sections(self.glance, ascii_only) if each.rows] if self.glance else []
+        room = None if height is None else height - len(lines)
+        for section, rows in zip(sections, _share(sections, room), strict=True):
+            for line in [Text(), *section.lines(width, rows, ascii_only)] if rows else ():
+                lines.append(Text(line.plain, "dim") if self.trouble else line)
+        for line in lines:
+            line.rstrip()
+            line.truncate(width, overflow="crop" if ascii_only else "ellipsis")
+        return lines
+
+    def _heading(self, live: bool) -> Iterator[Text]:
+        glance = self.glance
+        at = f"  {glance.at:%H:%M:%S} UTC" if glance else ""
+        yield Text.assemble(("fleet top  ", "bold cyan"), cell(self.title), (at + "  q leaves" * live, "dim"))
+        if self.trouble:
+            yield cell(f"Cannot read Redis; trying again.{' This is the last that was seen.' * bool(glance)}", "red")
+            yield cell(self.trouble, "red")
+        elif glance is None:
+            yield Text("Connecting.", "dim")
+        elif not (glance.profiles or glance.unreadable):
+            yield Text("No profiles yet. A worker declares them.")
+        elif not any(row.published for row in glance.profiles):
+            yield Text("Run `fleet coordinator` to see waits and desired workers too.", "dim")
+
+
+def _share(sections: Sequence[Section], room: int | None) -> list[int]:
+    """How many rows each gets. All get one, the first then up to half of what is left, and then they take turns."""
+    if room is None or not sections:
+        return [len(section.rows) for section in sections]
+    shares = [0] * len(sections)
+    each = list(range(len(sections)))
+    for index in each + [0] * ((room - 3 * len(each)) // 2) + each * room:
+        # A first row comes with a blank line and a header.
+        cost = 1 if shares[index] else 3
+        if shares[index] < len(sections[index].rows) and cost <= room:
+            shares[index] += 1
+            room -= cost
+    return shares
+
+
+def _sections(glance: Glance, ascii_only: bool) -> list[Section]:
+    profiles = [row.metrics for row in glance.profiles]
+    remarks = [[cell(name, "bold"), cell(f"cannot be read: {why}", "red")] for name, why in glance.unreadable.items()]
+    remarks += [[cell(row.metrics.name, "bold"), said] for row in glance.profiles if (said := _remark(row))]
+    workers = [
+        [
+            *(cell(w.name), cell(w.profile + (f"/{w.domain}" if w.domain else ""))),
+            *(cell(w.state, _STATES.get(w.state, "")), cell(f"{w.running}/{w.slots}"), cell(w.executor, "dim")),
+        ]
+        for w in glance.workers
+    ]
+    running = [
+        [cell(job.id, "dim"), cell(job.task), _ago(job.started_at, glance), _progress(job, ascii_only)]
+        for job in glance.running
+    ]
+    dead = [[cell(job.id, "dim"), cell(job.task), _ago(job.finished_at, glance), _error(job)] for job in glance.dead]
+    task = Column("TASK", widest=24)
+    return [
+        _profiles(glance.profiles, ascii_only),
+        Section([Column("NOTES", widest=24), Column("")], remarks),
+        Section(
+            [Column("WORKER"), Column("PROFILE"), Column("STATE"), Column("BUSY", True), Column("EXECUTOR", spare=1)],
+            workers,
+        ),
+        Section(
+            [Column("RUNNING"), task, Column("FOR", True), Column("PROGRESS")],
+            running,
+            sum(profile.in_flight - profile.holders for profile in profiles),
+        ),
+        Section(
+            [Column("DEAD LETTER"), task, Column("AGO", True), Column("ERROR")],
+            dead,
+            sum(profile.dead for profile in profiles),
+        ),
+    ]
+
+
+def _profiles(rows: Sequence[ProfileRow], ascii_only: bool) -> Section:
+    known = any(row.published for row in rows)
+    columns = [
+        *(Column("PROFILE", widest=24), Column("SLOTS", True), Column("", spare=1), Column("QUEUED", True)),
+        *(Column("DELAYED", True, spare=3), Column("DONE/S", True), Column("OK", True, spare=4)),
+        *(Column("FAILED", True, spare=2), Column("SHED", True, spare=6), Column("DEAD", True, spare=5)),
+        Column("WORKERS", True),
+    ]
+    timings = [Column("WAIT P95", True, spare=1), Column("RUN P95", True, spare=7), Column("OLDEST", True, spare=8)]
+    return Section(columns + timings * known, [_profile(row, known, ascii_only) for row in rows])
+
+
+def _profile(row: ProfileRow, with_timings: bool, ascii_only: bool) -> list[Text]:
+    p, values = row.metrics, row.published.values if row.published else {}
+    workers = cell(str(p.workers))
+    if row.published:
+        desired = row.published.desired_in_all_domains
+        workers.append(f" of {desired}", "dim" if desired == p.workers else "yellow")
+    timings = [values.get("queue_p95"), values.get("call_p95"), values.get("oldest_waiting") or None]
+    return [
+        *(cell(p.name, "bold"), cell(f"{p.in_flight}/{p.budget}")),
+        _bar(p.in_flight / p.budget, "yellow" if p.in_flight >= p.budget else "green", ascii_only),
+        *(amount(p.queued, "yellow"), amount(p.delayed), amount(row.rate), amount(p.succeeded)),
+        *(amount(p.failed, "red"), amount(p.shed, "red"), amount(p.dead, "red"), workers),
+        *(span(None if seconds is None else float(seconds)) for seconds in timings if with_timings),
+    ]
+
+
+def _remark(row: ProfileRow) -> Text:
+    p, said = row.metrics, list(notes(row.metrics))
+    if (p.queued or p.waiters) and p.in_flight >= p.budget:
+        said.insert(0, "budget full")
+    elif p.queued and p.rate_limited:
+        said.insert(0, f"held to {p.rate:g} starts a second")
+    elif p.capped_keys:
+        said.insert(0, f"keys at their budget: {p.capped_keys:,}")
+    return cell("; ".join(said), "yellow")
+
+
+def _bar(share: float, style: str, ascii_only: bool) -> Text:
+    full, empty = "#." if ascii_only else "■·"
+    filled = _BAR if share >= 1 else min(_BAR - 1, max(1, round(share * _BAR))) if share > 0 else 0
+    return Text.assemble((full * filled, style), (empty * (_BAR - filled), "dim"))
+
+
+def _ago(then: datetime | None, glance: Glance) -> Text:
+    return span(max(0, (glance.at - then).total_seconds()) if then else None)
+
+
+def _progress(job: JobInfo, ascii_only: bool) -> Text:
+    if job.progress is None:
+        return Text()
+    done, total = job.progress
+    return _bar(done / total, "cyan", ascii_only).append(f" {done:g} of {total:g}") if total else Text(f"{done:g}")
+
+
+def _error(job: JobInfo) -> Text:
+    return cell(f"{job.error.type}: {job.error.message}"[:500] if job.error else job.state, "red")

@@ -1,0 +1,95 @@
+"""Profiles and jobs as the console shows them."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from fleet.admin import narration
+from fleet.coordinator.published_metrics import Figures
+from fleet.model.records import JobInfo, ProfileMetrics
+from fleet.util.text import PREVIEW_LENGTH, preview, printable
+
+_LIVE = ("name", "budget", "in_flight", "queued", "delayed", "dead", "workers", "paused", "max_queue", "overrides")
+_TOTALS = ("succeeded", "failed", "shed")
+_PUBLISHED = ("arrival_rate", "completion_rate", "queue_p50", "queue_p95", "call_p50", "oldest_waiting")
+_ARGUMENTS_SHOWN = 50
+
+
+def profile_card(live: ProfileMetrics, published: Figures | None) -> dict[str, Any]:
+    """Sizes and settings are read live, so that an action shows at once and no leader is needed for them."""
+    label, tone = next(_conditions(live))
+    remarks = narration.remarks(live)
+    card = {name: getattr(live, name) for name in (*_LIVE, *_TOTALS)}
+    card |= {"condition": label, "tone": tone, "remarks": remarks, "age": published and published.age, "figures": None}
+    if published and not published.stale:
+        card["figures"] = {name: published.values.get(name) for name in _PUBLISHED} | {
+            "desired_workers": published.desired_in_all_domains
+        }
+    return card
+
+
+def unreadable_card(name: str, error: Exception) -> dict[str, Any]:
+    return {"name": name, "condition": "Unreadable", "tone": "bad", "remarks": str(error), "unreadable": True}
+
+
+def _conditions(p: ProfileMetrics) -> Iterator[tuple[str, str]]:
+    """The most pressing first."""
+    waiting = p.queued or p.waiters
+    for applies, label, tone in (
+        (p.paused, "Paused", "warn"),
+        (p.breaker == "open", "Breaker open", "bad"),
+        (p.breaker in ("half-open", "trying"), "Breaker on trial", "warn"),
+        (p.unserved, "No workers", "bad"),
+        (p.child_trouble, "Children not ready", "bad"),
+        (p.held_by_results, "Unread results", "bad"),
+        (p.queue_full, "Shedding", "bad"),
+        (p.stuck_keys, "Stuck keys", "bad"),
+        (p.unknown, "Unknown task", "warn"),
+        (waiting and p.in_flight >= p.budget, "At budget", "full"),
+        (waiting and p.rate_limited, "Rate limited", "full"),
+        (p.capped_keys, "Key budget", "full"),
+        (p.in_flight or waiting, "Running", "good"),
+        (p.delayed or p.items, "Waiting", "idle"),
+        (True, "Idle", "idle"),
+    ):
+        if applies:
+            yield label, tone
+
+
+def job_row(info: JobInfo, now: float) -> dict[str, Any]:
+    """`now` is Redis's, so that the browser's clock does not count."""
+    since = info.finished_at or (info.started_at if info.state == "running" else None) or info.submitted_at
+    return {
+        "id": info.id,
+        "task": printable(info.task),
+        "state": info.state,
+        "attempts": info.attempts,
+        "worker": info.worker,
+        "age": max(0, now - since.timestamp()),
+        "progress": info.progress and info.progress._asdict(),
+        "error": info.error and {"type": printable(info.error.type), "message": printable(info.error.message[:300])},
+    }
+
+
+def job_details(info: JobInfo, contents: Mapping[str, Any]) -> dict[str, Any]:
+    arguments = [("", value) for value in contents.get("args", ())]
+    arguments += [(f"{name}=", value) for name, value in contents.get("kwargs", {}).items()]
+    shown = [printable(name[:PREVIEW_LENGTH]) + preview(value) for name, value in arguments[:_ARGUMENTS_SHOWN]]
+    if (more := len(arguments) - len(shown)) > 0:
+        shown.append(f"… and {more:,} more")
+    return {
+        "id": info.id,
+        "state": info.state,
+        "submitted_at": info.submitted_at.isoformat(),
+        "queue_duration": info.queue_duration,
+        "call_duration": info.call_duration,
+        "worker": info.worker,
+        "arguments": shown if "args" in contents else None,
+        "result": preview(contents["result"]) if "result" in contents else None,
+        "unreadable": contents.get("unreadable"),
+        "error": info.error and {name: _lines(text) for name, text in asdict(info.error).items()},
+    }
+
+
+def _lines(text: str) -> str:
+    return "\n".join(map(printable, text.rstrip().split("\n")))

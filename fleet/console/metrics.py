@@ -1,0 +1,81 @@
+"""The endpoints for machines. They read what the leader published, so every coordinator answers alike."""
+
+import asyncio
+import time
+
+from prometheus_client.exposition import choose_encoder
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+
+from fleet.api.app import Fleet
+from fleet.console.asking import ask, profile_in
+from fleet.console.prometheus import Exposition
+from fleet.console.replies import reply
+from fleet.coordinator import published_metrics
+from fleet.coordinator.published_metrics import Figures
+from fleet.coordinator.publisher import Publisher
+from fleet.errors import StaleMetrics
+from fleet.model import job_options
+from fleet.store import profiles
+from fleet.util import checks
+
+
+class Metrics:
+    def __init__(self, app: Fleet, publisher: Publisher) -> None:
+        self._app = app
+        self._publisher = publisher
+        self.routes = [
+            Route("/healthz", self._health),
+            Route("/metrics", self._prometheus),
+            Route("/api/metrics", self._of_all),
+            Route("/api/metrics/{profile}", self._of_one),
+        ]
+
+    async def _health(self, request: Request) -> Response:
+        passed_at = self._publisher.passed_at
+        if passed_at is None or time.monotonic() - passed_at > published_metrics.STALE_SECONDS:
+            return PlainTextResponse("unavailable\n", 503)
+        return PlainTextResponse("ok\n")
+
+    async def _read_all(self) -> tuple[list[str], dict[str, Figures]]:
+        if not (names := await ask(self._app, profiles.names(self._app.namespace))):
+            raise StaleMetrics(f"namespace {self._app.namespace!r} has no profiles yet")
+        return names, await ask(self._app, published_metrics.read(self._app.namespace, names))
+
+    async def _prometheus(self, request: Request) -> Response:
+        exposition = Exposition(*await self._read_all())
+        if not exposition.fresh:
+            raise StaleMetrics(f"no figures were published in the last {published_metrics.STALE_SECONDS:g}s")
+        encode, kind = choose_encoder(request.headers.get("accept", ""))
+        return Response(await asyncio.to_thread(encode, exposition), headers={"Content-Type": kind})
+
+    async def _of_all(self, request: Request) -> Response:
+        """A worker has slots for each of its profiles, so workers that serve them all need the most, not the sum.
+
+        That is unknown while any profile is stale.
+        """
+        domain = _domain_in(request)
+        names, found = await self._read_all()
+        each = {name: published_metrics.fresh(found, name) for name in names}
+        desired = max(one.desired_workers(domain) for one in each.values())
+        return reply({"desired_workers": desired, "profiles": {name: _flat(each[name], domain) for name in names}})
+
+    async def _of_one(self, request: Request) -> Response:
+        name, domain = profile_in(request), _domain_in(request)
+        found = await ask(self._app, published_metrics.read(self._app.namespace, [name]))
+        return reply({"profile": name} | _flat(published_metrics.fresh(found, name), domain))
+
+
+def _domain_in(request: Request) -> str | None:
+    # A mistyped parameter would scale one domain by the figures of another.
+    checks.known_options("this endpoint", request.query_params, ["domain"])
+    return job_options.domain("the domain", request.query_params.get("domain") or None) or None
+
+
+def _flat(found: Figures, domain: str | None) -> dict[str, object]:
+    if domain is None:
+        return dict(found.values)
+    # Fresh figures leave out a domain that has no work and needs no workers, so these zeros are true.
+    own = dict.fromkeys(published_metrics.OF_DOMAIN, 0) | found.domains.get(domain, {})
+    return {"domain": domain, **own, "updated_at": found.values["updated_at"]}

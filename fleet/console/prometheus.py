@@ -1,0 +1,120 @@
+"""The published figures under their Prometheus names. docs/console.md lists them."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from fleet.coordinator.published_metrics import Figures
+
+_GAUGES = {
+    "budget": ("budget_slots", "Jobs that may run at once in the whole fleet."),
+    "in_flight": ("in_flight_slots", "Slots of the budget that are in use."),
+    "holders": ("held_slots", "Slots in use that are held through slot()."),
+    "slots": ("worker_slots", "Local slots of the live workers."),
+    "workers": ("workers", "Live workers, in all domains."),
+    "queued": ("queued_jobs", "Jobs that wait for a slot, in all domains."),
+    "delayed": ("delayed_jobs", "Jobs that wait for their time."),
+    "due_soon": ("due_soon_jobs", "Jobs about to fall due."),
+    "dead": ("dead_jobs", "Dead letters."),
+    "unknown": ("unknown_jobs", "Jobs whose task or tool no worker has had so far."),
+    "items": ("window_items", "Items that wait for a window."),
+    "stuck_keys": ("stuck_keys", "Keys blocked by a window that keeps failing."),
+    "paused": ("paused", "1 if the profile is paused."),
+    "oldest_waiting": ("oldest_waiting_seconds", "Age of the oldest waiting job."),
+    "oldest_running": ("oldest_running_seconds", "Age of the oldest running job."),
+    "arrival_rate": ("arrivals_per_second", "Jobs accepted, over the last ten seconds."),
+    "completion_rate": ("completions_per_second", "Jobs ended, over the last ten seconds."),
+    "call_mean": ("call_duration_mean_seconds", "Mean time of recent attempts."),
+}
+_COUNTERS = {
+    "submitted": ("jobs_submitted", "Jobs accepted."),
+    "succeeded": ("jobs_succeeded", "Jobs that succeeded."),
+    "failed": ("jobs_failed", "Jobs that failed."),
+    "expired": ("jobs_expired", "Jobs whose deadline passed."),
+    "cancelled": ("jobs_cancelled", "Jobs cancelled."),
+    "shed": ("jobs_shed", "Jobs turned away for want of room."),
+    "rejected": ("jobs_rejected", "Calls turned away by the circuit breaker."),
+    "revived": ("jobs_revived", "Dead letters queued again."),
+    "retried": ("attempts_retried", "Attempts that were followed by a retry."),
+    "timed_out": ("attempts_timed_out", "Attempts stopped at their timeout."),
+    "leases_lost": ("leases_lost", "Leases taken back from a silent holder."),
+    "results_dropped": ("results_dropped", "Values that had been read, and were dropped early to free memory."),
+}
+_OF_DOMAIN = {
+    "in_flight": ("domain_in_flight_slots", "Slots in use in a named domain."),
+    "queued": ("domain_queued_jobs", "Jobs that wait for a slot in a named domain."),
+    "workers": ("domain_workers", "Live workers in a named domain."),
+}
+_DURATIONS = {"queue": "Recent waits in the queue.", "call": "Time of recent attempts."}
+_QUANTILES = {"p50": "0.5", "p95": "0.95", "p99": "0.99"}
+_BREAKER_STATES = ("closed", "open", "half-open", "trying")
+
+
+def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"fleet_{name}", meaning, labels=["profile", *labels])
+
+
+class Exposition(Collector):
+    """A stale profile has no series but the two that say so. One lost shard must not blind the others."""
+
+    def __init__(self, names: Sequence[str], found: Mapping[str, Figures]) -> None:
+        self._names = names
+        self._found = found
+        self.fresh = {name: each for name, each in found.items() if not each.stale}
+
+    def collect(self) -> Iterator[Metric]:
+        for part in (self._freshness, self._plain, self._durations, self._breakers, self._domains):
+            yield from (family for family in part() if family.samples)
+
+    def _freshness(self) -> Iterator[Metric]:
+        stale = _gauge("metrics_stale", "1 if the profile's figures are old or missing, and so left out.")
+        age = _gauge("metrics_age_seconds", "Time since the profile was measured.")
+        for profile in self._names:
+            stale.add_metric([profile], profile not in self.fresh)
+            if profile in self._found:
+                age.add_metric([profile], round(max(0, self._found[profile].age), 3))
+        yield from (stale, age)
+
+    def _plain(self) -> Iterator[Metric]:
+        for kind, table in ((GaugeMetricFamily, _GAUGES), (CounterMetricFamily, _COUNTERS)):
+            for field, (name, meaning) in table.items():
+                family = kind(f"fleet_{name}", meaning, labels=["profile"])
+                for profile, value in self._values(field):
+                    family.add_metric([profile], value)
+                yield family
+
+    def _durations(self) -> Iterator[Metric]:
+        # Gauges, since a summary needs a sum and a count that only rise, and none are published.
+        for what, meaning in _DURATIONS.items():
+            family = _gauge(f"{what}_duration_seconds", meaning, "quantile")
+            for suffix, quantile in _QUANTILES.items():
+                for profile, value in self._values(f"{what}_{suffix}"):
+                    family.add_metric([profile, quantile], value)
+            yield family
+
+    def _breakers(self) -> Iterator[Metric]:
+        family = _gauge("breaker_state", "1 for the state that the circuit breaker is in.", "state")
+        for profile, figures in self.fresh.items():
+            if (current := figures.values.get("breaker")) in _BREAKER_STATES:
+                for state in _BREAKER_STATES:
+                    family.add_metric([profile, state], state == current)
+        yield family
+
+    def _domains(self) -> Iterator[Metric]:
+        desired = _gauge("desired_workers", "Workers that a domain should have. The default one is empty.", "domain")
+        for profile, figures in self.fresh.items():
+            for domain in ("", *figures.domains):
+                desired.add_metric([profile, domain], figures.desired_workers(domain))
+        yield desired
+        for field, (name, meaning) in _OF_DOMAIN.items():
+            family = _gauge(name, meaning, "domain")
+            for profile, figures in self.fresh.items():
+                for domain, values in figures.domains.items():
+                    family.add_metric([profile, domain], values[field])
+            yield family
+
+    def _values(self, field: str) -> Iterator[tuple[str, float]]:
+        for profile, figures in self.fresh.items():
+            if isinstance(value := figures.values.get(field), int | float):
+                yield profile, value

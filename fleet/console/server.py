@@ -1,0 +1,89 @@
+"""Puts the endpoints and the console's files behind the guard, and serves them."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterator
+from importlib import resources
+
+import uvicorn
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware.gzip import GZipMiddleware
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from fleet.api.app import Fleet
+from fleet.console.console import Console
+from fleet.console.guard import Guard
+from fleet.console.listening import Listener
+from fleet.console.metrics import Metrics
+from fleet.console.replies import explain
+from fleet.coordinator.publisher import Publisher
+from fleet.errors import FleetError
+from fleet.util.log_events import event
+
+_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
+_RETRY_SECONDS = 1.0
+_GRACE_SECONDS = 3
+
+
+def _files() -> dict[str, tuple[bytes, str]]:
+    """Read once, so that no request names a file, and an upgrade on disk does not mix two releases."""
+    found = {}
+    for file in resources.files("fleet.console").joinpath("static").iterdir():
+        if kind := _TYPES.get(file.name.rpartition(".")[2]):
+            found["/" if file.name == "index.html" else f"/static/{file.name}"] = file.read_bytes(), kind
+    return found
+
+
+def _site(app: Fleet, publisher: Publisher, listener: Listener) -> ASGIApp:
+    files = _files()
+
+    async def file(request: Request) -> Response:
+        content, kind = files[request.scope["path"]]
+        return Response(content, media_type=kind)
+
+    routes = [*Metrics(app, publisher).routes, *Console(app).routes, *(Route(path, file) for path in files)]
+    site = Starlette(routes=routes, exception_handlers={FleetError: explain, HTTPException: explain})
+    return Guard(GZipMiddleware(site, compresslevel=1), listener.host, listener.token, {"/healthz", *files})
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """They are the command's."""
+        yield
+
+
+async def serve(app: Fleet, publisher: Publisher, listener: Listener) -> None:
+    """Until it is cancelled. Then requests under way get a moment to finish."""
+    if listener.socket is None:
+        message = f"{listener.place} is in use, so this coordinator serves no HTTP until it is free; it can still lead"
+        event(logging.WARNING, "coordinator_port_taken", message)
+    while listener.socket is None:
+        await asyncio.sleep(_RETRY_SECONDS)
+        listener.open()
+    config = uvicorn.Config(
+        _site(app, publisher, listener),
+        http="h11",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
+        server_header=False,
+        timeout_graceful_shutdown=_GRACE_SECONDS,
+    )
+    server, url = _Server(config), f"http://{listener.place}/"
+    serving = asyncio.create_task(server.serve([listener.socket]))
+    needs = " and needs the token" if listener.token else ""
+    event(logging.INFO, "coordinator_listening", f"the console is at {url}{needs}", url=url)
+    try:
+        await asyncio.shield(serving)
+    finally:
+        server.should_exit = True
+        await serving

@@ -1,0 +1,92 @@
+"""What `fleet top` shows: the fleet as Redis has it now, with the coordinator's figures where they are fresh."""
+
+import contextlib
+import time
+from collections import deque
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from fleet.admin import views
+from fleet.api.app import Fleet
+from fleet.coordinator import published_metrics
+from fleet.coordinator.published_metrics import Figures
+from fleet.errors import StaleMetrics, Unavailable, UnknownProfile
+from fleet.model.records import JobInfo, ProfileMetrics, State, WorkerInfo
+from fleet.store import published, workers
+
+# Jobs are read one at a time, so only so many, of the first few profiles.
+_JOBS_READ = 20
+_PROFILES_READ = 8
+_RATE_SECONDS = 5.0
+
+
+class ProfileRow(NamedTuple):
+    metrics: ProfileMetrics
+    published: Figures | None
+    # Jobs ended in a second. None on the first look, unless a coordinator knows.
+    rate: float | None
+
+
+@dataclass(frozen=True)
+class Glance:
+    # Redis's time.
+    at: datetime
+    profiles: list[ProfileRow] = field(default_factory=list)
+    workers: list[WorkerInfo] = field(default_factory=list)
+    running: list[JobInfo] = field(default_factory=list)
+    dead: list[JobInfo] = field(default_factory=list)
+    # Profiles whose shard did not answer, and the error.
+    unreadable: dict[str, str] = field(default_factory=dict)
+
+
+class Observer:
+    def __init__(self, app: Fleet) -> None:
+        self._app = app
+        self._ended: deque[tuple[float, dict[str, int]]] = deque()
+
+    def look(self) -> Glance:
+        """Profiles that have work come first."""
+        app = self._app
+        now, _ = app.backend.run(published.read(app.namespace, []))
+        glance, listed, profiles = Glance(datetime.fromtimestamp(now, UTC)), app.metrics(), []
+        for name in listed:
+            try:
+                profiles.append(listed[name])
+            except Unavailable as error:
+                glance.unreadable[name] = str(error)
+        profiles.sort(key=lambda p: (not (p.in_flight or p.queued), p.name))
+        found = app.backend.run(published_metrics.read(app.namespace, [profile.name for profile in profiles]))
+        rates = self._rates(profiles)
+        for profile in profiles:
+            fresh, rate = None, rates.get(profile.name)
+            with contextlib.suppress(StaleMetrics):
+                fresh = published_metrics.fresh(found, profile.name)
+                rate = float(fresh.values["completion_rate"] or 0) if rate is None else rate
+            glance.profiles.append(ProfileRow(profile, fresh, rate))
+            if profile.workers:
+                with contextlib.suppress(UnknownProfile):
+                    glance.workers.extend(app.backend.run(workers.roster(app.backend.other_keys(profile.name))))
+        running = self._jobs("running", [profile.name for profile in profiles if profile.in_flight])
+        dead = self._jobs("dead", [profile.name for profile in profiles if profile.dead])
+        glance.workers.sort(key=lambda worker: (worker.profile, worker.name))
+        glance.running.extend(job for job in running if job.state is State.RUNNING)
+        glance.running.sort(key=lambda job: job.started_at or glance.at)
+        glance.dead.extend(sorted(dead, key=lambda job: job.finished_at or glance.at, reverse=True))
+        return glance
+
+    def _jobs(self, which: str, names: list[str]) -> list[JobInfo]:
+        names, found = names[:_PROFILES_READ], list[JobInfo]()
+        for name in names:
+            with contextlib.suppress(UnknownProfile):
+                found += self._app.backend.run(views.page(self._app, name, which, _JOBS_READ // len(names), None))
+        return found
+
+    def _rates(self, profiles: Iterable[ProfileMetrics]) -> dict[str, float]:
+        now, ended = time.monotonic(), {p.name: p.succeeded + p.failed + p.expired + p.cancelled for p in profiles}
+        while len(self._ended) > 1 and self._ended[1][0] <= now - _RATE_SECONDS:
+            self._ended.popleft()
+        then, before = self._ended[0] if self._ended else (0, {})
+        self._ended.append((now, ended))
+        return {name: max(0, count - before[name]) / (now - then) for name, count in ended.items() if name in before}

@@ -1,0 +1,1 @@
+"""Runs jobs in child processes or in the caller. It knows nothing of Redis."""

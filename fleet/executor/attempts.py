@@ -1,0 +1,117 @@
+"""Runs one job: from its payload to its report, whatever the task raises."""
+
+import asyncio
+import decimal
+import inspect
+from collections.abc import Coroutine
+from contextlib import AsyncContextDecorator, ContextDecorator
+from contextvars import ContextVar
+from functools import cached_property
+from time import perf_counter_ns
+from types import AsyncGeneratorType, GeneratorType, NoneType
+from typing import Any
+
+from fleet.errors import EncodeError
+from fleet.executor import contexts, failures
+from fleet.executor.child.programs import Programs
+from fleet.executor.messages import FAILED, SUCCEEDED, UNKNOWN, Order, Report, pack
+from fleet.executor.progress import Sink, Throttle
+from fleet.model import current
+from fleet.model.current import CurrentJob
+from fleet.model.definitions import DeclaredProfile, DeclaredTask
+
+# The commonest results, which need no closer look.
+_DATA = frozenset({NoneType, bool, int, float, str, bytes, list, tuple, dict})
+# These do their work only when somebody iterates over them, or enters them.
+_LAZY = (GeneratorType, AsyncGeneratorType, map, filter, ContextDecorator, AsyncContextDecorator)
+
+
+async def _awaited(value: Any) -> Any:
+    while inspect.isawaitable(value):
+        value = await value
+    return value
+
+
+class Attempts:
+    def __init__(self, profile: DeclaredProfile, programs: Programs, on_progress: Sink) -> None:
+        self.programs = programs
+        # Start-up hooks run in this context, and each job in a copy of it.
+        self.context = contexts.outside_job()
+        self._profile = profile.name
+        self._tasks = {name.encode(): task for name, task in profile.tasks.items()}
+        self._progress = Throttle(on_progress)
+        self._note_progress = self._progress.note
+
+    def is_async(self, order: Order) -> bool:
+        task = self._tasks.get(order[3])
+        return task is not None and task.is_async
+
+    def run(self, order: Order) -> Report:
+        return self.context.copy().run(self._run, order)
+
+    def _run(self, order: Order) -> Report:
+        _, token, _, name, _, payload = order
+        if (task := self._tasks.get(name)) is None:
+            return UNKNOWN, token, 0, b"", False
+        self._enter(task, order)
+        started, in_task = perf_counter_ns(), False
+        try:
+            args, kwargs = task.codec.decode_call(payload)
+            in_task = True
+            value = task.function(*args, **kwargs)
+            # A plain wrapper around a coroutine function returns one too.
+            if type(value) not in _DATA and inspect.isawaitable(value):
+                value = self.finish(_awaited(value), token)
+            in_task = False
+            return self._succeeded(task, token, started, value)
+        except BaseException as error:
+            return self._failed(task, token, started, error, in_task)
+
+    async def run_async(self, order: Order) -> Report:
+        """Await it in an asyncio task that was given a copy of `context`."""
+        _, token, _, name, _, payload = order
+        task = self._tasks[name]
+        self._enter(task, order)
+        started, in_task = perf_counter_ns(), False
+        try:
+            args, kwargs = task.codec.decode_call(payload)
+            in_task = True
+            value = await task.function(*args, **kwargs)
+            if type(value) not in _DATA:
+                value = await _awaited(value)
+            in_task = False
+            return self._succeeded(task, token, started, value)
+        except BaseException as error:
+            return self._failed(task, token, started, error, in_task)
+
+    def finish(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
+        return asyncio.run(coroutine)
+
+    def _enter(self, task: DeclaredTask, order: Order) -> None:
+        current.running.set(CurrentJob(self._profile, order, task.codec, self._note_progress, self.context))
+        for var, settings in self._decimal_settings:
+            var.set(settings.copy())
+
+    @cached_property
+    def _decimal_settings(self) -> list[tuple[ContextVar[Any], decimal.Context]]:
+        """These are changed in place, as in `getcontext().prec = 3`, so each job needs its own."""
+        return [(var, value) for var, value in self.context.items() if isinstance(value, decimal.Context)]
+
+    def _succeeded(self, task: DeclaredTask, token: bytes, started: int, value: object) -> Report:
+        if value is None:
+            body = b"\xc0"
+        elif type(value) not in _DATA and isinstance(value, _LAZY):
+            kind = type(value).__name__
+            raise EncodeError(f"task {task.name} returned a {kind} object, which nothing would run; return a list")
+        else:
+            body = task.codec.encode(value, f"the result of {task.name}") if task.settings.keep_result else b""
+        return self._report(SUCCEEDED, token, started, body)
+
+    def _failed(self, task: DeclaredTask, token: bytes, started: int, error: BaseException, in_task: bool) -> Report:
+        body = pack(failures.describe(error, task.settings, in_task=in_task))
+        return self._report(FAILED, token, started, body)
+
+    def _report(self, kind: int, token: bytes, started: int, body: bytes) -> Report:
+        if self._progress.unsent:
+            self._progress.flush(token)
+        return kind, token, (perf_counter_ns() - started) // 1000, body, self.programs.end(token)

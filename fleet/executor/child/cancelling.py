@@ -1,0 +1,88 @@
+"""Cancels a child's coroutines, and knows when their work has really stopped."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from typing import Any
+
+from fleet.executor.attempts import Attempts
+from fleet.executor.child.channel import Channel
+from fleet.model import current
+
+
+class _Loop(asyncio.SelectorEventLoop):
+    """Remembers what each job has sent to a thread: that goes on when the coroutine is cancelled."""
+
+    def __init__(self, sent: dict[Future[Any], int]) -> None:
+        super().__init__()
+        self._sent = sent
+        self._pool: Executor = ThreadPoolExecutor(thread_name_prefix="asyncio")
+
+    def __del__(self) -> None:
+        """It lasts as long as its thread, and its sockets may be collected first. Closing it would then fail."""
+
+    def set_default_executor(self, executor: Any) -> None:
+        self._pool = executor
+
+    def run_in_executor(self, executor: Executor | None, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
+        future = (executor or self._pool).submit(func, *args)
+        if job := current.running.get():
+            self._sent[future] = job.token
+            future.add_done_callback(self._sent.pop)
+        return asyncio.wrap_future(future, loop=self)
+
+
+class Cancellable(Attempts):
+    # Set in a child with one thread, where nobody else reads the channel while a coroutine runs.
+    channel: Channel | None = None
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.cancelled: set[bytes] = set()
+        self._coroutines: dict[bytes, asyncio.Task[Any]] = {}
+        self._sent: dict[Future[Any], int] = {}
+        self._thread = threading.local()
+
+    @property
+    def loop(self) -> asyncio.AbstractEventLoop:
+        """A thread keeps its loop from job to job, as clients that tasks cache are tied to it."""
+        if not hasattr(self._thread, "loop"):
+            self._thread.loop = _Loop(self._sent)
+        return self._thread.loop  # type: ignore[no-any-return]
+
+    def finish(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
+        loop = self.loop
+        self._coroutines[token] = loop.create_task(coroutine)
+        if self.channel:
+            loop.add_reader(self.channel.socket, self._read_cancel, self.channel)
+        try:
+            return loop.run_until_complete(self._coroutines[token])
+        finally:
+            del self._coroutines[token]
+            if self.channel:
+                loop.remove_reader(self.channel.socket)
+            while self.leaves_threads(token):
+                time.sleep(0.01)
+
+    def _read_cancel(self, channel: Channel) -> None:
+        if (orders := channel.receive()) is None:
+            self.loop.remove_reader(channel.socket)
+        for order in orders or ():
+            self.cancel(order[1])
+
+    def cancel(self, token: bytes) -> None:
+        if task := self._coroutines.get(token):
+            self.cancelled.add(token)
+            task.get_loop().call_soon_threadsafe(task.cancel)
+        self.programs.kill(token)
+
+    def leaves_threads(self, token: bytes) -> bool:
+        """Whether this job was cancelled and still has work on a thread. Until then it must not report."""
+        if token not in self.cancelled:
+            return False
+        if int(token) in list(self._sent.values()):
+            return True
+        self.cancelled.discard(token)
+        return False

@@ -1,0 +1,176 @@
+"""The process that imports the user's app and runs its jobs."""
+
+import contextlib
+import importlib
+import inspect
+import io
+import os
+import selectors
+import signal
+import sys
+import warnings
+from collections.abc import Callable
+from functools import partial
+
+from fleet.api.app import Fleet
+from fleet.api.profile import Profile
+from fleet.errors import FleetError, FleetWarning
+from fleet.executor import failures, messages
+from fleet.executor.activity_table import Board
+from fleet.executor.attempts import Attempts
+from fleet.executor.callbacks import call_safely
+from fleet.executor.child import executors, programs
+from fleet.executor.child.cancelling import Cancellable
+from fleet.executor.child.channel import Channel
+from fleet.executor.child.patching import check_threads
+from fleet.executor.child.shared_memory import track_only_created
+from fleet.executor.child.stamps import LoadedCode
+from fleet.executor.code_versions import Code
+from fleet.inline.app_spec import child_hooks, hook_key
+from fleet.model import current
+from fleet.model.records import ErrorInfo
+from fleet.store import work
+from fleet.transport.address import parse_address
+from fleet.util import log_setup
+from fleet.util.host import start_thread
+from fleet.worker import loading
+
+# This process's, for the calls that a user's executor makes.
+_attempts: Attempts | None = None
+
+
+def _default_signals() -> None:
+    """For processes that a task forks: multiprocessing ends its own with SIGTERM."""
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def main(descriptor: int, app: Fleet | None) -> None:
+    os.register_at_fork(after_in_child=_default_signals)
+    loading.in_child = True
+    programs.pass_mark_on()
+    track_only_created()
+    current.running.set(None)
+    # A child may be killed at any time, and what its tasks printed should not die with it.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    channel = Channel(descriptor)
+    with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+        while (received := channel.receive()) == []:
+            pass
+        if received:
+            _serve(channel, received[0], app)
+
+
+def _load(setup: messages.Setup, app: Fleet | None) -> Profile:
+    warnings.simplefilter("ignore", FleetWarning)  # the supervisor has logged them
+    app = app or loading.load_app(setup["app"])
+    for module in setup["modules"]:
+        importlib.import_module(module)
+    app.backend.move_to(parse_address(setup["url"]))
+    if setup["log_level"]:
+        log_setup.set_up_child(setup["log_level"], setup["log_format"])
+    return app.profiles[setup["profile"]]
+
+
+def _serve(channel: Channel, setup: messages.Setup, app: Fleet | None) -> None:
+    global _attempts
+
+    def say(kind: int, text: str = "") -> None:
+        channel.send(messages.report(kind, body=text.encode(errors="backslashreplace")))
+
+    def send_code(code: Code) -> None:
+        if not channel.forked:
+            channel.send(messages.report(messages.CODE, body=code.to_bytes()))
+
+    def ready() -> None:
+        loaded.report(send_code)
+        say(messages.READY)
+
+    loaded, runs_jobs = LoadedCode(), setup["executor"] not in ("on_error", "import")
+    try:
+        say(messages.STEP, "importing the app")
+        profile = _load(setup, app)
+        loaded.note_app(profile.app, forked=app is not None)
+        attempts = _attempts = Cancellable(profile, programs.Programs(), partial(_progress, profile, channel))
+        for hook in (*profile.app.child_starts, *profile.child_starts) if runs_jobs else ():
+            say(messages.STEP, f"running on_child_start hook {getattr(hook, '__name__', type(hook).__name__)}")
+            child_hooks.add(hook_key(hook))
+            _run_hook(hook, attempts)
+        check_threads(profile)
+    except BaseException as error:
+        info = ErrorInfo.of(error)
+        say(messages.TRACEBACK, info.traceback)
+        say(messages.BROKEN, info.message if isinstance(error, FleetError) else f"{info.type}: {info.message}")
+        return
+    say(messages.STEP, "starting its executor")
+    try:
+        _run_orders(channel, setup, profile, attempts, ready)
+    except executors.NoThread as error:
+        say(messages.BROKEN, str(error))
+    current.running.set(None)
+    for hook in (*profile.child_stops, *profile.app.child_stops) if runs_jobs else ():
+        call_safely("on_child_stop", _run_hook, hook, attempts)
+
+
+def _run_orders(
+    channel: Channel, setup: messages.Setup, profile: Profile, attempts: Cancellable, ready: executors.Ready
+) -> None:
+    executor = setup["executor"]
+    if executor == "process":
+        attempts.programs = programs.OwnChild()
+    else:
+        attempts.programs = programs.SharedChild(lambda token: channel.send(messages.report(messages.CLEARED, token)))
+    board = None if setup["board"] is None else Board(setup["board"])
+    if executor == "import":
+        ready()
+    elif executor == "on_error":
+        _run_error_hooks(channel, profile, ready)
+    elif executor == "process":
+        executors.run_in_turn(channel, attempts, setup["tickets"], ready)
+    elif executor == "thread":
+        executors.run_on_threads(channel, attempts, board, ready)
+    elif executor == "async":
+        has_plain = not all(task.is_async for task in profile.tasks.values())
+        executors.run_on_loop(channel, attempts, board, ready, has_plain=has_plain)
+    elif own := profile.own_executor:
+        executors.run_on_executor(channel, attempts, own, partial(_run_anywhere, setup), ready)
+
+
+def _run_hook(hook: Callable[[], object], attempts: Cancellable) -> None:
+    if inspect.iscoroutine(result := attempts.context.run(hook)):
+        attempts.loop.run_until_complete(attempts.loop.create_task(result, context=attempts.context))
+
+
+def _progress(profile: Profile, channel: Channel | None, short_id: bytes, token: bytes, mark: bytes) -> None:
+    with contextlib.suppress(OSError, FleetError):
+        if channel and not channel.forked:
+            channel.send(messages.report(messages.PROGRESS, token, mark))
+        else:
+            profile.app.backend.run(work.note_progress(profile.keys, [(short_id, token, mark)]))
+
+
+def _run_anywhere(setup: messages.Setup, order: messages.Order) -> messages.Report:
+    """Also in a process of the user's pool, which may not have the app yet."""
+    global _attempts
+    if _attempts is None:
+        profile = _load(setup, None)
+        _attempts = Attempts(profile, programs.SharedChild(), partial(_progress, profile, None))
+    return _attempts.run(order)
+
+
+def _run_error_hooks(channel: Channel, profile: Profile, ready: executors.Ready) -> None:
+    def run(order: messages.Order) -> None:
+        copy, info = failures.local_codec.decode(order[5], "a failure")
+        if (task := profile.tasks.get(info.task)) and (hook := task.settings.on_error):
+            call_safely(f"on_error of task {task.name}", lambda: hook(failures.rebuild(copy, info), info))
+        channel.send(messages.report(messages.SUCCEEDED, order[1]))
+
+    # If gevent has made greenlets of the threads, they run during this wait, as they would not during a read.
+    waiting = selectors.DefaultSelector()
+    waiting.register(channel.socket, selectors.EVENT_READ)
+    ready()
+    while (orders := channel.receive() if waiting.select() else []) is not None:
+        for order in orders:
+            if not start_thread(partial(run, order), "fleet-on-error"):
+                run(order)

@@ -1,0 +1,209 @@
+"""The supervisor's handle on one child process."""
+
+import asyncio
+import contextlib
+import signal
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Coroutine, Iterable
+from typing import Any, NamedTuple
+
+from fleet.executor import launch, lease_files, messages, reaper
+from fleet.executor.activity_table import Board, new_board
+from fleet.executor.code_versions import Versions
+from fleet.executor.strays import kill_strays
+from fleet.executor.tickets import Tickets
+
+# How long a child that was asked to leave may spend on its shut-down hooks and exit handlers.
+EXIT_SECONDS = 10.0
+# A dead child's own jobs wait this long for the leases that they had taken to be freed, which then goes on alone.
+_FREE_SECONDS = 1.0
+_freeing: set["asyncio.Task[None]"] = set()
+
+
+class Origin(NamedTuple):
+    """Where children get the app from, and how they log."""
+
+    app: object
+    # As in `tasks:app`; or "" if the app cannot be imported, and children must be forks.
+    spec: str
+    modules: list[str]
+    url: str
+    log_level: str | None = None
+    log_format: str = "text"
+    # Frees the leases that the processes of a dead child held.
+    free_leases: Callable[[list[lease_files.NestedLease]], Coroutine[Any, Any, None]] | None = None
+    # Shared by the pools of a worker. A caller's pool has its own.
+    versions: Versions | None = None
+
+
+class ChildProcess:
+    """Calls `on_reports` as they come, and last `on_gone`, once the child and all it started have ended."""
+
+    def __init__(
+        self,
+        origin: Origin,
+        profile: str,
+        executor: str,
+        on_reports: Callable[[Iterable[Any]], None],
+        on_gone: Callable[[str], None],
+        *,
+        with_board: bool = False,
+        with_tickets: bool = False,
+    ) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._on_reports = on_reports
+        self._on_gone = on_gone
+        self._free_leases = origin.free_leases
+        self._mark = reaper.new_mark()
+        self._reader = messages.reader()
+        self._buffer = memoryview(bytearray(64 * 1024))
+        self._pack = messages.packer()
+        self._unsent = bytearray()
+        self._keeper_said = b""
+        self._keeper: subprocess.Popen[bytes] | launch.Fork
+        with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
+            self._channel, channel = socket.socketpair()
+            ours.enter_context(self._channel), theirs.enter_context(channel)
+            self._lifeline, lifeline = socket.socketpair()
+            ours.enter_context(self._lifeline), theirs.enter_context(lifeline)
+            board = theirs.enter_context(new_board()) if with_board else None
+            self.board = None if board is None else Board(board)
+            self.tickets = ours.enter_context(contextlib.closing(Tickets())) if with_tickets else None
+            tickets = self.tickets.descriptor if self.tickets else None
+            if origin.spec:
+                # A new interpreter, since CUDA, threads and database connections survive no fork. Its own
+                # session keeps a terminal's Ctrl-C for the supervisor.
+                self._keeper = launch.spawn(
+                    lifeline.fileno(),
+                    self._mark,
+                    ["jobs", str(channel.fileno()), profile],
+                    [each for each in (channel.fileno(), board, tickets) if each is not None],
+                    stdin=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+            else:
+                self._keeper = launch.Fork(lifeline.fileno(), self._mark, channel.fileno(), origin.app)
+            self._ours = ours.pop_all()
+        launch.keepers.add(self._keeper.pid)
+        for end, read in ((self._channel, self.read), (self._lifeline, self._read_lifeline)):
+            end.setblocking(False)
+            self._loop.add_reader(end.fileno(), read)
+        setup = messages.Setup(
+            app=origin.spec,
+            modules=origin.modules,
+            url=origin.url,
+            profile=profile,
+            executor=executor,
+            board=board,
+            tickets=tickets,
+            log_level=origin.log_level,
+            log_format=origin.log_format,
+        )
+        self.send([setup])
+
+    @property
+    def pid(self) -> int:
+        """The runner's, or 0 until it has started."""
+        return int(self._keeper_said.partition(b"status=")[0] or 0)
+
+    def send(self, orders: Iterable[object]) -> None:
+        data = b"".join(map(self._pack, orders))
+        if self._unsent:
+            self._unsent += data
+        elif (written := self._write(data)) < len(data):
+            self._unsent += data[written:]
+            self._loop.add_writer(self._channel.fileno(), self._write_rest)
+
+    def _write(self, data: bytes | bytearray) -> int:
+        try:
+            return self._channel.send(data)
+        except BlockingIOError:
+            return 0
+        except OSError:  # the child is dead, and the lifeline will say so
+            return len(data)
+
+    def _write_rest(self) -> None:
+        del self._unsent[: self._write(self._unsent)]
+        if not self._unsent:
+            self._loop.remove_writer(self._channel.fileno())
+
+    def read(self) -> bool:
+        """Takes in what the child has sent, if anything."""
+        try:
+            size = self._channel.recv_into(self._buffer)
+        except BlockingIOError:
+            return False
+        except OSError:
+            size = 0
+        if not size:
+            if self._loop.remove_reader(self._channel.fileno()):
+                self._on_reports([messages.report(messages.CLOSED)])
+            return False
+        self._reader.feed(self._buffer[:size])
+        self._on_reports(self._reader)
+        return True
+
+    def leave(self) -> None:
+        """Asks an idle child to exit."""
+        with contextlib.suppress(OSError):
+            self._channel.shutdown(socket.SHUT_WR)
+        self._loop.call_later(EXIT_SECONDS, self.kill)
+
+    def kill(self) -> None:
+        with contextlib.suppress(OSError):
+            self._lifeline.shutdown(socket.SHUT_WR)
+
+    def _read_lifeline(self) -> None:
+        if data := self._lifeline.recv(64):
+            self._keeper_said += data
+            return
+        self._loop.remove_reader(self._lifeline.fileno())
+        if status := self._keeper_said.partition(b"status=")[2]:
+            self._finish(int(status))
+        else:
+            self._kill_strays(time.monotonic())
+
+    def _kill_strays(self, since: float) -> None:
+        """The keeper was killed, and could not clean up."""
+        try:
+            some_run = kill_strays(self._keeper.pid, self._mark, since)
+        except OSError:  # out of descriptors, for now
+            some_run = True
+        if some_run:
+            self._loop.call_later(0.05, self._kill_strays, since)
+        else:
+            self._finish(None)
+
+    def _finish(self, status: int | None) -> None:
+        if self._keeper.poll() is None:
+            self._loop.call_later(0.001, self._finish, status)
+            return
+        launch.keepers.discard(self._keeper.pid)
+        while self.read():
+            pass
+        self._loop.remove_reader(self._channel.fileno())
+        self._loop.remove_writer(self._channel.fileno())
+        cause = _describe((self._keeper.returncode or 0) if status is None else status)
+        if (leases := lease_files.collect(self._mark)) and self._free_leases:
+            freeing = self._loop.create_task(self._free_leases(leases))
+            _freeing.add(freeing)
+            freeing.add_done_callback(_freeing.discard)
+            self._waiting = self._loop.create_task(asyncio.wait([freeing], timeout=_FREE_SECONDS))
+            self._waiting.add_done_callback(lambda _: self._gone(cause))
+        else:
+            self._gone(cause)
+
+    def _gone(self, cause: str) -> None:
+        with self._ours:
+            self._on_gone(cause)
+        # They refer back to this handle, whose buffers would otherwise wait for a full garbage collection.
+        del self._on_reports, self._on_gone
+
+
+def _describe(status: int) -> str:
+    if status >= 0:
+        return f"exited with code {status}"
+    names = {number.value: number.name for number in signal.Signals}
+    return f"was killed by {names.get(-status, f'signal {-status}')}"

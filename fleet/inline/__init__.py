@@ -1,0 +1,1 @@
+"""Jobs and slots that run in the caller's own process."""

@@ -1,0 +1,57 @@
+"""Leases that a job takes through `slot()` or `dispatch`: notes them in its child, and frees them after it."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from fleet.client.backend import backend_at
+from fleet.errors import FleetError
+from fleet.executor import lease_files
+from fleet.executor.lease_files import NestedLease
+from fleet.store import formats, work
+from fleet.store.keys import Keys
+from fleet.store.senders import Sender
+from fleet.transport.plans import Plan
+
+if TYPE_CHECKING:
+    from fleet.api.profile import Profile
+
+_TIMEOUT = 30.0
+# Higher than any that the dead sender used, so Redis ignores a request of its that is still on the way.
+_LAST_NUMBER = 2**50
+
+
+def note(profile: "Profile", short_id: str, *, sender: str = "", token: str = "") -> Callable[[], None]:
+    """Returns the function to call once this process has given the lease up itself."""
+    if not lease_files.in_child():
+        return lambda: None
+    lease = NestedLease(str(profile.app.backend.address), profile.app.namespace, profile.name, short_id, sender, token)
+    return partial(lease_files.discard, lease_files.note(lease))
+
+
+async def free(leases: list[NestedLease]) -> None:
+    """Slots are released, and jobs go back to the queue without using an attempt."""
+    await asyncio.gather(*map(_free, leases))
+
+
+async def _free(lease: NestedLease) -> None:
+    # Importing redis is slow, and every child imports this module.
+    from fleet.transport.connection_pools import AsyncLink
+
+    if backend := backend_at(lease.address, lease.namespace):
+        link = AsyncLink(backend.connections.server)
+        try:
+            with contextlib.suppress(FleetError):
+                await link.run(_plan(lease, backend.connections.name), _TIMEOUT)
+        finally:
+            await link.close()
+
+
+def _plan(lease: NestedLease, worker: str) -> Plan[object]:
+    keys = Keys(lease.namespace, lease.profile)
+    if lease.sender:
+        return work.release(keys, (lease.sender, _LAST_NUMBER), lease.short_id)
+    put_back = (lease.short_id.encode(), lease.token.encode(), formats.RELEASED, b"")
+    return work.exchange(keys, Sender().next(), worker=worker, settle=[put_back], waits=False)

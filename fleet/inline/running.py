@@ -1,0 +1,158 @@
+"""Runs a leased job in the caller's own process, for dispatch, run_one and drain."""
+
+import asyncio
+import contextlib
+import contextvars
+import threading
+import time
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+from fleet.client import background, fallbacks
+from fleet.client.wait_modes import Waits, off_the_loop
+from fleet.executor import contexts, messages
+from fleet.executor.attempts import Attempts
+from fleet.executor.child.programs import Programs
+from fleet.inline import nested_leases
+from fleet.inline.app_spec import child_hooks, hook_key
+from fleet.inline.inline_runner import Desk, Ending
+from fleet.inline.inline_runner import Ticket as Ticket
+from fleet.model.definitions import DeclaredTask
+from fleet.store import jobs
+
+if TYPE_CHECKING:
+    from fleet.api.profile import Profile
+
+
+def _tell_desk(profile: "Profile", action: Callable[[Desk], object]) -> None:
+    background.loop().call_soon_threadsafe(lambda: action(Desk.of(profile)), context=contextvars.Context())
+
+
+class _InCaller(Attempts):
+    def __init__(self, profile: "Profile", ticket: Ticket) -> None:
+        super().__init__(
+            profile, Programs(), lambda _, token, mark: _tell_desk(profile, lambda desk: desk.progressed(token, mark))
+        )
+        self._ticket = ticket
+        contexts.add_values_of((*profile.app.child_starts, *profile.child_starts), self.context)
+
+    def finish(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
+        return off_the_loop(lambda: asyncio.run(coroutine))
+
+    def _succeeded(self, task: DeclaredTask, token: bytes, started: int, value: object) -> messages.Report:
+        self._ticket.value = value
+        return super()._succeeded(task, token, started, value)
+
+    def _failed(
+        self, task: DeclaredTask, token: bytes, started: int, error: BaseException, in_task: bool
+    ) -> messages.Report:
+        self._ticket.error = error
+        return super()._failed(task, token, started, error, in_task)
+
+
+async def start_up(waits: Waits, profile: "Profile") -> None:
+    """Tasks count on on_child_start, so a caller that runs them does it too, once."""
+    started = profile.app.backend.connections.started_hooks
+    for hook in (*profile.app.child_starts, *profile.child_starts):
+        if (key := hook_key(hook)) in child_hooks:
+            continue
+        mine: Future[bool] = Future()
+        mine.set_running_or_notify_cancel()
+        # If another caller's run of the hook fails, this one tries for itself.
+        while (run := started.setdefault(key, mine)) is not mine and not await waits.future(run):
+            pass
+        if run is mine:
+            try:
+                await waits.users(contexts.call_hook, hook)
+            except BaseException:
+                del started[key]
+                mine.set_result(False)
+                raise
+            mine.set_result(True)
+
+
+def needs_child(profile: "Profile", task: DeclaredTask, deadline: object = None) -> bool:
+    return bool(task.settings.timeout or task.settings.deadline or deadline) and not profile.app.backend.set_clock
+
+
+def _is_for_caller(error: BaseException | None) -> bool:
+    """Ctrl-C, a signal handler's exit and cancellation surface in the task, but are meant for its caller."""
+    if isinstance(error, asyncio.CancelledError):
+        with contextlib.suppress(RuntimeError):
+            return bool((task := asyncio.current_task()) and task.cancelling())
+    return isinstance(error, KeyboardInterrupt | SystemExit)
+
+
+def hand_back(profile: "Profile", ticket: Ticket | None) -> None:
+    """For a job that was leased after its caller had gone."""
+    if ticket:
+        ticket.inline = True
+        _tell_desk(profile, lambda desk: desk.admit(ticket))
+        _tell_desk(profile, lambda desk: desk.finished(ticket, None))
+        background.before_exit(ticket.wait_until_settled)
+
+
+async def run(waits: Waits, profile: "Profile", ticket: Ticket) -> Ending:
+    [claim] = ticket.handover.claims
+    task, testing = profile.tasks[claim.task.decode()], profile.app.backend.set_clock
+    discard_note = nested_leases.note(profile, claim.id.decode(), token=claim.token.decode())
+    ticket.settled.add_done_callback(lambda _: discard_note())
+    if claim.spent or (time.monotonic() > ticket.sent + ticket.lease / 2 and not testing):
+        hand_back(profile, ticket)
+        return await waits.future(ticket.ended)
+    timed = needs_child(profile, task, claim.term(b"deadline"))
+    ticket.inline = not timed and not task.settings.gives_up_after(claim.crashes)
+    try:
+        if ticket.inline:
+            await _attempt(waits, profile, ticket)
+        else:
+            _tell_desk(profile, lambda desk: desk.admit(ticket))
+        ending = await waits.future(ticket.ended)
+    finally:
+        # A process that exits before Redis has the verdict would have the job run again.
+        if not ticket.settled.done() and (ticket.inline or ticket.ended.done()):
+            background.before_exit(ticket.wait_until_settled)
+    if ticket.hook:
+        await fallbacks.wait_for_hook(waits, ticket.hook)
+    if ticket.error and _is_for_caller(ticket.error):
+        raise ticket.error
+    return ending
+
+
+async def _attempt(waits: Waits, profile: "Profile", ticket: Ticket) -> None:
+    [claim] = ticket.handover.claims
+    attempts = _InCaller(profile, ticket)
+
+    def finished(report: messages.Report | None) -> None:
+        verdict = None if _is_for_caller(ticket.error) else report
+        _tell_desk(profile, lambda desk: desk.finished(ticket, verdict))
+
+    def run_plain() -> None:
+        finished(attempts.run(order))
+
+    def run_on_thread() -> None:
+        run_plain()
+        # Its caller may have left, and then only this thread keeps the process alive.
+        ticket.wait_until_settled()
+
+    async def run_async() -> None:
+        finished(await attempts.run_async(order))
+
+    try:
+        _tell_desk(profile, lambda desk: desk.admit(ticket))
+        if claim.lacks_payload:
+            payload = await waits.plan(profile.app.backend, jobs.payload(profile.keys, claim.id.decode()))
+            claim.payload = payload or b""
+        order = (messages.RUN, claim.token, claim.id, claim.task, claim.attempt, claim.payload)
+        if waits.blocking:
+            run_plain()
+        elif attempts.is_async(order):
+            await asyncio.create_task(run_async(), context=attempts.context.copy())
+        else:
+            # A thread of its own: in a busy pool the job would wait while it holds a slot.
+            threading.Thread(target=contextvars.copy_context().run, args=(run_on_thread,), name="fleet-job").start()
+    except BaseException:
+        # An interrupt can land anywhere, and the desk would renew the lease for ever.
+        finished(None)
+        raise

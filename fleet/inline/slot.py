@@ -1,0 +1,116 @@
+"""One slot of a profile's budget, for code that is no task."""
+
+import os
+import threading
+import time
+import weakref
+from types import TracebackType
+from typing import TYPE_CHECKING, Self
+
+from fleet.client import background
+from fleet.client.wait_modes import AWAITING, BLOCKING, Waits, in_background, now
+from fleet.errors import FleetError, LeaseLost
+from fleet.util import checks
+from fleet.util.checks import Duration
+
+if TYPE_CHECKING:
+    from fleet.api.profile import Profile
+    from fleet.inline.slot_manager import Hold
+
+
+class Slot:
+    """Held from entering `with` or `async with`, or from `acquire()`, until it is released. It renews itself."""
+
+    def __init__(self, profile: "Profile", wait: Duration | None) -> None:
+        self._profile = profile
+        self._wait = None if wait is None else checks.seconds("wait", wait)
+        self._hold: Hold | None = None
+        self._entered = False
+        self._releasing = threading.Lock()
+        self._pid = os.getpid()
+
+    @property
+    def token(self) -> int:
+        """The fencing token: higher for each later lease in the profile."""
+        return int(self._held().token)
+
+    @property
+    def lost(self) -> bool:
+        """True once the lease could not be kept. Stop using what the slot protects."""
+        hold = self._held()
+        if not self._releasing.locked() and time.monotonic() >= hold.safe_until:
+            hold.lost.set()
+        return hold.lost.is_set()
+
+    def wait_lost(self, timeout: Duration | None = None) -> bool:
+        """Blocks until the lease is lost, and says whether it was."""
+        return self._held().lost.wait(None if timeout is None else checks.seconds("timeout", timeout))
+
+    @property
+    def aio(self) -> "AsyncSlot":
+        return AsyncSlot(self)
+
+    def release(self) -> None:
+        """Raises LeaseLost if the slot was lost meanwhile. A second call does nothing."""
+        now(self._release(BLOCKING))
+
+    def __enter__(self) -> Self:
+        return now(self._enter(BLOCKING))
+
+    async def __aenter__(self) -> Self:
+        return await self._enter(AWAITING)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        now(self._release(BLOCKING, error))
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        await self._release(AWAITING, error)
+
+    def _held(self) -> "Hold":
+        if self._hold is None:
+            raise FleetError("this slot is not held yet; enter it with `with`, or use profile.acquire()")
+        return self._hold
+
+    async def _enter(self, waits: Waits) -> Self:
+        # Two users of one object would share one slot, and pass the budget unseen.
+        if self._entered or self._releasing.locked():
+            raise FleetError("a slot is used once; call profile.slot() for each use")
+        self._entered = True
+        return self if self._hold else await self._acquire(waits, scoped=True)
+
+    async def _acquire(self, waits: Waits, *, scoped: bool = False) -> Self:
+        from fleet.inline.slot_manager import Hold
+
+        hold = Hold(self._profile)
+        if scoped:
+            # An interrupt can keep `with` from ever calling __exit__.
+            weakref.finalize(self, hold.abandon).atexit = False
+        try:
+            await in_background(waits, hold.acquire(self._wait))
+        except BaseException:
+            # Redis may have granted it, or still have it in line.
+            hold.abandon()
+            raise
+        self._hold = hold
+        return self
+
+    async def _release(self, waits: Waits, error: BaseException | None = None) -> None:
+        hold, lost = self._held(), self.lost
+        # A forked copy of the holder must not give its parent's slot away.
+        if os.getpid() != self._pid or not self._releasing.acquire(blocking=False):
+            return
+        if await waits.future(background.start(hold.release())) and not lost:
+            return
+        hold.lost.set()
+        message = f"the slot of profile {self._profile.name!r} was lost while it was in use"
+        if error is None:
+            raise LeaseLost(message)
+        error.add_note(f"Also, {message}.")
+
+
+class AsyncSlot:
+    def __init__(self, slot: Slot) -> None:
+        self._slot = slot
+
+    async def release(self) -> None:
+        await self._slot._release(AWAITING)

@@ -1,0 +1,1 @@
+"""Values, options and declarations. Nothing here does I/O."""

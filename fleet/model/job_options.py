@@ -1,0 +1,74 @@
+"""What may be asked for one submit, through `task.options(...)`."""
+
+import enum
+from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
+from typing import Any, TypedDict
+from urllib.parse import quote
+from uuid import UUID
+
+from fleet.errors import ConfigError
+from fleet.util import checks
+from fleet.util.checks import Duration
+
+_MAX_LABEL = 512
+_MAX_DOMAINS = 32
+
+Label = str | int | UUID
+
+
+class JobOptions(TypedDict, total=False):
+    key: Label | None
+    priority: int
+    delay: Duration | None
+    at: datetime | None
+    unique: Label | None
+    domain: str | Sequence[str | None] | None
+    deadline: Duration | None
+
+
+def label(what: str, value: object) -> str:
+    """A key or a unique value, escaped so that it is one plain word to Redis."""
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if not isinstance(value, Label) or isinstance(value, bool) or not 0 < len(str(value)) <= _MAX_LABEL:
+        shown = repr(value)[:60]
+        raise ConfigError(f"{what} must be a whole number, a UUID or 1 to {_MAX_LABEL} characters, not {shown}")
+    return quote(str(value), safe="", errors="surrogatepass")
+
+
+def domain(what: str, value: object) -> str:
+    return "" if value is None else checks.name(what, value)
+
+
+def _domains(what: str, value: object) -> list[str]:
+    listed = value if isinstance(value, list | tuple) else [value]
+    if not 0 < len(listed) <= _MAX_DOMAINS:
+        raise ConfigError(f"{what} must list 1 to {_MAX_DOMAINS} domains")
+    return [domain(what, each) for each in listed]
+
+
+def _moment(what: str, value: object) -> int:
+    if not isinstance(value, datetime) or value.utcoffset() is None:
+        raise ConfigError(f"{what} must be a datetime with a time zone, since hosts may differ, not {value!r}")
+    return max(0, round(value.timestamp() * 1000))
+
+
+_CHECKS: dict[str, checks.Check] = {
+    "key": checks.optional(label),
+    "priority": partial(checks.count, minimum=-100, maximum=100),
+    "delay": checks.optional(checks.signed_seconds),
+    "at": checks.optional(_moment),
+    "unique": checks.optional(label),
+    "domain": checks.optional(_domains),
+    "deadline": checks.optional(partial(checks.seconds, minimum=0.001)),
+}
+
+
+def job_options(given: JobOptions, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
+    """The checked options, on top of earlier ones. None takes an earlier one back."""
+    merged = (earlier or {}) | checks.options("a job", given, _CHECKS)
+    if merged.get("delay") is not None and merged.get("at") is not None:
+        raise ConfigError("a job has both delay and at; choose one")
+    return {name: value for name, value in merged.items() if value is not None}

@@ -1,0 +1,207 @@
+"""What users may set on a profile and on a task, with the defaults."""
+
+import random
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from datetime import tzinfo
+from functools import partial
+from typing import Any, Literal, TypedDict, get_args
+
+from fleet.errors import ConfigError
+from fleet.model.policies import Breaker, Executor, Scaling
+from fleet.model.records import JobInfo
+from fleet.model.schedule import Schedule, make_schedule
+from fleet.util import checks
+from fleet.util.checks import Duration
+
+DEFAULT_LEASE = 30.0
+MIN_LEASE = 0.2
+# As a number of retries: for ever, whatever the failure, unless the task itself says no.
+ENDLESS = checks.MAX_COUNT
+DEFAULT_MAX_PAYLOAD = 16 * 1024 * 1024
+
+ExecutorName = Literal["process", "thread", "async"]
+OnOutage = Literal["stop", "finish"]
+ErrorTypes = type[BaseException] | tuple[type[BaseException], ...]
+
+
+class ProfileOptions(TypedDict, total=False):
+    max_queue: int | None
+    lease: Duration
+    executor: ExecutorName | Executor | None
+    capabilities: Iterable[str]
+    keep_dead: Duration
+    key_budget: int | None
+    key_max_queue: int | None
+    rate: float | None
+    burst: int | None
+    breaker: Breaker | bool | None
+    scaling: Scaling
+    on_outage: OnOutage
+
+
+class RetryOptions(TypedDict, total=False):
+    """What tasks and windows share."""
+
+    name: str
+    timeout: Duration | None
+    retries: int
+    retry_delay: Duration | None
+    retry_on: ErrorTypes | Iterable[type[BaseException]]
+    backoff: Duration
+    max_backoff: Duration
+    max_crashes: int
+    keep_result: Duration
+    on_error: Callable[[BaseException, JobInfo], object] | None
+
+
+class TaskOptions(RetryOptions, total=False):
+    deadline: Duration | None
+    fallback: Callable[..., Any] | None
+    key: Callable[..., object] | None
+    cron: str | None
+    every: Duration | None
+    timezone: str | tzinfo
+
+
+@dataclass(frozen=True, slots=True)
+class ProfileSettings:
+    """A profile as its code declares it. Durations are in seconds."""
+
+    budget: int
+    max_queue: int | None = None
+    lease: float = DEFAULT_LEASE
+    # If the code gives no lease, Redis gets a longer one where a failover needs that.
+    lease_given: bool = False
+    executor: ExecutorName | Executor | None = None
+    capabilities: tuple[str, ...] = ()
+    keep_dead: float = 14 * 86400
+    key_budget: int | None = None
+    key_max_queue: int | None = None
+    rate: float | None = None
+    burst: int | None = None
+    breaker: Breaker | None = None
+    scaling: Scaling = field(default_factory=Scaling)
+    on_outage: OnOutage = "stop"
+
+
+@dataclass(frozen=True, slots=True)
+class TaskSettings:
+    name: str
+    timeout: float | None = None
+    deadline: float | None = None
+    retries: int = 0
+    retry_delay: float | None = None
+    retry_on: tuple[type[BaseException], ...] = (BaseException,)
+    backoff: float = 1
+    max_backoff: float = 600
+    max_crashes: int = 3
+    keep_result: float = 3600
+    on_error: Callable[[BaseException, JobInfo], object] | None = None
+    fallback: Callable[..., Any] | None = None
+    key: Callable[..., object] | None = None
+    schedule: Schedule | None = None
+
+    def gives_up_after(self, crashes: int) -> bool:
+        return crashes >= self.max_crashes and self.retries != ENDLESS
+
+    def delay_after(self, failures: int) -> float:
+        """Jitter keeps jobs that failed together from coming back together."""
+        if self.retry_delay is not None:
+            return self.retry_delay
+        return min(self.backoff * 2.0 ** min(failures - 1, 60), self.max_backoff) * random.uniform(0.5, 1)
+
+
+def _executor(what: str, value: object) -> object:
+    if value in get_args(ExecutorName) or (hasattr(value, "submit") and not isinstance(value, type)):
+        return value
+    if isinstance(value, str):
+        raise ConfigError(f"{what} cannot be {value!r}{checks.suggestion(value, get_args(ExecutorName))}")
+    raise ConfigError(f"{what} must be a name or an object with a submit method, not {value!r}")
+
+
+def _on_outage(what: str, value: object) -> object:
+    if value not in get_args(OnOutage):
+        raise ConfigError(f'{what} must be "stop" or "finish", not {value!r}')
+    return value
+
+
+def _breaker(what: str, value: object) -> Breaker | None:
+    if isinstance(value, bool):
+        return Breaker() if value else None
+    if not isinstance(value, Breaker):
+        raise ConfigError(f"{what} must be True or a fleet.Breaker, not {value!r}")
+    return value
+
+
+def _scaling(what: str, value: object) -> Scaling:
+    if not isinstance(value, Scaling):
+        raise ConfigError(f"{what} must be a fleet.Scaling, not {value!r}")
+    return value
+
+
+def _error_types(what: str, value: object) -> tuple[type[BaseException], ...]:
+    kinds: tuple[Any, ...] = tuple(value) if isinstance(value, Iterable) else (value,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise ConfigError(f"{what} must be an exception class or a tuple of them, not {value!r}")
+    return kinds
+
+
+def _zone_name(what: str, value: object) -> str:
+    return checks.text(what, str(value) if isinstance(value, tzinfo) else value)
+
+
+_BRIEF = partial(checks.seconds, minimum=0.001)
+
+PROFILE_CHECKS: dict[str, checks.Check] = {
+    "budget": partial(checks.count, minimum=1),
+    "max_queue": checks.optional(partial(checks.count, minimum=0)),
+    "lease": partial(checks.interval, default=DEFAULT_LEASE, minimum=MIN_LEASE),
+    "executor": checks.optional(_executor),
+    "capabilities": checks.names,
+    "keep_dead": partial(checks.seconds, minimum=1),
+    "key_budget": checks.optional(partial(checks.count, minimum=1)),
+    "key_max_queue": checks.optional(partial(checks.count, minimum=1)),
+    "rate": checks.optional(partial(checks.number, minimum=1e-6, maximum=100_000)),
+    "burst": checks.optional(partial(checks.count, minimum=1)),
+    "breaker": checks.optional(_breaker),
+    "scaling": _scaling,
+    "on_outage": _on_outage,
+}
+
+_TASK_CHECKS: dict[str, checks.Check] = {
+    "name": checks.exact_name,
+    "timeout": checks.optional(_BRIEF),
+    "deadline": checks.optional(_BRIEF),
+    "retries": partial(checks.count, minimum=0),
+    "retry_delay": checks.optional(checks.seconds),
+    "retry_on": _error_types,
+    "backoff": _BRIEF,
+    "max_backoff": _BRIEF,
+    "max_crashes": partial(checks.count, minimum=1),
+    "keep_result": checks.seconds,
+    "on_error": checks.optional(checks.function),
+    "fallback": checks.optional(checks.function),
+    "key": checks.optional(checks.function),
+    "cron": checks.optional(checks.text),
+    "every": checks.optional(partial(checks.seconds, minimum=0.05)),
+    "timezone": _zone_name,
+}
+
+
+def profile_settings(profile: str, budget: object, options: ProfileOptions) -> ProfileSettings:
+    owner = f"profile {profile!r}"
+    given = checks.options(owner, {**options} if budget is None else {**options, "budget": budget}, PROFILE_CHECKS)
+    if budget is None:
+        raise ConfigError(f"{owner} needs a budget: how many of its jobs may run at once in the fleet")
+    if given.get("burst") and not given.get("rate"):
+        raise ConfigError(f"{owner} has a burst but no rate")
+    return ProfileSettings(**given, lease_given="lease" in given)
+
+
+def task_settings(function_name: str, options: TaskOptions) -> TaskSettings:
+    name = checks.exact_name("a task's name (set one with name=)", options.get("name", function_name))
+    owner = f"task {name!r}"
+    given = checks.options(owner, {**options, "name": name}, _TASK_CHECKS)
+    timing = {option: given.pop(option, None) for option in ("cron", "every", "timezone")}
+    return TaskSettings(**given, schedule=make_schedule(owner, **timing))

@@ -1,0 +1,208 @@
+"""Carries plans out over a few shared connections to each node: blocking, or on an event loop."""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections import defaultdict, deque
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from redis import ResponseError
+
+from fleet.transport import transfers
+from fleet.transport.nodes import FAULTS, Attempt, Node
+from fleet.transport.plans import Plan, T
+from fleet.transport.resending import attempts
+from fleet.transport.server import Server, is_reply
+
+CONNECTIONS = 8
+
+
+def _left_after_line(attempt: Attempt, joined_at: float) -> float:
+    """The patience of an attempt that had to wait for its connection."""
+    attempt.sent_at = time.monotonic()
+    left = max(joined_at, attempt.node.answered_at) + attempt.patience - attempt.sent_at
+    if left <= 0:
+        raise TimeoutError
+    return left
+
+
+class _Line:
+    """The blocking connections to one node. None stands for one that has not been made.
+
+    redis-py's blocking pool lets a busy thread take back the connection that it has just returned,
+    which starves the others into timeouts. Here it goes to the thread that has waited longest.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.idle: list[Any] = [None] * CONNECTIONS
+        self._waiting: deque[SimpleQueue[Any]] = deque()
+
+    def borrow(self, node: Node, patience: float) -> tuple[Any, float]:
+        """A connection, and when the wait for it began if there was one."""
+        with self.lock:
+            if self.idle:
+                return self.idle.pop(), 0
+            turn: SimpleQueue[Any] = SimpleQueue()
+            self._waiting.append(turn)
+        joined_at = time.monotonic()
+        try:
+            while True:
+                with contextlib.suppress(Empty):
+                    return turn.get(timeout=4 * patience), joined_at
+                # Holders give up sooner than this, so interrupts have made the connections go missing.
+                if time.monotonic() > node.answered_at + 4 * patience and self._leave(turn):
+                    return None, 0
+        except BaseException:
+            if not self._leave(turn):
+                self.give_back(None if turn.empty() else turn.get())
+            raise
+
+    def _leave(self, turn: SimpleQueue[Any]) -> bool:
+        with self.lock:
+            if waiting := turn in self._waiting:
+                self._waiting.remove(turn)
+            return waiting
+
+    def give_back(self, connection: Any) -> None:
+        with self.lock:
+            if self._waiting:
+                self._waiting.popleft().put(connection)
+            elif len(self.idle) < CONNECTIONS:
+                self.idle.append(connection)
+
+
+class BlockingLink:
+    """For any number of threads."""
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+        self._lines: dict[Node, _Line] = {}
+
+    def run(self, plan: Plan[T], timeout: float) -> T:
+        steps = attempts(self._server, plan, timeout)
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    reply = self._try(step) if isinstance(step, Attempt) else time.sleep(step)  # type: ignore[func-returns-value]
+                except FAULTS as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(reply)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+
+    def _try(self, attempt: Attempt) -> Any:
+        node = attempt.node
+        line = self._lines.get(node) or self._lines.setdefault(node, _Line())
+        connection, joined_at = line.borrow(node, attempt.patience)
+        try:
+            connection = connection or node.blocking_connection()
+            patience = _left_after_line(attempt, joined_at) if joined_at else attempt.patience
+            if abs((connection.socket_timeout or 0) - patience) > patience / 10:
+                connection.socket_timeout = connection.socket_connect_timeout = patience
+                if not self._server.address.in_memory:
+                    connection.update_current_socket_timeout(patience)
+            try:
+                if len(attempt.packed) > transfers.PIECE and not self._server.address.in_memory:
+                    transfers.send_in_pieces(connection, attempt)
+                else:
+                    connection.send_packed_command((attempt.packed,), check_health=False)
+                if attempt.count == 1:
+                    reply = connection.read_response()
+                else:
+                    reply = [self._read_or_error(connection) for _ in range(attempt.count)]
+            except BaseException as error:
+                # A reply that came late would be taken for the next command's.
+                if not is_reply(error):
+                    connection.disconnect()
+                raise
+            node.answered_at = time.monotonic()
+            return reply
+        finally:
+            line.give_back(connection)
+
+    @staticmethod
+    def _read_or_error(connection: Any) -> Any:
+        try:
+            return connection.read_response()
+        except ResponseError as error:
+            if not is_reply(error):
+                raise
+            return error
+
+    def close(self) -> None:
+        for line in list(self._lines.values()):
+            with line.lock:
+                for connection in filter(None, line.idle):
+                    connection.disconnect()
+
+
+class AsyncLink:
+    """For the tasks of one event loop."""
+
+    def __init__(self, server: Server, connections: int = CONNECTIONS) -> None:
+        self._server = server
+        self._turns: dict[Node, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(connections))
+        self._idle: dict[Node, list[tuple[Any, transfers.SilenceLimit]]] = defaultdict(list)
+
+    async def run(self, plan: Plan[T], timeout: float) -> T:
+        steps = attempts(self._server, plan, timeout)
+        try:
+            step = next(steps)
+            while True:
+                try:
+                    reply = await (self._try(step) if isinstance(step, Attempt) else asyncio.sleep(step))
+                except FAULTS as error:
+                    step = steps.throw(error)
+                else:
+                    step = steps.send(reply)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+
+    async def _try(self, attempt: Attempt) -> Any:
+        node = attempt.node
+        turns, idle = self._turns[node], self._idle[node]
+        joined_at = time.monotonic() if turns.locked() else 0
+        async with turns:
+            patience = _left_after_line(attempt, joined_at) if joined_at else attempt.patience
+            connection, limit = idle.pop() if idle else transfers.limited_connection(node)
+            try:
+                async with asyncio.timeout(None) as timeout:
+                    limit.begin(attempt, timeout, patience)
+                    try:
+                        if len(attempt.packed) > transfers.PIECE and not self._server.address.in_memory:
+                            await limit.send_in_pieces(connection)
+                        else:
+                            await connection.send_packed_command(attempt.packed, check_health=False)
+                        if attempt.count == 1:
+                            reply = await connection.read_response()
+                        else:
+                            reply = [await self._read_or_error(connection) for _ in range(attempt.count)]
+                    finally:
+                        limit.end()
+            except BaseException as error:
+                if not is_reply(error):
+                    await connection.disconnect(nowait=True)
+                raise
+            finally:
+                idle.append((connection, limit))
+        node.answered_at = time.monotonic()
+        return reply
+
+    @staticmethod
+    async def _read_or_error(connection: Any) -> Any:
+        try:
+            return await connection.read_response()
+        except ResponseError as error:
+            if not is_reply(error):
+                raise
+            return error
+
+    async def close(self) -> None:
+        for idle in list(self._idle.values()):
+            while idle:
+                await idle.pop()[0].disconnect(nowait=True)

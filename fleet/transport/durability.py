@@ -1,0 +1,76 @@
+"""Sends a request whose effect must last: only to a server that keeps its keys, and on to its replicas."""
+
+import time
+from typing import Any
+
+from fleet.transport import scripts, vetting
+from fleet.transport.info import TRAILING_SECONDS, Info
+from fleet.transport.nodes import Attempt, Node, Steps, Unconfirmed, ask, pack, raise_errors
+from fleet.transport.plans import Command
+from fleet.transport.server import Server
+
+_RECOUNT_SECONDS = 1.0
+# Only between two waits can a replica be given up.
+_LONGEST_WAIT = TRAILING_SECONDS + 0.5
+# An idle Redis ends a WAIT only at its next tick.
+_TICK_SECONDS = 0.12
+
+
+def prepare(server: Server, node: Node, command: Command, patience: float) -> Steps[None]:
+    """Vets a node that is new, and from then on looks for new replicas once a second."""
+    if vetted := node.vetted:
+        info = yield from _info(node, patience, "replication", *(["stats"] if node.stragglers else []))
+    else:
+        info = yield from _info(node, patience, *vetting.SECTIONS, *(["stats"] if node.stragglers else []))
+        yield from vetting.vet(server, node, info, command, patience)
+    if server.wait_for_replica:
+        yield from _recount(server, node, info, patience)
+    else:
+        node.replicas, node.recount_at = 0, float("inf")
+    if not vetted:
+        node.vetted = True
+
+
+def _recount(server: Server, node: Node, info: Info, patience: float) -> Steps[None]:
+    count = sum(replica.keeps_up for replica in info.replicas)
+    # Since the last look, a replica may have come back unseen, and even have taken over.
+    long_ago = time.monotonic() > node.recount_at + _RECOUNT_SECONDS / 10
+    if node.replicas is None:
+        node.replicas = yield from server.topology.count_replicas(node, info, patience)
+    else:
+        if long_ago and info.stragglers != node.stragglers:
+            count = yield from server.topology.count_replicas(node, info, patience)
+        node.replicas = max(node.replicas, count)
+    node.recount_at = time.monotonic() + _RECOUNT_SECONDS
+
+
+def _info(node: Node, patience: float, *sections: str) -> Steps[Info]:
+    # Before Redis 7, INFO takes one section.
+    replies = yield from ask(node, patience, *(("INFO", section) for section in sections))
+    info, now, offsets = Info(b"\n".join(replies)), time.monotonic(), list(node.offsets)
+    info.due_offset = next((offset for at, offset in reversed(offsets) if at < now - TRAILING_SECONDS), 0)
+    if not offsets or offsets[-1][0] < now - TRAILING_SECONDS / 4:
+        node.offsets.append((now, info.offset))
+    return info
+
+
+def confirmed(server: Server, command: Command, attempt: Attempt) -> Steps[Any]:
+    """The reply, once every replica in the count has the write. Any of them may be the one promoted."""
+    node, wanted = attempt.node, attempt.node.replicas or 0
+    if not node.can_wait:
+        yield from vetting.check_wait(server, node, attempt.patience)
+    # WAIT covers this connection's own writes, and a repeat or a read makes none.
+    if command.script and isinstance(command.route, bytes):
+        attempt.packed += pack((b"EVAL", scripts.load("touch").source, b"1", command.route))
+        attempt.count += 1
+    attempt.packed += pack((b"WAIT", b"%d" % wanted, b"%d" % max(1, 1000 * min(0.8 * attempt.patience, _LONGEST_WAIT))))
+    attempt.count += 1
+    attempt.patience += _TICK_SECONDS
+    reply, *_, confirmations = raise_errors((yield attempt))
+    if confirmations >= wanted:
+        return reply
+    # Even if the count drops, the request goes again: by now this node may be a primary no longer.
+    info = yield from _info(node, attempt.patience, "replication", "stats")
+    node.replicas = yield from server.topology.count_replicas(node, info, attempt.patience)
+    node.recount_at, node.stragglers = time.monotonic() + _RECOUNT_SECONDS, info.stragglers
+    raise Unconfirmed(f"{confirmations} of {wanted} replicas confirmed the write in time")

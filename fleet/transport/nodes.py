@@ -1,0 +1,124 @@
+"""One Redis process as this process knows it, and one try at talking to it."""
+
+from collections import deque
+from collections.abc import Callable, Generator
+from functools import partial
+from typing import Any
+
+import hiredis
+import redis
+import redis.asyncio
+
+from fleet.transport import url_options
+from fleet.transport.address import Address, Place, show_place
+from fleet.transport.credentials import Credentials
+from fleet.transport.plans import T, Word
+
+FAULTS = (redis.RedisError, OSError)
+
+# RESP2 needs no handshake, and gives replies one shape. Links set their own time limits.
+_FIXED: dict[str, Any] = {"protocol": 2, "socket_timeout": None, "socket_connect_timeout": None, "driver_info": None}
+_CONNECTION_CLASSES = {"redis": "Connection", "rediss": "SSLConnection", "unix": "UnixDomainSocketConnection"}
+
+
+class NotNow(redis.RedisError):
+    """Redis answered, but the request must be sent again."""
+
+
+class Unconfirmed(NotNow):
+    """Too few replicas had a write in time."""
+
+
+class Node:
+    def __init__(self, place: Place | None, blocking: Callable[[], Any], on_loop: Callable[..., Any]) -> None:
+        self.place = place
+        self.blocking_connection = blocking
+        self.async_connection = on_loop
+        self.answered_at = 0.0
+        # When a request last ran out of time with the node silent.
+        self.given_up_at = -float("inf")
+        # False again after a lost connection, since the node may have restarted or been replaced.
+        self.vetted = False
+        self.can_wait = False
+        self.needs_rewrite = False
+        # How many replicas must confirm a write; None until they have been counted.
+        self.replicas: int | None = None
+        self.recount_at = 0.0
+        # `Info.stragglers` when a write last went unconfirmed.
+        self.stragglers: object = None
+        # Its replication offset at some recent times.
+        self.offsets: deque[tuple[float, int]] = deque(maxlen=8)
+
+    def __str__(self) -> str:
+        return show_place(self.place) if self.place else "the server"
+
+
+def pack(words: tuple[Word, ...]) -> bytes:
+    return hiredis.pack_command(words)  # type: ignore[arg-type, no-any-return]
+
+
+class Attempt:
+    """With one command, a link answers with its reply or throws its error. With more, it answers with a list
+    that has the errors in their places. It gives up after `patience` seconds in which nothing gets through.
+    """
+
+    __slots__ = ("count", "node", "packed", "patience", "progressed_for", "sent_at")
+
+    def __init__(self, node: Node, patience: float, packed: bytes, count: int = 1) -> None:
+        self.node = node
+        self.patience = patience
+        self.packed = packed
+        self.count = count
+        # Set by the link, if the attempt had to wait for a connection.
+        self.sent_at = 0.0
+        # Set by the link: for how long pieces of the request or the reply kept getting through.
+        self.progressed_for = 0.0
+
+
+# Yields attempts, and seconds to pause for.
+Steps = Generator[Attempt | float, Any, T]
+
+
+def ask(node: Node, patience: float, *commands: tuple[Word, ...]) -> Steps[list[Any]]:
+    replies = yield Attempt(node, patience, b"".join(map(pack, commands)), len(commands))
+    return raise_errors(replies) if len(commands) > 1 else [replies]
+
+
+def raise_errors(replies: list[Any]) -> list[Any]:
+    for reply in replies:
+        if isinstance(reply, redis.RedisError):
+            raise reply
+    return replies
+
+
+class Nodes:
+    """Makes the nodes of one URL, each once."""
+
+    def __init__(self, address: Address) -> None:
+        self._made: dict[tuple[Place | None, bool], Node] = {}
+        options = {} if address.in_memory else url_options.read(address.node_url)
+        self._own = {name: options.pop(name) for name in url_options.OWN if name in options}
+        self.wait_for_replica: bool = self._own.get("wait_for_replica", True)
+        self.credentials: Credentials | None = None
+        kinds: list[Any]
+        if address.in_memory:
+            import fakeredis
+
+            options["server"] = fakeredis.FakeServer()
+            kinds = [fakeredis.FakeRedisConnection, fakeredis.FakeAsyncRedisConnection]
+        else:
+            name = _CONNECTION_CLASSES[address.node_url.partition(":")[0].lower()]
+            kinds = [getattr(module, name) for module in (redis.connection, redis.asyncio.connection)]
+            if provider := address.provider or self._own.get("credential_provider"):
+                self.credentials = Credentials(provider)
+                options |= {"username": None, "password": None, "credential_provider": self.credentials}
+        self._makers = [partial(kind, **options, **_FIXED) for kind in kinds]
+
+    def at(self, place: Place | None, *, sentinel: bool = False) -> Node:
+        """With no place, the one that the URL names."""
+        options: dict[str, Any] = {"host": place[0], "port": place[1]} if place else {}
+        if sentinel:
+            options |= {"db": 0, "credential_provider": None}
+            options |= {name: self._own.get(f"sentinel_{name}") for name in ("username", "password")}
+        blocking, on_loop = (partial(maker, **options) for maker in self._makers)
+        return self._made.setdefault((place, sentinel), Node(place, blocking, on_loop))

@@ -1,0 +1,45 @@
+"""A plan is a generator that yields commands, is sent their replies, and returns a result.
+
+Every command in a plan is safe to send twice, so a link resends it freely.
+"""
+
+from collections.abc import Generator
+from typing import Any, NamedTuple, TypeVar
+
+from fleet.transport import scripts
+
+T = TypeVar("T")
+Word = bytes | str
+
+
+# What decides the node: a key, a Cluster slot, or None for any node.
+Route = bytes | int | None
+
+
+class Head(NamedTuple):
+    """The first words of a command, written out once. A script's keys are most of a small request."""
+
+    words: tuple[bytes, ...] = ()
+    packed: bytes = b""
+
+
+class Command(NamedTuple):
+    words: tuple[Word, ...]
+    route: Route
+    # Its effect, or what it read, must outlast a failover.
+    durable: bool = False
+    script: scripts.Script | None = None
+    profile: str = ""
+    # What comes before `words`.
+    head: Head = Head()
+    # It fails at once if its node has just been given up, so that a survey of all profiles waits only once.
+    one_of_many: bool = False
+    # It has no words. The topology answers it, with the seconds that a failover of its node may take.
+    asks_failover: bool = False
+
+
+Plan = Generator[Command, Any, T]
+
+
+def plain(name: bytes, key: bytes, *arguments: Word, durable: bool = False) -> Command:
+    return Command((name, key, *arguments), key, durable)

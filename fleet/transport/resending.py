@@ -1,0 +1,108 @@
+"""Decides where a plan's commands go, when they are sent again, and when to give up. It does no I/O."""
+
+import time
+from typing import Any
+
+import redis.exceptions
+
+from fleet.errors import AccessDenied, FleetError
+from fleet.transport import durability, vetting
+from fleet.transport.nodes import FAULTS, Attempt, Steps, Unconfirmed, pack
+from fleet.transport.plans import Command, Plan, T
+from fleet.transport.server import Server
+
+# After its last piece, a large request may still sit in a proxy's buffer, and Redis takes longer over it.
+_EXTRA_SECONDS_PER_BYTE = 1e-6
+_MOST_EXTRA_SECONDS = 4
+# The time of this many broken transfers is not counted. A limit, since one may break at the same byte every time.
+_FREE_TRANSFERS = 2
+
+
+def attempts(server: Server, plan: Plan[T], timeout: float) -> Steps[T]:
+    try:
+        command = next(plan)
+        while True:
+            try:
+                reply = yield from _deliver(server, command, timeout)
+            except FleetError as error:
+                command = plan.throw(error)
+            else:
+                command = plan.send(reply)
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+def _packed(command: Command) -> bytes:
+    words, head = command.words, command.head
+    if not (head.words and words):
+        return pack(head.words + words)
+    rest = pack(words)
+    return b"".join((b"*%d\r\n" % (len(head.words) + len(words)), head.packed, memoryview(rest)[rest.index(b"$") :]))
+
+
+def _deliver(server: Server, command: Command, timeout: float) -> Steps[Any]:
+    packed, route, topology = _packed(command), command.route, server.topology
+    extra, free_transfers = min(len(packed) * _EXTRA_SECONDS_PER_BYTE, _MOST_EXTRA_SECONDS), _FREE_TRANSFERS
+    started = time.monotonic()
+    deadline = started + timeout + extra
+    node = topology.last(route) if command.one_of_many else None
+    if node and node.given_up_at > max(started - timeout, node.answered_at):
+        raise server.unavailable("", node)
+    # The first attempt is short, as silence usually means a dead connection. Later ones grow, in case
+    # Redis is only slow.
+    pause, patience, reason, may_sign_in_again = 0.0, timeout / 4 + extra, "", True
+    while True:
+        node = attempt = None
+        limit = min(patience, max(deadline - started, 0.001))
+        try:
+            node = topology.trusted(route) or (yield from topology.find(route, limit))
+            if command.asks_failover:
+                return (yield from topology.failover_seconds(node, limit))
+            if command.durable:
+                if started >= node.recount_at or not node.vetted:
+                    yield from durability.prepare(server, node, command, limit)
+                if node.needs_rewrite and command.profile and isinstance(route, bytes):
+                    yield from vetting.rewrite_file(node, route, limit)
+            attempt = Attempt(node, limit, packed)
+            if command.durable and node.replicas:
+                return (yield from durability.confirmed(server, command, attempt))
+            return (yield attempt)
+        except FAULTS as error:
+            if attempt and attempt.progressed_for and free_transfers:
+                free_transfers -= 1
+                started, deadline = started + attempt.progressed_for, deadline + attempt.progressed_for
+            if isinstance(error, redis.exceptions.NoScriptError) and command.script:
+                packed = pack((b"EVAL", command.script.source, *(command.head.words + command.words)[2:]))
+                continue
+            if isinstance(error, redis.AuthenticationError) and server.credentials:
+                # The token that was used may just have expired.
+                server.credentials.forget()
+                if may_sign_in_again:
+                    may_sign_in_again = False
+                    continue
+            if final := server.explain(error, command, node):
+                if node and isinstance(final, AccessDenied):
+                    node.vetted = False
+                raise final from None
+            if node:
+                topology.doubt(route, node, error)
+                if isinstance(error, redis.ConnectionError | redis.ReadOnlyError):
+                    node.vetted = False
+            if isinstance(error, Unconfirmed):
+                patience *= 3
+            # The last attempts are short, and their timeouts say less than what came before.
+            reason = reason if reason and isinstance(error, TimeoutError | redis.TimeoutError) else str(error)
+        # Time spent waiting for a connection counts only while the node answered nobody. So a long line of
+        # callers is no outage, and in an outage the whole line fails within about one timeout.
+        if node and attempt:
+            deadline += max(0, min(node.answered_at, attempt.sent_at) - started)
+        if time.monotonic() - started >= patience:
+            pause, patience = 0, patience * 1.25
+        else:
+            pause = min(pause * 3 + 0.002, timeout / 8)
+        if time.monotonic() + pause >= deadline:
+            if node and node.answered_at < deadline - timeout / 2:
+                node.given_up_at = time.monotonic()
+            raise server.unavailable(reason, node)
+        yield pause
+        started = time.monotonic()

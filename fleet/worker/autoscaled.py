@@ -1,0 +1,103 @@
+"""A worker's side of being run by the autoscaler."""
+
+import asyncio
+import os
+import select
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fleet.api.app import Fleet
+from fleet.executor.child_process import Origin
+from fleet.worker.control_channel import Order, Report, Tether
+from fleet.worker.options import WorkerOptions
+from fleet.worker.supervisor import Supervisor
+
+_LOOK_SECONDS = 0.1
+
+
+class Instructions:
+    """The worker's end of its tether, and what it has been told so far."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.tether = Tether(socket.socket(fileno=descriptor))
+        # The autoscaler wrote the URL before it started this process.
+        url, *self._early = self.tether.receive()
+        self.url: str = url
+
+    def orders(self) -> list[Order]:
+        """To lose the autoscaler is to be told to stop."""
+        orders, self._early = self._early + self.tether.receive(), []
+        return [*map(Order, orders), *([Order.STOP] if self.tether.cut else [])]
+
+    @contextmanager
+    def exit_if_cut(self) -> Iterator[None]:
+        """For the import of the app, which may never end, and during which there is no job to lose."""
+        over, hang_up = threading.Event(), select.poll()
+        hang_up.register(self.tether.end, select.POLLHUP)
+
+        def watch() -> None:
+            while not over.wait(_LOOK_SECONDS):
+                if hang_up.poll(0):
+                    os._exit(0)
+
+        watcher = threading.Thread(target=watch, daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            over.set()
+            watcher.join()
+
+
+class TetheredSupervisor(Supervisor):
+    def __init__(self, app: Fleet, origin: Origin, options: WorkerOptions, instructions: Instructions) -> None:
+        super().__init__(app, origin, options)
+        self._instructions = instructions
+        self._draining = False
+        self._signalled = False
+        self._reported: Report | None = None
+
+    def on_signal(self) -> None:
+        """A service manager signals the autoscaler and its workers alike, which is one request and not two."""
+        self.stop(0 if self._signalled else self._options.grace)
+        self._signalled = True
+
+    async def run(self) -> None:
+        # Before the first claim, since the autoscaler may have changed its mind meanwhile.
+        self._look()
+        following = asyncio.create_task(self._follow())
+        try:
+            await super().run()
+        finally:
+            following.cancel()
+
+    async def _follow(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            self._look()
+
+    def _look(self) -> None:
+        for order in self._instructions.orders():
+            if order in (Order.DRAIN, Order.RESUME):
+                self._set_draining(order is Order.DRAIN)
+            else:
+                self._stop_within(self._options.grace if order is Order.STOP else 0)
+        if self._draining and not self._stopping and all(lane.quiet for lane in self.lanes):
+            self.stop(float("inf"))
+        report = Report(sum(lane.pool.busy for lane in self.lanes), self._stopping)
+        if report != self._reported:
+            self._instructions.tether.send(report)
+            self._reported = report
+
+    def _stop_within(self, grace: float) -> None:
+        if not grace or self._stop_by == float("inf"):
+            self.stop(grace)
+
+    def _set_draining(self, draining: bool) -> None:
+        self._draining = draining
+        for lane, upkeep in self.lanes.items():
+            lane.stopping = draining or self._stopping
+            lane.poke()
+            upkeep.beat_now()

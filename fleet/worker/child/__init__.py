@@ -1,1 +1,0 @@
-"""Code that runs in a worker's child processes."""

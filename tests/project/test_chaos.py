@@ -1,0 +1,370 @@
+"""Short chaos runs, runs on broken Lua that must fail, and the checker on made-up records."""
+
+import contextlib
+import fcntl
+import itertools
+import os
+import re
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import hiredis
+import psutil
+import pytest
+
+from chaos import sabotage
+from chaos.checker.findings import Findings, Violation
+from chaos.checker.freezes import Freeze
+from chaos.checker.leftovers import check_keys
+from chaos.checker.profile import check_profile
+from chaos.checker.tears import Tear
+from chaos.errors import ChaosError
+from chaos.faults import schedule
+from chaos.faults.torn_log import half_script, tear_of
+from chaos.network.choice import choose_network
+from chaos.records import Ending, Kind, Outcome, Record, digest
+from chaos.setting import Limits
+from chaos.soak import Trend
+from chaos.topologies import Standalone
+from fleet import Fleet
+from tests.support.servers import until
+
+pytestmark = [
+    pytest.mark.extra,
+    pytest.mark.timeout(1200),
+    pytest.mark.skipif(sys.platform != "linux", reason="scripts/chaos needs Linux"),
+]
+
+SHORT_RUNS = {
+    "standalone": "crash-redis flush-scripts freeze-worker kill-keeper kill-runner kill-holder rolling-deploy"
+    " torn-log full-redis slow-link",
+    "sentinel": "isolate-primary switch-primary crash-replica drop-replies partition freeze-child kill-worker"
+    " full-redis slow-link",
+    "cluster": "crash-primary freeze-primary cut-replica reshard"
+    " silence-connections wrong-clock kill-supervisor freeze-supervisor full-redis",
+}
+
+
+@pytest.fixture
+def chaos(tmp_path, tmp_path_factory):
+    """Starts a run under a light load, while no other test has one going."""
+    with contextlib.ExitStack() as stack:
+        fcntl.flock(
+            stack.enter_context((tmp_path_factory.getbasetemp().parent / "chaos.lock").open("w")), fcntl.LOCK_EX
+        )
+
+        def start(options):
+            command = [sys.executable, "-m", "chaos", "--rate", "400", "--read-every", "1", *options.split()]
+            process = subprocess.Popen(
+                command,
+                cwd=sabotage.ROOT,
+                env=os.environ | {"TMPDIR": str(tmp_path)},
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                text=True,
+            )
+            stack.enter_context(process)
+            stack.callback(process.terminate)
+            return process
+
+        yield start
+
+
+def finish(process):
+    output = process.communicate()[0]
+    return process.returncode, output
+
+
+@pytest.mark.parametrize("topology", SHORT_RUNS)
+def test_a_short_run_breaks_no_promise(chaos, topology):
+    # The others use namespaces where they can.
+    network = "--network proxies" if topology == "standalone" else ""
+    status, output = finish(chaos(f"--seed 1 --topology {topology} {network} --only {SHORT_RUNS[topology]}"))
+    assert status == 0, output
+    assert set(re.findall(r"([a-z-]+)=\d+", output.partition("Faults:")[2])) == set(SHORT_RUNS[topology].split())
+    assert re.search(r"processes .* 3 of 3", output), "the budget was never full"
+    assert re.search(r"memory: [1-9][\d,]* submits refused, [1-9][\d,]* values dropped", output), output
+
+
+def test_the_short_runs_have_every_fault_between_them():
+    assert set(" ".join(SHORT_RUNS.values()).split()) == set(schedule.NAMES)
+
+
+@pytest.mark.parametrize(
+    ("rule", "fault", "violation"),
+    [
+        ("budget", "kill-holder", Violation.BUDGET),
+        ("fencing", "freeze-supervisor", Violation.STALE),
+        ("recovery", "kill-worker", Violation.LOST),
+        ("results", "full-redis", Violation.LOST_VALUE),
+    ],
+)
+def test_the_checker_catches_broken_lua(chaos, rule, fault, violation):
+    # A fault may find its worker between jobs, and then the broken rule is never asked.
+    for faults in (1, 3, 9):
+        status, output = finish(chaos(f"--seed 1 --break {rule} --only {fault} --faults {faults} --patience 4"))
+        if f"VIOLATION {violation}:" in output:
+            break
+    assert f"VIOLATION {violation}:" in output
+    assert status == 1
+
+
+def test_ctrl_c_leaves_nothing_behind(chaos, tmp_path):
+    process = chaos("--topology standalone --only freeze-worker --faults 1000")
+    until(lambda: any("hits" in log.read_text() for log in tmp_path.glob("*/*/faults.log")), 120, "the first fault")
+    started = psutil.Process(process.pid).children(recursive=True)
+    process.send_signal(signal.SIGINT)
+    assert finish(process)[0] == 130
+    assert len(started) > 10
+    assert [each for each in started if each.is_running()] == []
+    assert list(tmp_path.iterdir()) == []
+    assert list(Path("/run/netns").glob(f"fleet-chaos-{process.pid}-*")) == []
+
+
+@pytest.mark.parametrize("rule", sabotage.PATCHES)
+def test_every_patch_still_applies(tmp_path, rule):
+    file = Path("lua", sabotage.PATCHES[rule].file)
+    assert (sabotage.broken_copy(rule, tmp_path) / file).read_text() != (sabotage.ROOT / file).read_text()
+
+
+def test_a_patch_that_no_longer_applies_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.setitem(sabotage.PATCHES, "budget", sabotage.Patch("lib/gate.lua", "no such text", ""))
+    with pytest.raises(ChaosError, match="no longer has"):
+        sabotage.broken_copy("budget", tmp_path)
+
+
+def test_the_seed_fixes_the_faults():
+    def first(seed):
+        orders = (itertools.islice(track.order(), 30) for track in schedule.tracks("cluster", schedule.NAMES, seed))
+        return [(fault, chance.random()) for order in orders for fault, chance in order]
+
+    assert first(1) == first(1) != first(2)
+
+
+@pytest.mark.parametrize("wanted", ["proxies", None])
+def test_a_slow_link_is_slow_both_ways(tmp_path, wanted):
+    def measure():
+        with (
+            contextlib.closing(choose_network(wanted)()) as network,
+            Standalone(tmp_path, site=network.place) as redis,
+        ):
+            host, node = network.place("host"), redis.nodes[0]
+            source = host.address if network.shares_loopback else ""
+            command = [*host.prefix, sys.executable, "-c", THERE_AND_BACK, source, node.host, str(node.port)]
+            with network.slowed(host.address, 500_000):
+                return subprocess.check_output(command, cwd=sabotage.ROOT, text=True)
+
+    # Namespaces move the thread that makes them.
+    with ThreadPoolExecutor(1) as pool:
+        there, back = map(float, pool.submit(measure).result().split())
+    assert there > 0.5
+    assert back > 0.5
+
+
+THERE_AND_BACK = """
+import sys, time, redis
+from chaos.source import connect_from
+connect_from(sys.argv[1])
+client = redis.Redis(sys.argv[2], int(sys.argv[3]), socket_timeout=60)
+for send in (lambda: client.set("key", bytes(300_000)), lambda: client.get("key")):
+    start = time.monotonic()
+    send()
+    print(time.monotonic() - start)
+"""
+
+
+def test_a_tear_names_only_the_jobs_that_its_whole_commands_wrote():
+    script = [
+        ("MULTI",),
+        ("HSET", "fleet:{p}:outcomes", "a", "succeeded"),
+        ("HSET", "fleet:{p}:holders", "b", "holder"),
+        ("HSET", "fleet:{p}:jobs", "c", "record"),
+        ("HSET", "fleet:{p}:jobs", "d", "record"),
+        ("EXEC",),
+    ]
+    *first, last, closing = map(hiredis.pack_command, script)
+    earlier = first[0] + last + closing
+    assert tear_of(half_script(earlier + b"".join(first) + last[:-1])) == Tear("p", {digest("p:c")}, {digest("p:a")})
+    assert half_script(earlier + b"".join(first)) == half_script(earlier) == half_script(earlier + b"*1") == []
+
+
+# The checker
+
+
+def start(token, number=0, **fields):
+    return Record(Kind.START, token=token, number=number, **{"extra": 1000 + number, **fields})
+
+
+def end(token, number=0, ending=Ending.RETURNED, **fields):
+    return Record(Kind.END, ending, token=token, number=number, **fields)
+
+
+def alive(token, **fields):
+    return Record(Kind.ALIVE, token=token, **fields)
+
+
+def accepted(number=0, read=True):
+    return Record(Kind.ACCEPTED, read, number=number, extra=1000 + number)
+
+
+def outcome(token, state=Outcome.SUCCEEDED):
+    return Record(Kind.OUTCOME, state, token=token)
+
+
+def window(token, ref, items, overlap=0, ending=Ending.RETURNED):
+    listed = [Record(Kind.ITEM, n < overlap, 1, number=item, extra=len(items)) for n, item in enumerate(items)]
+    return [start(token, key=1, extra=ref), *listed, end(token, key=1, ending=ending)]
+
+
+@pytest.fixture
+def check(tmp_path):
+    """The kinds of violation in these records. Leases last 10 s."""
+
+    def run(records, limits=Limits(2, key_cap=1), freezes=(), tears=(), **totals):  # noqa: B008 - a tuple
+        path, findings = tmp_path / "made-up.records", Findings()
+        path.write_bytes(b"".join(record.packed() for record in records))
+        counts = {"submitted": sum(totals.values()), "succeeded": 0, "failed": 0, "expired": 0, "cancelled": 0}
+        check_profile(path, limits, counts | totals, freezes, tears, 10, findings)
+        return set(findings.counts)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("records", "expected"),
+    [
+        ([start(1), start(2, 1), end(1), start(3, 2)], set()),
+        ([start(1), start(2, 1), start(3, 2), end(1), end(2, 1)], {Violation.BUDGET}),
+        ([Record(Kind.HOLD, token=1), start(2, 1), start(3, 2), alive(1), end(2, 1)], {Violation.BUDGET}),
+        # Killed work counts up to its last record, and so does a program that outlives its job.
+        ([start(1), alive(1), start(2, 1), start(3, 2), end(2, 1)], set()),
+        ([start(1), end(1), start(2, 1), start(3, 2), alive(1), end(2, 1)], {Violation.BUDGET}),
+        ([start(1, key=1), start(2, 1, key=2), end(1)], set()),
+        ([start(1, key=1), start(2, 1, key=1), end(1)], {Violation.KEY_CAP}),
+    ],
+)
+def test_what_counts_as_running_at_once(check, records, expected):
+    assert check(records) & {Violation.BUDGET, Violation.KEY_CAP} == expected
+
+
+@pytest.mark.parametrize(
+    ("freeze", "started", "overlap", "excused"),
+    [
+        (Freeze(7, 100, 115), 99, 111, True),
+        (Freeze(7, 100, 115), 99, 116, True),
+        (Freeze(8, 100, 115), 99, 111, False),  # another worker
+        (Freeze(7, 100, 109), 99, 108, False),  # for less than a lease
+        (Freeze(7, 100, 115), 99, 101, False),  # before the lease can have run out
+        (Freeze(7, 100, 115), 99, 126, False),  # long after the thaw
+        (Freeze(7, 100, 115), 116, 117, False),  # leased after the thaw
+    ],
+)
+def test_a_freeze_excuses_little(check, freeze, started, overlap, excused):
+    records = [start(1, worker=7, time=started), start(2, 1, time=overlap), end(1, time=overlap)]
+    assert (Violation.BUDGET not in check(records, Limits(1), [freeze])) == excused
+
+
+RAN = [accepted(), start(1), end(1)]
+
+
+@pytest.mark.parametrize(
+    ("records", "totals", "expected"),
+    [
+        ([*RAN, outcome(1)], {"succeeded": 1}, set()),
+        ([*RAN, start(2), end(2), outcome(2)], {"succeeded": 1}, set()),
+        ([start(1), end(1)], {"succeeded": 1}, set()),  # its submit raised, but it was a job
+        ([accepted(read=False), start(1), end(1, ending=Ending.ABORTED)], {"failed": 1}, set()),
+        ([*RAN, Record(Kind.CANCEL), outcome(0, Outcome.CANCELLED)], {"cancelled": 1}, set()),
+        (RAN, {"submitted": 1}, {Violation.LOST}),
+        ([*RAN, outcome(0, Outcome.NOT_FOUND)], {}, {Violation.LOST, Violation.COUNT}),
+        ([accepted(read=False), start(1)], {"submitted": 1}, {Violation.LOST}),
+        ([accepted(read=False), start(1), end(1)], {"submitted": 1}, {Violation.COUNT}),
+        ([*RAN, outcome(1)], {"submitted": 1, "succeeded": 2}, {Violation.COUNT}),
+        ([*RAN, start(2), outcome(1)], {"succeeded": 1}, {Violation.STALE}),
+        ([*RAN, outcome(1), outcome(1)], {"succeeded": 1}, {Violation.OUTCOME}),
+        ([accepted(), start(1), outcome(1)], {"succeeded": 1}, {Violation.OUTCOME}),
+        ([*RAN, outcome(0, Outcome.CANCELLED)], {"cancelled": 1}, {Violation.OUTCOME}),
+        ([accepted(), outcome(0, Outcome.EXPIRED)], {"expired": 1}, {Violation.OUTCOME}),
+        ([*RAN, start(2, extra=5), end(2), outcome(2)], {"succeeded": 1}, {Violation.DOUBLE}),
+        ([*RAN, start(1), end(1), outcome(1)], {"succeeded": 1}, {Violation.DOUBLE}),
+        ([Record(Kind.DUE, extra=300), *RAN, outcome(1)], {"succeeded": 1}, {Violation.EARLY}),
+        ([*RAN, outcome(0, Outcome.VALUE_GONE)], {"succeeded": 1}, {Violation.LOST_VALUE}),
+        ([*RAN, Record(Kind.DAMAGED), outcome(1)], {"succeeded": 1}, {Violation.DAMAGED}),
+    ],
+)
+def test_each_job_has_its_last_attempts_outcome(check, records, totals, expected):
+    assert check(records, **totals) == expected
+
+
+STORED, ENDED = Tear("made-up", {1000}, set()), Tear("made-up", set(), {1000})
+UNREAD = [accepted(read=False), start(1), end(1)]
+
+
+@pytest.mark.parametrize(
+    ("tear", "records", "totals", "expected"),
+    [
+        (STORED, [*RAN, outcome(1)], {"submitted": 0, "succeeded": 1}, set()),
+        (ENDED, [*RAN, outcome(1)], {"submitted": 1}, set()),
+        (ENDED, [*RAN, start(2), outcome(1)], {"submitted": 1}, set()),
+        (ENDED, [*UNREAD, start(2)], {"submitted": 1}, set()),
+        # The other total, another profile, more jobs than it names, and a total that is too high.
+        (STORED, [*RAN, outcome(1)], {"submitted": 1}, {Violation.COUNT}),
+        (ENDED._replace(profile="other"), [*RAN, outcome(1)], {"submitted": 1}, {Violation.COUNT}),
+        (ENDED, [*UNREAD, start(2, 1), end(2, 1, Ending.ABORTED)], {"submitted": 2}, {Violation.COUNT}),
+        (ENDED, [*RAN, outcome(1)], {"submitted": 1, "succeeded": 2}, {Violation.COUNT}),
+        # A job whose outcome it did not write, and jobs that never ended.
+        (STORED, [*RAN, start(2), outcome(1)], {"succeeded": 1}, {Violation.STALE}),
+        (ENDED._replace(ended={1001}), [*RAN, start(2), outcome(1)], {"succeeded": 1}, {Violation.STALE}),
+        (ENDED, RAN, {"submitted": 1}, {Violation.LOST}),
+        (ENDED, [accepted(read=False), start(1)], {"submitted": 1}, {Violation.LOST}),
+    ],
+)
+def test_a_torn_file_excuses_little(check, tear, records, totals, expected):
+    assert check(records, tears=[tear], **totals) == expected
+
+
+FAILS = {"ending": Ending.INTERRUPTED}
+
+
+@pytest.mark.parametrize(
+    ("windows", "expected"),
+    [
+        ([window(1, 1, [0, 1], **FAILS), window(2, 1, [0, 1]), window(3, 2, [1, 2, 3], 1)], set()),
+        ([window(1, 1, [0, 1], **FAILS), window(2, 2, [2, 3])], {Violation.WINDOW_ORDER}),
+        ([window(1, 1, [0, 1], **FAILS), window(2, 1, [0]), window(3, 2, [2, 3])], {Violation.WINDOW_ORDER}),
+        ([window(1, 1, [0, 1]), window(2, 2, [1, 2, 3])], {Violation.WINDOW_ORDER}),
+        ([window(1, 1, [0, 1]), window(2, 2, [3, 2])], {Violation.WINDOW_ORDER}),
+        ([window(1, 1, [0, 1]), window(2, 2, [3])], {Violation.LOST_ITEM}),
+        ([window(1, 1, [0, 1]), window(2, 2, [2])], {Violation.LOST_ITEM}),
+        ([window(1, 1, [0, 1]), window(2, 2, [2, 3], **FAILS)], {Violation.LOST_ITEM}),
+    ],
+)
+def test_windows_hold_each_item_once_and_in_order(check, windows, expected):
+    records = [Record(Kind.ADDED, key=1, number=4), *itertools.chain(*windows)]
+    assert check(records, Limits(2, key_cap=1, windows=True), succeeded=2) == expected
+
+
+def test_what_is_left_in_redis(tmp_path):
+    def left():
+        check_keys(redis.nodes[0], findings := Findings())
+        return set(findings.counts)
+
+    with Standalone(tmp_path) as redis, Fleet(redis.url) as app:
+        profile = app.profile("p", budget=1)
+        profile.task(lambda: None, name="nothing").submit()
+        assert left() == {Violation.KEY_LEFT}
+        assert app.drain() == 1
+        assert left() == set()
+        with profile.slot():
+            assert left() == {Violation.SLOT_LEFT}
+        redis.nodes[0].client.delete("fleet:{p}:expiry")
+        assert left() == {Violation.KEY_LEFT}
+
+
+def test_memory_that_levels_off_is_told_from_a_leak():
+    mebibyte = 2**20
+    assert Trend.of([min(step, 100) * mebibyte + step % 7 * 50_000 for step in range(300)]).level
+    assert not Trend.of([30 * mebibyte + step * 20_000 for step in range(300)]).level

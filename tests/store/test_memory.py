@@ -1,0 +1,259 @@
+"""One profile's results cannot fill Redis, and nothing piles up where there is no worker."""
+
+import contextlib
+import time
+
+import pytest
+
+import fleet
+from fleet import Fleet
+from fleet.store import jobs as stored_jobs
+from fleet.transport import scripts
+from tests.support.invariants import check_invariants
+from tests.support.servers import until
+from tests.support.stores import Store, succeed
+
+MIB = 1024 * 1024
+LIMIT = 64 * MIB
+
+TASKS = """
+    big = app.profile("big", budget=3, executor="thread")
+
+    @big.task
+    def make(n, size=2 * 1024 * 1024):
+        return bytes([n % 256]) * size
+
+    @big.task
+    def echo(data):
+        return data
+
+    @app.profile("other", budget=1).task
+    def small(n):
+        return n
+"""
+
+
+@pytest.fixture
+def limited(own_server):
+    server = own_server("--maxmemory", str(LIMIT))
+    yield server
+    server.client.config_set("maxmemory", 0)
+    check_invariants(server.client)
+
+
+def used(server):
+    return server.client.info("memory")["used_memory"]
+
+
+def held(app):
+    metrics = app.metrics()["big"]
+    return metrics.held_by_results and not metrics.in_flight and metrics
+
+
+def test_unread_results_wait_and_reading_lets_the_rest_go_on(project, limited):
+    tasks = project.load(TASKS, url=limited.url)
+    jobs = tasks.make.submit_many([(n,) for n in range(100)])
+    worker = project.worker(url=limited.url)
+    until(lambda: held(tasks.app) and "results have been read" in tasks.app.narrate())
+    until(lambda: "results have been read" in worker.log and used(limited) < LIMIT)
+    assert tasks.small.call(1) == 1
+    with tasks.big.slot(wait=0):
+        assert jobs[0].wait().state == "succeeded"
+    assert tasks.app.metrics()["big"].results_dropped == 0, "looking at a job is not reading its value"
+
+    for n, job in enumerate(jobs):
+        assert job.result(60) == bytes([n]) * 2 * MIB
+    assert tasks.app.metrics()["big"].results_dropped > 60
+    assert jobs[0].status() == "succeeded"
+    with pytest.raises(fleet.ResultNotKept, match="had been read"):
+        jobs[0].result()
+
+
+def test_results_that_all_come_at_once_wait_in_the_worker(project, limited):
+    source = TASKS.replace("budget=3", "budget=100").replace(
+        "return bytes(", "note('began'); hold(f'go-{n == 0}'); return bytes("
+    )
+    tasks = project.load(source, url=limited.url)
+    jobs = tasks.make.submit_many([(n,) for n in range(110)])
+    project.worker("--slots", 100, url=limited.url)
+    project.noted("began", 100)
+    project.release("go-False")
+    until(lambda: tasks.app.metrics()["big"].succeeded > 15 and tasks.app.metrics()["big"].held_by_results)
+    # The first that the caller will read is the last to end.
+    project.release("go-True")
+    assert jobs[0].result(60) == bytes(2 * MIB)
+    until(lambda: used(limited) < LIMIT)
+    assert (tasks.small.call(1), tasks.app.metrics()["big"].succeeded < 40) == (1, True)
+    for n, job in enumerate(jobs[1:], 1):
+        assert job.result(60) == bytes([n]) * 2 * MIB
+    assert len(project.notes("began")) == 110
+
+
+def test_a_worker_that_stops_sends_the_results_that_it_kept(project, limited):
+    source = TASKS.replace("budget=3", "budget=40").replace("return bytes(", "note('began'); hold(); return bytes(")
+    tasks = project.load(source, url=limited.url)
+    tasks.make.submit_many([(n,) for n in range(40)])
+    worker = project.worker("--slots", 40, url=limited.url)
+    project.noted("began", 40)
+    project.release()
+    until(lambda: tasks.app.metrics()["big"].succeeded > 15)
+    worker.stop()
+    assert tasks.app.metrics()["big"].succeeded == 40
+
+
+def test_a_caller_that_reads_in_order_is_not_stuck_behind_a_retry(project, limited):
+    source = TASKS.replace("@big.task\n    def make", "@big.task(retries=10_000, retry_delay=0.2)\n    def make")
+    source = source.replace("return bytes(", "assert n or (HERE / 'go').exists(); return bytes(")
+    tasks = project.load(source, url=limited.url)
+    jobs = tasks.make.submit_many([(n,) for n in range(40)])
+    project.worker(url=limited.url)
+    until(lambda: held(tasks.app) and jobs[0].status() == "queued")
+    project.release()
+    assert [len(job.result(60)) for job in jobs] == [2 * MIB] * 40
+
+
+def test_a_short_script_that_reads_a_value_frees_it(project, limited):
+    tasks = project.load(TASKS, url=limited.url)
+    jobs = tasks.make.submit_many([(n,) for n in range(40)])
+    project.worker(url=limited.url)
+    until(lambda: held(tasks.app))
+    source = f"import tasks; [tasks.app.job(each).result() for each in {[job.id for job in jobs[:5]]}]"
+    assert project.run("python", "-c", source, url=limited.url).returncode == 0
+    until(lambda: tasks.app.metrics()["big"].results_dropped)
+
+
+def test_values_stay_readable_while_there_is_room(project, limited):
+    tasks = project.load(TASKS, url=limited.url)
+    job = tasks.make.submit(1)
+    project.worker(url=limited.url)
+    assert job.result(30)
+    until(lambda: limited.client.exists("fleet:{big}:read"))
+    assert tasks.make.call(2)
+    assert (len(job.result()), tasks.app.metrics()["big"].results_dropped) == (2 * MIB, 0)
+
+
+def test_a_queue_that_has_filled_redis_drains_though_nobody_reads(project, limited):
+    tasks, jobs = project.load(TASKS, url=limited.url), []
+    with pytest.raises(fleet.Unavailable, match="out of memory"):
+        for _ in range(1000):
+            jobs.append(tasks.echo.submit(bytes(MIB // 4)))
+    project.burst(url=limited.url)
+    assert {len(job.result(0)) for job in jobs} == {MIB // 4}
+
+
+def test_it_drains_behind_an_unread_result_too(project, limited):
+    tasks, jobs = project.load(TASKS, url=limited.url), []
+    first = tasks.make.submit(0)
+    with pytest.raises(fleet.Unavailable, match="out of memory"):
+        for _ in range(1000):
+            jobs.append(tasks.echo.submit(bytes(MIB // 4)))
+    project.worker("--slots", 1, url=limited.url)
+    until(lambda: tasks.app.metrics()["big"].succeeded >= len(jobs), 60)
+    assert len(first.result(30)) == 2 * MIB
+
+
+def test_results_no_larger_than_their_arguments_leave_room_for_other_profiles(project, limited):
+    tasks, jobs = project.load(TASKS, url=limited.url), []
+    project.worker(url=limited.url)
+    with pytest.raises(fleet.Unavailable, match="results of profile 'big'"):
+        for _ in range(1000):
+            jobs.append(tasks.echo.submit(bytes(MIB // 4)))
+            jobs[-1].wait(30)
+    assert tasks.small.call(1) == 1
+    assert {len(job.result(0)) for job in jobs} == {MIB // 4}
+    until(lambda: tasks.app.metrics()["big"].results_dropped)
+    assert tasks.echo.call(b"again") == b"again"
+
+
+def test_a_cache_that_keeps_the_server_full_holds_no_profile_back(project, own_server):
+    server = own_server("--maxmemory", str(LIMIT), "--maxmemory-policy", "volatile-lru")
+    for n in range(300):
+        server.client.set(f"cache:{n}", bytes(MIB // 4), ex=3600)
+    tasks = project.load(TASKS, url=server.url)
+    jobs = tasks.make.submit_many([(n, MIB) for n in range(10)])
+    project.burst(url=server.url)
+    assert {len(job.result(0)) for job in jobs} == {MIB}
+
+
+def test_held_jobs_go_on_once_the_results_have_expired(limited):
+    main = Store(limited, budget=1)
+    main.submit(60)
+    while claims := main.claim():
+        main.exchange(settle=[claims[0].succeeded(60, 1, bytes(2 * MIB))])
+    assert main.metrics().held_by_results
+    main.advance(60_000)
+    main.tend()
+    assert len(main.claim()) == 1
+    main.link.close()
+
+
+def test_with_no_worker_max_queue_bounds_the_arguments_of_expired_jobs(server):
+    with Fleet(server.url) as app:
+        task = app.profile("main", budget=1, max_queue=3).task(lambda data: None, name="job", deadline=0.001)
+        before = used(server)
+        for _ in range(100):
+            last = task.submit(bytes(MIB))
+            until(lambda last=last: last.status() == "expired")
+        assert used(server) - before < 20 * MIB
+        assert (app.metrics()["main"].expired, last.arguments()) == (100, ([bytes(MIB)], {}))
+
+
+@pytest.mark.parametrize("terms", [{}, {"priority": 1}])
+def test_with_no_worker_a_producer_forgets_what_is_past_its_time(store, terms):
+    main = store(budget=1)
+    main.submit()
+    main.exchange(settle=[succeed(claim) for claim in main.claim()])
+    main.submit(3, deadline=100)
+    for _ in range(2):
+        main.advance(3_600_000)
+        main.submit(**terms)
+    assert (main.client.hlen("fleet:{main}:jobs"), main.left_over() & {"outcomes", "expired"}) == (2, set())
+
+
+def test_with_no_worker_a_full_redis_makes_room_again(limited):
+    main = Store(limited, budget=1)
+    with pytest.raises(fleet.Unavailable, match="out of memory"):
+        for _ in range(1000):
+            main.submit(deadline=100, payload=bytes(MIB // 4))
+    for _ in range(20):
+        # The test's clock is a key too, which a full Redis would not set.
+        limited.client.config_set("maxmemory", 0)
+        main.advance(3_600_000)
+        limited.client.config_set("maxmemory", LIMIT // 2)
+        with contextlib.suppress(fleet.Unavailable):
+            main.submit()
+    assert main.metrics().queued
+    main.link.close()
+
+
+def test_with_no_worker_callers_that_wait_forget_as_many_outcomes_as_they_make(store):
+    main = store(budget=1)
+    for _ in range(50):
+        [job] = main.submit(deadline=100, keep="1000")
+        main.advance(200)
+        assert main.info(job).state == "expired"
+    assert main.client.hlen("fleet:{main}:outcomes") <= 6
+
+
+def test_a_refusal_reaches_a_producer_whose_request_takes_long_to_arrive(limited):
+    main, sends = Store(limited, budget=1), []
+    for _ in range(10):
+        main.submit(payload=bytes(2 * MIB))
+        main.exchange(settle=[claim.succeeded(3600, 1, bytes(2 * MIB)) for claim in main.claim()])
+
+    def slowly(plan):
+        command = next(plan)
+        while len(sends) < 5:
+            if command.script is scripts.load("push", True):
+                sends.append(time.sleep(1.5))
+                main.advance(2500)
+            command = plan.send((yield command))
+
+    # Its connections' buffers would come and go.
+    main.link.close()
+    until(lambda: limited.client.info("clients")["connected_clients"] == 1)
+    limited.client.config_set("maxmemory", used(limited) + MIB)
+    main.tend()
+    with pytest.raises(fleet.Unavailable, match="results of profile"):
+        main.run(slowly(stored_jobs.push(main.keys, main.sender.next(), "a", ("id", b"payload"))))
+    main.link.close()

@@ -1,0 +1,286 @@
+"""Seeded random histories on the real scripts, judged by the model at every step."""
+
+import os
+import random
+
+import pytest
+
+from fleet import Breaker
+from fleet.store import formats, jobs, profiles, work
+from tests.support.invariants import check_profile
+from tests.support.model import LEASE_MS, UNFINISHED, Job, Model
+from tests.support.stores import ERROR, fail, succeed
+
+SEEDS = int(os.environ.get("FLEET_TEST_SEEDS", 60))
+STEPS = 200
+TOTALS = ("submitted", "shed", "succeeded", "failed", "expired", "cancelled", "retried", "revived", "leases_lost")
+
+
+class History:
+    def __init__(self, make_store, seed):
+        self.chance = chance = random.Random(seed)
+        rate = chance.choice([None, None, 2])
+        settings = {
+            "budget": chance.randint(1, 5),
+            "max_queue": chance.choice([None, 4, 12]),
+            "key_budget": chance.choice([None, 1, 2]),
+            "key_max_queue": chance.choice([None, 3]),
+            "rate": rate,
+            "burst": rate and chance.choice([1, 3]),
+            "breaker": chance.choice([None, Breaker(0.5, min_calls=3, cooldown=2, window=4)]),
+        }
+        self.store = make_store(lease=LEASE_MS / 1000, schedules=["tick"], **settings)
+        self.model = Model(self.store.now, **settings)
+        self.plain = seed % 4 == 0
+        self.domains = [""] if seed % 2 == 0 else ["", "canary"]
+        # Under key_budget 1 a parked job holds up its key, which test_store.py covers.
+        self.task_sets = ["a b"] if settings["key_budget"] == 1 or seed % 3 == 0 else ["a b", "a b", "a"]
+        self.claims = []
+        self.holds = {}
+        self.asked = {}
+        self.count = 0
+
+    def new_job(self, **fields):
+        self.count += 1
+        chance = self.chance
+        job = Job(f"job{self.count}", chance.choice("aab"), **fields)
+        if self.plain:
+            return job, {}
+        job.domain, job.key = chance.choice(self.domains), chance.choice(["", "", "k1", "k2", "k3"])
+        job.priority = chance.choice([0, 0, 0, 5, -5])
+        terms = {"domains": [job.domain], "keys": [job.key], "priority": job.priority}
+        if chance.random() < 0.2:
+            terms["deadline"] = chance.choice([500, 5000, 20_000])
+            job.deadline = self.model.now + terms["deadline"]
+        if chance.random() < 0.2:
+            job.unique = terms["unique"] = chance.choice(["u1", "u2"])
+        return job, terms
+
+    def expect_intake(self, job, answer):
+        model = self.model
+        if twin := next((j for j in model.having(*UNFINISHED) if job.unique and j.unique == job.unique), None):
+            assert answer.twin == twin.id
+        elif (model.max_queue is not None and len(model.waiting()) >= model.max_queue) or model.key_is_full(job.key):
+            assert answer.letters in ("", "k")
+            model.totals["shed"] += 1
+        else:
+            assert answer.letters == "+"
+            model.accept(job)
+            model.totals["submitted"] += 1
+
+    def has_rivals(self, party):
+        return any(other != party and self.model.now < time + 2500 for other, time in self.asked.items())
+
+    def submit(self):
+        job, terms = self.new_job()
+        if terms and self.chance.random() < 0.2:
+            terms["delay"] = self.chance.choice([300, 3000])
+            job.due = self.model.now + terms["delay"]
+        self.expect_intake(job, self.store.offer([job.id], job.task, **terms))
+
+    def dispatch(self):
+        model, (job, terms) = self.model, self.new_job()
+        answer = self.store.offer([job.id], job.task, dispatch="caller", **terms)
+        if answer.twin:
+            self.expect_intake(job, answer)
+            return
+        model.recover()
+        if not answer.handover:
+            idle = not model.having("queued") and model.gate_is_open() and model.key_has_room(job.key)
+            assert not idle or self.has_rivals(job.domain), "a free slot with nothing ahead admits"
+            self.expect_intake(job, answer)
+            return
+        assert not model.startable(job.domain, job.task), "a dispatch overtakes nobody"
+        model.accept(job)
+        model.totals["submitted"] += 1
+        self.claims += answer.handover.claims
+        model.lease(int(self.claims[-1].token), job)
+
+    def verdict(self, claim):
+        """Picks one, and applies it to the model. Returns it, and whether Redis must refuse it."""
+        model, token = self.model, int(claim.token)
+        kind = self.chance.choice(["succeeded"] * 4 + ["failed", "failed", "held", "retried", "crashed", "released"])
+        if token == model.trial and kind == "failed":
+            kind = "benched"
+        delay = self.chance.choice([0, 1000])
+        settlement = {
+            "succeeded": succeed(claim, keep=10**6),
+            "failed": fail(claim),
+            "held": claim.failed(ERROR, 1, b" fault held"),
+            "retried": claim.retried(delay / 1000, ERROR, b" fault"),
+            "benched": claim.benched(ERROR, b" fault"),
+            "crashed": claim.put_back(formats.CRASHED),
+            "released": claim.put_back(formats.RELEASED),
+        }[kind]
+        if kind != "held":
+            self.claims.remove(claim)
+        if not (lease := model.leases.get(token)):
+            return settlement, True
+        job, spent = lease.job, lease.spent
+        if not spent and kind != "released":
+            model.record(token, kind != "succeeded")
+        if kind != "held":
+            del model.leases[token]
+        if spent:
+            return settlement, kind != "released"
+        if kind in ("succeeded", "failed", "held"):
+            model.end(job, "succeeded" if kind == "succeeded" else "failed")
+        else:
+            job.failures += kind == "retried"
+            job.crashes += kind == "crashed"
+            job.failed_trial |= kind == "benched"
+            model.totals["retried"] += kind == "retried"
+            job.due = model.now + (delay if kind == "retried" else 0)
+            model.step_aside(job, "benched" if kind == "benched" else "delayed" if job.due > model.now else "queued")
+        return settlement, False
+
+    def exchange(self):
+        chance, model = self.chance, self.model
+        domain, tasks, free = chance.choice(self.domains), chance.choice(self.task_sets), chance.randint(0, 3)
+        # A worker may still hold an attempt whose job it has claimed again.
+        done = [claim for claim in self.claims if chance.random() < 0.5]
+        verdicts = [self.verdict(claim) for claim in done]
+        model.return_benched()
+        reply = self.store.exchange(free, [settlement for settlement, _ in verdicts], tasks, domain=domain)
+        assert reply.refused == [settlement[1] for settlement, refused in verdicts if refused], "fencing"
+
+        for claim in reply.handover.claims:
+            job = model.jobs[claim.id.decode()]
+            startable = model.startable(domain, tasks)
+            assert job in startable
+            if len(self.task_sets) == 1 or not any(other.task == "b" for other in model.jobs.values()):
+                assert job.priority == max(other.priority for other in startable), "higher priority first"
+                same = [other for other in startable if (other.key, other.priority) == (job.key, job.priority)]
+                assert job.order == min(other.order for other in same), "then first in, first out"
+                model.take_turn(job, startable)
+            assert (claim.failures, claim.crashes) == (job.failures, job.crashes)
+            model.lease(int(claim.token), job)
+        self.claims += reply.handover.claims
+        assert len(reply.handover.claims) <= free
+        if len(reply.handover.claims) < free:
+            if model.gate_is_open() and model.startable(domain, tasks):
+                asks_again = reply.startable or reply.ask_again_in == 0
+                assert asks_again or self.has_rivals((domain, tasks)), "no free slot beside work that may start"
+            self.asked[domain, tasks] = model.now
+
+    def renew(self):
+        if claims := [claim for claim in self.claims if self.chance.random() < 0.7]:
+            renewed = self.store.run(work.renew(self.store.keys, claims))
+            leases = [(claim.token, self.model.leases.get(int(claim.token))) for claim in claims]
+            assert renewed.lost == [token for token, lease in leases if not lease]
+            assert renewed.spent == [token for token, lease in leases if lease and lease.spent]
+            for _, lease in leases:
+                if lease:
+                    lease.ends = self.model.now + LEASE_MS
+
+    def advance(self):
+        self.store.advance(self.chance.choice([1, 250, 250, 1000, 2000, 6000]))
+        self.model.silence_until(self.store.now)
+        recover = self.chance.random() < 0.5
+        self.store.tend(recover=recover)
+        if recover:
+            self.model.recover()
+        self.model.time_passes()
+        self.model.return_benched()
+
+    def acquire(self):
+        self.count += 1
+        model, name = self.model, f"slot{self.count}"
+        token = self.store.acquire(name, waits=False)
+        model.recover()
+        if token:
+            model.lease(int(token), None)
+            self.holds[name] = int(token)
+        else:
+            assert not model.gate_is_open() or self.has_rivals("*")
+
+    def release(self):
+        if self.holds:
+            name = self.chance.choice(sorted(self.holds))
+            assert self.store.release(name) == bool(self.model.leases.pop(self.holds.pop(name), None))
+
+    def cancel(self):
+        if self.model.jobs:
+            job = self.chance.choice(list(self.model.jobs.values())[-10:])
+            if job.state in UNFINISHED:
+                self.model.end(job, "cancelled")
+            assert self.store.run(jobs.cancel(self.store.keys, job.id)) == (job.state == "cancelled")
+
+    def revive_or_discard(self):
+        model = self.model
+        if dead := model.dead_letters():
+            job = self.chance.choice(dead)
+            if any(lease.job is job for lease in model.leases.values()):
+                assert self.store.run(jobs.revive(self.store.keys, job.id)) == "running"
+            elif self.chance.random() < 0.3:
+                assert self.store.run(jobs.discard(self.store.keys, job.id))
+                del model.jobs[job.id]
+            else:
+                assert self.store.run(jobs.revive(self.store.keys, job.id)) == "done"
+                model.accept(Job(job.id, job.task, job.domain, job.key, job.priority))
+                model.totals["revived"] += 1
+
+    def tick(self):
+        """Two workers race to fire the same tick."""
+        store, model = self.store, self.model
+        _, due = store.run(work.tick(store.keys, "tick", task="a"))
+        before = set(store.client.hkeys("fleet:{main}:jobs"))
+        for _ in range(2):
+            store.run(work.tick(store.keys, "tick", task="a", due=due, following=model.now + 3000))
+        made = [job.decode() for job in set(store.client.hkeys("fleet:{main}:jobs")) - before]
+        assert len(made) <= (0 < due <= model.now)
+        if 0 < due <= model.now:
+            self.expect_intake(Job(made[0] if made else "", "a"), jobs.Submitted("+" * len(made)))
+
+    def operate(self):
+        self.model.budget, self.model.paused = self.chance.randint(1, 5), self.chance.random() < 0.2
+        changes = {"budget": self.model.budget} | ({"paused": True} if self.model.paused else {})
+        self.store.run(profiles.override(self.store.keys, changes, [] if self.model.paused else ["paused"]))
+
+    def compare(self):
+        model, metrics = self.model, self.store.metrics()
+        assert {name: getattr(metrics, name) for name in TOTALS} == {name: model.totals[name] for name in TOTALS}
+        assert (metrics.in_flight, metrics.queued, metrics.delayed, metrics.dead) == (
+            len(model.leases),
+            len(model.having("queued")),
+            len(model.having("delayed", "benched")),
+            len(model.dead_letters()),
+        )
+        assert metrics.breaker == (model.breaker and model.breaker_state())
+
+    def finish(self):
+        """Whatever has happened, healthy workers end every job and leave no slot taken."""
+        store = self.store
+        for job in self.model.jobs.values():
+            assert store.info(job.id).state == job.state.replace("benched", "delayed")
+        store.run(profiles.override(store.keys, {}, ["paused"]))
+        for _ in range(200):
+            store.advance(LEASE_MS)
+            store.tend()
+            for domain in self.domains:
+                store.exchange(settle=[succeed(claim) for claim in store.claim(5, tasks="a b", domain=domain)])
+            if not store.left_over() & {"queue", "parked", "delayed", "benched", "leases"}:
+                break
+        assert all(store.info(job.id).state.ended for job in self.model.jobs.values())
+        check_profile(store.client, "fleet:{main}:")
+        store.advance(15 * 86400 * 1000)
+        store.exchange()
+        store.tend()
+        store.advance(3600 * 1000)
+        store.tend()
+        assert store.left_over() <= {"schedules"}, "nothing grows without a limit"
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_random_history(store, seed):
+    history = History(store, seed)
+    weights = {"submit": 10, "exchange": 12, "advance": 5, "renew": 2, "dispatch": 2, "cancel": 1, "tick": 1}
+    weights |= {"acquire": 1, "release": 2, "revive_or_discard": 1, "operate": 0.5}
+    for step, name in enumerate(history.chance.choices(list(weights), list(weights.values()), k=STEPS)):
+        history.store.twice = history.chance.random() < 0.2
+        getattr(history, name)()
+        history.compare()
+        history.model.forget_turns()
+        if step % 5 == 0:
+            check_profile(history.store.client, "fleet:{main}:")
+    history.finish()

@@ -1,0 +1,106 @@
+"""Drives one profile's scripts directly, on a clock that the test sets."""
+
+from fleet.model.records import ErrorInfo
+from fleet.model.settings import ProfileSettings
+from fleet.store import jobs, keys, profiles, work
+from fleet.store.senders import Sender
+from fleet.transport.address import parse_address
+from fleet.transport.connection_pools import BlockingLink
+from fleet.transport.server import Server
+from fleet.util.ids import new_ids
+
+ERROR = ErrorInfo("ValueError", "no", "Traceback")
+
+
+def succeed(claim, keep=3600):
+    return claim.succeeded(keep, 1, b"\xc0")
+
+
+def fail(claim):
+    return claim.failed(ERROR, 1, b" fault")
+
+
+def ids(claims):
+    return [claim.id.decode() for claim in claims]
+
+
+class Store:
+    def __init__(self, server, **settings):
+        self.client = server.client
+        self.keys = keys.Keys("fleet", "main", set_clock=True)
+        self.link = BlockingLink(Server(parse_address(server.url)))
+        self.sender = Sender()
+        # With `twice`, every request is sent again, as after a lost reply.
+        self.twice = False
+        self.now = 1_800_000_000_000
+        self.advance(0)
+        self.declare(**settings)
+
+    def run(self, plan):
+        return self.link.run(self._repeated(plan) if self.twice else plan, 10)
+
+    def _repeated(self, plan):
+        try:
+            command = next(plan)
+            while True:
+                yield command
+                command = plan.send((yield command))
+        except StopIteration as end:
+            return end.value
+
+    def declare(self, schedules=(), **settings):
+        self.run(profiles.declare(self.keys, ProfileSettings(**settings), "worker", schedules))
+
+    def advance(self, ms):
+        self.now += ms
+        self.client.set(keys.clock("fleet"), self.now * 1000)
+
+    def offer(self, short_ids, task="a", payload=b"\x92\x90\x80", **terms):
+        pairs = [(short_id, payload) for short_id in short_ids]
+        return self.run(jobs.submit(self.keys, self.sender.next(), task=task, jobs=pairs, terms=terms))
+
+    def submit(self, count=1, key=None, **options):
+        """Returns the ids of the jobs that were accepted."""
+        accepted = []
+        for start in range(0, count, 250):
+            short_ids = new_ids(min(250, count - start))
+            answer = self.offer(short_ids, **options, **({"keys": [key] * len(short_ids)} if key else {}))
+            accepted += [each for each, letter in zip(short_ids, answer.letters, strict=False) if letter == "+"]
+        return accepted
+
+    def exchange(self, free=0, settle=(), tasks="a", worker="w", **options):
+        request = self.sender.next()
+        plan = work.exchange(self.keys, request, worker=worker, tasks=tasks, free=free, settle=settle, **options)
+        return self.run(plan)
+
+    def claim(self, free=1, settle=(), **options):
+        return self.exchange(free, settle, **options).handover.claims
+
+    def payload(self, claim):
+        return self.run(jobs.payload(self.keys, claim.id.decode())) if claim.lacks_payload else claim.payload
+
+    def acquire(self, short_id, waits=True):
+        return self.run(work.acquire(self.keys, self.sender.next(), short_id=short_id, holder="h", waits=waits)).token
+
+    def release(self, short_id):
+        return self.run(work.release(self.keys, self.sender.next(), short_id))
+
+    def tend(self, **options):
+        while (tended := self.run(work.tend(self.keys, **options))).next_in == 0:
+            pass
+        return tended
+
+    def info(self, short_id):
+        return self.run(jobs.inspect(self.keys, short_id))
+
+    def metrics(self):
+        return self.run(profiles.snapshot(self.keys))
+
+    def commands(self, action):
+        """How many commands Redis runs for the action, less the INFO with which a link looks for replicas."""
+        self.client.config_resetstat()
+        action()
+        return sum(stats["calls"] for name, stats in self.client.info("commandstats").items() if name != "cmdstat_info")
+
+    def left_over(self):
+        return {key.decode().rsplit(":", 1)[1] for key in self.client.keys("fleet:{main}:*")} - {"state", "idle"}
