@@ -44,7 +44,7 @@ class Harness:
         connections, give_up = self.app.backend.connections, time.monotonic() + _CALLBACK_SECONDS
         while time.monotonic() < give_up and (
             connections.error_hooks.unfinished
-            or not all(desk.audience.caught_up for desk in connections.desks.values())
+            or not all(inline_runner.audience.caught_up for inline_runner in connections.inline_runners.values())
         ):
             time.sleep(0.001)
         return job

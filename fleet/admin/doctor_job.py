@@ -69,11 +69,11 @@ def _one_job(keys: Keys) -> Plan[None]:
     sender, [short_id] = Sender(), new_ids(1)
     yield from jobs.submit(keys, sender.next(), task=_TASK, jobs=[(short_id, _VALUE)])
     claimed = yield from work.exchange(keys, sender.next(), worker="doctor", tasks=_TASK, free=1)
-    if not (claims := claimed.handover.claims):
+    if not (claims := claimed.claim_reply.claims):
         raise FleetError("a job was submitted, and could not be claimed")
     yield from work.renew(keys, claims)
     yield from work.exchange(keys, sender.next(), worker="doctor", settle=[claims[0].succeeded(60, 1, _VALUE)])
-    yield from work.tend(keys)
+    yield from work.maintain(keys)
     [outcome] = yield from jobs.collect(keys, [short_id])
     if not isinstance(outcome, bytes):
         raise FleetError("a job was settled, and its result could not be read")

@@ -12,7 +12,7 @@ from fleet.api.catalog import Catalog, own_copy
 from fleet.api.profile import Hook, Profile
 from fleet.client.backend import Backend
 from fleet.client.job import Job, split_id
-from fleet.client.task_def import Target
+from fleet.client.task_def import TaskDef
 from fleet.client.wait_modes import AWAITING, BLOCKING, now
 from fleet.codec import Classes
 from fleet.errors import ConfigError, UnknownProfile
@@ -216,10 +216,10 @@ class Fleet:
         self.note_declaration()
         return hook
 
-    def target(self, profile: str, task: str) -> Target:
+    def target(self, profile: str, task: str) -> TaskDef:
         if profile in self._profiles and (known := self._profiles[profile].tasks.get(task)):
             return known.target
-        return Target(self, profile, TaskSettings(task))
+        return TaskDef(self, profile, TaskSettings(task))
 
     def declaring(self, profile: str, plan: Callable[[], Plan[T]]) -> Plan[T]:
         """Carries a plan out, and first declares the profile if Redis has never heard of it."""

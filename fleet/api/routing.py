@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fleet.admin import views
-from fleet.api.calls import Flows
+from fleet.api.calls import Submitter
 from fleet.api.profile import Profile
 from fleet.client.job import Job
-from fleet.client.wait_modes import Waits
+from fleet.client.wait_modes import WaitMode
 from fleet.errors import BadArguments, ConfigError, UnknownProfile
 from fleet.model import job_options
 from fleet.util import checks
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 async def submit(
-    waits: Waits,
+    waits: WaitMode,
     app: "Fleet",
     profile: str | None,
     task: str | None,
@@ -38,16 +38,16 @@ async def submit(
             raise UnknownProfile(f"no profile has the capability {capability!r}")
         profile, task = found.name, task or capability.lower()
     target = app.target(checks.name("a profile's name", profile), checks.exact_name("a task's name", task))
-    return await Flows(target, job_options.job_options(options)).submit(waits, args, kwargs)
+    return await Submitter(target, job_options.job_options(options)).submit(waits, args, kwargs)
 
 
-async def profile_for(waits: Waits, app: "Fleet", capability: str) -> Profile | None:
+async def profile_for(waits: WaitMode, app: "Fleet", capability: str) -> Profile | None:
     word = checks.text("a capability", capability).strip().lower()
     own = next((profile for profile in app.profiles.values() if word in profile.capabilities), None)
     return own or await waits.plan(app.backend, views.profile_for(app, word))
 
 
-async def run_one(waits: Waits, app: "Fleet", profile: Profile | str | None, domain: str | None) -> Job[Any] | None:
+async def run_one(waits: WaitMode, app: "Fleet", profile: Profile | str | None, domain: str | None) -> Job[Any] | None:
     from fleet.inline import draining
 
     where = job_options.domain("the domain", domain)
@@ -61,7 +61,7 @@ async def run_one(waits: Waits, app: "Fleet", profile: Profile | str | None, dom
     return None
 
 
-async def drain(waits: Waits, app: "Fleet", profile: Profile | str | None, domain: str | None) -> int:
+async def drain(waits: WaitMode, app: "Fleet", profile: Profile | str | None, domain: str | None) -> int:
     ran = 0
     while await run_one(waits, app, profile, domain):
         ran += 1

@@ -7,8 +7,8 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
 from fleet.api import pickling
-from fleet.api.calls import Calls, Flows
-from fleet.client.task_def import Target
+from fleet.api.calls import Calls, Submitter
+from fleet.client.task_def import TaskDef
 from fleet.codec import Codec
 from fleet.errors import BadArguments, ConfigError
 from fleet.model.settings import TaskSettings
@@ -34,8 +34,8 @@ class Task(Calls[P, R]):
         self.is_async = inspect.iscoroutinefunction(function)
         # The program that a command runs.
         self.tool: str | None = None
-        self.target = Target(profile.app, profile.name, settings, function)
-        super().__init__(Flows(self.target, {}))
+        self.target = TaskDef(profile.app, profile.name, settings, function)
+        super().__init__(Submitter(self.target, {}))
         if settings.schedule:
             try:
                 self.target.check_fit((), {})
@@ -64,7 +64,7 @@ class Task(Calls[P, R]):
         now_ms, due = yield from work.tick(keys, self.schedule_name, task=self.name)
         if 0 <= due <= now_ms:
             payload, key = self.target.pack((), {}, {})
-            terms = jobs.write_terms(self.target.terms({}) | {"keys": [key]})
+            terms = jobs.write_options(self.target.terms({}) | {"keys": [key]})
             now_ms, due = yield from work.tick(
                 keys,
                 self.schedule_name,

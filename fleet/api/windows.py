@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from fleet.api import pickling
 from fleet.api.task import Task
 from fleet.client.submission import batch_of
-from fleet.client.task_def import Parcel
+from fleet.client.task_def import NewJob
 from fleet.client.wait_modes import AWAITING
 from fleet.errors import BadArguments, ConfigError, QueueFull, SubmitError
 from fleet.model import job_options
@@ -83,29 +83,29 @@ class WindowTask(Generic[Item, R]):
         labels = [None] * len(listed) if ids is None else list(ids)
         if len(labels) != len(listed):
             raise BadArguments(f"there are {len(listed)} items but {len(labels)} ids")
-        parcels = [
-            Parcel(
+        new_jobs = [
+            NewJob(
                 self._task.codec.encode(item, f"item {place} for {self.name}"),
                 "" if label is None else job_options.label("an item's id", label),
             )
             for place, (item, label) in enumerate(zip(listed, labels, strict=True))
         ]
-        return self._store(job_options.label("a window's key", key), parcels, listed)
+        return self._store(job_options.label("a window's key", key), new_jobs, listed)
 
-    def _store(self, key: str, parcels: list[Parcel], items: list[Item]) -> Plan[int]:
+    def _store(self, key: str, new_jobs: list[NewJob], items: list[Item]) -> Plan[int]:
         target, letters = self._task.target, ""
         try:
-            while (done := len(letters)) < len(parcels):
-                batch = [(each.key, each.payload) for each in batch_of(parcels, done, windows.MAX_ADD)]
-                behind = len(parcels) - done - len(batch)
+            while (done := len(letters)) < len(new_jobs):
+                batch = [(each.key, each.payload) for each in batch_of(new_jobs, done, windows.MAX_ADD)]
+                behind = len(new_jobs) - done - len(batch)
                 with self._backend.sender() as sender:
                     add = partial(windows.add, target.keys, sender.next(), task=self.name, key=key, items=batch)
                     plan = partial(add, settings=self.settings, behind=behind)
                     letters += yield from target.app.declaring(target.profile, plan)
                 if len(letters) < done + len(batch):
-                    shed = len(parcels) - len(letters)
+                    shed = len(new_jobs) - len(letters)
                     full = QueueFull(f"the queue of profile {target.profile!r} is full, so {shed:,} items were shed")
-                    full.shed, full.shed_items = shed, range(len(letters), len(parcels))
+                    full.shed, full.shed_items = shed, range(len(letters), len(new_jobs))
                     raise full
         except SubmitError as error:
             error.accepted = items[: len(letters)]

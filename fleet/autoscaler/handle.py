@@ -6,7 +6,7 @@ import subprocess
 import time
 from collections.abc import Sequence
 
-from fleet.worker.control_channel import Order, Report, Tether
+from fleet.worker.control_channel import ControlChannel, Order, Report
 
 
 class Handle:
@@ -16,13 +16,13 @@ class Handle:
         # None until it has imported the app.
         self.report: Report | None = None
         ours, theirs = socket.socketpair()
-        self._tether = Tether(ours)
-        self._tether.send(url)
+        self._control_channel = ControlChannel(ours)
+        self._control_channel.send(url)
         with theirs:
             try:
                 # Its own session keeps a terminal's Ctrl-C for the autoscaler.
                 self._process = subprocess.Popen(
-                    [*command, "--tether", str(theirs.fileno())],
+                    [*command, "--control-channel", str(theirs.fileno())],
                     pass_fds=[theirs.fileno()],
                     stdin=subprocess.DEVNULL,
                     start_new_session=True,
@@ -43,22 +43,22 @@ class Handle:
     def poll(self) -> int | None:
         """Catches up with its reports. Returns its exit status once it has one."""
         status = self._process.poll()
-        for report in self._tether.receive():
+        for report in self._control_channel.receive():
             self.report = Report(*report)
         if status is not None:
-            self._tether.end.close()
+            self._control_channel.end.close()
         return status
 
     def drain(self) -> None:
         self.draining = True
-        self._tether.send(Order.DRAIN)
+        self._control_channel.send(Order.DRAIN)
 
     def resume(self) -> None:
         self.draining = False
-        self._tether.send(Order.RESUME)
+        self._control_channel.send(Order.RESUME)
 
     def stop(self, *, now: bool) -> None:
-        self._tether.send(Order.STOP_NOW if now else Order.STOP)
+        self._control_channel.send(Order.STOP_NOW if now else Order.STOP)
         if self.report is None:
             self._process.terminate()
 

@@ -7,17 +7,17 @@ import time
 from collections.abc import Sequence
 
 from fleet.autoscaler.targets import Targets
-from fleet.autoscaler.worker_group import Crew
+from fleet.autoscaler.worker_group import WorkerGroup
 from fleet.util.log_events import event
 
 _READ_SECONDS = 0.5
-_TEND_SECONDS = 0.1
+_MAINTAIN_SECONDS = 0.1
 # What a worker may take after its grace, to put jobs back and for its children to leave.
 _EXIT_SECONDS = 20.0
 
 
 class Autoscaler:
-    def __init__(self, targets: Targets, crews: Sequence[Crew], grace: float) -> None:
+    def __init__(self, targets: Targets, crews: Sequence[WorkerGroup], grace: float) -> None:
         self._targets = targets
         self._crews = {crew.profile: crew for crew in crews}
         self._grace = grace
@@ -38,10 +38,10 @@ class Autoscaler:
         reading = asyncio.create_task(self._read())
         try:
             while not self._stopping or any(crew.workers for crew in self._crews.values()):
-                await asyncio.sleep(_TEND_SECONDS)
+                await asyncio.sleep(_MAINTAIN_SECONDS)
                 if reading.done():
                     reading.result()
-                self._tend()
+                self._maintain()
         finally:
             reading.cancel()
             with contextlib.suppress(asyncio.CancelledError):
@@ -57,9 +57,9 @@ class Autoscaler:
         finally:
             await self._targets.close()
 
-    def _tend(self) -> None:
+    def _maintain(self) -> None:
         for crew in self._crews.values():
-            crew.tend()
+            crew.maintain()
         if time.monotonic() > self._kill_at:
             self._kill_at = float("inf")
             for crew in self._crews.values():

@@ -11,7 +11,7 @@ from fleet.coordinator import published_metrics
 from fleet.engine.refusals import Refusals
 from fleet.errors import AccessDenied, FleetError, StaleMetrics
 from fleet.store import profiles as stored
-from fleet.transport.connection_pools import AsyncLink
+from fleet.transport.connection_pools import AsyncPool
 from fleet.transport.plans import Plan
 from fleet.transport.server import Server
 from fleet.util.log_events import event
@@ -26,7 +26,7 @@ class Targets:
     """Make it on the loop that uses it."""
 
     def __init__(self, app: Fleet, profiles: Sequence[Profile], domain: str) -> None:
-        self._link = AsyncLink(Server(app.backend.address), 1)
+        self._link = AsyncPool(Server(app.backend.address), 1)
         self._namespace = app.namespace
         self._profiles = {profile.name: profile for profile in profiles}
         self._domain = domain

@@ -14,7 +14,7 @@ _MAX_BACK_OFF = 30.0
 _STEADY_SECONDS = 60.0
 
 
-class Crew:
+class WorkerGroup:
     def __init__(self, profile: str, start: Callable[[], Handle], max_workers: int) -> None:
         self.profile = profile
         self.workers: list[Handle] = []
@@ -31,7 +31,7 @@ class Crew:
             self._log(logging.INFO, "scaled", f"scaling from {self._target} to {target}{capped}", workers=target)
             self._target = target
 
-    def tend(self) -> None:
+    def maintain(self) -> None:
         self._reap()
         if self._stopping:
             return

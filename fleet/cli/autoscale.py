@@ -44,14 +44,14 @@ def autoscale(
     from fleet.autoscaler.handle import Handle
     from fleet.autoscaler.loop import Autoscaler
     from fleet.autoscaler.targets import Targets
-    from fleet.autoscaler.worker_group import Crew
+    from fleet.autoscaler.worker_group import WorkerGroup
     from fleet.cli import worker
     from fleet.worker.loading import load_app
 
     # A wrong option is an error here and now, and not in each worker at the first burst.
     given = worker.main.make_context("fleet autoscale", list(arguments)).params
-    if given["burst"] or given["tether"] is not None:
-        raise click.UsageError("the autoscaler decides when workers leave, so it takes no --burst or --tether")
+    if given["burst"] or given["control_channel"] is not None:
+        raise click.UsageError("the autoscaler decides when workers leave, so it takes no --burst or --control-channel")
     grace, where = checks.seconds("--grace", given["grace"]), job_options.domain("--domain", domain or None)
     app = load_app(given["spec"])
     worker.point_at(app, url)
@@ -61,7 +61,7 @@ def autoscale(
     command = [sys.executable, "-P", "-m", "fleet.cli.worker", *arguments]
     command += [f"--slots={slots}"] * bool(slots) + [f"--domain={where}"] * bool(where)
     crews = [
-        Crew(profile.name, partial(Handle, [*command, "-p", profile.name], app.backend.address.url), max_workers)
+        WorkerGroup(profile.name, partial(Handle, [*command, "-p", profile.name], app.backend.address.url), max_workers)
         for profile in profiles
     ]
 

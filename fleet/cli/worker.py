@@ -14,7 +14,7 @@ from fleet.api.profile import Profile
 from fleet.cli.common import DURATION, SETTINGS, SIZE, Command, log_format_option
 from fleet.errors import ConfigError, FleetWarning
 from fleet.executor.child.patching import check_threads
-from fleet.executor.child_process import Origin
+from fleet.executor.child_process import AppSpec
 from fleet.executor.pool import DEFAULT_MAX_IDLE, ChildLimits
 from fleet.model import job_options
 from fleet.transport.address import parse_address
@@ -64,7 +64,7 @@ from fleet.worker.supervisor import Supervisor
     help="Successes are logged at debug.  [default: the app's level for the fleet logger, or info]",
 )
 @log_format_option
-@click.option("--tether", type=int, hidden=True, help="The descriptor of a socket to `fleet autoscale`.")
+@click.option("--control-channel", type=int, hidden=True, help="The descriptor of a socket to `fleet autoscale`.")
 @click.version_option(package_name="fleet-worker")
 def main(
     spec: str,
@@ -80,14 +80,14 @@ def main(
     url: str | None,
     log_level: str | None,
     log_format: str,
-    tether: int | None,
+    control_channel: int | None,
 ) -> None:
     """Run the jobs of an app, such as tasks:app. The current folder is importable."""
     idle = options.max_idle("--max-idle-per-child", max_idle_per_child)
     limits = ChildLimits(max_jobs_per_child, max_memory_per_child, idle)
     behaviour = options.WorkerOptions(checks.seconds("--grace", grace), limits, burst)
     where = job_options.domain("--domain", domain or None)
-    told = None if tether is None else Instructions(tether)
+    told = None if control_channel is None else Instructions(control_channel)
     with warnings.catch_warnings(record=True) as caught, told.exit_if_cut() if told else contextlib.nullcontext():
         warnings.simplefilter("always", FleetWarning)
         interval = options.poll_interval(poll_interval)
@@ -101,8 +101,10 @@ def main(
         event(logging.WARNING, "warning", str(warning.message))
 
     async def supervise() -> None:
-        origin = Origin(app, spec, [], app.backend.address.url, log_level or "info", log_format)
-        supervisor = TetheredSupervisor(app, origin, behaviour, told) if told else Supervisor(app, origin, behaviour)
+        app_spec = AppSpec(app, spec, [], app.backend.address.url, log_level or "info", log_format)
+        supervisor = (
+            TetheredSupervisor(app, app_spec, behaviour, told) if told else Supervisor(app, app_spec, behaviour)
+        )
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, supervisor.on_signal)
         supervisor.announce([supervisor.add(profile, where, slots, interval) for profile in profiles])

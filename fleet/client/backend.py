@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from fleet.store.keys import Keys
+from fleet.store.keys import SET_CLOCK, Keys
 from fleet.store.senders import Sender
 from fleet.transport.address import Address
 from fleet.transport.plans import Plan, T
@@ -51,7 +51,7 @@ class Backend:
         return self._keys[profile]
 
     def other_keys(self, profile: str) -> Keys:
-        return self._keys.get(profile) or Keys(self.namespace, profile, set_clock=self.set_clock)
+        return self._keys.get(profile) or Keys(self.namespace, profile, SET_CLOCK if self.set_clock else ())
 
     def sender(self) -> Sender:
         """For a `with` block. Senders are reused, so that Redis holds few receipts."""

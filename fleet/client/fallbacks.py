@@ -5,24 +5,24 @@ from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from fleet.client.wait_modes import Waits
+from fleet.client.wait_modes import WaitMode
 from fleet.errors import FleetError, JobExpired, TaskFailed, Unavailable
 from fleet.model.records import ErrorInfo, JobInfo, State
 from fleet.store import jobs
 
 if TYPE_CHECKING:
-    from fleet.client.task_def import Target
+    from fleet.client.task_def import TaskDef
 
 # A quick hook has finished by the time that the caller goes on. A slow one carries on by itself.
 _HOOK_SECONDS = 0.05
 
 
-async def wait_for_hook(waits: Waits, hook: Future[None]) -> None:
+async def wait_for_hook(waits: WaitMode, hook: Future[None]) -> None:
     with contextlib.suppress(TimeoutError):
         await waits.future(hook, _HOOK_SECONDS)
 
 
-async def tell_on_error(waits: Waits, target: "Target", error: FleetError, info: JobInfo | None = None) -> None:
+async def tell_on_error(waits: WaitMode, target: "TaskDef", error: FleetError, info: JobInfo | None = None) -> None:
     if not (hook := target.settings.on_error):
         return
     if info is None:
@@ -44,7 +44,7 @@ async def tell_on_error(waits: Waits, target: "Target", error: FleetError, info:
     await wait_for_hook(waits, connections.error_hooks.call(call_hook))
 
 
-async def fall_back(waits: Waits, target: "Target", error: FleetError, payload: bytes | None) -> Any:
+async def fall_back(waits: WaitMode, target: "TaskDef", error: FleetError, payload: bytes | None) -> Any:
     if not (fallback := target.settings.fallback) or payload is None:
         raise error
     args, kwargs = target.codec.decode_call(payload)

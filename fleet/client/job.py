@@ -6,7 +6,7 @@ import time
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from fleet.client import fallbacks, read_marks
-from fleet.client.wait_modes import AWAITING, BLOCKING, Waits, in_background, now
+from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, in_background, now
 from fleet.errors import (
     CircuitOpen,
     FleetError,
@@ -27,7 +27,7 @@ from fleet.util.checks import Duration
 
 if TYPE_CHECKING:
     from fleet.api.app import Fleet
-    from fleet.client.task_def import Target
+    from fleet.client.task_def import TaskDef
 
 R_co = TypeVar("R_co", covariant=True)
 
@@ -43,7 +43,7 @@ def split_id(job_id: object) -> tuple[str, str]:
 class Memory(NamedTuple):
     """What the submitter of a guarded job keeps, so that it can answer without Redis."""
 
-    target: "Target"
+    target: "TaskDef"
     payload: bytes | None
     expires_at: float | None
 
@@ -128,7 +128,7 @@ class Job(Generic[R_co]):
         if not (yield from jobs.discard(self._keys, self._short_id)):
             raise (yield from self._no_dead_letter())
 
-    async def _outcome(self, waits: Waits, timeout: Duration | None, expires_at: float | None) -> formats.Outcome:
+    async def _outcome(self, waits: WaitMode, timeout: Duration | None, expires_at: float | None) -> formats.Outcome:
         backend = self._app.backend
         seconds = None if timeout is None else max(0, checks.signed_seconds("timeout", timeout))
         if backend.in_place_of_waiting:
@@ -149,7 +149,7 @@ class Job(Generic[R_co]):
             raise JobExpired("JobExpired", "the deadline passed before the job had an outcome", "", self.id)
         raise ResultTimeout(f"job {self.id} did not end within {checks.show_duration(seconds or 0)}")
 
-    async def _result(self, waits: Waits, timeout: Duration | None) -> R_co:
+    async def _result(self, waits: WaitMode, timeout: Duration | None) -> R_co:
         memory = self._memory
         try:
             info, value = await self._outcome(waits, timeout, memory.expires_at if memory else None)
@@ -161,7 +161,7 @@ class Job(Generic[R_co]):
             return await self._rescue(waits, memory.target, error, None, unseen=isinstance(error, JobExpired))
         return await self.conclude(waits, info, value)
 
-    async def conclude(self, waits: Waits, info: JobInfo, value: bytes, cause: BaseException | None = None) -> R_co:
+    async def conclude(self, waits: WaitMode, info: JobInfo, value: bytes, cause: BaseException | None = None) -> R_co:
         """The value of an outcome, its fallback, or its error."""
         target = self._app.target(info.profile, info.task)
         if info.error is None:
@@ -185,7 +185,7 @@ class Job(Generic[R_co]):
         read_marks.note_read(self._app.backend, self._keys, self._short_id, value)
 
     async def _rescue(
-        self, waits: Waits, target: "Target", error: FleetError, info: JobInfo | None, *, unseen: bool
+        self, waits: WaitMode, target: "TaskDef", error: FleetError, info: JobInfo | None, *, unseen: bool
     ) -> R_co:
         if unseen and not self._told:
             self._told = True

@@ -14,12 +14,12 @@ from fleet.store import jobs
 from fleet.store.keys import Keys
 
 if TYPE_CHECKING:
-    from fleet.transport.connection_pools import BlockingLink
+    from fleet.transport.connection_pools import BlockingPool
 
 _GATHER_SECONDS = 0.02
 
 _lock = threading.Lock()
-_unsent: "dict[tuple[BlockingLink, str], list[str]]" = {}
+_unsent: "dict[tuple[BlockingPool, str], list[str]]" = {}
 
 
 def note_read(backend: Backend, keys: Keys, short_id: str, value: bytes) -> None:
@@ -37,12 +37,12 @@ def note_read(backend: Backend, keys: Keys, short_id: str, value: bytes) -> None
         _take(link, keys)
 
 
-def _take(link: "BlockingLink", keys: Keys) -> list[str]:
+def _take(link: "BlockingPool", keys: Keys) -> list[str]:
     with _lock:
         return _unsent.pop((link, keys.profile))
 
 
-def _send(link: "BlockingLink", keys: Keys, timeout: float) -> None:
+def _send(link: "BlockingPool", keys: Keys, timeout: float) -> None:
     time.sleep(_GATHER_SECONDS)
     # A value whose mark is lost is kept for its full time.
     with contextlib.suppress(FleetError):

@@ -9,8 +9,8 @@ from itertools import islice
 from fleet.errors import FleetError, Unavailable
 from fleet.store import jobs
 from fleet.store.keys import Keys
-from fleet.transport.connection_pools import AsyncLink
-from fleet.transport.subscriber import Listener
+from fleet.transport.connection_pools import AsyncPool
+from fleet.transport.subscriber import Subscriber
 
 POLL_SECONDS = 1.0
 _CLOSED = "the app was closed during the wait"
@@ -85,8 +85,8 @@ class _Watch:
             self.tell(short_id, error)
 
 
-class Waiting:
-    def __init__(self, link: AsyncLink, listener: Listener, timeout: float) -> None:
+class ResultWatcher:
+    def __init__(self, link: AsyncPool, listener: Subscriber, timeout: float) -> None:
         self._link = link
         self._listener = listener
         self._timeout = timeout

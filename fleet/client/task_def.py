@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from fleet.api.app import Fleet
 
 
-class Parcel(NamedTuple):
+class NewJob(NamedTuple):
     payload: bytes
     key: str
 
 
-class Target:
+class TaskDef:
     """One task of one profile. Without `function`, only its name is known here."""
 
     def __init__(
@@ -58,27 +58,27 @@ class Target:
             if len(self._fitting_shapes) < 64:
                 self._fitting_shapes.add(shape)
 
-    def pack(self, args: Sequence[object], kwargs: Mapping[str, object], options: Mapping[str, Any]) -> Parcel:
+    def pack(self, args: Sequence[object], kwargs: Mapping[str, object], options: Mapping[str, Any]) -> NewJob:
         self.check_fit(args, kwargs)
         if self.check_call:
             self.check_call(*args, **kwargs)
         key = options.get("key", "")
         if not key and self.settings.key and (found := self.settings.key(*args, **kwargs)) is not None:
             key = job_options.label(f"the key of task {self.task!r}", found)
-        return Parcel(self.codec.encode_call(args, kwargs, self._describe), key)
+        return NewJob(self.codec.encode_call(args, kwargs, self._describe), key)
 
-    def pack_many(self, calls: Iterable[tuple[object, ...]], options: Mapping[str, Any]) -> list[Parcel]:
+    def pack_many(self, calls: Iterable[tuple[object, ...]], options: Mapping[str, Any]) -> list[NewJob]:
         if "unique" in options:
             raise ConfigError("unique= names one job, so it does not go with submit_many")
-        parcels: list[Parcel] = []
+        new_jobs: list[NewJob] = []
         try:
             for args in calls:
                 if not isinstance(args, tuple):
                     raise BadArguments(f"give a tuple of arguments, such as (x,), not a {type(args).__name__}")
-                parcels.append(self.pack(args, {}, options))
+                new_jobs.append(self.pack(args, {}, options))
         except (BadArguments, EncodeError, ConfigError) as error:
-            raise type(error)(f"item {len(parcels)}: {error}. Nothing was submitted.") from None
-        return parcels
+            raise type(error)(f"item {len(new_jobs)}: {error}. Nothing was submitted.") from None
+        return new_jobs
 
     def deadline(self, options: Mapping[str, Any]) -> float | None:
         return options.get("deadline", self.settings.deadline)  # type: ignore[no-any-return]

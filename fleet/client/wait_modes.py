@@ -20,7 +20,7 @@ from fleet.transport.plans import Plan
 T = TypeVar("T")
 
 
-class Waits(Protocol):
+class WaitMode(Protocol):
     blocking: bool
 
     async def plan(self, backend: Backend, plan: Plan[T]) -> T: ...
@@ -90,7 +90,7 @@ def now(logic: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("blocking logic must not suspend")
 
 
-async def in_background(waits: Waits, work: Coroutine[Any, Any, T]) -> T:
+async def in_background(waits: WaitMode, work: Coroutine[Any, Any, T]) -> T:
     future = background.start(work)
     try:
         return await waits.future(future)
@@ -99,7 +99,7 @@ async def in_background(waits: Waits, work: Coroutine[Any, Any, T]) -> T:
 
 
 async def plan_within(
-    waits: Waits, backend: Backend, plan: Plan[T], seconds: float | None, if_left: Callable[[T], object]
+    waits: WaitMode, backend: Backend, plan: Plan[T], seconds: float | None, if_left: Callable[[T], object]
 ) -> T:
     """Gives up after `seconds`. If the caller has left by the time of the result, `if_left` gets it."""
     connections = backend.connections

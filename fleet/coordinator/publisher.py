@@ -13,7 +13,7 @@ from fleet.store import measuring, profiles, published
 from fleet.store.keys import Keys
 from fleet.store.published import Publication
 from fleet.transport.address import Address
-from fleet.transport.connection_pools import AsyncLink
+from fleet.transport.connection_pools import AsyncPool
 from fleet.transport.server import Server
 from fleet.util.identity import process_name
 from fleet.util.log_events import event
@@ -30,7 +30,7 @@ class Publisher:
     def __init__(self, address: Address, namespace: str) -> None:
         self.name = process_name()
         self.namespace = namespace
-        self.link = AsyncLink(Server(address))
+        self.link = AsyncPool(Server(address))
         # When Redis last answered this loop, on the monotonic clock.
         self.passed_at: float | None = None
         self._term: bytes | None = None

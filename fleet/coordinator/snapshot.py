@@ -30,7 +30,7 @@ class ProfileRow(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Glance:
+class Snapshot:
     # Redis's time.
     at: datetime
     profiles: list[ProfileRow] = field(default_factory=list)
@@ -46,16 +46,16 @@ class Observer:
         self._app = app
         self._ended: deque[tuple[float, dict[str, int]]] = deque()
 
-    def look(self) -> Glance:
+    def look(self) -> Snapshot:
         """Profiles that have work come first."""
         app = self._app
         now, _ = app.backend.run(published.read(app.namespace, []))
-        glance, listed, profiles = Glance(datetime.fromtimestamp(now, UTC)), app.metrics(), []
+        snapshot, listed, profiles = Snapshot(datetime.fromtimestamp(now, UTC)), app.metrics(), []
         for name in listed:
             try:
                 profiles.append(listed[name])
             except Unavailable as error:
-                glance.unreadable[name] = str(error)
+                snapshot.unreadable[name] = str(error)
         profiles.sort(key=lambda p: (not (p.in_flight or p.queued), p.name))
         found = app.backend.run(published_metrics.read(app.namespace, [profile.name for profile in profiles]))
         rates = self._rates(profiles)
@@ -64,17 +64,17 @@ class Observer:
             with contextlib.suppress(StaleMetrics):
                 fresh = published_metrics.fresh(found, profile.name)
                 rate = float(fresh.values["completion_rate"] or 0) if rate is None else rate
-            glance.profiles.append(ProfileRow(profile, fresh, rate))
+            snapshot.profiles.append(ProfileRow(profile, fresh, rate))
             if profile.workers:
                 with contextlib.suppress(UnknownProfile):
-                    glance.workers.extend(app.backend.run(workers.roster(app.backend.other_keys(profile.name))))
+                    snapshot.workers.extend(app.backend.run(workers.roster(app.backend.other_keys(profile.name))))
         running = self._jobs("running", [profile.name for profile in profiles if profile.in_flight])
         dead = self._jobs("dead", [profile.name for profile in profiles if profile.dead])
-        glance.workers.sort(key=lambda worker: (worker.profile, worker.name))
-        glance.running.extend(job for job in running if job.state is State.RUNNING)
-        glance.running.sort(key=lambda job: job.started_at or glance.at)
-        glance.dead.extend(sorted(dead, key=lambda job: job.finished_at or glance.at, reverse=True))
-        return glance
+        snapshot.workers.sort(key=lambda worker: (worker.profile, worker.name))
+        snapshot.running.extend(job for job in running if job.state is State.RUNNING)
+        snapshot.running.sort(key=lambda job: job.started_at or snapshot.at)
+        snapshot.dead.extend(sorted(dead, key=lambda job: job.finished_at or snapshot.at, reverse=True))
+        return snapshot
 
     def _jobs(self, which: str, names: list[str]) -> list[JobInfo]:
         names, found = names[:_PROFILES_READ], list[JobInfo]()

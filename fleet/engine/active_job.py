@@ -20,7 +20,7 @@ class Overrun(Enum):
     CANCELLED = "cancelled"
 
 
-class Held:
+class ActiveJob:
     # Defaults on the class keep a plain job cheap to make.
     running = False
     lost = False

@@ -39,7 +39,7 @@ class Audience:
             self._lines[owner].call(listener, info)
 
 
-class Announcer:
+class EventEmitter:
     def __init__(self, profile: str, audience: Audience, on_error: ErrorHook) -> None:
         self.profile = profile
         self.audience = audience

@@ -4,19 +4,19 @@ import logging
 import time
 from collections.abc import Callable, Iterable
 
-from fleet.engine.active_job import Held, Overrun
+from fleet.engine.active_job import ActiveJob, Overrun
 from fleet.engine.downloads import Downloads
-from fleet.engine.event_emitter import Announcer
+from fleet.engine.event_emitter import EventEmitter
 from fleet.engine.leases import Leases
-from fleet.engine.session import Uplink
-from fleet.engine.settlements import HELD, Verdicts
+from fleet.engine.session import Session
+from fleet.engine.settlements import Settlements
 from fleet.executor import messages
-from fleet.executor.child_process import Origin
+from fleet.executor.child_process import AppSpec
 from fleet.executor.overruns import Overruns
 from fleet.executor.pool import ChildLimits, Pool
 from fleet.model.definitions import DeclaredProfile
 from fleet.model.records import State
-from fleet.store.formats import Handover, Settlement
+from fleet.store.formats import KEEP_LEASE, ClaimReply, Settlement
 
 DEFAULT_GRACE = 25.0
 # A job that has failed this many trials may be at fault itself, and must not hold its key for ever.
@@ -26,13 +26,13 @@ _PROGRESS_SECONDS = 0.1
 _DEADLINE_SKEW = 0.25
 
 
-class Station:
+class JobRunner:
     def __init__(
         self,
         profile: DeclaredProfile,
-        uplink: Uplink,
-        origin: Origin,
-        announcer: Announcer,
+        session: Session,
+        app_spec: AppSpec,
+        emitter: EventEmitter,
         on_change: Callable[[], None],
         *,
         grace: float = DEFAULT_GRACE,
@@ -40,15 +40,15 @@ class Station:
     ) -> None:
         self.tasks = {name.encode(): task for name, task in profile.tasks.items()}
         self.known_tasks = " ".join(name for name, task in profile.tasks.items() if not task.missing_tool)
-        self.verdicts = Verdicts(self.tasks, announcer)
-        self.pool = Pool(origin, profile, self, limits)
-        self.leases = Leases(uplink, self._lost, self._spent)
+        self.verdicts = Settlements(self.tasks, emitter)
+        self.pool = Pool(app_spec, profile, self, limits)
+        self.leases = Leases(session, self._lost, self._spent)
         self.pool_changed = on_change
         self.interrupted = self.verdicts.interrupted
         self.crashed = self.verdicts.crashed
-        self.downloads = Downloads(uplink, self._downloaded, self._dropped)
-        self._uplink = uplink
-        self._announcer = announcer
+        self.downloads = Downloads(session, self._downloaded, self._dropped)
+        self._session = session
+        self._emitter = emitter
         self._lets_finish = profile.settings.on_outage == "finish"
         self._overruns = Overruns(self.pool, self.tasks, grace, self.report_early)
 
@@ -64,21 +64,23 @@ class Station:
     def prepare_for(self, jobs: int) -> None:
         self.pool.prepare_for(jobs + len(self.downloads.under_way))
 
-    def hold(self, handover: Handover, sent: float) -> list[Held]:
-        jobs = self.leases.take(handover.claims, sent)
-        now_ms = handover.now_ms
-        self.verdicts.timings.waits_ms += [claim.waited_ms(now_ms) for claim in handover.claims if claim.attempt == 1]
-        if handover.trial:
+    def hold(self, claim_reply: ClaimReply, sent: float) -> list[ActiveJob]:
+        jobs = self.leases.take(claim_reply.claims, sent)
+        now_ms = claim_reply.now_ms
+        self.verdicts.timings.waits_ms += [
+            claim.waited_ms(now_ms) for claim in claim_reply.claims if claim.attempt == 1
+        ]
+        if claim_reply.trial:
             # A caller waits for a call, so that must have its answer.
-            jobs[0].free_trial = not jobs[0].claim.term(b"call") and jobs[0].claim.trials < _FREE_TRIALS
+            jobs[0].free_trial = not jobs[0].claim.option(b"call") and jobs[0].claim.trials < _FREE_TRIALS
         return jobs
 
-    def start(self, jobs: list[Held], now_ms: int) -> None:
+    def start(self, jobs: list[ActiveJob], now_ms: int) -> None:
         """Runs held jobs in children. `now_ms` is Redis's time at their handover."""
         now = time.monotonic()
         # If the reply was long in coming, nobody knows how much of these leases is left. They go back, and
         # are claimed afresh, rather than start and be stopped before a renewal can get through.
-        if jobs[0].stop_at - now < self._uplink.lease / 3:
+        if jobs[0].stop_at - now < self._session.lease / 3:
             for job in jobs:
                 self.verdicts.interrupted(job)
             return
@@ -86,11 +88,11 @@ class Station:
         for job in jobs:
             claim = job.claim
             deadline = self.tasks[claim.task].settings.deadline
-            if claim.has_terms and (asked := claim.term(b"deadline")):
+            if claim.has_options and (asked := claim.option(b"deadline")):
                 job.expires_at = now + (int(asked) - now_ms) / 1000
             elif deadline:
                 job.expires_at = now + deadline - max(0, now_ms - claim.submitted_ms) / 1000
-            if claim.spent:
+            if claim.job_ended:
                 self.verdicts.interrupted(job)
             elif claim.lacks_payload:
                 self.downloads.add(job)
@@ -98,39 +100,39 @@ class Station:
                 startable.append(job)
         self.pool.start(startable)
 
-    def stop(self, jobs: Iterable[Held]) -> None:
+    def stop(self, jobs: Iterable[ActiveJob]) -> None:
         """Stops their work. They are put back, and it does not count as an attempt."""
         jobs = list(jobs)
         self.downloads.drop(jobs)
         self.pool.stop(jobs)
 
-    def _may_start(self, job: Held) -> bool:
+    def _may_start(self, job: ActiveJob) -> bool:
         if may_start := self.verdicts.may_start(job):
             self._overruns.watch_deadline(job)
         return may_start
 
-    def _downloaded(self, job: Held) -> None:
+    def _downloaded(self, job: ActiveJob) -> None:
         if self._may_start(job):
             self.pool.start([job])
         self.pool_changed()
 
-    def _dropped(self, job: Held) -> None:
+    def _dropped(self, job: ActiveJob) -> None:
         self.verdicts.interrupted(job)
         self.pool_changed()
 
     def settled(self, batch: list[Settlement], refused: list[bytes]) -> None:
         held = self.leases.held
         for _, token, verdict, _ in batch:
-            job = held[token] if verdict.endswith(HELD) else held.pop(token)
+            job = held[token] if verdict.endswith(KEEP_LEASE) else held.pop(token)
             if not (refused or job.news or job.on_settled):
                 continue
             # Whoever stopped the job first, this process saw it end.
             counted = token not in refused or job.overrun is Overrun.DEADLINE
             if not counted and (self._lets_finish or not job.lost) and not job.overrun:
                 what = "had ended or lost its lease, so its outcome from here was refused"
-                self._announcer.log(logging.WARNING, "outcome_refused", job.claim, what)
+                self._emitter.log(logging.WARNING, "outcome_refused", job.claim, what)
             if job.news and counted:
-                self._announcer.audience.tell(*job.news)
+                self._emitter.audience.tell(*job.news)
             if job.on_settled:
                 job.on_settled(counted)
             job.news = job.on_settled = None
@@ -141,45 +143,43 @@ class Station:
         if kind == b"renew" or (kind == b"stop" and any(job.claim.id == short_id for job in self.leases.held.values())):
             self.leases.renew_within(0)
 
-    def seated(self, jobs: list[Held]) -> None:
-        now, listening = time.monotonic(), self._announcer.audience.listeners
+    def seated(self, jobs: list[ActiveJob]) -> None:
+        now, listening = time.monotonic(), self._emitter.audience.listeners
         for job in jobs:
             job.seated_at = now
             if job.child and self.tasks[job.claim.task].settings.timeout:
                 self._overruns.watch_timeout(job)
             if listening:
-                self._announcer.audience.tell(
-                    "started", job.claim.info(self._announcer.profile, State.RUNNING, 0, None)
-                )
+                self._emitter.audience.tell("started", job.claim.info(self._emitter.profile, State.RUNNING, 0, None))
 
-    def progressed(self, job: Held, mark: bytes) -> None:
+    def progressed(self, job: ActiveJob, mark: bytes) -> None:
         job.claim.progress = mark
         self.leases.renew_within(_PROGRESS_SECONDS)
 
-    def reported(self, job: Held, report: messages.Report) -> None:
+    def reported(self, job: ActiveJob, report: messages.Report) -> None:
         if report[0] == messages.UNKNOWN:
             self.verdicts.interrupted(job)
         else:
             self.verdicts.reported(job, report)
 
-    def report_early(self, job: Held, report: messages.Report | None = None) -> None:
+    def report_early(self, job: ActiveJob, report: messages.Report | None = None) -> None:
         if not job.told_early:
             self.verdicts.report_early(job, report)
         self.pool_changed()
 
-    def _spent(self, job: Held) -> None:
+    def _spent(self, job: ActiveJob) -> None:
         self.downloads.drop([job])
         expired = job.expires_at is not None and job.expires_at < time.monotonic() + _DEADLINE_SKEW
         self._overruns.stop(job, Overrun.DEADLINE if expired else Overrun.CANCELLED)
 
-    def _lost(self, jobs: list[Held], reason: str) -> None:
+    def _lost(self, jobs: list[ActiveJob], reason: str) -> None:
         self.pool.end_streaks()
         stopped = []
         for job in jobs:
             # What has not begun has nothing to finish.
             if self._lets_finish and job.seated_at:
-                self._announcer.log(logging.WARNING, "lease_lost", job.claim, f"runs on, though {reason}")
+                self._emitter.log(logging.WARNING, "lease_lost", job.claim, f"runs on, though {reason}")
             else:
-                self._announcer.log(logging.WARNING, "lease_lost", job.claim, f"is being stopped: {reason}")
+                self._emitter.log(logging.WARNING, "lease_lost", job.claim, f"is being stopped: {reason}")
                 stopped.append(job)
         self.stop(stopped)

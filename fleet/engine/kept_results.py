@@ -7,11 +7,10 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
-from fleet.engine.job_runner import Station
-from fleet.engine.session import Uplink
-from fleet.engine.settlements import HELD
+from fleet.engine.job_runner import JobRunner
+from fleet.engine.session import Session
 from fleet.store import work
-from fleet.store.formats import Settlement
+from fleet.store.formats import KEEP_LEASE, Settlement
 
 # As in lua/lib/profile.lua. Reading a smaller one would free nothing.
 _LARGE_BYTES = 512
@@ -19,11 +18,11 @@ _ASK_SECONDS = 0.1
 
 
 class KeptResults:
-    def __init__(self, station: Station, uplink: Uplink, on_released: Callable[[], None]) -> None:
+    def __init__(self, runner: JobRunner, session: Session, on_released: Callable[[], None]) -> None:
         # As Redis last said, less what has been sent since. None while memory is not short.
         self.room: int | None = None
-        self._station = station
-        self._uplink = uplink
+        self._runner = runner
+        self._session = session
         self._on_released = on_released
         self._kept: dict[bytes, Settlement] = {}
         self._released: set[bytes] = set()
@@ -47,7 +46,7 @@ class KeptResults:
             await asyncio.sleep(_ASK_SECONDS)
             # Tokens rise, so these are the oldest first.
             kept = sorted(self._kept.values(), key=lambda settlement: settlement[1])
-            (self.room, urgent), _ = await self._uplink.persist(partial(work.result_room, self._uplink.keys, kept))
+            (self.room, urgent), _ = await self._session.persist(partial(work.result_space, self._session.keys, kept))
             for _, token, _, report in kept:
                 if token in self._kept and (self._fits(report) or token in urgent):
                     self._release(token)
@@ -59,9 +58,9 @@ class KeptResults:
         if token in self._released:
             self._released.remove(token)
             return True
-        job = self._station.leases.held[token]
+        job = self._runner.leases.held[token]
         # A deadline does not wait, and a verdict for work that runs on must not be overtaken by the next.
-        may_wait = report.startswith(b"succeeded") and job.expires_at is None and not verdict.endswith(HELD)
+        may_wait = report.startswith(b"succeeded") and job.expires_at is None and not verdict.endswith(KEEP_LEASE)
         if len(report) < _LARGE_BYTES or not may_wait or self._fits(report):
             return True
         self._kept[token] = settlement
@@ -77,5 +76,5 @@ class KeptResults:
 
     def _release(self, token: bytes) -> None:
         self._released.add(token)
-        self._station.verdicts.pending.append(self._kept.pop(token))
+        self._runner.verdicts.pending.append(self._kept.pop(token))
         self._on_released()

@@ -10,14 +10,14 @@ from fleet.util.log_events import event
 from fleet.util.text import many
 
 
-def log_upkeep(profile: str, tended: work.Tended) -> None:
-    if tended.recovered:
-        message = f"freed {tended.recovered} slots of profile {profile} whose leases ran out"
-        event(logging.WARNING, "leases_recovered", message, profile=profile, count=tended.recovered)
-    if tended.given_up:
-        message = f"{tended.given_up} jobs of profile {profile} failed: for a day, no worker knew their task"
-        event(logging.ERROR, "tasks_unknown", message, profile=profile, count=tended.given_up)
-    if tended.repaired:
+def log_maintenance(profile: str, maintained: work.MaintenanceResult) -> None:
+    if maintained.recovered:
+        message = f"freed {maintained.recovered} slots of profile {profile} whose leases ran out"
+        event(logging.WARNING, "leases_recovered", message, profile=profile, count=maintained.recovered)
+    if maintained.given_up:
+        message = f"{maintained.given_up} jobs of profile {profile} failed: for a day, no worker knew their task"
+        event(logging.ERROR, "tasks_unknown", message, profile=profile, count=maintained.given_up)
+    if maintained.repaired:
         message = f"profile {profile} has been checked and repaired, as Redis had applied only part of a change"
         event(logging.WARNING, "profile_repaired", message, profile=profile)
 

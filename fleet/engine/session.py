@@ -9,10 +9,10 @@ from collections.abc import Callable
 from fleet.engine.refusals import Refusals
 from fleet.errors import FleetError, Unavailable, UnknownProfile
 from fleet.store.keys import Keys
-from fleet.transport.connection_pools import AsyncLink
+from fleet.transport.connection_pools import AsyncPool
 from fleet.transport.plans import Plan, T
 from fleet.transport.server import Server
-from fleet.transport.subscriber import Listener
+from fleet.transport.subscriber import Subscriber
 from fleet.util.log_events import event
 
 MAX_BACK_OFF = 1.0
@@ -28,8 +28,8 @@ class Connections:
         self.in_caller = in_caller
         self.address = server.address
         # A renewal must never wait for a connection. A profile has only a few requests under way.
-        self.link = AsyncLink(server, connections=2**30)
-        self.listener = Listener(server)
+        self.link = AsyncPool(server, connections=2**30)
+        self.listener = Subscriber(server)
         self._cut_off: set[str] = set()
         self._logged_at = 0.0
 
@@ -50,7 +50,7 @@ class Connections:
         await self.link.close()
 
 
-class Uplink:
+class Session:
     def __init__(self, connections: Connections, keys: Keys, lease: float, declare: Callable[[], Plan[None]]) -> None:
         self.keys = keys
         self.lease = lease

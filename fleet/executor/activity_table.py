@@ -18,13 +18,13 @@ _LEAST_CPU_SECONDS = 0.02
 
 
 @contextlib.contextmanager
-def new_board() -> Iterator[int]:
+def new_activity_table() -> Iterator[int]:
     with tempfile.TemporaryFile() as file:
         file.truncate(_SIZE)
         yield file.fileno()
 
 
-class Board:
+class ActivityTable:
     """Cells of a thread id and a token. The first is the event loop's, if there is one."""
 
     def __init__(self, descriptor: int) -> None:
@@ -41,10 +41,10 @@ class Board:
 class Sample:
     """What a child's threads were doing at one instant."""
 
-    def __init__(self, board: Board, pid: int) -> None:
+    def __init__(self, activity_table: ActivityTable, pid: int) -> None:
         import psutil
 
-        cells = board.cells.tolist()
+        cells = activity_table.cells.tolist()
         self._on_loop = cells[1]
         self._tokens = dict(zip(cells[::2], cells[1::2], strict=True))
         self._cpu: dict[int, float] = {}

@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, NamedTuple
 
 from fleet.executor import launch, lease_files, messages, reaper
-from fleet.executor.activity_table import Board, new_board
+from fleet.executor.activity_table import ActivityTable, new_activity_table
 from fleet.executor.code_versions import Versions
 from fleet.executor.strays import kill_strays
 from fleet.executor.tickets import Tickets
@@ -22,7 +22,7 @@ _FREE_SECONDS = 1.0
 _freeing: set["asyncio.Task[None]"] = set()
 
 
-class Origin(NamedTuple):
+class AppSpec(NamedTuple):
     """Where children get the app from, and how they log."""
 
     app: object
@@ -43,19 +43,19 @@ class ChildProcess:
 
     def __init__(
         self,
-        origin: Origin,
+        app_spec: AppSpec,
         profile: str,
         executor: str,
         on_reports: Callable[[Iterable[Any]], None],
         on_gone: Callable[[str], None],
         *,
-        with_board: bool = False,
+        with_activity_table: bool = False,
         with_tickets: bool = False,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._on_reports = on_reports
         self._on_gone = on_gone
-        self._free_leases = origin.free_leases
+        self._free_leases = app_spec.free_leases
         self._mark = reaper.new_mark()
         self._reader = messages.reader()
         self._buffer = memoryview(bytearray(64 * 1024))
@@ -68,38 +68,38 @@ class ChildProcess:
             ours.enter_context(self._channel), theirs.enter_context(channel)
             self._lifeline, lifeline = socket.socketpair()
             ours.enter_context(self._lifeline), theirs.enter_context(lifeline)
-            board = theirs.enter_context(new_board()) if with_board else None
-            self.board = None if board is None else Board(board)
+            activity_table = theirs.enter_context(new_activity_table()) if with_activity_table else None
+            self.activity_table = None if activity_table is None else ActivityTable(activity_table)
             self.tickets = ours.enter_context(contextlib.closing(Tickets())) if with_tickets else None
             tickets = self.tickets.descriptor if self.tickets else None
-            if origin.spec:
+            if app_spec.spec:
                 # A new interpreter, since CUDA, threads and database connections survive no fork. Its own
                 # session keeps a terminal's Ctrl-C for the supervisor.
                 self._keeper = launch.spawn(
                     lifeline.fileno(),
                     self._mark,
                     ["jobs", str(channel.fileno()), profile],
-                    [each for each in (channel.fileno(), board, tickets) if each is not None],
+                    [each for each in (channel.fileno(), activity_table, tickets) if each is not None],
                     stdin=subprocess.DEVNULL,
                     start_new_session=True,
                 )
             else:
-                self._keeper = launch.Fork(lifeline.fileno(), self._mark, channel.fileno(), origin.app)
+                self._keeper = launch.Fork(lifeline.fileno(), self._mark, channel.fileno(), app_spec.app)
             self._ours = ours.pop_all()
         launch.keepers.add(self._keeper.pid)
         for end, read in ((self._channel, self.read), (self._lifeline, self._read_lifeline)):
             end.setblocking(False)
             self._loop.add_reader(end.fileno(), read)
         setup = messages.Setup(
-            app=origin.spec,
-            modules=origin.modules,
-            url=origin.url,
+            app=app_spec.spec,
+            modules=app_spec.modules,
+            url=app_spec.url,
             profile=profile,
             executor=executor,
-            board=board,
+            activity_table=activity_table,
             tickets=tickets,
-            log_level=origin.log_level,
-            log_format=origin.log_format,
+            log_level=app_spec.log_level,
+            log_format=app_spec.log_format,
         )
         self.send([setup])
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from fleet.executor.child_process import ChildProcess, Origin
+from fleet.executor.child_process import AppSpec, ChildProcess
 from fleet.executor.child_state import Child
 from fleet.executor.messages import Report
 from fleet.model.definitions import DeclaredProfile
@@ -23,7 +23,7 @@ _LONGEST_CAUSE = 300
 class Children:
     def __init__(
         self,
-        origin: Origin,
+        app_spec: AppSpec,
         profile: DeclaredProfile,
         *,
         most_with_tickets: int,
@@ -31,7 +31,7 @@ class Children:
         on_gone: Callable[[Child, str], None],
         on_host_full: Callable[[], None],
     ) -> None:
-        self.origin = origin
+        self.app_spec = app_spec
         self.living: set[Child] = set()
         self.failed_starts = 0
         # Oldest first, each with the timer that logs it as slow.
@@ -77,12 +77,12 @@ class Children:
         try:
             host.check_descriptors()
             child.process = ChildProcess(
-                self.origin,
+                self.app_spec,
                 profile.name,
                 profile.executor,
                 partial(self._on_reports, child),
                 partial(self._on_gone, child),
-                with_board=child.shared and any(task.settings.timeout for task in profile.tasks.values()),
+                with_activity_table=child.shared and any(task.settings.timeout for task in profile.tasks.values()),
                 with_tickets=sum(each.process.tickets is not None for each in self.living) < self._most_with_tickets,
             )
         except OSError as error:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from fleet.engine.active_job import Held
+from fleet.engine.active_job import ActiveJob
 from fleet.executor import messages
 from fleet.executor.activity_table import Sample
 from fleet.executor.child_process import ChildProcess
@@ -18,7 +18,7 @@ PROBE_SECONDS = 0.25
 class Stall(NamedTuple):
     """The child did not answer. `hog` is the job that kept it from doing so, if that is clear."""
 
-    hog: Held | None
+    hog: ActiveJob | None
 
 
 class Child:
@@ -38,13 +38,13 @@ class Child:
         self.served = 0
         # How many jobs it can run at once, for a while after it has failed to start a thread.
         self.most_jobs: int | None = None
-        self.jobs: dict[bytes, Held] = {}
+        self.jobs: dict[bytes, ActiveJob] = {}
         # Tokens of jobs that were told to stop and did not.
         self.stuck: set[bytes] = set()
         # Jobs that have returned, but whose programs run on, with their reports.
-        self.lingering: dict[bytes, tuple[Held, messages.Report]] = {}
+        self.lingering: dict[bytes, tuple[ActiveJob, messages.Report]] = {}
         # The jobs of its streak that have not been heard from.
-        self.streak: deque[Held] = deque()
+        self.streak: deque[ActiveJob] = deque()
         # Not after a recall, until it has seen that: it would spend new tickets on the old jobs.
         self.may_streak = False
         self._probes: list[Callable[[Stall | None], None]] = []
@@ -71,7 +71,7 @@ class Child:
             then(stall)
 
     def _sample(self) -> Sample | None:
-        return Sample(self.process.board, self.process.pid) if self.process.board else None
+        return Sample(self.process.activity_table, self.process.pid) if self.process.activity_table else None
 
     def _stalled(self, earlier: Sample | None) -> None:
         token = earlier and (later := self._sample()) and later.hog_since(earlier)

@@ -18,7 +18,7 @@ class Setup(TypedDict):
     url: str
     profile: str
     executor: str
-    board: int | None
+    activity_table: int | None
     tickets: int | None
     log_level: str | None
     log_format: str

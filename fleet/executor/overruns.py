@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
-from fleet.engine.active_job import Held, Overrun
+from fleet.engine.active_job import ActiveJob, Overrun
 from fleet.executor import messages
 from fleet.executor.child_state import Child, Stall
 from fleet.executor.pool import Pool
@@ -18,7 +18,7 @@ _CLEAN_UP_SECONDS = 1.0
 
 class Overruns:
     def __init__(
-        self, pool: Pool, tasks: dict[bytes, DeclaredTask], grace: float, report_early: Callable[[Held], None]
+        self, pool: Pool, tasks: dict[bytes, DeclaredTask], grace: float, report_early: Callable[[ActiveJob], None]
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._pool = pool
@@ -26,22 +26,22 @@ class Overruns:
         self._grace = grace
         self._report_early = report_early
 
-    def _at(self, when: float, job: Held, action: Callable[[], None]) -> None:
+    def _at(self, when: float, job: ActiveJob, action: Callable[[], None]) -> None:
         """The pool cancels a job's timers when its work has stopped."""
         job.timers = (
             *(timer for timer in job.timers if timer.when() > self._loop.time()),
             self._loop.call_at(when, action),
         )
 
-    def watch_deadline(self, job: Held) -> None:
+    def watch_deadline(self, job: ActiveJob) -> None:
         if job.expires_at is not None:
             self._at(job.expires_at, job, partial(self.stop, job, Overrun.DEADLINE))
 
-    def watch_timeout(self, job: Held) -> None:
+    def watch_timeout(self, job: ActiveJob) -> None:
         if timeout := self._tasks[job.claim.task].settings.timeout:
             self._at(self._loop.time() + timeout, job, partial(self.stop, job, Overrun.TIMEOUT))
 
-    def stop(self, job: Held, reason: Overrun) -> None:
+    def stop(self, job: ActiveJob, reason: Overrun) -> None:
         if not job.running or job.overrun:
             return
         self._pool.end_streaks()
@@ -54,7 +54,7 @@ class Overruns:
         else:
             self._stop(job, reason, self._loop.time())
 
-    def _judge_timeout(self, job: Held, child: Child, since: float, stall: Stall | None) -> None:
+    def _judge_timeout(self, job: ActiveJob, child: Child, since: float, stall: Stall | None) -> None:
         """A job may be late only because another holds the GIL, or blocks the loop that they share."""
         if job.child is not child or job.overrun or child.killed:
             return
@@ -72,7 +72,7 @@ class Overruns:
             self.watch_timeout(job)
             self._replace(child, stall.hog)
 
-    def _stop(self, job: Held, reason: Overrun, since: float) -> None:
+    def _stop(self, job: ActiveJob, reason: Overrun, since: float) -> None:
         job.overrun = reason
         child, is_async = job.child, self._tasks[job.claim.task].is_async
         if child:
@@ -82,7 +82,7 @@ class Overruns:
         else:
             self._pool.stop([job])
 
-    def _still_running(self, job: Held, child: Child, is_async: bool) -> None:
+    def _still_running(self, job: ActiveJob, child: Child, is_async: bool) -> None:
         self._report_early(job)
         self._replace(child, job)
 
@@ -92,7 +92,7 @@ class Overruns:
 
         self._at(self._loop.time() + (_CLEAN_UP_SECONDS if is_async else 0), job, give_up)
 
-    def _replace(self, child: Child, culprit: Held) -> None:
+    def _replace(self, child: Child, culprit: ActiveJob) -> None:
         """Its other jobs get the grace, unless the culprit's work stops by itself first."""
 
         def out_of_grace() -> None:

@@ -7,9 +7,9 @@ from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple, Protocol
 
-from fleet.engine.active_job import Held
+from fleet.engine.active_job import ActiveJob
 from fleet.executor import messages, streaks
-from fleet.executor.child_process import Origin
+from fleet.executor.child_process import AppSpec
 from fleet.executor.child_starter import Children
 from fleet.executor.child_state import Child
 from fleet.executor.code_versions import Code, Versions
@@ -36,17 +36,17 @@ class ChildLimits(NamedTuple):
 class Owner(Protocol):
     """Hears of each job's end once, when its work has stopped: reported, interrupted or crashed."""
 
-    def seated(self, jobs: list[Held]) -> None: ...
-    def progressed(self, job: Held, mark: bytes) -> None: ...
-    def reported(self, job: Held, report: Report) -> None: ...
-    def report_early(self, job: Held, report: Report) -> None: ...
-    def interrupted(self, job: Held, delay: float = 0) -> None: ...
-    def crashed(self, jobs: list[Held], cause: str) -> None: ...
+    def seated(self, jobs: list[ActiveJob]) -> None: ...
+    def progressed(self, job: ActiveJob, mark: bytes) -> None: ...
+    def reported(self, job: ActiveJob, report: Report) -> None: ...
+    def report_early(self, job: ActiveJob, report: Report) -> None: ...
+    def interrupted(self, job: ActiveJob, delay: float = 0) -> None: ...
+    def crashed(self, jobs: list[ActiveJob], cause: str) -> None: ...
     def pool_changed(self) -> None: ...
 
 
 class Pool:
-    def __init__(self, origin: Origin, profile: DeclaredProfile, owner: Owner, limits: ChildLimits) -> None:
+    def __init__(self, app_spec: AppSpec, profile: DeclaredProfile, owner: Owner, limits: ChildLimits) -> None:
         self.busy = 0
         self._shared = profile.executor != "process"
         self._name = profile.name
@@ -54,10 +54,10 @@ class Pool:
         self._limits = limits
         self._cpus = cpu_count()
         self._idle = IdleChildren(self, limits.idle)
-        self._versions = origin.versions or Versions()
+        self._versions = app_spec.versions or Versions()
         self._versions.on_move.append(self._retire_ready)
         self._children = Children(
-            origin,
+            app_spec,
             profile,
             # A child in a streak would run past its limits.
             most_with_tickets=0 if self._shared or limits.jobs or limits.memory else streaks.MOST_CHILDREN,
@@ -68,8 +68,8 @@ class Pool:
         # Children that can take a job now. A shared child stays here while it works, and only the first is shared.
         self._open: list[Child] = []
         # Jobs that hold a slot and wait for a child: any child, or one to themselves.
-        self._unseated: deque[Held] = deque()
-        self._suspects: deque[Held] = deque()
+        self._unseated: deque[ActiveJob] = deque()
+        self._suspects: deque[ActiveJob] = deque()
         self._seat_timer: asyncio.TimerHandle | None = None
         # The last delay of each job that went back for lack of a child to itself. A child is kept for each, by id.
         self._expected: dict[bytes, float] = {}
@@ -146,7 +146,7 @@ class Pool:
         self.shrink_to(count)
         self._owner.pool_changed()
 
-    def start(self, jobs: list[Held]) -> None:
+    def start(self, jobs: list[ActiveJob]) -> None:
         self.busy += len(jobs)
         if self.busy > self._idle.peak:
             self._idle.peak = self.busy
@@ -155,7 +155,7 @@ class Pool:
             (self._suspects if job.claim.alone and self._shared else self._unseated).append(job)
         self._seat_waiting()
 
-    def stop(self, jobs: Iterable[Held]) -> None:
+    def stop(self, jobs: Iterable[ActiveJob]) -> None:
         """Kills the children that hold these jobs. Others in the same child are interrupted too."""
         self.end_streaks()
         for job in list(jobs):
@@ -165,14 +165,14 @@ class Pool:
             self._put_back_if_waiting(job)
         self._owner.pool_changed()
 
-    def _put_back_if_waiting(self, job: Held, delay: float = 0) -> None:
+    def _put_back_if_waiting(self, job: ActiveJob, delay: float = 0) -> None:
         for waiting in (self._unseated, self._suspects):
             if job in waiting:
                 waiting.remove(job)
                 self._release(job)
                 self._owner.interrupted(job, delay)
 
-    def _stop_waiting(self, jobs: list[Held]) -> None:
+    def _stop_waiting(self, jobs: list[ActiveJob]) -> None:
         """Their children go on loading, and another worker may have one ready."""
         self._seat_timer = None
         for job in jobs:
@@ -180,7 +180,7 @@ class Pool:
         self._seat_waiting()
         self._owner.pool_changed()
 
-    def _expect(self, suspect: Held) -> float:
+    def _expect(self, suspect: ActiveJob) -> float:
         """Returns its delay. With no open child it needs none, as no job is claimed until there is one."""
         last = self._expected.get(suspect.claim.id, 0)
         delay = self._expected[suspect.claim.id] = min(2 * last or SEAT_SECONDS, _MOST_DELAY) if self._open else 0
@@ -205,8 +205,8 @@ class Pool:
         asyncio.get_running_loop().call_soon(self._seat_waiting)
         self._owner.pool_changed()
 
-    def renew_children(self, origin: Origin) -> None:
-        self._children.origin = origin
+    def renew_children(self, app_spec: AppSpec) -> None:
+        self._children.app_spec = app_spec
         self.close()
 
     def _retire_ready(self) -> None:
@@ -272,19 +272,19 @@ class Pool:
         self._note_seated(child, jobs[:1])
         return True
 
-    def _seat(self, child: Child, jobs: list[Held]) -> None:
+    def _seat(self, child: Child, jobs: list[ActiveJob]) -> None:
         child.process.send([job.order() for job in jobs])
         self._note_seated(child, jobs)
         if self._limits.jobs is not None and child.served >= self._limits.jobs:
             self.retire(child)
 
-    def _note_seated(self, child: Child, jobs: list[Held]) -> None:
+    def _note_seated(self, child: Child, jobs: list[ActiveJob]) -> None:
         for job in jobs:
             child.jobs[job.claim.token], job.child, job.claim.payload = job, child, b""
         child.served += len(jobs)
         self._owner.seated(jobs)
 
-    def _release(self, job: Held) -> None:
+    def _release(self, job: ActiveJob) -> None:
         job.running, job.child = False, None
         self.busy -= 1
         for timer in job.timers:
@@ -349,7 +349,7 @@ class Pool:
             self._seat_waiting()
         self._owner.pool_changed()
 
-    def _no_thread(self, child: Child, job: Held, threads: int) -> None:
+    def _no_thread(self, child: Child, job: ActiveJob, threads: int) -> None:
         def try_more() -> None:
             child.most_jobs = None
             self._owner.pool_changed()

@@ -10,7 +10,7 @@ from collections import deque
 from collections.abc import Callable
 from itertools import islice, takewhile
 
-from fleet.engine.active_job import Held
+from fleet.engine.active_job import ActiveJob
 from fleet.executor import messages
 from fleet.executor.child_state import Child
 
@@ -30,12 +30,12 @@ class Streaks:
         self.under_way: dict[Child, asyncio.TimerHandle] = {}
         self._on_overdue = on_overdue
 
-    def length(self, jobs: deque[Held]) -> int:
+    def length(self, jobs: deque[ActiveJob]) -> int:
         """How many of the first jobs make a streak, if any do."""
         count = sum(1 for _ in takewhile(lambda job: job.claim.task in self.brief, islice(jobs, _LONGEST)))
         return count if count >= _SHORTEST else 0
 
-    def begin(self, child: Child, jobs: list[Held]) -> None:
+    def begin(self, child: Child, jobs: list[ActiveJob]) -> None:
         """The first job needs no ticket, and is the caller's to seat."""
         assert child.process.tickets
         child.streak.extend(jobs[1:])
@@ -44,14 +44,14 @@ class Streaks:
         child.process.send([(messages.STREAK, [job.order() for job in jobs])])
         self.under_way[child] = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, self._on_overdue, child)
 
-    def advance(self, child: Child) -> Held:
+    def advance(self, child: Child) -> ActiveJob:
         """The next job of the child's streak, which has been heard from."""
         self.waiting -= 1
         if len(child.streak) == 1:
             self.under_way.pop(child).cancel()
         return child.streak.popleft()
 
-    def recall(self, child: Child) -> tuple[list[Held], list[Held]]:
+    def recall(self, child: Child) -> tuple[list[ActiveJob], list[ActiveJob]]:
         """Ends the child's streak. Gives the jobs that have started, and those that will not."""
         assert child.process.tickets
         self.under_way.pop(child).cancel()

@@ -4,7 +4,7 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from fleet.executor.child_process import Origin
+from fleet.executor.child_process import AppSpec
 from fleet.inline import nested_leases
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def hook_key(hook: object) -> object:
     return hook
 
 
-def origin_of(app: "Fleet") -> Origin:
+def app_spec_of(app: "Fleet") -> AppSpec:
     """Importing a script would run it again, and what a function declared is not there after an import."""
     url = app.backend.address.url
     modules = list(app.declared_in)
@@ -32,10 +32,10 @@ def origin_of(app: "Fleet") -> Origin:
         for module in filter(None, modules):
             for name, value in vars(sys.modules[module]).items():
                 if value is app:
-                    return Origin(
+                    return AppSpec(
                         app, f"{module}:{name}", [each for each in modules if each], url, free_leases=nested_leases.free
                     )
-    return Origin(app, "", [], url, free_leases=nested_leases.free)
+    return AppSpec(app, "", [], url, free_leases=nested_leases.free)
 
 
 def importing_module() -> str | None:

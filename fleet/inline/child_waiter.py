@@ -7,9 +7,9 @@ import time
 import weakref
 from typing import TYPE_CHECKING, Self
 
-from fleet.client.wait_modes import Waits, in_background
+from fleet.client.wait_modes import WaitMode, in_background
 from fleet.executor.pool import SEAT_SECONDS, Pool
-from fleet.inline.inline_runner import Desk
+from fleet.inline.inline_runner import InlineRunner
 
 if TYPE_CHECKING:
     from fleet.api.profile import Profile
@@ -37,13 +37,13 @@ class ChildReservation:
     @property
     def failure(self) -> str:
         """Why no child could start, if that is so."""
-        desk = self._profile.app.backend.connections.desks.get(self._profile.name)
-        return desk.pool.trouble if desk and desk.pool.failed_starts else ""
+        inline_runner = self._profile.app.backend.connections.inline_runners.get(self._profile.name)
+        return inline_runner.pool.trouble if inline_runner and inline_runner.pool.failed_starts else ""
 
-    async def wait(self, waits: Waits, deadline: float | None = None) -> float | None:
+    async def wait(self, waits: WaitMode, deadline: float | None = None) -> float | None:
         """Waits until a child is ready, or one has failed to start. Returns what is left of the deadline."""
-        desk = self._profile.app.backend.connections.desks.get(self._profile.name)
-        if desk and not self._lacking(desk.pool):
+        inline_runner = self._profile.app.backend.connections.inline_runners.get(self._profile.name)
+        if inline_runner and not self._lacking(inline_runner.pool):
             return deadline
         started = time.monotonic()
         # The job must still reach Redis, and then expire while it is leased.
@@ -55,7 +55,7 @@ class ChildReservation:
         return max(0, needed - pool.busy - pool.seats(needed))
 
     async def _prepare(self, until: float) -> None:
-        while (lacking := self._lacking(pool := Desk.of(self._profile).pool)) and time.monotonic() < until:
+        while (lacking := self._lacking(pool := InlineRunner.of(self._profile).pool)) and time.monotonic() < until:
             pool.prepare_for(pool.seats(len(self._callers)) + lacking)
             if pool.failed_starts:
                 return

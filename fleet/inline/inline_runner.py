@@ -12,18 +12,18 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fleet.engine import reporting
-from fleet.engine.active_job import Held
-from fleet.engine.event_emitter import Announcer, Audience
-from fleet.engine.job_runner import Station
-from fleet.engine.session import Uplink
-from fleet.engine.settlements import HELD
+from fleet.engine.active_job import ActiveJob
+from fleet.engine.event_emitter import Audience, EventEmitter
+from fleet.engine.job_runner import JobRunner
+from fleet.engine.session import Session
 from fleet.errors import FleetError
 from fleet.executor import failures
 from fleet.executor.messages import Report
-from fleet.inline.app_spec import origin_of
+from fleet.inline.app_spec import app_spec_of
 from fleet.model.definitions import DeclaredTask
 from fleet.model.records import JobInfo
 from fleet.store import formats, work
+from fleet.store.formats import KEEP_LEASE
 from fleet.store.senders import Sender
 from fleet.util.alarm import Alarm
 from fleet.util.log_events import event
@@ -50,8 +50,8 @@ class Ending(NamedTuple):
 class Ticket:
     """One job, as the caller and the desk share it."""
 
-    def __init__(self, handover: formats.Handover, sent: float, lease: float) -> None:
-        self.handover = handover
+    def __init__(self, claim_reply: formats.ClaimReply, sent: float, lease: float) -> None:
+        self.claim_reply = claim_reply
         self.sent = sent
         self.lease = lease
         self.ended: Future[Ending] = Future()
@@ -65,65 +65,65 @@ class Ticket:
         self.inline = False
         # The job is not the caller's own, so it goes back if the caller is interrupted.
         self.borrowed = False
-        self.job: Held | None = None
+        self.job: ActiveJob | None = None
         self.timer: asyncio.TimerHandle | None = None
 
     def wait_until_settled(self) -> None:
         try:
             self.settled.result(self.lease)
         except TimeoutError:
-            [claim] = self.handover.claims
+            [claim] = self.claim_reply.claims
             message = f"Redis has not yet taken the outcome of a job of task {claim.task.decode()}"
             event(logging.WARNING, "jobs_unsettled", f"{message}; if this process ends first, it runs again", count=1)
 
 
-class Desk:
+class InlineRunner:
     def __init__(self, profile: "Profile") -> None:
         self._profile = profile
         self._backend = profile.app.backend
         self._connections = self._backend.connections
-        self._uplink = Uplink(
+        self._session = Session(
             self._connections.for_leases, profile.keys, profile.settings.lease, partial(profile.declare, "producer")
         )
         self._alarm = Alarm()
         self.audience = Audience(profile.app.listeners)
-        announcer = Announcer(profile.name, self.audience, self._on_error)
-        self._station = Station(profile, self._uplink, origin_of(profile.app), announcer, self._changed)
-        self.pool = self._station.pool
+        emitter = EventEmitter(profile.name, self.audience, self._on_error)
+        self._runner = JobRunner(profile, self._session, app_spec_of(profile.app), emitter, self._changed)
+        self.pool = self._runner.pool
         # Until Redis has freed their slots.
         self._tickets: dict[bytes, Ticket] = {}
         self._listening = False
-        loops = (self._settle, self._station.leases.renew, self._station.leases.guard)
+        loops = (self._settle, self._runner.leases.renew, self._runner.leases.guard)
         self._tasks = [asyncio.create_task(loop()) for loop in loops]
 
     @classmethod
-    def of(cls, profile: "Profile") -> "Desk":
-        desks = profile.app.backend.connections.desks
-        if profile.name not in desks:
-            desks[profile.name] = cls(profile)
-        return desks[profile.name]
+    def of(cls, profile: "Profile") -> "InlineRunner":
+        inline_runners = profile.app.backend.connections.inline_runners
+        if profile.name not in inline_runners:
+            inline_runners[profile.name] = cls(profile)
+        return inline_runners[profile.name]
 
     def admit(self, ticket: Ticket) -> None:
-        station = self._station
-        if ticket.handover.claims[0].task not in station.tasks:
+        runner = self._runner
+        if ticket.claim_reply.claims[0].task not in runner.tasks:
             # Declared since this desk opened. Children that are older do not know it.
-            station.tasks.update((name.encode(), task) for name, task in self._profile.tasks.items())
-            station.pool.renew_children(origin_of(self._profile.app))
-        self._uplink.lease = ticket.lease
-        [job] = station.hold(ticket.handover, ticket.sent)
+            runner.tasks.update((name.encode(), task) for name, task in self._profile.tasks.items())
+            runner.pool.renew_children(app_spec_of(self._profile.app))
+        self._session.lease = ticket.lease
+        [job] = runner.hold(ticket.claim_reply, ticket.sent)
         ticket.job, job.on_settled = job, partial(self._end, ticket, job)
         self._tickets[job.claim.token] = ticket
         if ticket.inline:
             job.running = True
-            station.seated([job])
+            runner.seated([job])
         else:
-            station.start([job], ticket.handover.now_ms)
+            runner.start([job], ticket.claim_reply.now_ms)
             asyncio.get_running_loop().call_later(_LISTEN_AFTER_SECONDS, self._review_subscription)
             self._changed()
 
     def progressed(self, token: bytes, mark: bytes) -> None:
-        if job := self._station.leases.held.get(token):
-            self._station.progressed(job, mark)
+        if job := self._runner.leases.held.get(token):
+            self._runner.progressed(job, mark)
 
     def finished(self, ticket: Ticket, report: Report | None) -> None:
         """With no report, the caller was interrupted. Only the first call for a ticket counts."""
@@ -132,13 +132,13 @@ class Desk:
             return
         job.running = False
         if report:
-            self._station.reported(job, report)
+            self._runner.reported(job, report)
         elif isinstance(ticket.error, SystemExit):
-            self._station.crashed([job], "was told to exit")
+            self._runner.crashed([job], "was told to exit")
         elif ticket.error and not ticket.borrowed:
-            self._station.verdicts.cancelled(job)
+            self._runner.verdicts.cancelled(job)
         else:
-            self._station.interrupted(job)
+            self._runner.interrupted(job)
         self._changed()
 
     def report_expired(self, expired: work.Expired) -> list[Future[None]]:
@@ -153,27 +153,27 @@ class Desk:
         return calls
 
     def close_if_idle(self) -> bool:
-        if self._station.leases.held:
+        if self._runner.leases.held:
             return False
-        self._station.pool.close()
+        self._runner.pool.close()
         for task in self._tasks:
             task.cancel()
         return True
 
     def _changed(self) -> None:
         """The caller has its answer once the job is decided here, even if Redis cannot be told."""
-        self._alarm.ring()
+        self._alarm.wake()
         for ticket in self._tickets.values():
             if ticket.job and not (ticket.timer or ticket.ended.done()) and (ticket.job.news or not ticket.job.running):
                 patience = self._patience(ticket.job)
                 ticket.timer = asyncio.get_running_loop().call_later(patience, self._end, ticket, ticket.job, True)
 
-    def _patience(self, job: Held) -> float:
-        now, timeout = time.monotonic(), self._station.tasks[job.claim.task].settings.timeout
+    def _patience(self, job: ActiveJob) -> float:
+        now, timeout = time.monotonic(), self._runner.tasks[job.claim.task].settings.timeout
         limits = (job.expires_at, job.seated_at and timeout and job.seated_at + timeout)
         return min([self._backend.timeout, *(max(_HURRIED_SECONDS, limit - now) for limit in limits if limit)])
 
-    def _end(self, ticket: Ticket, job: Held, counted: bool) -> None:
+    def _end(self, ticket: Ticket, job: ActiveJob, counted: bool) -> None:
         if not ticket.ended.done():
             if ticket.timer:
                 ticket.timer.cancel()
@@ -184,14 +184,14 @@ class Desk:
 
     def _review_subscription(self) -> None:
         if self._listening != any(not ticket.inline for ticket in self._tickets.values()):
-            listener = self._uplink.listener
+            listener = self._session.listener
             change = listener.unsubscribe if self._listening else listener.subscribe
-            change(self._uplink.keys.wake, self._station.on_message)
+            change(self._session.keys.wake, self._runner.on_message)
             self._listening = not self._listening
 
     def _on_error(self, task: DeclaredTask, copy: bytes, info: JobInfo) -> None:
         short_id = info.id.partition(":")[2].encode()
-        ticket = next((each for each in self._tickets.values() if each.handover.claims[0].id == short_id), None)
+        ticket = next((each for each in self._tickets.values() if each.claim_reply.claims[0].id == short_id), None)
         hook = self._call_hook(task, copy, info, ticket.error if ticket else None)
         if ticket:
             ticket.hook = hook
@@ -210,28 +210,28 @@ class Desk:
         sender, sweep_at = Sender(), float("inf") if self._backend.set_clock else 0.0
         while True:
             await self._alarm.wait()
-            if not self._station.verdicts.pending:
+            if not self._runner.verdicts.pending:
                 # Nor is there a sweep: before its first job, Redis may not know the profile.
                 continue
-            while batch := self._station.verdicts.next_batch():
+            while batch := self._runner.verdicts.next_batch():
                 plan = partial(
                     work.exchange,
-                    self._uplink.keys,
+                    self._session.keys,
                     sender.next(),
                     worker=self._connections.name,
                     settle=batch,
-                    timings=self._station.verdicts.timings.take(),
+                    timings=self._runner.verdicts.timings.take(),
                     waits=False,
                 )
                 try:
-                    refused = (await self._uplink.persist(plan))[0].refused
+                    refused = (await self._session.persist(plan))[0].refused
                 except FleetError as error:
-                    self._uplink.drop_request(error, "jobs whose outcome was not recorded run again after their lease")
+                    self._session.drop_request(error, "jobs whose outcome was not recorded run again after their lease")
                     refused = []
                 for _, token, verdict, _ in batch:
-                    if not verdict.endswith(HELD):
+                    if not verdict.endswith(KEEP_LEASE):
                         self._tickets.pop(token).settled.set_result(None)
-                self._station.settled(batch, refused)
+                self._runner.settled(batch, refused)
                 if self._listening:
                     self._review_subscription()
             # Where all work is dispatched, there may be no worker to sweep old outcomes.
@@ -241,8 +241,8 @@ class Desk:
     async def _sweep(self) -> float:
         """Returns the seconds until the next sweep."""
         try:
-            tended, _ = await self._uplink.persist(partial(work.tend, self._uplink.keys, recover=False))
+            maintained, _ = await self._session.persist(partial(work.maintain, self._session.keys, recover=False))
         except FleetError as error:
-            self._uplink.drop_request(error, "old outcomes were not swept")
+            self._session.drop_request(error, "old outcomes were not swept")
             return _SWEEP_SECONDS
-        return min(tended.next_in, _SWEEP_SECONDS)
+        return min(maintained.next_in, _SWEEP_SECONDS)

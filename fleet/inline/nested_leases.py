@@ -38,10 +38,10 @@ async def free(leases: list[NestedLease]) -> None:
 
 async def _free(lease: NestedLease) -> None:
     # Importing redis is slow, and every child imports this module.
-    from fleet.transport.connection_pools import AsyncLink
+    from fleet.transport.connection_pools import AsyncPool
 
     if backend := backend_at(lease.address, lease.namespace):
-        link = AsyncLink(backend.connections.server)
+        link = AsyncPool(backend.connections.server)
         try:
             with contextlib.suppress(FleetError):
                 await link.run(_plan(lease, backend.connections.name), _TIMEOUT)

@@ -10,13 +10,13 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from fleet.client import background, fallbacks
-from fleet.client.wait_modes import Waits, off_the_loop
+from fleet.client.wait_modes import WaitMode, off_the_loop
 from fleet.executor import contexts, messages
 from fleet.executor.attempts import Attempts
 from fleet.executor.child.programs import Programs
 from fleet.inline import nested_leases
 from fleet.inline.app_spec import child_hooks, hook_key
-from fleet.inline.inline_runner import Desk, Ending
+from fleet.inline.inline_runner import Ending, InlineRunner
 from fleet.inline.inline_runner import Ticket as Ticket
 from fleet.model.definitions import DeclaredTask
 from fleet.store import jobs
@@ -25,14 +25,18 @@ if TYPE_CHECKING:
     from fleet.api.profile import Profile
 
 
-def _tell_desk(profile: "Profile", action: Callable[[Desk], object]) -> None:
-    background.loop().call_soon_threadsafe(lambda: action(Desk.of(profile)), context=contextvars.Context())
+def _tell_inline_runner(profile: "Profile", action: Callable[[InlineRunner], object]) -> None:
+    background.loop().call_soon_threadsafe(lambda: action(InlineRunner.of(profile)), context=contextvars.Context())
 
 
 class _InCaller(Attempts):
     def __init__(self, profile: "Profile", ticket: Ticket) -> None:
         super().__init__(
-            profile, Programs(), lambda _, token, mark: _tell_desk(profile, lambda desk: desk.progressed(token, mark))
+            profile,
+            Programs(),
+            lambda _, token, mark: _tell_inline_runner(
+                profile, lambda inline_runner: inline_runner.progressed(token, mark)
+            ),
         )
         self._ticket = ticket
         contexts.add_values_of((*profile.app.child_starts, *profile.child_starts), self.context)
@@ -51,7 +55,7 @@ class _InCaller(Attempts):
         return super()._failed(task, token, started, error, in_task)
 
 
-async def start_up(waits: Waits, profile: "Profile") -> None:
+async def start_up(waits: WaitMode, profile: "Profile") -> None:
     """Tasks count on on_child_start, so a caller that runs them does it too, once."""
     started = profile.app.backend.connections.started_hooks
     for hook in (*profile.app.child_starts, *profile.child_starts):
@@ -88,26 +92,26 @@ def hand_back(profile: "Profile", ticket: Ticket | None) -> None:
     """For a job that was leased after its caller had gone."""
     if ticket:
         ticket.inline = True
-        _tell_desk(profile, lambda desk: desk.admit(ticket))
-        _tell_desk(profile, lambda desk: desk.finished(ticket, None))
+        _tell_inline_runner(profile, lambda inline_runner: inline_runner.admit(ticket))
+        _tell_inline_runner(profile, lambda inline_runner: inline_runner.finished(ticket, None))
         background.before_exit(ticket.wait_until_settled)
 
 
-async def run(waits: Waits, profile: "Profile", ticket: Ticket) -> Ending:
-    [claim] = ticket.handover.claims
+async def run(waits: WaitMode, profile: "Profile", ticket: Ticket) -> Ending:
+    [claim] = ticket.claim_reply.claims
     task, testing = profile.tasks[claim.task.decode()], profile.app.backend.set_clock
     discard_note = nested_leases.note(profile, claim.id.decode(), token=claim.token.decode())
     ticket.settled.add_done_callback(lambda _: discard_note())
-    if claim.spent or (time.monotonic() > ticket.sent + ticket.lease / 2 and not testing):
+    if claim.job_ended or (time.monotonic() > ticket.sent + ticket.lease / 2 and not testing):
         hand_back(profile, ticket)
         return await waits.future(ticket.ended)
-    timed = needs_child(profile, task, claim.term(b"deadline"))
+    timed = needs_child(profile, task, claim.option(b"deadline"))
     ticket.inline = not timed and not task.settings.gives_up_after(claim.crashes)
     try:
         if ticket.inline:
             await _attempt(waits, profile, ticket)
         else:
-            _tell_desk(profile, lambda desk: desk.admit(ticket))
+            _tell_inline_runner(profile, lambda inline_runner: inline_runner.admit(ticket))
         ending = await waits.future(ticket.ended)
     finally:
         # A process that exits before Redis has the verdict would have the job run again.
@@ -120,13 +124,13 @@ async def run(waits: Waits, profile: "Profile", ticket: Ticket) -> Ending:
     return ending
 
 
-async def _attempt(waits: Waits, profile: "Profile", ticket: Ticket) -> None:
-    [claim] = ticket.handover.claims
+async def _attempt(waits: WaitMode, profile: "Profile", ticket: Ticket) -> None:
+    [claim] = ticket.claim_reply.claims
     attempts = _InCaller(profile, ticket)
 
     def finished(report: messages.Report | None) -> None:
         verdict = None if _is_for_caller(ticket.error) else report
-        _tell_desk(profile, lambda desk: desk.finished(ticket, verdict))
+        _tell_inline_runner(profile, lambda inline_runner: inline_runner.finished(ticket, verdict))
 
     def run_plain() -> None:
         finished(attempts.run(order))
@@ -140,7 +144,7 @@ async def _attempt(waits: Waits, profile: "Profile", ticket: Ticket) -> None:
         finished(await attempts.run_async(order))
 
     try:
-        _tell_desk(profile, lambda desk: desk.admit(ticket))
+        _tell_inline_runner(profile, lambda inline_runner: inline_runner.admit(ticket))
         if claim.lacks_payload:
             payload = await waits.plan(profile.app.backend, jobs.payload(profile.keys, claim.id.decode()))
             claim.payload = payload or b""

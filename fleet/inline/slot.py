@@ -8,7 +8,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 from fleet.client import background
-from fleet.client.wait_modes import AWAITING, BLOCKING, Waits, in_background, now
+from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, in_background, now
 from fleet.errors import FleetError, LeaseLost
 from fleet.util import checks
 from fleet.util.checks import Duration
@@ -71,14 +71,14 @@ class Slot:
             raise FleetError("this slot is not held yet; enter it with `with`, or use profile.acquire()")
         return self._hold
 
-    async def _enter(self, waits: Waits) -> Self:
+    async def _enter(self, waits: WaitMode) -> Self:
         # Two users of one object would share one slot, and pass the budget unseen.
         if self._entered or self._releasing.locked():
             raise FleetError("a slot is used once; call profile.slot() for each use")
         self._entered = True
         return self if self._hold else await self._acquire(waits, scoped=True)
 
-    async def _acquire(self, waits: Waits, *, scoped: bool = False) -> Self:
+    async def _acquire(self, waits: WaitMode, *, scoped: bool = False) -> Self:
         from fleet.inline.slot_manager import Hold
 
         hold = Hold(self._profile)
@@ -94,7 +94,7 @@ class Slot:
         self._hold = hold
         return self
 
-    async def _release(self, waits: Waits, error: BaseException | None = None) -> None:
+    async def _release(self, waits: WaitMode, error: BaseException | None = None) -> None:
         hold, lost = self._held(), self.lost
         # A forked copy of the holder must not give its parent's slot away.
         if os.getpid() != self._pid or not self._releasing.acquire(blocking=False):

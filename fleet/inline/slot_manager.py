@@ -8,9 +8,9 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fleet.client import background
-from fleet.engine.active_job import Held
+from fleet.engine.active_job import ActiveJob
 from fleet.engine.leases import Leases
-from fleet.engine.session import Uplink
+from fleet.engine.session import Session
 from fleet.errors import FleetError, NoSlot
 from fleet.inline import nested_leases
 from fleet.store import formats, work
@@ -22,20 +22,20 @@ if TYPE_CHECKING:
     from fleet.api.profile import Profile
 
 
-class Holding:
+class SlotManager:
     """One profile's slots in this process."""
 
     def __init__(self, profile: "Profile") -> None:
         connections = profile.app.backend.connections
         declare = partial(profile.declare, "producer")
-        self.uplink = Uplink(connections.for_leases, profile.keys, profile.settings.lease, declare)
-        self.leases = Leases(self.uplink, self._lost, lambda job: None)
+        self.session = Session(connections.for_leases, profile.keys, profile.settings.lease, declare)
+        self.leases = Leases(self.session, self._lost, lambda job: None)
         self.holds: set[Hold] = set()
         # Only the first of this process's waiters stands in Redis's line, so a free slot wakes one, not all.
         self.turn = asyncio.Lock()
         self._tasks = [asyncio.create_task(loop()) for loop in (self.leases.renew, self.leases.guard)]
 
-    def _lost(self, jobs: list[Held], reason: str) -> None:
+    def _lost(self, jobs: list[ActiveJob], reason: str) -> None:
         for hold in self.holds:
             if hold.held in jobs:
                 hold.lost.set()
@@ -53,12 +53,12 @@ class Hold:
 
     def __init__(self, profile: "Profile") -> None:
         self.lost = threading.Event()
-        self.held: Held | None = None
+        self.held: ActiveJob | None = None
         self._profile = profile
         self._backend = profile.app.backend
         self._connections = self._backend.connections
         self._id = new_ids(1)[0]
-        self._holding: Holding | None = None
+        self._holding: SlotManager | None = None
         self._sender: Sender | None = None
         self._borrowed = contextlib.ExitStack()
         self._loop = background.loop()
@@ -79,7 +79,7 @@ class Hold:
             return
         self._acquiring = asyncio.current_task()
         name, holdings = self._profile.name, self._connections.holdings
-        holding = self._holding = holdings[name] = holdings.get(name) or Holding(self._profile)
+        holding = self._holding = holdings[name] = holdings.get(name) or SlotManager(self._profile)
         holding.holds.add(self)
         until = None if wait is None else time.monotonic() + wait
         if wait == 0:
@@ -95,7 +95,7 @@ class Hold:
         if not self.held:
             raise NoSlot(f"no slot of profile {name!r} came free within {show_duration(wait or 0)}")
 
-    async def _stand_in_line(self, holding: Holding, until: float | None) -> None:
+    async def _stand_in_line(self, holding: SlotManager, until: float | None) -> None:
         woken = asyncio.Event()
 
         def wake(message: bytes | None) -> None:
@@ -110,26 +110,26 @@ class Hold:
                 if self.held or left <= 0:
                     return
                 if not listening:
-                    listening, channel = True, holding.uplink.keys.wake
-                    holding.uplink.listener.subscribe(channel, wake)
-                    subscription.callback(holding.uplink.listener.unsubscribe, channel, wake)
+                    listening, channel = True, holding.session.keys.wake
+                    holding.session.listener.subscribe(channel, wake)
+                    subscription.callback(holding.session.listener.unsubscribe, channel, wake)
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(min(pause, left)):
                         await woken.wait()
 
-    async def _ask(self, holding: Holding, *, waits: bool) -> float:
+    async def _ask(self, holding: SlotManager, *, waits: bool) -> float:
         """Returns how long to wait before asking again."""
         if not self._sender:
             self._sender = self._borrowed.enter_context(self._backend.sender())
             # Before Redis hears of it, as this process may be killed at any moment after that.
             self._borrowed.callback(nested_leases.note(self._profile, self._id, sender=self._sender.next()[0]))
         sender = self._sender
-        keys, sent = holding.uplink.keys, time.monotonic()
+        keys, sent = holding.session.keys, time.monotonic()
         plan = partial(work.acquire, keys, sender.next(), short_id=self._id, holder=self._connections.name, waits=waits)
         declaring = self._profile.app.declaring(self._profile.name, plan)
         reply = await self._connections.on_loop.run(declaring, self._backend.timeout)
         if reply.token and time.monotonic() < sent + reply.lease / 2:
-            holding.uplink.lease = reply.lease
+            holding.session.lease = reply.lease
             [self.held] = holding.leases.take([formats.slot_claim(self._id, reply.token)], sent)
             self.held.running = True
         elif reply.token:

@@ -12,6 +12,11 @@ RELEASED = b"released 0"
 SUSPECTED = b"suspected 0"
 CRASHED = b"crashed 0 fault"
 
+# Flags of a settlement: it counts against the breaker; the attempt timed out; the work runs on, so the lease stays.
+FAULT = b" fault"
+TIMED_OUT = b" timeout"
+KEEP_LEASE = b" held"
+
 # An outcome whose value is not kept can still be told from a lost job for this long.
 BARE_OUTCOME_SECONDS = 60
 
@@ -55,8 +60,8 @@ class Claim:
             b" ", 7
         )
         # `terms` begins with the job's size.
-        self.has_terms = 61 in self.terms  # "="
-        self._plain = place[:2] == b"//" and not self.has_terms
+        self.has_options = 61 in self.terms  # "="
+        self._plain = place[:2] == b"//" and not self.has_options
         self.submitted_ms = int(place[-13:], 16) // 1000
         if record:
             self.payload = record.partition(b"\n")[2]
@@ -68,16 +73,16 @@ class Claim:
             self.alone, self.attempt = alone == b"1", self.failures + self.crashes + 1
 
     @property
-    def spent(self) -> bool:
+    def job_ended(self) -> bool:
         """The job ended between its claim and a second send of that claim."""
         return self.progress == b"!"
 
     def waited_ms(self, now_ms: int) -> int:
         """For a slot: from the submit, or from the end of the job's delay."""
-        due = self.has_terms and self.term(b"due")
+        due = self.has_options and self.option(b"due")
         return max(0, now_ms - (int(due) if due else self.submitted_ms))
 
-    def term(self, name: bytes) -> bytes | None:
+    def option(self, name: bytes) -> bytes | None:
         _, found, rest = self.terms.partition(b" " + name + b"=")
         return rest.partition(b" ")[0] if found else None
 
@@ -110,7 +115,7 @@ class Claim:
     def retried(self, delay: float, error: ErrorInfo, flags: bytes = b"") -> Settlement:
         return self.id, self.token, b"retried %d%b" % (delay * 1000, flags), error.brief().to_bytes()
 
-    def benched(self, error: ErrorInfo, flags: bytes) -> Settlement:
+    def failed_trial(self, error: ErrorInfo, flags: bytes) -> Settlement:
         return self.id, self.token, b"benched 0" + flags, error.brief().to_bytes()
 
     def released(self, delay: float) -> Settlement:
@@ -138,16 +143,16 @@ class Claim:
         )
 
 
-class Handover(NamedTuple):
+class ClaimReply(NamedTuple):
     claims: list[Claim]
     now_ms: int
     # The token of the breaker's trial, if it is among the claims.
     trial: bytes
 
 
-def read_handover(reply: list[Any]) -> Handover:
+def read_claim_reply(reply: list[Any]) -> ClaimReply:
     now_ms, trial, holders, records, histories = reply
-    return Handover(list(map(Claim, holders, records, histories or repeat(None))), now_ms, trial)
+    return ClaimReply(list(map(Claim, holders, records, histories or repeat(None))), now_ms, trial)
 
 
 class Outcome(NamedTuple):

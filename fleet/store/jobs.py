@@ -33,17 +33,17 @@ class Submitted(NamedTuple):
     letters: str = ""
     twin: str | None = None
     breaker_open: bool = False
-    handover: formats.Handover | None = None
+    claim_reply: formats.ClaimReply | None = None
     lease: float = 0
 
 
-def write_terms(terms: Mapping[str, object]) -> str:
+def write_options(terms: Mapping[str, object]) -> str:
     return json.dumps(terms) if terms else ""
 
 
 def push(keys: Keys, request: Request, task: str, fields: Sequence[Word], behind: int = 0) -> Plan[int]:
     """Offers jobs that have no terms, as ids and payloads in turn. Returns how many were accepted."""
-    return work.after_upkeep(keys, script("push", keys, *request, task, behind, bulk=fields))
+    return work.after_maintenance(keys, script("push", keys, *request, task, behind, bulk=fields))
 
 
 def submit(
@@ -59,18 +59,18 @@ def submit(
     fields: list[Word] = list(chain.from_iterable(jobs))
     if not terms:
         return Submitted(ACCEPTED * (yield from push(keys, request, task, fields, behind)))
-    command = script("submit", keys, *request, task, behind, write_terms(terms), bulk=fields)
-    reply = yield from work.after_upkeep(keys, command)
+    command = script("submit", keys, *request, task, behind, write_options(terms), bulk=fields)
+    reply = yield from work.after_maintenance(keys, command)
     match reply[0].decode().split():
         case ["same", twin]:
             return Submitted(twin=twin)
         case ["open"]:
             return Submitted(breaker_open=True)
         case ["leased", _, lease_ms]:
-            handover = formats.read_handover(reply[1])
-            for claim in handover.claims:
+            claim_reply = formats.read_claim_reply(reply[1])
+            for claim in claim_reply.claims:
                 claim.payload, claim.lacks_payload = jobs[0][1], False
-            return Submitted(ACCEPTED, handover=handover, lease=int(lease_ms) / 1000)
+            return Submitted(ACCEPTED, claim_reply=claim_reply, lease=int(lease_ms) / 1000)
         case _:
             return Submitted(reply[0].decode())
 

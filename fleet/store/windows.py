@@ -29,7 +29,7 @@ def add(
     rules = (settings.max_items, quiet, max_wait, settings.overlap, remember)
     fields: Iterable[Any] = chain.from_iterable(items)
     command = script("add", keys, *request, task, key, behind, *rules, bulk=fields)
-    letters: bytes = yield from work.after_upkeep(keys, command)
+    letters: bytes = yield from work.after_maintenance(keys, command)
     return letters.decode()
 
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fleet.model.records import JobInfo
 from fleet.store.calls import script
-from fleet.store.formats import Claim, Handover, Settlement, read_handover, read_outcome
+from fleet.store.formats import Claim, ClaimReply, Settlement, read_claim_reply, read_outcome
 from fleet.store.keys import Keys
 from fleet.store.senders import Request
 from fleet.transport.plans import Command, Plan
@@ -24,7 +24,7 @@ _KEEP_SHARE_MS = 2500
 
 
 class Exchanged(NamedTuple):
-    handover: Handover
+    claim_reply: ClaimReply
     refused: list[bytes]
     lease: float
     budget: int
@@ -32,28 +32,29 @@ class Exchanged(NamedTuple):
     ready: int
     queued: int
     ask_again_in: float | None
-    keeps_baton: bool
+    keeps_wake_token: bool
     # The bytes of large results that Redis has room for; None unless memory is short.
-    result_room: int | None
+    result_space: int | None
 
 
 class Renewed(NamedTuple):
     lease: float
     lost: list[bytes]
-    spent: list[bytes]
+    # Their jobs have ended, but the slots stay taken until the work has stopped.
+    ended: list[bytes]
 
 
-class Beat(NamedTuple):
+class WorkerRecord(NamedTuple):
     worker: str
     live_for: float
     accepting: bool
     slots: int
     active: bool
-    card: Mapping[str, object]
+    record: Mapping[str, object]
     obeyed: str
 
 
-class Tended(NamedTuple):
+class MaintenanceResult(NamedTuple):
     lease: float
     next_in: float
     waiting: bool
@@ -93,18 +94,28 @@ def exchange(
     tasks: str = "",
     free: int = 0,
     slots: int = 0,
-    baton: bool = False,
+    wake_token: bool = False,
     settle: Sequence[Settlement] = (),
     timings: str = "",
     waits: bool = True,
     payload_kib: int = PAYLOAD_KIB,
 ) -> Plan[Exchanged]:
     """`free` jobs can start now, and `slots` once the children for them have started."""
-    head = (*request, worker, domain, free, max(free, slots), baton, _KEEP_SHARE_MS if waits else 0, tasks, timings)
+    head = (
+        *request,
+        worker,
+        domain,
+        free,
+        max(free, slots),
+        wake_token,
+        _KEEP_SHARE_MS if waits else 0,
+        tasks,
+        timings,
+    )
     reply = yield script("exchange", keys, *head, payload_kib, bulk=chain.from_iterable(settle))
-    lease_ms, budget, startable, ready, queued, next_ms, keeps_baton, refused, handover, result_room = reply
+    lease_ms, budget, startable, ready, queued, next_ms, keeps_wake_token, refused, claim_reply, result_space = reply
     return Exchanged(
-        read_handover(handover),
+        read_claim_reply(claim_reply),
         refused.split(),
         lease_ms / 1000,
         budget,
@@ -112,12 +123,12 @@ def exchange(
         ready,
         queued,
         _seconds(next_ms),
-        bool(keeps_baton),
-        None if result_room < 0 else result_room,
+        bool(keeps_wake_token),
+        None if result_space < 0 else result_space,
     )
 
 
-def result_room(keys: Keys, kept_back: Sequence[Settlement]) -> Plan[tuple[int | None, list[bytes]]]:
+def result_space(keys: Keys, kept_back: Sequence[Settlement]) -> Plan[tuple[int | None, list[bytes]]]:
     """As in Exchanged, and the tokens of those results that must be sent whatever the room."""
     leases = chain.from_iterable((job, token, b"%d" % len(report)) for job, token, _, report in kept_back[:MAX_RENEW])
     room, urgent = yield script("result_room", keys, bulk=leases, durable=False)
@@ -133,25 +144,27 @@ def note_progress(keys: Keys, leases: Sequence[tuple[bytes, bytes, bytes]]) -> P
     return Renewed(lease_ms / 1000, lost, spent)
 
 
-def tend(
-    keys: Keys, *, recover: bool = True, good_for: float = 0, domain: str = "", beat: Beat | None = None
-) -> Plan[Tended]:
+def maintain(
+    keys: Keys, *, recover: bool = True, good_for: float = 0, domain: str = "", beat: WorkerRecord | None = None
+) -> Plan[MaintenanceResult]:
     arguments: list[str | int] = [int(recover), round(good_for * 1000), domain]
     if beat:
         arguments += [beat.worker, round(beat.live_for * 1000), int(beat.accepting), beat.slots]
-        arguments += [int(beat.active), json.dumps(beat.card), beat.obeyed]
-    reply = yield script("tend", keys, *arguments, durable=False)
+        arguments += [int(beat.active), json.dumps(beat.record), beat.obeyed]
+    reply = yield script("maintain", keys, *arguments, durable=False)
     lease_ms, next_ms, waiting, recovered, given_up, orders, *flags = reply
     orders = json.loads(orders or "{}")
-    return Tended(lease_ms / 1000, next_ms / 1000, bool(waiting), recovered, given_up, orders, *map(bool, flags))
+    return MaintenanceResult(
+        lease_ms / 1000, next_ms / 1000, bool(waiting), recovered, given_up, orders, *map(bool, flags)
+    )
 
 
-def after_upkeep(keys: Keys, command: Command) -> Plan[Any]:
+def after_maintenance(keys: Keys, command: Command) -> Plan[Any]:
     """For a script that takes in work. Where there is no worker, it may ask its sender to do the upkeep first."""
     started = time.monotonic()
     while (reply := (yield command)) is None:
         # A large request must be able to arrive before it would be asked again.
-        yield from tend(keys, recover=False, good_for=2 * (time.monotonic() - started))
+        yield from maintain(keys, recover=False, good_for=2 * (time.monotonic() - started))
     return reply
 
 

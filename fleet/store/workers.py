@@ -15,16 +15,16 @@ def roster(keys: Keys) -> Plan[list[WorkerInfo]]:
     for member, stored in zip(listed[::2], listed[1::2], strict=True):
         domain, _, name = member.decode().partition("/")
         seen_ms, _, slots, _, text = stored.split(b" ", 4)
-        card = json.loads(text)
+        record = json.loads(text)
         workers.append(
             WorkerInfo(
                 name=name,
                 profile=keys.profile,
                 domain=domain or None,
                 slots=int(slots),
-                jobs=tuple(card["jobs"]),
+                jobs=tuple(record["jobs"]),
                 seen_ago=max(0, now_ms - int(seen_ms)) / 1000,
-                **{field: card[field] for field in ("host", "pid", "state", "executor", "running")},
+                **{field: record[field] for field in ("host", "pid", "state", "executor", "running")},
             )
         )
     return workers

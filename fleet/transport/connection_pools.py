@@ -74,7 +74,7 @@ class _Line:
                 self.idle.append(connection)
 
 
-class BlockingLink:
+class BlockingPool:
     """For any number of threads."""
 
     def __init__(self, server: Server) -> None:
@@ -141,7 +141,7 @@ class BlockingLink:
                     connection.disconnect()
 
 
-class AsyncLink:
+class AsyncPool:
     """For the tasks of one event loop."""
 
     def __init__(self, server: Server, connections: int = CONNECTIONS) -> None:

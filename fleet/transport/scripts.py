@@ -30,6 +30,10 @@ end
 """
 
 
+# Pairs of a module's name and the name of the module that takes its place.
+Replacements = tuple[tuple[str, str], ...]
+
+
 class Script(NamedTuple):
     source: bytes
     sha: bytes
@@ -49,7 +53,7 @@ def _read(name: str) -> str:
 
 
 @cache
-def load(name: str, set_clock: bool = False) -> Script:
+def load(name: str, replacements: Replacements = ()) -> Script:
     """Redis has no `require`, so each script gets one. A module runs on first use.
 
     A script builds all its tables and closures anew on every call. So the modules are branches of one
@@ -58,7 +62,7 @@ def load(name: str, set_clock: bool = False) -> Script:
     an error can be traced.
     """
     main = _read(name)
-    modules = _needed_by(main, set_clock)
+    modules = _needed_by(main, dict(replacements))
     source = _BEFORE_MODULES.format(unloaded=", ".join(f'["lib.{module}"] = false' for module in modules))
     files = []
     for module, (file, body) in modules.items():
@@ -73,7 +77,7 @@ def load(name: str, set_clock: bool = False) -> Script:
     return Script(encoded, hashlib.sha1(encoded, usedforsecurity=False).hexdigest().encode(), keys, tuple(files))
 
 
-def _needed_by(main: str, set_clock: bool) -> dict[str, tuple[str, str]]:
+def _needed_by(main: str, replacements: dict[str, str]) -> dict[str, tuple[str, str]]:
     """The file and text of each module that a script can reach, less the functions that it cannot.
 
     It goes by names, so a module must always be called by its own: `queue.add`, or `require("lib.queue").add`.
@@ -87,7 +91,7 @@ def _needed_by(main: str, set_clock: bool) -> dict[str, tuple[str, str]]:
         named.update(_MEMBER.findall(text))
         for module in _REQUIRE.findall(text):
             if module not in modules:
-                file = f"lib/{'set_clock' if set_clock and module == 'clock' else module}"
+                file = f"lib/{replacements.get(module, module)}"
                 modules[module] = file, (body := _read(file))
                 unreached |= {(match[1], match[2]): match[0] for match in _FUNCTION.finditer(body)}
                 unread.append(_FUNCTION.sub("", body))

@@ -125,7 +125,7 @@ class _Subscriptions:
                 handler(reply[2] if kind == b"smessage" else None)
 
 
-class Listener:
+class Subscriber:
     def __init__(self, server: Server) -> None:
         self.polls = False
         self._address = server.address

@@ -12,13 +12,13 @@ class Alarm:
         self._waiters: list[asyncio.Future[None]] = []
         self._timer: asyncio.TimerHandle | None = None
 
-    def ring(self) -> None:
+    def wake(self) -> None:
         if not self._rung:
             self._rung = True
             if self._waiters and not self._waiters[-1].done():
                 self._waiters[-1].set_result(None)
 
-    def ring_by(self, when: float) -> None:
+    def wake_by(self, when: float) -> None:
         """Rings at `when` on the loop's clock, unless it is already set to ring earlier."""
         if self._timer is None or when < self._timer.when():
             if self._timer:
@@ -27,7 +27,7 @@ class Alarm:
 
     def _due(self) -> None:
         self._timer = None
-        self.ring()
+        self.wake()
 
     async def wait(self) -> None:
         if not self._rung:

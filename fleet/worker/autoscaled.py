@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fleet.api.app import Fleet
-from fleet.executor.child_process import Origin
-from fleet.worker.control_channel import Order, Report, Tether
+from fleet.executor.child_process import AppSpec
+from fleet.worker.control_channel import ControlChannel, Order, Report
 from fleet.worker.options import WorkerOptions
 from fleet.worker.supervisor import Supervisor
 
@@ -21,21 +21,21 @@ class Instructions:
     """The worker's end of its tether, and what it has been told so far."""
 
     def __init__(self, descriptor: int) -> None:
-        self.tether = Tether(socket.socket(fileno=descriptor))
+        self.control_channel = ControlChannel(socket.socket(fileno=descriptor))
         # The autoscaler wrote the URL before it started this process.
-        url, *self._early = self.tether.receive()
+        url, *self._early = self.control_channel.receive()
         self.url: str = url
 
     def orders(self) -> list[Order]:
         """To lose the autoscaler is to be told to stop."""
-        orders, self._early = self._early + self.tether.receive(), []
-        return [*map(Order, orders), *([Order.STOP] if self.tether.cut else [])]
+        orders, self._early = self._early + self.control_channel.receive(), []
+        return [*map(Order, orders), *([Order.STOP] if self.control_channel.cut else [])]
 
     @contextmanager
     def exit_if_cut(self) -> Iterator[None]:
         """For the import of the app, which may never end, and during which there is no job to lose."""
         over, hang_up = threading.Event(), select.poll()
-        hang_up.register(self.tether.end, select.POLLHUP)
+        hang_up.register(self.control_channel.end, select.POLLHUP)
 
         def watch() -> None:
             while not over.wait(_LOOK_SECONDS):
@@ -52,8 +52,8 @@ class Instructions:
 
 
 class TetheredSupervisor(Supervisor):
-    def __init__(self, app: Fleet, origin: Origin, options: WorkerOptions, instructions: Instructions) -> None:
-        super().__init__(app, origin, options)
+    def __init__(self, app: Fleet, app_spec: AppSpec, options: WorkerOptions, instructions: Instructions) -> None:
+        super().__init__(app, app_spec, options)
         self._instructions = instructions
         self._draining = False
         self._signalled = False
@@ -84,11 +84,11 @@ class TetheredSupervisor(Supervisor):
                 self._set_draining(order is Order.DRAIN)
             else:
                 self._stop_within(self._options.grace if order is Order.STOP else 0)
-        if self._draining and not self._stopping and all(lane.quiet for lane in self.lanes):
+        if self._draining and not self._stopping and all(consumer.quiet for consumer in self.consumers):
             self.stop(float("inf"))
-        report = Report(sum(lane.pool.busy for lane in self.lanes), self._stopping)
+        report = Report(sum(consumer.pool.busy for consumer in self.consumers), self._stopping)
         if report != self._reported:
-            self._instructions.tether.send(report)
+            self._instructions.control_channel.send(report)
             self._reported = report
 
     def _stop_within(self, grace: float) -> None:
@@ -97,7 +97,7 @@ class TetheredSupervisor(Supervisor):
 
     def _set_draining(self, draining: bool) -> None:
         self._draining = draining
-        for lane, upkeep in self.lanes.items():
-            lane.stopping = draining or self._stopping
-            lane.poke()
+        for consumer, upkeep in self.consumers.items():
+            consumer.stopping = draining or self._stopping
+            consumer.poke()
             upkeep.beat_now()

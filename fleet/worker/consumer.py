@@ -6,15 +6,14 @@ from collections.abc import Callable
 from functools import partial
 
 from fleet.api.profile import Profile
-from fleet.engine.active_job import Held
-from fleet.engine.event_emitter import Announcer, Audience
-from fleet.engine.job_runner import Station
+from fleet.engine.active_job import ActiveJob
+from fleet.engine.event_emitter import Audience, EventEmitter
+from fleet.engine.job_runner import JobRunner
 from fleet.engine.kept_results import KeptResults
-from fleet.engine.session import Connections, Uplink
-from fleet.engine.settlements import HELD
-from fleet.executor.child_process import Origin
+from fleet.engine.session import Connections, Session
+from fleet.executor.child_process import AppSpec
 from fleet.store import work
-from fleet.store.formats import Settlement
+from fleet.store.formats import KEEP_LEASE, Settlement
 from fleet.store.senders import Sender
 from fleet.util.alarm import Alarm
 from fleet.util.host import cpu_count
@@ -24,11 +23,11 @@ from fleet.worker.options import DEFAULT_POLL_INTERVAL, WorkerOptions
 _SHARED_SLOTS = 32
 _LEAST_FOR_HALVES = 16
 _TIMINGS_SECONDS = 0.25
-_COLD_BATON_SECONDS = 0.05
+_COLD_WAKE_TOKEN_SECONDS = 0.05
 _SLOW_LINK_SECONDS = 60
 
 
-class Lane:
+class Consumer:
     def __init__(
         self,
         profile: Profile,
@@ -36,7 +35,7 @@ class Lane:
         *,
         worker: str,
         connections: Connections,
-        origin: Origin,
+        app_spec: AppSpec,
         audience: Audience,
         options: WorkerOptions,
         on_change: Callable[[], None],
@@ -48,16 +47,16 @@ class Lane:
         self.paused = False
         self.stopping = False
         self.claimed = 0
-        self.uplink = Uplink(connections, profile.keys, profile.settings.lease, partial(profile.declare, "worker"))
-        self.error_hooks = ErrorHooks(origin, profile.name)
+        self.session = Session(connections, profile.keys, profile.settings.lease, partial(profile.declare, "worker"))
+        self.error_hooks = ErrorHooks(app_spec, profile.name)
         self._alarm = Alarm()
         self.audience = audience
-        announcer = Announcer(profile.name, audience, self.error_hooks.call)
-        self.station = Station(
-            profile, self.uplink, origin, announcer, self._nudge, grace=options.grace, limits=options.limits
+        emitter = EventEmitter(profile.name, audience, self.error_hooks.call)
+        self.runner = JobRunner(
+            profile, self.session, app_spec, emitter, self._nudge, grace=options.grace, limits=options.limits
         )
-        self.pool = self.station.pool
-        self._results = KeptResults(self.station, self.uplink, self._nudge)
+        self.pool = self.runner.pool
+        self._results = KeptResults(self.runner, self.session, self._nudge)
         self._on_change = on_change
         # None follows the budget, up to what suits the executor.
         self._slots: int | None = None
@@ -65,7 +64,7 @@ class Lane:
         self._most_slots: int = cpu_count() if profile.executor == "process" else own
         self._budget = profile.settings.budget
         self._poked = True
-        self._baton = False
+        self._wake_token = False
         # Exchanges under way, the seats that they have asked jobs for, and whether one must go alone.
         self._exchanging = 0
         self._promised = 0
@@ -89,7 +88,7 @@ class Lane:
 
     @property
     def quiet(self) -> bool:
-        return not self.station.leases.held and not self._exchanging
+        return not self.runner.leases.held and not self._exchanging
 
     @property
     def drained(self) -> bool:
@@ -103,43 +102,43 @@ class Lane:
     def poke(self) -> None:
         """There may be work, or this lane may have changed."""
         self._poked = True
-        self._alarm.ring()
+        self._alarm.wake()
 
     def on_message(self, message: bytes | None) -> None:
         """One from the profile's wake channel, or None if some may have been missed."""
         is_stop = message is not None and message.startswith(b"stop ")
         if is_stop or message in (None, b"renew"):
-            self.station.on_message(message)
+            self.runner.on_message(message)
             for heard in self._overtaking.values():
                 heard.add(message if is_stop else None)
         if not is_stop:
             self.poke()
 
-    def expect_upkeep(self, pending: bool) -> None:
+    def expect_maintenance(self, pending: bool) -> None:
         """Upkeep is about to put jobs back, or to report some, so the lane is not drained yet."""
         if self._upkeep_pending and not pending:
             self.poke()
         self._upkeep_pending = pending
 
-    def take_baton(self, message: bytes | None) -> None:
+    def take_wake_token(self, message: bytes | None) -> None:
         """This lane alone was told of new jobs. Even if it is full, it must go and pass that on."""
-        self._baton = self._baton or message is not None
+        self._wake_token = self._wake_token or message is not None
         self.poke()
 
     def interrupt(self) -> None:
         """Stops every job, to be put back uncharged."""
-        self.station.stop(self.station.leases.held.values())
+        self.runner.stop(self.runner.leases.held.values())
 
     def _free_slots(self) -> int:
-        return max(0, self.slots - self.station.busy) if self.accepting else 0
+        return max(0, self.slots - self.runner.busy) if self.accepting else 0
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             for loop in (
                 self._exchange_loop,
                 self._exchange_loop,
-                self.station.leases.renew,
-                self.station.leases.guard,
+                self.runner.leases.renew,
+                self.runner.leases.guard,
                 self._results.run,
             ):
                 group.create_task(loop())
@@ -154,12 +153,12 @@ class Lane:
             return True
         if self._exchanging > 1 or self._exclusive or not self._in_halves():
             return False
-        return self.station.busy + self._promised <= self.slots * 3 // 4
+        return self.runner.busy + self._promised <= self.slots * 3 // 4
 
     def _nudge(self) -> None:
         """An exchange that is under way looks again when it returns."""
         if self._may_exchange():
-            self._alarm.ring()
+            self._alarm.wake()
 
     async def _exchange_loop(self) -> None:
         sender = Sender()
@@ -170,19 +169,19 @@ class Lane:
                 self._results.release_all()
             slots = self.slots
             if self._may_exchange():
-                seats = max(0, self.station.seats(self._free_slots()) - self._promised)
-                if self.station.verdicts.pending or (self._startable and seats) or (self._poked and self._listens()):
+                seats = max(0, self.runner.seats(self._free_slots()) - self._promised)
+                if self.runner.verdicts.pending or (self._startable and seats) or (self._poked and self._listens()):
                     await self._exchange(sender, min(seats, (slots + 1) // 2 if self._in_halves() else seats))
                     continue
             self.pool.shrink_to(slots)
             if self._ask_at is not None:
-                self._alarm.ring_by(self._ask_at)
+                self._alarm.wake_by(self._ask_at)
             self._on_change()
             await self._alarm.wait()
 
     def _listens(self) -> bool:
         """A worker that is full has nothing to ask, unless a new budget may have given it more slots."""
-        return self._baton or (self.accepting and self.station.busy < (self._slots or self._most_slots))
+        return self._wake_token or (self.accepting and self.runner.busy < (self._slots or self._most_slots))
 
     def _timings(self, batch: list[Settlement]) -> str:
         """Under load they are reported a few times a second. Otherwise none is kept back."""
@@ -190,67 +189,67 @@ class Lane:
         if batch and self._queued > work.MAX_EXCHANGE and self.accepting and now < self._timings_at:
             return ""
         self._timings_at = now + _TIMINGS_SECONDS
-        return self.station.verdicts.timings.take()
+        return self.runner.verdicts.timings.take()
 
-    def _without_ended(self, jobs: list[Held], messages: set[bytes | None]) -> list[Held]:
+    def _without_ended(self, jobs: list[ActiveJob], messages: set[bytes | None]) -> list[ActiveJob]:
         """Messages travel apart from replies, so one can say that a job has ended before its claim has arrived."""
         if None in messages:
-            self.station.on_message(None)
+            self.runner.on_message(None)
         ended = [job for job in jobs if b"stop " + job.claim.id in messages]
         for job in ended:
-            self.station.interrupted(job)
+            self.runner.interrupted(job)
         return [job for job in jobs if job not in ended]
 
     async def _exchange(self, sender: Sender, free: int) -> None:
-        station, free = self.station, min(free, work.MAX_EXCHANGE)
-        batch = self._results.sendable(station.verdicts.next_batch())
+        runner, free = self.runner, min(free, work.MAX_EXCHANGE)
+        batch = self._results.sendable(runner.verdicts.next_batch())
         plan = partial(
             work.exchange,
-            self.uplink.keys,
+            self.session.keys,
             sender.next(),
             worker=self.worker,
             domain=self.domain,
-            tasks=station.known_tasks,
+            tasks=runner.known_tasks,
             free=free,
             slots=0 if self.pool.trouble else self._free_slots() - self._promised,
-            baton=self._baton,
+            wake_token=self._wake_token,
             settle=batch,
             timings=self._timings(batch),
             payload_kib=0 if time.monotonic() < self._slow_until else work.PAYLOAD_KIB,
         )
         # The release that follows an early verdict must not overtake it.
-        exclusive = bool(batch) and batch[-1][2].endswith(HELD)
-        self._poked, self._baton, self._exclusive = False, False, self._exclusive or exclusive
+        exclusive = bool(batch) and batch[-1][2].endswith(KEEP_LEASE)
+        self._poked, self._wake_token, self._exclusive = False, False, self._exclusive or exclusive
         self._exchanging, self._promised = self._exchanging + 1, self._promised + free
         self._nudge()
         self._overtaking[sender] = set()
-        reply, sent = await self.uplink.persist(plan)
+        reply, sent = await self.session.persist(plan)
         overtaking = self._overtaking.pop(sender)
         self._exchanging, self._promised = self._exchanging - 1, self._promised - free
         self._exclusive = self._exclusive and not exclusive
-        self._baton = self._baton or reply.keeps_baton
-        self.uplink.lease, self._budget, self._results.room = reply.lease, reply.budget, reply.result_room
+        self._wake_token = self._wake_token or reply.keeps_wake_token
+        self.session.lease, self._budget, self._results.room = reply.lease, reply.budget, reply.result_space
         # A worker that asked for nothing has not been turned away yet, and asks as soon as it has a seat.
         self._queued, self._startable = reply.queued, reply.startable if free else reply.ready
 
-        station.settled(batch, reply.refused)
-        if claims := reply.handover.claims:
+        runner.settled(batch, reply.refused)
+        if claims := reply.claim_reply.claims:
             self.claimed += len(claims)
             # Payloads may be what took so long. Fetched apart, they travel while their leases are renewed.
             if time.monotonic() > sent + reply.lease / 4:
                 self._slow_until = time.monotonic() + _SLOW_LINK_SECONDS
-            jobs, room = station.hold(reply.handover, sent), self._free_slots()
+            jobs, room = runner.hold(reply.claim_reply, sent), self._free_slots()
             if overtaking:
                 jobs = self._without_ended(jobs, overtaking)
             # Slots may have been taken away while the request was under way.
             for job in jobs[room:]:
-                station.interrupted(job)
+                runner.interrupted(job)
             if room and jobs:
-                station.start(jobs[:room], reply.handover.now_ms)
+                runner.start(jobs[:room], reply.claim_reply.now_ms)
         waits = [] if reply.ask_again_in is None else [reply.ask_again_in]
         if reply.ready:
             # Redis keeps a share of the budget only for a worker that can use it at once, and that keeps asking.
-            self.station.prepare_for(min(max(reply.startable, 1), self._free_slots()))
+            self.runner.prepare_for(min(max(reply.startable, 1), self._free_slots()))
             # While it waits for a child, more jobs may come, and they wake nobody else.
-            waits.append(_COLD_BATON_SECONDS if reply.keeps_baton and not free else work.ASK_AGAIN_SECONDS)
+            waits.append(_COLD_WAKE_TOKEN_SECONDS if reply.keeps_wake_token and not free else work.ASK_AGAIN_SECONDS)
         self._ask_at = time.monotonic() + min(waits) if waits else None

@@ -30,7 +30,7 @@ class Report(NamedTuple):
     leaving: bool
 
 
-class Tether:
+class ControlChannel:
     def __init__(self, end: socket.socket) -> None:
         self.end = end
         self.cut = False

@@ -12,13 +12,13 @@ from fleet.api.profile import Profile
 from fleet.engine.job_runner import DEFAULT_GRACE
 from fleet.errors import ConfigError, FleetError
 from fleet.executor.pool import DEFAULT_MAX_IDLE, ChildLimits
-from fleet.inline.app_spec import origin_of
+from fleet.inline.app_spec import app_spec_of
 from fleet.model import job_options
 from fleet.util import checks
 from fleet.util.checks import Duration
 from fleet.worker import loading
 from fleet.worker import options as worker_options
-from fleet.worker.consumer import Lane
+from fleet.worker.consumer import Consumer
 from fleet.worker.supervisor import Supervisor
 
 T = TypeVar("T")
@@ -70,13 +70,20 @@ class Worker:
         interval = None if poll_interval is None else worker_options.poll_interval(poll_interval)
 
         def start(supervisor: Supervisor) -> None:
-            lane = next((lane for lane in supervisor.lanes if (lane.profile, lane.domain) == (chosen, where)), None)
-            if lane is None:
-                lane = supervisor.add(chosen, where, count, interval or worker_options.DEFAULT_POLL_INTERVAL)
-                supervisor.announce([lane])
+            consumer = next(
+                (
+                    consumer
+                    for consumer in supervisor.consumers
+                    if (consumer.profile, consumer.domain) == (chosen, where)
+                ),
+                None,
+            )
+            if consumer is None:
+                consumer = supervisor.add(chosen, where, count, interval or worker_options.DEFAULT_POLL_INTERVAL)
+                supervisor.announce([consumer])
             else:
-                lane.poll_interval = interval or lane.poll_interval
-                supervisor.obey(lane, {"slots": lane.slots + (count or 1)})
+                consumer.poll_interval = interval or consumer.poll_interval
+                supervisor.obey(consumer, {"slots": consumer.slots + (count or 1)})
 
         with self._lock:
             if self._stopped or self._ended.done():
@@ -87,22 +94,24 @@ class Worker:
     def resize(self, profile: Profile | str, slots: int, domain: str | None = None) -> None:
         """Sets the number of slots. Running jobs finish."""
         count = checks.count("slots", slots, 0)
-        self._order(profile, domain, lambda lane: {"slots": count}, one=True)
+        self._order(profile, domain, lambda consumer: {"slots": count}, one=True)
 
     def remove(self, profile: Profile | str, slots: int, domain: str | None = None) -> None:
         """Takes slots away, down to none. Running jobs finish."""
         count = checks.count("slots", slots, 0)
-        self._order(profile, domain, lambda lane: {"slots": max(0, lane.slots - count)}, one=True)
+        self._order(profile, domain, lambda consumer: {"slots": max(0, consumer.slots - count)}, one=True)
 
     def pause(self, profile: Profile | str | None = None, domain: str | None = None) -> None:
         """Takes no more jobs of this profile, or of any. Running jobs finish."""
-        self._order(profile, domain, lambda lane: {"paused": True})
+        self._order(profile, domain, lambda consumer: {"paused": True})
 
     def resume(self, profile: Profile | str | None = None, domain: str | None = None) -> None:
-        self._order(profile, domain, lambda lane: {"paused": False})
+        self._order(profile, domain, lambda consumer: {"paused": False})
 
     def slots(self, profile: Profile | str, domain: str | None = None) -> int:
-        return self._on_loop(lambda supervisor: sum(lane.slots for lane in self._lanes(supervisor, profile, domain)), 0)
+        return self._on_loop(
+            lambda supervisor: sum(consumer.slots for consumer in self._consumers(supervisor, profile, domain)), 0
+        )
 
     def stop(self, grace: Duration | None = None) -> None:
         """Gives running jobs the grace, puts back those that need longer, and returns when all has ended."""
@@ -120,7 +129,9 @@ class Worker:
         self._ended.add_done_callback(lambda _: idle.set())
 
         async def watch(supervisor: Supervisor) -> None:
-            await supervisor.until(lambda: all(lane.quiet and not lane.slots for lane in supervisor.lanes))
+            await supervisor.until(
+                lambda: all(consumer.quiet and not consumer.slots for consumer in supervisor.consumers)
+            )
             idle.set()
 
         if watcher := self._on_loop(lambda supervisor: asyncio.ensure_future(watch(supervisor)), None):
@@ -142,29 +153,33 @@ class Worker:
     def _profile(self, profile: Profile | str) -> Profile:
         return self._app.profiles[profile.name if isinstance(profile, Profile) else profile]
 
-    def _lanes(self, supervisor: Supervisor, profile: Profile | str | None, domain: str | None) -> list[Lane]:
+    def _consumers(self, supervisor: Supervisor, profile: Profile | str | None, domain: str | None) -> list[Consumer]:
         chosen = None if profile is None else self._profile(profile)
         return [
-            lane
-            for lane in supervisor.lanes
-            if chosen in (None, lane.profile) and (domain is None or lane.domain == domain.lower())
+            consumer
+            for consumer in supervisor.consumers
+            if chosen in (None, consumer.profile) and (domain is None or consumer.domain == domain.lower())
         ]
 
     def _order(
         self,
         profile: Profile | str | None,
         domain: str | None,
-        orders: Callable[[Lane], dict[str, object]],
+        orders: Callable[[Consumer], dict[str, object]],
         *,
         one: bool = False,
     ) -> None:
         def order(supervisor: Supervisor) -> bool:
-            lanes = self._lanes(supervisor, profile, domain)
-            if one and len(lanes) > 1 and not (lanes := [lane for lane in lanes if not lane.domain]):
+            consumers = self._consumers(supervisor, profile, domain)
+            if (
+                one
+                and len(consumers) > 1
+                and not (consumers := [consumer for consumer in consumers if not consumer.domain])
+            ):
                 raise ConfigError("this worker serves that profile in several domains; say which with domain=")
-            for lane in lanes:
-                supervisor.obey(lane, orders(lane))
-            return bool(lanes)
+            for consumer in consumers:
+                supervisor.obey(consumer, orders(consumer))
+            return bool(consumers)
 
         if not self._on_loop(order, False) and profile is not None:
             raise ConfigError(f"this worker does not serve profile {self._profile(profile).name!r}; start it first")
@@ -173,7 +188,7 @@ class Worker:
         started: Future[tuple[asyncio.AbstractEventLoop, Supervisor]] = Future()
 
         async def supervise() -> None:
-            supervisor = Supervisor(self._app, origin_of(self._app), self._options)
+            supervisor = Supervisor(self._app, app_spec_of(self._app), self._options)
             started.set_result((asyncio.get_running_loop(), supervisor))
             await supervisor.run()
 

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable
 
 from fleet.executor import messages
-from fleet.executor.child_process import ChildProcess, Origin
+from fleet.executor.child_process import AppSpec, ChildProcess
 from fleet.executor.failures import local_codec
 from fleet.model.definitions import DeclaredTask
 from fleet.model.records import JobInfo
@@ -19,8 +19,8 @@ _HOOK_SECONDS = 30
 
 
 class ErrorHooks:
-    def __init__(self, origin: Origin, profile: str) -> None:
-        self._origin = origin
+    def __init__(self, app_spec: AppSpec, profile: str) -> None:
+        self._app_spec = app_spec
         self._profile = profile
         self._waiting: deque[bytes] = deque()
         self._waiting_bytes = 0
@@ -76,7 +76,7 @@ class ErrorHooks:
             self._child.kill()
         if self._waiting and not self._child:
             try:
-                self._child = ChildProcess(self._origin, self._profile, "on_error", self._on_reports, self._on_gone)
+                self._child = ChildProcess(self._app_spec, self._profile, "on_error", self._on_reports, self._on_gone)
             except OSError as error:
                 self._on_gone(f"could not start: {error}")
         while self._child and self._ready and not self._retiring and self._waiting and len(self._running) < _AT_ONCE:

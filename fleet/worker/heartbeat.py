@@ -17,7 +17,7 @@ from fleet.store.senders import Sender
 from fleet.transport.plans import Plan
 from fleet.util.alarm import Alarm
 from fleet.util.log_events import event
-from fleet.worker.consumer import Lane
+from fleet.worker.consumer import Consumer
 
 # A silent worker is listed for this long, or for a shorter lease. It beats three times as often.
 _LIVE_SECONDS = 15.0
@@ -31,10 +31,10 @@ _REPORT_PAUSE = 0.02
 _EPOCH = time.monotonic()
 
 
-class Upkeep:
-    def __init__(self, lane: Lane, obey: Callable[[Lane, dict[str, Any]], None]) -> None:
-        self._lane = lane
-        self._uplink = lane.uplink
+class Heartbeat:
+    def __init__(self, consumer: Consumer, obey: Callable[[Consumer, dict[str, Any]], None]) -> None:
+        self._consumer = consumer
+        self._session = consumer.session
         self._obey = obey
         self._obeyed = ""
         self._alarm = Alarm()
@@ -44,12 +44,12 @@ class Upkeep:
         self._sender = Sender()
 
     def beat_now(self) -> None:
-        self._alarm.ring()
+        self._alarm.wake()
 
     def on_message(self, message: bytes | None) -> None:
         if not (message and message.startswith(b"orders ")):
-            self._lane.on_message(message)
-        elif message.decode().removeprefix("orders ") == self._lane.worker:
+            self._consumer.on_message(message)
+        elif message.decode().removeprefix("orders ") == self._consumer.worker:
             self.beat_now()
 
     async def run(self) -> None:
@@ -60,67 +60,71 @@ class Upkeep:
     async def stay_listed(self) -> None:
         """On a Cluster, the list of profiles may be on a shard that is down, or that has lost it."""
         while True:
-            listed = await self._uplink.attempt(profiles.enlist(self._uplink.keys), 2)
+            listed = await self._session.attempt(profiles.enlist(self._session.keys), 2)
             await asyncio.sleep(_RELIST_SECONDS if listed else MAX_BACK_OFF)
 
     async def step(self) -> None:
-        lane = self._lane
-        tended, _ = await self._uplink.persist(self._plan)
-        self._uplink.lease, now = tended.lease, time.monotonic()
+        consumer = self._consumer
+        maintained, _ = await self._session.persist(self._plan)
+        self._session.lease, now = maintained.lease, time.monotonic()
         if now >= self._poll_at:
             # All of a worker's lanes poll at the same moment, which costs far less than each waking it.
-            self._poll_at = now + lane.poll_interval - (now - _EPOCH) % lane.poll_interval
-            if tended.waiting:
-                lane.poke()
-        self._alarm.ring_by(min(self._poll_at, now + min(tended.next_in, self._live_for() / 3)))
-        reporting.log_upkeep(lane.profile.name, tended)
-        if tended.held_by_results and now >= self._remind_at:
+            self._poll_at = now + consumer.poll_interval - (now - _EPOCH) % consumer.poll_interval
+            if maintained.waiting:
+                consumer.poke()
+        self._alarm.wake_by(min(self._poll_at, now + min(maintained.next_in, self._live_for() / 3)))
+        reporting.log_maintenance(consumer.profile.name, maintained)
+        if maintained.held_by_results and now >= self._remind_at:
             self._remind_at = now + _REMINDER_SECONDS
-            message = f"profile {lane.profile.name}: {HELD_BY_RESULTS}"
-            event(logging.WARNING, "held_by_results", message, profile=lane.profile.name)
-        if tended.has_expired:
-            took = not lane.error_hooks.behind and (await self._uplink.persist(self._reporting(_CALLERS_FIRST)))[0]
-            self._alarm.ring_by(time.monotonic() + (_REPORT_PAUSE if took else _CALLERS_FIRST / 2))
-        lane.expect_upkeep(tended.in_grace or tended.has_expired)
-        if tended.orders:
-            self._obeyed = tended.orders.pop("serial")
-            self._obey(lane, tended.orders)
+            message = f"profile {consumer.profile.name}: {HELD_BY_RESULTS}"
+            event(logging.WARNING, "held_by_results", message, profile=consumer.profile.name)
+        if maintained.has_expired:
+            took = not consumer.error_hooks.behind and (await self._session.persist(self._reporting(_CALLERS_FIRST)))[0]
+            self._alarm.wake_by(time.monotonic() + (_REPORT_PAUSE if took else _CALLERS_FIRST / 2))
+        consumer.expect_maintenance(maintained.in_grace or maintained.has_expired)
+        if maintained.orders:
+            self._obeyed = maintained.orders.pop("serial")
+            self._obey(consumer, maintained.orders)
             self.beat_now()
 
     async def leave(self) -> None:
         """Reports the jobs that have just expired, as no other worker may come, and takes this one off the list."""
-        if await self._uplink.attempt(workers.leave(self._uplink.keys, self._lane.domain, self._lane.worker), 1):
-            await self._uplink.attempt(self._reporting(0)(), 1)
+        if await self._session.attempt(
+            workers.leave(self._session.keys, self._consumer.domain, self._consumer.worker), 1
+        ):
+            await self._session.attempt(self._reporting(0)(), 1)
 
     def _reporting(self, older_than: float) -> Callable[[], Plan[bool]]:
         """A plan that reports some expired jobs, and says whether there were any."""
-        lane, request = self._lane, self._sender.next()
+        consumer, request = self._consumer, self._sender.next()
 
         def plan() -> Plan[bool]:
-            expired = yield from work.take_expired(self._uplink.keys, request, older_than, lane.station.tasks)
+            expired = yield from work.take_expired(self._session.keys, request, older_than, consumer.runner.tasks)
             reporting.report_expired(
-                lane.profile.name, expired, lane.station.tasks, lane.audience, lane.error_hooks.call
+                consumer.profile.name, expired, consumer.runner.tasks, consumer.audience, consumer.error_hooks.call
             )
             return bool(expired.jobs)
 
         return plan
 
     def _live_for(self) -> float:
-        return min(self._uplink.lease, _LIVE_SECONDS)
+        return min(self._session.lease, _LIVE_SECONDS)
 
-    def _plan(self) -> Plan[work.Tended]:
-        lane, name = self._lane, self._lane.profile.name
-        running = (job.claim.id.decode() for job in lane.station.leases.held.values() if job.running)
-        card = {
+    def _plan(self) -> Plan[work.MaintenanceResult]:
+        consumer, name = self._consumer, self._consumer.profile.name
+        running = (job.claim.id.decode() for job in consumer.runner.leases.held.values() if job.running)
+        record = {
             "host": socket.gethostname(),
             "pid": os.getpid(),
-            "state": "draining" if lane.stopping else "paused" if lane.paused else "active",
-            "executor": lane.profile.executor,
-            "running": lane.station.busy,
+            "state": "draining" if consumer.stopping else "paused" if consumer.paused else "active",
+            "executor": consumer.profile.executor,
+            "running": consumer.runner.busy,
             "jobs": [formats.job_id(name, short_id) for short_id in islice(running, _JOBS_LISTED)],
         }
-        if trouble := lane.pool.trouble:
-            card["trouble"] = trouble
-        active, self._claimed = lane.claimed > self._claimed, lane.claimed
-        beat = work.Beat(lane.worker, self._live_for(), lane.accepting, lane.slots, active, card, self._obeyed)
-        return work.tend(self._uplink.keys, domain=lane.domain, beat=beat)
+        if trouble := consumer.pool.trouble:
+            record["trouble"] = trouble
+        active, self._claimed = consumer.claimed > self._claimed, consumer.claimed
+        beat = work.WorkerRecord(
+            consumer.worker, self._live_for(), consumer.accepting, consumer.slots, active, record, self._obeyed
+        )
+        return work.maintain(self._session.keys, domain=consumer.domain, beat=beat)

@@ -12,51 +12,51 @@ from fleet.api.profile import Profile
 from fleet.api.task import Task
 from fleet.errors import TaskTimeout
 from fleet.executor import messages
-from fleet.executor.child_process import ChildProcess, Origin
+from fleet.executor.child_process import AppSpec, ChildProcess
 from fleet.executor.code_versions import Code, Tasks, Versions, describe
 from fleet.model.settings import TaskSettings
 from fleet.util.log_events import event
-from fleet.worker.consumer import Lane
+from fleet.worker.consumer import Consumer
 
 _LOOK_SECONDS = 1.0
 _IMPORT_SECONDS = 600.0
 
 
 class Reloader:
-    def __init__(self, origin: Origin, lanes: Collection[Lane]) -> None:
+    def __init__(self, app_spec: AppSpec, consumers: Collection[Consumer]) -> None:
         self.versions = Versions(self._adopt)
-        self._origin = origin
-        self._lanes = lanes
+        self._app_spec = app_spec
+        self._consumers = consumers
         self._tasks: Tasks = {}
-        self._missing: dict[Lane, set[bytes]] = {}
+        self._missing: dict[Consumer, set[bytes]] = {}
         self._some_missing = asyncio.Event()
 
-    def follow(self, lane: Lane) -> None:
+    def follow(self, consumer: Consumer) -> None:
         """For a lane that is new, and so has the tasks that this process imported."""
-        self.versions.on_move.append(lane.error_hooks.renew)
-        if self._origin.spec and lane.profile.name in self._tasks:
-            self._update(lane)
+        self.versions.on_move.append(consumer.error_hooks.renew)
+        if self._app_spec.spec and consumer.profile.name in self._tasks:
+            self._update(consumer)
 
     def _adopt(self, tasks: Tasks) -> None:
         self._tasks = tasks
-        for lane in self._lanes:
-            self._update(lane)
+        for consumer in self._consumers:
+            self._update(consumer)
 
-    def _update(self, lane: Lane) -> None:
-        profile, station = lane.profile, lane.station
+    def _update(self, consumer: Consumer) -> None:
+        profile, runner = consumer.profile, consumer.runner
         declared = {name.encode(): task for name, task in self._tasks.get(profile.name, {}).items()}
         for name, task in declared.items():
-            if name not in station.tasks or describe(station.tasks[name]) != task:
-                station.tasks[name] = _as_described(profile, task)
+            if name not in runner.tasks or describe(runner.tasks[name]) != task:
+                runner.tasks[name] = _as_described(profile, task)
         # A task that has gone keeps its entry, as its jobs may still be running.
-        station.known_tasks = " ".join(name.decode() for name in declared if not station.tasks[name].missing_tool)
-        missing = station.tasks.keys() - declared
-        for gone in map(bytes.decode, missing - self._missing.get(lane, set())):
+        runner.known_tasks = " ".join(name.decode() for name in declared if not runner.tasks[name].missing_tool)
+        missing = runner.tasks.keys() - declared
+        for gone in map(bytes.decode, missing - self._missing.get(consumer, set())):
             message = f"the app no longer declares task {gone} of profile {profile.name}; its jobs wait until it does"
             event(logging.WARNING, "task_gone", message, profile=profile.name, task=gone)
             self._some_missing.set()
-        self._missing[lane] = missing
-        lane.poke()
+        self._missing[consumer] = missing
+        consumer.poke()
 
     async def run(self) -> None:
         """No job starts a child for a task that the worker lacks, so nothing else would notice that it is back.
@@ -93,8 +93,8 @@ class Reloader:
                     self.versions.accept(Code.from_bytes(body), started_at)
                     child.kill()
 
-        profile = next(iter(self._lanes)).profile.name
-        child = ChildProcess(self._origin, profile, "import", on_reports, lambda cause: gone.set())
+        profile = next(iter(self._consumers)).profile.name
+        child = ChildProcess(self._app_spec, profile, "import", on_reports, lambda cause: gone.set())
         try:
             async with asyncio.timeout(_IMPORT_SECONDS):
                 await gone.wait()

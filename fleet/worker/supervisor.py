@@ -13,14 +13,14 @@ from fleet.api.task import Task
 from fleet.engine.event_emitter import Audience
 from fleet.engine.session import Connections
 from fleet.errors import AccessDenied, FleetError, Unavailable, UnsafeServer
-from fleet.executor.child_process import EXIT_SECONDS, Origin
+from fleet.executor.child_process import EXIT_SECONDS, AppSpec
 from fleet.inline import nested_leases
 from fleet.transport.server import Server
 from fleet.util.checks import show_duration
 from fleet.util.identity import process_name
 from fleet.util.log_events import event
-from fleet.worker.consumer import Lane
-from fleet.worker.heartbeat import Upkeep
+from fleet.worker.consumer import Consumer
+from fleet.worker.heartbeat import Heartbeat
 from fleet.worker.options import WorkerOptions
 from fleet.worker.reloading import Reloader
 
@@ -35,11 +35,11 @@ _LOOK_SECONDS = 30.0
 class Supervisor:
     """Make it, and call it, on the loop that runs it."""
 
-    def __init__(self, app: Fleet, origin: Origin, options: WorkerOptions) -> None:
+    def __init__(self, app: Fleet, app_spec: AppSpec, options: WorkerOptions) -> None:
         self.name = process_name()
-        self.lanes: dict[Lane, Upkeep] = {}
-        self._reloader = Reloader(origin, self.lanes)
-        self._origin = origin._replace(free_leases=nested_leases.free, versions=self._reloader.versions)
+        self.consumers: dict[Consumer, Heartbeat] = {}
+        self._reloader = Reloader(app_spec, self.consumers)
+        self._app_spec = app_spec._replace(free_leases=nested_leases.free, versions=self._reloader.versions)
         self._options = options
         self._audience = Audience(app.listeners)
         self._connections = Connections(Server(app.backend.address))
@@ -47,7 +47,7 @@ class Supervisor:
         self._told_to_stop = asyncio.Event()
         self._tasks = [asyncio.create_task(self._reloader.run())]
         self._failure: BaseException | None = None
-        self._broken: set[Lane] = set()
+        self._broken: set[Consumer] = set()
         # When running jobs are stopped: never while draining, and at once after a second request.
         self._stop_by = float("inf")
 
@@ -55,54 +55,55 @@ class Supervisor:
     def _stopping(self) -> bool:
         return self._told_to_stop.is_set()
 
-    def add(self, profile: Profile, domain: str, slots: int | None, poll_interval: float) -> Lane:
-        lane = Lane(
+    def add(self, profile: Profile, domain: str, slots: int | None, poll_interval: float) -> Consumer:
+        consumer = Consumer(
             profile,
             domain,
             worker=self.name,
             connections=self._connections,
-            origin=self._origin,
+            app_spec=self._app_spec,
             audience=self._audience,
             options=self._options,
             on_change=self._changed.set,
         )
-        lane.poll_interval = poll_interval
+        consumer.poll_interval = poll_interval
         if slots is not None:
-            lane.resize(slots)
-        self.lanes[lane] = Upkeep(lane, self.obey)
-        self._reloader.follow(lane)
-        self._tasks.append(asyncio.create_task(self._serve(lane)))
-        return lane
+            consumer.resize(slots)
+        self.consumers[consumer] = Heartbeat(consumer, self.obey)
+        self._reloader.follow(consumer)
+        self._tasks.append(asyncio.create_task(self._serve(consumer)))
+        return consumer
 
-    def announce(self, lanes: list[Lane]) -> None:
+    def announce(self, consumers: list[Consumer]) -> None:
         serving = ", ".join(
-            f"{lane.profile.name} ({lane.slots} {lane.profile.executor} slots{lane.domain and ' in '}{lane.domain})"
-            for lane in lanes
+            f"{consumer.profile.name} ({consumer.slots} {consumer.profile.executor} slots"
+            f"{consumer.domain and ' in '}{consumer.domain})"
+            for consumer in consumers
         )
         message = f"worker {self.name} serves {serving} from {self._connections.address}"
         event(logging.INFO, "worker_started", message, worker=self.name)
-        for task in (task for lane in lanes for task in lane.profile.tasks.values() if task.missing_tool):
+        for task in (task for consumer in consumers for task in consumer.profile.tasks.values() if task.missing_tool):
             message = f"{task.missing_tool} is not on PATH, so this worker takes no jobs of task {task.name}"
             event(logging.WARNING, "tool_missing", message, profile=task.profile.name, task=task.name)
 
-    def obey(self, lane: Lane, orders: dict[str, Any]) -> None:
+    def obey(self, consumer: Consumer, orders: dict[str, Any]) -> None:
         if "slots" in orders:
-            lane.resize(orders["slots"])
-        lane.paused = orders.get("paused", lane.paused)
+            consumer.resize(orders["slots"])
+        consumer.paused = orders.get("paused", consumer.paused)
         told = ", ".join(f"{name}={value}" for name, value in orders.items())
-        event(logging.INFO, "worker_ordered", f"profile {lane.profile.name} on this worker: {told}", **orders)
+        event(logging.INFO, "worker_ordered", f"profile {consumer.profile.name} on this worker: {told}", **orders)
         if orders.get("drain"):
             self.stop(float("inf"))
-        lane.poke()
-        self.lanes[lane].beat_now()
+        consumer.poke()
+        self.consumers[consumer].beat_now()
 
     def stop(self, grace: float) -> None:
         """Claims no more. Jobs that still run after `grace` are stopped and put back."""
         self._told_to_stop.set()
         self._stop_by = min(self._stop_by, time.monotonic() + grace)
-        for lane, upkeep in self.lanes.items():
-            lane.stopping = True
-            lane.poke()
+        for consumer, upkeep in self.consumers.items():
+            consumer.stopping = True
+            consumer.poke()
             upkeep.beat_now()
         self._changed.set()
 
@@ -127,106 +128,111 @@ class Supervisor:
                 async with asyncio.timeout(min(left, 0.02 if self._stopping else 3600)):
                     await self._changed.wait()
 
-    async def _serve(self, lane: Lane) -> None:
-        upkeep = self.lanes[lane]
+    async def _serve(self, consumer: Consumer) -> None:
+        upkeep = self.consumers[consumer]
         try:
             # A worker may start before Redis does. One that is meant to finish should not wait for ever.
-            await lane.uplink.declare(
+            await consumer.session.declare(
                 give_up_on=(Unavailable,) if self._options.burst else (AccessDenied, UnsafeServer)
             )
-            lane.uplink.listener.subscribe(lane.uplink.keys.wake, upkeep.on_message)
-            lane.uplink.listener.subscribe(lane.uplink.keys.baton(lane.domain, self.name), lane.take_baton)
-            scheduled = [task for task in lane.profile.tasks.values() if task.settings.schedule]
-            waits = [(await lane.uplink.persist(task.tick))[0] for task in scheduled]
+            consumer.session.listener.subscribe(consumer.session.keys.wake, upkeep.on_message)
+            consumer.session.listener.subscribe(
+                consumer.session.keys.wake_token(consumer.domain, self.name), consumer.take_wake_token
+            )
+            scheduled = [task for task in consumer.profile.tasks.values() if task.settings.schedule]
+            waits = [(await consumer.session.persist(task.tick))[0] for task in scheduled]
             await upkeep.step()
             async with asyncio.TaskGroup() as group:
-                group.create_task(lane.run())
+                group.create_task(consumer.run())
                 group.create_task(upkeep.run())
                 group.create_task(upkeep.stay_listed())
                 for task, wait in zip(scheduled, waits, strict=True):
-                    group.create_task(self._fire(lane, task, wait))
+                    group.create_task(self._fire(consumer, task, wait))
         except Exception as error:
             self._failure = self._failure or _first(error)
             # Nothing renews this lane's leases any more. The other lanes' jobs may still finish.
-            self._broken.add(lane)
-            lane.interrupt()
+            self._broken.add(consumer)
+            consumer.interrupt()
             self.stop(self._options.grace)
 
-    async def _fire(self, lane: Lane, task: Task[..., Any], wait: float) -> None:
+    async def _fire(self, consumer: Consumer, task: Task[..., Any], wait: float) -> None:
         while True:
             await asyncio.sleep(min(wait, _LOOK_SECONDS))
             if self._stopping:
                 return
-            wait, _ = await lane.uplink.persist(task.tick)
+            wait, _ = await consumer.session.persist(task.tick)
 
     async def _until_drained(self) -> None:
         """A job may submit to a profile that had already run dry, so it takes one clean look at them all."""
         claimed = -1
         while not self._stopping:
             await self.until(lambda: self._stopping or self._all_drained())
-            if claimed == (claimed := sum(lane.claimed for lane in self.lanes)):
+            if claimed == (claimed := sum(consumer.claimed for consumer in self.consumers)):
                 self.stop(self._options.grace)
-            for lane in self.lanes:
-                lane.poke()
+            for consumer in self.consumers:
+                consumer.poke()
 
     def _all_drained(self) -> bool:
-        for lane in self.lanes:
-            if lane.pool.failed_starts >= _BURST_FAILED_STARTS:
-                self._failure = FleetError(f"the children of profile {lane.profile.name} cannot start")
+        for consumer in self.consumers:
+            if consumer.pool.failed_starts >= _BURST_FAILED_STARTS:
+                self._failure = FleetError(f"the children of profile {consumer.profile.name} cannot start")
                 self.stop(self._options.grace)
                 return True
-        return all(lane.drained for lane in self.lanes)
+        return all(consumer.drained for consumer in self.consumers)
 
     async def _finish_jobs(self) -> None:
-        lanes = self.lanes
-        if running := sum(lane.station.busy for lane in lanes):
+        consumers = self.consumers
+        if running := sum(consumer.runner.busy for consumer in consumers):
             left = self._stop_by - time.monotonic()
             terms = "finish first" if left == float("inf") else f"get {show_duration(round(max(left, 0), 1))}"
             message = f"stopping: {running} running jobs {terms}; signal again to stop them now"
             event(logging.INFO, "worker_stopping", message, worker=self.name, running=running)
         await self.until(
-            lambda: not any(lane.station.leases.held for lane in lanes.keys() - self._broken), lambda: self._stop_by
+            lambda: not any(consumer.runner.leases.held for consumer in consumers.keys() - self._broken),
+            lambda: self._stop_by,
         )
-        if running := sum(lane.station.busy for lane in lanes):
+        if running := sum(consumer.runner.busy for consumer in consumers):
             event(logging.WARNING, "jobs_put_back", f"putting {running} running jobs back", count=running)
-        for lane in lanes:
-            lane.interrupt()
+        for consumer in consumers:
+            consumer.interrupt()
         by = time.monotonic() + _PUT_BACK_SECONDS
 
-        def settled(lane: Lane) -> bool:
-            return lane.quiet or (not lane.station.leases.held and lane.uplink.down_since is not None)
+        def settled(consumer: Consumer) -> bool:
+            return consumer.quiet or (not consumer.runner.leases.held and consumer.session.down_since is not None)
 
-        await self.until(lambda: all(map(settled, lanes.keys() - self._broken)), lambda: by)
-        if unsettled := sum(len(lane.station.leases.held) for lane in lanes):
+        await self.until(lambda: all(map(settled, consumers.keys() - self._broken)), lambda: by)
+        if unsettled := sum(len(consumer.runner.leases.held) for consumer in consumers):
             message = f"{unsettled} jobs could not be handed back to Redis; they run again after their lease"
             event(logging.WARNING, "jobs_unsettled", message, count=unsettled)
 
     async def _close(self) -> None:
-        lanes, started = self.lanes, time.monotonic()
+        consumers, started = self.consumers, time.monotonic()
         self._told_to_stop.set()
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        for lane in lanes:
-            lane.interrupt()
-            lane.pool.close()
-        reachable = [lane for lane in lanes if lane.uplink.down_since is None]
-        await asyncio.gather(*(lanes[lane].leave() for lane in reachable))
+        for consumer in consumers:
+            consumer.interrupt()
+            consumer.pool.close()
+        reachable = [consumer for consumer in consumers if consumer.session.down_since is None]
+        await asyncio.gather(*(consumers[consumer].leave() for consumer in reachable))
 
         def within(seconds: float) -> Callable[[], float]:
             """Hooks get their time out of the grace, and a second once that is over."""
             return lambda: min(started + seconds, max(self._stop_by, started + 1))
 
         def heard() -> bool:
-            return self._audience.caught_up and all(lane.error_hooks.idle for lane in lanes)
+            return self._audience.caught_up and all(consumer.error_hooks.idle for consumer in consumers)
 
         await self.until(heard, within(_CALLBACK_SECONDS))
-        await self.until(lambda: all(lane.pool.empty for lane in lanes), within(EXIT_SECONDS))
-        for lane in lanes:
-            lane.error_hooks.close()
-            lane.pool.close(now=True)
+        await self.until(lambda: all(consumer.pool.empty for consumer in consumers), within(EXIT_SECONDS))
+        for consumer in consumers:
+            consumer.error_hooks.close()
+            consumer.pool.close(now=True)
         by = time.monotonic() + _PUT_BACK_SECONDS
-        await self.until(lambda: all(lane.pool.empty and lane.error_hooks.gone for lane in lanes), lambda: by)
+        await self.until(
+            lambda: all(consumer.pool.empty and consumer.error_hooks.gone for consumer in consumers), lambda: by
+        )
         await self._connections.close()
 
 

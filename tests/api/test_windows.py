@@ -174,18 +174,18 @@ def test_open_keys_cost_an_idle_worker_nothing_and_their_memory_returns(store):
     def idle_cost(keys):
         for key in keys:
             add(main, key, [b"x"], settings, ["id"])
-        main.tend(), main.exchange(5)  # the first call of a script also loads it
-        return main.commands(lambda: (main.tend(), main.exchange(5)))
+        main.maintain(), main.exchange(5)  # the first call of a script also loads it
+        return main.commands(lambda: (main.maintain(), main.exchange(5)))
 
     assert idle_cost(f"few{n}" for n in range(10)) == idle_cost(f"many{n}" for n in range(5000))
     main.advance(120_000)
-    main.tend()
+    main.maintain()
     claims = []
     while claims := main.claim(256, [succeed(claim, keep=1) for claim in claims]):
         pass
     assert main.metrics().succeeded == 5010
     main.advance(1_000_000)
-    main.tend()
+    main.maintain()
     assert main.left_over() == set()
 
 
@@ -249,12 +249,12 @@ def test_random_window_histories(store, seed):
             note(read_window(main.run(jobs.payload(main.keys, waiting[0])), bytes))
         else:
             main.advance(chance.choice([500, 2000, 6000]))
-            main.tend()
+            main.maintain()
         check_profile(main.client, "fleet:{main}:")
     while (metrics := main.metrics()).items + metrics.queued + metrics.delayed + metrics.in_flight:
         main.advance(10_000)
         claim(3, [succeed(held.pop()) for _ in held[:]])
-        main.tend()
+        main.maintain()
     for key, by_ref in frozen.items():
         assert [item for window in by_ref.values() for item in window.new] == added[key]
         before = []

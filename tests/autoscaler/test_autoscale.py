@@ -264,7 +264,7 @@ def test_a_second_signal_puts_jobs_back(project, busy):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
 def test_a_worker_that_hangs_in_its_import_is_not_left_behind(project, server, number):
-    project.load(TASKS + 'if "--tether" in sys.argv:\n    note("importing")\n    time.sleep(600)\n')
+    project.load(TASKS + 'if "--control-channel" in sys.argv:\n    note("importing")\n    time.sleep(600)\n')
     publish(server, 1)
     scaler = Autoscaler(project)
     project.noted("importing")

@@ -16,7 +16,7 @@ from fleet import Fleet
 from fleet.cli.top.frame import Frame
 from fleet.cli.top.table import amount
 from fleet.coordinator.published_metrics import Figures
-from fleet.coordinator.snapshot import Glance, ProfileRow
+from fleet.coordinator.snapshot import ProfileRow, Snapshot
 from fleet.model.records import ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
 from tests.support.projects import BIN
 from tests.support.servers import until
@@ -145,13 +145,13 @@ def crowded():
     error = ErrorInfo("E", "漢" * 500)
     job = JobInfo("p:1", "p", HOSTILE, State.FAILED, 1, now, now, now, error=error, progress=Progress(-5, 1))
     worker = WorkerInfo(HOSTILE, "host", 1, "p", None, "active", "thread", 4, 4, (), 0)
-    return Glance(now, [ProfileRow(metrics, published, 1e4)] * 50, [worker] * 50, [job] * 20, [job] * 20)
+    return Snapshot(now, [ProfileRow(metrics, published, 1e4)] * 50, [worker] * 50, [job] * 20, [job] * 20)
 
 
 @pytest.mark.parametrize(("width", "height"), [(80, 24), (200, 60), (20, 5), (1, 1)])
 def test_a_frame_fits_its_terminal(width, height):
     frame = Frame("title")
-    frame.glance = crowded()
+    frame.snapshot = crowded()
     lines = frame.lines(width, height, ascii_only=False)
     assert len(lines) <= height
     assert all(line.cell_len <= width and line.plain.isprintable() for line in lines)

@@ -36,9 +36,9 @@ def test_a_caller_that_is_back_first_leaves_a_live_workers_leases_alone(store, c
     main.advance(100_000)
     # A producer may be first of all, and must not use the grace up.
     main.submit(task="other", domains=["elsewhere"])
-    {"slot": lambda: main.acquire("s"), "dispatch": lambda: main.submit(dispatch="c"), "drain": main.tend}[caller]()
+    {"slot": lambda: main.acquire("s"), "dispatch": lambda: main.submit(dispatch="c"), "drain": main.maintain}[caller]()
     main.advance(4000)
-    assert main.tend().recovered == 0
+    assert main.maintain().recovered == 0
     assert main.exchange(settle=map(succeed, claims)).refused == []
 
 
@@ -68,7 +68,7 @@ def test_a_server_that_restarts_during_the_grace_gives_it_again(own_server):
         redis.stop()
         redis.start()
         main.advance(100_000)
-        assert main.tend().recovered == 0
+        assert main.maintain().recovered == 0
     assert main.exchange(settle=[succeed(claim)]).refused == []
     main.link.close()
 
@@ -245,12 +245,12 @@ def test_a_late_tick_outlasts_drain_and_a_workers_first_heartbeat(store):
     due = main.now + 1000
     main.run(work.tick(main.keys, "a daily", task="a", following=due))
     main.advance(3 * DAY_MS)
-    beat = work.Beat("w", 2 * 86_400, True, 1, False, {}, "")
-    main.tend()
-    main.tend(beat=beat)
+    beat = work.WorkerRecord("w", 2 * 86_400, True, 1, False, {}, "")
+    main.maintain()
+    main.maintain(beat=beat)
     assert main.run(work.tick(main.keys, "a daily", task="a"))[1] == due
     main.advance(DAY_MS)
-    main.tend(beat=beat)
+    main.maintain(beat=beat)
     assert "schedules" not in main.left_over(), "a day of workers that do not fire it: its code is gone"
 
 

@@ -182,7 +182,7 @@ def test_held_jobs_go_on_once_the_results_have_expired(limited):
         main.exchange(settle=[claims[0].succeeded(60, 1, bytes(2 * MIB))])
     assert main.metrics().held_by_results
     main.advance(60_000)
-    main.tend()
+    main.maintain()
     assert len(main.claim()) == 1
     main.link.close()
 
@@ -253,7 +253,7 @@ def test_a_refusal_reaches_a_producer_whose_request_takes_long_to_arrive(limited
     main.link.close()
     until(lambda: limited.client.info("clients")["connected_clients"] == 1)
     limited.client.config_set("maxmemory", used(limited) + MIB)
-    main.tend()
+    main.maintain()
     with pytest.raises(fleet.Unavailable, match="results of profile"):
         main.run(slowly(stored_jobs.push(main.keys, main.sender.next(), "a", ("id", b"payload"))))
     main.link.close()

@@ -85,7 +85,7 @@ class History:
             self.expect_intake(job, answer)
             return
         model.recover()
-        if not answer.handover:
+        if not answer.claim_reply:
             idle = not model.having("queued") and model.gate_is_open() and model.key_has_room(job.key)
             assert not idle or self.has_rivals(job.domain), "a free slot with nothing ahead admits"
             self.expect_intake(job, answer)
@@ -93,7 +93,7 @@ class History:
         assert not model.startable(job.domain, job.task), "a dispatch overtakes nobody"
         model.accept(job)
         model.totals["submitted"] += 1
-        self.claims += answer.handover.claims
+        self.claims += answer.claim_reply.claims
         model.lease(int(self.claims[-1].token), job)
 
     def verdict(self, claim):
@@ -108,7 +108,7 @@ class History:
             "failed": fail(claim),
             "held": claim.failed(ERROR, 1, b" fault held"),
             "retried": claim.retried(delay / 1000, ERROR, b" fault"),
-            "benched": claim.benched(ERROR, b" fault"),
+            "benched": claim.failed_trial(ERROR, b" fault"),
             "crashed": claim.put_back(formats.CRASHED),
             "released": claim.put_back(formats.RELEASED),
         }[kind]
@@ -144,7 +144,7 @@ class History:
         reply = self.store.exchange(free, [settlement for settlement, _ in verdicts], tasks, domain=domain)
         assert reply.refused == [settlement[1] for settlement, refused in verdicts if refused], "fencing"
 
-        for claim in reply.handover.claims:
+        for claim in reply.claim_reply.claims:
             job = model.jobs[claim.id.decode()]
             startable = model.startable(domain, tasks)
             assert job in startable
@@ -155,9 +155,9 @@ class History:
                 model.take_turn(job, startable)
             assert (claim.failures, claim.crashes) == (job.failures, job.crashes)
             model.lease(int(claim.token), job)
-        self.claims += reply.handover.claims
-        assert len(reply.handover.claims) <= free
-        if len(reply.handover.claims) < free:
+        self.claims += reply.claim_reply.claims
+        assert len(reply.claim_reply.claims) <= free
+        if len(reply.claim_reply.claims) < free:
             if model.gate_is_open() and model.startable(domain, tasks):
                 asks_again = reply.startable or reply.ask_again_in == 0
                 assert asks_again or self.has_rivals((domain, tasks)), "no free slot beside work that may start"
@@ -168,7 +168,7 @@ class History:
             renewed = self.store.run(work.renew(self.store.keys, claims))
             leases = [(claim.token, self.model.leases.get(int(claim.token))) for claim in claims]
             assert renewed.lost == [token for token, lease in leases if not lease]
-            assert renewed.spent == [token for token, lease in leases if lease and lease.spent]
+            assert renewed.ended == [token for token, lease in leases if lease and lease.spent]
             for _, lease in leases:
                 if lease:
                     lease.ends = self.model.now + LEASE_MS
@@ -177,7 +177,7 @@ class History:
         self.store.advance(self.chance.choice([1, 250, 250, 1000, 2000, 6000]))
         self.model.silence_until(self.store.now)
         recover = self.chance.random() < 0.5
-        self.store.tend(recover=recover)
+        self.store.maintain(recover=recover)
         if recover:
             self.model.recover()
         self.model.time_passes()
@@ -256,7 +256,7 @@ class History:
         store.run(profiles.override(store.keys, {}, ["paused"]))
         for _ in range(200):
             store.advance(LEASE_MS)
-            store.tend()
+            store.maintain()
             for domain in self.domains:
                 store.exchange(settle=[succeed(claim) for claim in store.claim(5, tasks="a b", domain=domain)])
             if not store.left_over() & {"queue", "parked", "delayed", "benched", "leases"}:
@@ -265,9 +265,9 @@ class History:
         check_profile(store.client, "fleet:{main}:")
         store.advance(15 * 86400 * 1000)
         store.exchange()
-        store.tend()
+        store.maintain()
         store.advance(3600 * 1000)
-        store.tend()
+        store.maintain()
         assert store.left_over() <= {"schedules"}, "nothing grows without a limit"
 
 

@@ -31,9 +31,9 @@ def test_a_lease_that_ran_out_stands_until_it_is_recovered(store):
     late, lost = main.claim(2)
     main.advance(5000)
     assert main.exchange(settle=[succeed(late)]).refused == []
-    assert main.tend().recovered == 0, "so long a silence may have been an outage"
+    assert main.maintain().recovered == 0, "so long a silence may have been an outage"
     main.advance(2000)
-    assert main.tend().recovered == 1
+    assert main.maintain().recovered == 1
     [again] = main.claim()
     assert (again.id, again.attempt) == (lost.id, 2)
     assert main.exchange(settle=[succeed(lost)]).refused == [lost.token]
@@ -46,14 +46,14 @@ def test_a_stray_copy_of_an_old_request_does_nothing(store):
     stray = main.sender.next()
     main.claim(1)
     reply = main.run(work.exchange(main.keys, stray, worker="w", tasks="a", free=3))
-    assert (reply.handover.claims, main.metrics().in_flight) == ([], 1)
+    assert (reply.claim_reply.claims, main.metrics().in_flight) == ([], 1)
 
 
 def test_one_exchange_carries_a_bounded_load(store):
     main = store(budget=10)
     main.submit(4, payload=b"x" * 3 * 2**20)
     reply = main.exchange(10)
-    assert (len(reply.handover.claims), reply.startable) == (2, 2)
+    assert (len(reply.claim_reply.claims), reply.startable) == (2, 2)
 
 
 def test_outcomes_and_dead_letters_last_as_long_as_they_should(store):
@@ -66,10 +66,10 @@ def test_outcomes_and_dead_letters_last_as_long_as_they_should(store):
     main.advance(1)
     assert main.info(good) is None, "even before a sweep"
     main.advance(14 * DAY - 10_001)
-    main.tend()
+    main.maintain()
     assert main.info(bad).error == ERROR
     main.advance(2)
-    main.tend()
+    main.maintain()
     assert main.left_over() == set()
 
 
@@ -78,9 +78,9 @@ def test_a_task_that_nobody_knows_is_a_dead_letter_after_a_day(store):
     [stranger] = main.submit(task="typo")
     assert main.claim() == []
     main.advance(DAY - 1)
-    assert main.tend().given_up == 0
+    assert main.maintain().given_up == 0
     main.advance(1)
-    assert main.tend().given_up == 1
+    assert main.maintain().given_up == 1
     info = main.info(stranger)
     assert (info.state, info.attempts, info.error.type) == ("failed", 0, "UnknownTask")
 
@@ -174,7 +174,7 @@ def test_the_rate_holds_for_late_workers_and_never_passes_the_burst(store):
     starts, claims, begun = [], [], main.now
     while main.now < begun + 10_000:
         reply = main.exchange(10, list(map(succeed, claims)))
-        claims = reply.handover.claims
+        claims = reply.claim_reply.claims
         assert len(claims) == 1, "no polling: each time that it is told to ask, it gets a job"
         starts.append(main.now)
         main.advance(round(reply.ask_again_in * 1000) + 3)
@@ -201,7 +201,7 @@ def test_jobs_that_fall_due_at_once_are_queued_in_bounded_steps(store):
 
 
 def beat(main, name, domain, accepting=True):
-    main.tend(domain=domain, beat=work.Beat(name, 15, accepting, 4, False, {}, ""))
+    main.maintain(domain=domain, beat=work.WorkerRecord(name, 15, accepting, 4, False, {}, ""))
 
 
 def test_a_job_goes_to_the_first_domain_with_a_live_worker(store):
@@ -223,7 +223,7 @@ def test_a_job_goes_to_the_first_domain_with_a_live_worker(store):
     assert lands_in() == "canary"
     main.advance(15_000)
     assert lands_in() == ""
-    main.tend()
+    main.maintain()
     assert not main.left_over() & {"workers", "domains"}
 
 
@@ -271,7 +271,7 @@ def test_a_job_that_always_fails_cannot_keep_the_breaker_open(store):
     [poison] = main.submit()
     main.advance(1000)
     [trial] = main.claim(5)
-    main.exchange(settle=[trial.benched(ERROR, b" fault")])
+    main.exchange(settle=[trial.failed_trial(ERROR, b" fault")])
     assert main.offer(["early"], call=True).breaker_open
     main.advance(1000)
     assert main.claim(5) == []
@@ -326,7 +326,7 @@ def test_parked_jobs_keep_their_turns_and_outlast_a_day_if_a_worker_knows_them(s
         claims = main.claim(1, map(succeed, claims), tasks="b")
         started += ids(claims)
         main.advance(DAY // 24)
-        main.tend(recover=False)
+        main.maintain(recover=False)
     assert (quiet in started[:2], main.metrics().dead) == (True, 0)
 
 
@@ -335,7 +335,7 @@ def test_a_raised_key_budget_frees_capped_keys(store):
     main.submit(5, key="A")
     main.claim(5)
     main.declare(budget=10, key_budget=3)
-    main.tend()
+    main.maintain()
     assert len(main.claim(5)) == 2
 
 
@@ -352,12 +352,12 @@ def test_a_lease_whose_work_may_run_on_is_reprieved_once(store):
     [claim] = main.claim()
     for _ in range(2):
         main.advance(60_000)
-        assert main.tend().recovered == 0
+        assert main.maintain().recovered == 0
         assert main.run(work.renew(main.keys, [claim])).lost == []
     main.advance(60_000)
-    assert main.tend().recovered == 0
+    assert main.maintain().recovered == 0
     main.advance(5001)
-    assert main.tend().recovered == 1
+    assert main.maintain().recovered == 1
 
 
 def test_a_stray_copy_of_a_push_that_had_to_sweep_first_queues_nothing_twice(store):
@@ -380,5 +380,5 @@ def test_a_waiter_that_has_died_is_forgotten_with_nobody_behind_it(store):
     main = store(budget=1)
     assert (bool(main.acquire("holder")), main.acquire("dead")) == (True, None)
     main.advance(3000)
-    main.tend()
+    main.maintain()
     assert not main.left_over() & {"waiters", "waiter_times"}

@@ -62,7 +62,7 @@ class Scene:
         plan = work.exchange(
             self.store.keys, request or self.store.sender.next(), worker="w", tasks="a", free=free, settle=settle
         )
-        claims = self.store.run(plan).handover.claims
+        claims = self.store.run(plan).claim_reply.claims
         assert all(claim.payload for claim in claims), "a job that had ended was handed out"
         self.ran.update(claim.id.decode() for claim in claims)
         self.payloads += [claim.payload for claim in claims]
@@ -103,12 +103,12 @@ class Scene:
             case 11:
                 store.acquire(new_ids(1)[0])
             case _:
-                store.run(work.tend(store.keys))
+                store.run(work.maintain(store.keys))
 
     def finish(self):
         store = self.store
         for _ in range(50):
-            store.tend()
+            store.maintain()
             self.claim(0, [succeed(claim) for claim in self.claim()])
             if not store.left_over() & {"queue", "parked", "delayed", "leases", "box_times"}:
                 break
@@ -126,7 +126,7 @@ class Scene:
         assert set(plain) <= self.ran
         for days in (15, 1):
             store.advance(days * 86_400_000)
-            store.tend()
+            store.maintain()
         assert store.left_over() <= {"receipts", "receipt_times"}
 
 
@@ -163,16 +163,16 @@ def settle(scene):
 def recover(scene):
     scene.held = scene.claim(5)
     for _ in range(3):
-        scene.store.tend(recover=False)
+        scene.store.maintain(recover=False)
         scene.store.advance(LEASE_MS // 2)
-    return scene.store.tend
+    return scene.store.maintain
 
 
 def forget(scene):
-    scene.claim(0, [fail(each) if each.has_terms else succeed(each) for each in scene.claim()])
+    scene.claim(0, [fail(each) if each.has_options else succeed(each) for each in scene.claim()])
     scene.accepted = [each for each in scene.accepted if not scene.store.info(each).state.ended]
     scene.store.advance(15 * 86_400_000)
-    return scene.store.tend
+    return scene.store.maintain
 
 
 def configure(scene):

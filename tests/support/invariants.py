@@ -86,10 +86,10 @@ def _check_keys(keys, unfinished, leased, aside):
     assert seats(leased) | domain_seats <= set(keys.seats) <= seats(leased + aside) | domain_seats
 
     assert sorted(keys.turns) == sorted(keys.turn_of.values())
-    lanes = {entry.rsplit(b"/", 1)[0] + b"/" for entry in keys.queue if _key(entry)}
+    subqueues = {entry.rsplit(b"/", 1)[0] + b"/" for entry in keys.queue if _key(entry)}
     blocked = [b"%b/%b/" % tuple(reversed(member.split(b"/"))) for member in keys.blocked]
-    with_turns = [lane for lane in keys.turn_of if _key(lane)]
-    assert sorted(lanes) == sorted(with_turns + blocked), "each keyed lane has a turn, or is blocked"
+    with_turns = [subqueue for subqueue in keys.turn_of if _key(subqueue)]
+    assert sorted(subqueues) == sorted(with_turns + blocked), "each keyed subqueue has a turn, or is blocked"
     assert set(map(_key, blocked)) <= {_key(seat) for seat in keys.seats if seat.startswith(b"key/")}
 
 

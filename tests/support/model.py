@@ -58,7 +58,7 @@ class Model:
     counts_from: int = 0
     grace_from: int = 0
     grace_until: int = 0
-    # For each lane that could start a job, how often each other lane has gone first.
+    # For each subqueue that could start a job, how often each other subqueue has gone first.
     passed: dict = field(default_factory=dict)
 
     def having(self, *states):
@@ -125,19 +125,21 @@ class Model:
         self.starts.append(self.now)
 
     def take_turn(self, job, startable):
-        """While a lane could start a job, no other gets more than its own turn and one that it was owed."""
-        lane = (job.domain, job.key, job.priority)
+        """While a subqueue could start a job, no other gets more than its own turn and one that it was owed."""
+        subqueue = (job.domain, job.key, job.priority)
         for other in {(each.domain, each.key, each.priority) for each in startable if each.priority == job.priority}:
-            self.passed.setdefault(other, Counter())[lane] += 1
-            assert other == lane or self.passed[other][lane] <= 2, "keys take turns"
-        del self.passed[lane]
+            self.passed.setdefault(other, Counter())[subqueue] += 1
+            assert other == subqueue or self.passed[other][subqueue] <= 2, "keys take turns"
+        del self.passed[subqueue]
 
     def forget_turns(self):
         best = {}
         for job in self.having("queued"):
             if self.key_has_room(job.key):
                 best[job.domain, job.key] = max(job.priority, best.get((job.domain, job.key), job.priority))
-        self.passed = {lane: counts for lane, counts in self.passed.items() if best.get(lane[:2]) == lane[2]}
+        self.passed = {
+            subqueue: counts for subqueue, counts in self.passed.items() if best.get(subqueue[:2]) == subqueue[2]
+        }
 
     def end(self, job, state):
         assert job.state in UNFINISHED, "exactly one outcome"

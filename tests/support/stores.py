@@ -5,7 +5,7 @@ from fleet.model.settings import ProfileSettings
 from fleet.store import jobs, keys, profiles, work
 from fleet.store.senders import Sender
 from fleet.transport.address import parse_address
-from fleet.transport.connection_pools import BlockingLink
+from fleet.transport.connection_pools import BlockingPool
 from fleet.transport.server import Server
 from fleet.util.ids import new_ids
 
@@ -27,8 +27,8 @@ def ids(claims):
 class Store:
     def __init__(self, server, **settings):
         self.client = server.client
-        self.keys = keys.Keys("fleet", "main", set_clock=True)
-        self.link = BlockingLink(Server(parse_address(server.url)))
+        self.keys = keys.Keys("fleet", "main", keys.SET_CLOCK)
+        self.link = BlockingPool(Server(parse_address(server.url)))
         self.sender = Sender()
         # With `twice`, every request is sent again, as after a lost reply.
         self.twice = False
@@ -74,7 +74,7 @@ class Store:
         return self.run(plan)
 
     def claim(self, free=1, settle=(), **options):
-        return self.exchange(free, settle, **options).handover.claims
+        return self.exchange(free, settle, **options).claim_reply.claims
 
     def payload(self, claim):
         return self.run(jobs.payload(self.keys, claim.id.decode())) if claim.lacks_payload else claim.payload
@@ -85,10 +85,10 @@ class Store:
     def release(self, short_id):
         return self.run(work.release(self.keys, self.sender.next(), short_id))
 
-    def tend(self, **options):
-        while (tended := self.run(work.tend(self.keys, **options))).next_in == 0:
+    def maintain(self, **options):
+        while (maintained := self.run(work.maintain(self.keys, **options))).next_in == 0:
             pass
-        return tended
+        return maintained
 
     def info(self, short_id):
         return self.run(jobs.inspect(self.keys, short_id))

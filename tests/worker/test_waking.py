@@ -31,7 +31,7 @@ def test_workers_are_woken_when_and_only_when_they_could_start_something(store):
 
 def woken(main, action, listening="xyz"):
     """The workers whose own channels the action rang, and "all" for the common one."""
-    names = {main.keys.baton("", name): name for name in listening} | {main.keys.wake: "all"}
+    names = {main.keys.wake_token("", name): name for name in listening} | {main.keys.wake: "all"}
     with main.client.pubsub() as listener:
         listener.ssubscribe(*names)
         for _ in names:
@@ -45,20 +45,20 @@ def woken(main, action, listening="xyz"):
 
 
 @pytest.mark.parametrize("terms", [{}, {"key": "k"}])
-def test_a_new_job_wakes_one_worker_and_the_baton_reaches_one_that_can_run_it(store, terms):
+def test_a_new_job_wakes_one_worker_and_the_wake_token_reaches_one_that_can_run_it(store, terms):
     main = store(budget=8)
     main.exchange(0, slots=4, worker="x")
     for name in ("gone", "y", "z"):
         main.exchange(1, worker=name)
     assert woken(main, lambda: main.submit(**terms)) == ["y"]
     assert woken(main, lambda: main.submit(2, **terms)) == []
-    assert woken(main, lambda: main.exchange(0, worker="y", baton=True)) == ["z", "x"]
-    assert woken(main, lambda: main.exchange(1, worker="z", baton=True)) == ["all"]
-    assert main.exchange(0, slots=4, worker="x", baton=True).keeps_baton
-    assert woken(main, lambda: main.exchange(4, worker="x", baton=True, tasks="other")) == ["all"]
+    assert woken(main, lambda: main.exchange(0, worker="y", wake_token=True)) == ["z", "x"]
+    assert woken(main, lambda: main.exchange(1, worker="z", wake_token=True)) == ["all"]
+    assert main.exchange(0, slots=4, worker="x", wake_token=True).keeps_wake_token
+    assert woken(main, lambda: main.exchange(4, worker="x", wake_token=True, tasks="other")) == ["all"]
 
 
-def test_a_worker_that_the_budget_turns_away_keeps_the_baton(store):
+def test_a_worker_that_the_budget_turns_away_keeps_the_wake_token(store):
     main = store(budget=1)
     main.submit()
     main.claim()
@@ -66,16 +66,16 @@ def test_a_worker_that_the_budget_turns_away_keeps_the_baton(store):
         main.exchange(1, worker=name)
     assert woken(main, main.submit) == ["x"]
     replies = []
-    assert woken(main, lambda: replies.append(main.exchange(1, worker="x", baton=True))) == []
-    assert replies[0].keeps_baton
+    assert woken(main, lambda: replies.append(main.exchange(1, worker="x", wake_token=True))) == []
+    assert replies[0].keeps_wake_token
 
 
-def test_a_worker_with_no_child_passes_the_baton_to_one_that_has(store):
+def test_a_worker_with_no_child_passes_the_wake_token_to_one_that_has(store):
     main = store(budget=8)
     for name in "xy":
         main.exchange(1, worker=name)
     assert woken(main, main.submit) == ["x"]
-    assert woken(main, lambda: main.exchange(0, slots=3, worker="x", baton=True)) == ["y"]
+    assert woken(main, lambda: main.exchange(0, slots=3, worker="x", wake_token=True)) == ["y"]
 
 
 def test_a_job_that_nobody_knows_does_not_make_others_wake_everybody(store):
@@ -84,7 +84,7 @@ def test_a_job_that_nobody_knows_does_not_make_others_wake_everybody(store):
     for name in "xy":
         main.exchange(1, worker=name)
     assert woken(main, main.submit) == ["x"]
-    assert woken(main, lambda: main.exchange(1, worker="x", baton=True)) == []
+    assert woken(main, lambda: main.exchange(1, worker="x", wake_token=True)) == []
 
 
 def test_real_workers_hand_a_burst_on_without_a_poll(project, server):

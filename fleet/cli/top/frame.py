@@ -11,7 +11,7 @@ from rich.text import Text
 
 from fleet.cli.status import notes
 from fleet.cli.top.table import Column, Section, amount, cell, span
-from fleet.coordinator.snapshot import Glance, ProfileRow
+from fleet.coordinator.snapshot import ProfileRow, Snapshot
 from fleet.model.records import JobInfo
 
 _BAR = 8
@@ -22,7 +22,7 @@ class Frame:
     def __init__(self, title: str) -> None:
         self.title = title
         # The last that could be read, and why there is no newer.
-        self.glance: Glance | None = None
+        self.snapshot: Snapshot | None = None
         self.trouble: str | None = None
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
@@ -30,7 +30,7 @@ class Frame:
 
     def lines(self, width: int, height: int | None, ascii_only: bool) -> list[Text]:
         lines = list(self._heading(live=height is not None))
-        sections = [each for each in _sections(self.glance, ascii_only) if each.rows] if self.glance else []
+        sections = [each for each in _sections(self.snapshot, ascii_only) if each.rows] if self.snapshot else []
         room = None if height is None else height - len(lines)
         for section, rows in zip(sections, _share(sections, room), strict=True):
             for line in [Text(), *section.lines(width, rows, ascii_only)] if rows else ():
@@ -41,17 +41,17 @@ class Frame:
         return lines
 
     def _heading(self, live: bool) -> Iterator[Text]:
-        glance = self.glance
-        at = f"  {glance.at:%H:%M:%S} UTC" if glance else ""
+        snapshot = self.snapshot
+        at = f"  {snapshot.at:%H:%M:%S} UTC" if snapshot else ""
         yield Text.assemble(("fleet top  ", "bold cyan"), cell(self.title), (at + "  q leaves" * live, "dim"))
         if self.trouble:
-            yield cell(f"Cannot read Redis; trying again.{' This is the last that was seen.' * bool(glance)}", "red")
+            yield cell(f"Cannot read Redis; trying again.{' This is the last that was seen.' * bool(snapshot)}", "red")
             yield cell(self.trouble, "red")
-        elif glance is None:
+        elif snapshot is None:
             yield Text("Connecting.", "dim")
-        elif not (glance.profiles or glance.unreadable):
+        elif not (snapshot.profiles or snapshot.unreadable):
             yield Text("No profiles yet. A worker declares them.")
-        elif not any(row.published for row in glance.profiles):
+        elif not any(row.published for row in snapshot.profiles):
             yield Text("Run `fleet coordinator` to see waits and desired workers too.", "dim")
 
 
@@ -70,25 +70,27 @@ def _share(sections: Sequence[Section], room: int | None) -> list[int]:
     return shares
 
 
-def _sections(glance: Glance, ascii_only: bool) -> list[Section]:
-    profiles = [row.metrics for row in glance.profiles]
-    remarks = [[cell(name, "bold"), cell(f"cannot be read: {why}", "red")] for name, why in glance.unreadable.items()]
-    remarks += [[cell(row.metrics.name, "bold"), said] for row in glance.profiles if (said := _remark(row))]
+def _sections(snapshot: Snapshot, ascii_only: bool) -> list[Section]:
+    profiles = [row.metrics for row in snapshot.profiles]
+    remarks = [[cell(name, "bold"), cell(f"cannot be read: {why}", "red")] for name, why in snapshot.unreadable.items()]
+    remarks += [[cell(row.metrics.name, "bold"), said] for row in snapshot.profiles if (said := _remark(row))]
     workers = [
         [
             *(cell(w.name), cell(w.profile + (f"/{w.domain}" if w.domain else ""))),
             *(cell(w.state, _STATES.get(w.state, "")), cell(f"{w.running}/{w.slots}"), cell(w.executor, "dim")),
         ]
-        for w in glance.workers
+        for w in snapshot.workers
     ]
     running = [
-        [cell(job.id, "dim"), cell(job.task), _ago(job.started_at, glance), _progress(job, ascii_only)]
-        for job in glance.running
+        [cell(job.id, "dim"), cell(job.task), _ago(job.started_at, snapshot), _progress(job, ascii_only)]
+        for job in snapshot.running
     ]
-    dead = [[cell(job.id, "dim"), cell(job.task), _ago(job.finished_at, glance), _error(job)] for job in glance.dead]
+    dead = [
+        [cell(job.id, "dim"), cell(job.task), _ago(job.finished_at, snapshot), _error(job)] for job in snapshot.dead
+    ]
     task = Column("TASK", widest=24)
     return [
-        _profiles(glance.profiles, ascii_only),
+        _profiles(snapshot.profiles, ascii_only),
         Section([Column("NOTES", widest=24), Column("")], remarks),
         Section(
             [Column("WORKER"), Column("PROFILE"), Column("STATE"), Column("BUSY", True), Column("EXECUTOR", spare=1)],
@@ -152,8 +154,8 @@ def _bar(share: float, style: str, ascii_only: bool) -> Text:
     return Text.assemble((full * filled, style), (empty * (_BAR - filled), "dim"))
 
 
-def _ago(then: datetime | None, glance: Glance) -> Text:
-    return span(max(0, (glance.at - then).total_seconds()) if then else None)
+def _ago(then: datetime | None, snapshot: Snapshot) -> Text:
+    return span(max(0, (snapshot.at - then).total_seconds()) if then else None)
 
 
 def _progress(job: JobInfo, ascii_only: bool) -> Text:

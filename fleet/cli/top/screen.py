@@ -30,7 +30,7 @@ def show(app: Fleet, interval: float, once: bool) -> None:
     console = Console(width=None if on_terminal or "COLUMNS" in os.environ else _PIPE_WIDTH)
     observer, frame = Observer(app), Frame(f"{app.namespace} at {app.backend.address}")
     if once or not on_terminal or console.is_dumb_terminal:
-        frame.glance = observer.look()
+        frame.snapshot = observer.look()
         for line in frame.lines(console.width, None, console.options.ascii_only):
             console.print(line, soft_wrap=True)
         return
@@ -40,9 +40,9 @@ def show(app: Fleet, interval: float, once: bool) -> None:
         live.refresh()
         while True:
             try:
-                frame.glance, frame.trouble = observer.look(), None
+                frame.snapshot, frame.trouble = observer.look(), None
             except FleetError as error:
-                if isinstance(error, AccessDenied) and frame.glance is None:
+                if isinstance(error, AccessDenied) and frame.snapshot is None:
                     raise
                 frame.trouble = str(error)
             live.refresh()

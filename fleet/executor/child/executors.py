@@ -16,7 +16,7 @@ from typing import Any
 
 from fleet.errors import FleetError
 from fleet.executor import messages, tickets
-from fleet.executor.activity_table import Board
+from fleet.executor.activity_table import ActivityTable
 from fleet.executor.attempts import Attempts
 from fleet.executor.child.cancelling import Cancellable
 from fleet.executor.child.channel import Channel
@@ -78,9 +78,11 @@ def _serve(
 class _Threads:
     """Grows to one thread for each job that is running. The supervisor bounds their number."""
 
-    def __init__(self, attempts: Attempts, board: Board | None, deliver: Callable[[Report], object]) -> None:
+    def __init__(
+        self, attempts: Attempts, activity_table: ActivityTable | None, deliver: Callable[[Report], object]
+    ) -> None:
         self._attempts = attempts
-        self._board = board
+        self._activity_table = activity_table
         self._deliver = deliver
         self._orders: SimpleQueue[Order] = SimpleQueue()
         # One item for each idle thread: appending to and popping from a list need no lock.
@@ -101,19 +103,19 @@ class _Threads:
             self._deliver(_no_thread(order, self._count))
 
     def _work(self) -> None:
-        board = self._board
-        cell = board.join() if board else 0
+        activity_table = self._activity_table
+        cell = activity_table.join() if activity_table else 0
         while True:
             order = self._orders.get()
-            if board:
-                board.cells[cell] = int(order[1])
+            if activity_table:
+                activity_table.cells[cell] = int(order[1])
             report = self._attempts.run(order)
             self._idle.append(None)
             self._deliver(report)
             del order, report
 
 
-def run_on_threads(channel: Channel, attempts: Cancellable, board: Board | None, ready: Ready) -> None:
+def run_on_threads(channel: Channel, attempts: Cancellable, activity_table: ActivityTable | None, ready: Ready) -> None:
     reports: SimpleQueue[Report] = SimpleQueue()
 
     # Sending gives up the GIL. One thread that sends all that has gathered saves a switch for each job.
@@ -125,7 +127,7 @@ def run_on_threads(channel: Channel, attempts: Cancellable, board: Board | None,
         channel.leave_if_forked()
         reports.put(report)
 
-    threads = _Threads(attempts, board, deliver)
+    threads = _Threads(attempts, activity_table, deliver)
     if not (start_thread(send_reports, "fleet-reports") and threads.add()):
         raise NoThread
     ready()
@@ -133,9 +135,9 @@ def run_on_threads(channel: Channel, attempts: Cancellable, board: Board | None,
         _serve(orders, threads.start, attempts.cancel, channel)
 
 
-def _show_steps(board: Board) -> None:
+def _show_steps(activity_table: ActivityTable) -> None:
     """Writes on the board whose step the loop is running. asyncio has no public hook for that."""
-    cell, cells, loop = board.join(as_loop=True), board.cells, asyncio.get_event_loop()
+    cell, cells, loop = activity_table.join(as_loop=True), activity_table.cells, asyncio.get_event_loop()
     original = asyncio.Handle._run
 
     def run(handle: Any) -> None:
@@ -150,7 +152,9 @@ def _show_steps(board: Board) -> None:
     asyncio.Handle._run = run  # type: ignore[method-assign, assignment]
 
 
-def run_on_loop(channel: Channel, attempts: Cancellable, board: Board | None, ready: Ready, *, has_plain: bool) -> None:
+def run_on_loop(
+    channel: Channel, attempts: Cancellable, activity_table: ActivityTable | None, ready: Ready, *, has_plain: bool
+) -> None:
     loop = attempts.loop
     asyncio.set_event_loop(loop)
     closed = loop.create_future()
@@ -167,9 +171,9 @@ def run_on_loop(channel: Channel, attempts: Cancellable, board: Board | None, re
         reports.append(report)
 
     async def run(order: Order) -> None:
-        if board:
+        if activity_table:
             # The first step begins before the job is in its context.
-            board.cells[1] = int(order[1])
+            activity_table.cells[1] = int(order[1])
         report = await attempts.run_async(order)
         while attempts.leaves_threads(order[1]):
             with contextlib.suppress(asyncio.CancelledError):
@@ -178,7 +182,7 @@ def run_on_loop(channel: Channel, attempts: Cancellable, board: Board | None, re
         del running[order[1]]
 
     # A plain function would block every other job, so it gets a thread.
-    threads = _Threads(attempts, board, lambda report: loop.call_soon_threadsafe(deliver, report))
+    threads = _Threads(attempts, activity_table, lambda report: loop.call_soon_threadsafe(deliver, report))
     if has_plain and not threads.add():
         raise NoThread
 
@@ -201,8 +205,8 @@ def run_on_loop(channel: Channel, attempts: Cancellable, board: Board | None, re
             closed.set_result(None)
         _serve(orders or [], start, cancel, channel)
 
-    if board:
-        _show_steps(board)
+    if activity_table:
+        _show_steps(activity_table)
     loop.add_reader(channel.socket, receive)
     closed.add_done_callback(lambda _: loop.stop())
     ready()

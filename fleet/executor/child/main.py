@@ -16,7 +16,7 @@ from fleet.api.app import Fleet
 from fleet.api.profile import Profile
 from fleet.errors import FleetError, FleetWarning
 from fleet.executor import failures, messages
-from fleet.executor.activity_table import Board
+from fleet.executor.activity_table import ActivityTable
 from fleet.executor.attempts import Attempts
 from fleet.executor.callbacks import call_safely
 from fleet.executor.child import executors, programs
@@ -121,7 +121,7 @@ def _run_orders(
         attempts.programs = programs.OwnChild()
     else:
         attempts.programs = programs.SharedChild(lambda token: channel.send(messages.report(messages.CLEARED, token)))
-    board = None if setup["board"] is None else Board(setup["board"])
+    activity_table = None if setup["activity_table"] is None else ActivityTable(setup["activity_table"])
     if executor == "import":
         ready()
     elif executor == "on_error":
@@ -129,10 +129,10 @@ def _run_orders(
     elif executor == "process":
         executors.run_in_turn(channel, attempts, setup["tickets"], ready)
     elif executor == "thread":
-        executors.run_on_threads(channel, attempts, board, ready)
+        executors.run_on_threads(channel, attempts, activity_table, ready)
     elif executor == "async":
         has_plain = not all(task.is_async for task in profile.tasks.values())
-        executors.run_on_loop(channel, attempts, board, ready, has_plain=has_plain)
+        executors.run_on_loop(channel, attempts, activity_table, ready, has_plain=has_plain)
     elif own := profile.own_executor:
         executors.run_on_executor(channel, attempts, own, partial(_run_anywhere, setup), ready)
 
