@@ -6,7 +6,7 @@ import subprocess
 import time
 from collections.abc import Sequence
 
-from fleet.worker.control_channel import ControlChannel, Order, Report
+from fleet.worker.control_channel import ControlChannel, ControlMessage, WorkerStatus
 
 
 class Handle:
@@ -14,7 +14,7 @@ class Handle:
         self.started_at = time.monotonic()
         self.draining = False
         # None until it has imported the app.
-        self.report: Report | None = None
+        self.report: WorkerStatus | None = None
         ours, theirs = socket.socketpair()
         self._control_channel = ControlChannel(ours)
         self._control_channel.send(url)
@@ -44,21 +44,21 @@ class Handle:
         """Catches up with its reports. Returns its exit status once it has one."""
         status = self._process.poll()
         for report in self._control_channel.receive():
-            self.report = Report(*report)
+            self.report = WorkerStatus(*report)
         if status is not None:
             self._control_channel.end.close()
         return status
 
     def drain(self) -> None:
         self.draining = True
-        self._control_channel.send(Order.DRAIN)
+        self._control_channel.send(ControlMessage.DRAIN)
 
     def resume(self) -> None:
         self.draining = False
-        self._control_channel.send(Order.RESUME)
+        self._control_channel.send(ControlMessage.RESUME)
 
     def stop(self, *, now: bool) -> None:
-        self._control_channel.send(Order.STOP_NOW if now else Order.STOP)
+        self._control_channel.send(ControlMessage.STOP_NOW if now else ControlMessage.STOP)
         if self.report is None:
             self._process.terminate()
 

@@ -47,6 +47,6 @@ class ActiveJob:
         self.claim = claim
         self.stop_at = stop_at
 
-    def order(self) -> messages.Order:
+    def instruction(self) -> messages.Instruction:
         claim = self.claim
         return messages.RUN, claim.token, claim.id, claim.task, claim.attempt, claim.payload

@@ -51,7 +51,7 @@ class Sample:
         with contextlib.suppress(psutil.Error):
             self._cpu = {thread.id: thread.user_time + thread.system_time for thread in psutil.Process(pid).threads()}
 
-    def hog_since(self, earlier: "Sample") -> bytes | None:
+    def blocker_since(self, earlier: "Sample") -> bytes | None:
         """The token of the job that kept the child from answering between the two samples, if that is clear."""
         used = {thread: cpu - earlier._cpu.get(thread, 0) for thread, cpu in self._cpu.items()}
         busiest = max(used, key=used.__getitem__, default=0)

@@ -14,7 +14,7 @@ from typing import Any
 from fleet.errors import EncodeError
 from fleet.executor import contexts, failures
 from fleet.executor.child.programs import Programs
-from fleet.executor.messages import FAILED, SUCCEEDED, UNKNOWN, Order, Report, pack
+from fleet.executor.messages import FAILED, SUCCEEDED, TASK, UNKNOWN, Instruction, Report, pack
 from fleet.executor.progress import Sink, Throttle
 from fleet.model import current
 from fleet.model.current import CurrentJob
@@ -42,18 +42,18 @@ class Attempts:
         self._progress = Throttle(on_progress)
         self._note_progress = self._progress.note
 
-    def is_async(self, order: Order) -> bool:
-        task = self._tasks.get(order[3])
+    def is_async(self, instruction: Instruction) -> bool:
+        task = self._tasks.get(instruction[TASK])
         return task is not None and task.is_async
 
-    def run(self, order: Order) -> Report:
-        return self.context.copy().run(self._run, order)
+    def run(self, instruction: Instruction) -> Report:
+        return self.context.copy().run(self._run, instruction)
 
-    def _run(self, order: Order) -> Report:
-        _, token, _, name, _, payload = order
+    def _run(self, instruction: Instruction) -> Report:
+        _, token, _, name, _, payload = instruction
         if (task := self._tasks.get(name)) is None:
             return UNKNOWN, token, 0, b"", False
-        self._enter(task, order)
+        self._enter(task, instruction)
         started, in_task = perf_counter_ns(), False
         try:
             args, kwargs = task.codec.decode_call(payload)
@@ -67,11 +67,11 @@ class Attempts:
         except BaseException as error:
             return self._failed(task, token, started, error, in_task)
 
-    async def run_async(self, order: Order) -> Report:
+    async def run_async(self, instruction: Instruction) -> Report:
         """Await it in an asyncio task that was given a copy of `context`."""
-        _, token, _, name, _, payload = order
+        _, token, _, name, _, payload = instruction
         task = self._tasks[name]
-        self._enter(task, order)
+        self._enter(task, instruction)
         started, in_task = perf_counter_ns(), False
         try:
             args, kwargs = task.codec.decode_call(payload)
@@ -87,8 +87,8 @@ class Attempts:
     def finish(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
         return asyncio.run(coroutine)
 
-    def _enter(self, task: DeclaredTask, order: Order) -> None:
-        current.running.set(CurrentJob(self._profile, order, task.codec, self._note_progress, self.context))
+    def _enter(self, task: DeclaredTask, instruction: Instruction) -> None:
+        current.running.set(CurrentJob(self._profile, instruction, task.codec, self._note_progress, self.context))
         for var, settings in self._decimal_settings:
             var.set(settings.copy())
 

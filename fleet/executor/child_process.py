@@ -61,8 +61,8 @@ class ChildProcess:
         self._buffer = memoryview(bytearray(64 * 1024))
         self._pack = messages.packer()
         self._unsent = bytearray()
-        self._keeper_said = b""
-        self._keeper: subprocess.Popen[bytes] | launch.Fork
+        self._reaper_said = b""
+        self._reaper: subprocess.Popen[bytes] | launch.Fork
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             self._channel, channel = socket.socketpair()
             ours.enter_context(self._channel), theirs.enter_context(channel)
@@ -75,7 +75,7 @@ class ChildProcess:
             if app_spec.spec:
                 # A new interpreter, since CUDA, threads and database connections survive no fork. Its own
                 # session keeps a terminal's Ctrl-C for the supervisor.
-                self._keeper = launch.spawn(
+                self._reaper = launch.spawn(
                     lifeline.fileno(),
                     self._mark,
                     ["jobs", str(channel.fileno()), profile],
@@ -84,9 +84,9 @@ class ChildProcess:
                     start_new_session=True,
                 )
             else:
-                self._keeper = launch.Fork(lifeline.fileno(), self._mark, channel.fileno(), app_spec.app)
+                self._reaper = launch.Fork(lifeline.fileno(), self._mark, channel.fileno(), app_spec.app)
             self._ours = ours.pop_all()
-        launch.keepers.add(self._keeper.pid)
+        launch.keepers.add(self._reaper.pid)
         for end, read in ((self._channel, self.read), (self._lifeline, self._read_lifeline)):
             end.setblocking(False)
             self._loop.add_reader(end.fileno(), read)
@@ -106,10 +106,10 @@ class ChildProcess:
     @property
     def pid(self) -> int:
         """The runner's, or 0 until it has started."""
-        return int(self._keeper_said.partition(b"status=")[0] or 0)
+        return int(self._reaper_said.partition(b"status=")[0] or 0)
 
-    def send(self, orders: Iterable[object]) -> None:
-        data = b"".join(map(self._pack, orders))
+    def send(self, instructions: Iterable[object]) -> None:
+        data = b"".join(map(self._pack, instructions))
         if self._unsent:
             self._unsent += data
         elif (written := self._write(data)) < len(data):
@@ -145,7 +145,7 @@ class ChildProcess:
         self._on_reports(self._reader)
         return True
 
-    def leave(self) -> None:
+    def ask_to_exit(self) -> None:
         """Asks an idle child to exit."""
         with contextlib.suppress(OSError):
             self._channel.shutdown(socket.SHUT_WR)
@@ -157,18 +157,18 @@ class ChildProcess:
 
     def _read_lifeline(self) -> None:
         if data := self._lifeline.recv(64):
-            self._keeper_said += data
+            self._reaper_said += data
             return
         self._loop.remove_reader(self._lifeline.fileno())
-        if status := self._keeper_said.partition(b"status=")[2]:
+        if status := self._reaper_said.partition(b"status=")[2]:
             self._finish(int(status))
         else:
             self._kill_strays(time.monotonic())
 
     def _kill_strays(self, since: float) -> None:
-        """The keeper was killed, and could not clean up."""
+        """The reaper was killed, and could not clean up."""
         try:
-            some_run = kill_strays(self._keeper.pid, self._mark, since)
+            some_run = kill_strays(self._reaper.pid, self._mark, since)
         except OSError:  # out of descriptors, for now
             some_run = True
         if some_run:
@@ -177,15 +177,15 @@ class ChildProcess:
             self._finish(None)
 
     def _finish(self, status: int | None) -> None:
-        if self._keeper.poll() is None:
+        if self._reaper.poll() is None:
             self._loop.call_later(0.001, self._finish, status)
             return
-        launch.keepers.discard(self._keeper.pid)
+        launch.keepers.discard(self._reaper.pid)
         while self.read():
             pass
         self._loop.remove_reader(self._channel.fileno())
         self._loop.remove_writer(self._channel.fileno())
-        cause = _describe((self._keeper.returncode or 0) if status is None else status)
+        cause = _describe((self._reaper.returncode or 0) if status is None else status)
         if (leases := lease_files.collect(self._mark)) and self._free_leases:
             freeing = self._loop.create_task(self._free_leases(leases))
             _freeing.add(freeing)

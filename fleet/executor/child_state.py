@@ -16,9 +16,9 @@ PROBE_SECONDS = 0.25
 
 
 class Stall(NamedTuple):
-    """The child did not answer. `hog` is the job that kept it from doing so, if that is clear."""
+    """The child did not answer. `blocker` is the job that kept it from doing so, if that is clear."""
 
-    hog: ActiveJob | None
+    blocker: ActiveJob | None
 
 
 class Child:
@@ -61,7 +61,7 @@ class Child:
         self._probes.append(then)
         if len(self._probes) == 1:
             self._silence = asyncio.get_running_loop().call_later(PROBE_SECONDS, self._stalled, self._sample())
-            self.process.send([messages.order(messages.PING)])
+            self.process.send([messages.instruction(messages.PING)])
 
     def answered(self, stall: Stall | None = None) -> None:
         probes, self._probes = self._probes, []
@@ -74,6 +74,6 @@ class Child:
         return Sample(self.process.activity_table, self.process.pid) if self.process.activity_table else None
 
     def _stalled(self, earlier: Sample | None) -> None:
-        token = earlier and (later := self._sample()) and later.hog_since(earlier)
+        token = earlier and (later := self._sample()) and later.blocker_since(earlier)
         only = next(iter(self.jobs.values())) if len(self.jobs) == 1 else None
         self.answered(Stall(self.jobs.get(token or b"", only)))

@@ -71,7 +71,7 @@ class Versions:
     def __init__(self, on_tasks: Callable[[Tasks], None] = lambda tasks: None) -> None:
         self.stamps: Stamps = {}
         # Each retires some children, such as those of one pool.
-        self.on_move: list[Callable[[], None]] = []
+        self.on_change: list[Callable[[], None]] = []
         self._on_tasks = on_tasks
         self._since = -float("inf")
         # Files that have replaced the children once, by being written while a child loaded them.
@@ -111,7 +111,7 @@ class Versions:
             # A child that started after this one may still have loaded such a file before it was written.
             self._since = time.monotonic() if just_written or code.tasks is None else started_at
             self.stamps = self.stamps | changed if code.tasks is None else {}
-            for retire_children in self.on_move:
+            for retire_children in self.on_change:
                 retire_children()
         if len(self.stamps) < _MOST_STAMPS:
             for key, stamp in code.stamps.items():

@@ -1,41 +1,58 @@
-"""What a supervisor and its child say to each other, as a stream of MessagePack values.
+"""What a supervisor and its child send each other, as a stream of MessagePack values.
 
-The supervisor sends one Setup, and then orders. The child sends a report for its start, and then one
-for each order that it carries out, but CANCEL.
+The supervisor sends one Setup, and then instructions. The child sends reports: some about its start, and then one for
+each instruction other than CANCEL. Both are plain tuples, because every job pays for building and packing them.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, Final, NamedTuple, TypedDict
 
 import msgpack
 
 
 class Setup(TypedDict):
-    # Where the child imports the app from, and the other modules that declare its tasks. With no
-    # `app`, the child is a fork that has it already.
+    # Where the child imports the app from, and the other modules that declare its tasks. If `app` is empty, the
+    # child is a fork that has it already.
     app: str
     modules: list[str]
     url: str
     profile: str
+    # The profile's executor, or ERROR_HOOKS or IMPORT_ONLY.
     executor: str
+    # File descriptors that the child has inherited.
     activity_table: int | None
     tickets: int | None
     log_level: str | None
     log_format: str
 
 
-# kind, token, job id, task, attempt, payload
-Order = tuple[int, bytes, bytes, bytes, int, bytes]
+# Children that run no jobs. The first runs on_error hooks, and the second only reports the code that it finds.
+ERROR_HOOKS = "on_error"
+IMPORT_ONLY = "import"
 
+# kind, token, job id, task, attempt, payload
+Instruction = tuple[int, bytes, bytes, bytes, int, bytes]
+# kind, token, call time in µs, body, whether the job left a program running
+Report = tuple[int, bytes, int, bytes, bool]
+
+# Positions in both,
+KIND: Final = 0
+TOKEN: Final = 1
+# in an instruction,
+TASK: Final = 3
+PAYLOAD: Final = 5
+# and in a report.
+BODY: Final = 3
+LEFT_RUNNING: Final = 4
+
+# The kinds of instruction.
 RUN = 0
 CANCEL = 1
 PING = 2
 ON_ERROR = 3
-STREAK = 4  # not an Order, but this kind and a list of them; see streaks.py
+STREAK = 4  # sent as a pair: this kind, and a list of RUN instructions
 
-# kind, token, call time in µs, body, whether the job left a program running
-Report = tuple[int, bytes, int, bytes, bool]
-
+# The kinds of report. The first three end a job.
 SUCCEEDED = 0  # the body is the value, or empty if that is not kept
 FAILED = 1  # the body is a Failure
 UNKNOWN = 2  # the code on disk has changed, and lacks this task
@@ -47,9 +64,9 @@ CLEARED = 7  # the programs that a job left running have ended
 STREAK_CUT = 8  # the child found no ticket, and has dropped the rest of its streak
 STEP = 9  # the body says what the child is doing to get ready
 NO_THREAD = 10  # the job did not begin, as no thread could start; the body is how many the child has for jobs
-CLOSED = 11  # not sent, but stands for the end of the stream
-CODE = 12  # the body says what code the child has loaded; see versions.py
-TRACEBACK = 13  # comes before BROKEN, where the user's code raised
+CLOSED = 11  # never sent: it stands for the end of the stream
+CODE = 12  # the body says what code the child has loaded; see code_versions.py
+TRACEBACK = 13  # comes before BROKEN, if the user's code raised
 
 
 class Failure(NamedTuple):
@@ -65,7 +82,7 @@ class Failure(NamedTuple):
 READ_SIZE = 256 * 1024
 
 
-def order(kind: int, token: bytes = b"", task: bytes = b"", payload: bytes = b"") -> Order:
+def instruction(kind: int, token: bytes = b"", task: bytes = b"", payload: bytes = b"") -> Instruction:
     return kind, token, b"", task, 0, payload
 
 

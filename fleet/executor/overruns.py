@@ -48,7 +48,7 @@ class Overruns:
         child = job.child
         if child and job.claim.token not in child.jobs:
             # It has returned, and only its programs linger.
-            child.process.send([messages.order(messages.CANCEL, job.claim.token)])
+            child.process.send([messages.instruction(messages.CANCEL, job.claim.token)])
         elif child and child.shared and reason is Overrun.TIMEOUT:
             child.probe(partial(self._judge_timeout, job, child, self._loop.time()))
         else:
@@ -60,17 +60,17 @@ class Overruns:
             return
         if stall is None:
             self._stop(job, Overrun.TIMEOUT, since)
-        elif stall.hog is job:
+        elif stall.blocker is job:
             self._stop(job, Overrun.TIMEOUT, since)
             self._pool.kill(child)
-        elif stall.hog is None or (job.excused and not self._tasks[stall.hog.claim.task].settings.timeout):
+        elif stall.blocker is None or (job.excused and not self._tasks[stall.blocker.claim.task].settings.timeout):
             for suspect in child.jobs.values():
                 suspect.wants_own_child = True
             self._pool.kill(child)
         else:
             job.excused = True
             self.watch_timeout(job)
-            self._replace(child, stall.hog)
+            self._replace(child, stall.blocker)
 
     def _stop(self, job: ActiveJob, reason: Overrun, since: float) -> None:
         job.overrun = reason
@@ -78,7 +78,7 @@ class Overruns:
         if child:
             self._at(since + _REPORT_SECONDS, job, partial(self._still_running, job, child, is_async))
         if child and (child.shared or is_async):
-            child.process.send([messages.order(messages.CANCEL, job.claim.token)])
+            child.process.send([messages.instruction(messages.CANCEL, job.claim.token)])
         else:
             self._pool.stop([job])
 

@@ -55,7 +55,7 @@ class Pool:
         self._cpus = cpu_count()
         self._idle = IdleChildren(self, limits.idle)
         self._versions = app_spec.versions or Versions()
-        self._versions.on_move.append(self._retire_ready)
+        self._versions.on_change.append(self._retire_ready)
         self._children = Children(
             app_spec,
             profile,
@@ -232,7 +232,7 @@ class Pool:
             child.killed = True
             child.process.kill()
         else:
-            child.process.leave()
+            child.process.ask_to_exit()
 
     def kill(self, child: Child) -> None:
         self._end_streak(child)
@@ -273,7 +273,7 @@ class Pool:
         return True
 
     def _seat(self, child: Child, jobs: list[ActiveJob]) -> None:
-        child.process.send([job.order() for job in jobs])
+        child.process.send([job.instruction() for job in jobs])
         self._note_seated(child, jobs)
         if self._limits.jobs is not None and child.served >= self._limits.jobs:
             self.retire(child)

@@ -41,7 +41,7 @@ class Streaks:
         child.streak.extend(jobs[1:])
         self.waiting += len(child.streak)
         child.process.tickets.issue(len(child.streak))
-        child.process.send([(messages.STREAK, [job.order() for job in jobs])])
+        child.process.send([(messages.STREAK, [job.instruction() for job in jobs])])
         self.under_way[child] = asyncio.get_running_loop().call_later(PATIENCE_SECONDS, self._on_overdue, child)
 
     def advance(self, child: Child) -> ActiveJob:

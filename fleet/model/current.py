@@ -8,9 +8,7 @@ from contextvars import Context, ContextVar
 from typing import Any
 
 from fleet.codec import Codec
-
-# The `fleet_job` of a log record that belongs to no job.
-NO_JOB = "-"
+from fleet.util.log_events import NO_JOB
 
 
 class CurrentJob:

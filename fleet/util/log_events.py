@@ -5,6 +5,8 @@ import logging
 from fleet.util.text import printable
 
 log = logging.getLogger("fleet")
+# The `fleet_job` of a log record that belongs to no job.
+NO_JOB = "-"
 
 
 def event(level: int, name: str, message: str, **fields: object) -> None:

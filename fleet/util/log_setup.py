@@ -14,8 +14,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from queue import SimpleQueue
 
-from fleet.model.current import NO_JOB
-from fleet.util.log_events import log, with_margin
+from fleet.util.log_events import NO_JOB, log, with_margin
 from fleet.util.text import printable
 
 _BACKLOG = 10_000

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 from fleet.api.app import Fleet
 from fleet.executor.child_process import AppSpec
-from fleet.worker.control_channel import ControlChannel, Order, Report
+from fleet.worker.control_channel import ControlChannel, ControlMessage, WorkerStatus
 from fleet.worker.options import WorkerOptions
 from fleet.worker.supervisor import Supervisor
 
@@ -26,10 +26,10 @@ class Instructions:
         url, *self._early = self.control_channel.receive()
         self.url: str = url
 
-    def orders(self) -> list[Order]:
+    def orders(self) -> list[ControlMessage]:
         """To lose the autoscaler is to be told to stop."""
         orders, self._early = self._early + self.control_channel.receive(), []
-        return [*map(Order, orders), *([Order.STOP] if self.control_channel.cut else [])]
+        return [*map(ControlMessage, orders), *([ControlMessage.STOP] if self.control_channel.cut else [])]
 
     @contextmanager
     def exit_if_cut(self) -> Iterator[None]:
@@ -57,7 +57,7 @@ class TetheredSupervisor(Supervisor):
         self._instructions = instructions
         self._draining = False
         self._signalled = False
-        self._reported: Report | None = None
+        self._reported: WorkerStatus | None = None
 
     def on_signal(self) -> None:
         """A service manager signals the autoscaler and its workers alike, which is one request and not two."""
@@ -80,13 +80,13 @@ class TetheredSupervisor(Supervisor):
 
     def _look(self) -> None:
         for order in self._instructions.orders():
-            if order in (Order.DRAIN, Order.RESUME):
-                self._set_draining(order is Order.DRAIN)
+            if order in (ControlMessage.DRAIN, ControlMessage.RESUME):
+                self._set_draining(order is ControlMessage.DRAIN)
             else:
-                self._stop_within(self._options.grace if order is Order.STOP else 0)
+                self._stop_within(self._options.grace if order is ControlMessage.STOP else 0)
         if self._draining and not self._stopping and all(consumer.quiet for consumer in self.consumers):
             self.stop(float("inf"))
-        report = Report(sum(consumer.pool.busy for consumer in self.consumers), self._stopping)
+        report = WorkerStatus(sum(consumer.pool.busy for consumer in self.consumers), self._stopping)
         if report != self._reported:
             self._instructions.control_channel.send(report)
             self._reported = report

@@ -11,7 +11,7 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 
-class Order(StrEnum):
+class ControlMessage(StrEnum):
     """The autoscaler sends Redis's URL, which so stays off the command line, and then these."""
 
     # Take no more jobs, and leave when the last has finished, unless told to RESUME first.
@@ -22,7 +22,7 @@ class Order(StrEnum):
     STOP_NOW = "stop now"
 
 
-class Report(NamedTuple):
+class WorkerStatus(NamedTuple):
     """The worker sends one when it has started, and then whenever it would differ."""
 
     running: int

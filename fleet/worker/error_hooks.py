@@ -83,7 +83,7 @@ class ErrorHooks:
             number, call = b"%d" % next(self._numbers), self._waiting.popleft()
             self._waiting_bytes -= len(call)
             self._running[number] = asyncio.get_running_loop().call_later(_HOOK_SECONDS, self._overdue, number)
-            self._child.send([messages.order(messages.ON_ERROR, number, payload=call)])
+            self._child.send([messages.instruction(messages.ON_ERROR, number, payload=call)])
         self._dropping = self._dropping and bool(self._waiting)
 
     def _overdue(self, number: bytes) -> None:

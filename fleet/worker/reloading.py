@@ -33,7 +33,7 @@ class Reloader:
 
     def follow(self, consumer: Consumer) -> None:
         """For a lane that is new, and so has the tasks that this process imported."""
-        self.versions.on_move.append(consumer.error_hooks.renew)
+        self.versions.on_change.append(consumer.error_hooks.renew)
         if self._app_spec.spec and consumer.profile.name in self._tasks:
             self._update(consumer)
 

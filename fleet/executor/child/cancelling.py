@@ -9,6 +9,7 @@ from typing import Any
 
 from fleet.executor.attempts import Attempts
 from fleet.executor.child.channel import Channel
+from fleet.executor.messages import TOKEN
 from fleet.model import current
 
 
@@ -67,10 +68,10 @@ class Cancellable(Attempts):
                 time.sleep(0.01)
 
     def _read_cancel(self, channel: Channel) -> None:
-        if (orders := channel.receive()) is None:
+        if (instructions := channel.receive()) is None:
             self.loop.remove_reader(channel.socket)
-        for order in orders or ():
-            self.cancel(order[1])
+        for instruction in instructions or ():
+            self.cancel(instruction[TOKEN])
 
     def cancel(self, token: bytes) -> None:
         if task := self._coroutines.get(token):

@@ -1,6 +1,6 @@
-"""The ways in which a child runs the orders that it receives.
+"""The ways in which a child runs the instructions that it receives.
 
-Each calls `ready` once it can take orders, and returns when the channel closes.
+Each calls `ready` once it can take instructions, and returns when the channel closes.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from fleet.executor.activity_table import ActivityTable
 from fleet.executor.attempts import Attempts
 from fleet.executor.child.cancelling import Cancellable
 from fleet.executor.child.channel import Channel
-from fleet.executor.messages import CANCEL, PING, RUN, STREAK, Order, Report
+from fleet.executor.messages import CANCEL, KIND, PING, RUN, STREAK, TOKEN, Instruction, Report
 from fleet.model import current
 from fleet.model.policies import Executor
 from fleet.util.host import start_thread
@@ -36,8 +36,8 @@ class NoThread(FleetError):
         super().__init__("the host lets it start no thread")
 
 
-def _no_thread(order: Order, threads: int) -> Report:
-    return messages.report(messages.NO_THREAD, order[1], b"%d" % threads)
+def _no_thread(instruction: Instruction, threads: int) -> Report:
+    return messages.report(messages.NO_THREAD, instruction[TOKEN], b"%d" % threads)
 
 
 def run_in_turn(channel: Channel, attempts: Cancellable, ticket_pipe: int | None, ready: Ready) -> None:
@@ -45,33 +45,36 @@ def run_in_turn(channel: Channel, attempts: Cancellable, ticket_pipe: int | None
     if ticket_pipe is not None:
         os.set_inheritable(ticket_pipe, False)
     ready()
-    while (orders := channel.receive()) is not None:
-        for order in orders:
-            if order[0] == RUN:
-                channel.send(attempts.run(order))
-            elif order[0] == STREAK and ticket_pipe is not None:
-                _run_streak(channel, attempts, order[1], ticket_pipe)
+    while (instructions := channel.receive()) is not None:
+        for instruction in instructions:
+            if instruction[KIND] == RUN:
+                channel.send(attempts.run(instruction))
+            elif instruction[KIND] == STREAK and ticket_pipe is not None:
+                _run_streak(channel, attempts, instruction[TOKEN], ticket_pipe)
 
 
-def _run_streak(channel: Channel, attempts: Cancellable, orders: Sequence[Order], ticket_pipe: int) -> None:
+def _run_streak(channel: Channel, attempts: Cancellable, instructions: Sequence[Instruction], ticket_pipe: int) -> None:
     """A job is reported before the next one's ticket is taken, so a crash or a kill can cost only one."""
-    for order in orders:
-        channel.send(report := attempts.run(order))
+    for instruction in instructions:
+        channel.send(report := attempts.run(instruction))
         left_running = report[4]
-        if order is not orders[-1] and (left_running or not tickets.take(ticket_pipe)):
+        if instruction is not instructions[-1] and (left_running or not tickets.take(ticket_pipe)):
             channel.send(messages.report(messages.STREAK_CUT))
             return
 
 
 def _serve(
-    orders: list[Order], start: Callable[[Order], object], cancel: Callable[[bytes], None], channel: Channel
+    instructions: list[Instruction],
+    start: Callable[[Instruction], object],
+    cancel: Callable[[bytes], None],
+    channel: Channel,
 ) -> None:
-    for order in orders:
-        if order[0] == RUN:
-            start(order)
-        elif order[0] == CANCEL:
-            cancel(order[1])
-        elif order[0] == PING:
+    for instruction in instructions:
+        if instruction[KIND] == RUN:
+            start(instruction)
+        elif instruction[KIND] == CANCEL:
+            cancel(instruction[TOKEN])
+        elif instruction[KIND] == PING:
             channel.send(_PONG)
 
 
@@ -84,7 +87,7 @@ class _Threads:
         self._attempts = attempts
         self._activity_table = activity_table
         self._deliver = deliver
-        self._orders: SimpleQueue[Order] = SimpleQueue()
+        self._orders: SimpleQueue[Instruction] = SimpleQueue()
         # One item for each idle thread: appending to and popping from a list need no lock.
         self._idle: list[None] = []
         self._count = 0
@@ -95,24 +98,24 @@ class _Threads:
             self._idle.append(None)
         return started
 
-    def start(self, order: Order) -> None:
+    def start(self, instruction: Instruction) -> None:
         if self._idle or self.add():
             self._idle.pop()
-            self._orders.put(order)
+            self._orders.put(instruction)
         else:
-            self._deliver(_no_thread(order, self._count))
+            self._deliver(_no_thread(instruction, self._count))
 
     def _work(self) -> None:
         activity_table = self._activity_table
         cell = activity_table.join() if activity_table else 0
         while True:
-            order = self._orders.get()
+            instruction = self._orders.get()
             if activity_table:
-                activity_table.cells[cell] = int(order[1])
-            report = self._attempts.run(order)
+                activity_table.cells[cell] = int(instruction[TOKEN])
+            report = self._attempts.run(instruction)
             self._idle.append(None)
             self._deliver(report)
-            del order, report
+            del instruction, report
 
 
 def run_on_threads(channel: Channel, attempts: Cancellable, activity_table: ActivityTable | None, ready: Ready) -> None:
@@ -131,8 +134,8 @@ def run_on_threads(channel: Channel, attempts: Cancellable, activity_table: Acti
     if not (start_thread(send_reports, "fleet-reports") and threads.add()):
         raise NoThread
     ready()
-    while (orders := channel.receive()) is not None:
-        _serve(orders, threads.start, attempts.cancel, channel)
+    while (instructions := channel.receive()) is not None:
+        _serve(instructions, threads.start, attempts.cancel, channel)
 
 
 def _show_steps(activity_table: ActivityTable) -> None:
@@ -170,27 +173,27 @@ def run_on_loop(
             loop.call_soon(flush)
         reports.append(report)
 
-    async def run(order: Order) -> None:
+    async def run(instruction: Instruction) -> None:
         if activity_table:
             # The first step begins before the job is in its context.
-            activity_table.cells[1] = int(order[1])
-        report = await attempts.run_async(order)
-        while attempts.leaves_threads(order[1]):
+            activity_table.cells[1] = int(instruction[TOKEN])
+        report = await attempts.run_async(instruction)
+        while attempts.leaves_threads(instruction[TOKEN]):
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.sleep(0.01)
         deliver(report)
-        del running[order[1]]
+        del running[instruction[TOKEN]]
 
     # A plain function would block every other job, so it gets a thread.
     threads = _Threads(attempts, activity_table, lambda report: loop.call_soon_threadsafe(deliver, report))
     if has_plain and not threads.add():
         raise NoThread
 
-    def start(order: Order) -> None:
-        if attempts.is_async(order):
-            running[order[1]] = loop.create_task(run(order), context=attempts.context.copy())
+    def start(instruction: Instruction) -> None:
+        if attempts.is_async(instruction):
+            running[instruction[TOKEN]] = loop.create_task(run(instruction), context=attempts.context.copy())
         else:
-            threads.start(order)
+            threads.start(instruction)
 
     def cancel(token: bytes) -> None:
         # Later, since a task that is cancelled before its first step would never report.
@@ -200,10 +203,10 @@ def run_on_loop(
         attempts.cancel(token)
 
     def receive() -> None:
-        if (orders := channel.receive()) is None:
+        if (instructions := channel.receive()) is None:
             loop.remove_reader(channel.socket)
             closed.set_result(None)
-        _serve(orders or [], start, cancel, channel)
+        _serve(instructions or [], start, cancel, channel)
 
     if activity_table:
         _show_steps(activity_table)
@@ -239,7 +242,7 @@ class _Call:
 
 
 def run_on_executor(
-    channel: Channel, attempts: Cancellable, executor: Executor, run: Callable[[Order], Report], ready: Ready
+    channel: Channel, attempts: Cancellable, executor: Executor, run: Callable[[Instruction], Report], ready: Ready
 ) -> None:
     def deliver(future: Future[Report]) -> None:
         try:
@@ -249,19 +252,19 @@ def run_on_executor(
             event(logging.ERROR, "executor_broken", f"the executor failed: {error!r}")
             os._exit(1)
 
-    def start(order: Order) -> None:
-        call = _Call(partial(run, order))
+    def start(instruction: Instruction) -> None:
+        call = _Call(partial(run, instruction))
         try:
             executor.submit(call).add_done_callback(deliver)
         except RuntimeError as error:
             if "can't start new thread" not in str(error):
                 raise
             if call.withdraw():
-                channel.send(_no_thread(order, threading.active_count() - threads_before))
+                channel.send(_no_thread(instruction, threading.active_count() - threads_before))
             else:
                 call.ended.add_done_callback(deliver)
 
     threads_before = threading.active_count()
     ready()
-    while (orders := channel.receive()) is not None:
-        _serve(orders, start, attempts.cancel, channel)
+    while (instructions := channel.receive()) is not None:
+        _serve(instructions, start, attempts.cancel, channel)

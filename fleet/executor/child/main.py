@@ -150,27 +150,27 @@ def _progress(profile: Profile, channel: Channel | None, short_id: bytes, token:
             profile.app.backend.run(work.note_progress(profile.keys, [(short_id, token, mark)]))
 
 
-def _run_anywhere(setup: messages.Setup, order: messages.Order) -> messages.Report:
+def _run_anywhere(setup: messages.Setup, instruction: messages.Instruction) -> messages.Report:
     """Also in a process of the user's pool, which may not have the app yet."""
     global _attempts
     if _attempts is None:
         profile = _load(setup, None)
         _attempts = Attempts(profile, programs.SharedChild(), partial(_progress, profile, None))
-    return _attempts.run(order)
+    return _attempts.run(instruction)
 
 
 def _run_error_hooks(channel: Channel, profile: Profile, ready: executors.Ready) -> None:
-    def run(order: messages.Order) -> None:
-        copy, info = failures.local_codec.decode(order[5], "a failure")
+    def run(instruction: messages.Instruction) -> None:
+        copy, info = failures.local_codec.decode(instruction[messages.PAYLOAD], "a failure")
         if (task := profile.tasks.get(info.task)) and (hook := task.settings.on_error):
             call_safely(f"on_error of task {task.name}", lambda: hook(failures.rebuild(copy, info), info))
-        channel.send(messages.report(messages.SUCCEEDED, order[1]))
+        channel.send(messages.report(messages.SUCCEEDED, instruction[messages.TOKEN]))
 
     # If gevent has made greenlets of the threads, they run during this wait, as they would not during a read.
     waiting = selectors.DefaultSelector()
     waiting.register(channel.socket, selectors.EVENT_READ)
     ready()
-    while (orders := channel.receive() if waiting.select() else []) is not None:
-        for order in orders:
-            if not start_thread(partial(run, order), "fleet-on-error"):
-                run(order)
+    while (instructions := channel.receive() if waiting.select() else []) is not None:
+        for instruction in instructions:
+            if not start_thread(partial(run, instruction), "fleet-on-error"):
+                run(instruction)
