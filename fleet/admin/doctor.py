@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from fleet.admin import doctor_job
-from fleet.admin.narration import HELD_BY_RESULTS
+from fleet.admin.findings import Kind, Severity, findings
 from fleet.client.backend import Backend
 from fleet.errors import FleetError, Unavailable
 from fleet.model.records import ProfileMetrics
@@ -21,18 +21,22 @@ _SLOW_SECONDS = 0.005
 _NEARLY_FULL = 0.9
 
 Level = Literal["ok", "warning", "problem"]
-Verdict = tuple[Level, str]
+Result = tuple[Level, str]
+
+_LEVELS: dict[Severity, Level] = {Severity.PROBLEM: "problem", Severity.WARNING: "warning"}
+# These are the results of the check named "workers". Any other finding is a check of its own.
+_ABOUT_WORKERS = (Kind.NO_WORKER, Kind.CHILD_NOT_READY, Kind.UNKNOWN_TASK, Kind.NOT_STARTING, Kind.WORKERS_BUSY)
 
 
-class Finding(NamedTuple):
+class Check(NamedTuple):
     level: Level
     subject: str
     check: str
     text: str
 
 
-def diagnose(app: "Fleet") -> list[Finding]:
-    backend, findings = app.backend, []
+def diagnose(app: "Fleet") -> list[Check]:
+    backend, checks = app.backend, []
     topology = backend.address.topology
     servers: dict[str, range | None] = {**backend.run(health.shards())} if topology == "cluster" else {"redis": None}
     for name, slots in servers.items():
@@ -41,26 +45,27 @@ def diagnose(app: "Fleet") -> list[Finding]:
         except Unavailable as error:
             if len(servers) == 1:
                 raise
-            findings.append(Finding("problem", name, "connection", str(error)))
+            checks.append(Check("problem", name, "connection", str(error)))
             continue
-        verdicts = list(_server_checks(found, topology, backend.connections.server.wait_for_replica))
+        results = list(_server_checks(found, topology, backend.connections.server.wait_for_replica))
         if found.info.get("role", "master") == "master":
-            verdicts += _job_checks(backend, slots)
-        findings += [Finding(level, name, check, text) for check, (level, text) in verdicts]
+            results += _job_checks(backend, slots)
+        checks += [Check(level, name, check, text) for check, (level, text) in results]
     try:
         for name, profile in app.metrics().items():
-            level, text = _workers(profile)
-            findings.append(Finding(level, f"profile {name}", "workers", text))
+            checks += [
+                Check(level, f"profile {name}", check, text) for check, (level, text) in _profile_checks(profile)
+            ]
             failover = backend.run(failover_seconds(backend.other_keys(name)))
             if profile.lease < (needed := LEASE_PER_OUTAGE * failover):
                 text = f"a failover may stop running jobs; make the lease {show_duration(needed)}, or fail over sooner"
-                findings.append(Finding("warning", f"profile {name}", "lease", text))
+                checks.append(Check("warning", f"profile {name}", "lease", text))
     except FleetError as error:
-        findings.append(Finding("problem", "profiles", "workers", str(error)))
-    return findings
+        checks.append(Check("problem", "profiles", "workers", str(error)))
+    return checks
 
 
-def _job_checks(backend: Backend, slots: range | None) -> Iterator[tuple[str, Verdict]]:
+def _job_checks(backend: Backend, slots: range | None) -> Iterator[tuple[str, Result]]:
     try:
         seconds, announced = doctor_job.run(backend, slots)
     except FleetError as error:
@@ -73,7 +78,7 @@ def _job_checks(backend: Backend, slots: range | None) -> Iterator[tuple[str, Ve
         yield "pub/sub", ("warning", "no message arrived, so Fleet polls; allow sharded pub/sub and the channels")
 
 
-def _server_checks(found: health.Health, topology: str, waits: bool) -> Iterator[tuple[str, Verdict]]:
+def _server_checks(found: health.Health, topology: str, waits: bool) -> Iterator[tuple[str, Result]]:
     info = found.info
     version = f"Valkey {info['valkey_version']}" if "valkey_version" in info else f"Redis {info.get('redis_version')}"
     yield "version", ("problem", info.too_old) if info.too_old else ("ok", version)
@@ -88,7 +93,7 @@ def _server_checks(found: health.Health, topology: str, waits: bool) -> Iterator
         yield "cluster", ("warning", f"unless cluster-require-full-coverage{doubt} is no, one lost shard stops all")
 
 
-def _eviction(info: Info) -> Verdict:
+def _eviction(info: Info) -> Result:
     policy, limit = info.get("maxmemory_policy", "unknown"), int(info.get("maxmemory", 0))
     if info.drops_keys:
         return "problem", info.drops_keys
@@ -107,7 +112,7 @@ def _eviction(info: Info) -> Verdict:
     return "problem" if used >= 1 else "warning", f"{text}; submits fail while Redis is full"
 
 
-def _persistence(info: Info) -> Verdict:
+def _persistence(info: Info) -> Result:
     if "err" in (info.get("aof_last_write_status"), info.get("rdb_last_bgsave_status")):
         return "problem", "the last write to disk failed; see Redis's log"
     if info.get("aof_enabled") == "1":
@@ -115,7 +120,7 @@ def _persistence(info: Info) -> Verdict:
     return "warning", "a restart would lose the jobs since the last snapshot, if any; set appendonly to yes"
 
 
-def _replication(info: Info, waits: bool) -> Verdict:
+def _replication(info: Info, waits: bool) -> Result:
     if info.get("role", "master") != "master":
         return "problem", "this is a replica; give the primary's address, or Sentinel's"
     replicas, in_sync = len(info.replicas), sum(replica.keeps_up for replica in info.replicas)
@@ -127,16 +132,12 @@ def _replication(info: Info, waits: bool) -> Verdict:
     return "ok" if in_sync == replicas else "warning", text
 
 
-def _workers(profile: ProfileMetrics) -> Verdict:
-    if profile.unserved:
-        where = ", ".join(f"domain {domain}" if domain else "the default domain" for domain in profile.unserved)
-        return "problem", f"jobs wait in {where}, where no worker takes any"
-    if profile.child_trouble:
-        return "problem" if profile.queued else "warning", profile.child_trouble
-    if profile.held_by_results:
-        return "problem", HELD_BY_RESULTS
-    if profile.unknown:
-        return "problem", f"{profile.unknown:,} jobs wait for a worker that knows their task"
-    if not profile.workers:
-        return "warning", "no worker serves it"
-    return "ok", f"served by {profile.workers:,}"
+def _profile_checks(profile: ProfileMetrics) -> Iterator[tuple[str, Result]]:
+    found = findings(profile)
+    for finding in found:
+        check = "workers" if finding.kind in _ABOUT_WORKERS else finding.kind.value
+        yield check, (_LEVELS.get(finding.severity, "ok"), finding.sentence)
+    # A profile with no worker and no work is not held back, but one who is about to go live wants to know.
+    if not any(finding.kind in _ABOUT_WORKERS for finding in found):
+        served = f"served by {profile.workers:,}"
+        yield "workers", ("ok", served) if profile.workers else ("warning", "no worker serves it")

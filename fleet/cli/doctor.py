@@ -13,7 +13,7 @@ from fleet.cli.tables import print_table
 @json_option
 @with_app
 def doctor(app: Fleet, as_json: bool) -> None:
-    """Check that Redis is fit to hold jobs, and that every profile has a worker.
+    """Check that Redis is fit to hold jobs, that every profile has a worker, and what holds each back.
 
     It takes a trial job through Redis, in a profile of its own that it then deletes. The exit code is 1 if there
     is a problem. Warnings do not count.
@@ -21,10 +21,10 @@ def doctor(app: Fleet, as_json: bool) -> None:
     # It imports redis, and other commands should not wait for that.
     from fleet.admin.doctor import diagnose
 
-    findings = diagnose(app)
+    checks = diagnose(app)
     if as_json:
-        print_json([finding._asdict() for finding in findings])
+        print_json([check._asdict() for check in checks])
     else:
-        print_table(("result", "of", "check", "finding"), findings)
-    if any(finding.level == "problem" for finding in findings):
+        print_table(("result", "of", "check", "finding"), checks)
+    if any(check.level == "problem" for check in checks):
         sys.exit(1)

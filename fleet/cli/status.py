@@ -5,7 +5,8 @@ from dataclasses import asdict
 
 import click
 
-from fleet.admin.narration import narrate, stuck_keys
+from fleet.admin.findings import findings
+from fleet.admin.narration import narrate
 from fleet.api.app import Fleet
 from fleet.cli.common import Command, json_option, print_json, with_app
 from fleet.cli.tables import print_table
@@ -49,23 +50,13 @@ def print_profiles(profiles: Iterable[ProfileMetrics]) -> None:
 
 
 def notes(profile: ProfileMetrics) -> Iterable[str]:
-    if profile.paused:
-        yield "paused"
-    if profile.breaker not in (None, "closed"):
-        yield f"breaker {profile.breaker}"
-    for domain in profile.unserved:
-        yield f"no worker in domain {domain}" if domain else "no worker"
-    if profile.child_trouble:
-        yield profile.child_trouble
-    if profile.held_by_results:
-        yield "unread results fill Redis"
-    if profile.queue_full:
-        yield "queue full"
+    yield from (finding.brief for finding in findings(profile))
+    yield from unlisted_facts(profile)
+
+
+def unlisted_facts(profile: ProfileMetrics) -> Iterable[str]:
+    """What has no column of its own, and does not hold the profile back."""
     if profile.items:
         yield f"{profile.items:,} items wait for a window"
-    if profile.stuck_keys:
-        yield f"keys blocked by a failing window: {stuck_keys(profile)}"
-    if profile.unknown:
-        yield f"{profile.unknown:,} queued for a worker that knows their task"
     if profile.overrides:
         yield "operator set " + ", ".join(f"{name}={value}" for name, value in profile.overrides.items())

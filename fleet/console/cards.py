@@ -1,10 +1,10 @@
 """Profiles and jobs as the console shows them."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from fleet.admin import narration
+from fleet.admin.findings import Finding, Severity, findings, sentences
 from fleet.coordinator.published_metrics import Figures
 from fleet.model.records import JobInfo, ProfileMetrics
 from fleet.util.text import PREVIEW_LENGTH, preview, printable
@@ -13,14 +13,17 @@ _LIVE = ("name", "budget", "in_flight", "queued", "delayed", "dead", "workers", 
 _TOTALS = ("succeeded", "failed", "shed")
 _PUBLISHED = ("arrival_rate", "completion_rate", "queue_p50", "queue_p95", "call_p50", "oldest_waiting")
 _ARGUMENTS_SHOWN = 50
+# The names of colours in base.css. A note leaves the badge as it is.
+_TONES = {Severity.PROBLEM: "bad", Severity.WARNING: "warn", Severity.LIMIT: "full"}
 
 
 def profile_card(live: ProfileMetrics, published: Figures | None) -> dict[str, Any]:
     """Sizes and settings are read live, so that an action shows at once and no leader is needed for them."""
-    label, tone = next(_conditions(live))
-    remarks = narration.remarks(live)
+    found = findings(live)
+    label, tone = _badge(live, found)
     card = {name: getattr(live, name) for name in (*_LIVE, *_TOTALS)}
-    card |= {"condition": label, "tone": tone, "remarks": remarks, "age": published and published.age, "figures": None}
+    card |= {"condition": label, "tone": tone, "remarks": sentences(found) or "Nothing holds it back."}
+    card |= {"attention": bool(found), "age": published and published.age, "figures": None}
     if published and not published.stale:
         card["figures"] = {name: published.values.get(name) for name in _PUBLISHED} | {
             "desired_workers": published.desired_in_all_domains
@@ -29,31 +32,16 @@ def profile_card(live: ProfileMetrics, published: Figures | None) -> dict[str, A
 
 
 def unreadable_card(name: str, error: Exception) -> dict[str, Any]:
-    return {"name": name, "condition": "Unreadable", "tone": "bad", "remarks": str(error), "unreadable": True}
+    status = {"condition": "Unreadable", "tone": "bad", "remarks": str(error), "attention": True}
+    return {"name": name, "unreadable": True, **status}
 
 
-def _conditions(p: ProfileMetrics) -> Iterator[tuple[str, str]]:
-    """The most pressing first."""
-    waiting = p.queued or p.waiters
-    for applies, label, tone in (
-        (p.paused, "Paused", "warn"),
-        (p.breaker == "open", "Breaker open", "bad"),
-        (p.breaker in ("half-open", "trying"), "Breaker on trial", "warn"),
-        (p.unserved, "No workers", "bad"),
-        (p.child_trouble, "Children not ready", "bad"),
-        (p.held_by_results, "Unread results", "bad"),
-        (p.queue_full, "Shedding", "bad"),
-        (p.stuck_keys, "Stuck keys", "bad"),
-        (p.unknown, "Unknown task", "warn"),
-        (waiting and p.in_flight >= p.budget, "At budget", "full"),
-        (waiting and p.rate_limited, "Rate limited", "full"),
-        (p.capped_keys, "Key budget", "full"),
-        (p.in_flight or waiting, "Running", "good"),
-        (p.delayed or p.items, "Waiting", "idle"),
-        (True, "Idle", "idle"),
-    ):
-        if applies:
-            yield label, tone
+def _badge(p: ProfileMetrics, found: Sequence[Finding]) -> tuple[str, str]:
+    if found and (tone := _TONES.get(found[0].severity)):
+        return found[0].label[0].upper() + found[0].label[1:], tone
+    if p.in_flight or p.queued or p.waiters:
+        return "Running", "good"
+    return "Waiting" if p.delayed or p.items else "Idle", "idle"
 
 
 def job_row(info: JobInfo, now: float) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
-from fleet.admin.narration import HELD_BY_RESULTS
+from fleet.admin.findings import UNREAD_RESULTS
 from fleet.engine import reporting
 from fleet.engine.session import MAX_BACK_OFF
 from fleet.store import formats, profiles, work, workers
@@ -76,7 +76,7 @@ class Heartbeat:
         reporting.log_maintenance(consumer.profile.name, maintained)
         if maintained.held_by_results and now >= self._remind_at:
             self._remind_at = now + _REMINDER_SECONDS
-            message = f"profile {consumer.profile.name}: {HELD_BY_RESULTS}"
+            message = f"profile {consumer.profile.name}: {UNREAD_RESULTS}"
             event(logging.WARNING, "held_by_results", message, profile=consumer.profile.name)
         if maintained.has_expired:
             took = not consumer.error_hooks.behind and (await self._session.persist(self._reporting(_CALLERS_FIRST)))[0]

@@ -312,4 +312,4 @@ def test_a_profile_that_cannot_be_read_hides_no_other(project, own_server):
             app.submit(name, "work")
         server.client.hset(app.backend.keys("mail").named("state"), "format", 999)
     cards = Coordinator(project, url=server.url).json("/api/console/profiles")["profiles"]
-    assert [(card["name"], card["condition"]) for card in cards] == [("mail", "Unreadable"), ("vision", "No workers")]
+    assert [(card["name"], card["condition"]) for card in cards] == [("mail", "Unreadable"), ("vision", "No worker")]

@@ -9,13 +9,15 @@ from datetime import datetime
 from rich.console import Console, ConsoleOptions
 from rich.text import Text
 
-from fleet.cli.status import notes
+from fleet.admin.findings import Severity, findings
+from fleet.cli.status import unlisted_facts
 from fleet.cli.top.table import Column, Section, amount, cell, span
 from fleet.coordinator.snapshot import ProfileRow, Snapshot
-from fleet.model.records import JobInfo
+from fleet.model.records import JobInfo, ProfileMetrics
 
 _BAR = 8
 _STATES = {"active": "green", "draining": "yellow", "paused": "yellow"}
+_SEVERITIES = {Severity.PROBLEM: "red", Severity.WARNING: "yellow", Severity.LIMIT: "cyan", Severity.NOTE: "dim"}
 
 
 class Frame:
@@ -72,8 +74,8 @@ def _share(sections: Sequence[Section], room: int | None) -> list[int]:
 
 def _sections(snapshot: Snapshot, ascii_only: bool) -> list[Section]:
     profiles = [row.metrics for row in snapshot.profiles]
-    remarks = [[cell(name, "bold"), cell(f"cannot be read: {why}", "red")] for name, why in snapshot.unreadable.items()]
-    remarks += [[cell(row.metrics.name, "bold"), said] for row in snapshot.profiles if (said := _remark(row))]
+    notes = [[cell(name, "bold"), cell(f"cannot be read: {why}", "red")] for name, why in snapshot.unreadable.items()]
+    notes += [[cell(profile.name, "bold"), text] for profile in profiles if (text := _notes(profile))]
     workers = [
         [
             *(cell(w.name), cell(w.profile + (f"/{w.domain}" if w.domain else ""))),
@@ -91,7 +93,7 @@ def _sections(snapshot: Snapshot, ascii_only: bool) -> list[Section]:
     task = Column("TASK", widest=24)
     return [
         _profiles(snapshot.profiles, ascii_only),
-        Section([Column("NOTES", widest=24), Column("")], remarks),
+        Section([Column("NOTES", widest=24), Column("")], notes),
         Section(
             [Column("WORKER"), Column("PROFILE"), Column("STATE"), Column("BUSY", True), Column("EXECUTOR", spare=1)],
             workers,
@@ -137,15 +139,9 @@ def _profile(row: ProfileRow, with_timings: bool, ascii_only: bool) -> list[Text
     ]
 
 
-def _remark(row: ProfileRow) -> Text:
-    p, said = row.metrics, list(notes(row.metrics))
-    if (p.queued or p.waiters) and p.in_flight >= p.budget:
-        said.insert(0, "budget full")
-    elif p.queued and p.rate_limited:
-        said.insert(0, f"held to {p.rate:g} starts a second")
-    elif p.capped_keys:
-        said.insert(0, f"keys at their budget: {p.capped_keys:,}")
-    return cell("; ".join(said), "yellow")
+def _notes(profile: ProfileMetrics) -> Text:
+    notes = [cell(finding.brief, _SEVERITIES[finding.severity]) for finding in findings(profile)]
+    return Text("; ").join(notes + [cell(fact, "dim") for fact in unlisted_facts(profile)])
 
 
 def _bar(share: float, style: str, ascii_only: bool) -> Text:

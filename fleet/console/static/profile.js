@@ -20,7 +20,7 @@ export function profileView(profile) {
           profile.paused
             ? h("button", { class: "primary", onclick: () => resume(profile) }, "Resume")
             : h("button", { onclick: () => pause(profile) }, "Pause"))),
-      h("p.remarks", profile.remarks || "Nothing holds it back.",
+      h("p.remarks", profile.remarks,
         overridden.length > 0 && ` An operator has set ${overridden.join(", ")}.`)),
     !profile.figures && h("p.banner.warn", { role: "status" },
       profile.age == null ? "No figures are published yet. " : `The published figures are ${age(profile.age)} old. `,

@@ -8,11 +8,9 @@ import { link, set, state } from "./state.js";
 const FEW = 7;
 const MOST_SHOWN = 100;
 
-const needsAttention = (profile) => profile.tone === "bad" || profile.tone === "warn" || profile.dead > 0;
-
 export function sidebar(profiles) {
   const word = state.filter.trim().toLowerCase();
-  const found = profiles.filter((each) => each.name.includes(word) && (!state.attention || needsAttention(each)));
+  const found = profiles.filter((each) => each.name.includes(word) && (!state.attention || each.attention));
   const more = found.length - MOST_SHOWN;
   return h("aside",
     h("h2.caption", many(profiles.length, "profile")),
@@ -25,7 +23,7 @@ export function sidebar(profiles) {
 
 function filters(profiles) {
   const oninput = (event) => set({ filter: event.target.value });
-  const troubled = count(profiles.filter(needsAttention).length);
+  const troubled = count(profiles.filter((each) => each.attention).length);
   return h("div.filters",
     h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter profiles", oninput }),
     choice(`Attention ${troubled}`, state.attention, () => set({ attention: !state.attention })));

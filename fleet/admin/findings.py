@@ -1,0 +1,143 @@
+"""The one answer to "what holds this profile back".
+
+`fleet status`, `top`, `doctor`, `app.narrate()` and the console only render these findings, so they cannot disagree.
+To report something new, add a kind here and a row to docs/status.md.
+"""
+
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from fleet.model.records import ProfileMetrics
+from fleet.util.text import many
+
+# A worker logs this too. It learns the state from its heartbeat, and has no metrics.
+UNREAD_RESULTS = (
+    "Redis is near its memory limit, so its jobs wait until more of its results have been read or have expired."
+)
+
+
+class Severity(StrEnum):
+    """From the worst to the mildest."""
+
+    # Work is stuck or is being turned away.
+    PROBLEM = "problem"
+    # Work is held up, but that may be intended, or pass by itself.
+    WARNING = "warning"
+    # Jobs run as fast as a limit allows, and others wait behind it.
+    LIMIT = "limit"
+    # It holds nothing back, but somebody should look.
+    NOTE = "note"
+
+
+class Kind(StrEnum):
+    PAUSED = "paused"
+    BREAKER = "breaker"
+    NO_WORKER = "no worker"
+    CHILD_NOT_READY = "child not ready"
+    UNREAD_RESULTS = "unread results"
+    QUEUE_FULL = "queue full"
+    STUCK_KEYS = "stuck keys"
+    UNKNOWN_TASK = "unknown task"
+    NOT_STARTING = "not starting"
+    BUDGET = "budget"
+    RATE = "rate"
+    KEY_BUDGET = "key budget"
+    WORKERS_BUSY = "workers busy"
+    DEAD_LETTERS = "dead letters"
+
+
+class Finding(NamedTuple):
+    kind: Kind
+    severity: Severity
+    # A few words, for a badge.
+    label: str
+    sentence: str
+    # What a table adds to the label, where there is no room for the sentence.
+    detail: str = ""
+
+    @property
+    def brief(self) -> str:
+        return f"{self.label} ({self.detail})" if self.detail else self.label
+
+
+def findings(profile: ProfileMetrics) -> list[Finding]:
+    """Worst first, except that a pause leads, since it often explains the rest."""
+    found = [*_stops(profile)]
+    # While nothing may start, it would mislead to name a limit that is also reached.
+    limits = [] if found else _limits(profile)
+    found += [*_missing_workers(profile), *_troubled_jobs(profile), *limits]
+    return sorted(found, key=lambda each: (each.kind is not Kind.PAUSED, list(Severity).index(each.severity)))
+
+
+def sentences(found: Sequence[Finding]) -> str:
+    return " ".join(finding.sentence for finding in found)
+
+
+def _stops(p: ProfileMetrics) -> Iterator[Finding]:
+    """What keeps all of the profile's jobs from starting."""
+    if p.paused:
+        yield Finding(Kind.PAUSED, Severity.WARNING, "paused", "It is paused, so nothing starts until it is resumed.")
+    if p.breaker == "open":
+        sentence = "Its circuit breaker is open: calls fail fast, and jobs wait for a trial to close it."
+        yield Finding(Kind.BREAKER, Severity.PROBLEM, "breaker open", sentence)
+    elif p.breaker in ("half-open", "trying"):
+        sentence = "Its circuit breaker is half-open: one trial job decides whether it closes."
+        yield Finding(Kind.BREAKER, Severity.WARNING, "breaker half-open", sentence)
+    if p.held_by_results:
+        yield Finding(Kind.UNREAD_RESULTS, Severity.PROBLEM, "unread results", UNREAD_RESULTS, "they fill Redis")
+
+
+def _missing_workers(p: ProfileMetrics) -> Iterator[Finding]:
+    for domain in p.unserved:
+        where = f" in domain {domain}" if domain else ""
+        yield Finding(Kind.NO_WORKER, Severity.PROBLEM, f"no worker{where}", f"No worker is taking its jobs{where}.")
+    # Only a worker queues what has fallen due. The metrics do not say whether anything has, so this is no problem yet.
+    if (p.delayed or p.items) and not (p.workers or p.unserved):
+        what = " and ".join(name for name, count in (("delayed jobs", p.delayed), ("window items", p.items)) if count)
+        sentence = f"No worker is there to take the {what}."
+        yield Finding(Kind.NO_WORKER, Severity.WARNING, "no worker", sentence, f"for the {what}")
+    if cause := p.child_trouble:
+        severity = Severity.PROBLEM if p.queued else Severity.WARNING
+        yield Finding(Kind.CHILD_NOT_READY, severity, "child not ready", f"{cause[0].upper()}{cause[1:]}.", cause)
+
+
+def _troubled_jobs(p: ProfileMetrics) -> Iterator[Finding]:
+    if p.queue_full:
+        sentence = f"The queue is full, so new jobs are shed ({p.shed:,} so far)."
+        yield Finding(Kind.QUEUE_FULL, Severity.PROBLEM, "queue full", sentence)
+    if p.stuck_keys:
+        more = p.stuck_keys - len(p.stuck)
+        names = ", ".join(repr(key[:60]) for key in p.stuck) + (f" and {more:,} more" if more else "")
+        sentence = f"A window that keeps failing blocks {many(p.stuck_keys, 'key')}: {names}."
+        yield Finding(Kind.STUCK_KEYS, Severity.PROBLEM, "stuck keys", sentence, f"a failing window blocks {names}")
+    if p.unknown:
+        jobs = many(p.unknown, "job")
+        sentence = f"No worker so far knows the task, or has the tool, for {jobs}."
+        yield Finding(Kind.UNKNOWN_TASK, Severity.PROBLEM, "unknown task", sentence, jobs)
+    if p.dead:
+        letters = many(p.dead, "dead letter")
+        yield Finding(Kind.DEAD_LETTERS, Severity.NOTE, letters, f"It has {letters}.")
+
+
+def _limits(p: ProfileMetrics) -> Iterator[Finding]:
+    # A job whose task no worker knows would not start under any limit.
+    has_jobs = p.queued > p.unknown
+    rate = f"{p.rate:g} starts a second" if p.rate else ""
+    if (has_jobs or p.waiters) and p.in_flight >= p.budget:
+        yield Finding(Kind.BUDGET, Severity.LIMIT, "budget full", "The budget is full, so the rest wait for a slot.")
+    elif (has_jobs or p.waiters) and p.rate_limited:
+        yield Finding(Kind.RATE, Severity.LIMIT, "rate limited", f"The rate of {rate} holds them back.", rate)
+    # The metrics do not count the workers' free slots, so workers are named only if nothing else explains a queue.
+    elif has_jobs and not (p.capped_keys or p.unserved or p.child_trouble):
+        if p.in_flight > p.holders:
+            advice = "more workers or slots would help" + (f", up to the rate of {rate}" if rate else "")
+            sentence = f"The budget has room, but the workers' slots are all busy; {advice}."
+            yield Finding(Kind.WORKERS_BUSY, Severity.LIMIT, "workers busy", sentence)
+        else:
+            sentence = "Its jobs may start, but no worker is running any; if that lasts, see the workers' logs."
+            yield Finding(Kind.NOT_STARTING, Severity.WARNING, "not starting", sentence)
+    if p.capped_keys:
+        keys = many(p.capped_keys, "key")
+        sentence = f"The key budget of {p.key_budget} holds back {keys}."
+        yield Finding(Kind.KEY_BUDGET, Severity.LIMIT, "key budget", sentence, keys)
