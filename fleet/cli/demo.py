@@ -24,8 +24,8 @@ def demo(folder: str | None, serve: bool, port: int | None) -> None:
     default Python's standard library. FOLDER is only read, and nothing is left behind.
     """
     # Rich and psutil are slow to import, and other commands should not wait for them.
-    from fleet.demo.errors import DemoError, Interrupted
     from fleet.demo.run import run_demo
+    from fleet.demo.sandbox import DemoError, Interrupted
     from fleet.demo.screen import choose_screen
     from fleet.demo.serve import serve_demo
 
@@ -39,7 +39,7 @@ def demo(folder: str | None, serve: bool, port: int | None) -> None:
     try:
         if serve:
             serve_demo(path, port, screen)
-        findings = run_demo(path, screen)
+        checks = run_demo(path, screen)
     except Interrupted as stop:
         with contextlib.suppress(OSError):  # the terminal may be gone
             os.write(sys.stderr.fileno(), b"\nStopped, and cleaned up.\n")
@@ -48,7 +48,7 @@ def demo(folder: str | None, serve: bool, port: int | None) -> None:
         raise  # click ends quietly
     except OSError as error:
         raise DemoError(f"the demo cannot go on: {error}") from None
-    screen.conclude(findings)
-    if failed := [finding.name for finding in findings if not finding.passed]:
+    screen.show_checks(checks)
+    if failed := [check.name for check in checks if not check.passed]:
         raise DemoError(f"checks failed: {', '.join(failed)}")
     screen.say("Done", "every check passed; the server, workers and temporary files are gone", "good")

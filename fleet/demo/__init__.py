@@ -1,6 +1,5 @@
-"""`fleet demo`: a whole fleet on this host, for a few seconds.
+"""`fleet demo`: a whole fleet on this host.
 
-`stage`, `tasks` and `crew` make the fleet, and know nothing of what is done with it.
-`run` puts it to work, `report` judges the outcome, and `screen` shows both.
-`serve` keeps a fleet running instead, with `served_tasks` under a `load` that rises and falls.
+`run` is the demo that kills a worker and then `checks` the outcome, and `serve` is the one that keeps running.
+Both choose some `files`, run `tasks` on them in a `sandbox`, and write to a `screen`.
 """

@@ -1,5 +1,6 @@
-"""Chooses the files to work on, and divides them into jobs."""
+"""The files that the demo works on: choosing them, and compressing each in a way that can be verified."""
 
+import hashlib
 import os
 import stat
 import sysconfig
@@ -10,8 +11,13 @@ from fnmatch import fnmatch
 from pathlib import Path
 from typing import NamedTuple
 
-from fleet.demo import signals
-from fleet.demo.errors import DemoError
+from fleet.demo.sandbox import DemoError, check_signals
+from fleet.util.text import many
+
+try:
+    from lzma import compress, decompress
+except ImportError:  # a Python that was built without liblzma
+    from zlib import compress, decompress  # type: ignore[assignment]
 
 # These keep the demo short, whatever it is pointed at.
 MAX_FILES = 4_000
@@ -36,13 +42,14 @@ class File(NamedTuple):
 @dataclass
 class Selection:
     folder: Path
+    is_standard_library: bool
     files: list[File] = field(default_factory=list)
     size: int = 0
     skipped: Counter[str] = field(default_factory=Counter)
     cut_short: bool = False
 
     def batches(self) -> list[list[File]]:
-        """Runs of files that are about equally much work."""
+        """The files of each job. All jobs are about the same amount of work."""
         batches: list[list[File]] = [[]]
         size = 0
         for file in self.files:
@@ -60,13 +67,13 @@ def describe_skipped(skipped: Counter[str]) -> str:
 
 def select(folder: Path | None) -> Selection:
     """The regular files under the folder, or else those of Python's standard library."""
-    selection = Selection(Path(os.path.realpath(folder or sysconfig.get_path("stdlib"))))
+    selection = Selection(Path(os.path.realpath(folder or sysconfig.get_path("stdlib"))), folder is None)
     try:
         os.scandir(selection.folder).close()
     except OSError as error:
         raise DemoError(f"cannot read {folder or selection.folder}: {error.strerror}") from None
     for seen, (path, status) in enumerate(_walk(selection.folder, () if folder else _NOT_THE_LIBRARY)):
-        signals.check()
+        check_signals()
         if seen == MAX_ENTRIES or not _take(selection, path, status):
             selection.cut_short = True
             break
@@ -77,7 +84,7 @@ def select(folder: Path | None) -> Selection:
 
 
 def _take(selection: Selection, path: str, status: os.stat_result | None) -> bool:
-    """False if there is no room for the file."""
+    """Adds the file, or counts it as skipped. Returns False if the selection is full."""
     if status is None:
         selection.skipped[UNREADABLE] += 1
     elif stat.S_ISDIR(status.st_mode):
@@ -119,3 +126,75 @@ def _status(entry: os.DirEntry[str]) -> os.stat_result | None:
         return entry.stat(follow_symlinks=False)
     except OSError:
         return None
+
+
+def describe_size(bytes_: int) -> str:
+    if bytes_ < 1_000:
+        return many(bytes_, "byte")
+    return f"{bytes_ / 1e3:.1f} kB" if bytes_ < 1_000_000 else f"{bytes_ / 1e6:.1f} MB"
+
+
+# Compressing
+
+
+@dataclass(frozen=True)
+class Packed:
+    """What became of one file."""
+
+    number: int
+    skipped: str = ""
+    size: int = 0
+    packed_size: int = 0
+    checksum: str = ""
+    unpacked_checksum: str = ""
+
+    @property
+    def verified(self) -> bool:
+        return not self.skipped and self.checksum == self.unpacked_checksum
+
+
+def pack(archives: Path, number: int, path: bytes) -> Packed:
+    """Compresses a file and reads it back. It is safe to run again after an attempt that was killed anywhere."""
+    try:
+        # The file may have turned into a link or a FIFO since it was chosen.
+        with open(path, "rb", opener=_open_without_following_or_waiting) as source:
+            status = os.fstat(source.fileno())
+            if not stat.S_ISREG(status.st_mode):
+                return Packed(number, skipped=NOT_REGULAR)
+            if status.st_size > MAX_FILE_BYTES:
+                return Packed(number, skipped=TOO_LARGE)
+            data = source.read(status.st_size) or b""
+    except OSError:
+        return Packed(number, skipped=UNREADABLE)
+    archive, checksum = archives / f"{number}.packed", _checksum(data)
+    _write_whole(archive, compress(data))
+    _write_whole(archives / f"{number}.sha256", checksum.encode())
+    stored = archive.read_bytes()
+    return Packed(
+        number,
+        size=len(data),
+        packed_size=len(stored),
+        checksum=checksum,
+        unpacked_checksum=_checksum(decompress(stored)),
+    )
+
+
+def stored_checksum(archives: Path, number: int) -> str | None:
+    try:
+        return (archives / f"{number}.sha256").read_text()
+    except FileNotFoundError:
+        return None
+
+
+def _open_without_following_or_waiting(path: str, flags: int) -> int:
+    return os.open(path, flags | os.O_NOFOLLOW | os.O_NONBLOCK)
+
+
+def _checksum(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _write_whole(path: Path, data: bytes) -> None:
+    partial = path.with_suffix(f".{os.getpid()}")
+    partial.write_bytes(data)
+    partial.replace(path)

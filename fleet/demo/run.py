@@ -1,50 +1,93 @@
-"""The demo from start to end: floods one profile, keeps asking the other, and kills a worker."""
+"""`fleet demo`: fills one profile's queue, keeps asking the other, and kills a worker."""
 
 import os
 import random
 import time
 from collections import deque
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from fleet import Job, ProfileMetrics, TaskFailed
-from fleet.demo import files, signals
-from fleet.demo.errors import DemoError
-from fleet.demo.journal import Journal
-from fleet.demo.report import Finding, Kill, Ledger, findings
+from fleet import Job, ProfileMetrics, ResultTimeout, TaskFailed
+from fleet.demo import files
+from fleet.demo.checks import Check, Journal, Kill, RunLog, run_checks
+from fleet.demo.sandbox import (
+    DemoError,
+    ProgramTree,
+    Workspace,
+    check_signals,
+    deferred_signals,
+    pause,
+    python_module,
+    sandbox,
+)
 from fleet.demo.screen import Frame, Screen, WorkerRow
-from fleet.demo.stage import stage
-from fleet.demo.tasks import BUDGETS, HEAVY, LEASE, QUICK, Tasks
-from fleet.demo.worker_group import Worker, crew
-from fleet.demo.workspace import Workspace
+from fleet.demo.tasks import APP_SPEC, BUDGETS, HEAVY, LEASE, QUICK, CheckedTasks, app_environment
 from fleet.util.text import many
 
+_WORKERS = ("worker-1", "worker-2", "worker-3")
+_START_SECONDS = 60
+_STOP_SECONDS = 3
 _TICK_SECONDS = 0.1
-# In ticks, so that time for which the demo was suspended is not held against the workers.
+# It is counted in ticks, so that a demo that was suspended does not take its workers for stalled.
 _STALL_TICKS = 900
 
 
-def run_demo(folder: Path | None, screen: Screen) -> list[Finding]:
+def run_demo(folder: Path | None, screen: Screen) -> list[Check]:
     """By the time it returns or raises, all that it started and wrote is gone."""
-    with signals.deferred(), ExitStack() as stack:
-        selection, workspace, url = stack.enter_context(stage(folder, screen))
-        tasks = Tasks(workspace, url)
+    with deferred_signals(), ExitStack() as stack:
+        selection = files.select(folder)
+        screen.show_selection(selection)
+        workspace, url = stack.enter_context(sandbox(selection.folder, screen.say))
+        tasks = CheckedTasks(workspace, url)
         stack.enter_context(tasks.app)
-        workers = stack.enter_context(crew(workspace, tasks))
+        workers = stack.enter_context(_running_workers(workspace, tasks))
         pids = ", ".join(str(worker.process.pid) for worker in workers.values())
         screen.say("Workers", f"{len(workers)} fleet-worker processes ({pids})")
         with screen.live():
-            return _Run(selection, workspace, tasks, workers, screen).play()
+            return _Scenario(selection, workspace, tasks, workers, screen).run()
 
 
-class _Run:
+@contextmanager
+def _running_workers(workspace: Workspace, tasks: CheckedTasks) -> Iterator[dict[str, ProgramTree]]:
+    """Starts ordinary `fleet-worker` processes, and gives them by name once each has run a job."""
+    workers: dict[str, ProgramTree] = {}
+    try:
+        command = [*python_module("fleet.cli.worker"), APP_SPEC, "--slots", "1", "--grace", "0s"]
+        for name in _WORKERS:
+            workers[name] = ProgramTree(name, command, workspace, **app_environment(workspace, tasks.url, name))
+        _wait_for_each(workers, tasks)
+        yield workers
+    finally:
+        for worker in workers.values():
+            worker.process.terminate()
+        deadline = time.monotonic() + _STOP_SECONDS
+        for worker in workers.values():
+            worker.wait_until_gone(deadline)
+
+
+def _wait_for_each(workers: dict[str, ProgramTree], tasks: CheckedTasks) -> None:
+    absent = set(workers)
+    deadline = time.monotonic() + _START_SECONDS
+    while absent:
+        calls = tasks.worker_name.submit_many([()] * len(workers))
+        while calls:
+            check_signals()
+            for name, worker in workers.items():
+                if not worker.running or (name in absent and time.monotonic() > deadline):
+                    raise DemoError(f"{name} did not start: {worker.last_line()}")
+            with suppress(ResultTimeout):
+                absent.discard(calls[-1].result(timeout=0.1))
+                calls.pop()
+
+
+class _Scenario:
     def __init__(
         self,
         selection: files.Selection,
         workspace: Workspace,
-        tasks: Tasks,
-        workers: Mapping[str, Worker],
+        tasks: CheckedTasks,
+        workers: Mapping[str, ProgramTree],
         screen: Screen,
     ) -> None:
         self._selection = selection
@@ -54,12 +97,12 @@ class _Run:
         self._screen = screen
         self._batches = selection.batches()
         self._journal = Journal(workspace.journal)
-        self._ledger = Ledger(files=len(selection.files), jobs=len(self._batches))
+        self._log = RunLog(files=len(selection.files), jobs=len(self._batches))
         self._lookups: deque[tuple[int, Job[str | None]]] = deque()
         self._recovered = False
 
-    def play(self) -> list[Finding]:
-        jobs = self._flood()
+    def run(self) -> list[Check]:
+        jobs = self._submit_heavy_jobs()
         progress, stalled = 0, 0
         while True:
             metrics = self._tasks.app.metrics()
@@ -67,7 +110,7 @@ class _Run:
             self._screen.show(self._frame(metrics))
             self._watch_for_recovery()
             if metrics[HEAVY].succeeded + metrics[HEAVY].failed < len(jobs):
-                self._ask()
+                self._submit_lookup()
             elif not self._lookups:
                 break
             self._kill_when_ready()
@@ -75,16 +118,16 @@ class _Run:
             stalled = stalled + 1 if progress == len(self._journal.files) else 0
             progress = len(self._journal.files)
             if stalled > _STALL_TICKS or not any(worker.running for worker in self._workers.values()):
-                logs = "; ".join(f"{name}: {worker.last_words()}" for name, worker in self._workers.items())
+                logs = "; ".join(f"{name}: {worker.last_line()}" for name, worker in self._workers.items())
                 raise DemoError(f"the work has come to a halt. {logs}")
-            signals.pause(_TICK_SECONDS)
+            pause(_TICK_SECONDS)
         if metrics[HEAVY].failed:
             errors = (job.info().error for job in jobs)
-            self._ledger.failures = [f"{error.type}: {error.message}" for error in errors if error]
+            self._log.failures = [f"{error.type}: {error.message}" for error in errors if error]
         self._journal.catch_up()
-        return findings(self._journal, self._ledger)
+        return run_checks(self._journal, self._log)
 
-    def _flood(self) -> list[Job[None]]:
+    def _submit_heavy_jobs(self) -> list[Job[None]]:
         midway, now = len(self._batches) // 2 + 1, time.monotonic()
         jobs = self._tasks.compress.submit_many(
             (job, now, [(file.number, os.fsencode(file.path)) for file in batch], job == midway)
@@ -97,35 +140,35 @@ class _Run:
         self._screen.say("", f"{QUICK} looks checksums up meanwhile")
         return jobs
 
-    def _ask(self) -> None:
-        number = random.randrange(self._ledger.files)
-        self._ledger.lookups += 1
-        job = self._tasks.look_up.submit(self._ledger.lookups, time.monotonic(), number)
+    def _submit_lookup(self) -> None:
+        number = random.randrange(self._log.files)
+        self._log.lookups += 1
+        job = self._tasks.look_up.submit(self._log.lookups, time.monotonic(), number)
         self._lookups.append((number, job))
 
     def _collect_answers(self) -> None:
         while self._lookups and self._lookups[0][1].status().ended:
             number, job = self._lookups.popleft()
             try:
-                self._ledger.answers.append((number, job.result()))
+                self._log.answers.append((number, job.result()))
             except TaskFailed as error:
                 self._screen.say("Lookup", f"failed with {error}", "bad")
 
     def _kill_when_ready(self) -> None:
-        if self._ledger.kill:
+        if self._log.kill:
             return
         for attempt in self._journal.attempts(HEAVY):
             worker = self._workers[attempt.worker]
             if attempt.holding and worker.runs(attempt.pid):
                 self._workspace.kill_marker.touch()
                 worker.kill()
-                self._ledger.kill = Kill(attempt, time.monotonic())
+                self._log.kill = Kill(attempt, time.monotonic())
                 what = f"{worker.name} with SIGKILL, in job {attempt.job}; its lease ends within {LEASE:g} s"
                 self._screen.say("Killed", what, "bad")
                 return
 
     def _watch_for_recovery(self) -> None:
-        if self._recovered or not (kill := self._ledger.kill):
+        if self._recovered or not (kill := self._log.kill):
             return
         for attempt in self._journal.attempts(HEAVY):
             if attempt.job == kill.attempt.job and attempt.started > kill.attempt.started:
@@ -140,13 +183,13 @@ class _Run:
             done={name: sum(profile == name for profile, _ in finished) for name in BUDGETS},
             workers=[self._row(worker) for worker in self._workers.values()],
             files_done=len(self._journal.files),
-            files=self._ledger.files,
-            stranded={HEAVY: int(bool(self._ledger.kill) and not self._recovered)},
+            files=self._log.files,
+            orphaned={HEAVY: int(bool(self._log.kill) and not self._recovered)},
         )
 
-    def _row(self, worker: Worker) -> WorkerRow:
+    def _row(self, worker: ProgramTree) -> WorkerRow:
         if not worker.running:
-            kill = self._ledger.kill
+            kill = self._log.kill
             if kill and kill.attempt.worker == worker.name and not self._recovered:
                 return WorkerRow(worker.name, "dead", f"job {kill.attempt.job} waits for its lease to end")
             return WorkerRow(worker.name, "dead")

@@ -17,8 +17,9 @@ from rich.table import Table
 from rich.text import Text
 
 from fleet import ProfileMetrics
-from fleet.demo.report import Finding
-from fleet.util.text import printable
+from fleet.demo.checks import Check
+from fleet.demo.files import Selection, describe_size, describe_skipped
+from fleet.util.text import many, printable
 
 Tone = Literal["plain", "good", "warn", "bad"]
 
@@ -40,7 +41,7 @@ class Frame:
     profiles: Sequence[ProfileMetrics]
     # By profile: jobs finished, and slots that a dead worker holds.
     done: Mapping[str, int]
-    stranded: Mapping[str, int]
+    orphaned: Mapping[str, int]
     workers: Sequence[WorkerRow]
     files_done: int
     files: int
@@ -55,9 +56,19 @@ class Screen:
     def say(self, label: str, text: str, tone: Tone = "plain") -> None:
         print(f"{label:<{_LABEL_WIDTH}} {printable(text)}", flush=True)
 
-    def offer(self, label: str, command: str) -> None:
+    def say_command(self, label: str, command: str) -> None:
         """A command to copy, so it stays one line however narrow the terminal is."""
         self.say(label, command)
+
+    def show_selection(self, selection: Selection) -> None:
+        title = "Python's standard library, " if selection.is_standard_library else ""
+        self.say("Folder", f"{title}{selection.folder}")
+        amount = f"{many(len(selection.files), 'file')}, {describe_size(selection.size)}"
+        if selection.cut_short:
+            amount += " (only a part of the folder, to keep this short)"
+        if selection.skipped:
+            amount += f"; skipped: {describe_skipped(selection.skipped)}"
+        self.say("Files", amount)
 
     @contextmanager
     def live(self) -> Iterator[None]:
@@ -73,11 +84,11 @@ class Screen:
         ]
         self.say("Progress", " | ".join([f"{frame.files_done:,}/{frame.files:,} files", *parts]))
 
-    def conclude(self, findings: Sequence[Finding]) -> None:
+    def show_checks(self, checks: Sequence[Check]) -> None:
         print("\nFrom the jobs' own records:")
-        for found in findings:
-            verdict = "ok" if found.passed else "FAILED"
-            print(f"{verdict:<6} {found.name}: {found.figure} ({printable(found.detail)})")
+        for check in checks:
+            outcome = "ok" if check.passed else "FAILED"
+            print(f"{outcome:<6} {check.name}: {check.result} ({printable(check.detail)})")
         print(flush=True)
 
 
@@ -104,7 +115,7 @@ class TerminalScreen(Screen):
         line.add_row(Text(label, _TONES[tone]), Text(printable(text)))
         self._console.print(line)
 
-    def offer(self, label: str, command: str) -> None:
+    def say_command(self, label: str, command: str) -> None:
         line = Text.assemble((label.rjust(_LABEL_WIDTH), _TONES["plain"]), f" {printable(command)}")
         self._console.print(line, soft_wrap=True)
 
@@ -125,23 +136,23 @@ class TerminalScreen(Screen):
         table.add_column("queued", justify="right", width=6)
         table.add_column(ratio=1, no_wrap=True, overflow="crop")
         longest = max(1, *(profile.submitted for profile in frame.profiles))
-        room = max(0, min(self._console.width, _MAX_WIDTH) - 42)
+        bar_width = max(0, min(self._console.width, _MAX_WIDTH) - 42)
         for profile in frame.profiles:
             table.add_row(
                 Text(profile.name, "bold"),
-                self._slots(profile, frame.stranded.get(profile.name, 0)),
+                self._slots(profile, frame.orphaned.get(profile.name, 0)),
                 Text(f"{frame.done[profile.name]:,}"),
                 Text(f"{profile.queued:,}"),
-                Text(self._glyph("▪", "=") * -(-room * profile.queued // longest), "yellow"),
+                Text(self._glyph("▪", "=") * -(-bar_width * profile.queued // longest), "yellow"),
             )
         return table
 
-    def _slots(self, profile: ProfileMetrics, stranded: int) -> Text:
-        stranded = min(stranded, profile.in_flight)
+    def _slots(self, profile: ProfileMetrics, orphaned: int) -> Text:
+        orphaned = min(orphaned, profile.in_flight)
         return Text.assemble(
             f"{profile.in_flight}/{profile.budget} ",
-            (self._glyph("● ", "# ") * (profile.in_flight - stranded), "green"),
-            (self._glyph("✗ ", "x ") * stranded, "bold red"),
+            (self._glyph("● ", "# ") * (profile.in_flight - orphaned), "green"),
+            (self._glyph("✗ ", "x ") * orphaned, "bold red"),
             (self._glyph("○ ", ". ") * (profile.budget - profile.in_flight), "dim"),
         )
 
@@ -164,19 +175,19 @@ class TerminalScreen(Screen):
         table.add_row(bar, Text(f"{frame.files_done:>{len(total)},} of {total} files"))
         return table
 
-    def conclude(self, findings: Sequence[Finding]) -> None:
+    def show_checks(self, checks: Sequence[Check]) -> None:
         table = Table.grid(padding=(0, 2))
         table.add_column(no_wrap=True)
         table.add_column(no_wrap=True)
         table.add_column(overflow="fold")
-        for found in findings:
-            mark = (self._glyph("✓", "+"), "green") if found.passed else (self._glyph("✗", "x"), "bold red")
+        for check in checks:
+            mark = (self._glyph("✓", "+"), "green") if check.passed else (self._glyph("✗", "x"), "bold red")
             table.add_row(
-                Text.assemble(mark, f" {found.name}"),
-                Text(found.figure, "bold" if found.passed else "bold red"),
-                Text(printable(found.detail), "dim"),
+                Text.assemble(mark, f" {check.name}"),
+                Text(check.result, "bold" if check.passed else "bold red"),
+                Text(printable(check.detail), "dim"),
             )
-        style = "green" if all(found.passed for found in findings) else "red"
+        style = "green" if all(check.passed for check in checks) else "red"
         self._console.print(self._panel(table, "From the jobs' own records", style))
 
 

@@ -16,12 +16,9 @@ import pytest
 import redis
 
 from fleet import Fleet
-from fleet.demo import archive, files, load
-from fleet.demo.errors import DemoError
-from fleet.demo.journal import Journal
-from fleet.demo.report import Kill, Ledger, findings
-from fleet.demo.server import private_server
-from fleet.demo.workspace import temporary_workspace
+from fleet.demo import files, serve
+from fleet.demo.checks import Journal, Kill, RunLog, run_checks
+from fleet.demo.sandbox import DemoError, private_server, temporary_workspace
 from tests.support.projects import BIN, is_running
 from tests.support.servers import until
 
@@ -244,8 +241,8 @@ def test_a_port_that_is_taken_is_a_clear_error(demo):
 
 
 def test_the_served_load_rises_and_falls_in_waves():
-    levels = [round(load.level(second), 6) for second in range(2 * load.WAVE_SECONDS)]
-    assert levels[: load.WAVE_SECONDS] == levels[load.WAVE_SECONDS :]
+    levels = [round(serve.load_level(second), 6) for second in range(2 * serve.WAVE_SECONDS)]
+    assert levels[: serve.WAVE_SECONDS] == levels[serve.WAVE_SECONDS :]
     assert (min(levels), max(levels), levels[-1]) == (0, 1, 0)
 
 
@@ -312,11 +309,11 @@ def test_a_file_that_changed_since_it_was_chosen_is_skipped(tmp_path):
     (tmp_path / "link").symlink_to(__file__)
     with (tmp_path / "large").open("wb") as large:
         large.truncate(files.MAX_FILE_BYTES + 1)
-    reasons = [archive.pack(tmp_path, 0, bytes(tmp_path / name)).skipped for name in ("fifo", "link", "large")]
+    reasons = [files.pack(tmp_path, 0, bytes(tmp_path / name)).skipped for name in ("fifo", "link", "large")]
     assert reasons == [files.NOT_REGULAR, files.UNREADABLE, files.TOO_LARGE]
 
 
-def judge(tmp_path, *, rerun_at=5, rerun=True, crowd=0, unpacked="sum", answer="sum"):
+def failed_checks(tmp_path, *, rerun_at=5, rerun=True, crowd=0, unpacked="sum", answer="sum"):
     """The checks that fail on the records of one job, which was killed at time 2."""
 
     def start(name, at, job=1, profile="heavy"):
@@ -330,8 +327,8 @@ def judge(tmp_path, *, rerun_at=5, rerun=True, crowd=0, unpacked="sum", answer="
     (tmp_path / "journal").write_text("".join(json.dumps(line) + "\n" for line in lines) + '["half a li')
     journal = Journal(tmp_path / "journal")
     journal.catch_up()
-    ledger = Ledger(1, 1 + crowd, Kill(journal.attempts()[0], 2), answers=[(0, answer)], lookups=1)
-    return [finding.name for finding in findings(journal, ledger) if not finding.passed]
+    log = RunLog(1, 1 + crowd, Kill(journal.attempts()[0], 2), answers=[(0, answer)], lookups=1)
+    return [check.name for check in run_checks(journal, log) if not check.passed]
 
 
 @pytest.mark.parametrize(
@@ -346,7 +343,7 @@ def judge(tmp_path, *, rerun_at=5, rerun=True, crowd=0, unpacked="sum", answer="
     ],
 )
 def test_each_check_can_fail(tmp_path, fault, failed):
-    assert judge(tmp_path, **fault) == failed
+    assert failed_checks(tmp_path, **fault) == failed
 
 
 def test_help_does_not_import_the_demo():
