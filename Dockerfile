@@ -2,7 +2,7 @@
 FROM python:3.13-slim AS build
 RUN python -m venv /opt/venv
 WORKDIR /src
-COPY pyproject.toml README.md _fleet_start.py ./
+COPY pyproject.toml README.md _fleet_reaper.py _fleet_start.py ./
 COPY fleet fleet
 COPY lua lua
 RUN /opt/venv/bin/pip install --no-cache-dir .

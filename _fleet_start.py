@@ -1,7 +1,11 @@
-"""Where Fleet's commands start. It is outside the package, so that it runs before any of the package's imports."""
+"""Where Fleet's processes start: the two commands and, run as a script, each reaper with its child.
+
+It is outside the package, so that it runs before any of the package's imports.
+"""
 
 import os
 import signal
+import sys
 
 
 def _exit_on_sigterm(code: int) -> None:
@@ -24,3 +28,27 @@ def worker() -> None:
     from fleet.cli.worker import main
 
     main()
+
+
+def reaper() -> None:
+    """Takes the lifeline and the supervisor's id, and then `jobs CHANNEL PROFILE` or `program ARGV...`."""
+    import json
+
+    lifeline, supervisor, mode, *rest = sys.argv[1:]
+    # The child must find the same Fleet and the same app as its supervisor.
+    sys.path[:] = json.loads(os.environ.pop("FLEET_CHILD_PATH"))
+    import _fleet_reaper
+
+    # A program may need the terminal, which only the foreground process group can read.
+    _fleet_reaper.fork_child(int(lifeline), int(supervisor), own_group=mode == "jobs")
+    # Only the child gets here, so the reaper never imports the package.
+    if mode == "jobs":
+        from fleet.executor.child.main import main
+
+        main(int(rest[0]), None)
+    else:
+        _fleet_reaper.exec_program(rest)
+
+
+if __name__ == "__main__":
+    reaper()

@@ -13,7 +13,7 @@ from fleet.api.app import Fleet
 from fleet.api.profile import Profile
 from fleet.cli.common import DURATION, SETTINGS, SIZE, Command, log_format_option
 from fleet.errors import ConfigError, FleetWarning
-from fleet.executor.child.patching import check_threads
+from fleet.executor.child.greenlets import check_threads
 from fleet.executor.child_process import AppSpec
 from fleet.executor.pool import DEFAULT_MAX_IDLE, ChildLimits
 from fleet.model import job_options

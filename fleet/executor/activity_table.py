@@ -1,7 +1,7 @@
 """Shared memory that shows which job each thread of a child is running.
 
-When a job holds the GIL or blocks the event loop, the child cannot speak. The board lets the supervisor
-still tell that job from those that are merely stuck behind it.
+When a job holds the GIL or blocks the event loop, the child cannot send anything. With this table the supervisor can
+still tell that job, the blocker, from those that are merely stuck behind it.
 """
 
 import contextlib
@@ -11,29 +11,33 @@ import threading
 from collections.abc import Iterator
 from itertools import count
 
-_CELLS = 1024
-_SIZE = _CELLS * 2 * 8
-# Less than this is a thread that only woke to ask for the GIL.
+# Where the thread that runs the event loop writes its token.
+LOOP_CELL = 1
+
+_ROWS = 1024
+_SIZE = _ROWS * 2 * 8
+# A thread that has used less than this only woke to ask for the GIL.
 _LEAST_CPU_SECONDS = 0.02
 
 
 @contextlib.contextmanager
 def new_activity_table() -> Iterator[int]:
+    """Yields a file descriptor, from which the supervisor and the child each make an ActivityTable."""
     with tempfile.TemporaryFile() as file:
         file.truncate(_SIZE)
         yield file.fileno()
 
 
 class ActivityTable:
-    """Cells of a thread id and a token. The first is the event loop's, if there is one."""
+    """Rows of two cells: a thread's id, and the token of its job. The first row is kept for the event loop."""
 
     def __init__(self, descriptor: int) -> None:
         self.cells = memoryview(mmap.mmap(descriptor, _SIZE)).cast("Q")
         self._unused = count(2, 2)
 
-    def join(self, *, as_loop: bool = False) -> int:
-        """Gives this thread a cell, and returns the index at which it writes its token."""
-        index = 0 if as_loop else min(next(self._unused), len(self.cells) - 2)
+    def add_thread(self, *, runs_loop: bool = False) -> int:
+        """Gives the calling thread a row, and returns the index of the cell for its token."""
+        index = 0 if runs_loop else min(next(self._unused), len(self.cells) - 2)
         self.cells[index] = threading.get_native_id()
         return index + 1
 
@@ -45,7 +49,7 @@ class Sample:
         import psutil
 
         cells = activity_table.cells.tolist()
-        self._on_loop = cells[1]
+        self._on_loop = cells[LOOP_CELL]
         self._tokens = dict(zip(cells[::2], cells[1::2], strict=True))
         self._cpu: dict[int, float] = {}
         with contextlib.suppress(psutil.Error):

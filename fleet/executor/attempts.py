@@ -13,7 +13,6 @@ from typing import Any
 
 from fleet.errors import EncodeError
 from fleet.executor import contexts, failures
-from fleet.executor.child.programs import Programs
 from fleet.executor.messages import FAILED, SUCCEEDED, TASK, UNKNOWN, Instruction, Report, pack
 from fleet.executor.progress import Sink, Throttle
 from fleet.model import current
@@ -30,6 +29,17 @@ async def _awaited(value: Any) -> Any:
     while inspect.isawaitable(value):
         value = await value
     return value
+
+
+class Programs:
+    """Follows the programs that jobs start. This base class follows none, for jobs in their caller's own process."""
+
+    def end(self, token: bytes) -> bool:
+        """Whether the job has left a program running."""
+        return False
+
+    def kill(self, token: bytes) -> None:
+        pass
 
 
 class Attempts:

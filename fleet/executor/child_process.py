@@ -1,4 +1,4 @@
-"""The supervisor's handle on one child process."""
+"""The supervisor's handle on one child process: starts it, exchanges messages with it, and sees it end."""
 
 import asyncio
 import contextlib
@@ -9,16 +9,18 @@ import time
 from collections.abc import Callable, Coroutine, Iterable
 from typing import Any, NamedTuple
 
-from fleet.executor import launch, lease_files, messages, reaper
+from _fleet_reaper import job_reapers, new_child_folder
+from fleet.executor import launch, lease_files, messages
 from fleet.executor.activity_table import ActivityTable, new_activity_table
 from fleet.executor.code_versions import Versions
-from fleet.executor.strays import kill_strays
 from fleet.executor.tickets import Tickets
 
-# How long a child that was asked to leave may spend on its shut-down hooks and exit handlers.
+# How long a child that was asked to exit may spend on its shut-down hooks and exit handlers.
 EXIT_SECONDS = 10.0
-# A dead child's own jobs wait this long for the leases that they had taken to be freed, which then goes on alone.
+# The jobs of a dead child may have taken leases through `slot()` or `dispatch`. `on_gone` waits this long for those to
+# be freed. If it takes longer, the freeing goes on in the background.
 _FREE_SECONDS = 1.0
+# The event loop holds only weak references to its tasks.
 _freeing: set["asyncio.Task[None]"] = set()
 
 
@@ -39,7 +41,11 @@ class AppSpec(NamedTuple):
 
 
 class ChildProcess:
-    """Calls `on_reports` as they come, and last `on_gone`, once the child and all it started have ended."""
+    """Calls `on_reports` as reports come. Last it calls `on_gone`, once the child and all that it started have ended.
+
+    Two sockets lead to it. The channel carries the child's instructions and reports. The lifeline goes to its reaper,
+    which kills the child when that socket closes.
+    """
 
     def __init__(
         self,
@@ -56,7 +62,7 @@ class ChildProcess:
         self._on_reports = on_reports
         self._on_gone = on_gone
         self._free_leases = app_spec.free_leases
-        self._mark = reaper.new_mark()
+        self._folder = new_child_folder()
         self._reader = messages.reader()
         self._buffer = memoryview(bytearray(64 * 1024))
         self._pack = messages.packer()
@@ -73,20 +79,20 @@ class ChildProcess:
             self.tickets = ours.enter_context(contextlib.closing(Tickets())) if with_tickets else None
             tickets = self.tickets.descriptor if self.tickets else None
             if app_spec.spec:
-                # A new interpreter, since CUDA, threads and database connections survive no fork. Its own
-                # session keeps a terminal's Ctrl-C for the supervisor.
+                # A new interpreter, since CUDA, threads and database connections do not survive a fork. It gets a
+                # session of its own, so that a terminal's Ctrl-C reaches only the supervisor.
                 self._reaper = launch.spawn(
                     lifeline.fileno(),
-                    self._mark,
+                    self._folder,
                     ["jobs", str(channel.fileno()), profile],
                     [each for each in (channel.fileno(), activity_table, tickets) if each is not None],
                     stdin=subprocess.DEVNULL,
                     start_new_session=True,
                 )
             else:
-                self._reaper = launch.Fork(lifeline.fileno(), self._mark, channel.fileno(), app_spec.app)
+                self._reaper = launch.Fork(lifeline.fileno(), self._folder, channel.fileno(), app_spec.app)
             self._ours = ours.pop_all()
-        launch.keepers.add(self._reaper.pid)
+        job_reapers.add(self._reaper.pid)
         for end, read in ((self._channel, self.read), (self._lifeline, self._read_lifeline)):
             end.setblocking(False)
             self._loop.add_reader(end.fileno(), read)
@@ -105,8 +111,8 @@ class ChildProcess:
 
     @property
     def pid(self) -> int:
-        """The runner's, or 0 until it has started."""
-        return int(self._reaper_said.partition(b"status=")[0] or 0)
+        """The child's own, and not its reaper's. It is 0 until the child has started."""
+        return launch.child_pid(self._reaper_said)
 
     def send(self, instructions: Iterable[object]) -> None:
         data = b"".join(map(self._pack, instructions))
@@ -130,7 +136,7 @@ class ChildProcess:
             self._loop.remove_writer(self._channel.fileno())
 
     def read(self) -> bool:
-        """Takes in what the child has sent, if anything."""
+        """Passes on the reports that have arrived, and returns whether there was anything to read."""
         try:
             size = self._channel.recv_into(self._buffer)
         except BlockingIOError:
@@ -152,6 +158,7 @@ class ChildProcess:
         self._loop.call_later(EXIT_SECONDS, self.kill)
 
     def kill(self) -> None:
+        """Has the reaper kill the child, and all that it started."""
         with contextlib.suppress(OSError):
             self._lifeline.shutdown(socket.SHUT_WR)
 
@@ -160,15 +167,15 @@ class ChildProcess:
             self._reaper_said += data
             return
         self._loop.remove_reader(self._lifeline.fileno())
-        if status := self._reaper_said.partition(b"status=")[2]:
-            self._finish(int(status))
+        if (status := launch.exit_code(self._reaper_said)) is not None:
+            self._finish(status)
         else:
             self._kill_strays(time.monotonic())
 
     def _kill_strays(self, since: float) -> None:
         """The reaper was killed, and could not clean up."""
         try:
-            some_run = kill_strays(self._reaper.pid, self._mark, since)
+            some_run = launch.kill_strays(self._reaper.pid, self._folder, since)
         except OSError:  # out of descriptors, for now
             some_run = True
         if some_run:
@@ -180,13 +187,13 @@ class ChildProcess:
         if self._reaper.poll() is None:
             self._loop.call_later(0.001, self._finish, status)
             return
-        launch.keepers.discard(self._reaper.pid)
+        job_reapers.discard(self._reaper.pid)
         while self.read():
             pass
         self._loop.remove_reader(self._channel.fileno())
         self._loop.remove_writer(self._channel.fileno())
         cause = _describe((self._reaper.returncode or 0) if status is None else status)
-        if (leases := lease_files.collect(self._mark)) and self._free_leases:
+        if (leases := lease_files.collect(self._folder)) and self._free_leases:
             freeing = self._loop.create_task(self._free_leases(leases))
             _freeing.add(freeing)
             freeing.add_done_callback(_freeing.discard)

@@ -1,7 +1,7 @@
-"""Notes of the leases that the processes of a child hold, so that they can be freed as soon as the child is gone.
+"""Records the leases that a child's processes take through `slot()` or `dispatch`, as files in the child's folder.
 
-A note is a file in the folder that the child's mark names. Every process that the child starts inherits the mark,
-so it can leave notes too. Where no note can be written, the lease runs out by itself.
+The supervisor frees those leases as soon as the child is gone. Every process that the child starts inherits the
+folder's name, so it can write lease files too. If a file cannot be written, its lease runs out by itself.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from fleet.executor.reaper import MARK
+from _fleet_reaper import FOLDER_VARIABLE
 
 
 class NestedLease(NamedTuple):
@@ -20,18 +20,18 @@ class NestedLease(NamedTuple):
     namespace: str
     profile: str
     short_id: str
-    # A slot, or a place in the line for one, has the sender that asks for it. A job has its token.
+    # A slot, or a wait for one, is identified by the sender that asks for it, and a job by its token.
     sender: str = ""
     token: str = ""
 
 
 def in_child() -> bool:
-    return MARK in os.environ
+    return FOLDER_VARIABLE in os.environ
 
 
 def note(lease: NestedLease) -> Path:
-    """Returns the note, for `discard`."""
-    path = Path(os.environ[MARK], f"{lease.short_id}-{lease.token}")
+    """Writes the lease's file, and returns its path for `discard`."""
+    path = Path(os.environ[FOLDER_VARIABLE], f"{lease.short_id}-{lease.token}")
     with contextlib.suppress(OSError):
         path.parent.mkdir(0o700, parents=True, exist_ok=True)
         path.write_text(json.dumps(lease))
@@ -43,13 +43,13 @@ def discard(path: Path) -> None:
         path.unlink()
 
 
-def collect(mark: str) -> list[NestedLease]:
-    """Takes the notes of a child that is gone, and of the children that its jobs had started."""
+def collect(child_folder: str) -> list[NestedLease]:
+    """Reads and deletes the files of a child that is gone, and of the children that its jobs had started."""
     leases = []
-    for folder, _, names in os.walk(mark):
+    for folder, _, names in os.walk(child_folder):
         for name in names:
             # A process may have been killed as it wrote, and then it had not yet used the lease.
             with contextlib.suppress(OSError, ValueError):
                 leases.append(NestedLease(*json.loads(Path(folder, name).read_bytes())))
-    shutil.rmtree(mark, ignore_errors=True)
+    shutil.rmtree(child_folder, ignore_errors=True)
     return leases

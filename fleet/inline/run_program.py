@@ -8,9 +8,8 @@ import socket
 import time
 from collections.abc import Sequence
 
+from _fleet_reaper import new_child_folder
 from fleet.executor import launch, lease_files
-from fleet.executor.reaper import new_mark
-from fleet.executor.strays import kill_strays
 from fleet.inline.nested_leases import free
 from fleet.inline.slot import Slot
 
@@ -21,13 +20,13 @@ def run_program(argv: Sequence[str], slot: Slot) -> int:
     """Returns the exit code as a shell would give it, once all that the program started has ended too."""
     os.environ["FLEET_TOKEN"] = str(slot.token)
     lifeline, theirs = socket.socketpair()
-    said, unsent, mark = b"", [], new_mark()
+    said, unsent, folder = b"", [], new_child_folder()
     # The terminal sends its signals to the program itself.
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, lambda number, _: unsent.append(number))
     with theirs:
-        keeper = launch.spawn(theirs.fileno(), mark, ["program", *argv])
-    with lifeline, keeper:
+        reaper = launch.spawn(theirs.fileno(), folder, ["program", *argv])
+    with lifeline, reaper:
         lifeline.settimeout(_CHECK_SECONDS)
         while True:
             with contextlib.suppress(TimeoutError):
@@ -37,11 +36,12 @@ def run_program(argv: Sequence[str], slot: Slot) -> int:
             with contextlib.suppress(OSError):
                 if slot.lost:
                     lifeline.shutdown(socket.SHUT_WR)
-                if unsent and said and b"status=" not in said:
-                    os.kill(int(said), unsent.pop())
+                if unsent and said and launch.exit_code(said) is None:
+                    os.kill(launch.child_pid(said), unsent.pop())
         since = time.monotonic()
-        while b"status=" not in said and kill_strays(keeper.pid, mark, since):
+        code = launch.exit_code(said)
+        while code is None and launch.kill_strays(reaper.pid, folder, since):
             time.sleep(_CHECK_SECONDS)
-    asyncio.run(free(lease_files.collect(mark)))
-    code = int(said.partition(b"status=")[2] or keeper.returncode)
+    asyncio.run(free(lease_files.collect(folder)))
+    code = reaper.returncode if code is None else code
     return code if code >= 0 else 128 - code

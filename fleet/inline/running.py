@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING, Any
 from fleet.client import background, fallbacks
 from fleet.client.wait_modes import WaitMode, off_the_loop
 from fleet.executor import contexts, messages
-from fleet.executor.attempts import Attempts
-from fleet.executor.child.programs import Programs
+from fleet.executor.attempts import Attempts, Programs
 from fleet.inline import nested_leases
 from fleet.inline.app_spec import child_hooks, hook_key
 from fleet.inline.inline_runner import Ending, InlineRunner

@@ -112,7 +112,7 @@ def test_programs_end_before_their_job_does(project, executor):
 def test_programs_started_at_import_and_pools_are_left_alone(project):
     tasks = project.load("""
         import multiprocessing
-        if "keeper" in sys.argv[0] and multiprocessing.current_process().name == "MainProcess":
+        if "FLEET_CHILD" in os.environ and multiprocessing.current_process().name == "MainProcess":
             subprocess.Popen(["sleep", "600"])
 
         @app.profile("main", budget=1).task

@@ -14,7 +14,7 @@ from fleet.model import current
 
 
 class _Loop(asyncio.SelectorEventLoop):
-    """Remembers what each job has sent to a thread: that goes on when the coroutine is cancelled."""
+    """Remembers the work that each job has sent to a thread, which goes on even if the coroutine is cancelled."""
 
     def __init__(self, sent: dict[Future[Any], int]) -> None:
         super().__init__()
@@ -22,7 +22,7 @@ class _Loop(asyncio.SelectorEventLoop):
         self._pool: Executor = ThreadPoolExecutor(thread_name_prefix="asyncio")
 
     def __del__(self) -> None:
-        """It lasts as long as its thread, and its sockets may be collected first. Closing it would then fail."""
+        """Does not close the loop. It lasts as long as its thread, and by then its sockets may have been collected."""
 
     def set_default_executor(self, executor: Any) -> None:
         self._pool = executor
@@ -35,8 +35,10 @@ class _Loop(asyncio.SelectorEventLoop):
         return asyncio.wrap_future(future, loop=self)
 
 
-class Cancellable(Attempts):
-    # Set in a child with one thread, where nobody else reads the channel while a coroutine runs.
+class CancellableAttempts(Attempts):
+    """Runs jobs so that the supervisor can cancel their coroutines, and kill their programs."""
+
+    # Set in a child that runs one job at a time. Nothing else reads the channel there while a coroutine runs.
     channel: Channel | None = None
 
     def __init__(self, *args: Any) -> None:
@@ -48,7 +50,7 @@ class Cancellable(Attempts):
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
-        """A thread keeps its loop from job to job, as clients that tasks cache are tied to it."""
+        """A thread keeps its loop from job to job, because the clients that tasks cache are tied to it."""
         if not hasattr(self._thread, "loop"):
             self._thread.loop = _Loop(self._sent)
         return self._thread.loop  # type: ignore[no-any-return]
@@ -64,7 +66,7 @@ class Cancellable(Attempts):
             del self._coroutines[token]
             if self.channel:
                 loop.remove_reader(self.channel.socket)
-            while self.leaves_threads(token):
+            while self.has_work_on_threads(token):
                 time.sleep(0.01)
 
     def _read_cancel(self, channel: Channel) -> None:
@@ -79,8 +81,8 @@ class Cancellable(Attempts):
             task.get_loop().call_soon_threadsafe(task.cancel)
         self.programs.kill(token)
 
-    def leaves_threads(self, token: bytes) -> bool:
-        """Whether this job was cancelled and still has work on a thread. Until then it must not report."""
+    def has_work_on_threads(self, token: bytes) -> bool:
+        """Whether this job was cancelled and still has work on a thread. It must not report until that has ended."""
         if token not in self.cancelled:
             return False
         if int(token) in list(self._sent.values()):

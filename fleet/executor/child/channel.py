@@ -3,9 +3,13 @@
 import os
 import socket
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from fleet.executor import messages
+from fleet.executor.messages import CANCEL, KIND, PING, RUN, TOKEN, Instruction, Report
+
+_PONG = messages.report(messages.PONG)
 
 
 class Channel:
@@ -35,15 +39,28 @@ class Channel:
         self._reader.feed(self._buffer[:size])
         return list(self._reader)
 
-    def leave_if_forked(self) -> None:
-        """If a task forks and the copy returns as well, only the original reports."""
+    def handle_next(self, start: Callable[[Instruction], object], cancel: Callable[[bytes], None]) -> bool:
+        """Acts on what one read brings, in a child whose jobs overlap. False once the supervisor has hung up."""
+        if (instructions := self.receive()) is None:
+            return False
+        for instruction in instructions:
+            if instruction[KIND] == RUN:
+                start(instruction)
+            elif instruction[KIND] == CANCEL:
+                cancel(instruction[TOKEN])
+            elif instruction[KIND] == PING:
+                self.send(_PONG)
+        return True
+
+    def exit_if_forked(self) -> None:
+        """If a task forks and returns in both processes, only the original may report."""
         if self.forked:
             os._exit(0)
 
-    def send(self, *reports: messages.Report) -> None:
-        self.leave_if_forked()
+    def send(self, *reports: Report) -> None:
+        self.exit_if_forked()
         with self._sending:
             try:  # noqa: SIM105 - `suppress` would cost each job a microsecond
                 self.socket.sendall(b"".join(map(self._pack, reports)))
-            except ConnectionError:  # the supervisor has died, and the keeper is about to end this process
+            except ConnectionError:  # the supervisor has died, and the reaper is about to end this process
                 pass

@@ -5,7 +5,6 @@ import importlib
 import inspect
 import io
 import os
-import selectors
 import signal
 import sys
 import warnings
@@ -15,14 +14,15 @@ from functools import partial
 from fleet.api.app import Fleet
 from fleet.api.profile import Profile
 from fleet.errors import FleetError, FleetWarning
-from fleet.executor import failures, messages
+from fleet.executor import messages
 from fleet.executor.activity_table import ActivityTable
-from fleet.executor.attempts import Attempts
+from fleet.executor.attempts import Attempts, Programs
 from fleet.executor.callbacks import call_safely
-from fleet.executor.child import executors, programs
-from fleet.executor.child.cancelling import Cancellable
+from fleet.executor.child import job_programs
+from fleet.executor.child.cancelling import CancellableAttempts
 from fleet.executor.child.channel import Channel
-from fleet.executor.child.patching import check_threads
+from fleet.executor.child.greenlets import check_threads
+from fleet.executor.child.modes import error_hooks, event_loop, serial, threads, user_executor
 from fleet.executor.child.shared_memory import track_only_created
 from fleet.executor.child.stamps import LoadedCode
 from fleet.executor.code_versions import Code
@@ -32,7 +32,6 @@ from fleet.model.records import ErrorInfo
 from fleet.store import work
 from fleet.transport.address import parse_address
 from fleet.util import log_setup
-from fleet.util.host import start_thread
 from fleet.worker import loading
 
 # This process's, for the calls that a user's executor makes.
@@ -48,7 +47,7 @@ def _default_signals() -> None:
 def main(descriptor: int, app: Fleet | None) -> None:
     os.register_at_fork(after_in_child=_default_signals)
     loading.in_child = True
-    programs.pass_mark_on()
+    job_programs.pass_folder_variable_on()
     track_only_created()
     current.running.set(None)
     # A child may be killed at any time, and what its tasks printed should not die with it.
@@ -92,7 +91,7 @@ def _serve(channel: Channel, setup: messages.Setup, app: Fleet | None) -> None:
         say(messages.STEP, "importing the app")
         profile = _load(setup, app)
         loaded.note_app(profile.app, forked=app is not None)
-        attempts = _attempts = Cancellable(profile, programs.Programs(), partial(_progress, profile, channel))
+        attempts = _attempts = CancellableAttempts(profile, Programs(), partial(_progress, profile, channel))
         for hook in (*profile.app.child_starts, *profile.child_starts) if runs_jobs else ():
             say(messages.STEP, f"running on_child_start hook {getattr(hook, '__name__', type(hook).__name__)}")
             child_hooks.add(hook_key(hook))
@@ -106,7 +105,7 @@ def _serve(channel: Channel, setup: messages.Setup, app: Fleet | None) -> None:
     say(messages.STEP, "starting its executor")
     try:
         _run_orders(channel, setup, profile, attempts, ready)
-    except executors.NoThread as error:
+    except threads.NoThread as error:
         say(messages.BROKEN, str(error))
     current.running.set(None)
     for hook in (*profile.child_stops, *profile.app.child_stops) if runs_jobs else ():
@@ -114,30 +113,32 @@ def _serve(channel: Channel, setup: messages.Setup, app: Fleet | None) -> None:
 
 
 def _run_orders(
-    channel: Channel, setup: messages.Setup, profile: Profile, attempts: Cancellable, ready: executors.Ready
+    channel: Channel, setup: messages.Setup, profile: Profile, attempts: CancellableAttempts, ready: Callable[[], None]
 ) -> None:
     executor = setup["executor"]
     if executor == "process":
-        attempts.programs = programs.OwnChild()
+        attempts.programs = job_programs.ExclusivePrograms()
     else:
-        attempts.programs = programs.SharedChild(lambda token: channel.send(messages.report(messages.CLEARED, token)))
+        attempts.programs = job_programs.SharedPrograms(
+            lambda token: channel.send(messages.report(messages.CLEARED, token))
+        )
     activity_table = None if setup["activity_table"] is None else ActivityTable(setup["activity_table"])
     if executor == "import":
         ready()
     elif executor == "on_error":
-        _run_error_hooks(channel, profile, ready)
+        error_hooks.serve(channel, profile.tasks, ready)
     elif executor == "process":
-        executors.run_in_turn(channel, attempts, setup["tickets"], ready)
+        serial.serve(channel, attempts, setup["tickets"], ready)
     elif executor == "thread":
-        executors.run_on_threads(channel, attempts, activity_table, ready)
+        threads.serve(channel, attempts, activity_table, ready)
     elif executor == "async":
         has_plain = not all(task.is_async for task in profile.tasks.values())
-        executors.run_on_loop(channel, attempts, activity_table, ready, has_plain=has_plain)
+        event_loop.serve(channel, attempts, activity_table, ready, has_plain_tasks=has_plain)
     elif own := profile.own_executor:
-        executors.run_on_executor(channel, attempts, own, partial(_run_anywhere, setup), ready)
+        user_executor.serve(channel, attempts, own, partial(_run_anywhere, setup), ready)
 
 
-def _run_hook(hook: Callable[[], object], attempts: Cancellable) -> None:
+def _run_hook(hook: Callable[[], object], attempts: CancellableAttempts) -> None:
     if inspect.iscoroutine(result := attempts.context.run(hook)):
         attempts.loop.run_until_complete(attempts.loop.create_task(result, context=attempts.context))
 
@@ -155,22 +156,5 @@ def _run_anywhere(setup: messages.Setup, instruction: messages.Instruction) -> m
     global _attempts
     if _attempts is None:
         profile = _load(setup, None)
-        _attempts = Attempts(profile, programs.SharedChild(), partial(_progress, profile, None))
+        _attempts = Attempts(profile, job_programs.SharedPrograms(), partial(_progress, profile, None))
     return _attempts.run(instruction)
-
-
-def _run_error_hooks(channel: Channel, profile: Profile, ready: executors.Ready) -> None:
-    def run(instruction: messages.Instruction) -> None:
-        copy, info = failures.local_codec.decode(instruction[messages.PAYLOAD], "a failure")
-        if (task := profile.tasks.get(info.task)) and (hook := task.settings.on_error):
-            call_safely(f"on_error of task {task.name}", lambda: hook(failures.rebuild(copy, info), info))
-        channel.send(messages.report(messages.SUCCEEDED, instruction[messages.TOKEN]))
-
-    # If gevent has made greenlets of the threads, they run during this wait, as they would not during a read.
-    waiting = selectors.DefaultSelector()
-    waiting.register(channel.socket, selectors.EVENT_READ)
-    ready()
-    while (instructions := channel.receive() if waiting.select() else []) is not None:
-        for instruction in instructions:
-            if not start_thread(partial(run, instruction), "fleet-on-error"):
-                run(instruction)

@@ -4,15 +4,15 @@ import contextlib
 import functools
 import os
 import subprocess
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
-from fleet.executor import launch
-from fleet.executor.child.process_pools import pool_processes
-from fleet.executor.reaper import MARK, is_tracker, kill_together
+from _fleet_reaper import FOLDER_VARIABLE, is_resource_tracker, job_reapers, kill_together
+from fleet.executor.attempts import Programs
 from fleet.model import current
 from fleet.util.host import start_thread
 
@@ -23,12 +23,12 @@ _FORK_SERVER = "from multiprocessing.forkserver import"
 _SETTLE_SECONDS = 0.02
 # Each program that has ended keeps its process id until the app collects it, or the child is replaced.
 _MOST_UNCOLLECTED = 256
-_JOB_MARK = "FLEET_TOKEN"
-# Of `env` among the arguments of Popen.
+_TOKEN_VARIABLE = "FLEET_TOKEN"
+# The position of `env` among the arguments of Popen.
 _ENV_POSITION = 10
 
 
-def _is_working(pid: int) -> bool:
+def _is_running(pid: int) -> bool:
     import psutil
 
     with contextlib.suppress(psutil.Error):
@@ -36,107 +36,98 @@ def _is_working(pid: int) -> bool:
     return False
 
 
-class Programs:
-    """For a caller's own process, whose programs are not Fleet's to stop."""
+class ExclusivePrograms(Programs):
+    """For a child that runs one job at a time: every process that is new since its start-up belongs to the job.
 
-    def end(self, token: bytes) -> bool:
-        """Whether the job has left a program running."""
-        return False
-
-    def kill(self, token: bytes) -> None:
-        pass
-
-
-class OwnChild(Programs):
-    """For a child that runs one job at a time: all that is new since its start-up is the job's.
-
-    It collects no process that has ended, since the app may still want the exit code. Orphans go to the keeper.
+    It collects no process that has ended, since the app may still want the exit code. Orphans go to the reaper.
     """
 
     def __init__(self) -> None:
         import ctypes
 
-        # With no child, os.waitid raises, and every job would pay for the exception.
+        # Not os.waitid, which raises if there is no child process: every job would pay for the exception.
         peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
         self._peek = functools.partial(ctypes.PyDLL(None).waitid, os.P_ALL, 0, ctypes.create_string_buffer(256), peek)
         self._orphans = _Orphans()
-        self._residents = set() if self._is_alone() else {each for group in _family().values() for each in group}
+        self._from_start_up = (
+            set() if self._has_no_programs() else {each for group in _by_parent().values() for each in group}
+        )
 
-    def _is_alone(self) -> bool:
-        # In this order, or a program could move from the one to the other unseen.
+    def _has_no_programs(self) -> bool:
+        # Own children are checked first. In the other order, a program orphaned between the two checks is missed.
         return self._peek() < 0 and not self._orphans.exist()
 
     def end(self, token: bytes) -> bool:
-        if self._is_alone() or not self._has_strangers():
+        if self._has_no_programs() or not self._has_new_programs():
             return False
         # A pool hands over its last result a moment before it counts as idle.
         time.sleep(_SETTLE_SECONDS)
-        return self._has_strangers()
+        return self._has_new_programs()
 
-    def _has_strangers(self) -> bool:
+    def _has_new_programs(self) -> bool:
         import psutil
 
-        family, idle, ended = _family(), pool_processes(idle_only=True), 0
-        own = family[os.getpid()]
-        unseen = [*own, *(process for process in family[os.getppid()] if process.pid != os.getpid())]
+        by_parent, idle, ended = _by_parent(), _pool_processes(idle_only=True), 0
+        own = by_parent[os.getpid()]
+        unseen = [*own, *(process for process in by_parent[os.getppid()] if process.pid != os.getpid())]
         for process in unseen:
             with contextlib.suppress(psutil.Error):
                 if process.status() == psutil.STATUS_ZOMBIE:
                     ended += 1
-                # What a fork server starts has the same command line, but is not this process's child.
+                # A fork server may stay. What it starts has the same command line, but is not this process's child.
                 elif process in own and _FORK_SERVER in " ".join(process.cmdline()):
                     pass
-                elif process in self._residents or process.pid in launch.keepers or is_tracker(process):
+                elif process in self._from_start_up or process.pid in job_reapers or is_resource_tracker(process):
                     continue
                 elif process.pid not in idle:
                     return True
-                unseen += family[process.pid]
+                unseen += by_parent[process.pid]
         return ended > _MOST_UNCOLLECTED
 
 
-def _family() -> "defaultdict[int, list[psutil.Process]]":
-    """The keeper's descendants, by their parent."""
+def _by_parent() -> "defaultdict[int, list[psutil.Process]]":
+    """The reaper's descendants, by their parent."""
     import psutil
 
-    family = defaultdict(list)
+    by_parent = defaultdict(list)
     for process in psutil.Process(os.getppid()).children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            family[process.ppid()].append(process)
-    return family
+            by_parent[process.ppid()].append(process)
+    return by_parent
 
 
 class _Orphans:
-    """On Linux the keeper adopts programs whose parent has ended."""
+    """On Linux the reaper adopts programs whose parent has ended."""
 
     def __init__(self) -> None:
-        keeper, self._runner = os.getppid(), b"%d " % os.getpid()
+        reaper, self._own_pid = os.getppid(), b"%d " % os.getpid()
         self._list: int | None = None
         with contextlib.suppress(FileNotFoundError):
-            self._list = os.open(f"/proc/{keeper}/task/{keeper}/children", os.O_RDONLY)
+            self._list = os.open(f"/proc/{reaper}/task/{reaper}/children", os.O_RDONLY)
 
     def exist(self) -> bool:
-        return self._list is not None and os.pread(self._list, 32, 0) != self._runner
+        return self._list is not None and os.pread(self._list, 32, 0) != self._own_pid
 
     def of_job(self, token: int) -> list[int]:
-        mark, found = f"{_JOB_MARK}={token}".encode(), []
+        variable, found = f"{_TOKEN_VARIABLE}={token}".encode(), []
         for pid in map(int, b"" if self._list is None else os.pread(self._list, 64 * 1024, 0).split()):
             with contextlib.suppress(OSError):
-                if pid != os.getpid() and mark in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
+                if pid != os.getpid() and variable in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0"):
                     found.append(pid)
         return found
 
 
-def pass_mark_on() -> None:
-    """Programs that are given an environment of their own get the child's mark too."""
-    original, mark = subprocess.Popen.__init__, os.environ[MARK]
+def pass_folder_variable_on() -> None:
+    """Adds the variable that identifies this child to the environment of a program that is given its own."""
+    original, folder = subprocess.Popen.__init__, os.environ[FOLDER_VARIABLE]
 
     @functools.wraps(original)
-    def marking(popen: subprocess.Popen[Any], *args: Any, **kwargs: Any) -> None:
+    def opening(popen: subprocess.Popen[Any], *args: Any, **kwargs: Any) -> None:
         if (env := kwargs.get("env")) is not None:
-            kwargs["env"] = {MARK: mark, **env}
+            kwargs["env"] = {FOLDER_VARIABLE: folder, **env}
         original(popen, *args, **kwargs)
 
-    subprocess.Popen.__init__ = marking  # type: ignore[method-assign, assignment]
+    subprocess.Popen.__init__ = opening  # type: ignore[method-assign, assignment]
 
 
 class _Program(Protocol):
@@ -144,7 +135,7 @@ class _Program(Protocol):
     returncode: int | None
 
 
-class SharedChild(Programs):
+class SharedPrograms(Programs):
     """For a child whose jobs overlap. Only `subprocess` and `multiprocessing` can tell which job started a program.
 
     Each program's environment names its job, so that those that detach can still be told apart. A process pool
@@ -164,7 +155,7 @@ class SharedChild(Programs):
         def opening(popen: subprocess.Popen[Any], *args: Any, **kwargs: Any) -> None:
             if (job := current.running.get()) and len(args) <= _ENV_POSITION:
                 env = kwargs.get("env")
-                kwargs["env"] = {**(os.environ if env is None else env), _JOB_MARK: str(job.token)}
+                kwargs["env"] = {**(os.environ if env is None else env), _TOKEN_VARIABLE: str(job.token)}
             open_program(popen, *args, **kwargs)
             self._record(popen)
 
@@ -181,31 +172,31 @@ class SharedChild(Programs):
             earlier = [each for each in self._started.get(job.token, ()) if each.returncode is None]
             self._started[job.token] = [*earlier, program]
 
-    def _working(self, token: int) -> list[int]:
+    def _running(self, token: int) -> list[int]:
         if token not in self._started:
             return []
         own = {program.pid for program in self._started.get(token, ()) if program.returncode is None}
-        own -= launch.keepers | pool_processes(idle_only=False)
-        return [pid for pid in (*own, *self._orphans.of_job(token)) if _is_working(pid)]
+        own -= job_reapers | _pool_processes(idle_only=False)
+        return [pid for pid in (*own, *self._orphans.of_job(token)) if _is_running(pid)]
 
     def end(self, token: bytes) -> bool:
         if not self._started:
             return False
         number = int(token)
         give_up = time.monotonic() + (0.05 if number in self._killed else 0)
-        while (working := self._working(number)) and time.monotonic() < give_up:
+        while (running := self._running(number)) and time.monotonic() < give_up:
             time.sleep(0.001)
-        if working:
+        if running:
             # Without the thread, the job's slot is held until the child is replaced.
-            start_thread(functools.partial(self._outwait, token), "fleet-programs")
+            start_thread(functools.partial(self._wait_until_ended, token), "fleet-programs")
         else:
             self._forget(number)
-        return bool(working)
+        return bool(running)
 
-    def _outwait(self, token: bytes) -> None:
+    def _wait_until_ended(self, token: bytes) -> None:
         while True:
             time.sleep(0.2)
-            if not self._working(int(token)):
+            if not self._running(int(token)):
                 break
         self._forget(int(token))
         self._on_cleared(token)
@@ -215,9 +206,9 @@ class SharedChild(Programs):
         self._killed.discard(token)
 
     def kill(self, token: bytes) -> None:
-        if self._working(number := int(token)):
+        if self._running(number := int(token)):
             self._killed.add(number)
-            kill_together(lambda: _with_descendants(self._working(number)))
+            kill_together(lambda: _with_descendants(self._running(number)))
 
 
 def _with_descendants(pids: list[int]) -> "list[psutil.Process]":
@@ -228,3 +219,20 @@ def _with_descendants(pids: list[int]) -> "list[psutil.Process]":
         with contextlib.suppress(psutil.Error):
             found += (program := psutil.Process(pid), *program.children(recursive=True))
     return found
+
+
+def _pool_processes(*, idle_only: bool) -> set[int]:
+    """The processes of the pools in this process: joblib's, and the standard library's two."""
+    return {process.pid for processes, work in _pools() if not (idle_only and work) for process in processes}
+
+
+def _pools() -> Iterator[tuple[list[Any], object]]:
+    """Each pool's processes and unfinished work. No library lists its pools, but each has a thread that knows both."""
+    for thread in threading.enumerate():
+        state = vars(thread)
+        if "pending_work_items" in state:  # ProcessPoolExecutor, and joblib's copy of it
+            yield list(state["processes"].values()), state["pending_work_items"]
+        elif getattr(state.get("_target"), "__qualname__", "") == "Pool._handle_workers" and (
+            arguments := state.get("_args")
+        ):
+            yield [each for each in arguments[5] if hasattr(each, "pid")], arguments[0]

@@ -1,4 +1,4 @@
-"""Refuses jobs that need real threads in a process where gevent or eventlet has replaced them."""
+"""Refuses a profile that needs real threads, if gevent or eventlet has replaced them with greenlets."""
 
 import sys
 

@@ -1,0 +1,99 @@
+"""Runs each job as a task on one event loop. This is `executor="async"`."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from fleet.executor.activity_table import LOOP_CELL, ActivityTable
+from fleet.executor.child.cancelling import CancellableAttempts
+from fleet.executor.child.channel import Channel
+from fleet.executor.child.modes.threads import JobThreads, NoThread
+from fleet.executor.messages import TOKEN, Instruction, Report
+from fleet.model import current
+
+
+def serve(
+    channel: Channel,
+    attempts: CancellableAttempts,
+    activity_table: ActivityTable | None,
+    ready: Callable[[], None],
+    *,
+    has_plain_tasks: bool,
+) -> None:
+    loop = attempts.loop
+    asyncio.set_event_loop(loop)
+    closed = loop.create_future()
+    running: dict[bytes, asyncio.Task[None]] = {}
+    reports: list[Report] = []
+
+    def flush() -> None:
+        channel.send(*reports)
+        reports.clear()
+
+    def deliver(report: Report) -> None:
+        if not reports:
+            loop.call_soon(flush)
+        reports.append(report)
+
+    async def run(job: Instruction) -> None:
+        token = job[TOKEN]
+        if activity_table:
+            # The first step begins before the job is in its context, where _record_steps would find it.
+            activity_table.cells[LOOP_CELL] = int(token)
+        report = await attempts.run_async(job)
+        while attempts.has_work_on_threads(token):
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.sleep(0.01)
+        deliver(report)
+        del running[token]
+
+    # A plain function would block every other job, so it gets a thread.
+    threads = JobThreads(attempts, activity_table, lambda report: loop.call_soon_threadsafe(deliver, report))
+    if has_plain_tasks and not threads.add():
+        raise NoThread
+
+    def start(job: Instruction) -> None:
+        if attempts.is_async(job):
+            running[job[TOKEN]] = loop.create_task(run(job), context=attempts.context.copy())
+        else:
+            threads.start(job)
+
+    def cancel(token: bytes) -> None:
+        if task := running.get(token):
+            attempts.cancelled.add(token)
+            # Not at once, since a task that is cancelled before its first step would never report.
+            loop.call_soon(task.cancel)
+        attempts.cancel(token)
+
+    def receive() -> None:
+        if not channel.handle_next(start, cancel):
+            loop.remove_reader(channel.socket)
+            closed.set_result(None)
+
+    if activity_table:
+        _record_steps(activity_table)
+    loop.add_reader(channel.socket, receive)
+    closed.add_done_callback(lambda _: loop.stop())
+    ready()
+    while not closed.done():
+        # These end run_forever if an asyncio task that a job made raises them. The job gets them when the loop goes on.
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
+def _record_steps(activity_table: ActivityTable) -> None:
+    """Writes in the table which job's step the loop is running. asyncio has no public hook for that."""
+    cell, cells, loop = activity_table.add_thread(runs_loop=True), activity_table.cells, asyncio.get_event_loop()
+    original = asyncio.Handle._run
+
+    def run(handle: Any) -> None:
+        if handle._loop is not loop:
+            original(handle)
+            return
+        job = handle._context.get(current.running)
+        cells[cell] = job.token if job else 0
+        original(handle)
+        cells[cell] = 0
+
+    asyncio.Handle._run = run  # type: ignore[method-assign, assignment]
