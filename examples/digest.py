@@ -46,7 +46,7 @@ def main() -> None:
 
     with Worker(app) as worker:
         worker.start(mail)
-        while (figures := app.metrics()["digests"]).items or figures.queued or figures.in_flight:
+        while (metrics := app.metrics()["digests"]).items or metrics.queued or metrics.in_flight:
             time.sleep(0.1)
 
     with closing(sqlite3.connect("digests.db")) as database:
