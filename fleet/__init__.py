@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING
 
 from fleet.admin.views import Page
 from fleet.api.app import Fleet
-from fleet.api.calls import Admission
 from fleet.api.catalog import Catalog, Facet
 from fleet.api.profile import Profile
 from fleet.api.task import Task
 from fleet.api.windows import WindowTask
 from fleet.client.job import Job
+from fleet.client.submitter import Admission
 from fleet.errors import (
     Abort,
     AccessDenied,

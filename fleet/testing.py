@@ -5,19 +5,61 @@ Jobs go through the real scripts and codec, on an in-memory Redis. Nothing is st
 """
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any, Self
 
 from fleet.api.app import Fleet
+from fleet.client.backend import Backend, Environment
 from fleet.client.job import Job
-from fleet.errors import ConfigError
-from fleet.store import keys
+from fleet.client.result_watcher import Answer
+from fleet.client.submitter import tick
+from fleet.client.wait_modes import WaitMode
+from fleet.errors import ConfigError, ResultTimeout
+from fleet.inline.inline_runner import InlineRunner
+from fleet.model.definitions import TaskDef
+from fleet.store import formats, jobs, keys
+from fleet.store.keys import Keys
 from fleet.transport.address import parse_address
 from fleet.transport.plans import Plan, plain
 from fleet.util import checks
 from fleet.util.checks import Duration
 
 _CALLBACK_SECONDS = 5
+
+
+class _TestEnvironment(Environment):
+    """Time stands still unless the test moves it, and every job runs in the test's process."""
+
+    lua_modules = keys.SET_CLOCK
+
+    def __init__(self, run_one: Callable[[], object]) -> None:
+        self._run_one = run_one
+
+    def has_passed(self, moment: float) -> bool:
+        return False
+
+    async def sleep(self, waits: WaitMode, seconds: float) -> bool:
+        return False
+
+    async def wait_for_outcome(
+        self,
+        waits: WaitMode,
+        backend: Backend,
+        keys: Keys,
+        short_id: str,
+        timeout: float | None,
+        expires_at: float | None,
+    ) -> Answer:
+        """Runs jobs until this one has ended."""
+        while (answer := backend.run(jobs.collect(keys, [short_id]))[0]) is True:
+            if not self._run_one():
+                job_id = formats.job_id(keys.profile, short_id)
+                raise ResultTimeout(f"job {job_id} cannot run yet; does the test's clock need to advance?")
+        return answer
+
+    def needs_child(self, task: TaskDef, deadline: object = None) -> bool:
+        return False
 
 
 class Harness:
@@ -41,11 +83,8 @@ class Harness:
     def run_one(self, domain: str | None = None) -> Job[Any] | None:
         """Runs the next job that may start, with its hooks and listeners, and returns it."""
         job = self.app.run_one(domain=domain)
-        connections, give_up = self.app.backend.connections, time.monotonic() + _CALLBACK_SECONDS
-        while time.monotonic() < give_up and (
-            connections.error_hooks.unfinished
-            or not all(inline_runner.audience.caught_up for inline_runner in connections.inline_runners.values())
-        ):
+        give_up = time.monotonic() + _CALLBACK_SECONDS
+        while time.monotonic() < give_up and self._callbacks_pending():
             time.sleep(0.001)
         return job
 
@@ -53,22 +92,26 @@ class Harness:
         """Runs jobs until none may start at this time, and returns how many ran."""
         return sum(1 for _ in iter(lambda: self.run_one(domain), None))
 
+    def _callbacks_pending(self) -> bool:
+        connections = self.app.backend.connections
+        runners = (connections.find_service(InlineRunner, profile) for profile in self.app.profiles)
+        return bool(connections.error_hooks.unfinished) or any(each and not each.audience.caught_up for each in runners)
+
     def _set_clock(self) -> Plan[None]:
-        yield plain(b"SET", keys.clock(self.app.namespace), str(self._microseconds))
-        for profile in self.app.profiles.values():
-            if scheduled := [task for task in profile.tasks.values() if task.settings.schedule]:
-                yield from profile.declare("worker")
+        backend = self.app.backend
+        yield plain(b"SET", keys.clock(backend.namespace), str(self._microseconds))
+        for profile in backend.registry.profiles.values():
+            if scheduled := profile.scheduled_tasks:
+                yield from backend.declare(profile, "worker")
                 for task in scheduled:
-                    yield from task.tick()
+                    yield from tick(backend, task)
 
     def __enter__(self) -> Self:
         backend = self.app.backend
-        self._home = backend.address
-        backend.move_to(parse_address("memory://"), set_clock=True)
-        backend.in_place_of_waiting = self.run_one
+        self._before = backend.address, backend.environment
+        backend.move_to(parse_address("memory://"), _TestEnvironment(self.run_one))
         self.advance(0)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.app.backend.in_place_of_waiting = None
-        self.app.backend.move_to(self._home)
+        self.app.backend.move_to(*self._before)

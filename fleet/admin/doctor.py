@@ -1,9 +1,9 @@
 """Judges whether Redis is fit to hold jobs, and whether anybody runs them."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
-from fleet.admin import doctor_job
+from fleet.admin import doctor_job, views
 from fleet.admin.findings import Kind, Severity, findings
 from fleet.client.backend import Backend
 from fleet.errors import FleetError, Unavailable
@@ -13,9 +13,6 @@ from fleet.store.calls import failover_seconds
 from fleet.store.profiles import LEASE_PER_OUTAGE
 from fleet.transport.info import Info
 from fleet.util.checks import show_duration
-
-if TYPE_CHECKING:
-    from fleet.api.app import Fleet
 
 _SLOW_SECONDS = 0.005
 _NEARLY_FULL = 0.9
@@ -35,8 +32,8 @@ class Check(NamedTuple):
     text: str
 
 
-def diagnose(app: "Fleet") -> list[Check]:
-    backend, checks = app.backend, []
+def diagnose(backend: Backend) -> list[Check]:
+    checks = []
     topology = backend.address.topology
     servers: dict[str, range | None] = {**backend.run(health.shards())} if topology == "cluster" else {"redis": None}
     for name, slots in servers.items():
@@ -52,11 +49,11 @@ def diagnose(app: "Fleet") -> list[Check]:
             results += _job_checks(backend, slots)
         checks += [Check(level, name, check, text) for check, (level, text) in results]
     try:
-        for name, profile in app.metrics().items():
+        for name, profile in backend.run(views.metrics(backend)).items():
             checks += [
                 Check(level, f"profile {name}", check, text) for check, (level, text) in _profile_checks(profile)
             ]
-            failover = backend.run(failover_seconds(backend.other_keys(name)))
+            failover = backend.run(failover_seconds(backend.keys(name)))
             if profile.lease < (needed := LEASE_PER_OUTAGE * failover):
                 text = f"a failover may stop running jobs; make the lease {show_duration(needed)}, or fail over sooner"
                 checks.append(Check("warning", f"profile {name}", "lease", text))

@@ -5,7 +5,7 @@ import contextlib
 import time
 from typing import TYPE_CHECKING, NamedTuple
 
-from fleet.client import background
+from fleet.client.wait_modes import start_in_background
 from fleet.errors import FleetError
 from fleet.model.settings import ProfileSettings
 from fleet.store import health, jobs, profiles, work
@@ -30,7 +30,7 @@ class Trial(NamedTuple):
 def run(backend: "Backend", slots: range | None) -> Trial:
     """On a Cluster, the profile lives in one of these hash slots. It is never in the list of profiles."""
     keys = health.spare_keys(backend.namespace, slots)
-    running = background.start(_run(backend, keys))
+    running = start_in_background(_run(backend, keys))
     try:
         return running.result()
     finally:

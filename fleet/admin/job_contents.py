@@ -1,7 +1,8 @@
 """What a job carries, for those who show it without the user's code."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from fleet.client.backend import Backend
 from fleet.client.job import split_id
 from fleet.codec import Codec
 from fleet.codec.classes import Unknown
@@ -10,14 +11,11 @@ from fleet.model.records import JobInfo, State
 from fleet.store import jobs
 from fleet.transport.plans import Plan
 
-if TYPE_CHECKING:
-    from fleet.api.app import Fleet
 
-
-def read_contents(app: "Fleet", info: JobInfo) -> Plan[dict[str, Any]]:
+def read_contents(backend: Backend, info: JobInfo) -> Plan[dict[str, Any]]:
     """`args` and `kwargs`, or `result`, or why they are `unreadable`. An instance comes back as its parts."""
-    codec, (profile, short_id) = Codec(Unknown(), app.max_payload), split_id(info.id)
-    keys = app.backend.other_keys(profile)
+    codec, (profile, short_id) = Codec(Unknown(), backend.registry.max_payload), split_id(info.id)
+    keys = backend.keys(profile)
     try:
         if info.state is State.SUCCEEDED:
             [outcome] = yield from jobs.collect(keys, [short_id])

@@ -3,19 +3,18 @@
 import contextlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, overload
+from typing import overload
 
-from fleet.api.profile import Profile
+from fleet.client.backend import Backend
 from fleet.errors import ConfigError, Unavailable, UnknownProfile
 from fleet.model.by_profile import ByProfile
+from fleet.model.definitions import ProfileDef
 from fleet.model.records import JobInfo, ProfileMetrics, WorkerInfo
 from fleet.model.settings import ProfileSettings
 from fleet.store import jobs, profiles, workers
+from fleet.store.keys import Keys
 from fleet.transport.plans import Plan
 from fleet.util import checks
-
-if TYPE_CHECKING:
-    from fleet.api.app import Fleet
 
 LISTS = ("dead", "ended", "expired", "running", "queued", "delayed", "benched", "unknown")
 
@@ -41,31 +40,23 @@ class Page(Sequence[JobInfo]):
         return len(self.items)
 
 
-def profile_name(profile: Profile | str) -> str:
-    return profile.name if isinstance(profile, Profile) else checks.name("a profile's name", profile)
+def _keys(backend: Backend, profile: str) -> Keys:
+    return backend.keys(checks.name("a profile's name", profile))
 
 
-def explain_unknown(app: "Fleet", profile: str) -> Plan[UnknownProfile]:
-    known = set((yield from profiles.names(app.namespace))) - {profile}
-    hint = checks.suggestion(profile, known) or "; start a worker that declares it"
-    return UnknownProfile(
-        f"Redis at {app.backend.address} has no profile {profile!r} in namespace {app.namespace!r}{hint}"
-    )
-
-
-def metrics(app: "Fleet") -> Plan[Mapping[str, ProfileMetrics]]:
+def metrics(backend: Backend) -> Plan[Mapping[str, ProfileMetrics]]:
     found: dict[str, ProfileMetrics | Unavailable] = {}
-    for name in sorted({*(yield from profiles.names(app.namespace)), *app.profiles}):
+    for name in sorted({*(yield from profiles.names(backend.namespace)), *backend.registry.profiles}):
         try:
-            found[name] = yield from profiles.snapshot(app.backend.other_keys(name))
+            found[name] = yield from profiles.snapshot(backend.keys(name))
         except UnknownProfile:
             pass
         except Unavailable as error:
-            if app.backend.address.topology != "cluster":
+            if backend.address.topology != "cluster":
                 raise
             found[name] = error
-        if name not in found and name in app.profiles:
-            declared = app.profiles[name].settings
+        if name not in found and name in backend.registry.profiles:
+            declared = backend.registry.profiles[name].settings
             found[name] = ProfileMetrics(
                 name,
                 declared.budget,
@@ -79,19 +70,19 @@ def metrics(app: "Fleet") -> Plan[Mapping[str, ProfileMetrics]]:
     return ByProfile(found)
 
 
-def roster(app: "Fleet") -> Plan[list[WorkerInfo]]:
+def roster(backend: Backend) -> Plan[list[WorkerInfo]]:
     found = []
-    for name in (yield from profiles.names(app.namespace)):
+    for name in (yield from profiles.names(backend.namespace)):
         with contextlib.suppress(UnknownProfile):
-            found += yield from workers.roster(app.backend.other_keys(name))
+            found += yield from workers.roster(backend.keys(name))
     return sorted(found, key=lambda worker: (worker.name, worker.profile, worker.domain or ""))
 
 
-def page(app: "Fleet", profile: Profile | str, which: str, limit: int, cursor: str | None) -> Plan[Page]:
+def page(backend: Backend, profile: str, which: str, limit: int, cursor: str | None) -> Plan[Page]:
     if which not in LISTS:
         raise ConfigError(f"there is no list of {which!r} jobs{checks.suggestion(which, LISTS)}")
-    keys, limit = app.backend.other_keys(profile_name(profile)), checks.count("limit", limit, 1, jobs.MAX_PAGE)
-    ids, cursor = yield from app.declaring(keys.profile, lambda: jobs.page(keys, which, limit, cursor))
+    keys, limit = _keys(backend, profile), checks.count("limit", limit, 1, jobs.MAX_PAGE)
+    ids, cursor = yield from backend.declaring(keys.profile, lambda: jobs.page(keys, which, limit, cursor))
     items = []
     for short_id in ids:
         if info := (yield from jobs.inspect(keys, short_id)):
@@ -99,29 +90,31 @@ def page(app: "Fleet", profile: Profile | str, which: str, limit: int, cursor: s
     return Page(items, cursor)
 
 
-def profile_for(app: "Fleet", capability: str) -> Plan[Profile | None]:
+def profile_for(backend: Backend, capability: str) -> Plan[ProfileDef | None]:
     """Of the profiles in Redis, the one that was declared first."""
     found = []
-    for name in (yield from profiles.names(app.namespace)):
-        declared_at, capabilities = yield from profiles.capabilities(app.backend.other_keys(name))
-        if capability in capabilities and name not in app.profiles:
+    for name in (yield from profiles.names(backend.namespace)):
+        declared_at, capabilities = yield from profiles.capabilities(backend.keys(name))
+        if capability in capabilities and name not in backend.registry.profiles:
             found.append((declared_at, name))
-    return (yield from stored_profile(app, min(found)[1])) if found else None
+    return (yield from stored_profile(backend, min(found)[1])) if found else None
 
 
-def stored_profile(app: "Fleet", name: str) -> Plan[Profile]:
+def stored_profile(backend: Backend, name: str) -> Plan[ProfileDef]:
     """A profile that only Redis knows, for holding its slots and submitting by name."""
-    keys = app.backend.other_keys(profile_name(name))
-    stored = yield from app.declaring(keys.profile, lambda: profiles.snapshot(keys))
+    keys = _keys(backend, name)
+    stored = yield from backend.declaring(keys.profile, lambda: profiles.snapshot(keys))
     settings = ProfileSettings(stored.budget, stored.max_queue, stored.lease, capabilities=stored.capabilities)
-    return Profile(app, stored.name, settings)
+    return ProfileDef(backend.registry, stored.name, settings)
 
 
-def override(app: "Fleet", profile: str, changes: Mapping[str, object], reset: Iterable[str]) -> Plan[ProfileMetrics]:
-    keys = app.backend.other_keys(profile_name(profile))
-    yield from app.declaring(keys.profile, lambda: profiles.override(keys, changes, reset))
+def override(
+    backend: Backend, profile: str, changes: Mapping[str, object], reset: Iterable[str]
+) -> Plan[ProfileMetrics]:
+    keys = _keys(backend, profile)
+    yield from backend.declaring(keys.profile, lambda: profiles.override(keys, changes, reset))
     return (yield from profiles.snapshot(keys))
 
 
-def order(app: "Fleet", worker: WorkerInfo, orders: Mapping[str, object]) -> Plan[bool]:
-    return workers.order(app.backend.other_keys(worker.profile), worker, orders)
+def order(backend: Backend, worker: WorkerInfo, orders: Mapping[str, object]) -> Plan[bool]:
+    return workers.order(backend.keys(worker.profile), worker, orders)

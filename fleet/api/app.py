@@ -9,20 +9,19 @@ from fleet.admin import narration, views
 from fleet.admin.views import Page
 from fleet.api import routing
 from fleet.api.catalog import Catalog, own_copy
-from fleet.api.profile import Hook, Profile
+from fleet.api.import_names import note_declaration
+from fleet.api.profile import Hook, Profile, add_hook, profile_name
 from fleet.client.backend import Backend
 from fleet.client.job import Job, split_id
-from fleet.client.task_def import TaskDef
-from fleet.client.wait_modes import AWAITING, BLOCKING, now
-from fleet.codec import Classes
-from fleet.errors import ConfigError, UnknownProfile
-from fleet.inline.app_spec import importing_module
+from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
+from fleet.errors import ConfigError
+from fleet.model import job_options
 from fleet.model.by_profile import ByProfile
+from fleet.model.definitions import App, Registry
 from fleet.model.job_options import JobOptions
-from fleet.model.records import EVENTS, CommandResult, JobInfo, ProfileMetrics, WorkerInfo
-from fleet.model.settings import DEFAULT_MAX_PAYLOAD, ProfileOptions, TaskSettings, profile_settings
+from fleet.model.records import EVENTS, JobInfo, ProfileMetrics, WorkerInfo
+from fleet.model.settings import DEFAULT_MAX_PAYLOAD, ProfileOptions, profile_settings
 from fleet.transport.address import Provider, check_provider, parse_address
-from fleet.transport.plans import Plan, T
 from fleet.util import checks
 from fleet.util.checks import Duration
 
@@ -33,14 +32,16 @@ Listener = TypeVar("Listener", bound=Callable[[JobInfo], object])
 _LARGEST_MAX_PAYLOAD = 256 * 1024 * 1024
 
 
-class Fleet:
+class Fleet(App):
     """Opens no connection until it is used. It is safe across threads, and after a fork.
 
     `url` defaults to $FLEET_URL, and then to Redis on this host. `namespace` defaults to $FLEET_NAMESPACE, and
-    then to "fleet". `timeout` is how long a call bears Redis's silence before it raises Unavailable.
+    then to "fleet". `timeout` is how long a call waits for Redis to answer before it raises Unavailable.
     `max_payload` bounds arguments and results, in bytes. `credential_provider` is one of redis-py's, and takes
     the place of the URL's user and password.
     """
+
+    backend: Backend
 
     def __init__(
         self,
@@ -63,18 +64,13 @@ class Fleet:
             namespace = os.environ.get("FLEET_NAMESPACE") or "fleet"
         self.namespace = checks.exact_name("the namespace", namespace)
         self.max_payload = checks.count("max_payload", max_payload, 64, _LARGEST_MAX_PAYLOAD)
-        self.backend = Backend(address, namespace, checks.seconds("timeout", timeout, 0.01))
+        timeout = checks.seconds("timeout", timeout, 0.01)
+        super().__init__(Backend(address, namespace, timeout, Registry(self.max_payload)))
         self._catalog = Catalog.standard() if catalog is None else own_copy(catalog)
-        self.classes = Classes()
-        self.classes.register(CommandResult, "fleet.CommandResult")
         self._profiles: dict[str, Profile] = {}
         self.profiles = ByProfile[Profile](self._profiles)
-        self.listeners: dict[str, list[Callable[[JobInfo], object]]] = {}
-        self.child_starts: list[Callable[[], object]] = []
-        self.child_stops: list[Callable[[], object]] = []
-        # The modules whose import made this app what it is. None stands for any other code.
-        self.declared_in = {importing_module(): None}
-        self.drain_turn = 0
+        self._drain_turn = 0
+        note_declaration(self.registry)
 
     @property
     def aio(self) -> "AsyncFleet":
@@ -87,8 +83,9 @@ class Fleet:
         name = checks.name("a profile's name", name)
         if name in self._profiles:
             raise ConfigError(f"profile {name!r} is declared twice; get the first as app.profiles[{name!r}]")
-        profile = self._profiles[name] = Profile(self, name, profile_settings(name, budget, options))
-        self.note_declaration()
+        definition = self.registry.add_profile(name, profile_settings(name, budget, options))
+        profile = self._profiles[name] = Profile(self, definition)
+        note_declaration(self.registry)
         return profile
 
     @property
@@ -112,9 +109,9 @@ class Fleet:
         return [self.add_facet(name, budget, **options) for name in self._catalog if name not in self._profiles]
 
     def register(self, cls: C, name: str | None = None) -> C:
-        """Lets an enum, dataclass, named tuple or Pydantic model cross in any task. Works as a decorator."""
-        self.classes.register(cls, name)
-        self.note_declaration()
+        """Makes an enum, dataclass, named tuple or Pydantic model serializable in any task. Works as a decorator."""
+        self.registry.classes.register(cls, name)
+        note_declaration(self.registry)
         return cls
 
     @overload
@@ -129,15 +126,15 @@ class Fleet:
         if listener is None:
             return lambda listener: self.on(event, listener)
         checks.function("a listener", listener)
-        self.listeners.setdefault(event, []).append(listener)
+        self.registry.listeners.setdefault(event, []).append(listener)
         return listener
 
     def on_child_start(self, hook: Hook) -> Hook:
         """Runs in every child, of any profile, before its first job."""
-        return self.add_hook(self.child_starts, hook)
+        return add_hook(self.registry, self.registry.child_starts, hook)
 
     def on_child_stop(self, hook: Hook) -> Hook:
-        return self.add_hook(self.child_stops, hook)
+        return add_hook(self.registry, self.registry.child_stops, hook)
 
     # Using
 
@@ -155,34 +152,34 @@ class Fleet:
 
         With `capability` it goes to the profile that has that, and `task` defaults to the same word.
         """
-        return now(routing.submit(BLOCKING, self, profile, task, args, kwargs, capability, options))
+        return run_blocking(routing.submit(BLOCKING, self.backend, profile, task, args, kwargs, capability, options))
 
     def job(self, job_id: str) -> Job[Any]:
         profile, short_id = split_id(job_id)
-        return Job(self, self.backend.other_keys(profile), short_id)
+        return Job(self.backend, self.backend.keys(profile), short_id)
 
     def profile_for(self, capability: str) -> Profile | None:
         """The first profile with this capability: of this app's, or else of those in Redis."""
-        return now(routing.profile_for(BLOCKING, self, capability))
+        return run_blocking(self._profile_for(BLOCKING, capability))
 
     def run_one(self, profile: Profile | str | None = None, domain: str | None = None) -> Job[Any] | None:
         """Runs one queued job in this process, if one may start now, and returns it."""
-        return now(routing.run_one(BLOCKING, self, profile, domain))
+        return run_blocking(self._run_one(BLOCKING, profile, domain))
 
     def drain(self, profile: Profile | str | None = None, domain: str | None = None) -> int:
         """Runs queued jobs in this process until none may start, and returns how many ran."""
-        return now(routing.drain(BLOCKING, self, profile, domain))
+        return run_blocking(self._drain(BLOCKING, profile, domain))
 
     def metrics(self) -> Mapping[str, ProfileMetrics]:
         """Every profile in Redis or in this app, by name."""
-        return self.backend.run(views.metrics(self))
+        return self.backend.run(views.metrics(self.backend))
 
     def narrate(self) -> str:
         """A line for each profile: what it is doing, and what holds it back."""
         return "\n".join(map(narration.narrate, self.metrics().values()))
 
     def workers(self) -> list[WorkerInfo]:
-        return self.backend.run(views.roster(self))
+        return self.backend.run(views.roster(self.backend))
 
     def results(self, profile: Profile | str, limit: int = 50, cursor: str | None = None) -> Page:
         """Outcomes that are still kept, newest first. `app.job(info.id).result()` gives a value."""
@@ -190,7 +187,7 @@ class Fleet:
 
     def jobs(self, profile: Profile | str, which: str = "dead", limit: int = 50, cursor: str | None = None) -> Page:
         """A page of the dead, ended, running, queued, delayed, benched or unknown jobs."""
-        return self.backend.run(views.page(self, profile, which, limit, cursor))
+        return self.backend.run(views.page(self.backend, profile_name(profile), which, limit, cursor))
 
     def close(self) -> None:
         """Closes idle connections and ends waits. The app reconnects if it is used again."""
@@ -205,31 +202,31 @@ class Fleet:
     def __repr__(self) -> str:
         return f"<Fleet {self.namespace} at {self.backend.address}>"
 
-    # For the rest of the client
+    # The logic that the blocking calls share with their `.aio` twins
 
-    def note_declaration(self) -> None:
-        self.declared_in.setdefault(importing_module())
+    async def _profile_for(self, waits: WaitMode, capability: str) -> Profile | None:
+        found = await routing.profile_for(waits, self.backend, capability)
+        return None if found is None else self._profiles.get(found.name) or Profile(self, found)
 
-    def add_hook(self, hooks: list[Callable[[], object]], hook: Hook) -> Hook:
-        checks.function("a hook", hook)
-        hooks.append(hook)
-        self.note_declaration()
-        return hook
+    async def _run_one(self, waits: WaitMode, profile: Profile | str | None, domain: str | None) -> Job[Any] | None:
+        # This imports the engine and redis, which a worker's children rarely need.
+        from fleet.inline import draining
 
-    def target(self, profile: str, task: str) -> TaskDef:
-        if profile in self._profiles and (known := self._profiles[profile].tasks.get(task)):
-            return known.target
-        return TaskDef(self, profile, TaskSettings(task))
+        where, declared = job_options.domain("the domain", domain), self.registry.profiles
+        chosen = list(declared.values()) if profile is None else [declared[profile_name(profile)]]
+        # Profiles take turns, so that one backlog does not keep the others waiting.
+        for turn in range(self._drain_turn, self._drain_turn + len(chosen)):
+            candidate = chosen[turn % len(chosen)]
+            if candidate.tasks and (job := await draining.run_next(waits, self.backend, candidate, where)):
+                self._drain_turn = turn + 1
+                return job
+        return None
 
-    def declaring(self, profile: str, plan: Callable[[], Plan[T]]) -> Plan[T]:
-        """Carries a plan out, and first declares the profile if Redis has never heard of it."""
-        try:
-            return (yield from plan())
-        except UnknownProfile:
-            if profile not in self._profiles:
-                raise (yield from views.explain_unknown(self, profile)) from None
-        yield from self._profiles[profile].declare("producer")
-        return (yield from plan())
+    async def _drain(self, waits: WaitMode, profile: Profile | str | None, domain: str | None) -> int:
+        ran = 0
+        while await self._run_one(waits, profile, domain):
+            ran += 1
+        return ran
 
 
 class AsyncFleet:
@@ -248,25 +245,25 @@ class AsyncFleet:
         capability: str | None = None,
         **options: Unpack[JobOptions],
     ) -> Job[Any]:
-        return await routing.submit(AWAITING, self._app, profile, task, args, kwargs, capability, options)
+        return await routing.submit(AWAITING, self._app.backend, profile, task, args, kwargs, capability, options)
 
     async def profile_for(self, capability: str) -> Profile | None:
-        return await routing.profile_for(AWAITING, self._app, capability)
+        return await self._app._profile_for(AWAITING, capability)
 
     async def run_one(self, profile: Profile | str | None = None, domain: str | None = None) -> Job[Any] | None:
-        return await routing.run_one(AWAITING, self._app, profile, domain)
+        return await self._app._run_one(AWAITING, profile, domain)
 
     async def drain(self, profile: Profile | str | None = None, domain: str | None = None) -> int:
-        return await routing.drain(AWAITING, self._app, profile, domain)
+        return await self._app._drain(AWAITING, profile, domain)
 
     async def metrics(self) -> Mapping[str, ProfileMetrics]:
-        return await AWAITING.plan(self._app.backend, views.metrics(self._app))
+        return await AWAITING.plan(self._app.backend, views.metrics(self._app.backend))
 
     async def narrate(self) -> str:
         return "\n".join(map(narration.narrate, (await self.metrics()).values()))
 
     async def workers(self) -> list[WorkerInfo]:
-        return await AWAITING.plan(self._app.backend, views.roster(self._app))
+        return await AWAITING.plan(self._app.backend, views.roster(self._app.backend))
 
     async def results(self, profile: Profile | str, limit: int = 50, cursor: str | None = None) -> Page:
         return await self.jobs(profile, "ended", limit, cursor)
@@ -274,4 +271,6 @@ class AsyncFleet:
     async def jobs(
         self, profile: Profile | str, which: str = "dead", limit: int = 50, cursor: str | None = None
     ) -> Page:
-        return await AWAITING.plan(self._app.backend, views.page(self._app, profile, which, limit, cursor))
+        return await AWAITING.plan(
+            self._app.backend, views.page(self._app.backend, profile_name(profile), which, limit, cursor)
+        )

@@ -1,30 +1,28 @@
 """A kind of work with its own budget and queue."""
 
+import inspect
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Literal, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
-from fleet.api import windows
+from fleet.api import routing, windows
 from fleet.api.catalog import Facet
 from fleet.api.command import DEFAULT_MAX_OUTPUT, Command
+from fleet.api.import_names import note_declaration
 from fleet.api.task import CoroutineTask, Task
 from fleet.api.windows import WindowTask, WindowTaskOptions
+from fleet.client.backend import Backend
 from fleet.client.job import Job
-from fleet.client.wait_modes import AWAITING, BLOCKING, now
-from fleet.errors import ConfigError, Unavailable
+from fleet.client.wait_modes import AWAITING, BLOCKING, run_blocking
+from fleet.errors import BadArguments, ConfigError
 from fleet.inline.slot import Slot
+from fleet.model.definitions import ChildHook, ProfileDef, Registry, TaskDef
 from fleet.model.job_options import JobOptions
-from fleet.model.policies import Executor
 from fleet.model.records import CommandResult
-from fleet.model.settings import ProfileSettings, TaskOptions, task_settings
+from fleet.model.settings import TaskOptions, task_settings
 from fleet.model.signatures import is_method
 from fleet.model.window import Window
-from fleet.store import profiles
-from fleet.store.keys import Keys
-from fleet.transport.plans import Plan
+from fleet.util import checks
 from fleet.util.checks import Duration
-
-if TYPE_CHECKING:
-    from fleet.api.app import Fleet
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -43,33 +41,31 @@ class WindowDecorator(Protocol):
     def __call__(self, function: Callable[[Window[Item]], R], /) -> WindowTask[Item, R]: ...
 
 
+def add_hook(registry: Registry, hooks: list[ChildHook], hook: Hook) -> Hook:
+    checks.function("a hook", hook)
+    hooks.append(hook)
+    note_declaration(registry)
+    return hook
+
+
 class Profile:
-    def __init__(self, app: "Fleet", name: str, settings: ProfileSettings) -> None:
+    def __init__(self, app: Any, definition: ProfileDef) -> None:
+        # A `Fleet`. That module imports this one, so the type cannot be named here.
         self.app = app
-        self.name = name
-        self.settings = settings
+        self.definition = definition
+        self.name = definition.name
+        self.settings = definition.settings
         self.facet: Facet | None = None
         self.tasks: dict[str, Task[..., Any]] = {}
-        self.child_starts: list[Callable[[], object]] = []
-        self.child_stops: list[Callable[[], object]] = []
+        self._backend: Backend = app.backend
 
     @property
     def capabilities(self) -> tuple[str, ...]:
         return self.settings.capabilities
 
     @property
-    def keys(self) -> Keys:
-        return self.app.backend.keys(self.name)
-
-    @property
-    def own_executor(self) -> Executor | None:
-        return None if isinstance(self.settings.executor, str) else self.settings.executor
-
-    @property
     def executor(self) -> str:
-        if chosen := self.settings.executor:
-            return chosen if isinstance(chosen, str) else "custom"
-        return "async" if self.tasks and all(task.is_async for task in self.tasks.values()) else "process"
+        return self.definition.executor
 
     @property
     def aio(self) -> "AsyncProfile":
@@ -88,6 +84,9 @@ class Profile:
         """Declares a task: `@profile.task`, or `@profile.task(timeout=30, retries=3)`."""
         if function is None:
             return lambda function: self.task(function, **options)
+        return self._add(self._define(function, options))
+
+    def _define(self, function: Callable[..., Any], options: TaskOptions) -> TaskDef:
         if is_method(function):
             raise ConfigError(
                 f"{function.__qualname__} is a method, and a worker has no instance to call it on; declare a function,"
@@ -95,15 +94,24 @@ class Profile:
             )
         if not callable(function):
             raise ConfigError(f"task() takes a function, not {function!r}; give a name as name=...")
-        task: Task[..., Any] = Task(self, function, task_settings(getattr(function, "__name__", ""), options))
-        if first := self.tasks.get(task.name):
+        settings = task_settings(getattr(function, "__name__", ""), options)
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise ConfigError(f"task {settings.name!r} is a generator; return a list instead")
+        definition = TaskDef(self.definition.registry, self.name, settings, function)
+        if settings.schedule:
+            _check_takes(definition, (), "a scheduled task is called with no arguments")
+        if first := self.tasks.get(settings.name):
             raise ConfigError(
-                f"profile {self.name!r} already has a task named {task.name!r}, from"
+                f"profile {self.name!r} already has a task named {settings.name!r}, from"
                 f" {first.function.__module__}; rename one, or give it name=..."
             )
-        self.tasks[task.name] = task
-        self.app.note_declaration()
-        return task
+        return definition
+
+    def _add(self, definition: TaskDef) -> Task[..., Any]:
+        self.definition.tasks[definition.name] = definition
+        self.tasks[definition.name] = Task(self, self._backend, definition)
+        note_declaration(definition.registry)
+        return self.tasks[definition.name]
 
     @overload
     def window(
@@ -115,8 +123,12 @@ class Profile:
     def window(self, function: Callable[..., Any] | None = None, /, **options: Unpack[WindowTaskOptions]) -> Any:
         """Declares a task that gets each key's items in batches: `@profile.window(max_items=32, quiet=120)`."""
         if function is None:
-            return lambda function: windows.declare(self, function, options)
-        return windows.declare(self, function, options)
+            return lambda function: self.window(function, **options)
+        settings, task_options = windows.split_options(function, options)
+        definition = self._define(function, task_options)
+        _check_takes(definition, (None,), "a window task takes one argument, the window")
+        self._add(definition)
+        return WindowTask(self._backend, definition, settings)
 
     def command(
         self,
@@ -133,17 +145,17 @@ class Profile:
         An exit code other than 0 fails the attempt. With `check=False` it is only part of the result.
         """
         command = Command(name, argv, max_output, check)
-        task = self.task(command, **options)
-        task.tool, task.target.check_call = command.argv[0], command.fill
-        return task
+        definition = self._define(command, options)
+        definition.tool, definition.check_values = command.argv[0], command.fill
+        return self._add(definition)
 
     def on_child_start(self, hook: Hook) -> Hook:
         """Runs in each child of this profile before its first job: load the model, open the pool."""
-        return self.app.add_hook(self.child_starts, hook)
+        return add_hook(self.definition.registry, self.definition.child_starts, hook)
 
     def on_child_stop(self, hook: Hook) -> Hook:
-        """Runs when a child of this profile leaves in good order."""
-        return self.app.add_hook(self.child_stops, hook)
+        """Runs when a child of this profile exits normally."""
+        return add_hook(self.definition.registry, self.definition.child_stops, hook)
 
     def submit(
         self,
@@ -153,26 +165,31 @@ class Profile:
         **options: Unpack[JobOptions],
     ) -> Job[Any]:
         """Queues a job by the task's name."""
-        return self.app.submit(self.name, task, args, kwargs, **options)
+        return run_blocking(routing.submit(BLOCKING, self._backend, self.name, task, args, kwargs, None, options))
 
     def slot(self, wait: Duration | None = None) -> Slot:
         """For `with` or `async with`: holds one slot of the budget. Raises NoSlot if none comes within `wait`."""
-        return Slot(self, wait)
+        return Slot(self._backend, self.definition, wait)
 
     def acquire(self, wait: Duration | None = None) -> Slot:
-        return now(Slot(self, wait)._acquire(BLOCKING))
+        return run_blocking(self.slot(wait)._acquire(BLOCKING))
 
     def release(self, slot: Slot) -> None:
         slot.release()
 
-    def declare(self, role: Literal["worker", "producer"]) -> Plan[None]:
-        if self.app.profiles.get(self.name) is not self:
-            raise Unavailable(f"Redis has lost profile {self.name!r}, which only a worker can declare again")
-        schedules = [task.schedule_name for task in self.tasks.values() if task.settings.schedule]
-        yield from profiles.declare(self.keys, self.settings, role, schedules)
-
     def __repr__(self) -> str:
         return f"<Profile {self.name} with budget {self.settings.budget}>"
+
+
+def _check_takes(task: TaskDef, args: tuple[object, ...], rule: str) -> None:
+    try:
+        task.check_signature(args, {})
+    except BadArguments as error:
+        raise ConfigError(f"{rule}: {error}") from None
+
+
+def profile_name(profile: Profile | str) -> str:
+    return profile.name if isinstance(profile, Profile) else checks.name("a profile's name", profile)
 
 
 class AsyncProfile:
@@ -189,10 +206,12 @@ class AsyncProfile:
         kwargs: Mapping[str, Any] | None = None,
         **options: Unpack[JobOptions],
     ) -> Job[Any]:
-        return await self._profile.app.aio.submit(self._profile.name, task, args, kwargs, **options)
+        return await routing.submit(
+            AWAITING, self._profile._backend, self._profile.name, task, args, kwargs, None, options
+        )
 
     async def acquire(self, wait: Duration | None = None) -> Slot:
-        return await Slot(self._profile, wait)._acquire(AWAITING)
+        return await self.slot(wait)._acquire(AWAITING)
 
     async def release(self, slot: Slot) -> None:
         await slot.aio.release()

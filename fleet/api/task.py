@@ -1,93 +1,111 @@
-"""A function that workers can run."""
+"""A declared task, and the ways to have it run: submit, call and dispatch, blocking or awaited."""
 
 import functools
-import inspect
-import shutil
-from collections.abc import Callable, Coroutine
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack
 
-from fleet.api import pickling
-from fleet.api.calls import Calls, Submitter
-from fleet.client.task_def import TaskDef
-from fleet.codec import Codec
-from fleet.errors import BadArguments, ConfigError
-from fleet.model.settings import TaskSettings
-from fleet.store import jobs, work
-from fleet.transport.plans import Plan
-
-if TYPE_CHECKING:
-    from fleet.api.profile import Profile
+from fleet.api.import_names import pickle_by_name
+from fleet.client.backend import Backend
+from fleet.client.job import Job
+from fleet.client.submitter import Admission, Submitter
+from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
+from fleet.model.definitions import TaskDef
+from fleet.model.job_options import JobOptions
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 
-class Task(Calls[P, R]):
-    def __init__(self, profile: "Profile", function: Callable[P, Any], settings: TaskSettings) -> None:
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise ConfigError(f"task {settings.name!r} is a generator; return a list instead")
-        functools.update_wrapper(self, function, updated=())
-        self.profile = profile
-        self.name = settings.name
-        self.settings = settings
-        self.function = function
-        self.is_async = inspect.iscoroutinefunction(function)
-        # The program that a command runs.
-        self.tool: str | None = None
-        self.target = TaskDef(profile.app, profile.name, settings, function)
-        super().__init__(Submitter(self.target, {}))
-        if settings.schedule:
-            try:
-                self.target.check_fit((), {})
-            except BadArguments as error:
-                raise ConfigError(f"a scheduled task is called with no arguments: {error}") from None
+def _dispatch(
+    waits: WaitMode, submitter: Submitter, args: Sequence[object], kwargs: Mapping[str, object]
+) -> Coroutine[Any, Any, Admission[Any]]:
+    # This imports the engine and redis, which a worker's children rarely need.
+    from fleet.inline.dispatch import dispatch
 
-    @functools.cached_property
-    def codec(self) -> Codec:
-        return self.target.codec
+    return dispatch(waits, submitter, args, kwargs)
+
+
+class Calls(Generic[P, R]):
+    """A task with one set of job options."""
+
+    def __init__(self, submitter: Submitter) -> None:
+        self._submitter = submitter
 
     @property
-    def missing_tool(self) -> str | None:
-        return self.tool if self.tool and not shutil.which(self.tool) else None
+    def aio(self) -> "AsyncCalls[P, R]":
+        return AsyncCalls(self._submitter)
 
-    @property
-    def schedule_name(self) -> str:
-        return f"{self.name} {self.settings.schedule}"
+    def options(self, **options: Unpack[JobOptions]) -> "Calls[P, R]":
+        """The same calls, with a key, priority, delay, at, unique value, domain or deadline."""
+        return Calls(self._submitter.with_options(options))
 
-    def tick(self) -> Plan[float]:
-        """Fires the schedule if it is due, and returns the seconds until it next is.
+    def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
+        """Queues one job, or raises QueueFull."""
+        return run_blocking(self._submitter.submit(BLOCKING, args, kwargs))
 
-        Ticks that passed while no worker ran are made up by one job, not one each.
+    def submit_many(self, calls: Iterable[tuple[Any, ...]]) -> list[Job[R]]:
+        """Queues a job for each tuple of arguments, in order.
+
+        If the queue fills up, QueueFull has the jobs that got in as `accepted`.
         """
-        schedule, keys = self.settings.schedule, self.profile.keys
-        assert schedule
-        now_ms, due = yield from work.tick(keys, self.schedule_name, task=self.name)
-        if 0 <= due <= now_ms:
-            payload, key = self.target.pack((), {}, {})
-            terms = jobs.write_options(self.target.terms({}) | {"keys": [key]})
-            now_ms, due = yield from work.tick(
-                keys,
-                self.schedule_name,
-                task=self.name,
-                due=due,
-                following=schedule.after(now_ms),
-                payload=payload,
-                terms=terms,
-            )
-        return float("inf") if due < 0 else max(0, due - now_ms) / 1000
+        return run_blocking(self._submitter.submit_many(BLOCKING, calls))
+
+    def call(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        """Queues one job and waits for its value."""
+        return run_blocking(self._submitter.call(BLOCKING, args, kwargs))  # type: ignore[no-any-return]
+
+    def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Admission[R]:
+        """Runs the task here and now if a slot is free and nothing waits ahead; else queues or sheds it."""
+        return run_blocking(_dispatch(BLOCKING, self._submitter, args, kwargs))
+
+
+class AsyncCalls(Generic[P, R]):
+    """`task.aio`: the same calls, to await."""
+
+    def __init__(self, submitter: Submitter) -> None:
+        self._submitter = submitter
+
+    def options(self, **options: Unpack[JobOptions]) -> "AsyncCalls[P, R]":
+        return AsyncCalls(self._submitter.with_options(options))
+
+    async def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
+        return await self._submitter.submit(AWAITING, args, kwargs)
+
+    async def submit_many(self, calls: Iterable[tuple[Any, ...]]) -> list[Job[R]]:
+        return await self._submitter.submit_many(AWAITING, calls)
+
+    async def call(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
+        return await self._submitter.call(AWAITING, args, kwargs)  # type: ignore[no-any-return]
+
+    async def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Admission[R]:
+        return await _dispatch(AWAITING, self._submitter, args, kwargs)
+
+
+class Task(Calls[P, R]):
+    """A function that workers can run. `@profile.task` makes one."""
+
+    def __init__(self, profile: Any, backend: Backend, definition: TaskDef) -> None:
+        functools.update_wrapper(self, definition.function, updated=())
+        super().__init__(Submitter(backend, definition, {}))
+        # A `Profile`. That module imports this one, so the type cannot be named here.
+        self.profile = profile
+        self.definition = definition
+        self.name = definition.name
+        self.settings = definition.settings
+        self.function: Callable[P, Any] = definition.function
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Runs the plain function here, outside any budget."""
         return self.function(*args, **kwargs)  # type: ignore[no-any-return]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickling.by_name(self, self)
+        return pickle_by_name(self, self.definition, through_app=True)
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
     def __repr__(self) -> str:
-        return f"<Task {self.name} of profile {self.profile.name}>"
+        return f"<Task {self.name} of profile {self.definition.profile}>"
 
 
 class CoroutineTask(Task[P, R]):

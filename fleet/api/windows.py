@@ -3,24 +3,22 @@
 import functools
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
-from fleet.api import pickling
-from fleet.api.task import Task
-from fleet.client.submission import batch_of
-from fleet.client.task_def import NewJob
+from fleet.api.import_names import pickle_by_name
+from fleet.client.backend import Backend
+from fleet.client.submitter import next_batch
 from fleet.client.wait_modes import AWAITING
-from fleet.errors import BadArguments, ConfigError, QueueFull, SubmitError
+from fleet.errors import BadArguments, QueueFull, SubmitError
 from fleet.model import job_options
+from fleet.model.definitions import TaskDef
 from fleet.model.job_options import Label
+from fleet.model.records import NewJob
 from fleet.model.settings import ENDLESS, RetryOptions, TaskOptions, TaskSettings
 from fleet.model.window import WINDOW_CHECKS, Window, WindowOptions, WindowSettings, window_settings
 from fleet.store import jobs, windows
 from fleet.transport.plans import Plan
 from fleet.util import checks
-
-if TYPE_CHECKING:
-    from fleet.api.profile import Profile
 
 Item = TypeVar("Item")
 R = TypeVar("R")
@@ -30,7 +28,8 @@ class WindowTaskOptions(WindowOptions, RetryOptions, total=False):
     pass
 
 
-def declare(profile: "Profile", function: Callable[..., Any], options: WindowTaskOptions) -> "WindowTask[Any, Any]":
+def split_options(function: Callable[..., Any], options: WindowTaskOptions) -> tuple[WindowSettings, TaskOptions]:
+    """Separates the options that cut the windows from those of the task that gets them."""
     owner = f"window {options.get('name', getattr(function, '__name__', ''))!r}"
     checks.known_options(owner, options, WindowTaskOptions.__annotations__)
     given: dict[str, Any] = dict(options)
@@ -39,22 +38,16 @@ def declare(profile: "Profile", function: Callable[..., Any], options: WindowTas
         if given.get(name) is not None:
             given[name] = checks.interval(f"{owner}: {name}", given[name], getattr(TaskSettings(""), name), 0.001)
     task_options: TaskOptions = {"retries": ENDLESS, **given}  # type: ignore[typeddict-item]
-    task = profile.task(function, **task_options)
-    try:
-        task.target.check_fit((None,), {})
-    except BadArguments as error:
-        del profile.tasks[task.name]
-        raise ConfigError(f"a window task takes one argument, the window: {error}") from None
-    return WindowTask(task, settings)
+    return settings, task_options
 
 
 class WindowTask(Generic[Item, R]):
-    def __init__(self, task: Task[..., R], settings: WindowSettings) -> None:
-        functools.update_wrapper(self, task.function, updated=())
-        self.name = task.name
+    def __init__(self, backend: Backend, definition: TaskDef, settings: WindowSettings) -> None:
+        functools.update_wrapper(self, definition.function, updated=())
+        self.name = definition.name
         self.settings = settings
-        self._task = task
-        self._backend = task.target.backend
+        self._task = definition
+        self._backend = backend
 
     @property
     def aio(self) -> "AsyncWindowTask[Item]":
@@ -62,7 +55,7 @@ class WindowTask(Generic[Item, R]):
 
     def __call__(self, window: Window[Item]) -> R:
         """Runs the plain function here."""
-        return self._task(window)
+        return self._task.function(window)  # type: ignore[no-any-return]
 
     def add(self, key: Label, item: Item, id: Label | None = None) -> bool:
         """Stores the item at once. False if this key has seen that id recently."""
@@ -83,29 +76,32 @@ class WindowTask(Generic[Item, R]):
         labels = [None] * len(listed) if ids is None else list(ids)
         if len(labels) != len(listed):
             raise BadArguments(f"there are {len(listed)} items but {len(labels)} ids")
-        new_jobs = [
+        encoded = [
             NewJob(
-                self._task.codec.encode(item, f"item {place} for {self.name}"),
                 "" if label is None else job_options.label("an item's id", label),
+                self._task.codec.encode(item, f"item {index} for {self.name}"),
             )
-            for place, (item, label) in enumerate(zip(listed, labels, strict=True))
+            for index, (item, label) in enumerate(zip(listed, labels, strict=True))
         ]
-        return self._store(job_options.label("a window's key", key), new_jobs, listed)
+        return self._store(job_options.label("a window's key", key), encoded, listed)
 
-    def _store(self, key: str, new_jobs: list[NewJob], items: list[Item]) -> Plan[int]:
-        target, letters = self._task.target, ""
+    def _store(self, key: str, encoded: list[NewJob], items: list[Item]) -> Plan[int]:
+        backend, profile = self._backend, self._task.profile
+        # Redis answers with a letter for each item that it has taken, or had seen before.
+        keys, letters = backend.keys(profile), ""
         try:
-            while (done := len(letters)) < len(new_jobs):
-                batch = [(each.key, each.payload) for each in batch_of(new_jobs, done, windows.MAX_ADD)]
-                behind = len(new_jobs) - done - len(batch)
-                with self._backend.sender() as sender:
-                    add = partial(windows.add, target.keys, sender.next(), task=self.name, key=key, items=batch)
-                    plan = partial(add, settings=self.settings, behind=behind)
-                    letters += yield from target.app.declaring(target.profile, plan)
+            while (done := len(letters)) < len(encoded):
+                batch = [(each.id, each.payload) for each in next_batch(encoded, done, windows.MAX_ADD)]
+                behind = len(encoded) - done - len(batch)
+                with backend.sender() as sender:
+                    add = partial(windows.add, keys, sender.next(), task=self.name, key=key, items=batch)
+                    letters += yield from backend.declaring(
+                        profile, partial(add, settings=self.settings, behind=behind)
+                    )
                 if len(letters) < done + len(batch):
-                    shed = len(new_jobs) - len(letters)
-                    full = QueueFull(f"the queue of profile {target.profile!r} is full, so {shed:,} items were shed")
-                    full.shed, full.shed_items = shed, range(len(letters), len(new_jobs))
+                    shed = len(encoded) - len(letters)
+                    full = QueueFull(f"the queue of profile {profile!r} is full, so {shed:,} items were shed")
+                    full.shed, full.shed_items = shed, range(len(letters), len(encoded))
                     raise full
         except SubmitError as error:
             error.accepted = items[: len(letters)]
@@ -113,16 +109,16 @@ class WindowTask(Generic[Item, R]):
         return letters.count(jobs.ACCEPTED)
 
     def _flush(self, key: str) -> Plan[int]:
-        target = self._task.target
-        with self._backend.sender() as sender:
-            flush = partial(windows.flush, target.keys, sender.next(), task=self.name, key=key)
-            return (yield from target.app.declaring(target.profile, flush))
+        backend, profile = self._backend, self._task.profile
+        with backend.sender() as sender:
+            flush = partial(windows.flush, backend.keys(profile), sender.next(), task=self.name, key=key)
+            return (yield from backend.declaring(profile, flush))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickling.by_name(self, self._task)
+        return pickle_by_name(self, self._task, through_app=False)
 
     def __repr__(self) -> str:
-        return f"<WindowTask {self.name} of profile {self._task.profile.name}>"
+        return f"<WindowTask {self.name} of profile {self._task.profile}>"
 
 
 class AsyncWindowTask(Generic[Item]):

@@ -6,10 +6,12 @@ import time
 from collections.abc import Sequence
 
 from fleet.api.app import Fleet
-from fleet.api.profile import Profile
+from fleet.client.backend import Backend
+from fleet.client.submitter import tick
 from fleet.coordinator import published_metrics
 from fleet.engine.refusals import Refusals
 from fleet.errors import AccessDenied, FleetError, StaleMetrics
+from fleet.model.definitions import ProfileDef
 from fleet.store import profiles as stored
 from fleet.transport.connection_pools import AsyncPool
 from fleet.transport.plans import Plan
@@ -25,8 +27,9 @@ _NAMES_SHOWN = 5
 class Targets:
     """Make it on the loop that uses it."""
 
-    def __init__(self, app: Fleet, profiles: Sequence[Profile], domain: str) -> None:
+    def __init__(self, app: Fleet, profiles: Sequence[ProfileDef], domain: str) -> None:
         self._link = AsyncPool(Server(app.backend.address), 1)
+        self._backend = app.backend
         self._namespace = app.namespace
         self._profiles = {profile.name: profile for profile in profiles}
         self._domain = domain
@@ -71,7 +74,7 @@ class Targets:
 
     async def _declare(self, name: str) -> None:
         try:
-            await self._link.run(_declaration(self._profiles[name], name in self._undeclared), _TIMEOUT)
+            await self._link.run(_declaration(self._backend, self._profiles[name], name in self._undeclared), _TIMEOUT)
             self._undeclared.discard(name)
         except FleetError as error:
             if (subject := f"declaring {name}") not in self._said:
@@ -92,14 +95,13 @@ class Targets:
         event(logging.WARNING, "autoscaler_holding", f"{why}; keeping the number of workers as it is")
 
 
-def _declaration(profile: Profile, anew: bool) -> Plan[None]:
+def _declaration(backend: Backend, profile: ProfileDef, anew: bool) -> Plan[None]:
     """As a worker does. Else a new schedule or `min_workers` would wait for a worker, and the worker for it."""
-    if anew or not (yield from stored.is_declared(profile.keys)):
-        yield from profile.declare("worker")
-        for task in profile.tasks.values():
-            if task.settings.schedule:
-                yield from task.tick()
-    yield from stored.enlist(profile.keys)
+    if anew or not (yield from stored.is_declared(backend.keys(profile.name))):
+        yield from backend.declare(profile, "worker")
+        for task in profile.scheduled_tasks:
+            yield from tick(backend, task)
+    yield from stored.enlist(backend.keys(profile.name))
 
 
 def _listed(names: set[str]) -> str:

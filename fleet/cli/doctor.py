@@ -21,7 +21,7 @@ def doctor(app: Fleet, as_json: bool) -> None:
     # It imports redis, and other commands should not wait for that.
     from fleet.admin.doctor import diagnose
 
-    checks = diagnose(app)
+    checks = diagnose(app.backend)
     if as_json:
         print_json([check._asdict() for check in checks])
     else:

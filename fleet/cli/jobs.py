@@ -63,7 +63,7 @@ def remark(job: JobInfo) -> str:
 def show(app: Fleet, job_id: str, as_json: bool) -> None:
     """Show a job, with its arguments and traceback, or its result."""
     info = app.job(job_id).info()
-    contents = app.backend.run(read_contents(app, info))
+    contents = app.backend.run(read_contents(app.backend, info))
     if as_json:
         print_json(asdict(info) | contents)
         return

@@ -22,7 +22,7 @@ def profile() -> None:
 
 
 def _change(app: Fleet, name: str, changes: Mapping[str, object], reset: Iterable[str] = ()) -> None:
-    print_profiles([app.backend.run(views.override(app, name, changes, reset))])
+    print_profiles([app.backend.run(views.override(app.backend, name, changes, reset))])
 
 
 @profile.command("set")

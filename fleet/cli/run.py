@@ -7,6 +7,7 @@ from fleet.api.app import Fleet
 from fleet.cli.common import DURATION, Command, with_app
 from fleet.errors import LeaseLost, NoSlot
 from fleet.inline.run_program import run_program
+from fleet.inline.slot import Slot
 
 # EX_TEMPFAIL in sysexits.h.
 _TRY_LATER = 75
@@ -24,7 +25,7 @@ def run(app: Fleet, profile: str, command: tuple[str, ...], wait: float | None) 
     $FLEET_TOKEN holds the fencing token.
     """
     try:
-        with app.backend.run(views.stored_profile(app, profile)).slot(wait) as slot:
+        with Slot(app.backend, app.backend.run(views.stored_profile(app.backend, profile)), wait) as slot:
             code = run_program(command, slot)
     except (NoSlot, LeaseLost) as error:
         click.echo(f"Error: {error}", err=True)

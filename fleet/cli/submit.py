@@ -57,6 +57,6 @@ def submit(
     info = job.wait(timeout)
     if info.error:
         raise FleetError(f"job {job.id} {info.state}: {remark(info)}")
-    if "result" not in (contents := app.backend.run(read_contents(app, info))):
+    if "result" not in (contents := app.backend.run(read_contents(app.backend, info))):
         raise ResultNotKept(contents.get("unreadable", f"job {job.id} succeeded, but its task keeps no result"))
     print_json(contents["result"])

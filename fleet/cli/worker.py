@@ -10,14 +10,13 @@ import warnings
 import click
 
 from fleet.api.app import Fleet
-from fleet.api.profile import Profile
 from fleet.cli.common import DURATION, SETTINGS, SIZE, Command, log_format_option
 from fleet.errors import ConfigError, FleetWarning
 from fleet.executor.child.greenlets import check_threads
 from fleet.executor.child_process import AppSpec
 from fleet.executor.pool import DEFAULT_MAX_IDLE, ChildLimits
 from fleet.model import job_options
-from fleet.transport.address import parse_address
+from fleet.model.definitions import ProfileDef
 from fleet.util import checks, log_setup
 from fleet.util.checks import show_duration
 from fleet.util.log_events import event
@@ -119,14 +118,14 @@ def main(
 
 def point_at(app: Fleet, url: str | None) -> None:
     if url is not None:
-        app.backend.move_to(parse_address(url))
+        app.backend.point_at(url)
     if app.backend.address.in_memory:
         raise ConfigError("memory:// exists in one process only; a worker needs a real Redis")
 
 
-def chosen(app: Fleet, spec: str, names: tuple[str, ...]) -> list[Profile]:
+def chosen(app: Fleet, spec: str, names: tuple[str, ...]) -> list[ProfileDef]:
     wanted = [name.strip() for listed in names for name in listed.split(",") if name.strip()]
-    if profiles := list(dict.fromkeys(app.profiles[name] for name in wanted or app.profiles)):
+    if profiles := list(dict.fromkeys(app.registry.profiles[name] for name in wanted or app.profiles)):
         return profiles
     raise ConfigError(f"{spec} declares no profile; add one with app.profile(name, budget=...)")
 

@@ -51,7 +51,7 @@ def _order(app: Fleet, name: str, profile: str | None, done: str, **orders: obje
         hint = checks.suggestion(name, {worker.name for worker in everyone} - {name})
         raise FleetError(f"no live worker matches {name!r}{f' and profile {profile!r}' if profile else hint}")
     for worker in meant:
-        told = app.backend.run(views.order(app, worker, orders))
+        told = app.backend.run(views.order(app.backend, worker, orders))
         click.echo(printable(f"{worker.name} {worker.profile}: {done if told else 'has left'}"))
 
 

@@ -1,1 +1,1 @@
-"""What producers use: the app, its profiles and tasks, and jobs."""
+"""Submits jobs and waits for their outcomes. It works with definitions, and never sees the app."""

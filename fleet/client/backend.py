@@ -1,73 +1,222 @@
-"""An app's way to Redis: made on first use, and made anew in a forked process."""
+"""What an app is to the layers below the API: its declarations, and its connections to Redis."""
 
+import contextlib
 import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import Literal, Protocol, TypeVar, cast
 
-from fleet.store.keys import SET_CLOCK, Keys
+from fleet.client.result_watcher import Answer, ReadMarks, ResultWatcher
+from fleet.client.wait_modes import WaitMode, in_background, start_in_background
+from fleet.errors import Unavailable, UnknownProfile
+from fleet.executor.callbacks import Callbacks
+from fleet.model.definitions import ProfileDef, Registry, TaskDef
+from fleet.store import profiles, work
+from fleet.store.keys import Keys
 from fleet.store.senders import Sender
-from fleet.transport.address import Address
+from fleet.transport.address import Address, parse_address
 from fleet.transport.plans import Plan, T
+from fleet.transport.scripts import Replacements
+from fleet.util import checks
+from fleet.util.identity import process_name
 
-if TYPE_CHECKING:
-    from fleet.client.connections import Connections
+# Profile names can come from outside, as in job ids, so the cache of their keys needs a bound.
+_MAX_CACHED_KEYS = 1000
 
 _backends: "weakref.WeakSet[Backend]" = weakref.WeakSet()
-# Finalising a parent's connections could write to sockets that the parent still uses.
+# A forked process keeps its parent's connections for good. Finalising them could write to the parent's sockets.
 _inherited: "list[Connections]" = []
 
 
+class Service(Protocol):
+    """Something that runs on the background loop for one profile, such as the holder of its slots."""
+
+    def close_if_idle(self) -> bool: ...
+
+
+S = TypeVar("S", bound=Service)
+
+
+class Connections:
+    """Everything that one app has open in one process."""
+
+    def __init__(self, address: Address, timeout: float) -> None:
+        # These import redis, which takes a fifth of a second that a worker's children rarely need to spend.
+        from fleet.engine import session
+        from fleet.transport.connection_pools import AsyncPool, BlockingPool
+        from fleet.transport.server import Server
+
+        self.name = process_name()
+        self.server = Server(address)
+        self.blocking = BlockingPool(self.server)
+        self.read_marks = ReadMarks(self.blocking, timeout)
+        self.error_hooks = Callbacks("on_error", threads=32)
+        # The on_child_start hooks that a caller has begun, each with whether it succeeded.
+        self.started_hooks: dict[object, Future[bool]] = {}
+        # Only the background loop may use the rest.
+        self.on_loop = AsyncPool(self.server)
+        self.for_leases = session.Connections(self.server, in_caller=True)
+        self.results = ResultWatcher(self.on_loop, self.for_leases.listener, timeout)
+        self._services: dict[tuple[type, str], Service] = {}
+
+    def service(self, kind: type[S], profile: str, make: Callable[[], S]) -> S:
+        """The profile's service of this kind, which is made on first use and closed with the connections."""
+        if (kind, profile) not in self._services:
+            self._services[kind, profile] = make()
+        return cast(S, self._services[kind, profile])
+
+    def find_service(self, kind: type[S], profile: str) -> S | None:
+        return cast(S | None, self._services.get((kind, profile)))
+
+    def close(self) -> None:
+        async def close_on_loop() -> None:
+            await self.results.close()
+            # A service that still holds a lease goes on renewing it.
+            for name, service in list(self._services.items()):
+                if service.close_if_idle():
+                    del self._services[name]
+            await self.on_loop.close()
+            await self.for_leases.close()
+
+        self.blocking.close()
+        start_in_background(close_on_loop()).result()
+
+
+class Environment:
+    """How a caller tells the time, waits, and limits a job's running time. The test kit supplies its own."""
+
+    # Lua modules that the scripts use in place of the usual ones.
+    lua_modules: Replacements = ()
+
+    def has_passed(self, moment: float) -> bool:
+        """Takes a time from `time.monotonic()`."""
+        return time.monotonic() > moment
+
+    async def sleep(self, waits: WaitMode, seconds: float) -> bool:
+        """Returns whether Redis's clock has moved on meanwhile, so that it is worth asking again."""
+        with contextlib.suppress(TimeoutError):
+            await waits.future(Future(), seconds)
+        return True
+
+    async def wait_for_outcome(
+        self,
+        waits: WaitMode,
+        backend: "Backend",
+        keys: Keys,
+        short_id: str,
+        timeout: float | None,
+        expires_at: float | None,
+    ) -> Answer:
+        return await in_background(waits, backend.connections.results.outcome(keys, short_id, timeout, expires_at))
+
+    def needs_child(self, task: TaskDef, deadline: object = None) -> bool:
+        """Whether a caller runs this job in a child process, which is the only place where it can be stopped."""
+        return bool(task.settings.timeout or task.settings.deadline or deadline)
+
+
 class Backend:
-    def __init__(self, address: Address, namespace: str, timeout: float) -> None:
+    """Connects on first use, and again in a forked process."""
+
+    def __init__(self, address: Address, namespace: str, timeout: float, registry: Registry) -> None:
         self.address = address
         self.namespace = namespace
         self.timeout = timeout
-        self.senders: list[Sender] = []
-        # Both for fleet.testing: scripts read a clock that the test sets, and a wait runs the jobs itself.
-        self.set_clock = False
-        self.in_place_of_waiting: Callable[[], object] | None = None
+        self.registry = registry
+        self.environment = Environment()
+        self._spare_senders: list[Sender] = []
         self._keys: dict[str, Keys] = {}
         self._lock = threading.Lock()
         self._connections: Connections | None = None
         _backends.add(self)
 
     @property
-    def connections(self) -> "Connections":
+    def connections(self) -> Connections:
         if self._connections is None:
-            # Importing redis takes a fifth of a second, which a worker's children rarely need to spend.
-            from fleet.client.connections import Connections
-
             with self._lock:
                 self._connections = self._connections or Connections(self.address, self.timeout)
         return self._connections
 
     def keys(self, profile: str) -> Keys:
-        """For the app's own profiles, which are few."""
-        if profile not in self._keys:
-            self._keys[profile] = self.other_keys(profile)
-        return self._keys[profile]
-
-    def other_keys(self, profile: str) -> Keys:
-        return self._keys.get(profile) or Keys(self.namespace, profile, SET_CLOCK if self.set_clock else ())
+        if (keys := self._keys.get(profile)) is None:
+            keys = Keys(self.namespace, profile, self.environment.lua_modules)
+            if len(self._keys) < _MAX_CACHED_KEYS or profile in self.registry.profiles:
+                self._keys[profile] = keys
+        return keys
 
     def sender(self) -> Sender:
-        """For a `with` block. Senders are reused, so that Redis holds few receipts."""
+        """For a `with` block. Senders are reused, because Redis keeps a cached reply for each."""
         try:
-            return self.senders.pop()
+            return self._spare_senders.pop()
         except IndexError:
-            return Sender(self.senders)
+            return Sender(self._spare_senders)
+
+    # Running plans
 
     def run(self, plan: Plan[T]) -> T:
         return self.connections.blocking.run(plan, self.timeout)
 
-    def move_to(self, address: Address, *, set_clock: bool = False) -> None:
-        if address != self.address or set_clock or self.set_clock:
-            self.close()
-            self.address = replace(address, provider=self.address.provider)
-            self.set_clock, self._connections, self._keys = set_clock, None, {}
+    def start(self, plan: Plan[T]) -> Future[T]:
+        return start_in_background(self.connections.on_loop.run(plan, self.timeout))
+
+    async def run_within(
+        self, waits: WaitMode, plan: Plan[T], seconds: float | None, if_abandoned: Callable[[T], object]
+    ) -> T:
+        """Gives up after `seconds`. A result that comes when the caller no longer waits goes to `if_abandoned`."""
+        connections = self.connections
+        timeout = self.timeout if seconds is None else min(seconds, self.timeout)
+        future = start_in_background(connections.on_loop.run(plan, timeout))
+        try:
+            return await waits.future(future, seconds)
+        except BaseException as error:
+            future.add_done_callback(lambda done: done.exception() or if_abandoned(done.result()))
+            if isinstance(error, TimeoutError):
+                raise connections.server.unavailable("it did not answer by the deadline") from None
+            raise
+
+    def report_progress(self, profile: str, short_id: bytes, token: bytes, progress: bytes) -> None:
+        self.run(work.note_progress(self.keys(profile), [(short_id, token, progress)]))
+
+    # Declaring profiles
+
+    def declare(self, profile: ProfileDef, role: Literal["worker", "producer"]) -> Plan[None]:
+        """Writes the profile's settings and schedules to Redis."""
+        if self.registry.find_profile(profile.name) is not profile:
+            raise Unavailable(f"Redis has lost profile {profile.name!r}, which only a worker can declare again")
+        schedules = [task.schedule_name for task in profile.scheduled_tasks]
+        yield from profiles.declare(self.keys(profile.name), profile.settings, role, schedules)
+
+    def declaring(self, profile: str, plan: Callable[[], Plan[T]]) -> Plan[T]:
+        """Runs a plan. If Redis does not know the profile, it declares the profile and runs the plan again."""
+        try:
+            return (yield from plan())
+        except UnknownProfile:
+            if (declared := self.registry.find_profile(profile)) is None:
+                raise (yield from self._unknown_profile(profile)) from None
+        yield from self.declare(declared, "producer")
+        return (yield from plan())
+
+    def _unknown_profile(self, profile: str) -> Plan[UnknownProfile]:
+        known = set((yield from profiles.names(self.namespace))) - {profile}
+        hint = checks.suggestion(profile, known) or "; start a worker that declares it"
+        return UnknownProfile(
+            f"Redis at {self.address} has no profile {profile!r} in namespace {self.namespace!r}{hint}"
+        )
+
+    # Moving and closing
+
+    def point_at(self, url: str) -> None:
+        if (address := parse_address(url)) != self.address:
+            self.move_to(address, self.environment)
+
+    def move_to(self, address: Address, environment: Environment) -> None:
+        """Closes the connections. The next use makes new ones, with the same credential provider."""
+        self.close()
+        self.address = replace(address, provider=self.address.provider)
+        self.environment, self._connections, self._keys = environment, None, {}
 
     def close(self) -> None:
         if self._connections is not None:
@@ -76,11 +225,11 @@ class Backend:
     def forget_parent(self) -> None:
         if self._connections is not None:
             _inherited.append(self._connections)
-        self._lock, self._connections, self.senders = threading.Lock(), None, []
+        self._lock, self._connections, self._spare_senders = threading.Lock(), None, []
 
 
 def backend_at(address: str, namespace: str) -> Backend | None:
-    """One in this process for the Redis that is shown as `address`; if possible, one for this namespace."""
+    """A backend of this process for the Redis that is shown as `address`; if possible, one for this namespace."""
     found = [backend for backend in _backends if str(backend.address) == address]
     return max(found, key=lambda backend: backend.namespace == namespace, default=None)
 

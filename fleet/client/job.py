@@ -1,12 +1,14 @@
-"""A handle on one submitted job."""
+"""A handle on one submitted job, and what its caller does when it fails: on_error, and then the fallback."""
 
 import contextlib
 import re
 import time
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from concurrent.futures import Future
+from datetime import UTC, datetime
+from typing import Any, Generic, NamedTuple, TypeVar
 
-from fleet.client import fallbacks, read_marks
-from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, in_background, now
+from fleet.client.backend import Backend
+from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
 from fleet.errors import (
     CircuitOpen,
     FleetError,
@@ -15,23 +17,23 @@ from fleet.errors import (
     JobNotFound,
     ResultNotKept,
     ResultTimeout,
+    TaskFailed,
     Unavailable,
 )
 from fleet.executor.failures import as_exception
-from fleet.model.records import JobInfo, State
+from fleet.model.definitions import TaskDef
+from fleet.model.records import ErrorInfo, JobInfo, State
 from fleet.store import formats, jobs
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan
 from fleet.util import checks
 from fleet.util.checks import Duration
 
-if TYPE_CHECKING:
-    from fleet.api.app import Fleet
-    from fleet.client.task_def import TaskDef
-
 R_co = TypeVar("R_co", covariant=True)
 
 _ID = re.compile(r"(\w[\w.-]{0,63}):([0-9A-Za-z]{1,64})")
+# A quick on_error hook has finished by the time that the caller goes on. A slow one carries on by itself.
+_HOOK_SECONDS = 0.05
 
 
 def split_id(job_id: object) -> tuple[str, str]:
@@ -40,23 +42,23 @@ def split_id(job_id: object) -> tuple[str, str]:
     return match[1].lower(), match[2]
 
 
-class Memory(NamedTuple):
-    """What the submitter of a guarded job keeps, so that it can answer without Redis."""
+class Safeguards(NamedTuple):
+    """What the submitter of a job with a deadline or a fallback keeps, so that it can apply them without Redis."""
 
-    target: "TaskDef"
+    task: TaskDef
     payload: bytes | None
     expires_at: float | None
 
 
 class Job(Generic[R_co]):
-    __slots__ = ("_app", "_keys", "_memory", "_short_id", "_told")
+    __slots__ = ("_backend", "_keys", "_on_error_called", "_safeguards", "_short_id")
 
-    def __init__(self, app: "Fleet", keys: Keys, short_id: str, memory: Memory | None = None) -> None:
-        self._app = app
+    def __init__(self, backend: Backend, keys: Keys, short_id: str, safeguards: Safeguards | None = None) -> None:
+        self._backend = backend
         self._keys = keys
         self._short_id = short_id
-        self._memory = memory
-        self._told = False
+        self._safeguards = safeguards
+        self._on_error_called = False
 
     @property
     def id(self) -> str:
@@ -71,34 +73,34 @@ class Job(Generic[R_co]):
         return self.info().state
 
     def info(self) -> JobInfo:
-        return self._app.backend.run(self._info())
+        return self._backend.run(self._info())
 
     def wait(self, timeout: Duration | None = None) -> JobInfo:
         """Waits until the job has ended, in whatever way."""
-        return now(self._outcome(BLOCKING, timeout, None)).info
+        return run_blocking(self._outcome(BLOCKING, timeout, None)).info
 
     def result(self, timeout: Duration | None = None) -> R_co:
         """Waits for the value. Raises TaskFailed if the job failed, and ResultTimeout if it goes on."""
-        return now(self._result(BLOCKING, timeout))
+        return run_blocking(self._result(BLOCKING, timeout))
 
     def cancel(self) -> bool:
         """Ends the job and stops its work. False if it had ended in another way."""
-        return self._app.backend.run(self._cancel())
+        return self._backend.run(self._cancel())
 
     def retry(self) -> None:
         """Queues a dead letter again, with no attempts used."""
-        self._app.backend.run(self._retry())
+        self._backend.run(self._retry())
 
     def discard(self) -> None:
         """Deletes a dead letter."""
-        self._app.backend.run(self._discard())
+        self._backend.run(self._discard())
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
         """The job's args and kwargs, which are kept with its outcome unless it has succeeded."""
-        info, payload = self.info(), self._app.backend.run(jobs.payload(self._keys, self._short_id))
+        info, payload = self.info(), self._backend.run(jobs.payload(self._keys, self._short_id))
         if payload is None:
             raise JobNotFound(f"job {self.id} has {info.state}, and its arguments are gone")
-        return self._app.target(self._keys.profile, info.task).codec.decode_call(payload)
+        return self._backend.registry.task(self._keys.profile, info.task).codec.decode_call(payload)
 
     def _not_found(self) -> JobNotFound:
         return JobNotFound(f"there is no job {self.id}, or its outcome is no longer kept")
@@ -117,30 +119,23 @@ class Job(Generic[R_co]):
         return FleetError(f"job {self.id} is no dead letter: it is {(yield from self._info()).state}")
 
     def _retry(self) -> Plan[None]:
-        verdict = yield from jobs.revive(self._keys, self._short_id)
-        if verdict == "running":
+        reply = yield from jobs.revive(self._keys, self._short_id)
+        if reply == "running":
             raise FleetError(f"the work of job {self.id} has not stopped yet; try again in a moment")
-        if verdict != "done":
+        if reply != "done":
             raise (yield from self._no_dead_letter())
-        self._memory = None
+        self._safeguards = None
 
     def _discard(self) -> Plan[None]:
         if not (yield from jobs.discard(self._keys, self._short_id)):
             raise (yield from self._no_dead_letter())
 
     async def _outcome(self, waits: WaitMode, timeout: Duration | None, expires_at: float | None) -> formats.Outcome:
-        backend = self._app.backend
+        backend = self._backend
         seconds = None if timeout is None else max(0, checks.signed_seconds("timeout", timeout))
-        if backend.in_place_of_waiting:
-            while True:
-                [answer] = backend.run(jobs.collect(self._keys, [self._short_id]))
-                if answer is not True:
-                    break
-                if not backend.in_place_of_waiting():
-                    raise ResultTimeout(f"job {self.id} cannot run yet; does the test's clock need to advance?")
-        else:
-            waiting = backend.connections.waiting.outcome(self._keys, self._short_id, seconds, expires_at)
-            answer = await in_background(waits, waiting)
+        answer = await backend.environment.wait_for_outcome(
+            waits, backend, self._keys, self._short_id, seconds, expires_at
+        )
         if isinstance(answer, bytes):
             return formats.read_outcome(self._keys.profile, self._short_id, answer)
         if not answer:
@@ -150,51 +145,52 @@ class Job(Generic[R_co]):
         raise ResultTimeout(f"job {self.id} did not end within {checks.show_duration(seconds or 0)}")
 
     async def _result(self, waits: WaitMode, timeout: Duration | None) -> R_co:
-        memory = self._memory
+        safeguards = self._safeguards
         try:
-            info, value = await self._outcome(waits, timeout, memory.expires_at if memory else None)
+            info, value = await self._outcome(waits, timeout, safeguards.expires_at if safeguards else None)
         except (Unavailable, JobExpired) as error:
             if isinstance(error, Unavailable):
                 error.accepted = [self]
-            if memory is None:
+            if safeguards is None:
                 raise
-            return await self._rescue(waits, memory.target, error, None, unseen=isinstance(error, JobExpired))
+            return await self._recover(waits, safeguards.task, error, None, never_ran=isinstance(error, JobExpired))
         return await self.conclude(waits, info, value)
 
     async def conclude(self, waits: WaitMode, info: JobInfo, value: bytes, cause: BaseException | None = None) -> R_co:
-        """The value of an outcome, its fallback, or its error."""
-        target = self._app.target(info.profile, info.task)
+        """Returns the value of an outcome or of the task's fallback, or raises the job's error."""
+        task = self._backend.registry.task(info.profile, info.task)
         if info.error is None:
             if not value:
                 raise ResultNotKept(
                     f"job {self.id} succeeded, but its value is not kept: task {info.task!r} has keep_result=0,"
                     " or the value had been read and Redis needed the memory"
                 )
-            decoded: R_co = target.codec.decode(value, f"the result of job {self.id}")
+            decoded: R_co = task.codec.decode(value, f"the result of job {self.id}")
             self.note_read(value)
             return decoded
-        turned_away = info.state is State.CANCELLED and info.error.type == "CircuitOpen"
-        error = CircuitOpen(info.error.message) if turned_away else as_exception(info.error, self.id, info.state)
+        rejected = info.state is State.CANCELLED and info.error.type == "CircuitOpen"
+        error = CircuitOpen(info.error.message) if rejected else as_exception(info.error, self.id, info.state)
         if isinstance(error, JobCancelled):
             raise error
         error.__cause__ = cause
-        unseen = info.started_at is None and info.error.type != "WorkerCrashed"
-        return await self._rescue(waits, target, error, info, unseen=unseen)
+        never_ran = info.started_at is None and info.error.type != "WorkerCrashed"
+        return await self._recover(waits, task, error, info, never_ran=never_ran)
 
     def note_read(self, value: bytes) -> None:
-        read_marks.note_read(self._app.backend, self._keys, self._short_id, value)
+        self._backend.connections.read_marks.add(self._keys, self._short_id, value)
 
-    async def _rescue(
-        self, waits: WaitMode, target: "TaskDef", error: FleetError, info: JobInfo | None, *, unseen: bool
+    async def _recover(
+        self, waits: WaitMode, task: TaskDef, error: FleetError, info: JobInfo | None, *, never_ran: bool
     ) -> R_co:
-        if unseen and not self._told:
-            self._told = True
-            await fallbacks.tell_on_error(waits, target, error, info)
-        payload = self._memory.payload if self._memory else None
-        if payload is None and target.settings.fallback:
+        """Returns the fallback's value, or raises the error. For a job that ran, its worker has called on_error."""
+        if never_ran and not self._on_error_called:
+            self._on_error_called = True
+            await call_on_error(waits, self._backend, task, error, info)
+        payload = self._safeguards.payload if self._safeguards else None
+        if payload is None and task.settings.fallback:
             with contextlib.suppress(Unavailable):
-                payload = await waits.plan(self._app.backend, jobs.payload(self._keys, self._short_id))
-        return await fallbacks.fall_back(waits, target, error, payload)  # type: ignore[no-any-return]
+                payload = await waits.plan(self._backend, jobs.payload(self._keys, self._short_id))
+        return await fall_back(waits, task, error, payload)  # type: ignore[no-any-return]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Job) and other.id == self.id
@@ -211,7 +207,7 @@ class AsyncJob(Generic[R_co]):
 
     def __init__(self, job: Job[R_co]) -> None:
         self._job = job
-        self._backend = job._app.backend
+        self._backend = job._backend
 
     async def status(self) -> State:
         return (await self.info()).state
@@ -233,3 +229,44 @@ class AsyncJob(Generic[R_co]):
 
     async def discard(self) -> None:
         await AWAITING.plan(self._backend, self._job._discard())
+
+
+async def wait_for_hook(waits: WaitMode, hook: Future[None]) -> None:
+    with contextlib.suppress(TimeoutError):
+        await waits.future(hook, _HOOK_SECONDS)
+
+
+async def call_on_error(
+    waits: WaitMode, backend: Backend, task: TaskDef, error: FleetError, info: JobInfo | None = None
+) -> None:
+    """Calls the task's on_error hook, if it has one, for a failure that no worker saw."""
+    if not (hook := task.settings.on_error):
+        return
+    if info is None:
+        job_id, text = (error.job_id, error.message) if isinstance(error, TaskFailed) else ("", str(error))
+        state = State.EXPIRED if isinstance(error, JobExpired) else State.SHED
+        described = ErrorInfo(type(error).__name__, text)
+        info = JobInfo(job_id, task.profile, task.name, state, 0, datetime.now(UTC), error=described)
+    keys, connections = backend.keys(task.profile), backend.connections
+
+    def call_hook() -> object:
+        # A worker runs the hook of an expired job unless a caller has. If Redis cannot say, both may.
+        if isinstance(error, JobExpired):
+            with contextlib.suppress(Unavailable), backend.sender() as sender:
+                plan = jobs.take_on_error(keys, sender.next(), error.job_id.partition(":")[2])
+                if not connections.blocking.run(plan, backend.timeout):
+                    return None
+        return hook(error, info)
+
+    await wait_for_hook(waits, connections.error_hooks.call(call_hook))
+
+
+async def fall_back(waits: WaitMode, task: TaskDef, error: FleetError, payload: bytes | None) -> Any:
+    """Returns what the task's fallback gives for the job's arguments. Without one, it raises the error."""
+    if not (fallback := task.settings.fallback) or payload is None:
+        raise error
+    args, kwargs = task.codec.decode_call(payload)
+    try:
+        return await waits.call_user(fallback, *args, **kwargs)
+    except Exception as second:
+        raise second from error

@@ -2,15 +2,21 @@
 
 import asyncio
 import contextlib
+import threading
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
+from typing import TYPE_CHECKING
 
+from fleet.client.wait_modes import before_exit
 from fleet.errors import FleetError, Unavailable
 from fleet.store import jobs
 from fleet.store.keys import Keys
-from fleet.transport.connection_pools import AsyncPool
-from fleet.transport.subscriber import Subscriber
+
+if TYPE_CHECKING:
+    from fleet.transport.connection_pools import AsyncPool, BlockingPool
+    from fleet.transport.subscriber import Subscriber
 
 POLL_SECONDS = 1.0
 _CLOSED = "the app was closed during the wait"
@@ -21,6 +27,8 @@ _LAST_LOOK_SECONDS = 0.08
 # A larger outcome is read by itself, on another connection, so that the other waiters are not held up.
 _LARGE_BYTES = 128 * 1024
 _LARGE_READS = 3
+# How long read marks are gathered before they are sent.
+_GATHER_SECONDS = 0.02
 
 # The stored outcome; or else whether the job exists.
 Answer = bytes | bool
@@ -86,7 +94,7 @@ class _Watch:
 
 
 class ResultWatcher:
-    def __init__(self, link: AsyncPool, listener: Subscriber, timeout: float) -> None:
+    def __init__(self, link: "AsyncPool", listener: "Subscriber", timeout: float) -> None:
         self._link = link
         self._listener = listener
         self._timeout = timeout
@@ -184,3 +192,36 @@ class ResultWatcher:
             if task.done():
                 del self._watches[name]
                 watch.tell_all(Unavailable(_CLOSED))
+
+
+class ReadMarks:
+    """Tells Redis, in batches, which large values have been read, so that it may drop them when memory is short."""
+
+    def __init__(self, pool: "BlockingPool", timeout: float) -> None:
+        self._pool = pool
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        self._unsent: dict[str, list[str]] = {}
+
+    def add(self, keys: Keys, short_id: str, value: bytes) -> None:
+        if len(value) < jobs.LEAST_DROPPED:
+            return
+        # A daemon thread that reads on and on must not keep the process from exiting.
+        if threading.current_thread().daemon and not threading.main_thread().is_alive():
+            return
+        with self._lock:
+            batch = self._unsent.setdefault(keys.profile, [])
+            batch.append(short_id)
+            is_first = len(batch) == 1
+        if is_first and not before_exit(partial(self._send, keys)):
+            self._take(keys)
+
+    def _take(self, keys: Keys) -> list[str]:
+        with self._lock:
+            return self._unsent.pop(keys.profile)
+
+    def _send(self, keys: Keys) -> None:
+        time.sleep(_GATHER_SECONDS)
+        # If a mark is lost, the value is only kept for its full time.
+        with contextlib.suppress(FleetError):
+            self._pool.run(jobs.mark_read(keys, self._take(keys)), self._timeout)

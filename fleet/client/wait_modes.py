@@ -1,39 +1,101 @@
-"""The two ways to wait.
+"""How a caller waits: by blocking its thread, or by awaiting work that runs on the background loop.
 
-The client's logic is written once, as coroutines that wait only through a `Waits`. Given `Blocking`
-they never suspend, so `now()` runs them with no event loop. The `.aio` twins give them `Awaiting`.
+The client's logic is written once, as coroutines that wait only through a `WaitMode`. Given `BLOCKING` they never
+suspend, so `run_blocking()` runs them with no event loop. The `.aio` twins give them `AWAITING`.
+
+Each process has one background loop, on a thread of its own. `.aio` calls, waits for results and lease renewals run
+there and not on the caller's loop. So connections outlive the caller's loop, and all threads and loops share them.
 """
 
 import asyncio
 import concurrent.futures
 import contextvars
 import inspect
+import os
+import selectors
+import socket
+import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
-from fleet.client import background
-from fleet.client.backend import Backend
 from fleet.errors import ResultTimeout, SubmitError, TaskFailed
 from fleet.transport.plans import Plan
 
 T = TypeVar("T")
 
+_lock = threading.Lock()
+_loop: asyncio.AbstractEventLoop | None = None
+
+
+class _BackgroundLoop(asyncio.SelectorEventLoop):
+    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
+        try:
+            return await super().getaddrinfo(host, port, **options)
+        except RuntimeError:
+            # Thread pools refuse work once the main thread has ended, and an outcome may still have to be sent.
+            return socket.getaddrinfo(host, port, **options)
+
+
+def background_loop() -> asyncio.AbstractEventLoop:
+    global _loop
+    with _lock:
+        if _loop is None:
+            # With epoll, a forked process would share the set of descriptors with its parent, and could empty it.
+            new = _BackgroundLoop(selectors.PollSelector())
+            # If the thread cannot start, the next call must try again, and not wait on a loop that never runs.
+            threading.Thread(target=new.run_forever, name="fleet-client", daemon=True).start()
+            _loop = new
+        return _loop
+
+
+def start_in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
+    """The work may start tasks or fork children that outlive its caller, so it gets no context variables."""
+    return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, background_loop())
+
+
+def before_exit(work: Callable[[], object]) -> bool:
+    """Does the work on a thread that the process waits for before it exits. False if none can be started."""
+    try:
+        threading.Thread(target=work, name="fleet-before-exit", daemon=False).start()
+    except RuntimeError:
+        return False
+    return True
+
+
+def _after_fork() -> None:
+    global _lock, _loop
+    if _loop is not None:
+        # The loop's tasks belong to the parent. Their copies here never finish, and asyncio should not log that.
+        _loop.set_exception_handler(lambda loop, context: None)
+    _lock, _loop = threading.Lock(), None
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+class PlanRunner(Protocol):
+    def run(self, plan: Plan[T]) -> T:
+        """Runs the plan on this thread."""
+
+    def start(self, plan: Plan[T]) -> Future[T]:
+        """Starts the plan on the background loop."""
+
 
 class WaitMode(Protocol):
     blocking: bool
 
-    async def plan(self, backend: Backend, plan: Plan[T]) -> T: ...
+    async def plan(self, backend: PlanRunner, plan: Plan[T]) -> T: ...
 
     async def future(self, future: Future[T], timeout: float | None = None) -> T:
-        """Raises TimeoutError in time. The future is left alone if the wait ends early."""
+        """Raises TimeoutError after `timeout`. The future is not cancelled if the wait ends early."""
 
-    async def users(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-        """Calls the user's function, which may be a coroutine function."""
+    async def call_user(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Calls a function of the user's, which may be a coroutine function."""
 
 
 def off_the_loop(function: Callable[[], T]) -> T:
-    """For a function that runs an event loop, which it cannot do on a thread that runs one already."""
+    """Calls a function that runs an event loop: on another thread, if this one runs a loop already."""
     try:
         asyncio.get_running_loop()
     except RuntimeError:
@@ -42,43 +104,45 @@ def off_the_loop(function: Callable[[], T]) -> T:
         return thread.submit(contextvars.copy_context().run, function).result()
 
 
-class Blocking:
+class _Blocking:
     blocking = True
 
-    async def plan(self, backend: Backend, plan: Plan[T]) -> T:
+    async def plan(self, backend: PlanRunner, plan: Plan[T]) -> T:
         return backend.run(plan)
 
     async def future(self, future: Future[T], timeout: float | None = None) -> T:
         return future.result(timeout)
 
-    async def users(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    async def call_user(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         value = function(*args, **kwargs)
         return off_the_loop(lambda: asyncio.run(value)) if inspect.iscoroutine(value) else value
 
 
-class Awaiting:
+class _Awaiting:
     blocking = False
 
-    async def plan(self, backend: Backend, plan: Plan[T]) -> T:
-        return await asyncio.wrap_future(background.start(backend.connections.on_loop.run(plan, backend.timeout)))
+    async def plan(self, backend: PlanRunner, plan: Plan[T]) -> T:
+        return await asyncio.wrap_future(backend.start(plan))
 
     async def future(self, future: Future[T], timeout: float | None = None) -> T:
         wrapped = asyncio.wrap_future(future)
+        # If the wait ends early, nobody reads the exception, and asyncio would log it.
         wrapped.add_done_callback(lambda done: done.cancelled() or done.exception())
         if not (await asyncio.wait([wrapped], timeout=timeout))[0]:
             raise TimeoutError
         return wrapped.result()
 
-    async def users(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    async def call_user(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         value = function(*args, **kwargs)
         return await value if inspect.isawaitable(value) else value
 
 
-BLOCKING = Blocking()
-AWAITING = Awaiting()
+BLOCKING: WaitMode = _Blocking()
+AWAITING: WaitMode = _Awaiting()
 
 
-def now(logic: Coroutine[Any, Any, T]) -> T:
+def run_blocking(logic: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine that was given `BLOCKING`."""
     try:
         logic.send(None)
     except StopIteration as end:
@@ -91,24 +155,9 @@ def now(logic: Coroutine[Any, Any, T]) -> T:
 
 
 async def in_background(waits: WaitMode, work: Coroutine[Any, Any, T]) -> T:
-    future = background.start(work)
+    """Runs the work on the background loop, and cancels it if the caller stops waiting."""
+    future = start_in_background(work)
     try:
         return await waits.future(future)
     finally:
         future.cancel()
-
-
-async def plan_within(
-    waits: WaitMode, backend: Backend, plan: Plan[T], seconds: float | None, if_left: Callable[[T], object]
-) -> T:
-    """Gives up after `seconds`. If the caller has left by the time of the result, `if_left` gets it."""
-    connections = backend.connections
-    timeout = backend.timeout if seconds is None else min(seconds, backend.timeout)
-    future = background.start(connections.on_loop.run(plan, timeout))
-    try:
-        return await waits.future(future, seconds)
-    except BaseException as error:
-        future.add_done_callback(lambda done: done.exception() or if_left(done.result()))
-        if isinstance(error, TimeoutError):
-            raise connections.server.unavailable("it did not answer by the deadline") from None
-        raise

@@ -55,7 +55,7 @@ class Console:
         return reply({"now": await self._now(), "step": published_metrics.POINT_SECONDS, "points": points})
 
     async def _workers(self, request: Request) -> Response:
-        roster = await ask(self._app, workers.roster(self._app.backend.other_keys(profile_in(request))))
+        roster = await ask(self._app, workers.roster(self._app.backend.keys(profile_in(request))))
         return reply({"rows": [asdict(worker) for worker in sorted(roster, key=lambda worker: worker.name)]})
 
     async def _jobs(self, request: Request) -> Response:
@@ -70,7 +70,7 @@ class Console:
 
     async def _job(self, request: Request) -> Response:
         info = await self._app.job(request.path_params["job"]).aio.info()
-        return reply(cards.job_details(info, await ask(self._app, read_contents(self._app, info))))
+        return reply(cards.job_details(info, await ask(self._app, read_contents(self._app.backend, info))))
 
     async def _pause(self, request: Request) -> Response:
         return await self._override(request, "paused", True)
@@ -88,7 +88,7 @@ class Console:
 
     async def _override(self, request: Request, setting: str, value: object) -> Response:
         changes, reset = ({}, [setting]) if value is None else ({setting: value}, [])
-        await ask(self._app, views.override(self._app, profile_in(request), changes, reset))
+        await ask(self._app, views.override(self._app.backend, profile_in(request), changes, reset))
         return self._done()
 
     async def _retry(self, request: Request) -> Response:

@@ -46,7 +46,7 @@ class Overview:
 
     async def _card(self, name: str, published: Figures | None) -> dict[str, Any] | None:
         try:
-            live = await ask(self._app, profiles.snapshot(self._app.backend.other_keys(name)))
+            live = await ask(self._app, profiles.snapshot(self._app.backend.keys(name)))
         except UnknownProfile:
             return None
         except FleetError as error:

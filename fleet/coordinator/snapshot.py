@@ -67,7 +67,7 @@ class Observer:
             snapshot.profiles.append(ProfileRow(profile, fresh, rate))
             if profile.workers:
                 with contextlib.suppress(UnknownProfile):
-                    snapshot.workers.extend(app.backend.run(workers.roster(app.backend.other_keys(profile.name))))
+                    snapshot.workers.extend(app.backend.run(workers.roster(app.backend.keys(profile.name))))
         running = self._jobs("running", [profile.name for profile in profiles if profile.in_flight])
         dead = self._jobs("dead", [profile.name for profile in profiles if profile.dead])
         snapshot.workers.sort(key=lambda worker: (worker.profile, worker.name))
@@ -80,7 +80,9 @@ class Observer:
         names, found = names[:_PROFILES_READ], list[JobInfo]()
         for name in names:
             with contextlib.suppress(UnknownProfile):
-                found += self._app.backend.run(views.page(self._app, name, which, _JOBS_READ // len(names), None))
+                found += self._app.backend.run(
+                    views.page(self._app.backend, name, which, _JOBS_READ // len(names), None)
+                )
         return found
 
     def _rates(self, profiles: Iterable[ProfileMetrics]) -> dict[str, float]:

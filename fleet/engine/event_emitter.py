@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from fleet.executor.callbacks import Callbacks
-from fleet.model.definitions import DeclaredTask, Listeners
+from fleet.model.definitions import Listeners, TaskDef
 from fleet.model.records import JobInfo
 from fleet.store import formats
 from fleet.store.formats import Claim
@@ -16,7 +16,7 @@ _FRAME = re.compile(r'File "([^"\n]+)", line (\d+)')
 _LIBRARY = re.compile(r"/lib(?:64)?/python3|/dist-packages/")
 
 # Given the task, a copy of its exception (see failures.py), and the job.
-ErrorHook = Callable[[DeclaredTask, bytes, JobInfo], None]
+ErrorHook = Callable[[TaskDef, bytes, JobInfo], None]
 
 
 class Audience:
@@ -50,7 +50,7 @@ class EventEmitter:
             job, task = formats.job_id(self.profile, claim.id.decode()), claim.task.decode()
             event(level, name, f"job {job} ({task}) {what}", profile=self.profile, task=task, job=job, **fields)
 
-    def attempt_failed(self, task: DeclaredTask, claim: Claim, info: JobInfo, copy: bytes, sequel: str = "") -> None:
+    def attempt_failed(self, task: TaskDef, claim: Claim, info: JobInfo, copy: bytes, sequel: str = "") -> None:
         error = info.error
         assert error
         frames = _FRAME.findall(error.traceback)

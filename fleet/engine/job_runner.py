@@ -14,7 +14,7 @@ from fleet.executor import messages
 from fleet.executor.child_process import AppSpec
 from fleet.executor.overruns import Overruns
 from fleet.executor.pool import ChildLimits, Pool
-from fleet.model.definitions import DeclaredProfile
+from fleet.model.definitions import ProfileDef
 from fleet.model.records import State
 from fleet.store.formats import KEEP_LEASE, ClaimReply, Settlement
 
@@ -29,7 +29,7 @@ _DEADLINE_SKEW = 0.25
 class JobRunner:
     def __init__(
         self,
-        profile: DeclaredProfile,
+        profile: ProfileDef,
         session: Session,
         app_spec: AppSpec,
         emitter: EventEmitter,

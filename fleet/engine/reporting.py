@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from fleet.engine.event_emitter import Audience, ErrorHook
-from fleet.model.definitions import DeclaredTask
+from fleet.model.definitions import TaskDef
 from fleet.store import work
 from fleet.util.log_events import event
 from fleet.util.text import many
@@ -23,7 +23,7 @@ def log_maintenance(profile: str, maintained: work.MaintenanceResult) -> None:
 
 
 def report_expired(
-    profile: str, expired: work.Expired, tasks: Mapping[bytes, DeclaredTask], audience: Audience, on_error: ErrorHook
+    profile: str, expired: work.Expired, tasks: Mapping[bytes, TaskDef], audience: Audience, on_error: ErrorHook
 ) -> None:
     if expired.forgotten:
         message = (

@@ -9,7 +9,7 @@ from fleet.engine.event_emitter import EventEmitter
 from fleet.errors import TaskTimeout
 from fleet.executor import messages
 from fleet.executor.messages import Failure
-from fleet.model.definitions import DeclaredTask
+from fleet.model.definitions import TaskDef
 from fleet.model.histogram import Timings
 from fleet.model.records import ErrorInfo, State
 from fleet.store import formats, work
@@ -22,7 +22,7 @@ _BATCH_BYTES = 2 * 1024 * 1024
 
 
 class Settlements:
-    def __init__(self, tasks: dict[bytes, DeclaredTask], emitter: EventEmitter) -> None:
+    def __init__(self, tasks: dict[bytes, TaskDef], emitter: EventEmitter) -> None:
         self.pending: deque[Settlement] = deque()
         self.timings = Timings()
         self._tasks = tasks

@@ -17,7 +17,7 @@ from fleet.executor.messages import FAILED, SUCCEEDED, TASK, UNKNOWN, Instructio
 from fleet.executor.progress import Sink, Throttle
 from fleet.model import current
 from fleet.model.current import CurrentJob
-from fleet.model.definitions import DeclaredProfile, DeclaredTask
+from fleet.model.definitions import ProfileDef, TaskDef
 
 # The commonest results, which need no closer look.
 _DATA = frozenset({NoneType, bool, int, float, str, bytes, list, tuple, dict})
@@ -43,7 +43,7 @@ class Programs:
 
 
 class Attempts:
-    def __init__(self, profile: DeclaredProfile, programs: Programs, on_progress: Sink) -> None:
+    def __init__(self, profile: ProfileDef, programs: Programs, on_progress: Sink) -> None:
         self.programs = programs
         # Start-up hooks run in this context, and each job in a copy of it.
         self.context = contexts.outside_job()
@@ -97,7 +97,7 @@ class Attempts:
     def finish(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
         return asyncio.run(coroutine)
 
-    def _enter(self, task: DeclaredTask, instruction: Instruction) -> None:
+    def _enter(self, task: TaskDef, instruction: Instruction) -> None:
         current.running.set(CurrentJob(self._profile, instruction, task.codec, self._note_progress, self.context))
         for var, settings in self._decimal_settings:
             var.set(settings.copy())
@@ -107,7 +107,7 @@ class Attempts:
         """These are changed in place, as in `getcontext().prec = 3`, so each job needs its own."""
         return [(var, value) for var, value in self.context.items() if isinstance(value, decimal.Context)]
 
-    def _succeeded(self, task: DeclaredTask, token: bytes, started: int, value: object) -> Report:
+    def _succeeded(self, task: TaskDef, token: bytes, started: int, value: object) -> Report:
         if value is None:
             body = b"\xc0"
         elif type(value) not in _DATA and isinstance(value, _LAZY):
@@ -117,7 +117,7 @@ class Attempts:
             body = task.codec.encode(value, f"the result of {task.name}") if task.settings.keep_result else b""
         return self._report(SUCCEEDED, token, started, body)
 
-    def _failed(self, task: DeclaredTask, token: bytes, started: int, error: BaseException, in_task: bool) -> Report:
+    def _failed(self, task: TaskDef, token: bytes, started: int, error: BaseException, in_task: bool) -> Report:
         body = pack(failures.describe(error, task.settings, in_task=in_task))
         return self._report(FAILED, token, started, body)
 

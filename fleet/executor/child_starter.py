@@ -9,7 +9,7 @@ from functools import partial
 from fleet.executor.child_process import AppSpec, ChildProcess
 from fleet.executor.child_state import Child
 from fleet.executor.messages import Report
-from fleet.model.definitions import DeclaredProfile
+from fleet.model.definitions import ProfileDef
 from fleet.util import host
 from fleet.util.checks import show_duration
 from fleet.util.log_events import event
@@ -24,7 +24,7 @@ class Children:
     def __init__(
         self,
         app_spec: AppSpec,
-        profile: DeclaredProfile,
+        profile: ProfileDef,
         *,
         most_with_tickets: int,
         on_reports: Callable[[Child, Iterable[Report]], None],

@@ -13,7 +13,7 @@ from dataclasses import fields
 from typing import Any, NamedTuple
 
 from fleet.errors import TaskTimeout
-from fleet.model.definitions import DeclaredTask
+from fleet.model.definitions import TaskDef
 from fleet.util.log_events import event
 
 # A global whose value differs in more forks in a row than this is not being edited: the program keeps changing it.
@@ -54,7 +54,7 @@ class Code(NamedTuple):
         return cls({key: Stamp(*stamp) for key, stamp in stamps.items()}, tasks, forked)
 
 
-def describe(task: DeclaredTask) -> dict[str, Any]:
+def describe(task: TaskDef) -> dict[str, Any]:
     """What a supervisor needs to know of a task, as plain values."""
     settings = task.settings
     options = {field.name: getattr(settings, field.name) for field in fields(settings)}
@@ -63,7 +63,7 @@ def describe(task: DeclaredTask) -> dict[str, Any]:
         "retries_timeouts": issubclass(TaskTimeout, settings.retry_on),
         "has_on_error": settings.on_error is not None,
         "is_async": task.is_async,
-        "tool": getattr(task, "tool", None),
+        "tool": task.tool,
     }
 
 

@@ -8,7 +8,7 @@ from fleet.engine.active_job import ActiveJob, Overrun
 from fleet.executor import messages
 from fleet.executor.child_state import Child, Stall
 from fleet.executor.pool import Pool
-from fleet.model.definitions import DeclaredTask
+from fleet.model.definitions import TaskDef
 
 # The outcome waits this long for the work to stop, and is then reported with the slot still held.
 _REPORT_SECONDS = 0.3
@@ -18,7 +18,7 @@ _CLEAN_UP_SECONDS = 1.0
 
 class Overruns:
     def __init__(
-        self, pool: Pool, tasks: dict[bytes, DeclaredTask], grace: float, report_early: Callable[[ActiveJob], None]
+        self, pool: Pool, tasks: dict[bytes, TaskDef], grace: float, report_early: Callable[[ActiveJob], None]
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._pool = pool

@@ -15,7 +15,7 @@ from fleet.executor.child_state import Child
 from fleet.executor.code_versions import Code, Versions
 from fleet.executor.idle_children import IdleChildren
 from fleet.executor.messages import Report
-from fleet.model.definitions import DeclaredProfile
+from fleet.model.definitions import ProfileDef
 from fleet.util.host import cpu_count
 from fleet.util.log_events import event
 
@@ -46,7 +46,7 @@ class Owner(Protocol):
 
 
 class Pool:
-    def __init__(self, app_spec: AppSpec, profile: DeclaredProfile, owner: Owner, limits: ChildLimits) -> None:
+    def __init__(self, app_spec: AppSpec, profile: ProfileDef, owner: Owner, limits: ChildLimits) -> None:
         self.busy = 0
         self._shared = profile.executor != "process"
         self._name = profile.name

@@ -1,38 +1,35 @@
 """Claims queued jobs for a caller that stands in for a worker, in run_one and drain."""
 
-import contextlib
 import time
 from concurrent.futures import Future
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fleet.client import background, fallbacks
-from fleet.client.job import Job
-from fleet.client.wait_modes import WaitMode, plan_within
+from fleet.client.backend import Backend
+from fleet.client.job import Job, wait_for_hook
+from fleet.client.wait_modes import WaitMode, start_in_background
 from fleet.engine import reporting
 from fleet.errors import FleetError
 from fleet.inline import running
 from fleet.inline.child_waiter import ChildReservation
 from fleet.inline.inline_runner import InlineRunner, Ticket
+from fleet.model.definitions import ProfileDef
 from fleet.store import work
 from fleet.transport.plans import Plan
-
-if TYPE_CHECKING:
-    from fleet.api.profile import Profile
 
 # Little enough for any link to carry well within a lease.
 _PAYLOAD_KIB = 16
 
 
-async def run_next(waits: WaitMode, profile: "Profile", domain: str) -> Job[Any] | None:
+async def run_next(waits: WaitMode, backend: Backend, profile: ProfileDef, domain: str) -> Job[Any] | None:
     """Claims one job of this profile, if one may start, and runs it."""
-    if not all(running.needs_child(profile, task) for task in profile.tasks.values()):
-        await running.start_up(waits, profile)
-    while ticket := await _next_ticket(waits, profile, domain):
+    if not all(backend.environment.needs_child(task) for task in profile.tasks.values()):
+        await running.start_up(waits, backend, profile)
+    while ticket := await _next_ticket(waits, backend, profile, domain):
         ticket.borrowed = True
-        with ChildReservation(profile) as reservation:
-            if not (await running.run(waits, profile, ticket)).no_child:
-                return Job(profile.app, profile.keys, ticket.claim_reply.claims[0].id.decode())
+        with ChildReservation(backend, profile) as reservation:
+            if not (await running.run(waits, backend, profile, ticket)).no_child:
+                return Job(backend, backend.keys(profile.name), ticket.claim_reply.claims[0].id.decode())
             # The job has gone back to the queue, so that it holds no slot while its child loads.
             await reservation.wait(waits)
             if trouble := reservation.failure:
@@ -40,31 +37,28 @@ async def run_next(waits: WaitMode, profile: "Profile", domain: str) -> Job[Any]
     return None
 
 
-async def _next_ticket(waits: WaitMode, profile: "Profile", domain: str) -> Ticket | None:
-    backend = profile.app.backend
+async def _next_ticket(waits: WaitMode, backend: Backend, profile: ProfileDef, domain: str) -> Ticket | None:
     while True:
-        maintained, plan = await _maintain(waits, profile, domain), _claim(profile, domain)
+        maintained, plan = await _maintain(waits, backend, profile, domain), _claim(backend, profile, domain)
         if waits.blocking:
             ticket = backend.run(plan)
         else:
-            ticket = await plan_within(waits, backend, plan, None, partial(running.hand_back, profile))
+            ticket = await backend.run_within(waits, plan, None, partial(running.hand_back, backend, profile))
         # Upkeep that is not finished may yet put jobs in the queue.
-        if ticket or (maintained.next_in > 0 and (backend.set_clock or not maintained.in_grace)):
+        if ticket or (maintained.next_in > 0 and not maintained.in_grace):
             return ticket
-        with contextlib.suppress(TimeoutError):
-            await waits.future(Future(), maintained.next_in)
+        if maintained.next_in > 0 and not await backend.environment.sleep(waits, maintained.next_in):
+            return None
 
 
-async def _maintain(waits: WaitMode, profile: "Profile", domain: str) -> work.MaintenanceResult:
+async def _maintain(waits: WaitMode, backend: Backend, profile: ProfileDef, domain: str) -> work.MaintenanceResult:
     """There may be no worker to recover leases, sweep, and report the jobs that have expired."""
-    backend, keys = profile.app.backend, profile.keys
-    maintained = await waits.plan(
-        backend, profile.app.declaring(profile.name, partial(work.maintain, keys, domain=domain))
-    )
+    keys = backend.keys(profile.name)
+    maintained = await waits.plan(backend, backend.declaring(profile.name, partial(work.maintain, keys, domain=domain)))
     reporting.log_maintenance(profile.name, maintained)
 
     async def report(expired: work.Expired) -> list[Future[None]]:
-        return InlineRunner.of(profile).report_expired(expired)
+        return InlineRunner.of(backend, profile).report_expired(expired)
 
     has_more = maintained.has_expired
     while has_more:
@@ -72,14 +66,14 @@ async def _maintain(waits: WaitMode, profile: "Profile", domain: str) -> work.Ma
             expired = await waits.plan(
                 backend, work.take_expired(keys, sender.next(), 0, map(str.encode, profile.tasks))
             )
-        for hook in (await waits.future(background.start(report(expired))))[-1:]:
-            await fallbacks.wait_for_hook(waits, hook)
+        for hook in (await waits.future(start_in_background(report(expired))))[-1:]:
+            await wait_for_hook(waits, hook)
         has_more = bool(expired.jobs)
     return maintained
 
 
-def _claim(profile: "Profile", domain: str) -> Plan[Ticket | None]:
-    backend, keys = profile.app.backend, profile.keys
+def _claim(backend: Backend, profile: ProfileDef, domain: str) -> Plan[Ticket | None]:
+    keys = backend.keys(profile.name)
     tasks = " ".join(name for name, task in profile.tasks.items() if not task.missing_tool)
     while True:
         sent = time.monotonic()

@@ -9,8 +9,9 @@ import logging
 import time
 from concurrent.futures import Future
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
+from fleet.client.backend import Backend
 from fleet.engine import reporting
 from fleet.engine.active_job import ActiveJob
 from fleet.engine.event_emitter import Audience, EventEmitter
@@ -20,16 +21,13 @@ from fleet.errors import FleetError
 from fleet.executor import failures
 from fleet.executor.messages import Report
 from fleet.inline.app_spec import app_spec_of
-from fleet.model.definitions import DeclaredTask
+from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.model.records import JobInfo
 from fleet.store import formats, work
 from fleet.store.formats import KEEP_LEASE
 from fleet.store.senders import Sender
 from fleet.util.alarm import Alarm
 from fleet.util.log_events import event
-
-if TYPE_CHECKING:
-    from fleet.api.profile import Profile
 
 # Past a job's deadline or timeout, the caller waits only this long for Redis to take the verdict.
 _HURRIED_SECONDS = 0.15
@@ -78,17 +76,20 @@ class Ticket:
 
 
 class InlineRunner:
-    def __init__(self, profile: "Profile") -> None:
+    def __init__(self, backend: Backend, profile: ProfileDef) -> None:
         self._profile = profile
-        self._backend = profile.app.backend
+        self._backend = backend
         self._connections = self._backend.connections
         self._session = Session(
-            self._connections.for_leases, profile.keys, profile.settings.lease, partial(profile.declare, "producer")
+            self._connections.for_leases,
+            backend.keys(profile.name),
+            profile.settings.lease,
+            partial(backend.declare, profile, "producer"),
         )
         self._alarm = Alarm()
-        self.audience = Audience(profile.app.listeners)
+        self.audience = Audience(backend.registry.listeners)
         emitter = EventEmitter(profile.name, self.audience, self._on_error)
-        self._runner = JobRunner(profile, self._session, app_spec_of(profile.app), emitter, self._changed)
+        self._runner = JobRunner(profile, self._session, app_spec_of(backend), emitter, self._changed)
         self.pool = self._runner.pool
         # Until Redis has freed their slots.
         self._tickets: dict[bytes, Ticket] = {}
@@ -97,18 +98,15 @@ class InlineRunner:
         self._tasks = [asyncio.create_task(loop()) for loop in loops]
 
     @classmethod
-    def of(cls, profile: "Profile") -> "InlineRunner":
-        inline_runners = profile.app.backend.connections.inline_runners
-        if profile.name not in inline_runners:
-            inline_runners[profile.name] = cls(profile)
-        return inline_runners[profile.name]
+    def of(cls, backend: Backend, profile: ProfileDef) -> "InlineRunner":
+        return backend.connections.service(cls, profile.name, lambda: cls(backend, profile))
 
     def admit(self, ticket: Ticket) -> None:
         runner = self._runner
         if ticket.claim_reply.claims[0].task not in runner.tasks:
             # Declared since this desk opened. Children that are older do not know it.
             runner.tasks.update((name.encode(), task) for name, task in self._profile.tasks.items())
-            runner.pool.renew_children(app_spec_of(self._profile.app))
+            runner.pool.renew_children(app_spec_of(self._backend))
         self._session.lease = ticket.lease
         [job] = runner.hold(ticket.claim_reply, ticket.sent)
         ticket.job, job.on_settled = job, partial(self._end, ticket, job)
@@ -145,7 +143,7 @@ class InlineRunner:
         """Returns the calls of on_error."""
         calls: list[Future[None]] = []
 
-        def on_error(task: DeclaredTask, copy: bytes, info: JobInfo) -> None:
+        def on_error(task: TaskDef, copy: bytes, info: JobInfo) -> None:
             calls.append(self._call_hook(task, copy, info, None))
 
         tasks = {name.encode(): task for name, task in self._profile.tasks.items()}
@@ -189,14 +187,14 @@ class InlineRunner:
             change(self._session.keys.wake, self._runner.on_message)
             self._listening = not self._listening
 
-    def _on_error(self, task: DeclaredTask, copy: bytes, info: JobInfo) -> None:
+    def _on_error(self, task: TaskDef, copy: bytes, info: JobInfo) -> None:
         short_id = info.id.partition(":")[2].encode()
         ticket = next((each for each in self._tickets.values() if each.claim_reply.claims[0].id == short_id), None)
         hook = self._call_hook(task, copy, info, ticket.error if ticket else None)
         if ticket:
             ticket.hook = hook
 
-    def _call_hook(self, task: DeclaredTask, copy: bytes, info: JobInfo, raised: BaseException | None) -> Future[None]:
+    def _call_hook(self, task: TaskDef, copy: bytes, info: JobInfo, raised: BaseException | None) -> Future[None]:
         on_error = task.settings.on_error
         assert on_error
         # Of a group, the copy has the error that decided the outcome.
@@ -207,7 +205,7 @@ class InlineRunner:
         )
 
     async def _settle(self) -> None:
-        sender, sweep_at = Sender(), float("inf") if self._backend.set_clock else 0.0
+        sender, sweep_at = Sender(), 0.0
         while True:
             await self._alarm.wait()
             if not self._runner.verdicts.pending:
@@ -235,7 +233,7 @@ class InlineRunner:
                 if self._listening:
                     self._review_subscription()
             # Where all work is dispatched, there may be no worker to sweep old outcomes.
-            if time.monotonic() > sweep_at:
+            if self._backend.environment.has_passed(sweep_at):
                 sweep_at = await self._sweep() + time.monotonic()
 
     async def _sweep(self) -> float:

@@ -4,30 +4,29 @@ import asyncio
 import contextlib
 from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING
 
-from fleet.client.backend import backend_at
+from fleet.client.backend import Backend, backend_at
 from fleet.errors import FleetError
 from fleet.executor import lease_files
 from fleet.executor.lease_files import NestedLease
+from fleet.model.definitions import ProfileDef
 from fleet.store import formats, work
 from fleet.store.keys import Keys
 from fleet.store.senders import Sender
 from fleet.transport.plans import Plan
-
-if TYPE_CHECKING:
-    from fleet.api.profile import Profile
 
 _TIMEOUT = 30.0
 # Higher than any that the dead sender used, so Redis ignores a request of its that is still on the way.
 _LAST_NUMBER = 2**50
 
 
-def note(profile: "Profile", short_id: str, *, sender: str = "", token: str = "") -> Callable[[], None]:
+def note(
+    backend: Backend, profile: ProfileDef, short_id: str, *, sender: str = "", token: str = ""
+) -> Callable[[], None]:
     """Returns the function to call once this process has given the lease up itself."""
     if not lease_files.in_child():
         return lambda: None
-    lease = NestedLease(str(profile.app.backend.address), profile.app.namespace, profile.name, short_id, sender, token)
+    lease = NestedLease(str(backend.address), backend.namespace, profile.name, short_id, sender, token)
     return partial(lease_files.discard, lease_files.note(lease))
 
 

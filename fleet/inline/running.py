@@ -4,60 +4,58 @@ import asyncio
 import contextlib
 import contextvars
 import threading
-import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fleet.client import background, fallbacks
-from fleet.client.wait_modes import WaitMode, off_the_loop
+from fleet.client.backend import Backend
+from fleet.client.job import wait_for_hook
+from fleet.client.wait_modes import WaitMode, background_loop, before_exit, off_the_loop
 from fleet.executor import contexts, messages
 from fleet.executor.attempts import Attempts, Programs
 from fleet.inline import nested_leases
 from fleet.inline.app_spec import child_hooks, hook_key
-from fleet.inline.inline_runner import Ending, InlineRunner
-from fleet.inline.inline_runner import Ticket as Ticket
-from fleet.model.definitions import DeclaredTask
+from fleet.inline.inline_runner import Ending, InlineRunner, Ticket
+from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.store import jobs
 
-if TYPE_CHECKING:
-    from fleet.api.profile import Profile
 
-
-def _tell_inline_runner(profile: "Profile", action: Callable[[InlineRunner], object]) -> None:
-    background.loop().call_soon_threadsafe(lambda: action(InlineRunner.of(profile)), context=contextvars.Context())
+def _tell_inline_runner(backend: Backend, profile: ProfileDef, action: Callable[[InlineRunner], object]) -> None:
+    background_loop().call_soon_threadsafe(
+        lambda: action(InlineRunner.of(backend, profile)), context=contextvars.Context()
+    )
 
 
 class _InCaller(Attempts):
-    def __init__(self, profile: "Profile", ticket: Ticket) -> None:
+    def __init__(self, backend: Backend, profile: ProfileDef, ticket: Ticket) -> None:
         super().__init__(
             profile,
             Programs(),
             lambda _, token, mark: _tell_inline_runner(
-                profile, lambda inline_runner: inline_runner.progressed(token, mark)
+                backend, profile, lambda inline_runner: inline_runner.progressed(token, mark)
             ),
         )
         self._ticket = ticket
-        contexts.add_values_of((*profile.app.child_starts, *profile.child_starts), self.context)
+        contexts.add_values_of(profile.start_hooks, self.context)
 
     def finish(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
         return off_the_loop(lambda: asyncio.run(coroutine))
 
-    def _succeeded(self, task: DeclaredTask, token: bytes, started: int, value: object) -> messages.Report:
+    def _succeeded(self, task: TaskDef, token: bytes, started: int, value: object) -> messages.Report:
         self._ticket.value = value
         return super()._succeeded(task, token, started, value)
 
     def _failed(
-        self, task: DeclaredTask, token: bytes, started: int, error: BaseException, in_task: bool
+        self, task: TaskDef, token: bytes, started: int, error: BaseException, in_task: bool
     ) -> messages.Report:
         self._ticket.error = error
         return super()._failed(task, token, started, error, in_task)
 
 
-async def start_up(waits: WaitMode, profile: "Profile") -> None:
+async def start_up(waits: WaitMode, backend: Backend, profile: ProfileDef) -> None:
     """Tasks count on on_child_start, so a caller that runs them does it too, once."""
-    started = profile.app.backend.connections.started_hooks
-    for hook in (*profile.app.child_starts, *profile.child_starts):
+    started = backend.connections.started_hooks
+    for hook in profile.start_hooks:
         if (key := hook_key(hook)) in child_hooks:
             continue
         mine: Future[bool] = Future()
@@ -67,16 +65,12 @@ async def start_up(waits: WaitMode, profile: "Profile") -> None:
             pass
         if run is mine:
             try:
-                await waits.users(contexts.call_hook, hook)
+                await waits.call_user(contexts.call_hook, hook)
             except BaseException:
                 del started[key]
                 mine.set_result(False)
                 raise
             mine.set_result(True)
-
-
-def needs_child(profile: "Profile", task: DeclaredTask, deadline: object = None) -> bool:
-    return bool(task.settings.timeout or task.settings.deadline or deadline) and not profile.app.backend.set_clock
 
 
 def _is_for_caller(error: BaseException | None) -> bool:
@@ -87,49 +81,49 @@ def _is_for_caller(error: BaseException | None) -> bool:
     return isinstance(error, KeyboardInterrupt | SystemExit)
 
 
-def hand_back(profile: "Profile", ticket: Ticket | None) -> None:
+def hand_back(backend: Backend, profile: ProfileDef, ticket: Ticket | None) -> None:
     """For a job that was leased after its caller had gone."""
     if ticket:
         ticket.inline = True
-        _tell_inline_runner(profile, lambda inline_runner: inline_runner.admit(ticket))
-        _tell_inline_runner(profile, lambda inline_runner: inline_runner.finished(ticket, None))
-        background.before_exit(ticket.wait_until_settled)
+        _tell_inline_runner(backend, profile, lambda inline_runner: inline_runner.admit(ticket))
+        _tell_inline_runner(backend, profile, lambda inline_runner: inline_runner.finished(ticket, None))
+        before_exit(ticket.wait_until_settled)
 
 
-async def run(waits: WaitMode, profile: "Profile", ticket: Ticket) -> Ending:
+async def run(waits: WaitMode, backend: Backend, profile: ProfileDef, ticket: Ticket) -> Ending:
     [claim] = ticket.claim_reply.claims
-    task, testing = profile.tasks[claim.task.decode()], profile.app.backend.set_clock
-    discard_note = nested_leases.note(profile, claim.id.decode(), token=claim.token.decode())
+    task = profile.tasks[claim.task.decode()]
+    discard_note = nested_leases.note(backend, profile, claim.id.decode(), token=claim.token.decode())
     ticket.settled.add_done_callback(lambda _: discard_note())
-    if claim.job_ended or (time.monotonic() > ticket.sent + ticket.lease / 2 and not testing):
-        hand_back(profile, ticket)
+    if claim.job_ended or backend.environment.has_passed(ticket.sent + ticket.lease / 2):
+        hand_back(backend, profile, ticket)
         return await waits.future(ticket.ended)
-    timed = needs_child(profile, task, claim.option(b"deadline"))
+    timed = backend.environment.needs_child(task, claim.option(b"deadline"))
     ticket.inline = not timed and not task.settings.gives_up_after(claim.crashes)
     try:
         if ticket.inline:
-            await _attempt(waits, profile, ticket)
+            await _attempt(waits, backend, profile, ticket)
         else:
-            _tell_inline_runner(profile, lambda inline_runner: inline_runner.admit(ticket))
+            _tell_inline_runner(backend, profile, lambda inline_runner: inline_runner.admit(ticket))
         ending = await waits.future(ticket.ended)
     finally:
         # A process that exits before Redis has the verdict would have the job run again.
         if not ticket.settled.done() and (ticket.inline or ticket.ended.done()):
-            background.before_exit(ticket.wait_until_settled)
+            before_exit(ticket.wait_until_settled)
     if ticket.hook:
-        await fallbacks.wait_for_hook(waits, ticket.hook)
+        await wait_for_hook(waits, ticket.hook)
     if ticket.error and _is_for_caller(ticket.error):
         raise ticket.error
     return ending
 
 
-async def _attempt(waits: WaitMode, profile: "Profile", ticket: Ticket) -> None:
+async def _attempt(waits: WaitMode, backend: Backend, profile: ProfileDef, ticket: Ticket) -> None:
     [claim] = ticket.claim_reply.claims
-    attempts = _InCaller(profile, ticket)
+    attempts = _InCaller(backend, profile, ticket)
 
     def finished(report: messages.Report | None) -> None:
         verdict = None if _is_for_caller(ticket.error) else report
-        _tell_inline_runner(profile, lambda inline_runner: inline_runner.finished(ticket, verdict))
+        _tell_inline_runner(backend, profile, lambda inline_runner: inline_runner.finished(ticket, verdict))
 
     def run_plain() -> None:
         finished(attempts.run(order))
@@ -143,9 +137,9 @@ async def _attempt(waits: WaitMode, profile: "Profile", ticket: Ticket) -> None:
         finished(await attempts.run_async(order))
 
     try:
-        _tell_inline_runner(profile, lambda inline_runner: inline_runner.admit(ticket))
+        _tell_inline_runner(backend, profile, lambda inline_runner: inline_runner.admit(ticket))
         if claim.lacks_payload:
-            payload = await waits.plan(profile.app.backend, jobs.payload(profile.keys, claim.id.decode()))
+            payload = await waits.plan(backend, jobs.payload(backend.keys(profile.name), claim.id.decode()))
             claim.payload = payload or b""
         order = (messages.RUN, claim.token, claim.id, claim.task, claim.attempt, claim.payload)
         if waits.blocking:

@@ -7,21 +7,29 @@ import weakref
 from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
-from fleet.client import background
-from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, in_background, now
+from fleet.client.backend import Backend
+from fleet.client.wait_modes import (
+    AWAITING,
+    BLOCKING,
+    WaitMode,
+    in_background,
+    run_blocking,
+    start_in_background,
+)
 from fleet.errors import FleetError, LeaseLost
+from fleet.model.definitions import ProfileDef
 from fleet.util import checks
 from fleet.util.checks import Duration
 
 if TYPE_CHECKING:
-    from fleet.api.profile import Profile
     from fleet.inline.slot_manager import Hold
 
 
 class Slot:
     """Held from entering `with` or `async with`, or from `acquire()`, until it is released. It renews itself."""
 
-    def __init__(self, profile: "Profile", wait: Duration | None) -> None:
+    def __init__(self, backend: Backend, profile: ProfileDef, wait: Duration | None) -> None:
+        self._backend = backend
         self._profile = profile
         self._wait = None if wait is None else checks.seconds("wait", wait)
         self._hold: Hold | None = None
@@ -52,16 +60,16 @@ class Slot:
 
     def release(self) -> None:
         """Raises LeaseLost if the slot was lost meanwhile. A second call does nothing."""
-        now(self._release(BLOCKING))
+        run_blocking(self._release(BLOCKING))
 
     def __enter__(self) -> Self:
-        return now(self._enter(BLOCKING))
+        return run_blocking(self._enter(BLOCKING))
 
     async def __aenter__(self) -> Self:
         return await self._enter(AWAITING)
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
-        now(self._release(BLOCKING, error))
+        run_blocking(self._release(BLOCKING, error))
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         await self._release(AWAITING, error)
@@ -81,7 +89,7 @@ class Slot:
     async def _acquire(self, waits: WaitMode, *, scoped: bool = False) -> Self:
         from fleet.inline.slot_manager import Hold
 
-        hold = Hold(self._profile)
+        hold = Hold(self._backend, self._profile)
         if scoped:
             # An interrupt can keep `with` from ever calling __exit__.
             weakref.finalize(self, hold.abandon).atexit = False
@@ -99,7 +107,7 @@ class Slot:
         # A forked copy of the holder must not give its parent's slot away.
         if os.getpid() != self._pid or not self._releasing.acquire(blocking=False):
             return
-        if await waits.future(background.start(hold.release())) and not lost:
+        if await waits.future(start_in_background(hold.release())) and not lost:
             return
         hold.lost.set()
         message = f"the slot of profile {self._profile.name!r} was lost while it was in use"

@@ -5,30 +5,29 @@ import contextlib
 import threading
 import time
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from fleet.client import background
+from fleet.client.backend import Backend
+from fleet.client.wait_modes import background_loop, start_in_background
 from fleet.engine.active_job import ActiveJob
 from fleet.engine.leases import Leases
 from fleet.engine.session import Session
 from fleet.errors import FleetError, NoSlot
 from fleet.inline import nested_leases
+from fleet.model.definitions import ProfileDef
 from fleet.store import formats, work
 from fleet.store.senders import Sender
 from fleet.util.checks import show_duration
 from fleet.util.ids import new_ids
 
-if TYPE_CHECKING:
-    from fleet.api.profile import Profile
-
 
 class SlotManager:
     """One profile's slots in this process."""
 
-    def __init__(self, profile: "Profile") -> None:
-        connections = profile.app.backend.connections
-        declare = partial(profile.declare, "producer")
-        self.session = Session(connections.for_leases, profile.keys, profile.settings.lease, declare)
+    def __init__(self, backend: Backend, profile: ProfileDef) -> None:
+        connections = backend.connections
+        declare = partial(backend.declare, profile, "producer")
+        self.session = Session(connections.for_leases, backend.keys(profile.name), profile.settings.lease, declare)
         self.leases = Leases(self.session, self._lost, lambda job: None)
         self.holds: set[Hold] = set()
         # Only the first of this process's waiters stands in Redis's line, so a free slot wakes one, not all.
@@ -51,17 +50,17 @@ class SlotManager:
 class Hold:
     """One slot, from the wait for it to its release."""
 
-    def __init__(self, profile: "Profile") -> None:
+    def __init__(self, backend: Backend, profile: ProfileDef) -> None:
         self.lost = threading.Event()
         self.held: ActiveJob | None = None
         self._profile = profile
-        self._backend = profile.app.backend
+        self._backend = backend
         self._connections = self._backend.connections
         self._id = new_ids(1)[0]
         self._holding: SlotManager | None = None
         self._sender: Sender | None = None
         self._borrowed = contextlib.ExitStack()
-        self._loop = background.loop()
+        self._loop = background_loop()
         self._acquiring: asyncio.Task[Any] | None = None
         self._released = False
 
@@ -78,8 +77,8 @@ class Hold:
         if self._released:
             return
         self._acquiring = asyncio.current_task()
-        name, holdings = self._profile.name, self._connections.holdings
-        holding = self._holding = holdings[name] = holdings.get(name) or SlotManager(self._profile)
+        name, make = self._profile.name, partial(SlotManager, self._backend, self._profile)
+        holding = self._holding = self._connections.service(SlotManager, name, make)
         holding.holds.add(self)
         until = None if wait is None else time.monotonic() + wait
         if wait == 0:
@@ -122,11 +121,13 @@ class Hold:
         if not self._sender:
             self._sender = self._borrowed.enter_context(self._backend.sender())
             # Before Redis hears of it, as this process may be killed at any moment after that.
-            self._borrowed.callback(nested_leases.note(self._profile, self._id, sender=self._sender.next()[0]))
+            self._borrowed.callback(
+                nested_leases.note(self._backend, self._profile, self._id, sender=self._sender.next()[0])
+            )
         sender = self._sender
         keys, sent = holding.session.keys, time.monotonic()
         plan = partial(work.acquire, keys, sender.next(), short_id=self._id, holder=self._connections.name, waits=waits)
-        declaring = self._profile.app.declaring(self._profile.name, plan)
+        declaring = self._backend.declaring(self._profile.name, plan)
         reply = await self._connections.on_loop.run(declaring, self._backend.timeout)
         if reply.token and time.monotonic() < sent + reply.lease / 2:
             holding.session.lease = reply.lease
@@ -140,7 +141,7 @@ class Hold:
     def abandon(self) -> None:
         """Releases from any thread, or from a finaliser, without waiting. In a forked copy it does nothing."""
         if not self._released:
-            self._loop.call_soon_threadsafe(lambda: background.start(self.release()))
+            self._loop.call_soon_threadsafe(lambda: start_in_background(self.release()))
 
     async def release(self) -> bool:
         """False if Redis says that the slot was no longer held. If it cannot be told, the lease runs out."""
@@ -155,7 +156,7 @@ class Hold:
         try:
             with self._borrowed, contextlib.suppress(FleetError):
                 if self._sender:
-                    plan = work.release(self._profile.keys, self._sender.next(), self._id)
+                    plan = work.release(self._backend.keys(self._profile.name), self._sender.next(), self._id)
                     return await self._connections.on_loop.run(plan, self._backend.timeout)
             return True
         finally:

@@ -1,33 +1,164 @@
-"""What the runtime needs to know of an app's tasks and profiles."""
+"""What an app declares, in the form that the layers below the API work with."""
 
+import inspect
+import shutil
 from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from typing import Any, Protocol
 
-from fleet.codec import Codec
-from fleet.model.records import JobInfo
-from fleet.model.settings import ProfileSettings, TaskSettings
+from fleet.codec import Classes, Codec
+from fleet.errors import BadArguments
+from fleet.model.by_profile import ByProfile
+from fleet.model.policies import Executor
+from fleet.model.records import CommandResult, JobInfo
+from fleet.model.settings import DEFAULT_MAX_PAYLOAD, ProfileSettings, TaskSettings
+from fleet.model.signatures import Signatures
 
 Listeners = Mapping[str, Sequence[Callable[[JobInfo], object]]]
+ChildHook = Callable[[], object]
+
+# A caller that makes up keyword names must not fill the cache of call shapes.
+_MAX_CACHED_SHAPES = 64
 
 
-class DeclaredTask(Protocol):
-    name: str
-    settings: TaskSettings
-    is_async: bool
+def _not_loaded(*args: object, **kwargs: object) -> None:
+    raise AssertionError("this process does not have the task's function")
+
+
+class TaskDef:
+    """One task of one profile. Without `function`, this process can submit it but cannot run it."""
+
+    def __init__(
+        self, registry: "Registry", profile: str, settings: TaskSettings, function: Callable[..., Any] | None = None
+    ) -> None:
+        self.registry = registry
+        self.profile = profile
+        self.name = settings.name
+        self.settings = settings
+        self.function: Callable[..., Any] = _not_loaded if function is None else function
+        self.is_async = inspect.iscoroutinefunction(function)
+        # For a command: the program that it runs, and a check of the values that would become its arguments.
+        self.tool: str | None = None
+        self.check_values: Callable[..., object] | None = None
+        self._signatures = Signatures(function)
+        self._valid_shapes: set[tuple[object, ...]] = set()
+
+    @cached_property
+    def codec(self) -> Codec:
+        """Made on first use, by when the classes that the annotations name have been defined."""
+        classes = Classes(self.registry.classes)
+        if self.function is not _not_loaded:
+            classes.add_annotations(self.function)
+        return Codec(classes, self.registry.max_payload)
 
     @property
-    def function(self) -> Callable[..., Any]: ...
-    @property
-    def codec(self) -> Codec: ...
-    @property
-    def missing_tool(self) -> str | None: ...
-
-
-class DeclaredProfile(Protocol):
-    name: str
-    settings: ProfileSettings
+    def missing_tool(self) -> str | None:
+        return self.tool if self.tool and not shutil.which(self.tool) else None
 
     @property
-    def executor(self) -> str: ...
+    def schedule_name(self) -> str:
+        return f"{self.name} {self.settings.schedule}"
+
+    def check_signature(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
+        """Raises BadArguments if the function could not be called with these."""
+        shape = (len(args), *kwargs)
+        if shape not in self._valid_shapes:
+            if mismatch := self._signatures.mismatch(args, kwargs):
+                raise BadArguments(f"{self.name}{mismatch}")
+            if len(self._valid_shapes) < _MAX_CACHED_SHAPES:
+                self._valid_shapes.add(shape)
+
+    def describe_argument(self, at: int | str | None) -> str:
+        """Names an argument for an error message, given its position or keyword. None stands for all of them."""
+        if at is None:
+            return f"the arguments of {self.name}"
+        if isinstance(at, int):
+            names = self._signatures.positional
+            at = names[at] if at < len(names) else at + 1
+        return f"argument {at!r} of {self.name}"
+
+
+class ProfileDef:
+    """One profile. If it is not in its registry, it was read from Redis and has no tasks."""
+
+    def __init__(self, registry: "Registry", name: str, settings: ProfileSettings) -> None:
+        self.registry = registry
+        self.name = name
+        self.settings = settings
+        self.tasks: dict[str, TaskDef] = {}
+        self.child_starts: list[ChildHook] = []
+        self.child_stops: list[ChildHook] = []
+
     @property
-    def tasks(self) -> Mapping[str, DeclaredTask]: ...
+    def executor(self) -> str:
+        """One of "process", "thread", "async" and "custom"."""
+        if chosen := self.settings.executor:
+            return chosen if isinstance(chosen, str) else "custom"
+        return "async" if self.tasks and all(task.is_async for task in self.tasks.values()) else "process"
+
+    @property
+    def own_executor(self) -> Executor | None:
+        return None if isinstance(self.settings.executor, str) else self.settings.executor
+
+    @property
+    def start_hooks(self) -> list[ChildHook]:
+        """The app's on_child_start hooks and this profile's, in the order in which they run."""
+        return [*self.registry.child_starts, *self.child_starts]
+
+    @property
+    def stop_hooks(self) -> list[ChildHook]:
+        return [*self.child_stops, *self.registry.child_stops]
+
+    @property
+    def scheduled_tasks(self) -> list[TaskDef]:
+        return [task for task in self.tasks.values() if task.settings.schedule]
+
+
+class Registry:
+    """Everything that one app has declared."""
+
+    def __init__(self, max_payload: int = DEFAULT_MAX_PAYLOAD) -> None:
+        self.max_payload = max_payload
+        self.classes = Classes()
+        self.classes.register(CommandResult, "fleet.CommandResult")
+        self._profiles: dict[str, ProfileDef] = {}
+        self.profiles = ByProfile[ProfileDef](self._profiles)
+        self.listeners: dict[str, list[Callable[[JobInfo], object]]] = {}
+        self.child_starts: list[ChildHook] = []
+        self.child_stops: list[ChildHook] = []
+        # The modules whose import made the declarations, in order. None stands for any other code.
+        self.declared_in: dict[str | None, None] = {}
+
+    def add_profile(self, name: str, settings: ProfileSettings) -> ProfileDef:
+        profile = self._profiles[name] = ProfileDef(self, name, settings)
+        return profile
+
+    def find_profile(self, name: str) -> ProfileDef | None:
+        """Takes a name that is in lower case already."""
+        return self._profiles.get(name)
+
+    def task(self, profile: str, name: str) -> TaskDef:
+        """The declared task or, if there is none, a definition with only its name and the default settings."""
+        if profile in self._profiles and (declared := self._profiles[profile].tasks.get(name)):
+            return declared
+        return TaskDef(self, profile, TaskSettings(name))
+
+
+class AppBackend(Protocol):
+    """What a child needs of an app's connection to Redis. `fleet.client.backend.Backend` implements it."""
+
+    registry: Registry
+
+    def point_at(self, url: str) -> None:
+        """Makes the app use the Redis at this URL."""
+
+    def report_progress(self, profile: str, short_id: bytes, token: bytes, progress: bytes) -> None:
+        """Writes a job's progress straight to Redis, and blocks meanwhile. Raises FleetError if it cannot."""
+
+
+class App:
+    """The base class of `Fleet`, for code below the API that has to find an app in a module and run its jobs."""
+
+    def __init__(self, backend: AppBackend) -> None:
+        self.backend = backend
+        self.registry = backend.registry

@@ -67,6 +67,15 @@ def _shorten(text: str, limit: int) -> str:
     return f"{text[: limit // 2]} [{len(text) - limit:,} characters cut] {text[-limit // 2 :]}"
 
 
+class NewJob(NamedTuple):
+    """A job on its way from the caller to the store."""
+
+    # Without the profile's name.
+    id: str
+    payload: bytes
+    key: str = ""
+
+
 class Progress(NamedTuple):
     done: float
     total: float | None

@@ -26,7 +26,7 @@ class Signatures:
         outermost = self._layers[0].parameters.values() if self._layers and self._layers[0] else ()
         self.positional = [each.name for each in outermost if each.kind <= Parameter.POSITIONAL_OR_KEYWORD]
 
-    def misfit(self, args: Sequence[object], kwargs: Mapping[str, object]) -> str | None:
+    def mismatch(self, args: Sequence[object], kwargs: Mapping[str, object]) -> str | None:
         """The signature that these cannot fit, and why.
 
         A decorator may supply arguments, so behind one, a missing argument is no fault. It is taken to pass on

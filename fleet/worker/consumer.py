@@ -5,13 +5,14 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from fleet.api.profile import Profile
+from fleet.client.backend import Backend
 from fleet.engine.active_job import ActiveJob
 from fleet.engine.event_emitter import Audience, EventEmitter
 from fleet.engine.job_runner import JobRunner
 from fleet.engine.kept_results import KeptResults
 from fleet.engine.session import Connections, Session
 from fleet.executor.child_process import AppSpec
+from fleet.model.definitions import ProfileDef
 from fleet.store import work
 from fleet.store.formats import KEEP_LEASE, Settlement
 from fleet.store.senders import Sender
@@ -30,9 +31,10 @@ _SLOW_LINK_SECONDS = 60
 class Consumer:
     def __init__(
         self,
-        profile: Profile,
+        profile: ProfileDef,
         domain: str,
         *,
+        backend: Backend,
         worker: str,
         connections: Connections,
         app_spec: AppSpec,
@@ -47,7 +49,9 @@ class Consumer:
         self.paused = False
         self.stopping = False
         self.claimed = 0
-        self.session = Session(connections, profile.keys, profile.settings.lease, partial(profile.declare, "worker"))
+        self.session = Session(
+            connections, backend.keys(profile.name), profile.settings.lease, partial(backend.declare, profile, "worker")
+        )
         self.error_hooks = ErrorHooks(app_spec, profile.name)
         self._alarm = Alarm()
         self.audience = audience

@@ -14,6 +14,7 @@ from fleet.errors import ConfigError, FleetError
 from fleet.executor.pool import DEFAULT_MAX_IDLE, ChildLimits
 from fleet.inline.app_spec import app_spec_of
 from fleet.model import job_options
+from fleet.model.definitions import ProfileDef
 from fleet.util import checks
 from fleet.util.checks import Duration
 from fleet.worker import loading
@@ -150,8 +151,8 @@ class Worker:
     def __exit__(self, *exception: object) -> None:
         self.stop()
 
-    def _profile(self, profile: Profile | str) -> Profile:
-        return self._app.profiles[profile.name if isinstance(profile, Profile) else profile]
+    def _profile(self, profile: Profile | str) -> ProfileDef:
+        return self._app.registry.profiles[profile.name if isinstance(profile, Profile) else profile]
 
     def _consumers(self, supervisor: Supervisor, profile: Profile | str | None, domain: str | None) -> list[Consumer]:
         chosen = None if profile is None else self._profile(profile)
@@ -188,7 +189,7 @@ class Worker:
         started: Future[tuple[asyncio.AbstractEventLoop, Supervisor]] = Future()
 
         async def supervise() -> None:
-            supervisor = Supervisor(self._app, app_spec_of(self._app), self._options)
+            supervisor = Supervisor(self._app, app_spec_of(self._app.backend), self._options)
             started.set_result((asyncio.get_running_loop(), supervisor))
             await supervisor.run()
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from fleet.executor import messages
 from fleet.executor.child_process import AppSpec, ChildProcess
 from fleet.executor.failures import local_codec
-from fleet.model.definitions import DeclaredTask
+from fleet.model.definitions import TaskDef
 from fleet.model.records import JobInfo
 from fleet.util.log_events import event
 
@@ -44,7 +44,7 @@ class ErrorHooks:
     def gone(self) -> bool:
         return self._child is None
 
-    def call(self, task: DeclaredTask, copy: bytes, info: JobInfo) -> None:
+    def call(self, task: TaskDef, copy: bytes, info: JobInfo) -> None:
         if self._waiting_bytes > _BACKLOG_BYTES:
             if not self._dropping:
                 self._warn("are far behind, so calls are being dropped")

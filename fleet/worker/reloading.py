@@ -8,12 +8,11 @@ import time
 from collections.abc import Collection, Iterable
 from typing import Any
 
-from fleet.api.profile import Profile
-from fleet.api.task import Task
 from fleet.errors import TaskTimeout
 from fleet.executor import messages
 from fleet.executor.child_process import AppSpec, ChildProcess
 from fleet.executor.code_versions import Code, Tasks, Versions, describe
+from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.model.settings import TaskSettings
 from fleet.util.log_events import event
 from fleet.worker.consumer import Consumer
@@ -107,11 +106,11 @@ def _in_child(*args: object) -> None:
     """Takes the place of a function that only the children have loaded. A supervisor calls none."""
 
 
-def _as_described(profile: Profile, described: dict[str, Any]) -> Task[..., Any]:
+def _as_described(profile: ProfileDef, described: dict[str, Any]) -> TaskDef:
     options = described["options"] | {
         "retry_on": (TaskTimeout,) if described["retries_timeouts"] else (),
         "on_error": _in_child if described["has_on_error"] else None,
     }
-    task: Task[..., Any] = Task(profile, _in_child, TaskSettings(**options))
+    task = TaskDef(profile.registry, profile.name, TaskSettings(**options))
     task.is_async, task.tool = described["is_async"], described["tool"]
     return task

@@ -5,16 +5,17 @@ import contextlib
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from fleet.api.app import Fleet
-from fleet.api.profile import Profile
-from fleet.api.task import Task
+from fleet.client.submitter import tick
 from fleet.engine.event_emitter import Audience
 from fleet.engine.session import Connections
 from fleet.errors import AccessDenied, FleetError, Unavailable, UnsafeServer
 from fleet.executor.child_process import EXIT_SECONDS, AppSpec
 from fleet.inline import nested_leases
+from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.transport.server import Server
 from fleet.util.checks import show_duration
 from fleet.util.identity import process_name
@@ -41,7 +42,8 @@ class Supervisor:
         self._reloader = Reloader(app_spec, self.consumers)
         self._app_spec = app_spec._replace(free_leases=nested_leases.free, versions=self._reloader.versions)
         self._options = options
-        self._audience = Audience(app.listeners)
+        self._backend = app.backend
+        self._audience = Audience(app.registry.listeners)
         self._connections = Connections(Server(app.backend.address))
         self._changed = asyncio.Event()
         self._told_to_stop = asyncio.Event()
@@ -55,10 +57,11 @@ class Supervisor:
     def _stopping(self) -> bool:
         return self._told_to_stop.is_set()
 
-    def add(self, profile: Profile, domain: str, slots: int | None, poll_interval: float) -> Consumer:
+    def add(self, profile: ProfileDef, domain: str, slots: int | None, poll_interval: float) -> Consumer:
         consumer = Consumer(
             profile,
             domain,
+            backend=self._backend,
             worker=self.name,
             connections=self._connections,
             app_spec=self._app_spec,
@@ -84,7 +87,7 @@ class Supervisor:
         event(logging.INFO, "worker_started", message, worker=self.name)
         for task in (task for consumer in consumers for task in consumer.profile.tasks.values() if task.missing_tool):
             message = f"{task.missing_tool} is not on PATH, so this worker takes no jobs of task {task.name}"
-            event(logging.WARNING, "tool_missing", message, profile=task.profile.name, task=task.name)
+            event(logging.WARNING, "tool_missing", message, profile=task.profile, task=task.name)
 
     def obey(self, consumer: Consumer, orders: dict[str, Any]) -> None:
         if "slots" in orders:
@@ -139,8 +142,8 @@ class Supervisor:
             consumer.session.listener.subscribe(
                 consumer.session.keys.wake_token(consumer.domain, self.name), consumer.take_wake_token
             )
-            scheduled = [task for task in consumer.profile.tasks.values() if task.settings.schedule]
-            waits = [(await consumer.session.persist(task.tick))[0] for task in scheduled]
+            scheduled = consumer.profile.scheduled_tasks
+            waits = [(await consumer.session.persist(partial(tick, self._backend, task)))[0] for task in scheduled]
             await upkeep.step()
             async with asyncio.TaskGroup() as group:
                 group.create_task(consumer.run())
@@ -155,12 +158,12 @@ class Supervisor:
             consumer.interrupt()
             self.stop(self._options.grace)
 
-    async def _fire(self, consumer: Consumer, task: Task[..., Any], wait: float) -> None:
+    async def _fire(self, consumer: Consumer, task: TaskDef, wait: float) -> None:
         while True:
             await asyncio.sleep(min(wait, _LOOK_SECONDS))
             if self._stopping:
                 return
-            wait, _ = await consumer.session.persist(task.tick)
+            wait, _ = await consumer.session.persist(partial(tick, self._backend, task))
 
     async def _until_drained(self) -> None:
         """A job may submit to a profile that had already run dry, so it takes one clean look at them all."""

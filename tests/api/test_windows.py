@@ -154,7 +154,7 @@ def test_on_workers_a_window_outlives_crashes_and_timeouts(project):
     tasks.batch.add_many("k", [1, 2])
     project.noted("window", 3)
     tasks.batch.add_many("k", [3, 4, 5])
-    assert "keys blocked by a failing window: 'k'" in project.fleet("status")
+    assert "a failing window blocks 'k'" in project.fleet("status")
     project.release()
     seen = [note.details for note in project.noted("window", 6)]
     assert [items for items, _ in seen] == [[1, 2]] * 4 + [[3, 4], [5]]

@@ -2,8 +2,8 @@
 
 import sys
 
-from fleet.api.profile import Profile
 from fleet.errors import ConfigError
+from fleet.model.definitions import ProfileDef
 
 
 def _patcher() -> str | None:
@@ -14,7 +14,7 @@ def _patcher() -> str | None:
     return None
 
 
-def check_threads(profile: Profile) -> None:
+def check_threads(profile: ProfileDef) -> None:
     """On greenlets, jobs could not each have an event loop, and a timeout could not tell which of them is stuck."""
     only_coroutines = profile.executor == "async" and all(task.is_async for task in profile.tasks.values())
     if profile.executor != "process" and not only_coroutines and (patcher := _patcher()):

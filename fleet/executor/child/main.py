@@ -11,8 +11,6 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 
-from fleet.api.app import Fleet
-from fleet.api.profile import Profile
 from fleet.errors import FleetError, FleetWarning
 from fleet.executor import messages
 from fleet.executor.activity_table import ActivityTable
@@ -28,9 +26,8 @@ from fleet.executor.child.stamps import LoadedCode
 from fleet.executor.code_versions import Code
 from fleet.inline.app_spec import child_hooks, hook_key
 from fleet.model import current
+from fleet.model.definitions import App, ProfileDef
 from fleet.model.records import ErrorInfo
-from fleet.store import work
-from fleet.transport.address import parse_address
 from fleet.util import log_setup
 from fleet.worker import loading
 
@@ -44,7 +41,7 @@ def _default_signals() -> None:
     signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
-def main(descriptor: int, app: Fleet | None) -> None:
+def main(descriptor: int, app: App | None) -> None:
     os.register_at_fork(after_in_child=_default_signals)
     loading.in_child = True
     job_programs.pass_folder_variable_on()
@@ -61,18 +58,18 @@ def main(descriptor: int, app: Fleet | None) -> None:
             _serve(channel, received[0], app)
 
 
-def _load(setup: messages.Setup, app: Fleet | None) -> Profile:
+def _load(setup: messages.Setup, app: App | None) -> App:
     warnings.simplefilter("ignore", FleetWarning)  # the supervisor has logged them
     app = app or loading.load_app(setup["app"])
     for module in setup["modules"]:
         importlib.import_module(module)
-    app.backend.move_to(parse_address(setup["url"]))
+    app.backend.point_at(setup["url"])
     if setup["log_level"]:
         log_setup.set_up_child(setup["log_level"], setup["log_format"])
-    return app.profiles[setup["profile"]]
+    return app
 
 
-def _serve(channel: Channel, setup: messages.Setup, app: Fleet | None) -> None:
+def _serve(channel: Channel, setup: messages.Setup, app: App | None) -> None:
     global _attempts
 
     def say(kind: int, text: str = "") -> None:
@@ -89,10 +86,11 @@ def _serve(channel: Channel, setup: messages.Setup, app: Fleet | None) -> None:
     loaded, runs_jobs = LoadedCode(), setup["executor"] not in ("on_error", "import")
     try:
         say(messages.STEP, "importing the app")
-        profile = _load(setup, app)
-        loaded.note_app(profile.app, forked=app is not None)
-        attempts = _attempts = CancellableAttempts(profile, Programs(), partial(_progress, profile, channel))
-        for hook in (*profile.app.child_starts, *profile.child_starts) if runs_jobs else ():
+        forked, app = app is not None, _load(setup, app)
+        profile = app.registry.profiles[setup["profile"]]
+        loaded.note_app(app.registry, forked=forked)
+        attempts = _attempts = CancellableAttempts(profile, Programs(), partial(_progress, app, profile, channel))
+        for hook in profile.start_hooks if runs_jobs else ():
             say(messages.STEP, f"running on_child_start hook {getattr(hook, '__name__', type(hook).__name__)}")
             child_hooks.add(hook_key(hook))
             _run_hook(hook, attempts)
@@ -108,12 +106,16 @@ def _serve(channel: Channel, setup: messages.Setup, app: Fleet | None) -> None:
     except threads.NoThread as error:
         say(messages.BROKEN, str(error))
     current.running.set(None)
-    for hook in (*profile.child_stops, *profile.app.child_stops) if runs_jobs else ():
+    for hook in profile.stop_hooks if runs_jobs else ():
         call_safely("on_child_stop", _run_hook, hook, attempts)
 
 
 def _run_orders(
-    channel: Channel, setup: messages.Setup, profile: Profile, attempts: CancellableAttempts, ready: Callable[[], None]
+    channel: Channel,
+    setup: messages.Setup,
+    profile: ProfileDef,
+    attempts: CancellableAttempts,
+    ready: Callable[[], None],
 ) -> None:
     executor = setup["executor"]
     if executor == "process":
@@ -143,18 +145,21 @@ def _run_hook(hook: Callable[[], object], attempts: CancellableAttempts) -> None
         attempts.loop.run_until_complete(attempts.loop.create_task(result, context=attempts.context))
 
 
-def _progress(profile: Profile, channel: Channel | None, short_id: bytes, token: bytes, mark: bytes) -> None:
+def _progress(
+    app: App, profile: ProfileDef, channel: Channel | None, short_id: bytes, token: bytes, mark: bytes
+) -> None:
     with contextlib.suppress(OSError, FleetError):
         if channel and not channel.forked:
             channel.send(messages.report(messages.PROGRESS, token, mark))
         else:
-            profile.app.backend.run(work.note_progress(profile.keys, [(short_id, token, mark)]))
+            app.backend.report_progress(profile.name, short_id, token, mark)
 
 
 def _run_anywhere(setup: messages.Setup, instruction: messages.Instruction) -> messages.Report:
     """Also in a process of the user's pool, which may not have the app yet."""
     global _attempts
     if _attempts is None:
-        profile = _load(setup, None)
-        _attempts = Attempts(profile, job_programs.SharedPrograms(), partial(_progress, profile, None))
+        app = _load(setup, None)
+        profile = app.registry.profiles[setup["profile"]]
+        _attempts = Attempts(profile, job_programs.SharedPrograms(), partial(_progress, app, profile, None))
     return _attempts.run(instruction)

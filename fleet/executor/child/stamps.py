@@ -12,8 +12,8 @@ from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from fleet.api.app import Fleet
 from fleet.executor.code_versions import Code, Stamp, Stamps, Tasks, describe
+from fleet.model.definitions import Registry
 
 _NOT_THE_APP = {*sys.stdlib_module_names, "fleet"}
 # The most values that count towards the stamp of one global.
@@ -52,13 +52,13 @@ class LoadedCode:
         if self._send:
             self._send(Code({key: stamp}))
 
-    def note_app(self, app: Fleet, *, forked: bool) -> None:
+    def note_app(self, registry: Registry, *, forked: bool) -> None:
         """Call it before the hooks run: they differ from profile to profile."""
-        for name, profile in app.profiles.items():
+        for name, profile in registry.profiles.items():
             self._tasks[name] = {task.name: describe(task) for task in profile.tasks.values()}
         self._forked = forked
         if forked:
-            self._stamps |= _Memory(app).stamps
+            self._stamps |= _Memory(registry).stamps
 
     def report(self, send: Callable[[Code], None]) -> None:
         """Sends what has been loaded so far, and then each module that is imported later."""
@@ -72,10 +72,10 @@ class _Memory:
     Hashes and ids can serve as stamps, as they are the same in all forks of one process.
     """
 
-    def __init__(self, app: Fleet) -> None:
-        self._unseen: dict[str, object] = {"on_child_start": app.child_starts}
+    def __init__(self, registry: Registry) -> None:
+        self._unseen: dict[str, object] = {"on_child_start": registry.child_starts}
         self._modules = {"__main__"}
-        for name, profile in app.profiles.items():
+        for name, profile in registry.profiles.items():
             self._unseen[f"on_child_start of profile {name}"] = profile.child_starts
             for task in profile.tasks.values():
                 self._unseen[f"task {task.name} of profile {name}"] = task.function

@@ -8,11 +8,11 @@ from fleet.executor import failures, messages
 from fleet.executor.callbacks import call_safely
 from fleet.executor.child.channel import Channel
 from fleet.executor.messages import PAYLOAD, TOKEN, Instruction
-from fleet.model.definitions import DeclaredTask
+from fleet.model.definitions import TaskDef
 from fleet.util.host import start_thread
 
 
-def serve(channel: Channel, tasks: Mapping[str, DeclaredTask], ready: Callable[[], None]) -> None:
+def serve(channel: Channel, tasks: Mapping[str, TaskDef], ready: Callable[[], None]) -> None:
     def run(instruction: Instruction) -> None:
         copy, info = failures.local_codec.decode(instruction[PAYLOAD], "a failure")
         if (task := tasks.get(info.task)) and (hook := task.settings.on_error):

@@ -1,0 +1,261 @@
+"""Turns calls into jobs and sends them to Redis, for every way to submit."""
+
+import hashlib
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, repeat
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from fleet.client.backend import Backend
+from fleet.client.job import Job, Safeguards, call_on_error, fall_back
+from fleet.client.wait_modes import WaitMode
+from fleet.errors import BadArguments, CircuitOpen, ConfigError, EncodeError, QueueFull, SubmitError
+from fleet.model import job_options
+from fleet.model.current import current_job
+from fleet.model.definitions import TaskDef
+from fleet.model.records import NewJob
+from fleet.store import jobs, work
+from fleet.transport.plans import Plan
+from fleet.util.ids import new_ids
+
+R = TypeVar("R")
+
+# If the submit of a call took longer than this, the caller's deadline still counts from its start.
+_ROUND_TRIP_SECONDS = 0.02
+_IDS_AT_ONCE = 100
+
+
+@dataclass(frozen=True)
+class Admission(Generic[R]):
+    """What became of a dispatch.
+
+    At most one flag is set. None is if the fallback gave the result because Redis was away or the breaker was open.
+    """
+
+    admitted: bool = False
+    queued: bool = False
+    shed: bool = False
+    result: R | None = None
+    job: Job[R] | None = None
+
+
+class SubmitResult(NamedTuple):
+    jobs: list[Job[Any]]
+    reply: jobs.Submitted
+    # A time at which Redis had not yet seen the request.
+    sent: float
+
+
+class Submitter:
+    """Submits jobs of one task, with one set of checked job options."""
+
+    def __init__(self, backend: Backend, task: TaskDef, options: dict[str, Any]) -> None:
+        self.backend = backend
+        self.task = task
+        self.options = options
+
+    def with_options(self, options: job_options.JobOptions) -> "Submitter":
+        return Submitter(self.backend, self.task, job_options.job_options(options, self.options))
+
+    @property
+    def deadline(self) -> float | None:
+        return self.options.get("deadline", self.task.settings.deadline)
+
+    # From a call to a job
+
+    def new_job(self, args: Sequence[object], kwargs: Mapping[str, object], short_id: str = "") -> NewJob:
+        """Checks and encodes one call. Every job that has arguments is made here, whatever submits it."""
+        task = self.task
+        task.check_signature(args, kwargs)
+        if task.check_values:
+            task.check_values(*args, **kwargs)
+        key = self.options.get("key", "")
+        if not key and task.settings.key and (found := task.settings.key(*args, **kwargs)) is not None:
+            key = job_options.label(f"the key of task {task.name!r}", found)
+        return NewJob(short_id or new_ids(1)[0], task.codec.encode_call(args, kwargs, task.describe_argument), key)
+
+    def _new_jobs(self, calls: Iterable[tuple[object, ...]]) -> list[NewJob]:
+        if "unique" in self.options:
+            raise ConfigError("unique= names one job, so it does not go with submit_many")
+        new_jobs: list[NewJob] = []
+        ids = chain.from_iterable(map(new_ids, repeat(_IDS_AT_ONCE)))
+        try:
+            for args, short_id in zip(calls, ids, strict=False):
+                if not isinstance(args, tuple):
+                    raise BadArguments(f"give a tuple of arguments, such as (x,), not a {type(args).__name__}")
+                new_jobs.append(self.new_job(args, {}, short_id))
+        except (BadArguments, EncodeError, ConfigError) as error:
+            raise type(error)(f"item {len(new_jobs)}: {error}. Nothing was submitted.") from None
+        return new_jobs
+
+    def _script_options(self) -> dict[str, object]:
+        """The job options in the form that the submit script takes. Most jobs have none."""
+        options, task = self.options, self.task
+        written: dict[str, object] = {}
+        if deadline := self.deadline:
+            written["deadline"] = round(deadline * 1000)
+        if not options and not written:
+            return written
+        if task.settings.keep_result > jobs.DEFAULT_KEEP_SECONDS:
+            written["keep"] = str(round(task.settings.keep_result * 1000))
+        if "delay" in options:
+            written["delay"] = round(max(0, options["delay"]) * 1000)
+        if "domain" in options:
+            written["domains"] = options["domain"]
+        if "unique" in options:
+            written["unique"] = hashlib.blake2b(f"{task.name} {options['unique']}".encode(), digest_size=16).hexdigest()
+        return written | {name: options[name] for name in ("priority", "at") if name in options}
+
+    # The ways to submit. Dispatch also runs the job, so it is in fleet/inline.
+
+    async def submit(self, waits: WaitMode, args: Sequence[object], kwargs: Mapping[str, object]) -> Job[Any]:
+        new_job, settings = self.new_job(args, kwargs), self.task.settings
+        if self.options or new_job.key or settings.deadline or settings.fallback or settings.on_error:
+            return (await self.send(waits, [new_job])).jobs[0]
+        return await waits.plan(self.backend, self._enqueue_plain(new_job))
+
+    async def submit_many(self, waits: WaitMode, calls: Iterable[tuple[Any, ...]]) -> list[Job[Any]]:
+        return (await self.send(waits, self._new_jobs(calls))).jobs
+
+    async def call(self, waits: WaitMode, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
+        new_job = self.new_job(args, kwargs)
+        try:
+            [job] = (await self.send(waits, [new_job], call=True)).jobs
+        except SubmitError as error:
+            return await fall_back(waits, self.task, error, new_job.payload)
+        return await job._result(waits, None)
+
+    def tick(self) -> Plan[float]:
+        """Submits a job if the task's schedule is due, and returns the seconds until it next is.
+
+        Ticks that passed while no worker ran are made up by one job, not one each.
+        """
+        task, keys = self.task, self.backend.keys(self.task.profile)
+        assert task.settings.schedule
+        tick = partial(work.tick, keys, task.schedule_name, task=task.name)
+        now_ms, due = yield from tick()
+        if 0 <= due <= now_ms:
+            new_job = self.new_job((), {})
+            options = jobs.write_options(self._script_options() | {"keys": [new_job.key]})
+            following = task.settings.schedule.after(now_ms)
+            now_ms, due = yield from tick(due=due, following=following, payload=new_job.payload, terms=options)
+        return float("inf") if due < 0 else max(0, due - now_ms) / 1000
+
+    # From jobs to Redis
+
+    async def send(
+        self,
+        waits: WaitMode,
+        new_jobs: list[NewJob],
+        *,
+        call: bool = False,
+        give_back: Callable[[SubmitResult], object] | None = None,
+    ) -> SubmitResult:
+        """With `call`, the caller is going to wait for the outcome.
+
+        With `give_back`, Redis leases the job to this process if it may start at once. If the caller has stopped
+        waiting by then, `give_back` gets the result, and must return the lease.
+        """
+        backend, task, options = self.backend, self.task, self._script_options()
+        deadline = self.deadline if call else None
+        # Only a breaker or a deadline makes a call differ from a submit, and a job with no options is cheaper.
+        if call and (deadline or ((profile := task.registry.find_profile(task.profile)) and profile.settings.breaker)):
+            options["call"] = True
+        if "unique" in options and (running := current_job()) and running.id.startswith(f"{task.profile}:"):
+            options["submitted_by"] = running.id.partition(":")[2]
+        if give_back:
+            options["dispatch"] = backend.connections.name
+        plan = self._enqueue(new_jobs, options, time.monotonic())
+        try:
+            if deadline or (give_back and not waits.blocking):
+                return await backend.run_within(waits, plan, deadline, give_back or (lambda result: None))
+            return await waits.plan(backend, plan)
+        except SubmitError as error:
+            await call_on_error(waits, backend, task, error)
+            raise
+
+    def _enqueue_plain(self, new_job: NewJob) -> Plan[Job[Any]]:
+        """The commonest case of `_enqueue`: one job, with no options and no safeguards."""
+        backend, task = self.backend, self.task
+        keys = backend.keys(task.profile)
+        with backend.sender() as sender:
+            plan = partial(jobs.push, keys, sender.next(), task.name, (new_job.id, new_job.payload))
+            if not (yield from backend.declaring(task.profile, plan)):
+                raise self._queue_full([0], 1)
+        return Job(backend, keys, new_job.id)
+
+    def _enqueue(self, new_jobs: Sequence[NewJob], options: Mapping[str, Any], started: float) -> Plan[SubmitResult]:
+        backend, task = self.backend, self.task
+        accepted: list[Job[Any]] = []
+        shed: list[int] = []
+        reply, keys, done = jobs.Submitted(), backend.keys(task.profile), 0
+        keyed = any(new_job.key for new_job in new_jobs)
+        guarded = "deadline" in options or task.settings.fallback
+        try:
+            while done < len(new_jobs):
+                batch = next_batch(new_jobs, done, jobs.MAX_SUBMIT_WITH_TERMS if options or keyed else jobs.MAX_SUBMIT)
+                with backend.sender() as sender:
+                    plan = partial(
+                        jobs.submit,
+                        keys,
+                        sender.next(),
+                        task=task.name,
+                        jobs=[(new_job.id, new_job.payload) for new_job in batch],
+                        behind=len(new_jobs) - done - len(batch),
+                        terms={**options, "keys": [new_job.key for new_job in batch]} if keyed else options,
+                    )
+                    reply = yield from backend.declaring(task.profile, plan)
+                if reply.twin:
+                    return SubmitResult([Job(backend, keys, reply.twin)], reply, started)
+                if reply.breaker_open:
+                    raise CircuitOpen(f"the circuit breaker of profile {task.profile!r} is open")
+                for index, letter in enumerate(reply.letters):
+                    if letter == jobs.ACCEPTED:
+                        safeguards = self._safeguards(batch[index], options, started) if guarded else None
+                        accepted.append(Job(backend, keys, batch[index].id, safeguards))
+                    else:
+                        shed.append(done + index)
+                if len(reply.letters) < len(batch):
+                    raise self._queue_full([*shed, *range(done + len(reply.letters), len(new_jobs))], len(new_jobs))
+                done += len(batch)
+            if shed:
+                raise self._queue_full(shed, len(new_jobs), of_key=True)
+        except SubmitError as error:
+            error.accepted = accepted
+            raise
+        return SubmitResult(accepted, reply, started)
+
+    def _safeguards(self, new_job: NewJob, options: Mapping[str, Any], started: float) -> Safeguards:
+        payload = new_job.payload if self.task.settings.fallback else None
+        if "deadline" not in options:
+            return Safeguards(self.task, payload, None)
+        # Redis counts the deadline from when it took the job. By this slightly later count, it agrees that time is up.
+        began = time.monotonic() + 0.002
+        if "call" in options:
+            began = min(began, started + _ROUND_TRIP_SECONDS)
+        return Safeguards(self.task, payload, began + options["deadline"] / 1000)
+
+    def _queue_full(self, shed: list[int], offered: int, *, of_key: bool = False) -> QueueFull:
+        what = "the job was shed" if offered == 1 else f"{len(shed):,} of {offered:,} jobs were shed"
+        error = QueueFull(
+            f"the queue of {'a key in ' if of_key else ''}profile {self.task.profile!r} is full, so {what}"
+        )
+        error.shed, error.shed_items = len(shed), shed
+        return error
+
+
+def tick(backend: Backend, task: TaskDef) -> Plan[float]:
+    """Submits a job of a scheduled task if one is due, and returns the seconds until the next is."""
+    return Submitter(backend, task, {}).tick()
+
+
+def next_batch(new_jobs: Sequence[NewJob], start: int, most: int) -> Sequence[NewJob]:
+    """As many jobs from `start` on as one script call may take."""
+    batch, size = new_jobs[start : start + most], 0
+    for count, new_job in enumerate(batch):
+        size += len(new_job.payload)
+        if count and size > jobs.MAX_BYTES:
+            return batch[:count]
+    return batch

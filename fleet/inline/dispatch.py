@@ -1,0 +1,70 @@
+"""Submits a job and, if it may start at once, runs it in the caller."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fleet.client.job import fall_back
+from fleet.client.submitter import Admission, SubmitResult, Submitter
+from fleet.client.wait_modes import WaitMode
+from fleet.errors import ConfigError, LeaseLost, QueueFull, SubmitError
+from fleet.inline import running
+from fleet.inline.child_waiter import ChildReservation
+from fleet.inline.inline_runner import Ticket
+from fleet.model.definitions import ProfileDef
+from fleet.model.records import NewJob, State
+
+
+async def dispatch(
+    waits: WaitMode, submitter: Submitter, args: Sequence[object], kwargs: Mapping[str, object]
+) -> Admission[Any]:
+    backend, task, options = submitter.backend, submitter.task, submitter.options
+    if "delay" in options or "at" in options:
+        raise ConfigError("dispatch runs a job now if it can, so it does not go with delay or at")
+    new_job, profile = submitter.new_job(args, kwargs), backend.registry.profiles[task.profile]
+    runs_here = not task.missing_tool
+    if runs_here and backend.environment.needs_child(task, deadline := submitter.deadline):
+        with ChildReservation(backend, profile) as reservation:
+            if (left := await reservation.wait(waits, deadline)) != deadline:
+                submitter = Submitter(backend, task, options | {"deadline": left})
+            return await _submit_and_run(waits, submitter, profile, new_job, runs_here=True)
+    if runs_here:
+        await running.start_up(waits, backend, profile)
+    return await _submit_and_run(waits, submitter, profile, new_job, runs_here=runs_here)
+
+
+async def _submit_and_run(
+    waits: WaitMode, submitter: Submitter, profile: ProfileDef, new_job: NewJob, *, runs_here: bool
+) -> Admission[Any]:
+    backend, task = submitter.backend, submitter.task
+
+    def give_back(submitted: SubmitResult) -> None:
+        running.hand_back(backend, profile, _ticket(submitted))
+
+    try:
+        submitted = await submitter.send(waits, [new_job], call=True, give_back=give_back if runs_here else None)
+    except SubmitError as error:
+        shed = isinstance(error, QueueFull)
+        if shed and not task.settings.fallback:
+            return Admission(shed=True)
+        return Admission(shed=shed, result=await fall_back(waits, task, error, new_job.payload))
+    [job] = submitted.jobs
+    if not (ticket := _ticket(submitted)):
+        return Admission(queued=True, job=job)
+    info, value, counted, _ = await running.run(waits, backend, profile, ticket)
+    if info is None or not counted:
+        stored = await waits.plan(backend, job._info())
+        if stored.state in (State.CANCELLED, State.EXPIRED):
+            info = stored
+        elif not counted:
+            raise LeaseLost(f"job {job.id} lost its lease while it ran here, and was given to another")
+    if info is None or not info.state.ended:
+        return Admission(queued=True, job=job)
+    if info.error is None and ticket.inline:
+        job.note_read(value)
+        return Admission(admitted=True, result=ticket.value, job=job)
+    return Admission(admitted=True, result=await job.conclude(waits, info, value, ticket.error), job=job)
+
+
+def _ticket(submitted: SubmitResult) -> Ticket | None:
+    claim_reply = submitted.reply.claim_reply
+    return Ticket(claim_reply, submitted.sent, submitted.reply.lease) if claim_reply and claim_reply.claims else None
