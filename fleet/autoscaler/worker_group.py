@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from fleet.autoscaler.handle import Handle, describe_exit
+from fleet.autoscaler.worker_process import Handle, describe_exit
 from fleet.util.checks import show_duration
 from fleet.util.log_events import event
 

@@ -41,10 +41,10 @@ def autoscale(
     passed on to the workers: see fleet-worker --help.
     """
     # These import redis, and other commands should not wait for it.
-    from fleet.autoscaler.handle import Handle
-    from fleet.autoscaler.loop import Autoscaler
-    from fleet.autoscaler.targets import Targets
+    from fleet.autoscaler.autoscaler import Autoscaler
+    from fleet.autoscaler.desired_workers import Targets
     from fleet.autoscaler.worker_group import WorkerGroup
+    from fleet.autoscaler.worker_process import Handle
     from fleet.cli import worker
     from fleet.worker.loading import load_app
 

@@ -9,8 +9,8 @@ import click
 
 from fleet.api.app import Fleet
 from fleet.cli.common import Command, log_format_option, with_app
-from fleet.console import listening
-from fleet.console.listening import Listener
+from fleet.console import server_socket
+from fleet.console.server_socket import Listener
 from fleet.util import log_setup
 
 
@@ -20,12 +20,12 @@ from fleet.util import log_setup
     "--port",
     type=click.IntRange(0, 65535),
     metavar="PORT",
-    help=f"For the console and the metrics; 0 picks a free one.  [default: {listening.DEFAULT_PORT}, once it is free]",
+    help=f"For the console and the metrics; 0 picks a free one.  [default: {server_socket.DEFAULT_PORT}, once it is free]",
 )
 @click.option(
     "--token-file",
     type=click.Path(dir_okay=False, path_type=Path),
-    help=f"Holds the token that requests must bear.  [default: the token in ${listening.TOKEN_VARIABLE}]",
+    help=f"Holds the token that requests must bear.  [default: the token in ${server_socket.TOKEN_VARIABLE}]",
 )
 @click.option("--no-http", is_flag=True, help="Only publish in Redis.")
 @log_format_option
@@ -36,7 +36,7 @@ def coordinator(
     """Publish metrics and scaling targets, and serve the console. Any number may run, and one leads."""
     listener = None
     if not no_http:
-        listener = Listener(host, port, listening.read_token(token_file, os.environ))
+        listener = Listener(host, port, server_socket.read_token(token_file, os.environ))
         listener.open()
     log_setup.set_up("info", log_format)
     asyncio.run(_run(app, listener))

@@ -6,7 +6,7 @@ import time
 from typing import Any
 
 from fleet.api.app import Fleet
-from fleet.console import cards
+from fleet.console import page_data
 from fleet.console.asking import ask
 from fleet.coordinator import published_metrics
 from fleet.coordinator.published_metrics import Figures
@@ -50,5 +50,5 @@ class Overview:
         except UnknownProfile:
             return None
         except FleetError as error:
-            return cards.unreadable_card(name, error)
-        return cards.profile_card(live, published)
+            return page_data.unreadable_card(name, error)
+        return page_data.profile_card(live, published)

@@ -16,11 +16,11 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from fleet.api.app import Fleet
-from fleet.console.console import Console
-from fleet.console.guard import Guard
-from fleet.console.listening import Listener
-from fleet.console.metrics import Metrics
+from fleet.console.metrics_routes import Metrics
+from fleet.console.page_routes import Console
 from fleet.console.replies import explain
+from fleet.console.security import Guard
+from fleet.console.server_socket import Listener
 from fleet.coordinator.publisher import Publisher
 from fleet.errors import FleetError
 from fleet.util.log_events import event

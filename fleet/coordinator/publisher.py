@@ -5,8 +5,8 @@ import contextlib
 import logging
 import time
 
+from fleet.coordinator.metrics_tracker import Tracker
 from fleet.coordinator.published_metrics import POINTS_KEPT
-from fleet.coordinator.tracker import Tracker
 from fleet.engine.refusals import Refusals
 from fleet.errors import AccessDenied, FleetError, UnknownProfile
 from fleet.store import measuring, profiles, published

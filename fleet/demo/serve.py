@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from fleet import ProfileMetrics, QueueFull
-from fleet.console.listening import DEFAULT_PORT
+from fleet.console.server_socket import DEFAULT_PORT
 from fleet.demo import files
 from fleet.demo.sandbox import HOST, DemoError, ProgramTree, Workspace, deferred_signals, pause, python_module, sandbox
 from fleet.demo.screen import Screen

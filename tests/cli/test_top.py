@@ -14,9 +14,9 @@ import pytest
 from chaos.topologies import Cluster
 from fleet import Fleet
 from fleet.cli.top.frame import Frame
+from fleet.cli.top.snapshot import ProfileRow, Snapshot
 from fleet.cli.top.table import amount
 from fleet.coordinator.published_metrics import Figures
-from fleet.coordinator.snapshot import ProfileRow, Snapshot
 from fleet.model.records import ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
 from tests.support.projects import BIN
 from tests.support.servers import until

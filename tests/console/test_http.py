@@ -16,7 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families as parse
 
 from fleet import Breaker, Fleet
 from fleet.cli.main import main
-from fleet.console import listening
+from fleet.console import server_socket
 from fleet.coordinator import published_metrics
 from fleet.errors import ConfigError
 from tests.support.servers import until
@@ -81,7 +81,7 @@ def publish(server, profile, age=-3600, **fields):
 
 @pytest.fixture(autouse=True)
 def no_token(monkeypatch):
-    monkeypatch.delenv(listening.TOKEN_VARIABLE, raising=False)
+    monkeypatch.delenv(server_socket.TOKEN_VARIABLE, raising=False)
 
 
 @pytest.fixture
@@ -258,18 +258,18 @@ def test_any_address_but_loopback_needs_a_token(server, monkeypatch, host):
     monkeypatch.setattr(socket, "create_server", bind_nothing)
     command = ["coordinator", "--url", server.url, "--host", host]
     for env, expected in (("", "needs a token"), (" ", "needs a token"), (TOKEN, "would have bound")):
-        result = CliRunner().invoke(main, command, env={listening.TOKEN_VARIABLE: env})
+        result = CliRunner().invoke(main, command, env={server_socket.TOKEN_VARIABLE: env})
         assert result.exit_code == 1 and expected in result.output
 
 
 def test_an_unusable_token_is_refused_without_being_shown(tmp_path):
     file = tmp_path / "token"
     with pytest.raises(ConfigError, match="cannot read"):
-        listening.read_token(file, {})
+        server_socket.read_token(file, {})
     for content in ("", "\n", "two secrets", "secreté", "secret" * 1000):
         file.write_text(content)
         with pytest.raises(ConfigError, match="must be") as caught:
-            listening.read_token(file, {})
+            server_socket.read_token(file, {})
         assert "secret" not in str(caught.value)
 
 
@@ -285,7 +285,7 @@ def test_a_port_that_was_asked_for_and_is_taken_is_an_error(project):
 def test_with_the_default_port_taken_it_leads_and_serves_once_that_is_free(project, server):
     # An address made from the port of this run's Redis is no other run's, and no real console's.
     host = f"127.77.{server.port // 256}.{server.port % 256}"
-    with socket.create_server((host, listening.DEFAULT_PORT)):
+    with socket.create_server((host, server_socket.DEFAULT_PORT)):
         coordinator = Coordinator(project, "--host", host)
         coordinator.logged("is in use, so this coordinator serves no HTTP")
         coordinator.logged("leads, and publishes")

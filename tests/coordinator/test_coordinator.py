@@ -7,7 +7,7 @@ import pytest
 
 import fleet
 from fleet.coordinator import published_metrics
-from fleet.coordinator.tracker import Tracker
+from fleet.coordinator.metrics_tracker import Tracker
 from fleet.store import measuring, published
 from fleet.store.measuring import Domain
 from tests.support.servers import until

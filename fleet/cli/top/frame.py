@@ -11,8 +11,8 @@ from rich.text import Text
 
 from fleet.admin.findings import Severity, findings
 from fleet.cli.status import unlisted_facts
+from fleet.cli.top.snapshot import ProfileRow, Snapshot
 from fleet.cli.top.table import Column, Section, amount, cell, span
-from fleet.coordinator.snapshot import ProfileRow, Snapshot
 from fleet.model.records import JobInfo, ProfileMetrics
 
 _BAR = 8

@@ -16,7 +16,7 @@ from rich.live import Live
 
 from fleet.api.app import Fleet
 from fleet.cli.top.frame import Frame
-from fleet.coordinator.snapshot import Observer
+from fleet.cli.top.snapshot import Observer
 from fleet.errors import AccessDenied, FleetError
 
 _PIPE_WIDTH = 120

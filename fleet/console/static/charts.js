@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { clock, count, duration, rate } from "./format.js";
-import { choice } from "./parts.js";
+import { choice } from "./widgets.js";
 import { set, state } from "./state.js";
 
 const RANGES = { 300: "5 min", 900: "15 min", 3600: "1 hour" };

@@ -3,7 +3,7 @@
 import { cancel, discard, retry } from "./actions.js";
 import { h } from "./dom.js";
 import { age, count, duration, rate, sentence } from "./format.js";
-import { badge, bar, empty, slots } from "./parts.js";
+import { badge, bar, empty, slots } from "./widgets.js";
 import { link, refresh, set, state, TABS } from "./state.js";
 
 const button = (label, action, job) => h("button.small", { onclick: () => action(job) }, label);

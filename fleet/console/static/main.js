@@ -3,7 +3,7 @@
 import { token } from "./api.js";
 import { draw, h } from "./dom.js";
 import { clock, count, sentence } from "./format.js";
-import { badge, empty } from "./parts.js";
+import { badge, empty } from "./widgets.js";
 import { profileView } from "./profile.js";
 import { sidebar } from "./sidebar.js";
 import { changes, chosen, followAddress, refresh, state } from "./state.js";

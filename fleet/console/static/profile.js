@@ -5,7 +5,7 @@ import { charts } from "./charts.js";
 import { h } from "./dom.js";
 import { age, count, duration, rate } from "./format.js";
 import { lists } from "./lists.js";
-import { badge, empty } from "./parts.js";
+import { badge, empty } from "./widgets.js";
 
 export function profileView(profile) {
   if (profile.unreadable) return empty(`${profile.name} cannot be read`, profile.remarks);

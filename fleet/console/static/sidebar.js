@@ -2,7 +2,7 @@
 
 import { h } from "./dom.js";
 import { count, many } from "./format.js";
-import { badge, choice, slots } from "./parts.js";
+import { badge, choice, slots } from "./widgets.js";
 import { link, set, state } from "./state.js";
 
 const FEW = 7;

@@ -10,7 +10,7 @@ from starlette.routing import Mount, Route
 from fleet.admin import views
 from fleet.admin.job_contents import read_contents
 from fleet.api.app import Fleet
-from fleet.console import cards
+from fleet.console import page_data
 from fleet.console.asking import ask, profile_in
 from fleet.console.overview import Overview
 from fleet.console.replies import reply
@@ -62,7 +62,7 @@ class Console:
         which, cursor = request.query_params.get("state", "dead"), request.query_params.get("cursor")
         page = await self._app.aio.jobs(profile_in(request), which, PAGE, cursor)
         now = await self._now()
-        rows = [cards.job_row(info, now) for info in page]
+        rows = [page_data.job_row(info, now) for info in page]
         if which == "running":
             # Redis orders them by the end of their leases, so each renewal would shuffle the rows.
             rows.sort(key=lambda row: (-row["age"], row["id"]))
@@ -70,7 +70,7 @@ class Console:
 
     async def _job(self, request: Request) -> Response:
         info = await self._app.job(request.path_params["job"]).aio.info()
-        return reply(cards.job_details(info, await ask(self._app, read_contents(self._app.backend, info))))
+        return reply(page_data.job_details(info, await ask(self._app, read_contents(self._app.backend, info))))
 
     async def _pause(self, request: Request) -> Response:
         return await self._override(request, "paused", True)

@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Sequence
 
-from fleet.autoscaler.targets import Targets
+from fleet.autoscaler.desired_workers import Targets
 from fleet.autoscaler.worker_group import WorkerGroup
 from fleet.util.log_events import event
 

@@ -12,8 +12,8 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fleet.console.listening import is_loopback
 from fleet.console.replies import refusal
+from fleet.console.server_socket import is_loopback
 
 MAX_BODY = 1024
 # A form cannot send it, and another site's script may only after a preflight, which nothing here grants.
