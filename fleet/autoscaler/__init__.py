@@ -1,5 +1,5 @@
-"""`fleet autoscale`: keeps as many workers on this host as the published figures ask for.
+"""`fleet autoscale`: keeps as many workers on this host as the published metrics ask for.
 
-`loop` reads the figures and has a `crew` for each profile, which holds a `handle` on each worker.
-The worker's side is in `fleet.worker.autoscaled`.
+The `Autoscaler` reads `DesiredWorkers`, and has a `WorkerGroup` of `WorkerProcess`es for each profile.
+It talks to each worker over a `fleet.worker.control_channel`.
 """

@@ -1,4 +1,4 @@
-"""The autoscaler from start to stop."""
+"""The autoscaler's main loop, and how it stops."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ import logging
 import time
 from collections.abc import Sequence
 
-from fleet.autoscaler.desired_workers import Targets
+from fleet.autoscaler.desired_workers import DesiredWorkers
 from fleet.autoscaler.worker_group import WorkerGroup
 from fleet.util.log_events import event
 
@@ -17,9 +17,9 @@ _EXIT_SECONDS = 20.0
 
 
 class Autoscaler:
-    def __init__(self, targets: Targets, crews: Sequence[WorkerGroup], grace: float) -> None:
-        self._targets = targets
-        self._crews = {crew.profile: crew for crew in crews}
+    def __init__(self, desired: DesiredWorkers, groups: Sequence[WorkerGroup], grace: float) -> None:
+        self._desired = desired
+        self._groups = {group.profile: group for group in groups}
         self._grace = grace
         self._stopping = False
         self._kill_at = float("inf")
@@ -29,15 +29,15 @@ class Autoscaler:
         self._kill_at = min(self._kill_at, time.monotonic() + (0 if now else self._grace) + _EXIT_SECONDS)
         message = "stopping running jobs now" if now else "stopping the workers; signal again to stop their jobs now"
         event(logging.INFO, "autoscaler_stopping", message)
-        for crew in self._crews.values():
-            crew.stop(now=now)
+        for group in self._groups.values():
+            group.stop(now=now)
 
     async def run(self) -> None:
-        """Until a signal has come and every worker has left. Should it fail, they stop by themselves."""
-        # Apart, so that a Redis that does not answer delays no replacement and no stop.
+        """Runs until a signal has come and every worker has left. If it fails, the workers stop by themselves."""
+        # Redis is read in a task of its own, so that an outage does not delay replacing or stopping workers.
         reading = asyncio.create_task(self._read())
         try:
-            while not self._stopping or any(crew.workers for crew in self._crews.values()):
+            while not self._stopping or any(group.workers for group in self._groups.values()):
                 await asyncio.sleep(_MAINTAIN_SECONDS)
                 if reading.done():
                     reading.result()
@@ -51,16 +51,16 @@ class Autoscaler:
     async def _read(self) -> None:
         try:
             while not self._stopping:
-                for name, desired in (await self._targets.read()).items():
-                    self._crews[name].aim_for(desired)
+                for name, count in (await self._desired.read()).items():
+                    self._groups[name].set_target(count)
                 await asyncio.sleep(_READ_SECONDS)
         finally:
-            await self._targets.close()
+            await self._desired.close()
 
     def _maintain(self) -> None:
-        for crew in self._crews.values():
-            crew.maintain()
+        for group in self._groups.values():
+            group.maintain()
         if time.monotonic() > self._kill_at:
             self._kill_at = float("inf")
-            for crew in self._crews.values():
-                crew.kill()
+            for group in self._groups.values():
+                group.kill()

@@ -24,7 +24,7 @@ _PATIENCE_SECONDS = 3.0
 _NAMES_SHOWN = 5
 
 
-class Targets:
+class DesiredWorkers:
     """Make it on the loop that uses it."""
 
     def __init__(self, app: Fleet, profiles: Sequence[ProfileDef], domain: str) -> None:
@@ -42,7 +42,7 @@ class Targets:
         self._said: set[str] = set()
 
     async def read(self) -> dict[str, int]:
-        """Leaves out the profiles whose figures are missing or stale."""
+        """Leaves out the profiles whose metrics are missing or stale."""
         try:
             found = await self._link.run(published_metrics.read(self._namespace, list(self._profiles)), _TIMEOUT)
         except FleetError as error:
@@ -54,7 +54,7 @@ class Targets:
             return {}
         self._answered = True
         self._refusals.note(None)
-        # Figures only vanish when Redis has lost its data. Where there were none yet, it may have too.
+        # Metrics only vanish when Redis has lost its data. Where there were none yet, it may have too.
         self._undeclared |= self._published - found.keys()
         self._published = set(found)
         # Together, so that profiles on a shard that is down cost one timeout and not one each.
@@ -84,10 +84,10 @@ class Targets:
     def _report(self) -> None:
         long_ago = time.monotonic() - _PATIENCE_SECONDS
         if stale := {name for name, since in self._unknown_since.items() if since < long_ago} - self._said:
-            self._complain(stale, f"no fresh figures for {_listed(stale)}: `fleet coordinator` seems not to run")
+            self._complain(stale, f"no fresh metrics for {_listed(stale)}: `fleet coordinator` seems not to run")
         if back := self._said & ({""} | self._profiles.keys() - self._unknown_since.keys()):
             self._said -= back
-            message = f"the figures for {_listed(back - {''})} are fresh again" if back - {""} else "Redis is back"
+            message = f"the metrics for {_listed(back - {''})} are fresh again" if back - {""} else "Redis is back"
             event(logging.INFO, "autoscaler_resumed", message)
 
     def _complain(self, subjects: set[str], why: str) -> None:

@@ -4,20 +4,20 @@ import logging
 import time
 from collections.abc import Callable
 
-from fleet.autoscaler.worker_process import Handle, describe_exit
+from fleet.autoscaler.worker_process import WorkerProcess, describe_exit
 from fleet.util.checks import show_duration
 from fleet.util.log_events import event
 
 _FIRST_BACK_OFF = 0.5
 _MAX_BACK_OFF = 30.0
-# A worker that dies after this long is bad luck, not a loop of crashes.
+# A worker that lived this long was not in a crash loop, so its death resets the back-off.
 _STEADY_SECONDS = 60.0
 
 
 class WorkerGroup:
-    def __init__(self, profile: str, start: Callable[[], Handle], max_workers: int) -> None:
+    def __init__(self, profile: str, start: Callable[[], WorkerProcess], max_workers: int) -> None:
         self.profile = profile
-        self.workers: list[Handle] = []
+        self.workers: list[WorkerProcess] = []
         self._start = start
         self._max_workers = max_workers
         self._target = 0
@@ -25,9 +25,9 @@ class WorkerGroup:
         self._start_at = 0.0
         self._stopping = False
 
-    def aim_for(self, desired: int) -> None:
+    def set_target(self, desired: int) -> None:
         if (target := min(desired, self._max_workers)) != self._target:
-            capped = f" (--max-workers; the figures ask for {desired})" if desired > target else ""
+            capped = f" (--max-workers; the metrics ask for {desired})" if desired > target else ""
             self._log(logging.INFO, "scaled", f"scaling from {self._target} to {target}{capped}", workers=target)
             self._target = target
 
@@ -36,19 +36,19 @@ class WorkerGroup:
         if self._stopping:
             return
         staying = [worker for worker in self.workers if not worker.leaving]
-        # The busiest first. Among equals the oldest, whose children are warm.
+        # The busiest workers are kept, and among equals the oldest, whose children are warm.
         staying.sort(key=lambda worker: (-worker.running, worker.started_at))
         active = [worker for worker in staying if not worker.draining]
         for worker in active[self._target :]:
             worker.drain()
             self._log(logging.INFO, "worker_draining", f"draining worker {worker.pid}", pid=worker.pid)
-        # Calling these back before any is started is what keeps long jobs from piling processes up.
+        # Draining workers are resumed before any is started. Otherwise long jobs would make processes pile up.
         missing = max(0, self._target - len(active))
-        recalled = [worker for worker in staying if worker.draining][:missing]
-        for worker in recalled:
+        resumed = [worker for worker in staying if worker.draining][:missing]
+        for worker in resumed:
             worker.resume()
             self._log(logging.INFO, "worker_recalled", f"worker {worker.pid} takes jobs again", pid=worker.pid)
-        self._add(min(missing - len(recalled), self._max_workers - len(self.workers)))
+        self._add(min(missing - len(resumed), self._max_workers - len(self.workers)))
 
     def stop(self, *, now: bool) -> None:
         self._stopping = True

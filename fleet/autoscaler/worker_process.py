@@ -1,4 +1,4 @@
-"""The autoscaler's hold on one worker process."""
+"""One worker process that the autoscaler has started."""
 
 import signal
 import socket
@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from fleet.worker.control_channel import ControlChannel, ControlMessage, WorkerStatus
 
 
-class Handle:
+class WorkerProcess:
     def __init__(self, command: Sequence[str], url: str) -> None:
         self.started_at = time.monotonic()
         self.draining = False
@@ -20,7 +20,7 @@ class Handle:
         self._control_channel.send(url)
         with theirs:
             try:
-                # Its own session keeps a terminal's Ctrl-C for the autoscaler.
+                # In a session of its own, it does not get the terminal's Ctrl-C, which is for the autoscaler.
                 self._process = subprocess.Popen(
                     [*command, "--control-channel", str(theirs.fileno())],
                     pass_fds=[theirs.fileno()],
@@ -41,7 +41,7 @@ class Handle:
         return bool(self.report and self.report.leaving)
 
     def poll(self) -> int | None:
-        """Catches up with its reports. Returns its exit status once it has one."""
+        """Reads the worker's status messages. Returns its exit code once it has one."""
         status = self._process.poll()
         for report in self._control_channel.receive():
             self.report = WorkerStatus(*report)

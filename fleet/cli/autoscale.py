@@ -18,7 +18,7 @@ from fleet.util.log_events import event
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="MODULE:APP [WORKER OPTIONS]")
 @click.option("--profile", "-p", "names", multiple=True, metavar="NAME", help="Scale only this profile. Repeatable.")
 @click.option("--slots", type=click.IntRange(min=1), help="Jobs at once on each worker.  [default: as fleet-worker]")
-@click.option("--domain", metavar="NAME", help="Follow this domain's figures, and start workers in it.")
+@click.option("--domain", metavar="NAME", help="Follow this domain's metrics, and start workers in it.")
 @click.option(
     "--max-workers",
     type=click.IntRange(min=1),
@@ -35,16 +35,16 @@ def autoscale(
     max_workers: int,
     url: str | None,
 ) -> None:
-    """Start and drain workers on this host, as the coordinator's figures ask.
+    """Start and drain workers on this host, as the coordinator's metrics ask.
 
     Needs `fleet coordinator` to run somewhere. Any other option, such as --grace or --log-format, is
     passed on to the workers: see fleet-worker --help.
     """
     # These import redis, and other commands should not wait for it.
     from fleet.autoscaler.autoscaler import Autoscaler
-    from fleet.autoscaler.desired_workers import Targets
+    from fleet.autoscaler.desired_workers import DesiredWorkers
     from fleet.autoscaler.worker_group import WorkerGroup
-    from fleet.autoscaler.worker_process import Handle
+    from fleet.autoscaler.worker_process import WorkerProcess
     from fleet.cli import worker
     from fleet.worker.loading import load_app
 
@@ -60,13 +60,15 @@ def autoscale(
 
     command = [sys.executable, "-P", "-m", "fleet.cli.worker", *arguments]
     command += [f"--slots={slots}"] * bool(slots) + [f"--domain={where}"] * bool(where)
-    crews = [
-        WorkerGroup(profile.name, partial(Handle, [*command, "-p", profile.name], app.backend.address.url), max_workers)
+    groups = [
+        WorkerGroup(
+            profile.name, partial(WorkerProcess, [*command, "-p", profile.name], app.backend.address.url), max_workers
+        )
         for profile in profiles
     ]
 
     async def run() -> None:
-        autoscaler = Autoscaler(Targets(app, profiles, where), crews, grace)
+        autoscaler = Autoscaler(DesiredWorkers(app, profiles, where), groups, grace)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, autoscaler.on_signal)
         scaled = ", ".join(profile.name for profile in profiles) + (where and f" in domain {where}")

@@ -9,8 +9,7 @@ import click
 
 from fleet.api.app import Fleet
 from fleet.cli.common import Command, log_format_option, with_app
-from fleet.console import server_socket
-from fleet.console.server_socket import Listener
+from fleet.console.server_socket import DEFAULT_PORT, TOKEN_VARIABLE, ServerSocket, read_token
 from fleet.util import log_setup
 
 
@@ -20,12 +19,12 @@ from fleet.util import log_setup
     "--port",
     type=click.IntRange(0, 65535),
     metavar="PORT",
-    help=f"For the console and the metrics; 0 picks a free one.  [default: {server_socket.DEFAULT_PORT}, once it is free]",
+    help=f"For the console and the metrics; 0 picks a free one.  [default: {DEFAULT_PORT}, once it is free]",
 )
 @click.option(
     "--token-file",
     type=click.Path(dir_okay=False, path_type=Path),
-    help=f"Holds the token that requests must bear.  [default: the token in ${server_socket.TOKEN_VARIABLE}]",
+    help=f"Holds the token that requests must bear.  [default: the token in ${TOKEN_VARIABLE}]",
 )
 @click.option("--no-http", is_flag=True, help="Only publish in Redis.")
 @log_format_option
@@ -34,28 +33,28 @@ def coordinator(
     app: Fleet, host: str, port: int | None, token_file: Path | None, no_http: bool, log_format: str
 ) -> None:
     """Publish metrics and scaling targets, and serve the console. Any number may run, and one leads."""
-    listener = None
+    listen_on = None
     if not no_http:
-        listener = Listener(host, port, server_socket.read_token(token_file, os.environ))
-        listener.open()
+        listen_on = ServerSocket(host, port, read_token(token_file, os.environ))
+        listen_on.open()
     log_setup.set_up("info", log_format)
-    asyncio.run(_run(app, listener))
+    asyncio.run(_run(app, listen_on))
 
 
-async def _run(app: Fleet, listener: Listener | None) -> None:
+async def _run(app: Fleet, listen_on: ServerSocket | None) -> None:
     from fleet.console.server import serve
     from fleet.coordinator.publisher import Publisher
 
     publisher = Publisher(app.backend.address, app.namespace)
-    parts = [asyncio.create_task(publisher.run())]
-    if listener:
-        parts.append(asyncio.create_task(serve(app, publisher, listener)))
+    tasks = [asyncio.create_task(publisher.run())]
+    if listen_on:
+        tasks.append(asyncio.create_task(serve(app, publisher, listen_on)))
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, parts[0].cancel)
-    ended, going = await asyncio.wait(parts, return_when=asyncio.FIRST_COMPLETED)
-    for part in going:
-        part.cancel()
-    await asyncio.wait(parts)
-    for part in ended:
-        if not part.cancelled():
-            part.result()
+        asyncio.get_running_loop().add_signal_handler(number, tasks[0].cancel)
+    ended, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+    for task in pending:
+        task.cancel()
+    await asyncio.wait(tasks)
+    for task in ended:
+        if not task.cancelled():
+            task.result()

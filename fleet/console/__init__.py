@@ -1,1 +1,1 @@
-"""The coordinator over HTTP: figures for Prometheus and autoscalers, and the console."""
+"""The coordinator over HTTP: metrics for Prometheus and autoscalers, and the console."""

@@ -10,10 +10,10 @@ from starlette.routing import Route
 
 from fleet.api.app import Fleet
 from fleet.console.asking import ask, profile_in
-from fleet.console.prometheus import Exposition
+from fleet.console.prometheus import PublishedCollector
 from fleet.console.replies import reply
 from fleet.coordinator import published_metrics
-from fleet.coordinator.published_metrics import Figures
+from fleet.coordinator.published_metrics import PublishedMetrics
 from fleet.coordinator.publisher import Publisher
 from fleet.errors import StaleMetrics
 from fleet.model import job_options
@@ -38,15 +38,15 @@ class Metrics:
             return PlainTextResponse("unavailable\n", 503)
         return PlainTextResponse("ok\n")
 
-    async def _read_all(self) -> tuple[list[str], dict[str, Figures]]:
+    async def _read_all(self) -> tuple[list[str], dict[str, PublishedMetrics]]:
         if not (names := await ask(self._app, profiles.names(self._app.namespace))):
             raise StaleMetrics(f"namespace {self._app.namespace!r} has no profiles yet")
         return names, await ask(self._app, published_metrics.read(self._app.namespace, names))
 
     async def _prometheus(self, request: Request) -> Response:
-        exposition = Exposition(*await self._read_all())
+        exposition = PublishedCollector(*await self._read_all())
         if not exposition.fresh:
-            raise StaleMetrics(f"no figures were published in the last {published_metrics.STALE_SECONDS:g}s")
+            raise StaleMetrics(f"no metrics were published in the last {published_metrics.STALE_SECONDS:g}s")
         encode, kind = choose_encoder(request.headers.get("accept", ""))
         return Response(await asyncio.to_thread(encode, exposition), headers={"Content-Type": kind})
 
@@ -68,14 +68,14 @@ class Metrics:
 
 
 def _domain_in(request: Request) -> str | None:
-    # A mistyped parameter would scale one domain by the figures of another.
+    # A mistyped parameter would scale one domain by the metrics of another.
     checks.known_options("this endpoint", request.query_params, ["domain"])
     return job_options.domain("the domain", request.query_params.get("domain") or None) or None
 
 
-def _flat(found: Figures, domain: str | None) -> dict[str, object]:
+def _flat(found: PublishedMetrics, domain: str | None) -> dict[str, object]:
     if domain is None:
         return dict(found.values)
-    # Fresh figures leave out a domain that has no work and needs no workers, so these zeros are true.
-    own = dict.fromkeys(published_metrics.OF_DOMAIN, 0) | found.domains.get(domain, {})
+    # Fresh metrics leave out a domain that has no work and needs no workers, so these zeros are true.
+    own = dict.fromkeys(published_metrics.DOMAIN_FIELDS, 0) | found.domains.get(domain, {})
     return {"domain": domain, **own, "updated_at": found.values["updated_at"]}

@@ -9,7 +9,7 @@ from fleet.api.app import Fleet
 from fleet.console import page_data
 from fleet.console.asking import ask
 from fleet.coordinator import published_metrics
-from fleet.coordinator.published_metrics import Figures
+from fleet.coordinator.published_metrics import PublishedMetrics
 from fleet.errors import FleetError, UnknownProfile
 from fleet.store import profiles
 
@@ -44,7 +44,7 @@ class Overview:
             self._good_until = ended + min(_REST * (ended - started), _LONGEST_REST)
         return [card for card in found if card]
 
-    async def _card(self, name: str, published: Figures | None) -> dict[str, Any] | None:
+    async def _card(self, name: str, published: PublishedMetrics | None) -> dict[str, Any] | None:
         try:
             live = await ask(self._app, profiles.snapshot(self._app.backend.keys(name)))
         except UnknownProfile:

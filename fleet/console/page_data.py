@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from fleet.admin.findings import Finding, Severity, findings, sentences
-from fleet.coordinator.published_metrics import Figures
+from fleet.coordinator.published_metrics import PublishedMetrics
 from fleet.model.records import JobInfo, ProfileMetrics
 from fleet.util.text import PREVIEW_LENGTH, preview, printable
 
@@ -17,15 +17,15 @@ _ARGUMENTS_SHOWN = 50
 _TONES = {Severity.PROBLEM: "bad", Severity.WARNING: "warn", Severity.LIMIT: "full"}
 
 
-def profile_card(live: ProfileMetrics, published: Figures | None) -> dict[str, Any]:
+def profile_card(live: ProfileMetrics, published: PublishedMetrics | None) -> dict[str, Any]:
     """Sizes and settings are read live, so that an action shows at once and no leader is needed for them."""
     found = findings(live)
     label, tone = _badge(live, found)
     card = {name: getattr(live, name) for name in (*_LIVE, *_TOTALS)}
     card |= {"condition": label, "tone": tone, "remarks": sentences(found) or "Nothing holds it back."}
-    card |= {"attention": bool(found), "age": published and published.age, "figures": None}
+    card |= {"attention": bool(found), "age": published and published.age, "published": None}
     if published and not published.stale:
-        card["figures"] = {name: published.values.get(name) for name in _PUBLISHED} | {
+        card["published"] = {name: published.values.get(name) for name in _PUBLISHED} | {
             "desired_workers": published.desired_in_all_domains
         }
     return card

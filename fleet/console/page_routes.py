@@ -51,7 +51,7 @@ class Console:
         return reply({"namespace": self._app.namespace, "profiles": await self._overview.read()})
 
     async def _history(self, request: Request) -> Response:
-        points = await ask(self._app, published_metrics.history(self._app.namespace, profile_in(request)))
+        points = await ask(self._app, published_metrics.read_history(self._app.namespace, profile_in(request)))
         return reply({"now": await self._now(), "step": published_metrics.POINT_SECONDS, "points": points})
 
     async def _workers(self, request: Request) -> Response:

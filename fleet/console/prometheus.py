@@ -1,11 +1,11 @@
-"""The published figures under their Prometheus names. docs/console.md lists them."""
+"""The published metrics under their Prometheus names. docs/console.md lists them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fleet.coordinator.published_metrics import Figures
+from fleet.coordinator.published_metrics import PublishedMetrics
 
 _GAUGES = {
     "budget": ("budget_slots", "Jobs that may run at once in the whole fleet."),
@@ -55,10 +55,10 @@ def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
     return GaugeMetricFamily(f"fleet_{name}", meaning, labels=["profile", *labels])
 
 
-class Exposition(Collector):
-    """A stale profile has no series but the two that say so. One lost shard must not blind the others."""
+class PublishedCollector(Collector):
+    """A stale profile has no series but the two that say so. One lost shard must not fail the whole scrape."""
 
-    def __init__(self, names: Sequence[str], found: Mapping[str, Figures]) -> None:
+    def __init__(self, names: Sequence[str], found: Mapping[str, PublishedMetrics]) -> None:
         self._names = names
         self._found = found
         self.fresh = {name: each for name, each in found.items() if not each.stale}
@@ -68,7 +68,7 @@ class Exposition(Collector):
             yield from (family for family in part() if family.samples)
 
     def _freshness(self) -> Iterator[Metric]:
-        stale = _gauge("metrics_stale", "1 if the profile's figures are old or missing, and so left out.")
+        stale = _gauge("metrics_stale", "1 if the profile's metrics are old or missing, and so left out.")
         age = _gauge("metrics_age_seconds", "Time since the profile was measured.")
         for profile in self._names:
             stale.add_metric([profile], profile not in self.fresh)
@@ -85,7 +85,7 @@ class Exposition(Collector):
                 yield family
 
     def _durations(self) -> Iterator[Metric]:
-        # Gauges, since a summary needs a sum and a count that only rise, and none are published.
+        # These are gauges, since a summary needs a sum and a count that only rise, and none are published.
         for what, meaning in _DURATIONS.items():
             family = _gauge(f"{what}_duration_seconds", meaning, "quantile")
             for suffix, quantile in _QUANTILES.items():
@@ -95,26 +95,26 @@ class Exposition(Collector):
 
     def _breakers(self) -> Iterator[Metric]:
         family = _gauge("breaker_state", "1 for the state that the circuit breaker is in.", "state")
-        for profile, figures in self.fresh.items():
-            if (current := figures.values.get("breaker")) in _BREAKER_STATES:
+        for profile, metrics in self.fresh.items():
+            if (current := metrics.values.get("breaker")) in _BREAKER_STATES:
                 for state in _BREAKER_STATES:
                     family.add_metric([profile, state], state == current)
         yield family
 
     def _domains(self) -> Iterator[Metric]:
         desired = _gauge("desired_workers", "Workers that a domain should have. The default one is empty.", "domain")
-        for profile, figures in self.fresh.items():
-            for domain in ("", *figures.domains):
-                desired.add_metric([profile, domain], figures.desired_workers(domain))
+        for profile, metrics in self.fresh.items():
+            for domain in ("", *metrics.domains):
+                desired.add_metric([profile, domain], metrics.desired_workers(domain))
         yield desired
         for field, (name, meaning) in _OF_DOMAIN.items():
             family = _gauge(name, meaning, "domain")
-            for profile, figures in self.fresh.items():
-                for domain, values in figures.domains.items():
+            for profile, metrics in self.fresh.items():
+                for domain, values in metrics.domains.items():
                     family.add_metric([profile, domain], values[field])
             yield family
 
     def _values(self, field: str) -> Iterator[tuple[str, float]]:
-        for profile, figures in self.fresh.items():
-            if isinstance(value := figures.values.get(field), int | float):
+        for profile, metrics in self.fresh.items():
+            if isinstance(value := metrics.values.get(field), int | float):
                 yield profile, value

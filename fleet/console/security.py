@@ -1,7 +1,7 @@
 """What every request must pass, and the headers that every reply gets.
 
-There are no cookies, so a browser adds no authority to another site's request. Without a token the
-authority is being able to reach loopback, which any page can make its browser do.
+There are no cookies, so a browser adds no credentials to another site's request. But without a token, whoever
+can reach loopback may act, and any web page can make its browser do that. So requests from other sites are refused.
 """
 
 import hmac
@@ -16,7 +16,7 @@ from fleet.console.replies import refusal
 from fleet.console.server_socket import is_loopback
 
 MAX_BODY = 1024
-# A form cannot send it, and another site's script may only after a preflight, which nothing here grants.
+# A form cannot send this header. Another site's script would need a preflight, which nothing here grants.
 ACTION_HEADER = "X-Fleet-Action"
 
 _POLICY = (
@@ -35,7 +35,7 @@ _HEADERS = {
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
 
 
-class Guard:
+class SecurityMiddleware:
     def __init__(self, app: ASGIApp, host: str, token: str | None, public: Collection[str]) -> None:
         """The `public` paths reveal nothing, and need no token."""
         self._app = app
@@ -44,13 +44,13 @@ class Guard:
         self._public = public
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_guarded(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
         refused = self._check(scope["method"], scope["path"], Headers(scope=scope))
-        await (refused or self._app)(scope, receive, send_guarded)
+        await (refused or self._app)(scope, receive, send_with_headers)
 
     def _check(self, method: str, path: str, headers: Headers) -> Response | None:
         reading = method in ("GET", "HEAD")
@@ -58,9 +58,9 @@ class Guard:
         if self._token is None and not self._is_local(headers.get("host", "")):
             return refusal(403, "without a token, this server answers only to localhost and loopback addresses")
         if not (reading and path in self._public):
-            if _from_elsewhere(headers):
+            if _is_cross_site(headers):
                 return refusal(403, "requests from other sites are refused")
-            if self._token is not None and not _bears(headers, self._token):
+            if self._token is not None and not _has_token(headers, self._token):
                 response = refusal(401, "send the coordinator's token as 'Authorization: Bearer TOKEN'")
                 response.headers["WWW-Authenticate"] = "Bearer"
                 return response
@@ -78,13 +78,13 @@ class Guard:
         return match is not None and ((name := match[1] or match[2]) in self._names or is_loopback(name))
 
 
-def _from_elsewhere(headers: Headers) -> bool:
-    # The browser's own verdict holds behind a proxy that changes Host. It is sent only to HTTPS and loopback.
+def _is_cross_site(headers: Headers) -> bool:
+    # This header is right even behind a proxy that changes Host, but browsers send it only to HTTPS and loopback.
     if site := headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     return "origin" in headers and headers["origin"].partition("://")[2].lower() != headers.get("host", "").lower()
 
 
-def _bears(headers: Headers, token: str) -> bool:
+def _has_token(headers: Headers, token: str) -> bool:
     scheme, _, given = headers.get("authorization", "").partition(" ")
     return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())

@@ -1,4 +1,4 @@
-"""Puts the endpoints and the console's files behind the guard, and serves them."""
+"""Puts the endpoints and the console's files behind the security checks, and serves them."""
 
 import asyncio
 import contextlib
@@ -19,8 +19,8 @@ from fleet.api.app import Fleet
 from fleet.console.metrics_routes import Metrics
 from fleet.console.page_routes import Console
 from fleet.console.replies import explain
-from fleet.console.security import Guard
-from fleet.console.server_socket import Listener
+from fleet.console.security import SecurityMiddleware
+from fleet.console.server_socket import ServerSocket
 from fleet.coordinator.publisher import Publisher
 from fleet.errors import FleetError
 from fleet.util.log_events import event
@@ -31,7 +31,7 @@ _GRACE_SECONDS = 3
 
 
 def _files() -> dict[str, tuple[bytes, str]]:
-    """Read once, so that no request names a file, and an upgrade on disk does not mix two releases."""
+    """Read at the start, so that no request names a file, and an upgrade on disk does not mix two releases."""
     found = {}
     for file in resources.files("fleet.console").joinpath("static").iterdir():
         if kind := _TYPES.get(file.name.rpartition(".")[2]):
@@ -39,7 +39,7 @@ def _files() -> dict[str, tuple[bytes, str]]:
     return found
 
 
-def _site(app: Fleet, publisher: Publisher, listener: Listener) -> ASGIApp:
+def _site(app: Fleet, publisher: Publisher, listen_on: ServerSocket) -> ASGIApp:
     files = _files()
 
     async def file(request: Request) -> Response:
@@ -48,26 +48,29 @@ def _site(app: Fleet, publisher: Publisher, listener: Listener) -> ASGIApp:
 
     routes = [*Metrics(app, publisher).routes, *Console(app).routes, *(Route(path, file) for path in files)]
     site = Starlette(routes=routes, exception_handlers={FleetError: explain, HTTPException: explain})
-    return Guard(GZipMiddleware(site, compresslevel=1), listener.host, listener.token, {"/healthz", *files})
+    return SecurityMiddleware(
+        GZipMiddleware(site, compresslevel=1), listen_on.host, listen_on.token, {"/healthz", *files}
+    )
 
 
 class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
-        """They are the command's."""
+        """The command handles signals itself, so Uvicorn must not."""
         yield
 
 
-async def serve(app: Fleet, publisher: Publisher, listener: Listener) -> None:
-    """Until it is cancelled. Then requests under way get a moment to finish."""
-    if listener.socket is None:
-        message = f"{listener.place} is in use, so this coordinator serves no HTTP until it is free; it can still lead"
+async def serve(app: Fleet, publisher: Publisher, listen_on: ServerSocket) -> None:
+    """Serves until it is cancelled. Then requests under way get a moment to finish."""
+    if listen_on.socket is None:
+        taken = listen_on.address
+        message = f"{taken} is in use, so this coordinator serves no HTTP until it is free; it can still lead"
         event(logging.WARNING, "coordinator_port_taken", message)
-    while listener.socket is None:
+    while listen_on.socket is None:
         await asyncio.sleep(_RETRY_SECONDS)
-        listener.open()
+        listen_on.open()
     config = uvicorn.Config(
-        _site(app, publisher, listener),
+        _site(app, publisher, listen_on),
         http="h11",
         ws="none",
         lifespan="off",
@@ -78,9 +81,9 @@ async def serve(app: Fleet, publisher: Publisher, listener: Listener) -> None:
         server_header=False,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
-    server, url = _Server(config), f"http://{listener.place}/"
-    serving = asyncio.create_task(server.serve([listener.socket]))
-    needs = " and needs the token" if listener.token else ""
+    server, url = _Server(config), f"http://{listen_on.address}/"
+    serving = asyncio.create_task(server.serve([listen_on.socket]))
+    needs = " and needs the token" if listen_on.token else ""
     event(logging.INFO, "coordinator_listening", f"the console is at {url}{needs}", url=url)
     try:
         await asyncio.shield(serving)

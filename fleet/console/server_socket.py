@@ -23,7 +23,7 @@ def is_loopback(address: str) -> bool:
 
 
 def read_token(file: Path | None, environment: Mapping[str, str]) -> str | None:
-    """The file stands above the variable. No message repeats the token."""
+    """Prefers the file to the variable. No error message contains the token."""
     if file is None:
         source, token = f"${TOKEN_VARIABLE}", environment.get(TOKEN_VARIABLE, "").strip()
         if not token:
@@ -39,7 +39,7 @@ def read_token(file: Path | None, environment: Mapping[str, str]) -> str | None:
     return token
 
 
-class Listener:
+class ServerSocket:
     """Checks the address when it is made, and binds nothing before `open`. No port means the default."""
 
     def __init__(self, host: str, port: int | None, token: str | None) -> None:
@@ -50,8 +50,8 @@ class Listener:
         # The name is resolved once, so that the address that is checked is the one that is bound.
         family, _, _, _, address = min(found, key=lambda each: each[0] != socket.AF_INET)
         self._family: socket.AddressFamily = family
-        self._address = str(address[0])
-        if token is None and not is_loopback(self._address):
+        self._ip = str(address[0])
+        if token is None and not is_loopback(self._ip):
             raise ConfigError(
                 f"other hosts could reach {host}, so it needs a token: set ${TOKEN_VARIABLE}, or give --token-file"
             )
@@ -59,20 +59,20 @@ class Listener:
         self.port = DEFAULT_PORT if port is None else port
         self.token = token
         self.socket: socket.socket | None = None
-        self._insists = port is not None
+        self._port_was_given = port is not None
 
     @property
-    def place(self) -> str:
+    def address(self) -> str:
         return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
 
     def open(self) -> None:
         """Leaves `socket` None if the default port is taken, as it is by another coordinator on this host."""
         try:
-            self.socket = socket.create_server((self._address, self.port), family=self._family)
+            self.socket = socket.create_server((self._ip, self.port), family=self._family)
         except OSError as error:
             if error.errno != errno.EADDRINUSE:
-                raise ConfigError(f"cannot listen on {self.place}: {os.strerror(error.errno or 0)}") from None
-            if self._insists:
-                raise ConfigError(f"{self.place} is already in use; give another --port, or --no-http") from None
+                raise ConfigError(f"cannot listen on {self.address}: {os.strerror(error.errno or 0)}") from None
+            if self._port_was_given:
+                raise ConfigError(f"{self.address} is already in use; give another --port, or --no-http") from None
         else:
             self.port = self.socket.getsockname()[1]

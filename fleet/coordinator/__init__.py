@@ -1,1 +1,1 @@
-"""The coordinator only observes: it measures profiles, and publishes figures for people and autoscalers."""
+"""The coordinator only observes: it measures profiles, and publishes metrics for people and autoscalers."""

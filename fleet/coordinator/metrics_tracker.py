@@ -1,4 +1,4 @@
-"""Turns one profile's measurements, second by second, into its published figures."""
+"""Turns one profile's measurements, second by second, into its published metrics."""
 
 import json
 from collections import deque
@@ -13,30 +13,30 @@ from fleet.store.published import Publication
 
 _RATE_SECONDS = 10
 _RECENT_SECONDS = 60
-_SHARES = (0.5, 0.95, 0.99)
+_QUANTILES = (0.5, 0.95, 0.99)
 
 
-class _Mark(NamedTuple):
+class _Sample(NamedTuple):
     at: float
     arrived: int
     completed: int
     histograms: Histograms
 
 
-def _mark(at: float, totals: Mapping[str, int], histograms: Histograms) -> _Mark:
+def _sample(at: float, totals: Mapping[str, int], histograms: Histograms) -> _Sample:
     completed = sum(totals[name] for name in ("succeeded", "failed", "expired", "cancelled"))
-    return _Mark(at, totals["submitted"] + totals["revived"], completed, histograms)
+    return _Sample(at, totals["submitted"] + totals["revived"], completed, histograms)
 
 
-def _less(now: Mapping[int, int], before: Mapping[int, int]) -> dict[int, int]:
+def _increase(now: Mapping[int, int], before: Mapping[int, int]) -> dict[int, int]:
     return {index: count - before.get(index, 0) for index, count in now.items() if count > before.get(index, 0)}
 
 
-class Tracker:
+class MetricsTracker:
     def __init__(self, published: Mapping[str, str]) -> None:
-        """Takes over from what was last published, so that a change of leader shows in no figure."""
+        """Takes over from what was last published, so that a change of leader does not show in the metrics."""
         self.histograms = NO_HISTOGRAMS
-        self._marks: deque[_Mark] = deque()
+        self._samples: deque[_Sample] = deque()
         self._trends = {
             name: Trend(desired) for name, desired in published_metrics.desired_by_domain(published).items()
         }
@@ -45,28 +45,28 @@ class Tracker:
         self._durations = {
             name: float(published[name]) if published.get(name) else None for name in published_metrics.DURATIONS
         }
-        self._durations_of = (-1, -1)
+        self._durations_key = (-1, -1)
 
     def advance(self, measured: Measurement) -> Publication:
         metrics, self.histograms = measured.metrics, measured.histograms
         values: dict[str, Any] = {
             name: getattr(metrics, name) for name in (*published_metrics.SIZES, *published_metrics.TOTALS)
         }
-        mark = _mark(measured.at, values, measured.histograms)
-        if self._inherited and not self._marks:
+        sample = _sample(measured.at, values, measured.histograms)
+        if self._inherited and not self._samples:
             totals = {name: int(self._inherited.get(name, 0)) for name in published_metrics.TOTALS}
-            self._marks.append(_mark(self._point_at, totals, measured.histograms))
+            self._samples.append(_sample(self._point_at, totals, measured.histograms))
         self._inherited = {}
         # Totals only fall when Redis has lost its data, and time when its clock was set back.
-        if self._marks and (mark.arrived < self._marks[-1].arrived or mark.at < self._marks[-1].at):
-            self._marks.clear()
+        if self._samples and (sample.arrived < self._samples[-1].arrived or sample.at < self._samples[-1].at):
+            self._samples.clear()
             self._point_at = 0
-        self._marks.append(mark)
-        while self._marks[0].at < mark.at - _RECENT_SECONDS:
-            self._marks.popleft()
-        oldest, durations = self._marks[0], self._recent_durations()
-        since = next(each for each in self._marks if each.at >= mark.at - _RATE_SECONDS - 0.5)
-        span = max(mark.at - since.at, 0.5)
+        self._samples.append(sample)
+        while self._samples[0].at < sample.at - _RECENT_SECONDS:
+            self._samples.popleft()
+        oldest, durations = self._samples[0], self._recent_durations()
+        since = next(each for each in self._samples if each.at >= sample.at - _RATE_SECONDS - 0.5)
+        span = max(sample.at - since.at, 0.5)
 
         load = Load(
             metrics,
@@ -74,14 +74,14 @@ class Tracker:
             measured.domains,
             measured.at,
             measured.last_slots,
-            arrival_rate=(mark.arrived - oldest.arrived) / _RECENT_SECONDS,
+            arrival_rate=(sample.arrived - oldest.arrived) / _RECENT_SECONDS,
             duration=durations["call_mean"],
             oldest_waiting=measured.oldest_waiting,
             oldest_running=measured.oldest_running,
         )
         self._trends = scaling.desired_workers(load, self._trends)
         scale = {name: trend.desired for name, trend in self._trends.items()}
-        # A domain's list is emptied once, and then the domain is forgotten.
+        # A domain that needs no workers is published once more, to empty its scale list, and then forgotten.
         self._trends = {name: trend for name, trend in self._trends.items() if trend.desired}
 
         values |= durations
@@ -94,47 +94,50 @@ class Tracker:
             "breaker": metrics.breaker or "none",
             "oldest_waiting": measured.oldest_waiting,
             "oldest_running": measured.oldest_running,
-            "arrival_rate": (mark.arrived - since.arrived) / span,
-            "completion_rate": (mark.completed - since.completed) / span,
+            "arrival_rate": (sample.arrived - since.arrived) / span,
+            "completion_rate": (sample.completed - since.completed) / span,
         }
         for name in filter(None, scale):
             domain = measured.domains.get(name, Domain())
             own = zip(
-                published_metrics.OF_DOMAIN, (domain.running, domain.queued, domain.workers, scale[name]), strict=True
+                published_metrics.DOMAIN_FIELDS,
+                (domain.running, domain.queued, domain.workers, scale[name]),
+                strict=True,
             )
             values |= {published_metrics.domain_field(name, field): value for field, value in own}
         return Publication(
-            metrics.name, {name: _text(value) for name, value in values.items()}, scale, self._point(values)
+            metrics.name, {name: _text(value) for name, value in values.items()}, scale, self._history_point(values)
         )
 
-    def _point(self, values: Mapping[str, object]) -> str:
-        at = self._marks[-1].at
+    def _history_point(self, values: Mapping[str, object]) -> str:
+        at = self._samples[-1].at
         if at // published_metrics.POINT_SECONDS == self._point_at // published_metrics.POINT_SECONDS:
             return ""
         self._point_at = at
         point = (
-            float(_text(values[name])) if values[name] is not None else None for name in published_metrics.HISTORY[1:]
+            float(_text(values[name])) if values[name] is not None else None
+            for name in published_metrics.HISTORY_FIELDS[1:]
         )
         return json.dumps([round(at), *point], separators=(",", ":"))
 
     def _recent_durations(self) -> dict[str, float | None]:
-        """Of the last minute. If nothing ran in it, those from before stay; at first, those of all time."""
-        now, then = self.histograms, self._marks[0].histograms
-        if self._durations_of != (now.samples, then.samples):
-            self._durations_of = now.samples, then.samples
+        """The durations of the last minute. If nothing ran in it, the last known ones, or else those of all time."""
+        now, then = self.histograms, self._samples[0].histograms
+        if self._durations_key != (now.samples, then.samples):
+            self._durations_key = now.samples, then.samples
             waits, calls, call_us = (
-                _less(now.waits, then.waits),
-                _less(now.calls, then.calls),
+                _increase(now.waits, then.waits),
+                _increase(now.calls, then.calls),
                 now.call_us - then.call_us,
             )
             if waits or self._durations["queue_p50"] is None:
                 self._durations.update(
-                    zip(published_metrics.DURATIONS[:3], percentiles(waits or now.waits, _SHARES), strict=True)
+                    zip(published_metrics.DURATIONS[:3], percentiles(waits or now.waits, _QUANTILES), strict=True)
                 )
             if not calls and self._durations["call_p50"] is None:
                 calls, call_us = now.calls, now.call_us
             if calls:
-                found = (*percentiles(calls, _SHARES), call_us / sum(calls.values()) / 1e6)
+                found = (*percentiles(calls, _QUANTILES), call_us / sum(calls.values()) / 1e6)
                 self._durations.update(zip(published_metrics.DURATIONS[3:], found, strict=True))
         return self._durations
 

@@ -1,4 +1,4 @@
-"""The published figures, as their readers get them. docs/autoscaling.md explains each."""
+"""Reads the metrics that the coordinator has published. docs/autoscaling.md explains each field."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -19,8 +19,8 @@ TOTALS = (
     *("shed", "rejected", "revived", "leases_lost", "results_dropped"),
 )
 DURATIONS = ("queue_p50", "queue_p95", "queue_p99", "call_p50", "call_p95", "call_p99", "call_mean")
-OF_DOMAIN = ("in_flight", "queued", "workers", "desired_workers")
-HISTORY = (
+DOMAIN_FIELDS = ("in_flight", "queued", "workers", "desired_workers")
+HISTORY_FIELDS = (
     *("at", "in_flight", "budget", "queued", "arrival_rate", "completion_rate"),
     *("queue_p50", "queue_p95", "oldest_waiting", "workers", "desired_workers"),
 )
@@ -28,11 +28,11 @@ HISTORY = (
 Value = int | float | str | None
 
 
-class Figures(NamedTuple):
-    """One profile's. A duration is None until there has been something to time."""
+class PublishedMetrics(NamedTuple):
+    """One profile's metrics. A duration is None until there has been something to time."""
 
     values: dict[str, Value]
-    # The figures in OF_DOMAIN, for each domain but the default one.
+    # The values of DOMAIN_FIELDS, for each domain but the default one.
     domains: dict[str, dict[str, int]]
     age: float
 
@@ -54,8 +54,8 @@ def domain_field(domain: str, name: str) -> str:
     return f"domain:{domain}:{name}"
 
 
-def _parse(fields: Mapping[str, str], now: float) -> Figures:
-    parsed = Figures({}, {}, now - float(fields.get("updated_at", 0)))
+def _parse(fields: Mapping[str, str], now: float) -> PublishedMetrics:
+    parsed = PublishedMetrics({}, {}, now - float(fields.get("updated_at", 0)))
     for name, text in fields.items():
         if name.startswith("domain:"):
             _, domain, field = name.split(":")
@@ -72,28 +72,28 @@ def desired_by_domain(fields: Mapping[str, str]) -> dict[str, int]:
     return {name: parsed.desired_workers(name) for name in ("", *parsed.domains)} if fields else {}
 
 
-def read(namespace: str, names: Sequence[str] | None = None) -> Plan[dict[str, Figures]]:
-    """Of these profiles or of all, however old. Those with nothing published are left out."""
+def read(namespace: str, names: Sequence[str] | None = None) -> Plan[dict[str, PublishedMetrics]]:
+    """The metrics of these profiles, or of all, however old. Profiles with nothing published are left out."""
     now, found = yield from published.read(
         namespace, (yield from profiles.names(namespace)) if names is None else names
     )
     return {name: _parse(fields, now) for name, fields in found.items()}
 
 
-def fresh(found: Mapping[str, Figures], profile: str) -> Figures:
-    """Old or missing figures are an error. Read as zeros, they would scale a busy fleet to nothing."""
+def fresh(found: Mapping[str, PublishedMetrics], profile: str) -> PublishedMetrics:
+    """Old or missing metrics are an error. Read as zeros, they would scale a busy fleet to nothing."""
     if profile not in found:
-        raise StaleMetrics(f"no figures are published for profile {profile!r}; is `fleet coordinator` running?")
+        raise StaleMetrics(f"no metrics are published for profile {profile!r}; is `fleet coordinator` running?")
     if found[profile].stale:
         age = found[profile].age
-        raise StaleMetrics(f"the figures of profile {profile!r} are {age:.0f}s old; is `fleet coordinator` running?")
+        raise StaleMetrics(f"the metrics of profile {profile!r} are {age:.0f}s old; is `fleet coordinator` running?")
     return found[profile]
 
 
-def history(namespace: str, profile: str) -> Plan[list[dict[str, float | None]]]:
-    """A point every few seconds for up to an hour, oldest first, with the fields in HISTORY."""
+def read_history(namespace: str, profile: str) -> Plan[list[dict[str, float | None]]]:
+    """A point every few seconds for up to an hour, oldest first, with the fields in HISTORY_FIELDS."""
     points = [
-        dict(zip(HISTORY, json.loads(line), strict=False))
+        dict(zip(HISTORY_FIELDS, json.loads(line), strict=False))
         for line in (yield from published.history(namespace, profile))
     ]
     return [point for point in points if point["at"] >= points[-1]["at"] - POINTS_KEPT * POINT_SECONDS]

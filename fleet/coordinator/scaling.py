@@ -28,6 +28,8 @@ class Load(NamedTuple):
 
 
 class Trend(NamedTuple):
+    """One domain's desired workers, and what the next decision must remember."""
+
     desired: int = 0
     # Since when fewer workers would have done, and the most that were needed since then.
     low_since: float | None = None
@@ -47,7 +49,10 @@ def most_slots(load: Load) -> int:
 
 
 def allowed_slots(load: Load) -> int:
-    """The same, less what the holders, the rate and memory rule out. These waver, so they cut no worker at once."""
+    """`most_slots`, less what slot() holders, the rate and memory rule out.
+
+    Those three change from moment to moment, so they lower the number of workers only after the cool-down.
+    """
     metrics = load.metrics
     usable = (metrics.in_flight if metrics.held_by_results else metrics.budget) - metrics.holders
     if metrics.rate:
@@ -69,34 +74,34 @@ def needed_slots(load: Load, name: str) -> int:
     return max(needed, min(1, present[name]))
 
 
-def _shared_out(needs: Mapping[str, int], slots: int) -> dict[str, int]:
-    """Even shares, as the budget itself is shared. What one domain does not need goes to the others."""
+def _share_evenly(needs: Mapping[str, int], slots: int) -> dict[str, int]:
+    """Shares slots among domains as the budget is shared. What one domain does not need goes to the others."""
     shares = {}
-    for place, name in enumerate(sorted(needs, key=needs.__getitem__)):
-        shares[name] = min(needs[name], math.ceil(slots / (len(needs) - place)))
+    for index, name in enumerate(sorted(needs, key=needs.__getitem__)):
+        shares[name] = min(needs[name], math.ceil(slots / (len(needs) - index)))
         slots -= shares[name]
     return shares
 
 
 def desired_workers(load: Load, before: Mapping[str, Trend]) -> dict[str, Trend]:
-    """For each domain. "" is the default one, and the only one that `min_workers` applies to."""
+    """A trend for each domain. "" is the default one, and the only one that `min_workers` applies to."""
     load = load._replace(domains={name: Domain() for name in ("", *before)} | dict(load.domains))
     allowed, needs = allowed_slots(load), {name: needed_slots(load, name) for name in load.domains}
     trends = {}
-    for name, share in _shared_out(needs, allowed).items():
+    for name, share in _share_evenly(needs, allowed).items():
         domain = load.domains[name]
         # Domains take turns at the budget, so each that has work needs a worker, however small that is.
         slots = max(share, domain.running, min(1, needs[name], allowed))
         # Until a worker has said how many slots it has, one worker is asked for.
         size = slots_per_worker(load, domain) or max(most_slots(load), 1)
-        trend = _follow(load, before.get(name, Trend()), slots / size)
+        trend = _next_trend(load, before.get(name, Trend()), slots / size)
         desired = min(trend.desired, math.ceil(most_slots(load) / size), load.scaling.max_workers)
         trends[name] = trend._replace(desired=max(desired, 0 if name else load.scaling.min_workers))
     return trends
 
 
-def _follow(load: Load, trend: Trend, workers: float) -> Trend:
-    """Up at once. Down only when use has stayed under the low mark for the whole cool-down."""
+def _next_trend(load: Load, trend: Trend, workers: float) -> Trend:
+    """Rises at once. Falls only when use has stayed under `low` for the whole cool-down."""
     wanted = math.ceil(workers - 1e-9)
     if wanted >= trend.desired or workers >= load.scaling.low * trend.desired:
         return Trend(max(wanted, trend.desired))

@@ -39,7 +39,7 @@ class Autoscaler:
 
 
 def publish(server, desired, age=-600, **fields):
-    """In place of a coordinator. Dated ahead, the figures stay fresh however slowly the test goes."""
+    """In place of a coordinator. Dated ahead, the metrics stay fresh however slowly the test goes."""
     fields |= {"desired_workers": desired, "updated_at": server.client.time()[0] - age}
     server.client.hset("{fleet}:metrics:work", mapping=fields)
 
@@ -174,7 +174,7 @@ def test_a_worker_that_keeps_dying_is_replaced_ever_more_slowly(project, server)
     assert len(until(scaler.pids)) == 1
 
 
-def test_stale_figures_hold_it_still(project, server):
+def test_stale_metrics_hold_it_still(project, server):
     tasks = project.load(TASKS)
     publish(server, 1)
     scaler = Autoscaler(project)
@@ -218,7 +218,7 @@ def test_outlives_redis_and_keeps_its_password_off_command_lines(own_server, tmp
 
 
 @pytest.mark.parametrize("lost", ["everything", "the list of profiles"])
-def test_profiles_that_redis_lost_before_any_figures_are_declared_again(project, server, lost):
+def test_profiles_that_redis_lost_before_any_metrics_are_declared_again(project, server, lost):
     project.load(TASKS)
     Autoscaler(project)
     until(lambda: server.client.exists("fleet:profiles", "fleet:{work}:state") == 2)

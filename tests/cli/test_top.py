@@ -16,7 +16,7 @@ from fleet import Fleet
 from fleet.cli.top.frame import Frame
 from fleet.cli.top.snapshot import ProfileRow, Snapshot
 from fleet.cli.top.table import amount
-from fleet.coordinator.published_metrics import Figures
+from fleet.coordinator.published_metrics import PublishedMetrics
 from fleet.model.records import ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
 from tests.support.projects import BIN
 from tests.support.servers import until
@@ -139,7 +139,9 @@ def test_a_pipe_gets_an_error_when_redis_is_away(project, own_server):
 
 def crowded():
     now, many = datetime.now(UTC), 123_456_789
-    published = Figures({"desired_workers": 999, "queue_p95": 0.25, "call_p95": 4000, "oldest_waiting": 9}, {}, 0)
+    published = PublishedMetrics(
+        {"desired_workers": 999, "queue_p95": 0.25, "call_p95": 4000, "oldest_waiting": 9}, {}, 0
+    )
     sizes = dict.fromkeys(("queued", "delayed", "succeeded", "failed", "shed", "dead"), many)
     metrics = ProfileMetrics("p" * 64, 1000, None, 30, in_flight=1000, workers=100, **sizes)
     error = ErrorInfo("E", "漢" * 500)

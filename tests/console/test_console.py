@@ -166,14 +166,14 @@ def test_dead_letters_are_shown_as_text_and_retried_or_discarded(page, project):
     assert kept.wait(20).state == "succeeded"
 
 
-def test_charts_and_what_happens_when_figures_stop(page, project, server, app):
+def test_charts_and_what_happens_when_metrics_stop(page, project, server, app):
     hold_the_lead(server)
     coordinator = visit(page, project)
     expect(page.get_by_text("No profiles yet")).to_be_visible()
 
     app.profile("vision", budget=2)
     app.submit("vision", "scan")
-    expect(page.get_by_text("No figures are published yet")).to_be_visible()
+    expect(page.get_by_text("No metrics are published yet")).to_be_visible()
     expect(page.get_by_text("Nothing measured yet")).to_have_count(3)
 
     for ago in (2000, 1995, 20, 15):
@@ -190,7 +190,7 @@ def test_charts_and_what_happens_when_figures_stop(page, project, server, app):
     publish(server, "vision", desired_workers=7)
     expect(page.get_by_role("group", name="Workers")).to_contain_text("7 desired")
     publish(server, "vision", age=120)
-    expect(page.get_by_text("Stale figures")).to_be_visible()
+    expect(page.get_by_text("Stale metrics")).to_be_visible()
     expect(page.get_by_role("group", name="Workers")).not_to_contain_text(re.compile(r"\d desired"))
 
     with server.frozen():

@@ -1,4 +1,4 @@
-"""The coordinator over HTTP: its figures, its guards, and where it listens."""
+"""The coordinator over HTTP: its metrics, its guards, and where it listens."""
 
 import http.client
 import json
@@ -69,12 +69,12 @@ class Coordinator:
 
 
 def hold_the_lead(server):
-    """Another leads for an hour and publishes nothing, so that the test decides what the figures are."""
+    """Another leads for an hour and publishes nothing, so that the test decides what the metrics are."""
     server.client.set("{fleet}:coordinator", f"other 1 {round((time.time() + 3600) * 1000)}")
 
 
 def publish(server, profile, age=-3600, **fields):
-    """By default the figures are dated ahead, so that they stay fresh however slowly the test runs."""
+    """By default the metrics are dated ahead, so that they stay fresh however slowly the test runs."""
     server.client.sadd("fleet:profiles", profile)
     server.client.hset(f"{{fleet}}:metrics:{profile}", mapping={"updated_at": time.time() - age, **fields})
 
@@ -101,7 +101,7 @@ def work(app):
     return SimpleNamespace(done=done, dead=dead, queued=queued, task=invert)
 
 
-def test_prometheus_and_keda_read_the_same_figures_from_leader_and_standby(project, work):
+def test_prometheus_and_keda_read_the_same_metrics_from_leader_and_standby(project, work):
     leader = Coordinator(project)
     until(lambda: leader.ask("/metrics").status == 200)
     standby = Coordinator(project)
@@ -134,7 +134,7 @@ def test_prometheus_and_keda_read_the_same_figures_from_leader_and_standby(proje
     leader.process.stop()
 
 
-def test_stale_figures_are_an_error_and_blind_no_other_profile(project, server):
+def test_stale_metrics_are_an_error_and_blind_no_other_profile(project, server):
     hold_the_lead(server)
     coordinator = Coordinator(project)
     assert [coordinator.ask(path).status for path in PRIVATE[:3]] == [503] * 3
@@ -243,7 +243,7 @@ def test_a_token_guards_all_but_health_and_the_empty_page(project, app, work, tm
     assert not app.metrics()["vision"].paused
 
     assert coordinator.ask("/").status == 200
-    until(lambda: coordinator.ask("/metrics", BEARER).status != 503, what="the first figures")
+    until(lambda: coordinator.ask("/metrics", BEARER).status != 503, what="the first metrics")
     assert {coordinator.ask(path, BEARER | {"Host": "fleet.example"}).status for path in PRIVATE} == {200}
     assert coordinator.post(PAUSE, headers=ACTION | BEARER).status == 200
     coordinator.process.stop()

@@ -7,7 +7,7 @@ import pytest
 
 import fleet
 from fleet.coordinator import published_metrics
-from fleet.coordinator.metrics_tracker import Tracker
+from fleet.coordinator.metrics_tracker import MetricsTracker
 from fleet.store import measuring, published
 from fleet.store.measuring import Domain
 from tests.support.servers import until
@@ -138,9 +138,9 @@ def test_a_deposed_coordinator_cannot_overwrite_its_successor(store, server):
     assert server.client.llen("{fleet}:history:main") == 3
 
 
-def test_old_or_missing_figures_are_an_error(store, server):
+def test_old_or_missing_metrics_are_an_error(store, server):
     run = store(budget=1).run
-    with pytest.raises(fleet.StaleMetrics, match="no figures"):
+    with pytest.raises(fleet.StaleMetrics, match="no metrics"):
         published_metrics.fresh(run(published_metrics.read("fleet")), "main")
     server.client.hset(
         "{fleet}:metrics:main", mapping={"updated_at": server.client.time()[0] - 60, "desired_workers": 3}
@@ -177,7 +177,7 @@ def test_a_measurement_costs_the_same_for_any_backlog(store):
 
 
 def test_rates_and_history_follow_the_clock(store):
-    main, tracker, points = store(budget=50), Tracker({}), []
+    main, tracker, points = store(budget=50), MetricsTracker({}), []
     for _ in range(20):
         main.submit(30)
         main.exchange(settle=list(map(succeed, main.claim(10))))
@@ -186,7 +186,7 @@ def test_rates_and_history_follow_the_clock(store):
         main.advance(1000)
     fields = publication.fields
     main.submit(30)
-    successor = Tracker(fields).advance(main.run(measuring.measure(main.keys)))
+    successor = MetricsTracker(fields).advance(main.run(measuring.measure(main.keys)))
     assert successor.fields["arrival_rate"] == "30"
     assert (fields["arrival_rate"], fields["completion_rate"], fields["call_p50"], len(points)) == ("30", "10", "", 4)
 

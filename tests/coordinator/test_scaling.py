@@ -16,8 +16,8 @@ BACKLOG = Domain(queued=1_000_000, ready=1_000_000)
 
 def load(domain, metrics=None, scaling=None, **fields):
     domains = domain if isinstance(domain, dict) else {"": domain}
-    figures = ProfileMetrics(**{"name": "main", "budget": 8, "max_queue": None, "lease": 30} | (metrics or {}))
-    return Load(figures, Scaling(**scaling or {}), domains, **{"last_slots": 4} | fields)
+    profile = ProfileMetrics(**{"name": "main", "budget": 8, "max_queue": None, "lease": 30} | (metrics or {}))
+    return Load(profile, Scaling(**scaling or {}), domains, **{"last_slots": 4} | fields)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from rich.text import Text
 from fleet.admin.findings import Severity, findings
 from fleet.cli.status import unlisted_facts
 from fleet.cli.top.snapshot import ProfileRow, Snapshot
-from fleet.cli.top.table import Column, Section, amount, cell, span
+from fleet.cli.top.table import Column, Section, amount, cell, duration
 from fleet.model.records import JobInfo, ProfileMetrics
 
 _BAR = 8
@@ -23,9 +23,9 @@ _SEVERITIES = {Severity.PROBLEM: "red", Severity.WARNING: "yellow", Severity.LIM
 class Frame:
     def __init__(self, title: str) -> None:
         self.title = title
-        # The last that could be read, and why there is no newer.
+        # The last snapshot that could be read, and why there is no newer one.
         self.snapshot: Snapshot | None = None
-        self.trouble: str | None = None
+        self.error: str | None = None
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[Text]:
         yield from self.lines(options.max_width, console.height, options.ascii_only)
@@ -33,10 +33,10 @@ class Frame:
     def lines(self, width: int, height: int | None, ascii_only: bool) -> list[Text]:
         lines = list(self._heading(live=height is not None))
         sections = [each for each in _sections(self.snapshot, ascii_only) if each.rows] if self.snapshot else []
-        room = None if height is None else height - len(lines)
-        for section, rows in zip(sections, _share(sections, room), strict=True):
+        lines_left = None if height is None else height - len(lines)
+        for section, rows in zip(sections, _rows_for_each(sections, lines_left), strict=True):
             for line in [Text(), *section.lines(width, rows, ascii_only)] if rows else ():
-                lines.append(Text(line.plain, "dim") if self.trouble else line)
+                lines.append(Text(line.plain, "dim") if self.error else line)
         for line in lines:
             line.rstrip()
             line.truncate(width, overflow="crop" if ascii_only else "ellipsis")
@@ -46,9 +46,9 @@ class Frame:
         snapshot = self.snapshot
         at = f"  {snapshot.at:%H:%M:%S} UTC" if snapshot else ""
         yield Text.assemble(("fleet top  ", "bold cyan"), cell(self.title), (at + "  q leaves" * live, "dim"))
-        if self.trouble:
+        if self.error:
             yield cell(f"Cannot read Redis; trying again.{' This is the last that was seen.' * bool(snapshot)}", "red")
-            yield cell(self.trouble, "red")
+            yield cell(self.error, "red")
         elif snapshot is None:
             yield Text("Connecting.", "dim")
         elif not (snapshot.profiles or snapshot.unreadable):
@@ -57,18 +57,18 @@ class Frame:
             yield Text("Run `fleet coordinator` to see waits and desired workers too.", "dim")
 
 
-def _share(sections: Sequence[Section], room: int | None) -> list[int]:
-    """How many rows each gets. All get one, the first then up to half of what is left, and then they take turns."""
-    if room is None or not sections:
+def _rows_for_each(sections: Sequence[Section], lines_left: int | None) -> list[int]:
+    """Every section gets one row. The first then gets up to half of what is left, and then they take turns."""
+    if lines_left is None or not sections:
         return [len(section.rows) for section in sections]
     shares = [0] * len(sections)
     each = list(range(len(sections)))
-    for index in each + [0] * ((room - 3 * len(each)) // 2) + each * room:
+    for index in each + [0] * ((lines_left - 3 * len(each)) // 2) + each * lines_left:
         # A first row comes with a blank line and a header.
         cost = 1 if shares[index] else 3
-        if shares[index] < len(sections[index].rows) and cost <= room:
+        if shares[index] < len(sections[index].rows) and cost <= lines_left:
             shares[index] += 1
-            room -= cost
+            lines_left -= cost
     return shares
 
 
@@ -95,7 +95,13 @@ def _sections(snapshot: Snapshot, ascii_only: bool) -> list[Section]:
         _profiles(snapshot.profiles, ascii_only),
         Section([Column("NOTES", widest=24), Column("")], notes),
         Section(
-            [Column("WORKER"), Column("PROFILE"), Column("STATE"), Column("BUSY", True), Column("EXECUTOR", spare=1)],
+            [
+                Column("WORKER"),
+                Column("PROFILE"),
+                Column("STATE"),
+                Column("BUSY", True),
+                Column("EXECUTOR", drop_rank=1),
+            ],
             workers,
         ),
         Section(
@@ -114,12 +120,16 @@ def _sections(snapshot: Snapshot, ascii_only: bool) -> list[Section]:
 def _profiles(rows: Sequence[ProfileRow], ascii_only: bool) -> Section:
     known = any(row.published for row in rows)
     columns = [
-        *(Column("PROFILE", widest=24), Column("SLOTS", True), Column("", spare=1), Column("QUEUED", True)),
-        *(Column("DELAYED", True, spare=3), Column("DONE/S", True), Column("OK", True, spare=4)),
-        *(Column("FAILED", True, spare=2), Column("SHED", True, spare=6), Column("DEAD", True, spare=5)),
+        *(Column("PROFILE", widest=24), Column("SLOTS", True), Column("", drop_rank=1), Column("QUEUED", True)),
+        *(Column("DELAYED", True, drop_rank=3), Column("DONE/S", True), Column("OK", True, drop_rank=4)),
+        *(Column("FAILED", True, drop_rank=2), Column("SHED", True, drop_rank=6), Column("DEAD", True, drop_rank=5)),
         Column("WORKERS", True),
     ]
-    timings = [Column("WAIT P95", True, spare=1), Column("RUN P95", True, spare=7), Column("OLDEST", True, spare=8)]
+    timings = [
+        Column("WAIT P95", True, drop_rank=1),
+        Column("RUN P95", True, drop_rank=7),
+        Column("OLDEST", True, drop_rank=8),
+    ]
     return Section(columns + timings * known, [_profile(row, known, ascii_only) for row in rows])
 
 
@@ -135,7 +145,7 @@ def _profile(row: ProfileRow, with_timings: bool, ascii_only: bool) -> list[Text
         _bar(p.in_flight / p.budget, "yellow" if p.in_flight >= p.budget else "green", ascii_only),
         *(amount(p.queued, "yellow"), amount(p.delayed), amount(row.rate), amount(p.succeeded)),
         *(amount(p.failed, "red"), amount(p.shed, "red"), amount(p.dead, "red"), workers),
-        *(span(None if seconds is None else float(seconds)) for seconds in timings if with_timings),
+        *(duration(None if seconds is None else float(seconds)) for seconds in timings if with_timings),
     ]
 
 
@@ -151,7 +161,7 @@ def _bar(share: float, style: str, ascii_only: bool) -> Text:
 
 
 def _ago(then: datetime | None, snapshot: Snapshot) -> Text:
-    return span(max(0, (snapshot.at - then).total_seconds()) if then else None)
+    return duration(max(0, (snapshot.at - then).total_seconds()) if then else None)
 
 
 def _progress(job: JobInfo, ascii_only: bool) -> Text:

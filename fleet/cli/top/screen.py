@@ -16,7 +16,7 @@ from rich.live import Live
 
 from fleet.api.app import Fleet
 from fleet.cli.top.frame import Frame
-from fleet.cli.top.snapshot import Observer
+from fleet.cli.top.snapshot import SnapshotReader
 from fleet.errors import AccessDenied, FleetError
 
 _PIPE_WIDTH = 120
@@ -28,9 +28,9 @@ def show(app: Fleet, interval: float, once: bool) -> None:
         sys.stdout.reconfigure(errors="replace")
     on_terminal = sys.stdout.isatty()
     console = Console(width=None if on_terminal or "COLUMNS" in os.environ else _PIPE_WIDTH)
-    observer, frame = Observer(app), Frame(f"{app.namespace} at {app.backend.address}")
+    reader, frame = SnapshotReader(app), Frame(f"{app.namespace} at {app.backend.address}")
     if once or not on_terminal or console.is_dumb_terminal:
-        frame.snapshot = observer.look()
+        frame.snapshot = reader.read()
         for line in frame.lines(console.width, None, console.options.ascii_only):
             console.print(line, soft_wrap=True)
         return
@@ -40,11 +40,11 @@ def show(app: Fleet, interval: float, once: bool) -> None:
         live.refresh()
         while True:
             try:
-                frame.snapshot, frame.trouble = observer.look(), None
+                frame.snapshot, frame.error = reader.read(), None
             except FleetError as error:
                 if isinstance(error, AccessDenied) and frame.snapshot is None:
                     raise
-                frame.trouble = str(error)
+                frame.error = str(error)
             live.refresh()
             if _asked_to_leave(live, keys, time.monotonic() + interval):
                 return

@@ -1,4 +1,4 @@
-"""What `fleet top` shows: the fleet as Redis has it now, with the coordinator's figures where they are fresh."""
+"""What `fleet top` shows: the fleet as Redis has it now, with the coordinator's metrics where they are fresh."""
 
 import contextlib
 import time
@@ -11,12 +11,12 @@ from typing import NamedTuple
 from fleet.admin import views
 from fleet.api.app import Fleet
 from fleet.coordinator import published_metrics
-from fleet.coordinator.published_metrics import Figures
+from fleet.coordinator.published_metrics import PublishedMetrics
 from fleet.errors import StaleMetrics, Unavailable, UnknownProfile
 from fleet.model.records import JobInfo, ProfileMetrics, State, WorkerInfo
 from fleet.store import published, workers
 
-# Jobs are read one at a time, so only so many, of the first few profiles.
+# Each job costs a round trip, so only a few are read, and only from the first few profiles.
 _JOBS_READ = 20
 _PROFILES_READ = 8
 _RATE_SECONDS = 5.0
@@ -24,8 +24,8 @@ _RATE_SECONDS = 5.0
 
 class ProfileRow(NamedTuple):
     metrics: ProfileMetrics
-    published: Figures | None
-    # Jobs ended in a second. None on the first look, unless a coordinator knows.
+    published: PublishedMetrics | None
+    # Jobs ended in a second. None in the first snapshot, unless a coordinator knows.
     rate: float | None
 
 
@@ -41,12 +41,12 @@ class Snapshot:
     unreadable: dict[str, str] = field(default_factory=dict)
 
 
-class Observer:
+class SnapshotReader:
     def __init__(self, app: Fleet) -> None:
         self._app = app
         self._ended: deque[tuple[float, dict[str, int]]] = deque()
 
-    def look(self) -> Snapshot:
+    def read(self) -> Snapshot:
         """Profiles that have work come first."""
         app = self._app
         now, _ = app.backend.run(published.read(app.namespace, []))

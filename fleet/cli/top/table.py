@@ -13,15 +13,15 @@ _GAP = 2
 class Column(NamedTuple):
     title: str
     right: bool = False
-    # The higher, the sooner it is dropped. 0 is never.
-    spare: int = 0
+    # In a narrow terminal, the column with the highest rank is dropped first. One with rank 0 always stays.
+    drop_rank: int = 0
     widest: int = 1000
 
 
 class Section(NamedTuple):
     columns: Sequence[Column]
     rows: Sequence[Sequence[Text]]
-    # How many there are, if not all were read.
+    # How many rows there are, if not all were read.
     total: int = 0
 
     def lines(self, width: int, count: int, ascii_only: bool) -> Iterator[Text]:
@@ -34,14 +34,14 @@ class Section(NamedTuple):
             index: max(len(titles[index]), min(column.widest, max(row[index].cell_len for row in rows)))
             for index, column in enumerate(self.columns)
         }
-        for index in sorted(widths, key=lambda index: (-self.columns[index].spare, index)):
-            if self.columns[index].spare and sum(widths.values()) + _GAP * (len(widths) - 1) > width:
+        for index in sorted(widths, key=lambda index: (-self.columns[index].drop_rank, index)):
+            if self.columns[index].drop_rank and sum(widths.values()) + _GAP * (len(widths) - 1) > width:
                 del widths[index]
         for row in rows:
             cells = [row[index].copy() for index in widths]
-            for text, (index, room) in zip(cells, widths.items(), strict=True):
-                text.truncate(room, overflow="crop" if ascii_only else "ellipsis")
-                text.align("right" if self.columns[index].right else "left", room)
+            for text, (index, size) in zip(cells, widths.items(), strict=True):
+                text.truncate(size, overflow="crop" if ascii_only else "ellipsis")
+                text.align("right" if self.columns[index].right else "left", size)
             yield Text(" " * _GAP).join(cells)
 
 
@@ -59,7 +59,7 @@ def amount(number: float | None, style: str = "") -> Text:
     return Text(f"{number / size:.1f}{unit}", style)
 
 
-def span(seconds: float | None) -> Text:
+def duration(seconds: float | None) -> Text:
     if seconds is None:
         return Text("-", "dim")
     for size, unit in ((86400, "d"), (3600, "h"), (60, "m"), (1, "s")):

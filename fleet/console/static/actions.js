@@ -1,4 +1,4 @@
-// What an operator can do. What cannot be undone is asked about first.
+// What an operator can do. What cannot be undone must be confirmed first.
 
 import { post } from "./api.js";
 import { draw, h } from "./dom.js";
@@ -22,7 +22,7 @@ async function act(kind, name, action, done, body) {
   await refresh();
 }
 
-function ask(title, content, buttons, answer) {
+function showDialog(title, content, buttons, answer) {
   const onsubmit = (event) => {
     event.preventDefault();
     dialog.close();
@@ -44,7 +44,7 @@ export function setBudget({ name, budget, overrides }) {
     dialog.close();
     change(null, `${name} has the budget that its code declares.`);
   };
-  ask(
+  showDialog(
     `Budget of ${name}`,
     [
       h("label", "Jobs at once in the whole fleet",
@@ -57,7 +57,7 @@ export function setBudget({ name, budget, overrides }) {
 }
 
 function confirm(job, verb, consequence, done) {
-  ask(
+  showDialog(
     `${sentence(verb)} this job?`,
     [h("p.subject", h("strong", job.task), " ", h("code", job.id)), h("p", consequence)],
     h("button.danger", `${sentence(verb)} job`),

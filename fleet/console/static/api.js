@@ -1,6 +1,6 @@
 // Requests to the coordinator. Paths are relative, so that a proxy can put the console under a prefix.
 
-const PATIENCE_MS = 10_000;
+const TIMEOUT_MS = 10_000;
 
 // The token lasts as long as the tab. A cookie would also be sent with other sites' requests.
 export const token = {
@@ -14,7 +14,7 @@ async function request(path, { headers = {}, ...options } = {}) {
   if (token.get()) headers.Authorization = `Bearer ${token.get()}`;
   let response, body;
   try {
-    response = await fetch(`api/console/${path}`, { ...options, headers, signal: AbortSignal.timeout(PATIENCE_MS) });
+    response = await fetch(`api/console/${path}`, { ...options, headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
     body = await response.json();
   } catch {
     const message = response ? `the coordinator's reply is unreadable (${response.status})` : "the coordinator does not answer";

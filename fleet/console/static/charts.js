@@ -30,7 +30,7 @@ export function charts() {
     h("div.line",
       h("h2.caption", pointed ? `History at ${clock(pointed.at)}` : "History"),
       h("div.segments", Object.entries(RANGES).map(range))),
-    h("div.charts", CHARTS.map((chart) => figure(chart, { shown, step, x, pointed, current }))));
+    h("div.charts", CHARTS.map((chart) => chartPanel(chart, { shown, step, x, pointed, current }))));
 }
 
 /** A round top for the axis, whose half is round too. */
@@ -40,6 +40,7 @@ function ceiling(most, { show, steps }) {
   return [1, 2, 3, 4, 6, 8, 10].map((each) => each * power).find((top) => top >= most && !(steps && top % 2));
 }
 
+/** Splits the points into unbroken lines. */
 function runs(points, field, step) {
   const found = [];
   let last;
@@ -50,27 +51,27 @@ function runs(points, field, step) {
   return found;
 }
 
-function figure(chart, { shown, step, x, pointed, current }) {
+function chartPanel(chart, { shown, step, x, pointed, current }) {
   const fields = Object.keys(chart.series);
   const values = shown.flatMap((point) => fields.map((field) => point[field] * HEADROOM));
   const top = ceiling(Math.max(chart.least, ...values), chart);
   const across = (point) => (x(point) * SIZE).toFixed(1);
-  const paths = fields.map((field, place) =>
+  const paths = fields.map((field, index) =>
     runs(shown, field, step).map((run) => {
       const down = (point) => ((1 - point[field] / top) * SIZE).toFixed(1);
       const to = (point) => (chart.steps ? `H${across(point)}V${down(point)}` : `L${across(point)} ${down(point)}`);
       const d = `M${across(run[0])} ${down(run[0])}${run.map(to).join("")}`;
       return [
-        !place && h("path.area", { d: `${d}V${SIZE}H${across(run[0])}Z` }),
-        h("path.stroke", { d, class: `series-${place}` }),
+        !index && h("path.area", { d: `${d}V${SIZE}H${across(run[0])}Z` }),
+        h("path.stroke", { d, class: `series-${index}` }),
       ];
     }));
   const onpointermove = ({ clientX, currentTarget }) => {
     const { left, width } = currentTarget.getBoundingClientRect();
     set({ pointer: (clientX - left) / width });
   };
-  const legend = (field, place) =>
-    h("span.legend", { class: `series-${place}` }, `${chart.series[field]} `, h("b", chart.show(current?.[field])));
+  const legend = (field, index) =>
+    h("span.legend", { class: `series-${index}` }, `${chart.series[field]} `, h("b", chart.show(current?.[field])));
   return h("figure.panel", { class: chart.steps && "steps", "aria-label": chart.title },
     h("figcaption", h("h3", chart.title), fields.map(legend)),
     h("div.axis", [top, top / 2, 0].map((value) => h("span", chart.show(value)))),

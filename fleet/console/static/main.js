@@ -9,12 +9,12 @@ import { sidebar } from "./sidebar.js";
 import { changes, chosen, followAddress, refresh, state } from "./state.js";
 
 function page() {
-  const { fleet, trouble, toast } = state;
-  if (trouble?.status === 401) return signIn();
+  const { fleet, failure, toast } = state;
+  if (failure?.status === 401) return signIn();
   return [
     topBar(),
-    trouble && h("p.banner.bad", { role: "alert" },
-      h("strong", `${sentence(trouble.message).replace(/\.$/, "")}. `),
+    failure && h("p.banner.bad", { role: "alert" },
+      h("strong", `${sentence(failure.message).replace(/\.$/, "")}. `),
       state.readAt && `This is how things stood at ${clock(state.readAt)}. `, "Trying again."),
     fleet && body(fleet),
     h("div.toasts", { role: "status" }, toast && h("p.toast", { class: toast.tone }, toast.text)),
@@ -27,18 +27,18 @@ function body({ namespace, profiles }) {
       h("code", "fleet-worker tasks:app"));
   }
   const profile = chosen();
-  return h("div.layout", { class: state.trouble && "outdated" },
+  return h("div.layout", { class: state.failure && "outdated" },
     sidebar(profiles),
     h("main", profile ? profileView(profile) : empty("No such profile", "Choose one from the list.")));
 }
 
 function topBar() {
-  const { fleet, trouble } = state;
+  const { fleet, failure } = state;
   const profiles = fleet?.profiles ?? [];
   const total = (field, label) =>
     h("span", h("b", count(profiles.reduce((sum, profile) => sum + (profile[field] ?? 0), 0))), ` ${label}`);
-  const stale = profiles.some((profile) => !profile.figures);
-  const [status, tone] = trouble ? ["Offline", "bad"] : !fleet ? ["Connecting", "idle"] : stale ? ["Stale figures", "warn"] : ["Live", "good"];
+  const stale = profiles.some((profile) => !profile.published);
+  const [status, tone] = failure ? ["Offline", "bad"] : !fleet ? ["Connecting", "idle"] : stale ? ["Stale metrics", "warn"] : ["Live", "good"];
   const signOut = () => {
     token.forget();
     location.reload();
@@ -46,7 +46,7 @@ function topBar() {
   return h("header.top",
     brand(),
     fleet && h("span.namespace", h("span.extra", "namespace "), h("b", fleet.namespace)),
-    h("span.totals.extra", profiles.length > 0 && !trouble &&
+    h("span.totals.extra", profiles.length > 0 && !failure &&
       [total("in_flight", "running"), total("queued", "queued"), total("dead", "dead")]),
     badge(status, tone),
     token.get() && h("button.small", { onclick: signOut }, "Sign out"));
@@ -71,17 +71,17 @@ function signIn() {
     h("button.primary", "Sign in"));
 }
 
-let revealed;
+let scrolledTo;
 
 changes.addEventListener("change", () => {
   const profile = chosen();
-  const standing = state.trouble ? "Offline" : profile && `${profile.name}: ${profile.condition}`;
-  document.title = standing && state.trouble?.status !== 401 ? `${standing} · Fleet` : "Fleet";
+  const summary = state.failure ? "Offline" : profile && `${profile.name}: ${profile.condition}`;
+  document.title = summary && state.failure?.status !== 401 ? `${summary} · Fleet` : "Fleet";
   draw(document.getElementById("page"), page());
-  const card = document.querySelector(".profile[aria-current]");
-  if (card && revealed !== state.profile) {
-    revealed = state.profile;
-    card.scrollIntoView({ block: "nearest", inline: "nearest" });
+  const current = document.querySelector(".profile[aria-current]");
+  if (current && scrolledTo !== state.profile) {
+    scrolledTo = state.profile;
+    current.scrollIntoView({ block: "nearest", inline: "nearest" });
   }
 });
 addEventListener("hashchange", followAddress);

@@ -22,25 +22,25 @@ export function profileView(profile) {
             : h("button", { onclick: () => pause(profile) }, "Pause"))),
       h("p.remarks", profile.remarks,
         overridden.length > 0 && ` An operator has set ${overridden.join(", ")}.`)),
-    !profile.figures && h("p.banner.warn", { role: "status" },
-      profile.age == null ? "No figures are published yet. " : `The published figures are ${age(profile.age)} old. `,
+    !profile.published && h("p.banner.warn", { role: "status" },
+      profile.age == null ? "No metrics are published yet. " : `The published metrics are ${age(profile.age)} old. `,
       "Rates, waits and desired workers are unknown until a coordinator measures this profile. The rest is live."),
-    tiles(profile, profile.figures ?? {}),
+    tiles(profile, profile.published ?? {}),
     charts(),
     lists(profile),
   ];
 }
 
-function tiles(profile, figures) {
+function tiles(profile, published) {
   const tile = (name, value, unit, note) =>
     h("div", { role: "group", "aria-label": name }, h("h3", name), h("p.value", value, unit && h("small", unit)), h("p.muted", note));
   const { in_flight, budget, queued, max_queue } = profile;
-  const oldest = figures.oldest_waiting ? `oldest ${age(figures.oldest_waiting)}` : `${count(profile.delayed)} delayed`;
+  const oldest = published.oldest_waiting ? `oldest ${age(published.oldest_waiting)}` : `${count(profile.delayed)} delayed`;
   return h("section.panel.tiles",
     tile("Slots", count(in_flight), ` of ${count(budget)}`, `${count(Math.max(0, budget - in_flight))} free`),
     tile("Queued", count(queued), max_queue != null && ` of ${count(max_queue)}`, oldest),
-    tile("Throughput", rate(figures.completion_rate), " /s", `${rate(figures.arrival_rate)} /s arriving`),
-    tile("Wait, p95", duration(figures.queue_p95), "", `median run ${duration(figures.call_p50)}`),
-    tile("Workers", count(profile.workers), " live", `${count(figures.desired_workers)} desired`),
+    tile("Throughput", rate(published.completion_rate), " /s", `${rate(published.arrival_rate)} /s arriving`),
+    tile("Wait, p95", duration(published.queue_p95), "", `median run ${duration(published.call_p50)}`),
+    tile("Workers", count(profile.workers), " live", `${count(published.desired_workers)} desired`),
     tile("Succeeded", count(profile.succeeded), "", `${count(profile.failed)} failed, ${count(profile.shed)} shed`));
 }

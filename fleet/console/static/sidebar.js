@@ -1,11 +1,11 @@
-// Every profile at a glance.
+// The list of all profiles.
 
 import { h } from "./dom.js";
 import { count, many } from "./format.js";
 import { badge, choice, slots } from "./widgets.js";
 import { link, set, state } from "./state.js";
 
-const FEW = 7;
+const MOST_WITHOUT_FILTER = 7;
 const MOST_SHOWN = 100;
 
 export function sidebar(profiles) {
@@ -14,22 +14,22 @@ export function sidebar(profiles) {
   const more = found.length - MOST_SHOWN;
   return h("aside",
     h("h2.caption", many(profiles.length, "profile")),
-    (profiles.length > FEW || word || state.attention) && filters(profiles),
+    (profiles.length > MOST_WITHOUT_FILTER || word || state.attention) && filters(profiles),
     h("nav", { "aria-label": "Profiles" },
-      found.slice(0, MOST_SHOWN).map(card),
+      found.slice(0, MOST_SHOWN).map(profileLink),
       !found.length && h("p.note", "No profile matches."),
       more > 0 && h("p.note", `${count(more)} more. Filter to find them.`)));
 }
 
 function filters(profiles) {
   const oninput = (event) => set({ filter: event.target.value });
-  const troubled = count(profiles.filter((each) => each.attention).length);
+  const flagged = count(profiles.filter((each) => each.attention).length);
   return h("div.filters",
     h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter profiles", oninput }),
-    choice(`Attention ${troubled}`, state.attention, () => set({ attention: !state.attention })));
+    choice(`Attention ${flagged}`, state.attention, () => set({ attention: !state.attention })));
 }
 
-function card(profile) {
+function profileLink(profile) {
   const { name } = profile;
   return h("a.profile", { key: name, href: link(name), class: profile.tone, "aria-current": name === state.profile && "page" },
     h("span.line", h("strong", { title: name }, name), badge(profile.condition, profile.tone)),

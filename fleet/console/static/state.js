@@ -13,13 +13,13 @@ const POLL_MS = 1000;
 const HIDDEN_POLL_MS = 15_000;
 
 export const state = {
-  // From the coordinator. `readAt` is when it last answered in full, and `trouble` why it has not since.
+  // From the coordinator. `readAt` is when it last answered in full, and `failure` why it has not since.
   fleet: null,
   history: null,
   list: null,
   details: null,
   readAt: null,
-  trouble: null,
+  failure: null,
   // The viewer's choices. `cursors` leads to the page of the list that is shown, and `opened` is a job's id.
   profile: null,
   tab: "running",
@@ -57,18 +57,18 @@ let timer;
 
 /** Reads all that is shown, and goes on doing so. What an earlier call still waits for is dropped. */
 export async function refresh() {
-  const turn = ++latest;
-  const keep = (values) => turn === latest && set(values);
+  const request = ++latest;
+  const keep = (values) => request === latest && set(values);
   clearTimeout(timer);
   try {
     const fleet = await get("profiles");
     keep({ fleet, profile: state.profile ?? busiest(fleet.profiles)?.name ?? null });
-    if (turn === latest && chosen() && !chosen().unreadable) keep(await readProfile());
-    keep({ trouble: null, readAt: Date.now() / 1000 });
-  } catch (trouble) {
-    keep({ trouble });
+    if (request === latest && chosen() && !chosen().unreadable) keep(await readProfile());
+    keep({ failure: null, readAt: Date.now() / 1000 });
+  } catch (failure) {
+    keep({ failure });
   }
-  if (turn === latest && state.trouble?.status !== 401) {
+  if (request === latest && state.failure?.status !== 401) {
     timer = setTimeout(refresh, document.hidden ? HIDDEN_POLL_MS : POLL_MS);
   }
 }

@@ -10,7 +10,7 @@ export const bar = (share) => h("span.bar", h("i", { vars: { share: Math.max(0, 
 
 /** A cell for each slot, or a bar if they are too many to count by eye. */
 export function slots(used, total) {
-  const cell = (_, place) => h("i", { class: place < used && "used" });
+  const cell = (_, index) => h("i", { class: index < used && "used" });
   return h("span.slots", { role: "img", "aria-label": `${used} of ${total} slots in use` },
     total <= MOST_CELLS ? Array.from({ length: total }, cell) : bar(used / total));
 }
