@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from fleet.admin.views import Page
+from fleet.admin.jobs import Page
 from fleet.api.app import Fleet
 from fleet.api.catalog import Catalog, Facet
 from fleet.api.profile import Profile

@@ -1,1 +1,1 @@
-"""Looking at the fleet and changing it, for operators."""
+"""What operators read and change: profiles, jobs and workers, what holds a profile back, and the doctor's checks."""

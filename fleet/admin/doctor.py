@@ -1,21 +1,33 @@
-"""Judges whether Redis is fit to hold jobs, and whether anybody runs them."""
+"""The checks of `fleet doctor`: whether Redis is fit to hold jobs, and whether each profile's jobs are run."""
 
+import asyncio
+import contextlib
+import time
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
-from fleet.admin import doctor_job, views
 from fleet.admin.findings import Kind, Severity, findings
+from fleet.admin.profiles import read_metrics
 from fleet.client.backend import Backend
+from fleet.client.wait_modes import start_in_background
 from fleet.errors import FleetError, Unavailable
 from fleet.model.records import ProfileMetrics
-from fleet.store import health
+from fleet.model.settings import ProfileSettings
+from fleet.store import health, jobs, profiles, work
 from fleet.store.calls import failover_seconds
+from fleet.store.keys import Keys
 from fleet.store.profiles import LEASE_PER_OUTAGE
+from fleet.store.senders import Sender
 from fleet.transport.info import Info
+from fleet.transport.plans import Plan
 from fleet.util.checks import show_duration
+from fleet.util.ids import new_ids
 
 _SLOW_SECONDS = 0.005
 _NEARLY_FULL = 0.9
+_TEST_TASK = "test"
+# None, in MessagePack.
+_TEST_VALUE = b"\xc0"
 
 Level = Literal["ok", "warning", "problem"]
 Result = tuple[Level, str]
@@ -26,6 +38,8 @@ _ABOUT_WORKERS = (Kind.NO_WORKER, Kind.CHILD_NOT_READY, Kind.UNKNOWN_TASK, Kind.
 
 
 class Check(NamedTuple):
+    """One row of the output. The field names are the keys in `--json`."""
+
     level: Level
     subject: str
     check: str
@@ -33,7 +47,7 @@ class Check(NamedTuple):
 
 
 def diagnose(backend: Backend) -> list[Check]:
-    checks = []
+    checks: list[Check] = []
     topology = backend.address.topology
     servers: dict[str, range | None] = {**backend.run(health.shards())} if topology == "cluster" else {"redis": None}
     for name, slots in servers.items():
@@ -49,7 +63,7 @@ def diagnose(backend: Backend) -> list[Check]:
             results += _job_checks(backend, slots)
         checks += [Check(level, name, check, text) for check, (level, text) in results]
     try:
-        for name, profile in backend.run(views.metrics(backend)).items():
+        for name, profile in backend.run(read_metrics(backend)).items():
             checks += [
                 Check(level, f"profile {name}", check, text) for check, (level, text) in _profile_checks(profile)
             ]
@@ -64,11 +78,11 @@ def diagnose(backend: Backend) -> list[Check]:
 
 def _job_checks(backend: Backend, slots: range | None) -> Iterator[tuple[str, Result]]:
     try:
-        seconds, announced = doctor_job.run(backend, slots)
+        seconds, announced = _run_test_job(backend, slots)
     except FleetError as error:
         yield "job", ("problem", str(error))
         return
-    yield "job", ("ok", f"a trial job was submitted, claimed, settled and read in {seconds * 1000:.0f} ms")
+    yield "job", ("ok", f"a test job was submitted, claimed, settled and read in {seconds * 1000:.0f} ms")
     if announced:
         yield "pub/sub", ("ok", "workers and waiting callers are woken at once")
     else:
@@ -134,7 +148,63 @@ def _profile_checks(profile: ProfileMetrics) -> Iterator[tuple[str, Result]]:
     for finding in found:
         check = "workers" if finding.kind in _ABOUT_WORKERS else finding.kind.value
         yield check, (_LEVELS.get(finding.severity, "ok"), finding.sentence)
-    # A profile with no worker and no work is not held back, but one who is about to go live wants to know.
+    # A profile with no worker and no work is not held back, but an operator who is about to go live wants to know.
     if not any(finding.kind in _ABOUT_WORKERS for finding in found):
         served = f"served by {profile.workers:,}"
         yield "workers", ("ok", served) if profile.workers else ("warning", "no worker serves it")
+
+
+def _run_test_job(backend: Backend, slots: range | None) -> tuple[float, bool]:
+    """Takes one job from its submit to its result. Returns the seconds taken, and whether its end was announced.
+
+    The job has a profile of its own, which is never listed and is then deleted. On a Cluster, that profile is
+    in one of these hash slots.
+    """
+    keys = health.spare_keys(backend.namespace, slots)
+    running = start_in_background(_time_test_job(backend, keys))
+    try:
+        return running.result()
+    finally:
+        running.cancel()
+        # If Redis refuses this, it took no write either, or the job's own error says more.
+        with contextlib.suppress(FleetError):
+            backend.run(health.delete(keys))
+
+
+async def _time_test_job(backend: Backend, keys: Keys) -> tuple[float, bool]:
+    pool, listener = backend.connections.on_loop, backend.connections.for_leases.listener
+    subscribed, announced = asyncio.Event(), asyncio.Event()
+
+    def on_message(message: bytes | None) -> None:
+        (subscribed if message is None else announced).set()
+
+    async def wait_for(event: asyncio.Event) -> None:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(event.wait(), backend.timeout)
+
+    await pool.run(profiles.configure(keys, ProfileSettings(budget=1), "producer"), backend.timeout)
+    listener.subscribe(keys.ended, on_message)
+    try:
+        await wait_for(subscribed)
+        started = time.monotonic()
+        await pool.run(_test_job_plan(keys), backend.timeout)
+        seconds = time.monotonic() - started
+        if not listener.polls:
+            await wait_for(announced)
+        return seconds, announced.is_set()
+    finally:
+        listener.unsubscribe(keys.ended, on_message)
+
+
+def _test_job_plan(keys: Keys) -> Plan[None]:
+    sender, [short_id] = Sender(), new_ids(1)
+    yield from jobs.submit(keys, sender.next(), task=_TEST_TASK, jobs=[(short_id, _TEST_VALUE)])
+    claimed = yield from work.exchange(keys, sender.next(), worker="doctor", tasks=_TEST_TASK, free=1)
+    if not (claims := claimed.claim_reply.claims):
+        raise FleetError("a job was submitted, and could not be claimed")
+    yield from work.renew(keys, claims)
+    yield from work.exchange(keys, sender.next(), worker="doctor", settle=[claims[0].succeeded(60, 1, _TEST_VALUE)])
+    yield from work.maintain(keys)
+    [outcome] = yield from jobs.collect(keys, [short_id])
+    if not isinstance(outcome, bytes):
+        raise FleetError("a job was settled, and its result could not be read")

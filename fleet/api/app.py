@@ -5,8 +5,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeVar, Unpack, overload
 
-from fleet.admin import narration, views
-from fleet.admin.views import Page
+from fleet.admin import narration
+from fleet.admin.jobs import Page, list_jobs
+from fleet.admin.profiles import read_metrics
+from fleet.admin.workers import list_workers
 from fleet.api import routing
 from fleet.api.catalog import Catalog, own_copy
 from fleet.api.import_names import note_declaration
@@ -172,14 +174,14 @@ class Fleet(App):
 
     def metrics(self) -> Mapping[str, ProfileMetrics]:
         """Every profile in Redis or in this app, by name."""
-        return self.backend.run(views.metrics(self.backend))
+        return self.backend.run(read_metrics(self.backend))
 
     def narrate(self) -> str:
         """A line for each profile: what it is doing, and what holds it back."""
         return "\n".join(map(narration.narrate, self.metrics().values()))
 
     def workers(self) -> list[WorkerInfo]:
-        return self.backend.run(views.roster(self.backend))
+        return self.backend.run(list_workers(self.backend))
 
     def results(self, profile: Profile | str, limit: int = 50, cursor: str | None = None) -> Page:
         """Outcomes that are still kept, newest first. `app.job(info.id).result()` gives a value."""
@@ -187,7 +189,7 @@ class Fleet(App):
 
     def jobs(self, profile: Profile | str, which: str = "dead", limit: int = 50, cursor: str | None = None) -> Page:
         """A page of the dead, ended, running, queued, delayed, benched or unknown jobs."""
-        return self.backend.run(views.page(self.backend, profile_name(profile), which, limit, cursor))
+        return self.backend.run(list_jobs(self.backend, profile_name(profile), which, limit, cursor))
 
     def close(self) -> None:
         """Closes idle connections and ends waits. The app reconnects if it is used again."""
@@ -257,13 +259,13 @@ class AsyncFleet:
         return await self._app._drain(AWAITING, profile, domain)
 
     async def metrics(self) -> Mapping[str, ProfileMetrics]:
-        return await AWAITING.plan(self._app.backend, views.metrics(self._app.backend))
+        return await AWAITING.plan(self._app.backend, read_metrics(self._app.backend))
 
     async def narrate(self) -> str:
         return "\n".join(map(narration.narrate, (await self.metrics()).values()))
 
     async def workers(self) -> list[WorkerInfo]:
-        return await AWAITING.plan(self._app.backend, views.roster(self._app.backend))
+        return await AWAITING.plan(self._app.backend, list_workers(self._app.backend))
 
     async def results(self, profile: Profile | str, limit: int = 50, cursor: str | None = None) -> Page:
         return await self.jobs(profile, "ended", limit, cursor)
@@ -272,5 +274,5 @@ class AsyncFleet:
         self, profile: Profile | str, which: str = "dead", limit: int = 50, cursor: str | None = None
     ) -> Page:
         return await AWAITING.plan(
-            self._app.backend, views.page(self._app.backend, profile_name(profile), which, limit, cursor)
+            self._app.backend, list_jobs(self._app.backend, profile_name(profile), which, limit, cursor)
         )

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fleet.admin import views
+from fleet.admin.profiles import profile_with_capability
 from fleet.client.backend import Backend
 from fleet.client.job import Job
 from fleet.client.submitter import Submitter
@@ -44,4 +44,4 @@ async def submit(
 async def profile_for(waits: WaitMode, backend: Backend, capability: str) -> ProfileDef | None:
     word = checks.text("a capability", capability).strip().lower()
     own = next((each for each in backend.registry.profiles.values() if word in each.settings.capabilities), None)
-    return own or await waits.plan(backend, views.profile_for(backend, word))
+    return own or await waits.plan(backend, profile_with_capability(backend, word))

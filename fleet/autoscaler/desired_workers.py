@@ -5,7 +5,6 @@ import logging
 import time
 from collections.abc import Sequence
 
-from fleet.api.app import Fleet
 from fleet.client.backend import Backend
 from fleet.client.submitter import tick
 from fleet.coordinator import published_metrics
@@ -20,84 +19,87 @@ from fleet.util.log_events import event
 
 _TIMEOUT = 2.0
 # A coordinator needs a pass or two to publish a profile that is new.
-_PATIENCE_SECONDS = 3.0
+_WARN_AFTER_SECONDS = 3.0
 _NAMES_SHOWN = 5
 
 
 class DesiredWorkers:
-    """Make it on the loop that uses it."""
+    """Must be made on the event loop that uses it."""
 
-    def __init__(self, app: Fleet, profiles: Sequence[ProfileDef], domain: str) -> None:
-        self._link = AsyncPool(Server(app.backend.address), 1)
-        self._backend = app.backend
-        self._namespace = app.namespace
+    def __init__(self, backend: Backend, profiles: Sequence[ProfileDef], domain: str) -> None:
+        self._pool = AsyncPool(Server(backend.address), 1)
+        self._backend = backend
+        self._namespace = backend.namespace
         self._profiles = {profile.name: profile for profile in profiles}
         self._domain = domain
         self._undeclared = set(self._profiles)
         self._published: set[str] = set()
         self._answered = False
         self._refusals = Refusals()
-        # Of profiles, and of Redis under "": since when each has been unknown, and which were complained of.
+        # Since when each profile has had no fresh metrics.
         self._unknown_since: dict[str, float] = {}
-        self._said: set[str] = set()
+        # What has been warned of, so that it is logged once. "" stands for Redis itself.
+        self._warned: set[str] = set()
 
     async def read(self) -> dict[str, int]:
         """Leaves out the profiles whose metrics are missing or stale."""
         try:
-            found = await self._link.run(published_metrics.read(self._namespace, list(self._profiles)), _TIMEOUT)
+            found = await self._pool.run(published_metrics.read(self._namespace, list(self._profiles)), _TIMEOUT)
         except FleetError as error:
             if isinstance(error, AccessDenied) and not self._answered:
                 raise
             self._refusals.note(error)
-            if "" not in self._said:
-                self._complain({""}, str(error).rstrip("."))
+            if "" not in self._warned:
+                self._warn({""}, str(error).rstrip("."))
             return {}
         self._answered = True
         self._refusals.note(None)
         # Metrics only vanish when Redis has lost its data. Where there were none yet, it may have too.
         self._undeclared |= self._published - found.keys()
         self._published = set(found)
-        # Together, so that profiles on a shard that is down cost one timeout and not one each.
+        # They are declared together, so that profiles on a shard that is down cost one timeout and not one each.
         await asyncio.gather(*map(self._declare, sorted(self._undeclared | (self._profiles.keys() - found.keys()))))
-        targets = {}
+        desired = {}
         for name in self._profiles:
             try:
-                targets[name] = published_metrics.fresh(found, name).desired_workers(self._domain)
+                desired[name] = published_metrics.fresh(found, name).desired_workers(self._domain)
                 self._unknown_since.pop(name, None)
             except StaleMetrics:
                 self._unknown_since.setdefault(name, time.monotonic())
-        self._report()
-        return targets
+        self._log_changes()
+        return desired
 
     async def close(self) -> None:
-        await self._link.close()
+        await self._pool.close()
 
     async def _declare(self, name: str) -> None:
         try:
-            await self._link.run(_declaration(self._backend, self._profiles[name], name in self._undeclared), _TIMEOUT)
+            await self._pool.run(_declaration(self._backend, self._profiles[name], name in self._undeclared), _TIMEOUT)
             self._undeclared.discard(name)
         except FleetError as error:
-            if (subject := f"declaring {name}") not in self._said:
-                self._said.add(subject)
+            if (subject := f"declaring {name}") not in self._warned:
+                self._warned.add(subject)
                 event(logging.WARNING, "profile_undeclared", f"cannot declare profile {name}: {error}")
 
-    def _report(self) -> None:
-        long_ago = time.monotonic() - _PATIENCE_SECONDS
-        if stale := {name for name, since in self._unknown_since.items() if since < long_ago} - self._said:
-            self._complain(stale, f"no fresh metrics for {_listed(stale)}: `fleet coordinator` seems not to run")
-        if back := self._said & ({""} | self._profiles.keys() - self._unknown_since.keys()):
-            self._said -= back
-            message = f"the metrics for {_listed(back - {''})} are fresh again" if back - {""} else "Redis is back"
+    def _log_changes(self) -> None:
+        cutoff = time.monotonic() - _WARN_AFTER_SECONDS
+        if stale := {name for name, since in self._unknown_since.items() if since < cutoff} - self._warned:
+            self._warn(stale, f"no fresh metrics for {_listed(stale)}: `fleet coordinator` seems not to run")
+        if recovered := self._warned & ({""} | self._profiles.keys() - self._unknown_since.keys()):
+            self._warned -= recovered
+            message = (
+                f"the metrics for {_listed(recovered - {''})} are fresh again" if recovered - {""} else "Redis is back"
+            )
             event(logging.INFO, "autoscaler_resumed", message)
 
-    def _complain(self, subjects: set[str], why: str) -> None:
-        self._said |= subjects
+    def _warn(self, subjects: set[str], why: str) -> None:
+        self._warned |= subjects
         event(logging.WARNING, "autoscaler_holding", f"{why}; keeping the number of workers as it is")
 
 
-def _declaration(backend: Backend, profile: ProfileDef, anew: bool) -> Plan[None]:
-    """As a worker does. Else a new schedule or `min_workers` would wait for a worker, and the worker for it."""
-    if anew or not (yield from stored.is_declared(backend.keys(profile.name))):
+def _declaration(backend: Backend, profile: ProfileDef, again: bool) -> Plan[None]:
+    """Declares a profile as a worker would. Otherwise a new schedule or `min_workers` would never start one."""
+    if again or not (yield from stored.is_declared(backend.keys(profile.name))):
         yield from backend.declare(profile, "worker")
         for task in profile.scheduled_tasks:
             yield from tick(backend, task)

@@ -8,13 +8,13 @@ from functools import partial
 
 import click
 
-from fleet.cli.common import Command
+from fleet.cli.parsing import FleetCommand
 from fleet.model import job_options
 from fleet.util import checks, log_setup
 from fleet.util.log_events import event
 
 
-@click.command(cls=Command, context_settings={"ignore_unknown_options": True})
+@click.command(cls=FleetCommand, context_settings={"ignore_unknown_options": True})
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="MODULE:APP [WORKER OPTIONS]")
 @click.option("--profile", "-p", "names", multiple=True, metavar="NAME", help="Scale only this profile. Repeatable.")
 @click.option("--slots", type=click.IntRange(min=1), help="Jobs at once on each worker.  [default: as fleet-worker]")
@@ -68,7 +68,7 @@ def autoscale(
     ]
 
     async def run() -> None:
-        autoscaler = Autoscaler(DesiredWorkers(app, profiles, where), groups, grace)
+        autoscaler = Autoscaler(DesiredWorkers(app.backend, profiles, where), groups, grace)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, autoscaler.on_signal)
         scaled = ", ".join(profile.name for profile in profiles) + (where and f" in domain {where}")

@@ -8,12 +8,12 @@ from pathlib import Path
 import click
 
 from fleet.api.app import Fleet
-from fleet.cli.common import Command, log_format_option, with_app
+from fleet.cli.parsing import FleetCommand, log_format_option, with_app
 from fleet.console.server_socket import DEFAULT_PORT, TOKEN_VARIABLE, ServerSocket, read_token
 from fleet.util import log_setup
 
 
-@click.command(cls=Command)
+@click.command(cls=FleetCommand)
 @click.option("--host", default="127.0.0.1", show_default=True, help="Any but a loopback address needs a token.")
 @click.option(
     "--port",

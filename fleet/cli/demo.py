@@ -8,10 +8,10 @@ from pathlib import Path
 
 import click
 
-from fleet.cli.common import Command
+from fleet.cli.parsing import FleetCommand
 
 
-@click.command(cls=Command)
+@click.command(cls=FleetCommand)
 @click.argument("folder", required=False)
 @click.option("--serve", is_flag=True, help="Keep running, with the web console and the autoscaler, until Ctrl-C.")
 @click.option(

@@ -5,17 +5,17 @@ import sys
 import click
 
 from fleet.api.app import Fleet
-from fleet.cli.common import Command, json_option, print_json, with_app
-from fleet.cli.tables import print_table
+from fleet.cli.output import print_json, print_table
+from fleet.cli.parsing import FleetCommand, json_option, with_app
 
 
-@click.command(cls=Command)
+@click.command(cls=FleetCommand)
 @json_option
 @with_app
 def doctor(app: Fleet, as_json: bool) -> None:
     """Check that Redis is fit to hold jobs, that every profile has a worker, and what holds each back.
 
-    It takes a trial job through Redis, in a profile of its own that it then deletes. The exit code is 1 if there
+    It takes a test job through Redis, in a profile of its own that it then deletes. The exit code is 1 if there
     is a problem. Warnings do not count.
     """
     # It imports redis, and other commands should not wait for that.

@@ -6,11 +6,10 @@ from typing import Any
 
 import click
 
-from fleet.admin import views
-from fleet.admin.job_contents import read_contents
+from fleet.admin.jobs import LISTS, read_contents
 from fleet.api.app import Fleet
-from fleet.cli.common import Group, json_option, print_json, with_app
-from fleet.cli.tables import print_table
+from fleet.cli.output import print_json, print_table
+from fleet.cli.parsing import FleetGroup, json_option, with_app
 from fleet.client.job import Job
 from fleet.errors import FleetError
 from fleet.model.records import JobInfo
@@ -19,14 +18,14 @@ from fleet.util.checks import show_duration
 from fleet.util.text import preview, printable
 
 
-@click.group(cls=Group)
+@click.group(cls=FleetGroup)
 def jobs() -> None:
     """List, show, cancel, retry and discard jobs."""
 
 
 @jobs.command("list")
 @click.argument("profile")
-@click.option("--state", "which", type=click.Choice(views.LISTS), default="dead", show_default=True)
+@click.option("--state", "which", type=click.Choice(LISTS), default="dead", show_default=True)
 @click.option("--limit", type=click.IntRange(1, stored.MAX_PAGE), default=20, show_default=True)
 @click.option("--cursor", help="Where the page before stopped.")
 @json_option
@@ -37,7 +36,7 @@ def list_(app: Fleet, profile: str, which: str, limit: int, cursor: str | None, 
     if as_json:
         print_json({"jobs": [asdict(info) for info in page], "cursor": page.cursor})
         return
-    rows = [(job.id, job.task, job.state, job.attempts, _time(job), remark(job)[:100]) for job in page]
+    rows = [(job.id, job.task, job.state, job.attempts, _time(job), error_or_progress(job)[:100]) for job in page]
     if rows:
         print_table(("id", "task", "state", "attempts", "time (utc)", "error or progress"), rows, ["attempts"])
     else:
@@ -50,7 +49,7 @@ def _time(job: JobInfo) -> str:
     return f"{job.finished_at or job.started_at or job.submitted_at:%Y-%m-%d %H:%M:%S}"
 
 
-def remark(job: JobInfo) -> str:
+def error_or_progress(job: JobInfo) -> str:
     if job.error:
         return f"{job.error.type}: {job.error.message}"
     return str(job.progress or "")
@@ -71,7 +70,7 @@ def show(app: Fleet, job_id: str, as_json: bool) -> None:
     fields |= {name: show_duration(round(fields[name], 4)) for name in fields if name.endswith("_duration")}
     fields |= {name: preview(value) for name, value in contents.items()}
     if info.error:
-        fields["error"] = remark(info)
+        fields["error"] = error_or_progress(info)
     for name, value in fields.items():
         click.echo(f"{name:<15} {printable(str(value))}")
     for line in ["", *info.error.traceback.splitlines()] if info.error and info.error.traceback else ():

@@ -3,11 +3,11 @@
 import click
 
 from fleet.cli.autoscale import autoscale
-from fleet.cli.common import SETTINGS, Group
 from fleet.cli.coordinator import coordinator
 from fleet.cli.demo import demo
 from fleet.cli.doctor import doctor
 from fleet.cli.jobs import jobs
+from fleet.cli.parsing import SETTINGS, FleetGroup
 from fleet.cli.profile import profile
 from fleet.cli.run import run
 from fleet.cli.status import status
@@ -17,7 +17,7 @@ from fleet.cli.workers import workers
 
 
 @click.group(
-    cls=Group,
+    cls=FleetGroup,
     context_settings=SETTINGS,
     commands=[status, top, doctor, profile, jobs, submit, workers, run, coordinator, autoscale, demo],
 )

@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from fleet.admin import views
+from fleet.admin.profiles import override_settings
 from fleet.api.app import Fleet
-from fleet.cli.common import DURATION, Group, with_app
+from fleet.cli.parsing import DURATION, FleetGroup, with_app
 from fleet.cli.status import print_profiles
 from fleet.errors import ConfigError
 from fleet.model.settings import PROFILE_CHECKS
@@ -16,13 +16,13 @@ from fleet.store.profiles import OPERATOR_SETTINGS
 from fleet.util import checks
 
 
-@click.group(cls=Group)
+@click.group(cls=FleetGroup)
 def profile() -> None:
     """Change a profile while it runs."""
 
 
 def _change(app: Fleet, name: str, changes: Mapping[str, object], reset: Iterable[str] = ()) -> None:
-    print_profiles([app.backend.run(views.override(app.backend, name, changes, reset))])
+    print_profiles([app.backend.run(override_settings(app.backend, name, changes, reset))])
 
 
 @profile.command("set")

@@ -2,9 +2,9 @@
 
 import click
 
-from fleet.admin import views
+from fleet.admin.profiles import stored_profile
 from fleet.api.app import Fleet
-from fleet.cli.common import DURATION, Command, with_app
+from fleet.cli.parsing import DURATION, FleetCommand, with_app
 from fleet.errors import LeaseLost, NoSlot
 from fleet.inline.run_program import run_program
 from fleet.inline.slot import Slot
@@ -13,7 +13,7 @@ from fleet.inline.slot import Slot
 _TRY_LATER = 75
 
 
-@click.command(cls=Command)
+@click.command(cls=FleetCommand)
 @click.argument("profile")
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 @click.option("--wait", type=DURATION, help="Give up if no slot comes free in this time.")
@@ -25,7 +25,7 @@ def run(app: Fleet, profile: str, command: tuple[str, ...], wait: float | None) 
     $FLEET_TOKEN holds the fencing token.
     """
     try:
-        with Slot(app.backend, app.backend.run(views.stored_profile(app.backend, profile)), wait) as slot:
+        with Slot(app.backend, app.backend.run(stored_profile(app.backend, profile)), wait) as slot:
             code = run_program(command, slot)
     except (NoSlot, LeaseLost) as error:
         click.echo(f"Error: {error}", err=True)

@@ -8,15 +8,15 @@ import click
 from fleet.admin.findings import findings
 from fleet.admin.narration import narrate
 from fleet.api.app import Fleet
-from fleet.cli.common import Command, json_option, print_json, with_app
-from fleet.cli.tables import print_table
+from fleet.cli.output import print_json, print_table
+from fleet.cli.parsing import FleetCommand, json_option, with_app
 from fleet.errors import Unavailable
 from fleet.model.records import ProfileMetrics
 
 _COUNTS = ("queued", "delayed", "succeeded", "failed", "shed", "dead", "workers")
 
 
-@click.command(cls=Command)
+@click.command(cls=FleetCommand)
 @click.option("--explain", is_flag=True, help="Say in sentences what each profile does, and what holds it back.")
 @json_option
 @with_app

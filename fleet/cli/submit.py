@@ -5,10 +5,11 @@ from typing import Any
 
 import click
 
-from fleet.admin.job_contents import read_contents
+from fleet.admin.jobs import read_contents
 from fleet.api.app import Fleet
-from fleet.cli.common import DURATION, Command, print_json, with_app
-from fleet.cli.jobs import remark
+from fleet.cli.jobs import error_or_progress
+from fleet.cli.output import print_json
+from fleet.cli.parsing import DURATION, FleetCommand, with_app
 from fleet.errors import ConfigError, FleetError, ResultNotKept
 
 
@@ -20,7 +21,7 @@ def _parsed(text: str) -> Any:
         raise ConfigError(f"{shown!r} is not JSON; a string needs its own quotes, as in '\"{shown}\"'") from None
 
 
-@click.command(cls=Command)
+@click.command(cls=FleetCommand)
 @click.argument("profile")
 @click.argument("task")
 @click.argument("arguments", nargs=-1, metavar="[JSON]...")
@@ -56,7 +57,7 @@ def submit(
         return
     info = job.wait(timeout)
     if info.error:
-        raise FleetError(f"job {job.id} {info.state}: {remark(info)}")
+        raise FleetError(f"job {job.id} {info.state}: {error_or_progress(info)}")
     if "result" not in (contents := app.backend.run(read_contents(app.backend, info))):
         raise ResultNotKept(contents.get("unreadable", f"job {job.id} succeeded, but its task keeps no result"))
     print_json(contents["result"])

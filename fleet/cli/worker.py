@@ -10,7 +10,7 @@ import warnings
 import click
 
 from fleet.api.app import Fleet
-from fleet.cli.common import DURATION, SETTINGS, SIZE, Command, log_format_option
+from fleet.cli.parsing import DURATION, SETTINGS, SIZE, FleetCommand, log_format_option
 from fleet.errors import ConfigError, FleetWarning
 from fleet.executor.child.greenlets import check_threads
 from fleet.executor.child_process import AppSpec
@@ -26,7 +26,7 @@ from fleet.worker.loading import load_app
 from fleet.worker.supervisor import Supervisor
 
 
-@click.command(cls=Command, context_settings=SETTINGS)
+@click.command(cls=FleetCommand, context_settings=SETTINGS)
 @click.argument("spec", metavar="MODULE:APP")
 @click.option("--profile", "-p", "names", multiple=True, metavar="NAME", help="Serve only this profile. Repeatable.")
 @click.option(

@@ -6,17 +6,17 @@ from typing import Any
 
 import click
 
-from fleet.admin import views
+from fleet.admin.workers import instruct_worker
 from fleet.api.app import Fleet
-from fleet.cli.common import Group, json_option, print_json, with_app
-from fleet.cli.tables import print_table
+from fleet.cli.output import print_json, print_table
+from fleet.cli.parsing import FleetGroup, json_option, with_app
 from fleet.errors import FleetError
 from fleet.model.records import WorkerInfo
 from fleet.util import checks
 from fleet.util.text import printable
 
 
-@click.group(cls=Group)
+@click.group(cls=FleetGroup)
 def workers() -> None:
     """See and steer workers. WORKER is a name from the list, a host, HOST:PID, or "all"."""
 
@@ -40,43 +40,43 @@ def list_(app: Fleet, as_json: bool) -> None:
         click.echo("No workers.")
 
 
-def _order(app: Fleet, name: str, profile: str | None, done: str, **orders: object) -> None:
+def _instruct(app: Fleet, name: str, profile: str | None, done: str, **instructions: object) -> None:
     everyone = app.workers()
 
-    def is_meant(worker: WorkerInfo) -> bool:
+    def matches(worker: WorkerInfo) -> bool:
         named = name in ("all", worker.name, worker.host, f"{worker.host}:{worker.pid}")
         return named and (profile is None or worker.profile == profile.lower())
 
-    if not (meant := list(filter(is_meant, everyone))):
+    if not (chosen := list(filter(matches, everyone))):
         hint = checks.suggestion(name, {worker.name for worker in everyone} - {name})
         raise FleetError(f"no live worker matches {name!r}{f' and profile {profile!r}' if profile else hint}")
-    for worker in meant:
-        told = app.backend.run(views.order(app.backend, worker, orders))
+    for worker in chosen:
+        told = app.backend.run(instruct_worker(app.backend, worker, instructions))
         click.echo(printable(f"{worker.name} {worker.profile}: {done if told else 'has left'}"))
 
 
-def _steers(command: Callable[..., Any]) -> click.Command:
+def _worker_command(command: Callable[..., Any]) -> click.Command:
     profile = click.option("--profile", "-p", metavar="NAME", help="Only this profile on the worker.")
     return workers.command()(click.argument("worker")(profile(with_app(command))))
 
 
-@_steers
+@_worker_command
 @click.argument("slots", type=click.IntRange(0, checks.MAX_COUNT))
 def resize(app: Fleet, worker: str, slots: int, profile: str | None) -> None:
     """Set a worker's slots, until it restarts. Running jobs finish."""
-    _order(app, worker, profile, f"told to use {slots} slots", slots=slots)
+    _instruct(app, worker, profile, f"told to use {slots} slots", slots=slots)
 
 
-@_steers
+@_worker_command
 def pause(app: Fleet, worker: str, profile: str | None) -> None:
     """Have a worker take no more jobs. Running jobs finish."""
-    _order(app, worker, profile, "told to pause", paused=True)
+    _instruct(app, worker, profile, "told to pause", paused=True)
 
 
-@_steers
+@_worker_command
 def resume(app: Fleet, worker: str, profile: str | None) -> None:
     """Have a paused worker take jobs again."""
-    _order(app, worker, profile, "told to resume", paused=False)
+    _instruct(app, worker, profile, "told to resume", paused=False)
 
 
 @workers.command()
@@ -84,4 +84,4 @@ def resume(app: Fleet, worker: str, profile: str | None) -> None:
 @with_app
 def drain(app: Fleet, worker: str) -> None:
     """Have a worker finish its running jobs, however long they take, and then exit."""
-    _order(app, worker, None, "told to drain", drain=True)
+    _instruct(app, worker, None, "told to drain", drain=True)

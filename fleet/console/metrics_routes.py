@@ -1,4 +1,4 @@
-"""The endpoints for machines. They read what the leader published, so every coordinator answers alike."""
+"""The routes for Prometheus, KEDA and health checks. They read what the leader published, so all coordinators agree."""
 
 import asyncio
 import time
@@ -9,9 +9,8 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from fleet.api.app import Fleet
-from fleet.console.asking import ask, profile_in
+from fleet.console.common import profile_in, reply, run_plan
 from fleet.console.prometheus import PublishedCollector
-from fleet.console.replies import reply
 from fleet.coordinator import published_metrics
 from fleet.coordinator.published_metrics import PublishedMetrics
 from fleet.coordinator.publisher import Publisher
@@ -21,7 +20,7 @@ from fleet.store import profiles
 from fleet.util import checks
 
 
-class Metrics:
+class MetricsRoutes:
     def __init__(self, app: Fleet, publisher: Publisher) -> None:
         self._app = app
         self._publisher = publisher
@@ -39,16 +38,16 @@ class Metrics:
         return PlainTextResponse("ok\n")
 
     async def _read_all(self) -> tuple[list[str], dict[str, PublishedMetrics]]:
-        if not (names := await ask(self._app, profiles.names(self._app.namespace))):
+        if not (names := await run_plan(self._app, profiles.names(self._app.namespace))):
             raise StaleMetrics(f"namespace {self._app.namespace!r} has no profiles yet")
-        return names, await ask(self._app, published_metrics.read(self._app.namespace, names))
+        return names, await run_plan(self._app, published_metrics.read(self._app.namespace, names))
 
     async def _prometheus(self, request: Request) -> Response:
-        exposition = PublishedCollector(*await self._read_all())
-        if not exposition.fresh:
+        collector = PublishedCollector(*await self._read_all())
+        if not collector.fresh:
             raise StaleMetrics(f"no metrics were published in the last {published_metrics.STALE_SECONDS:g}s")
         encode, kind = choose_encoder(request.headers.get("accept", ""))
-        return Response(await asyncio.to_thread(encode, exposition), headers={"Content-Type": kind})
+        return Response(await asyncio.to_thread(encode, collector), headers={"Content-Type": kind})
 
     async def _of_all(self, request: Request) -> Response:
         """A worker has slots for each of its profiles, so workers that serve them all need the most, not the sum.
@@ -63,7 +62,7 @@ class Metrics:
 
     async def _of_one(self, request: Request) -> Response:
         name, domain = profile_in(request), _domain_in(request)
-        found = await ask(self._app, published_metrics.read(self._app.namespace, [name]))
+        found = await run_plan(self._app, published_metrics.read(self._app.namespace, [name]))
         return reply({"profile": name} | _flat(published_metrics.fresh(found, name), domain))
 
 

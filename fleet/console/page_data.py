@@ -1,12 +1,20 @@
-"""Profiles and jobs as the console shows them."""
+"""Profiles and jobs, as the JSON that the console's page draws."""
 
+import asyncio
+import math
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from fleet.admin.findings import Finding, Severity, findings, sentences
+from fleet.api.app import Fleet
+from fleet.console.common import run_plan
+from fleet.coordinator import published_metrics
 from fleet.coordinator.published_metrics import PublishedMetrics
+from fleet.errors import FleetError, UnknownProfile
 from fleet.model.records import JobInfo, ProfileMetrics
+from fleet.store import profiles
 from fleet.util.text import PREVIEW_LENGTH, preview, printable
 
 _LIVE = ("name", "budget", "in_flight", "queued", "delayed", "dead", "workers", "paused", "max_queue", "overrides")
@@ -15,23 +23,64 @@ _PUBLISHED = ("arrival_rate", "completion_rate", "queue_p50", "queue_p95", "call
 _ARGUMENTS_SHOWN = 50
 # The names of colours in base.css. A note leaves the badge as it is.
 _TONES = {Severity.PROBLEM: "bad", Severity.WARNING: "warn", Severity.LIMIT: "full"}
+# A reading is reused for this many times as long as it took, which bounds the load from any number of pages.
+_REUSE_FACTOR = 4
+_MAX_REUSE_SECONDS = 3.0
 
 
-def profile_card(live: ProfileMetrics, published: PublishedMetrics | None) -> dict[str, Any]:
+class Overview:
+    """A summary of every profile. Each costs a script call, so pages that ask at the same time share one reading."""
+
+    def __init__(self, app: Fleet) -> None:
+        self._app = app
+        self._reading: asyncio.Task[list[dict[str, Any]]] | None = None
+        self._good_until = math.inf
+
+    async def read(self) -> list[dict[str, Any]]:
+        if self._reading is None or (self._reading.done() and time.monotonic() >= self._good_until):
+            self._reading = asyncio.create_task(self._read())
+        return await asyncio.shield(self._reading)
+
+    def invalidate(self) -> None:
+        """Call it after an action, so that the next reading shows the effect."""
+        self._reading = None
+
+    async def _read(self) -> list[dict[str, Any]]:
+        started, self._good_until = time.monotonic(), 0
+        names = await run_plan(self._app, profiles.names(self._app.namespace))
+        published = await run_plan(self._app, published_metrics.read(self._app.namespace, names))
+        found = await asyncio.gather(*(self._read_one(name, published.get(name)) for name in names))
+        ended = time.monotonic()
+        # A reading that was invalidated meanwhile must not set the expiry of the next one, which may have failed.
+        if self._reading is asyncio.current_task():
+            self._good_until = ended + min(_REUSE_FACTOR * (ended - started), _MAX_REUSE_SECONDS)
+        return [summary for summary in found if summary]
+
+    async def _read_one(self, name: str, published: PublishedMetrics | None) -> dict[str, Any] | None:
+        try:
+            live = await run_plan(self._app, profiles.snapshot(self._app.backend.keys(name)))
+        except UnknownProfile:
+            return None
+        except FleetError as error:
+            return _unreadable_summary(name, error)
+        return _profile_summary(live, published)
+
+
+def _profile_summary(live: ProfileMetrics, published: PublishedMetrics | None) -> dict[str, Any]:
     """Sizes and settings are read live, so that an action shows at once and no leader is needed for them."""
     found = findings(live)
     label, tone = _badge(live, found)
-    card = {name: getattr(live, name) for name in (*_LIVE, *_TOTALS)}
-    card |= {"condition": label, "tone": tone, "remarks": sentences(found) or "Nothing holds it back."}
-    card |= {"attention": bool(found), "age": published and published.age, "published": None}
+    summary = {name: getattr(live, name) for name in (*_LIVE, *_TOTALS)}
+    summary |= {"condition": label, "tone": tone, "remarks": sentences(found) or "Nothing holds it back."}
+    summary |= {"attention": bool(found), "age": published and published.age, "published": None}
     if published and not published.stale:
-        card["published"] = {name: published.values.get(name) for name in _PUBLISHED} | {
+        summary["published"] = {name: published.values.get(name) for name in _PUBLISHED} | {
             "desired_workers": published.desired_in_all_domains
         }
-    return card
+    return summary
 
 
-def unreadable_card(name: str, error: Exception) -> dict[str, Any]:
+def _unreadable_summary(name: str, error: Exception) -> dict[str, Any]:
     status = {"condition": "Unreadable", "tone": "bad", "remarks": str(error), "attention": True}
     return {"name": name, "unreadable": True, **status}
 

@@ -1,4 +1,4 @@
-"""What the console's page reads, and the actions that it takes."""
+"""The routes under /api/console: what the console's page reads, and the actions that it takes."""
 
 import json
 from dataclasses import asdict
@@ -7,22 +7,20 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Mount, Route
 
-from fleet.admin import views
-from fleet.admin.job_contents import read_contents
+from fleet.admin.jobs import read_contents
+from fleet.admin.profiles import override_settings
 from fleet.api.app import Fleet
-from fleet.console import page_data
-from fleet.console.asking import ask, profile_in
-from fleet.console.overview import Overview
-from fleet.console.replies import reply
+from fleet.console.common import profile_in, reply, run_plan
+from fleet.console.page_data import Overview, job_details, job_row
 from fleet.coordinator import published_metrics
 from fleet.errors import ConfigError, FleetError
 from fleet.model.settings import PROFILE_CHECKS
 from fleet.store import published, workers
 
-PAGE = 25
+_PAGE_SIZE = 25
 
 
-class Console:
+class PageRoutes:
     def __init__(self, app: Fleet) -> None:
         self._app = app
         self._overview = Overview(app)
@@ -45,24 +43,24 @@ class Console:
         self.routes = [Mount("/api/console", routes=routes)]
 
     async def _now(self) -> float:
-        return (await ask(self._app, published.read(self._app.namespace, [])))[0]
+        return (await run_plan(self._app, published.read(self._app.namespace, [])))[0]
 
     async def _profiles(self, request: Request) -> Response:
         return reply({"namespace": self._app.namespace, "profiles": await self._overview.read()})
 
     async def _history(self, request: Request) -> Response:
-        points = await ask(self._app, published_metrics.read_history(self._app.namespace, profile_in(request)))
+        points = await run_plan(self._app, published_metrics.read_history(self._app.namespace, profile_in(request)))
         return reply({"now": await self._now(), "step": published_metrics.POINT_SECONDS, "points": points})
 
     async def _workers(self, request: Request) -> Response:
-        roster = await ask(self._app, workers.roster(self._app.backend.keys(profile_in(request))))
+        roster = await run_plan(self._app, workers.roster(self._app.backend.keys(profile_in(request))))
         return reply({"rows": [asdict(worker) for worker in sorted(roster, key=lambda worker: worker.name)]})
 
     async def _jobs(self, request: Request) -> Response:
         which, cursor = request.query_params.get("state", "dead"), request.query_params.get("cursor")
-        page = await self._app.aio.jobs(profile_in(request), which, PAGE, cursor)
+        page = await self._app.aio.jobs(profile_in(request), which, _PAGE_SIZE, cursor)
         now = await self._now()
-        rows = [page_data.job_row(info, now) for info in page]
+        rows = [job_row(info, now) for info in page]
         if which == "running":
             # Redis orders them by the end of their leases, so each renewal would shuffle the rows.
             rows.sort(key=lambda row: (-row["age"], row["id"]))
@@ -70,7 +68,7 @@ class Console:
 
     async def _job(self, request: Request) -> Response:
         info = await self._app.job(request.path_params["job"]).aio.info()
-        return reply(page_data.job_details(info, await ask(self._app, read_contents(self._app.backend, info))))
+        return reply(job_details(info, await run_plan(self._app, read_contents(self._app.backend, info))))
 
     async def _pause(self, request: Request) -> Response:
         return await self._override(request, "paused", True)
@@ -88,7 +86,7 @@ class Console:
 
     async def _override(self, request: Request, setting: str, value: object) -> Response:
         changes, reset = ({}, [setting]) if value is None else ({setting: value}, [])
-        await ask(self._app, views.override(self._app.backend, profile_in(request), changes, reset))
+        await run_plan(self._app, override_settings(self._app.backend, profile_in(request), changes, reset))
         return self._done()
 
     async def _retry(self, request: Request) -> Response:
@@ -106,5 +104,5 @@ class Console:
         return self._done()
 
     def _done(self) -> Response:
-        self._overview.forget()
+        self._overview.invalidate()
         return reply({"done": True})

@@ -12,7 +12,7 @@ from starlette.datastructures import Headers, MutableHeaders
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from fleet.console.replies import refusal
+from fleet.console.common import error_reply
 from fleet.console.server_socket import is_loopback
 
 MAX_BODY = 1024
@@ -56,20 +56,20 @@ class SecurityMiddleware:
         reading = method in ("GET", "HEAD")
         # A page that rebinds its own name to this address has no token, so with one any name will do.
         if self._token is None and not self._is_local(headers.get("host", "")):
-            return refusal(403, "without a token, this server answers only to localhost and loopback addresses")
+            return error_reply(403, "without a token, this server answers only to localhost and loopback addresses")
         if not (reading and path in self._public):
             if _is_cross_site(headers):
-                return refusal(403, "requests from other sites are refused")
+                return error_reply(403, "requests from other sites are refused")
             if self._token is not None and not _has_token(headers, self._token):
-                response = refusal(401, "send the coordinator's token as 'Authorization: Bearer TOKEN'")
+                response = error_reply(401, "send the coordinator's token as 'Authorization: Bearer TOKEN'")
                 response.headers["WWW-Authenticate"] = "Bearer"
                 return response
         if not reading and ACTION_HEADER not in headers:
-            return refusal(403, f"an action needs the header '{ACTION_HEADER}: 1'")
+            return error_reply(403, f"an action needs the header '{ACTION_HEADER}: 1'")
         if "transfer-encoding" in headers:
-            return refusal(411, "a body needs a Content-Length")
+            return error_reply(411, "a body needs a Content-Length")
         if int(headers.get("content-length", 0)) > MAX_BODY:
-            return refusal(413, f"a body may have {MAX_BODY} bytes at most")
+            return error_reply(413, f"a body may have {MAX_BODY} bytes at most")
         return None
 
     def _is_local(self, host: str) -> bool:

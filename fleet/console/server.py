@@ -16,9 +16,9 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from fleet.api.app import Fleet
-from fleet.console.metrics_routes import Metrics
-from fleet.console.page_routes import Console
-from fleet.console.replies import explain
+from fleet.console.common import handle_error
+from fleet.console.metrics_routes import MetricsRoutes
+from fleet.console.page_routes import PageRoutes
 from fleet.console.security import SecurityMiddleware
 from fleet.console.server_socket import ServerSocket
 from fleet.coordinator.publisher import Publisher
@@ -46,8 +46,8 @@ def _site(app: Fleet, publisher: Publisher, listen_on: ServerSocket) -> ASGIApp:
         content, kind = files[request.scope["path"]]
         return Response(content, media_type=kind)
 
-    routes = [*Metrics(app, publisher).routes, *Console(app).routes, *(Route(path, file) for path in files)]
-    site = Starlette(routes=routes, exception_handlers={FleetError: explain, HTTPException: explain})
+    routes = [*MetricsRoutes(app, publisher).routes, *PageRoutes(app).routes, *(Route(path, file) for path in files)]
+    site = Starlette(routes=routes, exception_handlers={FleetError: handle_error, HTTPException: handle_error})
     return SecurityMiddleware(
         GZipMiddleware(site, compresslevel=1), listen_on.host, listen_on.token, {"/healthz", *files}
     )

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from fleet import ProfileMetrics
 from fleet.admin.findings import Kind, findings
 from fleet.cli.main import main
-from fleet.console.overview import Overview
+from fleet.console.page_data import Overview
 from fleet.store import profiles
 
 BUSY = {"queued": 7, "in_flight": 2}

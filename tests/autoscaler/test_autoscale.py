@@ -104,7 +104,7 @@ def tick():
     project.noted("tick")
 
 
-def test_scaling_down_takes_idle_workers_and_calls_busy_ones_back(project, server):
+def test_scaling_down_drains_idle_workers_first_and_busy_ones_can_be_resumed(project, server):
     tasks = project.load(TASKS)
     publish(server, 3)
     scaler = Autoscaler(project, "--slots", 1, "--grace", "0s")
@@ -112,7 +112,7 @@ def test_scaling_down_takes_idle_workers_and_calls_busy_ones_back(project, serve
     jobs = tasks.held.submit_many([()] * 2)
     project.noted("start", 2)
     busy = until(lambda: len(pids := {w.pid for w in tasks.app.workers() if w.running}) == 2 and pids)
-    # Reports to the autoscaler leave on the same loop as heartbeats, and many of them between two.
+    # A worker sends its status on the same loop as its heartbeats, and many times between two of them.
     for pid in busy:
         next_heartbeat(tasks.app, pid)
 
@@ -174,7 +174,7 @@ def test_a_worker_that_keeps_dying_is_replaced_ever_more_slowly(project, server)
     assert len(until(scaler.pids)) == 1
 
 
-def test_stale_metrics_hold_it_still(project, server):
+def test_stale_metrics_keep_the_number_of_workers(project, server):
     tasks = project.load(TASKS)
     publish(server, 1)
     scaler = Autoscaler(project)

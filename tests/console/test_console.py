@@ -85,9 +85,9 @@ def test_running_jobs_workers_and_cancelling(page, project):
     jobs = [tasks.scan.submit(f"{number}.png") for number in range(3)]
     visit(page, project)
 
-    card = page.locator("a.profile")
-    expect(card).to_contain_text(re.compile("Budget full.*2/2 slots.*1 queued"))
-    expect(card.locator(".slots .used")).to_have_count(2)
+    summary = page.locator("a.profile")
+    expect(summary).to_contain_text(re.compile("Budget full.*2/2 slots.*1 queued"))
+    expect(summary.locator(".slots .used")).to_have_count(2)
     expect(page.locator(".remarks")).to_contain_text("The budget is full")
     expect(page.get_by_role("row").filter(has_text="3 of 10")).to_have_count(2)
     expect(page.get_by_role("group", name="Workers")).to_contain_text("1 desired")

@@ -1,4 +1,4 @@
-"""The coordinator over HTTP: its metrics, its guards, and where it listens."""
+"""The coordinator over HTTP: its metrics, its security checks, and where it listens."""
 
 import http.client
 import json
@@ -134,7 +134,7 @@ def test_prometheus_and_keda_read_the_same_metrics_from_leader_and_standby(proje
     leader.process.stop()
 
 
-def test_stale_metrics_are_an_error_and_blind_no_other_profile(project, server):
+def test_stale_metrics_are_an_error_and_hide_no_other_profile(project, server):
     hold_the_lead(server)
     coordinator = Coordinator(project)
     assert [coordinator.ask(path).status for path in PRIVATE[:3]] == [503] * 3
@@ -311,5 +311,8 @@ def test_a_profile_that_cannot_be_read_hides_no_other(project, own_server):
             app.profile(name, budget=1)
             app.submit(name, "work")
         server.client.hset(app.backend.keys("mail").named("state"), "format", 999)
-    cards = Coordinator(project, url=server.url).json("/api/console/profiles")["profiles"]
-    assert [(card["name"], card["condition"]) for card in cards] == [("mail", "Unreadable"), ("vision", "No worker")]
+    summaries = Coordinator(project, url=server.url).json("/api/console/profiles")["profiles"]
+    assert [(summary["name"], summary["condition"]) for summary in summaries] == [
+        ("mail", "Unreadable"),
+        ("vision", "No worker"),
+    ]

@@ -191,7 +191,7 @@ def test_rates_and_history_follow_the_clock(store):
     assert (fields["arrival_rate"], fields["completion_rate"], fields["call_p50"], len(points)) == ("30", "10", "", 4)
 
 
-def test_a_measurement_sees_parked_capped_and_overdue_jobs_where_they_are(store):
+def test_a_measurement_sees_unknown_task_capped_and_overdue_jobs_where_they_are(store):
     main = store(budget=100, key_budget=10, lease=7200)
 
     def domains():

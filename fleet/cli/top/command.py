@@ -3,12 +3,12 @@
 import click
 
 from fleet.api.app import Fleet
-from fleet.cli.common import DURATION, Command, with_app
+from fleet.cli.parsing import DURATION, FleetCommand, with_app
 from fleet.util import checks
 
 
-@click.command(cls=Command)
-@click.option("--interval", type=DURATION, default="1s", show_default=True, help="Time between looks.")
+@click.command(cls=FleetCommand)
+@click.option("--interval", type=DURATION, default="1s", show_default=True, help="Time between updates.")
 @click.option("--once", is_flag=True, help="Print one frame, as when the output is not a terminal.")
 @with_app
 def top(app: Fleet, interval: float, once: bool) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from fleet.admin import views
+from fleet.admin.jobs import list_jobs
 from fleet.api.app import Fleet
 from fleet.coordinator import published_metrics
 from fleet.coordinator.published_metrics import PublishedMetrics
@@ -81,7 +81,7 @@ class SnapshotReader:
         for name in names:
             with contextlib.suppress(UnknownProfile):
                 found += self._app.backend.run(
-                    views.page(self._app.backend, name, which, _JOBS_READ // len(names), None)
+                    list_jobs(self._app.backend, name, which, _JOBS_READ // len(names), None)
                 )
         return found
 

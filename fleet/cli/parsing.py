@@ -1,38 +1,33 @@
-"""What the commands share: options, argument types and how errors are shown."""
+"""What the commands share to read their arguments: base classes, options and argument types."""
 
 import functools
-import json
-import math
 import re
 from collections.abc import Callable
-from datetime import date, time
 from typing import Any
 
 import click
 
 from fleet.api.app import Fleet
-from fleet.codec.classes import Parts
 from fleet.errors import ConfigError, FleetError
-from fleet.model.window import Window
 from fleet.util import checks
 from fleet.util.text import printable
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
-# Python refuses to write more than 4,300 decimal digits.
-_DECIMAL_BITS = 14_000
 # A Redis scheme, or anything with a password before an @, unless it is inside JSON.
 _URL = re.compile(r"""[^"\[{]*?(?:(?:redis|valkey|unix)[\w+]*://|:[^@]*@)""", re.IGNORECASE)
 _FREE_TEXT = ("url", "key", "unique")
 
 
-class Command(click.Command):
+class FleetCommand(click.Command):
+    """Keeps Redis URLs out of error messages, and shows a FleetError without a traceback."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Errors quote what was typed, so a URL in the wrong place is refused before anything looks at it."""
         try:
             given, rest, _ = self.make_parser(ctx).parse_args(list(args))
         except click.NoSuchOption as error:
             given, rest = {}, [error.option_name]
-        # What follows the first word of these is a subcommand's to check, or another program's own.
+        # Only the first word of a command is checked. The rest is a subcommand's, or another program's.
         words = rest[:1]
         for name, value in given.items():
             listed = list(value) if isinstance(value, list | tuple) else [value]
@@ -48,8 +43,8 @@ class Command(click.Command):
             raise click.ClickException(printable(str(error))) from None
 
 
-class Group(Command, click.Group):
-    command_class = Command
+class FleetGroup(FleetCommand, click.Group):
+    command_class = FleetCommand
     group_class = type
 
 
@@ -71,27 +66,6 @@ DURATION, SIZE = duration, size
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 log_format_option = click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
-
-
-def print_json(value: object) -> None:
-    click.echo(json.dumps(_plain(value), indent=2))
-
-
-def _plain(value: Any) -> Any:
-    """What JSON lacks is written as text."""
-    if isinstance(value, Window):
-        return _plain(vars(value))
-    if isinstance(value, Parts):
-        return _plain(value.state)
-    if isinstance(value, dict):
-        return {key if isinstance(key, str) else repr(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
-        return [_plain(item) for item in value]
-    if isinstance(value, int) and value.bit_length() > _DECIMAL_BITS:
-        return hex(value)
-    if value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value)):
-        return value
-    return value.isoformat() if isinstance(value, date | time) else str(value)
 
 
 def with_app(command: Callable[..., None]) -> Callable[..., None]:

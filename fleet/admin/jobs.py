@@ -1,0 +1,66 @@
+"""Plans that list jobs, and read what they carry without the user's code."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, overload
+
+from fleet.admin.profiles import checked_keys
+from fleet.client.backend import Backend
+from fleet.client.job import split_id
+from fleet.codec import Codec
+from fleet.codec.classes import Unknown
+from fleet.errors import ConfigError, DecodeError
+from fleet.model.records import JobInfo, State
+from fleet.store import jobs
+from fleet.transport.plans import Plan
+from fleet.util import checks
+
+LISTS = ("dead", "ended", "expired", "running", "queued", "delayed", "benched", "unknown")
+
+
+@dataclass(frozen=True)
+class Page(Sequence[JobInfo]):
+    """Some jobs. Pass `cursor` back for the next page; it is None on the last."""
+
+    items: list[JobInfo]
+    cursor: str | None
+
+    @overload
+    def __getitem__(self, index: int) -> JobInfo: ...
+    @overload
+    def __getitem__(self, index: slice) -> list[JobInfo]: ...
+    def __getitem__(self, index: int | slice) -> JobInfo | list[JobInfo]:
+        return self.items[index]
+
+    def __iter__(self) -> Iterator[JobInfo]:
+        return iter(self.items)
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+
+def list_jobs(backend: Backend, profile: str, which: str, limit: int, cursor: str | None) -> Plan[Page]:
+    if which not in LISTS:
+        raise ConfigError(f"there is no list of {which!r} jobs{checks.suggestion(which, LISTS)}")
+    keys, limit = checked_keys(backend, profile), checks.count("limit", limit, 1, jobs.MAX_PAGE)
+    ids, cursor = yield from backend.declaring(keys.profile, lambda: jobs.page(keys, which, limit, cursor))
+    items = []
+    for short_id in ids:
+        if info := (yield from jobs.inspect(keys, short_id)):
+            items.append(info)
+    return Page(items, cursor)
+
+
+def read_contents(backend: Backend, info: JobInfo) -> Plan[dict[str, Any]]:
+    """A dict with `args` and `kwargs`, or `result`, or why they are `unreadable`. An instance comes as its fields."""
+    codec, (profile, short_id) = Codec(Unknown(), backend.registry.max_payload), split_id(info.id)
+    keys = backend.keys(profile)
+    try:
+        if info.state is State.SUCCEEDED:
+            [outcome] = yield from jobs.collect(keys, [short_id])
+            value = outcome.partition(b"\n")[2] if isinstance(outcome, bytes) else b""
+            return {"result": codec.decode(value, "the result")} if value else {}
+        args, kwargs = codec.decode_call((yield from jobs.payload(keys, short_id)) or b"")
+    except DecodeError as error:
+        return {"unreadable": str(error)}
+    return {"args": args, "kwargs": kwargs}
