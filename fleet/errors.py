@@ -58,7 +58,7 @@ class SubmitError(FleetError):
 class QueueFull(SubmitError):
     """The profile's queue is at `max_queue`, or the key's at `key_max_queue`.
 
-    `shed` is the number of jobs that were turned away, and `shed_items` their places in `submit_many`.
+    `shed` is the number of jobs that were refused, and `shed_items` their places in `submit_many`.
     """
 
     shed: int = 1
@@ -93,7 +93,7 @@ class ScriptError(SubmitError):
 
 
 class StaleMetrics(FleetError):
-    """The coordinator's figures are missing or too old to act on."""
+    """The coordinator's metrics are missing or too old to act on."""
 
 
 class JobNotFound(FleetError, LookupError):

@@ -24,7 +24,7 @@ from fleet.util.checks import Duration
 T = TypeVar("T")
 
 TABLE = "fleet_receipts"
-# Any fixed number will do: it keeps workers that start together from creating the table at once.
+# The key of a PostgreSQL advisory lock, so that workers that start together do not all create the table at once.
 _SETUP_LOCK = 0x666C656574
 
 
@@ -45,7 +45,8 @@ class _Answer(NamedTuple):
     row: tuple[Any, ...] | None
 
 
-# Yields statements and is sent their answers. It yields None to have the work done.
+# The logic is written once, for blocking and asynchronous connections, as a generator that yields statements and is
+# sent their answers. It yields None to have the user's work done.
 _Steps = Generator[_Sql | None, Any, T]
 
 
@@ -92,7 +93,7 @@ def _once(connection: Any, subject: Window[Any] | Subject | None, step: str) -> 
             yield _Sql("BEGIN IMMEDIATE")
     yield _Sql("SAVEPOINT fleet_receipt")
     try:
-        result = yield from _do_or_recall(connection, ref, subject.hash, job)
+        result = yield from _do_or_look_up(connection, ref, subject.hash, job)
     except BaseException:
         # Even if the caller goes on to commit, no receipt may stand for work that was not done.
         if _in_transaction(connection):
@@ -106,7 +107,7 @@ def _once(connection: Any, subject: Window[Any] | Subject | None, step: str) -> 
     return result
 
 
-def _do_or_recall(connection: Any, ref: str, digest: str, job: CurrentJob | None) -> _Steps[Any]:
+def _do_or_look_up(connection: Any, ref: str, digest: str, job: CurrentJob | None) -> _Steps[Any]:
     codec = job.codec if job else Codec(Classes(), DEFAULT_MAX_PAYLOAD)
     # Written first: an attempt that overlaps this one waits here until this one commits or fails.
     insert = f"INSERT INTO {TABLE} (ref, hash, written_at) VALUES (?, ?, ?) ON CONFLICT (ref) DO NOTHING"
@@ -130,12 +131,12 @@ def _do_or_recall(connection: Any, ref: str, digest: str, job: CurrentJob | None
     return codec.decode(bytes(stored), f"the receipt of {ref}")
 
 
-def _written(connection: Any, statement: _Sql) -> tuple[str, tuple[object, ...]]:
+def _for_driver(connection: Any, statement: _Sql) -> tuple[str, tuple[object, ...]]:
     return statement.text if _is_sqlite(connection) else statement.text.replace("?", "%s"), statement.values
 
 
-def _plain(row: Any) -> tuple[Any, ...] | None:
-    """Whatever row factory the connection has."""
+def _as_tuple(row: Any) -> tuple[Any, ...] | None:
+    """The connection's row factory may give any kind of row."""
     return None if row is None else tuple(row.values() if isinstance(row, Mapping) else row)
 
 
@@ -150,8 +151,8 @@ def _run(connection: Any, steps: _Steps[T], work: Callable[[], object] = lambda:
                     answer = work()
                 else:
                     cursor = connection.cursor()
-                    cursor.execute(*_written(connection, step))
-                    answer = _Answer(cursor.rowcount, _plain(cursor.fetchone()) if cursor.description else None)
+                    cursor.execute(*_for_driver(connection, step))
+                    answer = _Answer(cursor.rowcount, _as_tuple(cursor.fetchone()) if cursor.description else None)
                     cursor.close()
             except BaseException as error:
                 step = steps.throw(error)
@@ -169,8 +170,10 @@ async def _run_async(connection: Any, steps: _Steps[T], work: Callable[[], Await
                 if step is None:
                     answer = work and await work()
                 else:
-                    cursor = await connection.execute(*_written(connection, step))
-                    answer = _Answer(cursor.rowcount, _plain(await cursor.fetchone()) if cursor.description else None)
+                    cursor = await connection.execute(*_for_driver(connection, step))
+                    answer = _Answer(
+                        cursor.rowcount, _as_tuple(await cursor.fetchone()) if cursor.description else None
+                    )
             except BaseException as error:
                 step = steps.throw(error)
             else:

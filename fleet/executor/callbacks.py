@@ -16,6 +16,7 @@ _BACKLOG = 10_000
 
 
 def call_safely(what: str, callback: Callable[..., object], *args: object) -> None:
+    """Calls a plain or async function, and logs what it raises."""
     try:
         if inspect.iscoroutine(result := callback(*args)):
             asyncio.run(result)
@@ -30,7 +31,7 @@ def call_safely(what: str, callback: Callable[..., object], *args: object) -> No
 
 
 class Callbacks:
-    """With one thread, calls keep their order."""
+    """A bounded queue of calls, and up to `threads` threads that make them. With one, calls keep their order."""
 
     def __init__(self, what: str, threads: int) -> None:
         self._what = what
@@ -56,7 +57,7 @@ class Callbacks:
                 return done
             self._waiting.append((done, callback, args))
             self.unfinished += 1
-            # If no thread can start, the call waits for one that runs already, or for the next try.
+            # If no thread can start, the call waits for a running thread, or until a later call starts one.
             if self._spare_threads and start_thread(self._work, "fleet-callback"):
                 self._spare_threads -= 1
         return done

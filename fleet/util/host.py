@@ -1,4 +1,4 @@
-"""What this host lets a worker use."""
+"""The CPUs, threads and file descriptors that this host lets a worker use."""
 
 import contextlib
 import errno
@@ -9,12 +9,12 @@ import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-# Children must not take the last of them: leases are renewed over connections that may have to be opened anew.
+# Children must not use up the file descriptors: to renew its leases, the supervisor may have to open a connection.
 _SPARE_DESCRIPTORS = 16
 
 
 def check_descriptors() -> None:
-    """Raises OSError if this process has too few left for another child."""
+    """Raises OSError if this process has too few file descriptors left for another child."""
     import psutil
 
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]

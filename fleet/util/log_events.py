@@ -10,17 +10,17 @@ NO_JOB = "-"
 
 
 def event(level: int, name: str, message: str, **fields: object) -> None:
-    # By default, dictConfig and fileConfig disable every logger that they do not name. Only a level quiets this one.
+    # By default, dictConfig and fileConfig disable every logger that they do not name. That must not silence Fleet.
     log.disabled = False
     log.log(level, "%s", printable(message), extra={"event": name, "fields": fields})
 
 
 def with_margin(traceback: str) -> str:
-    """A traceback holds users' text. Written like this, none of it can pass for a log line or act on a terminal."""
+    """Puts a margin before each line, so that users' text in it cannot pass for a log line or act on a terminal."""
     return "\n".join(f"  | {printable(line)}" for line in traceback.rstrip().split("\n"))
 
 
-def _complete(record: logging.LogRecord) -> bool:
+def _add_standard_attributes(record: logging.LogRecord) -> bool:
     """Puts the traceback and the job where an app's own formatter finds them."""
     fields = getattr(record, "fields", {})
     if fields.get("traceback"):
@@ -30,4 +30,4 @@ def _complete(record: logging.LogRecord) -> bool:
     return True
 
 
-log.addFilter(_complete)
+log.addFilter(_add_standard_attributes)

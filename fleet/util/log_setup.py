@@ -50,7 +50,7 @@ def _fields(record: logging.LogRecord) -> dict[str, object]:
     return getattr(record, "fields", {}) if record.name == log.name else {}
 
 
-class _Handoff(logging.Handler):
+class _BackgroundHandler(logging.Handler):
     """Calls other handlers on a thread. If one stalled the supervisor, its leases would run out."""
 
     def __init__(self, handlers: list[logging.Handler]) -> None:
@@ -87,7 +87,7 @@ class _Handoff(logging.Handler):
                 handler.createLock()
 
 
-class _Stream(logging.Handler):
+class _LockFreeStream(logging.Handler):
     """Takes no lock, so a process can exit while a write is stuck on a full pipe."""
 
     def __init__(self, descriptor: int, formatter: logging.Formatter | None) -> None:
@@ -109,7 +109,7 @@ class _Stream(logging.Handler):
 
 
 def _descriptor(handler: logging.Handler) -> int | None:
-    """Of stdout or stderr, if the handler writes to one."""
+    """The file descriptor of stdout or stderr, if the handler writes to one of them."""
     stream = getattr(handler, "stream", None)
     return 2 if stream is sys.stderr else 1 if stream is sys.stdout else None
 
@@ -119,7 +119,7 @@ def _formatter(log_format: str) -> logging.Formatter:
 
 
 def _apply_format(handler: logging.Handler, log_format: str) -> None:
-    """What the app prints keeps its own format, unless it chose none or the command asks for JSON."""
+    """A console handler of the app's keeps its format, unless the app chose none or the command asks for JSON."""
     own = handler.formatter
     chose_none = own is None or (type(own) is logging.Formatter and own._fmt == logging.BASIC_FORMAT)
     if _descriptor(handler) and (chose_none or log_format == "json"):
@@ -129,25 +129,25 @@ def _apply_format(handler: logging.Handler, log_format: str) -> None:
 def _without_lock(handler: logging.Handler) -> logging.Handler:
     if type(handler) is not logging.StreamHandler or not (descriptor := _descriptor(handler)):
         return handler
-    stream = _Stream(descriptor, handler.formatter)
+    stream = _LockFreeStream(descriptor, handler.formatter)
     stream.level, stream.filters = handler.level, handler.filters
     return stream
 
 
 def set_up(level: str | None, log_format: str) -> None:
-    """Call after the app is imported. Its handlers get the records, and if none of them prints, Fleet's does."""
+    """Call it after the app is imported. The app's handlers get the records, and Fleet prints those they do not."""
     if level or log.level == logging.NOTSET:
         log.setLevel((level or "info").upper())
     root, printed_from = logging.getLogger(), _printed_from(log)
     if log.propagate and printed_from == math.inf:
-        root.handlers.insert(0, _Stream(2, _formatter(log_format)))
+        root.handlers.insert(0, _LockFreeStream(2, _formatter(log_format)))
     elif printed_from > log.level:
         log.handlers.insert(0, _fallback(log_format, lambda record: record.levelno < printed_from))
     for logger in (log, root):
         for handler in logger.handlers:
             _apply_format(handler, log_format)
         if logger.handlers:
-            logger.handlers = [_Handoff(list(map(_without_lock, logger.handlers)))]
+            logger.handlers = [_BackgroundHandler(list(map(_without_lock, logger.handlers)))]
     # Errors in Fleet's own callbacks are reported there, and dictConfig may have disabled it.
     log.disabled = logging.getLogger("asyncio").disabled = False
 
@@ -164,7 +164,7 @@ def set_up_child(level: str, log_format: str) -> None:
 
 
 def _fallback(log_format: str, wanted: Callable[[logging.LogRecord], bool]) -> logging.Handler:
-    handler = _Stream(2, _formatter(log_format))
+    handler = _LockFreeStream(2, _formatter(log_format))
     handler.addFilter(wanted)
     return handler
 

@@ -44,14 +44,14 @@ def test_a_job_that_must_run_alone_holds_no_slot_while_its_child_loads(project):
     project.worker()
     tasks.held.submit()
     project.noted("held")
-    suspect = tasks.crash_once.submit()
+    isolated = tasks.crash_once.submit()
     # Both run again alone. The second child takes `held`, and the third never finishes loading.
     project.noted("held", 2), project.noted("loading", 3)
-    until(lambda: suspect.status() == "queued", what="the job to go back")
+    until(lambda: isolated.status() == "queued", what="the job to go back")
     with tasks.main.slot(wait=20):
-        assert suspect.info().attempts == 0
+        assert isolated.info().attempts == 0
     project.release("loaded")
-    assert suspect.result(30) == "alone"
+    assert isolated.result(30) == "alone"
 
 
 @pytest.mark.parametrize("executor", ["process", "thread"])
@@ -132,35 +132,39 @@ def test_a_hook_that_fails_is_named_until_it_works(project):
     until(lambda: "no GPU" not in tasks.app.narrate())
 
 
-@pytest.mark.parametrize("trouble", ["hold('mended')", "(HERE / 'mended').stat()"], ids=["hangs", "fails"])
-def test_other_jobs_go_on_while_one_waits_for_a_child_to_itself(project, trouble):
-    tasks = project.load(f"""
-        main = app.profile("main", budget=2, key_budget=1, executor="thread")
+ISOLATING = """
+    main = app.profile("main", budget=2, executor="thread", OPTIONS)
 
-        @main.on_child_start
-        def load_model():
-            if (HERE / "troubled").exists():
-                note("trouble")
-                {trouble}
+    @main.on_child_start
+    def load_model():
+        if (HERE / "troubled").exists():
+            note("trouble")
+            TROUBLE
 
-        @main.task(retries=1, retry_delay=0)
-        def suspect():
-            attempt = fleet.current_job().attempt
-            if attempt == 1:
-                os._exit(1)
-            if attempt == 2:
-                # The job with the higher priority takes this child next.
-                note("alone"), hold("fail")
-                raise ValueError
-            note("ran", "suspect")
+    @main.task(retries=1, retry_delay=0)
+    def isolated():
+        attempt = fleet.current_job().attempt
+        if attempt == 1:
+            os._exit(1)
+        if attempt == 2:
+            # The job with the higher priority takes this child next.
+            note("alone"), hold("fail")
+            raise ValueError
+        note("ran", "isolated")
 
-        @main.task
-        def other(name, wait=None):
-            note("ran", name)
-            wait and hold(wait)
-    """)
-    project.worker("--slots", 1)
-    suspect, behind = tasks.suspect.options(key="a").submit(), tasks.other.options(key="a").submit("behind")
+    @main.task
+    def other(name, wait=None):
+        note("ran", name)
+        wait and hold(wait)
+"""
+
+
+def isolating(project, trouble, options=""):
+    return project.load(ISOLATING.replace("TROUBLE", trouble).replace("OPTIONS", options))
+
+
+def leave_isolated_job_without_a_child(project, tasks):
+    """A long job takes the only child, a second slot comes free, and the child for that slot runs into trouble."""
     project.noted("alone")
     project.release("troubled")
     tasks.other.options(priority=5).submit("long", "go")
@@ -168,12 +172,20 @@ def test_other_jobs_go_on_while_one_waits_for_a_child_to_itself(project, trouble
     project.noted("ran")
     project.fleet("workers", "resize", "all", 2, "-p", "main")
     project.noted("trouble")
+
+
+@pytest.mark.parametrize("trouble", ["hold('mended')", "(HERE / 'mended').stat()"], ids=["hangs", "fails"])
+def test_other_jobs_go_on_while_one_waits_for_a_child_to_itself(project, trouble):
+    tasks = isolating(project, trouble, "key_budget=1")
+    project.worker("--slots", 1)
+    isolated, behind = tasks.isolated.options(key="a").submit(), tasks.other.options(key="a").submit("behind")
+    leave_isolated_job_without_a_child(project, tasks)
     for number in range(3):
         tasks.other.submit(number).result(20)
-    until(lambda: suspect.status() == "delayed", what="the job to step aside")
+    until(lambda: isolated.status() == "delayed", what="the job to step aside")
     project.release("mended")
-    assert (behind.result(60), suspect.info().attempts) == (None, 3)
-    assert [note.details[0] for note in project.notes("ran")] == ["long", 0, 1, 2, "suspect", "behind"]
+    assert (behind.result(60), isolated.info().attempts) == (None, 3)
+    assert [note.details[0] for note in project.notes("ran")] == ["long", 0, 1, 2, "isolated", "behind"]
 
 
 def test_a_hook_need_not_be_hashable(project):
@@ -205,28 +217,10 @@ def test_the_first_timed_dispatch_of_a_profile_logs_nothing(project, caplog):
 
 
 def test_a_burst_waits_for_a_job_that_it_has_delayed(project):
-    tasks = project.load("""
-        main = app.profile("main", budget=2, executor="thread")
-        main.on_child_start(lambda: (HERE / "slow").exists() and (note("slow"), hold("loaded")))
-        long = main.task(lambda: (note("long"), hold()), name="long")
-
-        @main.task(retries=1, retry_delay=0)
-        def suspect():
-            attempt = fleet.current_job().attempt
-            if attempt == 1:
-                os._exit(1)
-            if attempt == 2:
-                note("alone"), hold("fail")
-                raise ValueError
-    """)
-    suspect = tasks.suspect.submit()
+    tasks = isolating(project, "hold('mended')")
+    isolated = tasks.isolated.submit()
     worker = project.worker("--burst", "--slots", 1)
-    project.noted("alone")
-    project.release("slow")
-    tasks.long.options(priority=5).submit()
-    project.release("fail")
-    project.noted("long")
-    project.fleet("workers", "resize", "all", 2, "-p", "main")
-    until(lambda: suspect.status() == "delayed")
-    project.release()
-    assert (worker.wait(), suspect.status()) == (0, "succeeded")
+    leave_isolated_job_without_a_child(project, tasks)
+    until(lambda: isolated.status() == "delayed")
+    project.release("go")
+    assert (worker.wait(), isolated.status()) == (0, "succeeded")

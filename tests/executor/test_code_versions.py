@@ -61,7 +61,7 @@ def test_an_edit_reaches_every_child_of_every_profile(project):
     assert worker.log.count("tasks.py has changed") == 1
 
 
-def test_so_does_an_edit_of_a_module_that_a_task_imports(project):
+def test_an_edit_of_a_module_that_a_task_imports_reaches_every_child(project):
     tasks = project.load(APP)
     edit(project, "helper", 'VERSION = "old"')
     project.worker("--slots", 2)
@@ -203,7 +203,7 @@ def test_on_error_hooks_move_too(project):
     project.noted("new")
 
 
-def test_every_edit_of_a_long_row_counts(project):
+def test_each_of_many_edits_in_a_row_counts(project):
     tasks = project.load("VERSION = 0" + APP)
     project.worker("--slots", 1)
     profiles = [tasks.main, tasks.other]
@@ -213,7 +213,7 @@ def test_every_edit_of_a_long_row_counts(project):
     assert [profile.submit("answer").result(30) for profile in profiles] == [6, 6]
 
 
-def test_so_does_every_new_function_in_a_notebook(project):
+def test_every_new_function_in_a_notebook_counts(project):
     notebook = {"__name__": "__main__", "Fleet": lambda: fleet.Fleet(project.url), "note": lambda event: None}
     exec(NOTEBOOK + "other = app.profile('other', budget=1).task(lambda: helper(), name='other')", notebook)
     tasks = [notebook["answer"], notebook["other"]]

@@ -64,7 +64,7 @@ def test_a_worker_refuses_jobs_that_need_threads(project, executor):
     assert job.status() == "queued"
 
 
-def test_so_does_a_child_that_is_patched_later(project):
+def test_a_child_that_is_patched_later_refuses_them_too(project):
     tasks = load(project, "'thread'", patch="")
     with (project.folder / "tasks.py").open("a") as file:
         file.write(f"@app.on_child_start\ndef patch():\n    {PATCH}")

@@ -42,7 +42,7 @@ DETACHING = """
 """
 
 
-def test_detached_programs_end_when_the_keeper_is_killed(project):
+def test_detached_programs_end_when_the_reaper_is_killed(project):
     tasks = project.load(DETACHING)
     job = tasks.detach.submit()
     project.worker()
@@ -52,15 +52,15 @@ def test_detached_programs_end_when_the_keeper_is_killed(project):
     assert not any(map(is_running, started.details))
 
 
-def test_so_do_those_of_fleet_run(project):
+def test_detached_programs_of_fleet_run_end_when_the_reaper_is_killed(project):
     tasks = project.load(DETACHING)
     with tasks.app.profiles["main"].slot():
         pass
     script = "setsid sleep 60 & echo $PPID $! > pids.new; mv pids.new pids; wait"
     run = project.start("fleet", "run", "main", "--", "sh", "-c", script)
     until((project.folder / "pids").exists)
-    keeper, program = map(int, (project.folder / "pids").read_text().split())
-    os.kill(keeper, signal.SIGKILL)
+    reaper, program = map(int, (project.folder / "pids").read_text().split())
+    os.kill(reaper, signal.SIGKILL)
     assert run.wait() == 128 + signal.SIGKILL
     assert not is_running(program)
 
@@ -83,7 +83,7 @@ def test_an_orphan_counts_as_left_running_only_while_it_runs(project):
 
 
 @pytest.mark.compat
-@pytest.mark.parametrize("victim", ["job", "keeper", "worker"])
+@pytest.mark.parametrize("victim", ["job", "reaper", "worker"])
 def test_shared_memory_of_a_killed_child_is_freed(project, victim):
     tasks = project.load("""
         from multiprocessing.shared_memory import SharedMemory

@@ -66,8 +66,8 @@ HANGS = """
     bystander = main.task(innocent_async if is_async else innocent, name="bystander", max_crashes=1)
 """
 
-# Where no job hogs its child, a child that is merely short of CPU must not be taken for hogged.
-NO_HOG = """
+# For tests in which no job blocks its child: one that is merely short of CPU must not count as blocked.
+NO_BLOCKER = """
     if sys.argv[0].endswith("fleet-worker"):
         import fleet.executor.child_state
         assert fleet.executor.child_state.PROBE_SECONDS
@@ -78,7 +78,7 @@ WAYS = ["sleep", "socket", "c", "subprocess"]
 CASES = [(executor, way) for executor in ("process", "thread", "async") for way in WAYS]
 
 
-def load(project, executor, source=HANGS + NO_HOG):
+def load(project, executor, source=HANGS + NO_BLOCKER):
     return project.load(source.replace("EXECUTOR", repr(executor)))
 
 
@@ -88,7 +88,7 @@ def in_flight(tasks):
 
 @pytest.mark.parametrize(("executor", "way"), [*CASES, ("async", "deaf"), ("async", "blocking sleep")])
 def test_a_timeout_stops_the_work_before_its_slot_is_free(project, executor, way):
-    tasks = load(project, executor, HANGS if way in ("c", "blocking sleep") else HANGS + NO_HOG)
+    tasks = load(project, executor, HANGS if way in ("c", "blocking sleep") else HANGS + NO_BLOCKER)
     bystander = tasks.bystander.submit()
     project.worker("--slots", 3, "--grace", "1h")
     project.noted("innocent")
@@ -121,15 +121,15 @@ def test_a_coroutine_is_cancelled_first_on_any_executor(project, executor):
 
 
 @pytest.mark.parametrize(("executor", "way"), [("thread", "c"), ("async", "c"), ("async", "blocking sleep")])
-def test_a_job_that_is_late_only_because_of_a_hog_is_not_charged(project, executor, way):
+def test_a_job_that_is_late_only_because_of_a_blocker_uses_no_attempt(project, executor, way):
     source = HANGS.replace("max_crashes=1", "timeout=2").replace("timeout=1", "timeout=3")
     tasks = load(project, executor, source)
     # Both are queued first, so that they start together.
-    victim, hog = tasks.bystander.submit(), tasks.timed.submit(way)
+    victim, blocker = tasks.bystander.submit(), tasks.timed.submit(way)
     project.worker()
     project.noted("hang")
     project.release()
-    assert hog.wait(30).error.type == "TaskTimeout"
+    assert blocker.wait(30).error.type == "TaskTimeout"
     assert (victim.wait(30).state, victim.info().attempts) == ("succeeded", 1)
 
 
@@ -190,7 +190,7 @@ def test_a_thread_that_a_coroutine_awaits_keeps_the_slot(project, executor):
 
 def test_a_slow_clean_up_costs_no_other_job(project):
     source = HANGS.replace('note("cancelled")', 'await asyncio.sleep(0.5); note("cancelled")')
-    tasks = load(project, "async", source + NO_HOG)
+    tasks = load(project, "async", source + NO_BLOCKER)
     bystander = tasks.bystander.submit()
     project.worker("--grace", "3s")
     tasks.timed.submit("sleep")

@@ -182,7 +182,7 @@ def test_children_load_once_and_are_replaced_at_their_limits(project, executor):
     assert small == big != after
 
 
-def test_a_start_up_hook_that_fails_charges_no_job(project):
+def test_a_start_up_hook_that_fails_uses_no_attempt(project):
     tasks = project.load(CHILDREN.replace("EXECUTOR", "None").replace('note("loaded")', "raise OSError('no GPU')"))
     job = tasks.job.submit()
     worker = project.worker("--burst")

@@ -44,14 +44,14 @@ def woken(main, action, listening="xyz"):
         return [names[message["channel"]] for message in messages]
 
 
-@pytest.mark.parametrize("terms", [{}, {"key": "k"}])
-def test_a_new_job_wakes_one_worker_and_the_wake_token_reaches_one_that_can_run_it(store, terms):
+@pytest.mark.parametrize("options", [{}, {"key": "k"}])
+def test_a_new_job_wakes_one_worker_and_the_wake_token_reaches_one_that_can_run_it(store, options):
     main = store(budget=8)
     main.exchange(0, slots=4, worker="x")
     for name in ("gone", "y", "z"):
         main.exchange(1, worker=name)
-    assert woken(main, lambda: main.submit(**terms)) == ["y"]
-    assert woken(main, lambda: main.submit(2, **terms)) == []
+    assert woken(main, lambda: main.submit(**options)) == ["y"]
+    assert woken(main, lambda: main.submit(2, **options)) == []
     assert woken(main, lambda: main.exchange(0, worker="y", wake_token=True)) == ["z", "x"]
     assert woken(main, lambda: main.exchange(1, worker="z", wake_token=True)) == ["all"]
     assert main.exchange(0, slots=4, worker="x", wake_token=True).keeps_wake_token

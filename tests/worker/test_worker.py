@@ -60,7 +60,7 @@ def test_a_task_may_raise_anything(project, executor):
 
 
 @pytest.mark.parametrize("executor", EXECUTORS)
-def test_a_crash_is_charged_to_its_job_alone(project, executor):
+def test_a_crash_counts_against_its_job_alone(project, executor):
     body = """
         @main.task(max_crashes=2)
         def crash():
@@ -137,12 +137,12 @@ def test_a_job_that_holds_the_gil_for_several_leases_runs_once(project):
         import ctypes
 
         @app.profile("main", budget=2, lease=4, executor="thread").task
-        def hog():
+        def hold_gil():
             note("ran")
             ctypes.PyDLL(None).sleep(10)
     """)
     project.worker(), project.worker()
-    assert tasks.hog.submit().wait(60).attempts == 1
+    assert tasks.hold_gil.submit().wait(60).attempts == 1
     assert len(project.notes("ran")) == 1
 
 
@@ -243,7 +243,7 @@ def test_children_start_as_needed_up_to_the_cpu_count(project):
     assert worker.family() == []
     tasks.held.submit(0)
     project.noted("started")
-    assert len(worker.family()) == 2, "one keeper and one runner"
+    assert len(worker.family()) == 2, "one child and its reaper"
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -262,7 +262,7 @@ def test_a_stop_lets_running_jobs_finish_and_claims_no_more(project, number):
 
 
 @pytest.mark.parametrize("second_signal", [False, True])
-def test_jobs_past_the_grace_go_back_to_the_front_uncharged(project, second_signal):
+def test_jobs_past_the_grace_go_back_to_the_front_and_use_no_attempt(project, second_signal):
     tasks = project.load(HELD)
     first, _ = tasks.held.submit_many([("program",), ("second",)])
     worker = project.worker("--slots", 1, "--grace", "1h" if second_signal else "200ms")

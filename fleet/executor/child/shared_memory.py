@@ -17,6 +17,8 @@ _attaching = ContextVar("attaching", default=False)
 
 
 class _RunWhenUnpickled:
+    """Goes with the data that multiprocessing sends a spawned process, and makes that process run this file."""
+
     def __reduce__(self) -> tuple[Any, ...]:
         return runpy.run_path, (__file__, None, _IN_SPAWNED)
 
