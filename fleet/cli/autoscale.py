@@ -8,6 +8,7 @@ from functools import partial
 
 import click
 
+from fleet.api.app import Fleet
 from fleet.cli.parsing import FleetCommand
 from fleet.model import job_options
 from fleet.util import checks, log_setup
@@ -46,14 +47,14 @@ def autoscale(
     from fleet.autoscaler.worker_group import WorkerGroup
     from fleet.autoscaler.worker_process import WorkerProcess
     from fleet.cli import worker
-    from fleet.worker.loading import load_app
+    from fleet.executor.loading import load_app
 
     # A wrong option is an error here and now, and not in each worker at the first burst.
     given = worker.main.make_context("fleet autoscale", list(arguments)).params
     if given["burst"] or given["control_channel"] is not None:
         raise click.UsageError("the autoscaler decides when workers leave, so it takes no --burst or --control-channel")
     grace, where = checks.seconds("--grace", given["grace"]), job_options.domain("--domain", domain or None)
-    app = load_app(given["spec"])
+    app = load_app(given["spec"], Fleet)
     worker.point_at(app, url)
     profiles = worker.chosen(app, given["spec"], names)
     log_setup.set_up(given["log_level"], given["log_format"])

@@ -14,6 +14,7 @@ from fleet.cli.parsing import DURATION, SETTINGS, SIZE, FleetCommand, log_format
 from fleet.errors import ConfigError, FleetWarning
 from fleet.executor.child.greenlets import check_threads
 from fleet.executor.child_process import AppSpec
+from fleet.executor.loading import load_app
 from fleet.executor.pool import DEFAULT_MAX_IDLE, ChildLimits
 from fleet.model import job_options
 from fleet.model.definitions import ProfileDef
@@ -21,8 +22,7 @@ from fleet.util import checks, log_setup
 from fleet.util.checks import show_duration
 from fleet.util.log_events import event
 from fleet.worker import options
-from fleet.worker.autoscaled import Instructions, TetheredSupervisor
-from fleet.worker.loading import load_app
+from fleet.worker.autoscaled_supervisor import AutoscaledSupervisor, ControlInbox
 from fleet.worker.supervisor import Supervisor
 
 
@@ -45,7 +45,7 @@ from fleet.worker.supervisor import Supervisor
     show_default=True,
     help="End children that were not needed for this long, but for each profile's last.",
 )
-@click.option("--burst", is_flag=True, help="Leave once nothing is queued, or running here.")
+@click.option("--burst", is_flag=True, help="Exit once nothing is queued, or running here.")
 @click.option("--grace", type=DURATION, default="25s", show_default=True, help="How long a stop waits for jobs.")
 @click.option(
     "--poll-interval",
@@ -84,14 +84,14 @@ def main(
     """Run the jobs of an app, such as tasks:app. The current folder is importable."""
     idle = options.max_idle("--max-idle-per-child", max_idle_per_child)
     limits = ChildLimits(max_jobs_per_child, max_memory_per_child, idle)
-    behaviour = options.WorkerOptions(checks.seconds("--grace", grace), limits, burst)
+    worker_options = options.WorkerOptions(checks.seconds("--grace", grace), limits, burst)
     where = job_options.domain("--domain", domain or None)
-    told = None if control_channel is None else Instructions(control_channel)
-    with warnings.catch_warnings(record=True) as caught, told.exit_if_cut() if told else contextlib.nullcontext():
+    inbox = None if control_channel is None else ControlInbox(control_channel)
+    with warnings.catch_warnings(record=True) as caught, inbox.exit_if_closed() if inbox else contextlib.nullcontext():
         warnings.simplefilter("always", FleetWarning)
         interval = options.poll_interval(poll_interval)
-        app = load_app(spec)
-    point_at(app, told.url if told else url)
+        app = load_app(spec, Fleet)
+    point_at(app, inbox.url if inbox else url)
     profiles = chosen(app, spec, names)
     for profile in profiles:
         check_threads(profile)
@@ -102,7 +102,9 @@ def main(
     async def supervise() -> None:
         app_spec = AppSpec(app, spec, [], app.backend.address.url, log_level or "info", log_format)
         supervisor = (
-            TetheredSupervisor(app, app_spec, behaviour, told) if told else Supervisor(app, app_spec, behaviour)
+            AutoscaledSupervisor(app.backend, app_spec, worker_options, inbox)
+            if inbox
+            else Supervisor(app.backend, app_spec, worker_options)
         )
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, supervisor.on_signal)
@@ -110,7 +112,7 @@ def main(
         await supervisor.run()
 
     # The supervisor makes a few short-lived objects for each job, and hardly any cycles. At Python's default
-    # pace, the collector would look at every batch of them, and now and then at all that the app has imported.
+    # threshold, the collector would look at every batch of them, and now and then at all that the app has imported.
     gc.freeze()
     gc.set_threshold(10_000)
     asyncio.run(supervise())

@@ -22,7 +22,7 @@ from fleet.transport.address import Address, parse_address
 from fleet.transport.plans import Plan, T
 from fleet.transport.scripts import Replacements
 from fleet.util import checks
-from fleet.util.identity import process_name
+from fleet.util.ids import process_name
 
 # Profile names can come from outside, as in job ids, so the cache of their keys needs a bound.
 _MAX_CACHED_KEYS = 1000

@@ -15,7 +15,7 @@ from fleet.store.published import Publication
 from fleet.transport.address import Address
 from fleet.transport.connection_pools import AsyncPool
 from fleet.transport.server import Server
-from fleet.util.identity import process_name
+from fleet.util.ids import process_name
 from fleet.util.log_events import event
 
 PASS_SECONDS = 1.0

@@ -13,8 +13,8 @@ from fleet.client.job import wait_for_hook
 from fleet.client.wait_modes import WaitMode, background_loop, before_exit, off_the_loop
 from fleet.executor import contexts, messages
 from fleet.executor.attempts import Attempts, Programs
+from fleet.executor.loading import child_hooks, hook_key
 from fleet.inline import nested_leases
-from fleet.inline.app_spec import child_hooks, hook_key
 from fleet.inline.inline_runner import Ending, InlineRunner, Ticket
 from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.store import jobs

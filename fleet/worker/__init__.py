@@ -1,1 +1,1 @@
-"""The worker: a supervisor that talks to Redis, and children (in `child/`) that run the users' code."""
+"""The worker's supervisor, which talks to Redis. The children that run users' code are in `fleet.executor.child`."""

@@ -1,7 +1,7 @@
 """A socket between the autoscaler and one worker, with a JSON value on each line.
 
-Unlike a signal, a message waits until the worker has started, and is harmless when repeated. Unlike
-an order through Redis, it arrives during an outage. And the socket closes however either end dies.
+Unlike a signal, a message waits until the worker has started, and is harmless when repeated. Unlike an operator's
+order, which goes through Redis, it arrives during an outage. And the socket closes if either end dies, for any reason.
 """
 
 import contextlib
@@ -12,28 +12,28 @@ from typing import Any, NamedTuple
 
 
 class ControlMessage(StrEnum):
-    """The autoscaler sends Redis's URL, which so stays off the command line, and then these."""
+    """The autoscaler first sends Redis's URL, to keep it off the command line, and then these."""
 
-    # Take no more jobs, and leave when the last has finished, unless told to RESUME first.
+    # Take no more jobs, and exit when the last has finished, unless told to RESUME first.
     DRAIN = "drain"
     RESUME = "resume"
-    # As SIGTERM once, and twice.
+    # The same as a first SIGTERM, and a second.
     STOP = "stop"
     STOP_NOW = "stop now"
 
 
 class WorkerStatus(NamedTuple):
-    """The worker sends one when it has started, and then whenever it would differ."""
+    """The worker sends one when it has started, and then whenever it changes."""
 
     running: int
-    # Past recall.
+    # The worker is exiting, so the autoscaler can no longer resume it.
     leaving: bool
 
 
 class ControlChannel:
     def __init__(self, end: socket.socket) -> None:
         self.end = end
-        self.cut = False
+        self.closed = False
         self._unfinished = b""
         end.set_inheritable(False)
         end.setblocking(False)
@@ -48,10 +48,10 @@ class ControlChannel:
         try:
             while data := self.end.recv(64 * 1024):
                 self._unfinished += data
-            self.cut = True
+            self.closed = True
         except BlockingIOError:
             pass
         except OSError:
-            self.cut = True
+            self.closed = True
         *lines, self._unfinished = self._unfinished.split(b"\n")
         return [json.loads(line) for line in lines]

@@ -11,13 +11,13 @@ from fleet.api.app import Fleet
 from fleet.api.profile import Profile
 from fleet.engine.job_runner import DEFAULT_GRACE
 from fleet.errors import ConfigError, FleetError
+from fleet.executor import loading
 from fleet.executor.pool import DEFAULT_MAX_IDLE, ChildLimits
 from fleet.inline.app_spec import app_spec_of
 from fleet.model import job_options
 from fleet.model.definitions import ProfileDef
 from fleet.util import checks
 from fleet.util.checks import Duration
-from fleet.worker import loading
 from fleet.worker import options as worker_options
 from fleet.worker.consumer import Consumer
 from fleet.worker.supervisor import Supervisor
@@ -44,13 +44,12 @@ class Worker:
             raise ConfigError("memory:// exists in one process only; a worker needs a real Redis")
         if loading.in_child:
             raise ConfigError("importing the app starts a Worker; put that under `if __name__ == '__main__':`")
-        limits = ChildLimits(
-            None if max_jobs_per_child is None else checks.count("max_jobs_per_child", max_jobs_per_child, 1),
-            None
-            if max_memory_per_child is None
-            else checks.count("max_memory_per_child", max_memory_per_child, 1, 2**60),
-            worker_options.max_idle("max_idle_per_child", max_idle_per_child),
-        )
+        if max_jobs_per_child is not None:
+            max_jobs_per_child = checks.count("max_jobs_per_child", max_jobs_per_child, 1)
+        if max_memory_per_child is not None:
+            max_memory_per_child = checks.count("max_memory_per_child", max_memory_per_child, 1, 2**60)
+        max_idle = worker_options.max_idle("max_idle_per_child", max_idle_per_child)
+        limits = ChildLimits(max_jobs_per_child, max_memory_per_child, max_idle)
         self._app = app
         self._options = worker_options.WorkerOptions(checks.seconds("grace", grace), limits)
         self._lock = threading.Lock()
@@ -71,20 +70,13 @@ class Worker:
         interval = None if poll_interval is None else worker_options.poll_interval(poll_interval)
 
         def start(supervisor: Supervisor) -> None:
-            consumer = next(
-                (
-                    consumer
-                    for consumer in supervisor.consumers
-                    if (consumer.profile, consumer.domain) == (chosen, where)
-                ),
-                None,
-            )
+            consumer = next(iter(self._consumers(supervisor, chosen.name, where)), None)
             if consumer is None:
                 consumer = supervisor.add(chosen, where, count, interval or worker_options.DEFAULT_POLL_INTERVAL)
                 supervisor.announce([consumer])
             else:
                 consumer.poll_interval = interval or consumer.poll_interval
-                supervisor.obey(consumer, {"slots": consumer.slots + (count or 1)})
+                supervisor.apply_orders(consumer, {"slots": consumer.slots + (count or 1)})
 
         with self._lock:
             if self._stopped or self._ended.done():
@@ -95,19 +87,19 @@ class Worker:
     def resize(self, profile: Profile | str, slots: int, domain: str | None = None) -> None:
         """Sets the number of slots. Running jobs finish."""
         count = checks.count("slots", slots, 0)
-        self._order(profile, domain, lambda consumer: {"slots": count}, one=True)
+        self._give_orders(profile, domain, lambda consumer: {"slots": count}, one_domain=True)
 
     def remove(self, profile: Profile | str, slots: int, domain: str | None = None) -> None:
         """Takes slots away, down to none. Running jobs finish."""
         count = checks.count("slots", slots, 0)
-        self._order(profile, domain, lambda consumer: {"slots": max(0, consumer.slots - count)}, one=True)
+        self._give_orders(profile, domain, lambda consumer: {"slots": max(0, consumer.slots - count)}, one_domain=True)
 
     def pause(self, profile: Profile | str | None = None, domain: str | None = None) -> None:
         """Takes no more jobs of this profile, or of any. Running jobs finish."""
-        self._order(profile, domain, lambda consumer: {"paused": True})
+        self._give_orders(profile, domain, lambda consumer: {"paused": True})
 
     def resume(self, profile: Profile | str | None = None, domain: str | None = None) -> None:
-        self._order(profile, domain, lambda consumer: {"paused": False})
+        self._give_orders(profile, domain, lambda consumer: {"paused": False})
 
     def slots(self, profile: Profile | str, domain: str | None = None) -> int:
         return self._on_loop(
@@ -162,34 +154,33 @@ class Worker:
             if chosen in (None, consumer.profile) and (domain is None or consumer.domain == domain.lower())
         ]
 
-    def _order(
+    def _give_orders(
         self,
         profile: Profile | str | None,
         domain: str | None,
         orders: Callable[[Consumer], dict[str, object]],
         *,
-        one: bool = False,
+        one_domain: bool = False,
     ) -> None:
-        def order(supervisor: Supervisor) -> bool:
+        def give(supervisor: Supervisor) -> bool:
             consumers = self._consumers(supervisor, profile, domain)
-            if (
-                one
-                and len(consumers) > 1
-                and not (consumers := [consumer for consumer in consumers if not consumer.domain])
-            ):
-                raise ConfigError("this worker serves that profile in several domains; say which with domain=")
+            if one_domain and len(consumers) > 1:
+                # With no domain given, the default one is meant.
+                consumers = [consumer for consumer in consumers if not consumer.domain]
+                if not consumers:
+                    raise ConfigError("this worker serves that profile in several domains; say which with domain=")
             for consumer in consumers:
-                supervisor.obey(consumer, orders(consumer))
+                supervisor.apply_orders(consumer, orders(consumer))
             return bool(consumers)
 
-        if not self._on_loop(order, False) and profile is not None:
+        if not self._on_loop(give, False) and profile is not None:
             raise ConfigError(f"this worker does not serve profile {self._profile(profile).name!r}; start it first")
 
     def _launch(self) -> tuple[asyncio.AbstractEventLoop, Supervisor]:
         started: Future[tuple[asyncio.AbstractEventLoop, Supervisor]] = Future()
 
         async def supervise() -> None:
-            supervisor = Supervisor(self._app, app_spec_of(self._app.backend), self._options)
+            supervisor = Supervisor(self._app.backend, app_spec_of(self._app.backend), self._options)
             started.set_result((asyncio.get_running_loop(), supervisor))
             await supervisor.run()
 
@@ -205,7 +196,7 @@ class Worker:
         return started.result()
 
     def _on_loop(self, action: Callable[[Supervisor], T], otherwise: T) -> T:
-        """Returns `otherwise` if the supervisor is not running."""
+        """Calls `action` on the supervisor's thread. Returns `otherwise` if the supervisor is not running."""
         if self._running is None:
             return otherwise
         loop, supervisor = self._running

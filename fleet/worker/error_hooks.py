@@ -19,6 +19,8 @@ _HOOK_SECONDS = 30
 
 
 class ErrorHooks:
+    """The calls for one profile. The child starts with the first call, and is replaced if a hook hangs."""
+
     def __init__(self, app_spec: AppSpec, profile: str) -> None:
         self._app_spec = app_spec
         self._profile = profile
@@ -37,7 +39,7 @@ class ErrorHooks:
 
     @property
     def behind(self) -> bool:
-        """Calls that can wait in Redis should."""
+        """Whether many calls wait here. Expired jobs should then stay in Redis, where their calls cannot be dropped."""
         return self._waiting_bytes > _BACKLOG_BYTES / 32
 
     @property
@@ -72,11 +74,14 @@ class ErrorHooks:
         self._waiting_bytes = 0
 
     def _advance(self) -> None:
+        """Ends or starts the child as needed, and sends it the calls that it can take."""
         if self._retiring and self._child and not self._running:
             self._child.kill()
         if self._waiting and not self._child:
             try:
-                self._child = ChildProcess(self._app_spec, self._profile, "on_error", self._on_reports, self._on_gone)
+                self._child = ChildProcess(
+                    self._app_spec, self._profile, messages.ERROR_HOOKS, self._on_reports, self._on_gone
+                )
             except OSError as error:
                 self._on_gone(f"could not start: {error}")
         while self._child and self._ready and not self._retiring and self._waiting and len(self._running) < _AT_ONCE:

@@ -1,6 +1,9 @@
-"""A lane's slow loop: its heartbeat, recovery and expiry, and the poll behind the wake-ups."""
+"""A consumer's heartbeat: one script call that says it is alive, and maintains its profile.
 
-import asyncio
+Maintenance recovers the leases of dead workers and expires old jobs. The reply brings the operator's orders, and says
+whether jobs are waiting, which makes up for any wake-up that was missed.
+"""
+
 import logging
 import os
 import socket
@@ -11,8 +14,7 @@ from typing import Any
 
 from fleet.admin.findings import UNREAD_RESULTS
 from fleet.engine import reporting
-from fleet.engine.session import MAX_BACK_OFF
-from fleet.store import formats, profiles, work, workers
+from fleet.store import formats, work, workers
 from fleet.store.senders import Sender
 from fleet.transport.plans import Plan
 from fleet.util.alarm import Alarm
@@ -22,21 +24,21 @@ from fleet.worker.consumer import Consumer
 # A silent worker is listed for this long, or for a shorter lease. It beats three times as often.
 _LIVE_SECONDS = 15.0
 _JOBS_LISTED = 10
-_RELIST_SECONDS = 60.0
 _REMINDER_SECONDS = 60.0
 # A caller that waits for a job gets this long to run its on_error, once it has expired.
-_CALLERS_FIRST = 0.5
-# Between two batches of expired jobs, so that the log and the listeners keep up.
+_CALLER_SECONDS = 0.5
+# The pause between two batches of expired jobs, so that the log and the listeners keep up.
 _REPORT_PAUSE = 0.02
 _EPOCH = time.monotonic()
 
 
 class Heartbeat:
-    def __init__(self, consumer: Consumer, obey: Callable[[Consumer, dict[str, Any]], None]) -> None:
+    def __init__(self, consumer: Consumer, apply_orders: Callable[[Consumer, dict[str, Any]], None]) -> None:
         self._consumer = consumer
         self._session = consumer.session
-        self._obey = obey
-        self._obeyed = ""
+        self._apply_orders = apply_orders
+        # The serial of the last orders that were applied, so that Redis does not send them again.
+        self._applied_orders = ""
         self._alarm = Alarm()
         self._poll_at = 0.0
         self._claimed = 0
@@ -47,6 +49,7 @@ class Heartbeat:
         self._alarm.wake()
 
     def on_message(self, message: bytes | None) -> None:
+        """Takes the messages of the profile's wake channel. All but those about orders are for the consumer."""
         if not (message and message.startswith(b"orders ")):
             self._consumer.on_message(message)
         elif message.decode().removeprefix("orders ") == self._consumer.worker:
@@ -55,20 +58,14 @@ class Heartbeat:
     async def run(self) -> None:
         while True:
             await self._alarm.wait()
-            await self.step()
+            await self.beat()
 
-    async def stay_listed(self) -> None:
-        """On a Cluster, the list of profiles may be on a shard that is down, or that has lost it."""
-        while True:
-            listed = await self._session.attempt(profiles.enlist(self._session.keys), 2)
-            await asyncio.sleep(_RELIST_SECONDS if listed else MAX_BACK_OFF)
-
-    async def step(self) -> None:
+    async def beat(self) -> None:
         consumer = self._consumer
         maintained, _ = await self._session.persist(self._plan)
         self._session.lease, now = maintained.lease, time.monotonic()
         if now >= self._poll_at:
-            # All of a worker's lanes poll at the same moment, which costs far less than each waking it.
+            # All of a worker's consumers poll at the same moment, so that an idle process wakes only once for them.
             self._poll_at = now + consumer.poll_interval - (now - _EPOCH) % consumer.poll_interval
             if maintained.waiting:
                 consumer.poke()
@@ -79,12 +76,15 @@ class Heartbeat:
             message = f"profile {consumer.profile.name}: {UNREAD_RESULTS}"
             event(logging.WARNING, "held_by_results", message, profile=consumer.profile.name)
         if maintained.has_expired:
-            took = not consumer.error_hooks.behind and (await self._session.persist(self._reporting(_CALLERS_FIRST)))[0]
-            self._alarm.wake_by(time.monotonic() + (_REPORT_PAUSE if took else _CALLERS_FIRST / 2))
+            took = (
+                not consumer.error_hooks.behind
+                and (await self._session.persist(self._report_expired(_CALLER_SECONDS)))[0]
+            )
+            self._alarm.wake_by(time.monotonic() + (_REPORT_PAUSE if took else _CALLER_SECONDS / 2))
         consumer.expect_maintenance(maintained.in_grace or maintained.has_expired)
         if maintained.orders:
-            self._obeyed = maintained.orders.pop("serial")
-            self._obey(consumer, maintained.orders)
+            self._applied_orders = maintained.orders.pop("serial")
+            self._apply_orders(consumer, maintained.orders)
             self.beat_now()
 
     async def leave(self) -> None:
@@ -92,9 +92,9 @@ class Heartbeat:
         if await self._session.attempt(
             workers.leave(self._session.keys, self._consumer.domain, self._consumer.worker), 1
         ):
-            await self._session.attempt(self._reporting(0)(), 1)
+            await self._session.attempt(self._report_expired(0)(), 1)
 
-    def _reporting(self, older_than: float) -> Callable[[], Plan[bool]]:
+    def _report_expired(self, older_than: float) -> Callable[[], Plan[bool]]:
         """A plan that reports some expired jobs, and says whether there were any."""
         consumer, request = self._consumer, self._sender.next()
 
@@ -124,7 +124,7 @@ class Heartbeat:
         if trouble := consumer.pool.trouble:
             record["trouble"] = trouble
         active, self._claimed = consumer.claimed > self._claimed, consumer.claimed
-        beat = work.WorkerRecord(
-            consumer.worker, self._live_for(), consumer.accepting, consumer.slots, active, record, self._obeyed
+        worker = work.WorkerRecord(
+            consumer.worker, self._live_for(), consumer.accepting, consumer.slots, active, record, self._applied_orders
         )
-        return work.maintain(self._session.keys, domain=consumer.domain, beat=beat)
+        return work.maintain(self._session.keys, domain=consumer.domain, beat=worker)

@@ -1,4 +1,4 @@
-"""Gives a worker's lanes the tasks of the code that its children run, and looks for tasks that have gone."""
+"""Gives a worker's consumers the tasks of the code that its children run, and watches for missing tasks to return."""
 
 import asyncio
 import contextlib
@@ -6,18 +6,14 @@ import logging
 import os
 import time
 from collections.abc import Collection, Iterable
-from typing import Any
 
-from fleet.errors import TaskTimeout
 from fleet.executor import messages
 from fleet.executor.child_process import AppSpec, ChildProcess
-from fleet.executor.code_versions import Code, Tasks, Versions, describe
-from fleet.model.definitions import ProfileDef, TaskDef
-from fleet.model.settings import TaskSettings
+from fleet.executor.code_versions import Code, Tasks, Versions, describe, task_from_description
 from fleet.util.log_events import event
 from fleet.worker.consumer import Consumer
 
-_LOOK_SECONDS = 1.0
+_CHECK_SECONDS = 1.0
 _IMPORT_SECONDS = 600.0
 
 
@@ -31,7 +27,7 @@ class Reloader:
         self._some_missing = asyncio.Event()
 
     def follow(self, consumer: Consumer) -> None:
-        """For a lane that is new, and so has the tasks that this process imported."""
+        """Call it for each new consumer. That starts with the tasks that this process imported, which may be old."""
         self.versions.on_change.append(consumer.error_hooks.renew)
         if self._app_spec.spec and consumer.profile.name in self._tasks:
             self._update(consumer)
@@ -46,7 +42,7 @@ class Reloader:
         declared = {name.encode(): task for name, task in self._tasks.get(profile.name, {}).items()}
         for name, task in declared.items():
             if name not in runner.tasks or describe(runner.tasks[name]) != task:
-                runner.tasks[name] = _as_described(profile, task)
+                runner.tasks[name] = task_from_description(profile, task)
         # A task that has gone keeps its entry, as its jobs may still be running.
         runner.known_tasks = " ".join(name.decode() for name in declared if not runner.tasks[name].missing_tool)
         missing = runner.tasks.keys() - declared
@@ -58,20 +54,20 @@ class Reloader:
         consumer.poke()
 
     async def run(self) -> None:
-        """No job starts a child for a task that the worker lacks, so nothing else would notice that it is back.
+        """Imports the app again while tasks are missing. Their jobs start no child, so nothing else would do that.
 
-        It looks whenever a file has changed, and ever more rarely in case the cause lies elsewhere.
+        It does so whenever a file has changed, and at growing intervals in case the cause is not in a file.
         """
         while True:
             await self._some_missing.wait()
             self._some_missing.clear()
             since, times = time.monotonic(), self._file_times()
-            look_at = since + _LOOK_SECONDS
+            import_at = since + _CHECK_SECONDS
             while any(self._missing.values()) and not self._some_missing.is_set():
-                await asyncio.sleep(_LOOK_SECONDS)
+                await asyncio.sleep(_CHECK_SECONDS)
                 now, before, times = time.monotonic(), times, self._file_times()
-                if now >= look_at or any(before.get(path, changed) != changed for path, changed in times.items()):
-                    look_at = now + (now - since)
+                if now >= import_at or any(before.get(path, changed) != changed for path, changed in times.items()):
+                    import_at = now + (now - since)
                     with contextlib.suppress(OSError, TimeoutError):
                         await self._import_app()
 
@@ -93,24 +89,10 @@ class Reloader:
                     child.kill()
 
         profile = next(iter(self._consumers)).profile.name
-        child = ChildProcess(self._app_spec, profile, "import", on_reports, lambda cause: gone.set())
+        child = ChildProcess(self._app_spec, profile, messages.IMPORT_ONLY, on_reports, lambda cause: gone.set())
         try:
             async with asyncio.timeout(_IMPORT_SECONDS):
                 await gone.wait()
         finally:
             child.kill()
             await gone.wait()
-
-
-def _in_child(*args: object) -> None:
-    """Takes the place of a function that only the children have loaded. A supervisor calls none."""
-
-
-def _as_described(profile: ProfileDef, described: dict[str, Any]) -> TaskDef:
-    options = described["options"] | {
-        "retry_on": (TaskTimeout,) if described["retries_timeouts"] else (),
-        "on_error": _in_child if described["has_on_error"] else None,
-    }
-    task = TaskDef(profile.registry, profile.name, TaskSettings(**options))
-    task.is_async, task.tool = described["is_async"], described["tool"]
-    return task

@@ -1,55 +1,53 @@
-"""The heart of a worker: runs its lanes, takes orders for them, and stops them in good order."""
+"""Runs a worker: a consumer and its background loops for each profile, and the steps of a graceful stop."""
 
 import asyncio
 import contextlib
 import logging
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-from fleet.api.app import Fleet
-from fleet.client.submitter import tick
+from fleet.client.backend import Backend
 from fleet.engine.event_emitter import Audience
 from fleet.engine.session import Connections
 from fleet.errors import AccessDenied, FleetError, Unavailable, UnsafeServer
 from fleet.executor.child_process import EXIT_SECONDS, AppSpec
 from fleet.inline import nested_leases
-from fleet.model.definitions import ProfileDef, TaskDef
+from fleet.model.definitions import ProfileDef
 from fleet.transport.server import Server
 from fleet.util.checks import show_duration
-from fleet.util.identity import process_name
+from fleet.util.ids import process_name
 from fleet.util.log_events import event
 from fleet.worker.consumer import Consumer
 from fleet.worker.heartbeat import Heartbeat
 from fleet.worker.options import WorkerOptions
+from fleet.worker.profile_listing import keep_listed
 from fleet.worker.reloading import Reloader
+from fleet.worker.scheduler import Scheduler
 
-# After the grace. Together they stay under the 30 s after which Kubernetes sends SIGKILL.
+# These waits come after the grace. Together they stay under the 30 s after which Kubernetes sends SIGKILL.
 _PUT_BACK_SECONDS = 3.0
 _CALLBACK_SECONDS = 5.0
 _BURST_FAILED_STARTS = 3
-# A schedule is looked at this often, in case another worker has declared a new one.
-_LOOK_SECONDS = 30.0
 
 
 class Supervisor:
     """Make it, and call it, on the loop that runs it."""
 
-    def __init__(self, app: Fleet, app_spec: AppSpec, options: WorkerOptions) -> None:
+    def __init__(self, backend: Backend, app_spec: AppSpec, options: WorkerOptions) -> None:
         self.name = process_name()
         self.consumers: dict[Consumer, Heartbeat] = {}
         self._reloader = Reloader(app_spec, self.consumers)
         self._app_spec = app_spec._replace(free_leases=nested_leases.free, versions=self._reloader.versions)
         self._options = options
-        self._backend = app.backend
-        self._audience = Audience(app.registry.listeners)
-        self._connections = Connections(Server(app.backend.address))
+        self._backend = backend
+        self._audience = Audience(backend.registry.listeners)
+        self._connections = Connections(Server(backend.address))
         self._changed = asyncio.Event()
         self._told_to_stop = asyncio.Event()
         self._tasks = [asyncio.create_task(self._reloader.run())]
         self._failure: BaseException | None = None
-        self._broken: set[Consumer] = set()
+        self._failed_consumers: set[Consumer] = set()
         # When running jobs are stopped: never while draining, and at once after a second request.
         self._stop_by = float("inf")
 
@@ -72,7 +70,7 @@ class Supervisor:
         consumer.poll_interval = poll_interval
         if slots is not None:
             consumer.resize(slots)
-        self.consumers[consumer] = Heartbeat(consumer, self.obey)
+        self.consumers[consumer] = Heartbeat(consumer, self.apply_orders)
         self._reloader.follow(consumer)
         self._tasks.append(asyncio.create_task(self._serve(consumer)))
         return consumer
@@ -89,7 +87,8 @@ class Supervisor:
             message = f"{task.missing_tool} is not on PATH, so this worker takes no jobs of task {task.name}"
             event(logging.WARNING, "tool_missing", message, profile=task.profile, task=task.name)
 
-    def obey(self, consumer: Consumer, orders: dict[str, Any]) -> None:
+    def apply_orders(self, consumer: Consumer, orders: dict[str, Any]) -> None:
+        """Carries out what an operator has asked of one consumer, through `fleet workers` or a `Worker`."""
         if "slots" in orders:
             consumer.resize(orders["slots"])
         consumer.paused = orders.get("paused", consumer.paused)
@@ -104,10 +103,10 @@ class Supervisor:
         """Claims no more. Jobs that still run after `grace` are stopped and put back."""
         self._told_to_stop.set()
         self._stop_by = min(self._stop_by, time.monotonic() + grace)
-        for consumer, upkeep in self.consumers.items():
+        for consumer, heartbeat in self.consumers.items():
             consumer.stopping = True
             consumer.poke()
-            upkeep.beat_now()
+            heartbeat.beat_now()
         self._changed.set()
 
     def on_signal(self) -> None:
@@ -124,49 +123,42 @@ class Supervisor:
         event(logging.INFO, "worker_stopped", f"worker {self.name} has stopped", worker=self.name)
 
     async def until(self, done: Callable[[], bool], by: Callable[[], float] = lambda: float("inf")) -> None:
+        """Waits until `done`, or until the time that `by` gives, which may change meanwhile."""
         while not done() and (left := by() - time.monotonic()) > 0:
             self._changed.clear()
             with contextlib.suppress(TimeoutError):
-                # Children and callbacks that end during the stop ring no bell.
+                # Children and callbacks that end during the stop do not set `_changed`, so it polls then.
                 async with asyncio.timeout(min(left, 0.02 if self._stopping else 3600)):
                     await self._changed.wait()
 
     async def _serve(self, consumer: Consumer) -> None:
-        upkeep = self.consumers[consumer]
+        heartbeat = self.consumers[consumer]
+        scheduler = Scheduler(self._backend, consumer.profile, consumer.session, self._told_to_stop.is_set)
         try:
-            # A worker may start before Redis does. One that is meant to finish should not wait for ever.
+            # A worker may start before Redis does, and waits for it. A `--burst` worker must not wait for ever.
             await consumer.session.declare(
                 give_up_on=(Unavailable,) if self._options.burst else (AccessDenied, UnsafeServer)
             )
-            consumer.session.listener.subscribe(consumer.session.keys.wake, upkeep.on_message)
+            consumer.session.listener.subscribe(consumer.session.keys.wake, heartbeat.on_message)
             consumer.session.listener.subscribe(
                 consumer.session.keys.wake_token(consumer.domain, self.name), consumer.take_wake_token
             )
-            scheduled = consumer.profile.scheduled_tasks
-            waits = [(await consumer.session.persist(partial(tick, self._backend, task)))[0] for task in scheduled]
-            await upkeep.step()
+            await scheduler.catch_up()
+            await heartbeat.beat()
             async with asyncio.TaskGroup() as group:
                 group.create_task(consumer.run())
-                group.create_task(upkeep.run())
-                group.create_task(upkeep.stay_listed())
-                for task, wait in zip(scheduled, waits, strict=True):
-                    group.create_task(self._fire(consumer, task, wait))
+                group.create_task(heartbeat.run())
+                group.create_task(keep_listed(consumer.session))
+                group.create_task(scheduler.run())
         except Exception as error:
-            self._failure = self._failure or _first(error)
-            # Nothing renews this lane's leases any more. The other lanes' jobs may still finish.
-            self._broken.add(consumer)
+            self._failure = self._failure or _first_error(error)
+            # Nothing renews this consumer's leases any more. The other consumers' jobs may still finish.
+            self._failed_consumers.add(consumer)
             consumer.interrupt()
             self.stop(self._options.grace)
 
-    async def _fire(self, consumer: Consumer, task: TaskDef, wait: float) -> None:
-        while True:
-            await asyncio.sleep(min(wait, _LOOK_SECONDS))
-            if self._stopping:
-                return
-            wait, _ = await consumer.session.persist(partial(tick, self._backend, task))
-
     async def _until_drained(self) -> None:
-        """A job may submit to a profile that had already run dry, so it takes one clean look at them all."""
+        """For `--burst`. A job may submit to a profile that was empty, so it takes a round in which none is claimed."""
         claimed = -1
         while not self._stopping:
             await self.until(lambda: self._stopping or self._all_drained())
@@ -184,14 +176,15 @@ class Supervisor:
         return all(consumer.drained for consumer in self.consumers)
 
     async def _finish_jobs(self) -> None:
+        """Waits out the grace, and then stops the jobs that still run and puts them back."""
         consumers = self.consumers
         if running := sum(consumer.runner.busy for consumer in consumers):
             left = self._stop_by - time.monotonic()
-            terms = "finish first" if left == float("inf") else f"get {show_duration(round(max(left, 0), 1))}"
-            message = f"stopping: {running} running jobs {terms}; signal again to stop them now"
+            allowed = "finish first" if left == float("inf") else f"get {show_duration(round(max(left, 0), 1))}"
+            message = f"stopping: {running} running jobs {allowed}; signal again to stop them now"
             event(logging.INFO, "worker_stopping", message, worker=self.name, running=running)
         await self.until(
-            lambda: not any(consumer.runner.leases.held for consumer in consumers.keys() - self._broken),
+            lambda: not any(consumer.runner.leases.held for consumer in consumers.keys() - self._failed_consumers),
             lambda: self._stop_by,
         )
         if running := sum(consumer.runner.busy for consumer in consumers):
@@ -203,12 +196,13 @@ class Supervisor:
         def settled(consumer: Consumer) -> bool:
             return consumer.quiet or (not consumer.runner.leases.held and consumer.session.down_since is not None)
 
-        await self.until(lambda: all(map(settled, consumers.keys() - self._broken)), lambda: by)
+        await self.until(lambda: all(map(settled, consumers.keys() - self._failed_consumers)), lambda: by)
         if unsettled := sum(len(consumer.runner.leases.held) for consumer in consumers):
             message = f"{unsettled} jobs could not be handed back to Redis; they run again after their lease"
             event(logging.WARNING, "jobs_unsettled", message, count=unsettled)
 
     async def _close(self) -> None:
+        """Ends the loops, leaves the list of workers, gives callbacks and children time to end, and kills the rest."""
         consumers, started = self.consumers, time.monotonic()
         self._told_to_stop.set()
         for task in self._tasks:
@@ -224,10 +218,10 @@ class Supervisor:
             """Hooks get their time out of the grace, and a second once that is over."""
             return lambda: min(started + seconds, max(self._stop_by, started + 1))
 
-        def heard() -> bool:
+        def callbacks_done() -> bool:
             return self._audience.caught_up and all(consumer.error_hooks.idle for consumer in consumers)
 
-        await self.until(heard, within(_CALLBACK_SECONDS))
+        await self.until(callbacks_done, within(_CALLBACK_SECONDS))
         await self.until(lambda: all(consumer.pool.empty for consumer in consumers), within(EXIT_SECONDS))
         for consumer in consumers:
             consumer.error_hooks.close()
@@ -239,5 +233,5 @@ class Supervisor:
         await self._connections.close()
 
 
-def _first(error: BaseException) -> BaseException:
-    return _first(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+def _first_error(error: BaseException) -> BaseException:
+    return _first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error

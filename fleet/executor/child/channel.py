@@ -1,13 +1,16 @@
 """The child's end of its socket to the supervisor."""
 
+import contextlib
 import os
 import socket
 import threading
 from collections.abc import Callable
 from typing import Any
 
+from fleet.errors import FleetError
 from fleet.executor import messages
 from fleet.executor.messages import CANCEL, KIND, PING, RUN, TOKEN, Instruction, Report
+from fleet.model.definitions import App
 
 _PONG = messages.report(messages.PONG)
 
@@ -64,3 +67,14 @@ class Channel:
                 self.socket.sendall(b"".join(map(self._pack, reports)))
             except ConnectionError:  # the supervisor has died, and the reaper is about to end this process
                 pass
+
+
+def send_progress(
+    app: App, profile: str, channel: Channel | None, short_id: bytes, token: bytes, progress: bytes
+) -> None:
+    """A process that a task or an executor has started has no channel, so it writes straight to Redis."""
+    with contextlib.suppress(OSError, FleetError):
+        if channel and not channel.forked:
+            channel.send(messages.report(messages.PROGRESS, token, progress))
+        else:
+            app.backend.report_progress(profile, short_id, token, progress)

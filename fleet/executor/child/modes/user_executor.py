@@ -8,12 +8,27 @@ from concurrent.futures import CancelledError, Future
 from functools import partial
 from typing import Any
 
+from fleet.executor.attempts import Attempts
 from fleet.executor.child.cancelling import CancellableAttempts
-from fleet.executor.child.channel import Channel
+from fleet.executor.child.channel import Channel, send_progress
+from fleet.executor.child.job_programs import SharedPrograms
 from fleet.executor.child.modes.threads import no_thread_report
-from fleet.executor.messages import Instruction, Report
+from fleet.executor.loading import load_for_child
+from fleet.executor.messages import Instruction, Report, Setup
 from fleet.model.policies import Executor
 from fleet.util.log_events import event
+
+# A global, because a call that the executor sends to another process cannot take it along.
+_attempts: Attempts | None = None
+
+
+def _run_job(setup: Setup, job: Instruction) -> Report:
+    """Runs in the child, or in a process of the user's executor, which may not have loaded the app yet."""
+    global _attempts
+    if _attempts is None:
+        app, profile = load_for_child(setup, None)
+        _attempts = Attempts(profile, SharedPrograms(), partial(send_progress, app, profile.name, None))
+    return _attempts.run(job)
 
 
 class _Call:
@@ -39,12 +54,11 @@ class _Call:
 
 
 def serve(
-    channel: Channel,
-    attempts: CancellableAttempts,
-    executor: Executor,
-    run: Callable[[Instruction], Report],
-    ready: Callable[[], None],
+    channel: Channel, attempts: CancellableAttempts, executor: Executor, setup: Setup, ready: Callable[[], None]
 ) -> None:
+    global _attempts
+    _attempts = attempts
+
     def deliver(future: Future[Report]) -> None:
         try:
             channel.send(future.result())
@@ -54,7 +68,7 @@ def serve(
             os._exit(1)
 
     def start(job: Instruction) -> None:
-        call = _Call(partial(run, job))
+        call = _Call(partial(_run_job, setup, job))
         try:
             executor.submit(call).add_done_callback(deliver)
         except RuntimeError as error:

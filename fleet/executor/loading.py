@@ -1,20 +1,37 @@
-"""Finds the user's app from text such as `tasks:app`."""
+"""Loads the user's app from text such as `tasks:app`, for the commands and for children."""
 
 import importlib
 import os
 import sys
 import traceback
+import warnings
 from types import ModuleType
+from typing import TypeVar
 
-from fleet.api.app import Fleet
-from fleet.errors import ConfigError, FleetError
-from fleet.util import checks
+from fleet.errors import ConfigError, FleetError, FleetWarning
+from fleet.executor.messages import Setup
+from fleet.model.definitions import App, ProfileDef
+from fleet.util import checks, log_setup
+
+A = TypeVar("A", bound=App)
 
 # True in a worker's children, where importing the app must not start a worker of its own.
 in_child = False
+# The on_child_start hooks that this process has run because it is a child. A dispatch here must not repeat them.
+child_hooks: set[object] = set()
+os.register_at_fork(after_in_child=child_hooks.clear)
 
 
-def load_app(spec: str) -> Fleet:
+def hook_key(hook: object) -> object:
+    """Equal hooks count as one, as two mentions of a bound method do. A hook need not be hashable."""
+    try:
+        hash(hook)
+    except TypeError:
+        return id(hook)
+    return hook
+
+
+def load_app(spec: str, kind: type[A]) -> A:
     """Takes `module:name`, or a path in place of the module. A module with one app needs no name."""
     module_name, _, attribute = spec.strip().partition(":")
     folder = os.getcwd()
@@ -28,7 +45,7 @@ def load_app(spec: str) -> Fleet:
     if folder not in sys.path:
         sys.path.insert(0, folder)
     module = _import(module_name, folder)
-    apps = {name: value for name, value in vars(module).items() if isinstance(value, Fleet)}
+    apps = {name: value for name, value in vars(module).items() if isinstance(value, kind)}
     if not attribute:
         if len(set(apps.values())) != 1:
             found = f"several apps ({', '.join(apps)})" if apps else "no Fleet app"
@@ -37,9 +54,21 @@ def load_app(spec: str) -> Fleet:
     if not hasattr(module, attribute):
         raise ConfigError(f"module {module_name!r} has no {attribute!r}{checks.suggestion(attribute, apps)}")
     app = getattr(module, attribute)
-    if not isinstance(app, Fleet):
+    if not isinstance(app, kind):
         raise ConfigError(f"{spec} is a {type(app).__name__}, not a Fleet{checks.suggestion(attribute, apps)}")
     return app
+
+
+def load_for_child(setup: Setup, app: App | None) -> tuple[App, ProfileDef]:
+    """Imports the app unless it is given, and gives it the supervisor's Redis and log settings."""
+    warnings.simplefilter("ignore", FleetWarning)  # the supervisor has logged them
+    app = app or load_app(setup["app"], App)
+    for module in setup["modules"]:
+        importlib.import_module(module)
+    app.backend.point_at(setup["url"])
+    if setup["log_level"]:
+        log_setup.set_up_child(setup["log_level"], setup["log_format"])
+    return app, app.registry.profiles[setup["profile"]]
 
 
 def _import(name: str, folder: str) -> ModuleType:

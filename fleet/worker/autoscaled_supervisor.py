@@ -1,4 +1,4 @@
-"""A worker's side of being run by the autoscaler."""
+"""The supervisor of a worker that `fleet autoscale` has started, which follows the messages of its control channel."""
 
 import asyncio
 import os
@@ -8,17 +8,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fleet.api.app import Fleet
+from fleet.client.backend import Backend
 from fleet.executor.child_process import AppSpec
 from fleet.worker.control_channel import ControlChannel, ControlMessage, WorkerStatus
 from fleet.worker.options import WorkerOptions
 from fleet.worker.supervisor import Supervisor
 
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
-class Instructions:
-    """The worker's end of its tether, and what it has been told so far."""
+class ControlInbox:
+    """The worker's end of the control channel. It is opened before the app is imported, and keeps early messages."""
 
     def __init__(self, descriptor: int) -> None:
         self.control_channel = ControlChannel(socket.socket(fileno=descriptor))
@@ -26,19 +26,19 @@ class Instructions:
         url, *self._early = self.control_channel.receive()
         self.url: str = url
 
-    def orders(self) -> list[ControlMessage]:
-        """To lose the autoscaler is to be told to stop."""
-        orders, self._early = self._early + self.control_channel.receive(), []
-        return [*map(ControlMessage, orders), *([ControlMessage.STOP] if self.control_channel.cut else [])]
+    def take(self) -> list[ControlMessage]:
+        """The messages since the last call. If the autoscaler has gone, that counts as STOP."""
+        messages, self._early = self._early + self.control_channel.receive(), []
+        return [*map(ControlMessage, messages), *([ControlMessage.STOP] if self.control_channel.closed else [])]
 
     @contextmanager
-    def exit_if_cut(self) -> Iterator[None]:
-        """For the import of the app, which may never end, and during which there is no job to lose."""
+    def exit_if_closed(self) -> Iterator[None]:
+        """Exits at once if the autoscaler goes. For the app's import, which may hang and has no job to lose."""
         over, hang_up = threading.Event(), select.poll()
         hang_up.register(self.control_channel.end, select.POLLHUP)
 
         def watch() -> None:
-            while not over.wait(_LOOK_SECONDS):
+            while not over.wait(_POLL_SECONDS):
                 if hang_up.poll(0):
                     os._exit(0)
 
@@ -51,22 +51,22 @@ class Instructions:
             watcher.join()
 
 
-class TetheredSupervisor(Supervisor):
-    def __init__(self, app: Fleet, app_spec: AppSpec, options: WorkerOptions, instructions: Instructions) -> None:
-        super().__init__(app, app_spec, options)
-        self._instructions = instructions
+class AutoscaledSupervisor(Supervisor):
+    def __init__(self, backend: Backend, app_spec: AppSpec, options: WorkerOptions, inbox: ControlInbox) -> None:
+        super().__init__(backend, app_spec, options)
+        self._inbox = inbox
         self._draining = False
         self._signalled = False
-        self._reported: WorkerStatus | None = None
+        self._last_status: WorkerStatus | None = None
 
     def on_signal(self) -> None:
-        """A service manager signals the autoscaler and its workers alike, which is one request and not two."""
+        """A service manager signals the autoscaler and its workers alike, so its signal and the STOP count as one."""
         self.stop(0 if self._signalled else self._options.grace)
         self._signalled = True
 
     async def run(self) -> None:
         # Before the first claim, since the autoscaler may have changed its mind meanwhile.
-        self._look()
+        self._poll()
         following = asyncio.create_task(self._follow())
         try:
             await super().run()
@@ -75,21 +75,21 @@ class TetheredSupervisor(Supervisor):
 
     async def _follow(self) -> None:
         while True:
-            await asyncio.sleep(_LOOK_SECONDS)
-            self._look()
+            await asyncio.sleep(_POLL_SECONDS)
+            self._poll()
 
-    def _look(self) -> None:
-        for order in self._instructions.orders():
-            if order in (ControlMessage.DRAIN, ControlMessage.RESUME):
-                self._set_draining(order is ControlMessage.DRAIN)
+    def _poll(self) -> None:
+        for message in self._inbox.take():
+            if message in (ControlMessage.DRAIN, ControlMessage.RESUME):
+                self._set_draining(message is ControlMessage.DRAIN)
             else:
-                self._stop_within(self._options.grace if order is ControlMessage.STOP else 0)
+                self._stop_within(self._options.grace if message is ControlMessage.STOP else 0)
         if self._draining and not self._stopping and all(consumer.quiet for consumer in self.consumers):
             self.stop(float("inf"))
-        report = WorkerStatus(sum(consumer.pool.busy for consumer in self.consumers), self._stopping)
-        if report != self._reported:
-            self._instructions.control_channel.send(report)
-            self._reported = report
+        status = WorkerStatus(sum(consumer.pool.busy for consumer in self.consumers), self._stopping)
+        if status != self._last_status:
+            self._inbox.control_channel.send(status)
+            self._last_status = status
 
     def _stop_within(self, grace: float) -> None:
         if not grace or self._stop_by == float("inf"):
