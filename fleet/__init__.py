@@ -1,6 +1,5 @@
 """Fleet: run Python functions on many hosts, within fleet-wide budgets."""
 
-import importlib
 from typing import TYPE_CHECKING
 
 from fleet.admin.jobs import Page
@@ -58,7 +57,10 @@ else:
     def __getattr__(name: str) -> object:
         # These import redis and sqlite3, which producers and children should not pay for up front.
         if name == "receipts":
-            return importlib.import_module("fleet.receipts")
+            # `from fleet import receipts` would call this function again.
+            import fleet.receipts
+
+            return fleet.receipts
         if name != "Worker":
             raise AttributeError(f"module 'fleet' has no attribute {name!r}")
         from fleet.worker.embedded import Worker

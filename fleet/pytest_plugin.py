@@ -1,4 +1,4 @@
-"""The fixture that installing Fleet gives pytest. It is apart so that `fleet.testing` works without pytest."""
+"""The fixture that installing Fleet gives pytest. It is not in `fleet.testing`, which must work without pytest."""
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack

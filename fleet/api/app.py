@@ -1,4 +1,4 @@
-"""The app: a Redis, a namespace in it, and the profiles that this code declares."""
+"""The app: a Redis server, a namespace in it, and the profiles that this code declares."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -58,7 +58,7 @@ class Fleet(App):
     ) -> None:
         known = ["url", "namespace", "timeout", "max_payload", "catalog", "credential_provider"]
         checks.known_options("Fleet", unknown, known)
-        # First, since the namespace's error would show a URL that was given in its place.
+        # This comes first, because the namespace's error would show a URL, with its password, given in its place.
         address = parse_address(url)
         if credential_provider is not None:
             address = replace(address, provider=check_provider("credential_provider", credential_provider))

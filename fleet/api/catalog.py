@@ -1,4 +1,4 @@
-"""Facets: named competences from which profiles can be made."""
+"""Facets: named sets of capabilities, from which profiles can be made."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from fleet.util import checks
 
 @dataclass(frozen=True)
 class Facet:
-    """`capabilities` are words to route by, `provenance` the modules behind it, `tool` a program that it runs."""
+    """`capabilities` are words to route by, `provenance` the modules that it uses, `tool` a program it runs."""
 
     name: str
     capabilities: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""External programs as tasks: an argument list with holes in it, run with no shell."""
+"""External programs as tasks: an argument list with placeholders in it, run with no shell."""
 
 import inspect
 import os
@@ -17,16 +17,18 @@ from fleet.util import checks
 
 DEFAULT_MAX_OUTPUT = 64 * 1024
 
-# `{name}` is a hole, `{{name}}` stands for that text itself, and other braces are left as they are.
-_HOLE = re.compile(r"\{\{([A-Za-z_]\w*)\}\}|\{([A-Za-z_]\w*)\}")
+# `{name}` is a placeholder, `{{name}}` stands for that text itself, and other braces are left as they are.
+_PLACEHOLDER = re.compile(r"\{\{([A-Za-z_]\w*)\}\}|\{([A-Za-z_]\w*)\}")
 _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish"}
 
 
-def _holes(word: str) -> list[str]:
-    return [match[2] for match in _HOLE.finditer(word) if match[2]]
+def _placeholders(word: str) -> list[str]:
+    return [match[2] for match in _PLACEHOLDER.finditer(word) if match[2]]
 
 
-class Command:
+class ExternalCommand:
+    """The function of a task that `profile.command()` declares."""
+
     def __init__(self, name: str, argv: Sequence[str], max_output: int, check: bool) -> None:
         owner = f"command {name!r}"
         if isinstance(argv, str) or not argv or not all(isinstance(word, str | PurePath) for word in argv):
@@ -35,12 +37,12 @@ class Command:
         self.argv = [str(word) for word in argv]
         self._max_output = checks.count(f"{owner}: max_output", max_output, 0)
         self._check = check
-        if _holes(self.argv[0]):
+        if _placeholders(self.argv[0]):
             raise ConfigError(f"{owner}: the program itself cannot be an argument")
         for program, flag, script in zip(self.argv, self.argv[1:], self.argv[2:], strict=False):
-            if os.path.basename(program) in _SHELLS and re.fullmatch(r"-\w*c", flag) and _holes(script):
+            if os.path.basename(program) in _SHELLS and re.fullmatch(r"-\w*c", flag) and _placeholders(script):
                 raise ConfigError(f'{owner}: a shell would run that argument; pass it after the script, as "$1"')
-        names = dict.fromkeys(hole for word in self.argv for hole in _holes(word))
+        names = dict.fromkeys(each for word in self.argv for each in _placeholders(word))
         try:
             parameters = [inspect.Parameter(each, inspect.Parameter.POSITIONAL_OR_KEYWORD) for each in names]
         except ValueError as error:
@@ -48,17 +50,23 @@ class Command:
         self.__signature__ = inspect.Signature(parameters)
 
     def fill(self, /, *args: Any, **kwargs: Any) -> list[str]:
+        """The argument list for one call. Raises BadArguments for a value that the program could misread."""
         values = self.__signature__.bind(*args, **kwargs).arguments
         filled: list[str] = []
         options_ended = False
         for word in self.argv:
-            text = _HOLE.sub(lambda match: self._text(match[2], values) if match[2] else f"{{{match[1]}}}", word)
+            text = _PLACEHOLDER.sub(lambda match: self._text(match[2], values) if match[2] else f"{{{match[1]}}}", word)
             if text.startswith("-") and not word.startswith("-") and not options_ended:
                 raise BadArguments(
                     f"{self.__name__}: {text[:60]!r} would be read as an option; write a file as ./{text[:60]},"
                     ' or put "--" before it in the command'
                 )
-            if word.startswith("-") and _holes(word) and not word.partition("{")[0].strip("-") and not options_ended:
+            if (
+                word.startswith("-")
+                and _placeholders(word)
+                and not word.partition("{")[0].strip("-")
+                and not options_ended
+            ):
                 raise BadArguments(f"{self.__name__}: in {word!r} the argument would choose the option")
             options_ended = options_ended or word == "--"
             filled.append(text)
@@ -91,7 +99,7 @@ class Command:
             for pipe, kept in ((process.stdout, out), (process.stderr, err)):
                 assert pipe
                 pipes.register(pipe, selectors.EVENT_READ, kept)
-            # A program that it left behind may hold the pipes open.
+            # A process that the command started may hold the pipes open after the command has exited.
             while pipes.get_map() and ((ready := pipes.select(0.2)) or process.poll() is None):
                 for key, _ in ready:
                     if not (data := os.read(key.fd, 64 * 1024)):

@@ -6,7 +6,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from fleet.api import routing, windows
 from fleet.api.catalog import Facet
-from fleet.api.command import DEFAULT_MAX_OUTPUT, Command
+from fleet.api.command import DEFAULT_MAX_OUTPUT, ExternalCommand
 from fleet.api.import_names import note_declaration
 from fleet.api.task import CoroutineTask, Task
 from fleet.api.windows import WindowTask, WindowTaskOptions
@@ -144,7 +144,7 @@ class Profile:
 
         An exit code other than 0 fails the attempt. With `check=False` it is only part of the result.
         """
-        command = Command(name, argv, max_output, check)
+        command = ExternalCommand(name, argv, max_output, check)
         definition = self._define(command, options)
         definition.tool, definition.check_values = command.argv[0], command.fill
         return self._add(definition)

@@ -115,20 +115,20 @@ class Job(Generic[R_co]):
             raise self._not_found()
         return cancelled
 
-    def _no_dead_letter(self) -> Plan[FleetError]:
-        return FleetError(f"job {self.id} is no dead letter: it is {(yield from self._info()).state}")
+    def _not_a_dead_letter(self) -> Plan[FleetError]:
+        return FleetError(f"job {self.id} is not a dead letter: it is {(yield from self._info()).state}")
 
     def _retry(self) -> Plan[None]:
         reply = yield from jobs.revive(self._keys, self._short_id)
         if reply == "running":
             raise FleetError(f"the work of job {self.id} has not stopped yet; try again in a moment")
         if reply != "done":
-            raise (yield from self._no_dead_letter())
+            raise (yield from self._not_a_dead_letter())
         self._safeguards = None
 
     def _discard(self) -> Plan[None]:
         if not (yield from jobs.discard(self._keys, self._short_id)):
-            raise (yield from self._no_dead_letter())
+            raise (yield from self._not_a_dead_letter())
 
     async def _outcome(self, waits: WaitMode, timeout: Duration | None, expires_at: float | None) -> formats.Outcome:
         backend = self._backend
@@ -153,7 +153,7 @@ class Job(Generic[R_co]):
                 error.accepted = [self]
             if safeguards is None:
                 raise
-            return await self._recover(waits, safeguards.task, error, None, never_ran=isinstance(error, JobExpired))
+            return await self._recover(waits, safeguards.task, error, None, run_hook=isinstance(error, JobExpired))
         return await self.conclude(waits, info, value)
 
     async def conclude(self, waits: WaitMode, info: JobInfo, value: bytes, cause: BaseException | None = None) -> R_co:
@@ -173,17 +173,17 @@ class Job(Generic[R_co]):
         if isinstance(error, JobCancelled):
             raise error
         error.__cause__ = cause
-        never_ran = info.started_at is None and info.error.type != "WorkerCrashed"
-        return await self._recover(waits, task, error, info, never_ran=never_ran)
+        run_hook = info.started_at is None and info.error.type != "WorkerCrashed"
+        return await self._recover(waits, task, error, info, run_hook=run_hook)
 
     def note_read(self, value: bytes) -> None:
         self._backend.connections.read_marks.add(self._keys, self._short_id, value)
 
     async def _recover(
-        self, waits: WaitMode, task: TaskDef, error: FleetError, info: JobInfo | None, *, never_ran: bool
+        self, waits: WaitMode, task: TaskDef, error: FleetError, info: JobInfo | None, *, run_hook: bool
     ) -> R_co:
-        """Returns the fallback's value, or raises the error. For a job that ran, its worker has called on_error."""
-        if never_ran and not self._on_error_called:
+        """Returns the fallback's value, or raises the error. `run_hook` says that no worker has called on_error."""
+        if run_hook and not self._on_error_called:
             self._on_error_called = True
             await call_on_error(waits, self._backend, task, error, info)
         payload = self._safeguards.payload if self._safeguards else None

@@ -177,7 +177,10 @@ class Submitter:
             raise
 
     def _enqueue_plain(self, new_job: NewJob) -> Plan[Job[Any]]:
-        """The commonest case of `_enqueue`: one job, with no options and no safeguards."""
+        """The commonest case of `_enqueue`: one job, with no options and no safeguards.
+
+        It is worth its own path, because the general one costs a single submit a fifth more CPU.
+        """
         backend, task = self.backend, self.task
         keys = backend.keys(task.profile)
         with backend.sender() as sender:

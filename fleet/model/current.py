@@ -15,7 +15,7 @@ class CurrentJob:
     __slots__ = (
         "_payload",
         "_profile",
-        "_report",
+        "_send_progress",
         "_short_id",
         "_token",
         "attempt",
@@ -27,18 +27,18 @@ class CurrentJob:
     def __init__(
         self,
         profile: str,
-        order: tuple[int, bytes, bytes, bytes, int, bytes],
+        instruction: tuple[int, bytes, bytes, bytes, int, bytes],
         codec: Codec,
-        report: Callable[[bytes, bytes, bytes], None],
+        send_progress: Callable[[bytes, bytes, bytes], None],
         start_context: Context,
     ) -> None:
-        _, self._token, self._short_id, _, self.attempt, self._payload = order
+        _, self._token, self._short_id, _, self.attempt, self._payload = instruction
         self._profile = profile
-        self._report = report
+        self._send_progress = send_progress
         self.codec = codec
         # The context variables as they were before the job set any.
         self.start_context = start_context
-        # The refs that this attempt has used.
+        # The refs of the receipts that this attempt has used.
         self.receipts: set[str] | None = None
 
     @property
@@ -57,13 +57,17 @@ class CurrentJob:
 
     def progress(self, done: float, total: float | None = None) -> None:
         """Shows in `job.info().progress`. It never waits for Redis, so call it as often as you like."""
-        self._report(self._short_id, self._token, f"{_plain(done)}/{'' if total is None else _plain(total)}".encode())
+        self._send_progress(
+            self._short_id,
+            self._token,
+            f"{_format_number(done)}/{'' if total is None else _format_number(total)}".encode(),
+        )
 
     def __repr__(self) -> str:
         return f"<CurrentJob {self.id}, attempt {self.attempt}>"
 
 
-def _plain(number: float) -> str:
+def _format_number(number: float) -> str:
     if not math.isfinite(number):
         raise ValueError(f"progress must be a finite number, not {number}")
     return repr(float(number)).removesuffix(".0")
@@ -78,11 +82,11 @@ def current_job() -> CurrentJob | None:
 
 
 def _record_with_job(*args: Any, **kwargs: Any) -> logging.LogRecord:
-    record, job = _plain_record(*args, **kwargs), running.get()
+    record, job = _make_record(*args, **kwargs), running.get()
     record.fleet_job = job.id if job else NO_JOB
     return record
 
 
-# In every process, so that one log format with `%(fleet_job)s` serves producers and workers alike.
-_plain_record = logging.getLogRecordFactory()
+# This is set in every process, so that one log format with `%(fleet_job)s` serves producers and workers alike.
+_make_record = logging.getLogRecordFactory()
 logging.setLogRecordFactory(_record_with_job)

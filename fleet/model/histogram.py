@@ -31,7 +31,7 @@ class Timings:
         self.waits_ms: list[int] = []
 
     def take(self) -> str:
-        """Fields of the profile's `timings` hash, each followed by what to add to it."""
+        """Empties itself, and returns fields of the profile's `timings` hash, each followed by what to add to it."""
         if not self.calls_us and not self.waits_ms:
             return ""
         counts = {"count": len(self.calls_us) + len(self.waits_ms), "call_us": sum(self.calls_us)}

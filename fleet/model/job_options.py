@@ -1,4 +1,4 @@
-"""What may be asked for one submit, through `task.options(...)`."""
+"""The options of one job, as given to `task.options(...)`."""
 
 import enum
 from collections.abc import Sequence
@@ -67,7 +67,7 @@ _CHECKS: dict[str, checks.Check] = {
 
 
 def job_options(given: JobOptions, earlier: dict[str, Any] | None = None) -> dict[str, Any]:
-    """The checked options, on top of earlier ones. None takes an earlier one back."""
+    """The checked options, on top of earlier ones. None removes an earlier one."""
     merged = (earlier or {}) | checks.options("a job", given, _CHECKS)
     if merged.get("delay") is not None and merged.get("at") is not None:
         raise ConfigError("a job has both delay and at; choose one")

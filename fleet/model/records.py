@@ -49,7 +49,7 @@ class ErrorInfo:
         )
 
     def brief(self) -> Self:
-        """For Lua to read, whose JSON parser rejects the lone surrogates of file names that are not UTF-8."""
+        """A short copy for Lua, whose JSON parser rejects the lone surrogates of file names that are not UTF-8."""
         kind, message, frames = (text.encode(errors="backslashreplace").decode() for text in asdict(self).values())
         return type(self)(kind, _shorten(message, 500), _shorten(frames, 2000))
 
@@ -86,7 +86,7 @@ class Progress(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class JobInfo:
-    """Where a job stands. Times are Redis's, and durations are in seconds."""
+    """A job's state and history. Times are Redis's, and durations are in seconds."""
 
     id: str
     profile: str
@@ -178,7 +178,7 @@ class WorkerInfo:
 
 @dataclass(frozen=True, slots=True)
 class CommandResult:
-    """What a command left. `truncated` says that output past its `max_output` was dropped."""
+    """A command's exit code and output. `truncated` says that output past its `max_output` was dropped."""
 
     exit_code: int
     stdout: str

@@ -37,19 +37,20 @@ class Schedule:
         assert self.cron
         zone = ZoneInfo(self.timezone)
         now = datetime.fromtimestamp(ms // 1000, zone)
-        on_the_wall = CronSim(self.cron, now.replace(tzinfo=None))
-        # A line for every hour follows real time. Any other names times on the wall, and each of those comes once.
-        if len(on_the_wall.hours) == 24:
-            # cronsim does so only where the hour is written as a star.
+        wall_clock = CronSim(self.cron, now.replace(tzinfo=None))
+        # When the clocks change, a line for every hour follows real time. Any other line names wall-clock times,
+        # and fires once for each.
+        if len(wall_clock.hours) == 24:
+            # cronsim follows real time only where the hour is written as a star.
             fields = self.cron.split()
             ticks: Iterator[datetime] = CronSim(" ".join([*fields[:-4], "*", *fields[-3:]]), now)
         else:
-            ticks = (_first(each, zone) for each in on_the_wall)
-        # In the hour that a clock change repeats, the next time on the wall may have passed already.
+            ticks = (_first_occurrence(each, zone) for each in wall_clock)
+        # In the hour that a clock change repeats, the next wall-clock time may have passed already.
         return next(tick for tick in (int(moment.timestamp()) * 1000 for moment in ticks) if tick > ms)
 
 
-def _first(wall: datetime, zone: ZoneInfo) -> datetime:
+def _first_occurrence(wall: datetime, zone: ZoneInfo) -> datetime:
     """When the clocks first show this time or, if they skip it, the moment at which they do so."""
     while wall.replace(tzinfo=zone).astimezone(UTC).astimezone(zone).replace(tzinfo=None) != wall:
         wall = wall.replace(second=0) + timedelta(minutes=1)

@@ -16,7 +16,7 @@ from fleet.util.checks import Duration
 
 DEFAULT_LEASE = 30.0
 MIN_LEASE = 0.2
-# As a number of retries: for ever, whatever the failure, unless the task itself says no.
+# This number of retries means that a job is retried for ever, whatever the failure, unless it raises Abort.
 ENDLESS = checks.MAX_COUNT
 DEFAULT_MAX_PAYLOAD = 16 * 1024 * 1024
 
@@ -41,7 +41,7 @@ class ProfileOptions(TypedDict, total=False):
 
 
 class RetryOptions(TypedDict, total=False):
-    """What tasks and windows share."""
+    """The options that tasks and windows share."""
 
     name: str
     timeout: Duration | None
@@ -151,7 +151,7 @@ def _zone_name(what: str, value: object) -> str:
     return checks.text(what, str(value) if isinstance(value, tzinfo) else value)
 
 
-_BRIEF = partial(checks.seconds, minimum=0.001)
+_POSITIVE_SECONDS = partial(checks.seconds, minimum=0.001)
 
 PROFILE_CHECKS: dict[str, checks.Check] = {
     "budget": partial(checks.count, minimum=1),
@@ -171,13 +171,13 @@ PROFILE_CHECKS: dict[str, checks.Check] = {
 
 _TASK_CHECKS: dict[str, checks.Check] = {
     "name": checks.exact_name,
-    "timeout": checks.optional(_BRIEF),
-    "deadline": checks.optional(_BRIEF),
+    "timeout": checks.optional(_POSITIVE_SECONDS),
+    "deadline": checks.optional(_POSITIVE_SECONDS),
     "retries": partial(checks.count, minimum=0),
     "retry_delay": checks.optional(checks.seconds),
     "retry_on": _error_types,
-    "backoff": _BRIEF,
-    "max_backoff": _BRIEF,
+    "backoff": _POSITIVE_SECONDS,
+    "max_backoff": _POSITIVE_SECONDS,
     "max_crashes": partial(checks.count, minimum=1),
     "keep_result": checks.seconds,
     "on_error": checks.optional(checks.function),

@@ -8,7 +8,7 @@ from typing import Any
 from fleet.codec import hints
 
 
-def _own(function: Callable[..., Any]) -> inspect.Signature | None:
+def _own_signature(function: Callable[..., Any]) -> inspect.Signature | None:
     try:
         return hints.signature(function, follow_wrapped=False)
     except ValueError:  # some built-in functions have none
@@ -16,21 +16,21 @@ def _own(function: Callable[..., Any]) -> inspect.Signature | None:
 
 
 class Signatures:
-    """Those of a task's decorators, from the outermost, and then of its function."""
+    """The signatures of a task's decorators, from the outermost, and then that of its function."""
 
     def __init__(self, function: Callable[..., Any] | None) -> None:
         self._layers: list[inspect.Signature | None] = []
         while function is not None:
-            self._layers.append(_own(function))
+            self._layers.append(_own_signature(function))
             function = None if hasattr(function, "__signature__") else getattr(function, "__wrapped__", None)
         outermost = self._layers[0].parameters.values() if self._layers and self._layers[0] else ()
         self.positional = [each.name for each in outermost if each.kind <= Parameter.POSITIONAL_OR_KEYWORD]
 
     def mismatch(self, args: Sequence[object], kwargs: Mapping[str, object]) -> str | None:
-        """The signature that these cannot fit, and why.
+        """The signature that does not take these arguments, and why; or None if all do.
 
-        A decorator may supply arguments, so behind one, a missing argument is no fault. It is taken to pass on
-        whatever it does not name.
+        A decorator may supply arguments, so behind one, a missing argument is not an error. A decorator is
+        assumed to pass on the arguments that it does not name.
         """
         for depth, signature in enumerate(self._layers):
             if signature is None:

@@ -278,7 +278,7 @@ def test_dead_letters_from_the_command_line(project):
 
     for command, message in [
         (["jobs", "show", jobs[0].id], "there is no job"),
-        (["jobs", "retry", jobs[1].id], "is no dead letter"),
+        (["jobs", "retry", jobs[1].id], "is not a dead letter"),
         (["jobs", "cancel", jobs[1].id], "has already succeeded"),
         (["submit", "main", "read", "a.png"], "is not JSON"),
         (["submit", "main", "read", "--wait"], "TypeError"),
