@@ -221,6 +221,20 @@ def test_many_profiles_and_many_jobs(page, project, app):
     expect(page.locator("tbody tr")).to_have_count(25)
 
 
+def test_the_attention_filter_keeps_profiles_that_have_a_finding(page, project, app):
+    tasks = project.load(TASKS)
+    project.worker("--slots", 2)
+    tasks.scan.submit_many([("a.png",)] * 3)
+    for number in range(7):
+        app.profile(f"idle-{number}", budget=1).submit("scan").cancel()
+    visit(page, project)
+    expect(page.locator("a.profile")).to_have_count(8)
+    press(page, "Attention 1")
+    expect(page.locator("a.profile")).to_contain_text([re.compile("vision.*Budget full")])
+    expect(page.locator("a.profile")).to_have_count(1)
+    project.release()
+
+
 def test_signing_in(page, project, app):
     app.profile("vision", budget=2)
     app.submit("vision", "scan")
