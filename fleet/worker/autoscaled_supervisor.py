@@ -97,7 +97,7 @@ class AutoscaledSupervisor(Supervisor):
 
     def _set_draining(self, draining: bool) -> None:
         self._draining = draining
-        for consumer, upkeep in self.consumers.items():
+        for consumer, heartbeat in self.consumers.items():
             consumer.stopping = draining or self._stopping
             consumer.poke()
-            upkeep.beat_now()
+            heartbeat.beat_now()

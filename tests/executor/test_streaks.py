@@ -13,7 +13,7 @@ SLOTS = 6
 # Every job counts as brief, so that nothing here depends on the machine's speed. No poll hides a missed wake-up.
 TASKS = """
     if sys.argv[0].endswith("fleet-worker"):
-        from fleet.runtime import streaks
+        from fleet.executor import streaks
         from fleet.store import work
         streaks.BRIEF_US, streaks.PATIENCE_SECONDS, work.ASK_AGAIN_SECONDS = 10**9, {patience}, 600
 

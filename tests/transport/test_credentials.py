@@ -63,7 +63,7 @@ def test_the_coordinator_and_the_autoscaler_exit_too(project, redis, command):
     rotate(redis, "hunter2")
     project.url = f"redis://app:hunter2@127.0.0.1:{redis.port}"
     project.load(TASKS)
-    hurried = "from fleet.runtime import refusals; refusals.LIMIT_SECONDS = 2; import fleet.__main__"
+    hurried = "from fleet.engine import refusals; refusals.LIMIT_SECONDS = 2; import fleet.__main__"
     process = project.start("python", "-c", hurried, *command.split())
     until(lambda: "leads" in process.log or redis.client.exists("fleet:{main}:state"))
     until(lambda: redis.client.info("commandstats")["cmdstat_evalsha"]["calls"] > 4)
