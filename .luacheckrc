@@ -1,3 +1,5 @@
 std = "lua51"
-read_globals = { "redis", "cjson", "KEYS", "ARGV" }
+-- Redis provides the first three. The loader provides the rest; see lua/README.md.
+read_globals = { "redis", "cjson", "KEYS", "keys", "args", "lists" }
+globals = { "reply" }
 max_line_length = 120

@@ -17,19 +17,19 @@ class Patch(NamedTuple):
 
 PATCHES = {
     # One slot too many.
-    "budget": Patch("lib/gate.lua", "profile.budget - ", "profile.budget + 1 - "),
+    "budget": Patch("admission/lib/admission.lua", "profile.budget - ", "profile.budget + 1 - "),
     # Any token will do.
-    "fencing": Patch("lib/leases.lua", "find(holder, tokens[i], 1, true) == 1", "true"),
+    "fencing": Patch("leases/lib/leases.lua", "find(record, tokens[i], 1, true) == 1", "true"),
     # A lease that ran out is freed, but its job is not put back.
-    "recovery": Patch("lib/recovery.lua", 'require("lib.queue").add(leases.entry(holder))', ""),
+    "recovery": Patch("leases/lib/recovery.lua", "queue.add(lease.entry)", ""),
     # A request that is sent again is carried out again.
-    "resending": Patch("lib/receipts.lua", 'redis.call("HGET", keys.receipts, sender)', "false"),
+    "resending": Patch("core/dedup.lua", 'redis.call("HGET", keys.dedup, args.sender)', "false"),
     # Values are dropped whether or not they have been read.
-    "results": Patch("lib/results.lua", '"ZRANGE", keys.read, 0, MOST_DROPPED - 1', '"HKEYS", keys.outcomes'),
+    "results": Patch("outcomes/lib/memory.lua", '"ZRANGE", keys.read, 0, MOST_DROPPED - 1', '"HKEYS", keys.outcomes'),
     # A full Redis refuses the scripts that settle and claim jobs too.
-    "draining": Patch("lib/profile.lua", 'redis.call("HDEL", keys.state, "")', ""),
+    "draining": Patch("core/profile.lua", 'redis.call("HDEL", keys.state, "")', ""),
     # Half a script goes unnoticed.
-    "repair": Patch("lib/profile.lua", "if profile.write_number ~= ", "if false and profile.write_number ~= "),
+    "repair": Patch("core/profile.lua", "if profile.write_number ~= ", "if false and profile.write_number ~= "),
 }
 
 

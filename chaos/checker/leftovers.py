@@ -7,19 +7,20 @@ from chaos.checker.findings import Findings, Violation
 from chaos.nodes import Node
 
 # A worker that dies before its next heartbeat stays in `idle` until a submit tries to wake it.
-_LASTING = {"state", "timings", "idle"}
+_LASTING = {"state", "timings", "task_totals", "idle"}
 # Each of these holds its own dates.
 _DATED = {
     "expiry",
     "dead",
-    "receipt_times",
+    "dedup_times",
     "worker_times",
     "waiter_times",
     "domains",
-    "hungry",
-    "wanted",
+    "demand",
+    "awaited",
     "item_ids",
-    "box_expiry",
+    "uploads",
+    "buffer_expiry",
 }
 # And each member of these must be named by one of those.
 _DATED_BY = {
@@ -29,13 +30,18 @@ _DATED_BY = {
     "expired": ("expiry",),
     "read": ("expiry",),
     "unreported": ("expiry", "dead"),
-    "receipts": ("receipt_times",),
+    "on_error_taken": ("expiry", "dead"),
+    "windows": ("expiry", "dead"),
+    "window_ranges": ("expiry", "dead"),
+    "dedup": ("dedup_times",),
     "workers": ("worker_times",),
     "waiters": ("waiter_times",),
-    "boxes": ("box_expiry",),
-    "items": ("box_expiry",),
+    "buffers": ("buffer_expiry",),
+    "items": ("buffer_expiry", "expiry", "dead"),
+    "blobs": ("buffer_expiry", "expiry", "dead", "uploads"),
+    "blob_links": ("buffer_expiry", "expiry", "dead"),
 }
-_SLOTS = {"leases", "holders", "seats"}
+_SLOTS = {"leases", "lease_records", "running"}
 
 
 def check_keys(node: Node, findings: Findings) -> None:
@@ -44,11 +50,25 @@ def check_keys(node: Node, findings: Findings) -> None:
         if key == "fleet:profiles" or name in _LASTING | _DATED:
             continue
         dated = {member for index in _DATED_BY.get(name, ()) for member in _members(node, f"{prefix}:{index}")}
-        # An idle window key keeps its overlap, as KEY/NUMBER.
-        members = (each.rpartition("/")[0] if name == "items" else each for each in _members(node, key))
-        if left := [member for member in members if member not in dated]:
+        if left := [member for member in _owners(node, prefix, name) if member not in dated]:
             kind = Violation.SLOT_LEFT if name in _SLOTS else Violation.KEY_LEFT
             findings.add(kind, f"{key} has {len(left)} left, such as {left[0]}")
+
+
+def _owners(node: Node, prefix: str, name: str) -> Iterator[str]:
+    """For each member of a key, the job or the window key whose end it goes with."""
+    links: dict[Any, Any] = node.client.hgetall(f"{prefix}:blob_links") if "blob" in name else {}
+    ranges = [each.replace(" ", "/").rsplit("/", 3) for each in _members(node, f"{prefix}:window_ranges")]
+    for member in _members(node, f"{prefix}:{name}"):
+        kind, _, owner = (member if " " in member else links.get(member, member)).rpartition(" ")
+        if name == "items" or kind == "item":
+            buffer, _, number = owner.rpartition("/")
+            needing = (
+                job for its, first, end, job in ranges if its == buffer and int(first, 16) <= int(number) < int(end, 16)
+            )
+            # An idle window key keeps its overlap.
+            owner = next(needing, buffer)
+        yield owner
 
 
 def _members(node: Node, key: str) -> Iterator[str]:

@@ -11,15 +11,15 @@ from fleet.admin.profiles import read_metrics
 from fleet.client.backend import Backend
 from fleet.client.wait_modes import start_in_background
 from fleet.errors import FleetError, Unavailable
-from fleet.model.records import ProfileMetrics
+from fleet.model import envelope
+from fleet.model.records import NewJob, ProfileMetrics
 from fleet.model.settings import ProfileSettings
 from fleet.store import health, jobs, profiles, work
-from fleet.store.calls import failover_seconds
+from fleet.store.calls import Sender
 from fleet.store.keys import Keys
 from fleet.store.profiles import LEASE_PER_OUTAGE
-from fleet.store.senders import Sender
 from fleet.transport.info import Info
-from fleet.transport.plans import Plan
+from fleet.transport.plans import Plan, failover_seconds
 from fleet.util.checks import show_duration
 from fleet.util.ids import new_ids
 
@@ -67,7 +67,7 @@ def diagnose(backend: Backend) -> list[Check]:
             checks += [
                 Check(level, f"profile {name}", check, text) for check, (level, text) in _profile_checks(profile)
             ]
-            failover = backend.run(failover_seconds(backend.keys(name)))
+            failover = backend.run(failover_seconds(backend.keys(name).state))
             if profile.lease < (needed := LEASE_PER_OUTAGE * failover):
                 text = f"a failover may stop running jobs; make the lease {show_duration(needed)}, or fail over sooner"
                 checks.append(Check("warning", f"profile {name}", "lease", text))
@@ -198,7 +198,7 @@ async def _time_test_job(backend: Backend, keys: Keys) -> tuple[float, bool]:
 
 def _test_job_plan(keys: Keys) -> Plan[None]:
     sender, [short_id] = Sender(), new_ids(1)
-    yield from jobs.submit(keys, sender.next(), task=_TEST_TASK, jobs=[(short_id, _TEST_VALUE)])
+    yield from jobs.submit(keys, sender.next(), task=_TEST_TASK, jobs=[NewJob(short_id, envelope.pack(_TEST_VALUE))])
     claimed = yield from work.exchange(keys, sender.next(), worker="doctor", tasks=_TEST_TASK, free=1)
     if not (claims := claimed.claim_reply.claims):
         raise FleetError("a job was submitted, and could not be claimed")

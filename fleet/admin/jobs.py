@@ -10,6 +10,7 @@ from fleet.client.job import split_id
 from fleet.codec import Codec
 from fleet.codec.classes import Unknown
 from fleet.errors import ConfigError, DecodeError
+from fleet.model import envelope
 from fleet.model.records import JobInfo, State
 from fleet.store import jobs
 from fleet.transport.plans import Plan
@@ -60,7 +61,7 @@ def read_contents(backend: Backend, info: JobInfo) -> Plan[dict[str, Any]]:
             [outcome] = yield from jobs.collect(keys, [short_id])
             value = outcome.partition(b"\n")[2] if isinstance(outcome, bytes) else b""
             return {"result": codec.decode(value, "the result")} if value else {}
-        args, kwargs = codec.decode_call((yield from jobs.payload(keys, short_id)) or b"")
+        args, kwargs = envelope.read_call((yield from jobs.payload(keys, short_id)) or b"", codec)
     except DecodeError as error:
         return {"unreadable": str(error)}
     return {"args": args, "kwargs": kwargs}

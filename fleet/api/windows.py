@@ -91,7 +91,7 @@ class WindowTask(Generic[Item, R]):
         keys, letters = backend.keys(profile), ""
         try:
             while (done := len(letters)) < len(encoded):
-                batch = [(each.id, each.payload) for each in next_batch(encoded, done, windows.MAX_ADD)]
+                batch = [each[:2] for each in next_batch(encoded, done, windows.MAX_ADD)]
                 behind = len(encoded) - done - len(batch)
                 with backend.sender() as sender:
                     add = partial(windows.add, keys, sender.next(), task=self.name, key=key, items=batch)

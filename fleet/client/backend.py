@@ -16,8 +16,8 @@ from fleet.errors import Unavailable, UnknownProfile
 from fleet.executor.callbacks import Callbacks
 from fleet.model.definitions import ProfileDef, Registry, TaskDef
 from fleet.store import profiles, work
+from fleet.store.calls import Sender
 from fleet.store.keys import Keys
-from fleet.store.senders import Sender
 from fleet.transport.address import Address, parse_address
 from fleet.transport.plans import Plan, T
 from fleet.transport.scripts import Replacements

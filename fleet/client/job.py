@@ -21,6 +21,7 @@ from fleet.errors import (
     Unavailable,
 )
 from fleet.executor.failures import as_exception
+from fleet.model import envelope
 from fleet.model.definitions import TaskDef
 from fleet.model.records import ErrorInfo, JobInfo, State
 from fleet.store import formats, jobs
@@ -100,7 +101,7 @@ class Job(Generic[R_co]):
         info, payload = self.info(), self._backend.run(jobs.payload(self._keys, self._short_id))
         if payload is None:
             raise JobNotFound(f"job {self.id} has {info.state}, and its arguments are gone")
-        return self._backend.registry.task(self._keys.profile, info.task).codec.decode_call(payload)
+        return envelope.read_call(payload, self._backend.registry.task(self._keys.profile, info.task).codec)
 
     def _not_found(self) -> JobNotFound:
         return JobNotFound(f"there is no job {self.id}, or its outcome is no longer kept")
@@ -265,7 +266,7 @@ async def fall_back(waits: WaitMode, task: TaskDef, error: FleetError, payload: 
     """Returns what the task's fallback gives for the job's arguments. Without one, it raises the error."""
     if not (fallback := task.settings.fallback) or payload is None:
         raise error
-    args, kwargs = task.codec.decode_call(payload)
+    args, kwargs = envelope.read_call(payload, task.codec)
     try:
         return await waits.call_user(fallback, *args, **kwargs)
     except Exception as second:

@@ -12,11 +12,11 @@ from fleet.client.backend import Backend
 from fleet.client.job import Job, Safeguards, call_on_error, fall_back
 from fleet.client.wait_modes import WaitMode
 from fleet.errors import BadArguments, CircuitOpen, ConfigError, EncodeError, QueueFull, SubmitError
-from fleet.model import job_options
+from fleet.model import envelope, job_options
 from fleet.model.current import current_job
 from fleet.model.definitions import TaskDef
 from fleet.model.records import NewJob
-from fleet.store import jobs, work
+from fleet.store import blobs, jobs
 from fleet.transport.plans import Plan
 from fleet.util.ids import new_ids
 
@@ -74,7 +74,8 @@ class Submitter:
         key = self.options.get("key", "")
         if not key and task.settings.key and (found := task.settings.key(*args, **kwargs)) is not None:
             key = job_options.label(f"the key of task {task.name!r}", found)
-        return NewJob(short_id or new_ids(1)[0], task.codec.encode_call(args, kwargs, task.describe_argument), key)
+        arguments = task.codec.encode_call(args, kwargs, task.describe_argument)
+        return NewJob(short_id or new_ids(1)[0], envelope.pack(arguments), key)
 
     def _new_jobs(self, calls: Iterable[tuple[object, ...]]) -> list[NewJob]:
         if "unique" in self.options:
@@ -112,7 +113,8 @@ class Submitter:
 
     async def submit(self, waits: WaitMode, args: Sequence[object], kwargs: Mapping[str, object]) -> Job[Any]:
         new_job, settings = self.new_job(args, kwargs), self.task.settings
-        if self.options or new_job.key or settings.deadline or settings.fallback or settings.on_error:
+        is_plain = not (self.options or new_job.key or settings.deadline) and len(new_job.payload) <= blobs.MAX_INLINE
+        if not is_plain or settings.fallback or settings.on_error:
             return (await self.send(waits, [new_job])).jobs[0]
         return await waits.plan(self.backend, self._enqueue_plain(new_job))
 
@@ -134,14 +136,12 @@ class Submitter:
         """
         task, keys = self.task, self.backend.keys(self.task.profile)
         assert task.settings.schedule
-        tick = partial(work.tick, keys, task.schedule_name, task=task.name)
-        now_ms, due = yield from tick()
-        if 0 <= due <= now_ms:
-            new_job = self.new_job((), {})
-            options = jobs.write_options(self._script_options() | {"keys": [new_job.key]})
-            following = task.settings.schedule.after(now_ms)
-            now_ms, due = yield from tick(due=due, following=following, payload=new_job.payload, terms=options)
-        return float("inf") if due < 0 else max(0, due - now_ms) / 1000
+        fire = partial(jobs.fire_schedule, keys, task.schedule_name, task=task.name)
+        now_ms, due = yield from fire()
+        if due is not None and due <= now_ms:
+            job, following = self.new_job((), {}), task.settings.schedule.after(now_ms)
+            now_ms, due = yield from fire(due_ms=due, following_ms=following, job=job, options=self._script_options())
+        return float("inf") if due is None else max(0, due - now_ms) / 1000
 
     # From jobs to Redis
 
@@ -184,7 +184,7 @@ class Submitter:
         backend, task = self.backend, self.task
         keys = backend.keys(task.profile)
         with backend.sender() as sender:
-            plan = partial(jobs.push, keys, sender.next(), task.name, (new_job.id, new_job.payload))
+            plan = partial(jobs.push, keys, sender.next(), task.name, (new_job.id,), (new_job.payload,))
             if not (yield from backend.declaring(task.profile, plan)):
                 raise self._queue_full([0], 1)
         return Job(backend, keys, new_job.id)
@@ -198,16 +198,18 @@ class Submitter:
         guarded = "deadline" in options or task.settings.fallback
         try:
             while done < len(new_jobs):
-                batch = next_batch(new_jobs, done, jobs.MAX_SUBMIT_WITH_TERMS if options or keyed else jobs.MAX_SUBMIT)
+                batch = next_batch(
+                    new_jobs, done, jobs.MAX_SUBMIT_WITH_OPTIONS if options or keyed else jobs.MAX_SUBMIT
+                )
                 with backend.sender() as sender:
                     plan = partial(
                         jobs.submit,
                         keys,
                         sender.next(),
                         task=task.name,
-                        jobs=[(new_job.id, new_job.payload) for new_job in batch],
+                        jobs=batch,
                         behind=len(new_jobs) - done - len(batch),
-                        terms={**options, "keys": [new_job.key for new_job in batch]} if keyed else options,
+                        options=options,
                     )
                     reply = yield from backend.declaring(task.profile, plan)
                 if reply.twin:

@@ -13,7 +13,6 @@ from fleet.codec import instances, models
 from fleet.codec.classes import Classes, Parts, can_cross
 from fleet.codec.standard import FORMS
 from fleet.errors import DecodeError, EncodeError, PayloadTooLarge
-from fleet.model.window import PAYLOAD_MARK, read_window
 
 MAX_DEPTH = 100
 
@@ -187,8 +186,6 @@ class Codec:
             raise DecodeError(f"{what} cannot be decoded: {str(error) or type(error).__name__}") from error
 
     def decode_call(self, data: bytes) -> tuple[list[Any], dict[str, Any]]:
-        if data.startswith(PAYLOAD_MARK):
-            return [read_window(data, lambda item: self.decode(item, "an item of the window"))], {}
         call = self.decode(data, "the job's arguments")
         if type(call) is not list or len(call) != 2 or type(call[0]) is not list or type(call[1]) is not dict:
             raise DecodeError("the job's arguments cannot be decoded: they are not a call")

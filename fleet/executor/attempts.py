@@ -15,7 +15,7 @@ from fleet.errors import EncodeError
 from fleet.executor import contexts, failures
 from fleet.executor.messages import FAILED, SUCCEEDED, TASK, UNKNOWN, Instruction, Report, pack
 from fleet.executor.progress import Sink, Throttle
-from fleet.model import current
+from fleet.model import current, envelope
 from fleet.model.current import CurrentJob
 from fleet.model.definitions import ProfileDef, TaskDef
 
@@ -66,7 +66,7 @@ class Attempts:
         self._enter(task, instruction)
         started, in_task = perf_counter_ns(), False
         try:
-            args, kwargs = task.codec.decode_call(payload)
+            args, kwargs = envelope.read_call(payload, task.codec)
             in_task = True
             value = task.function(*args, **kwargs)
             # A plain wrapper around a coroutine function returns one too.
@@ -84,7 +84,7 @@ class Attempts:
         self._enter(task, instruction)
         started, in_task = perf_counter_ns(), False
         try:
-            args, kwargs = task.codec.decode_call(payload)
+            args, kwargs = envelope.read_call(payload, task.codec)
             in_task = True
             value = await task.function(*args, **kwargs)
             if type(value) not in _DATA:

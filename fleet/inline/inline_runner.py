@@ -24,8 +24,8 @@ from fleet.inline.app_spec import app_spec_of
 from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.model.records import JobInfo
 from fleet.store import formats, work
+from fleet.store.calls import Sender
 from fleet.store.formats import KEEP_LEASE
-from fleet.store.senders import Sender
 from fleet.util.alarm import Alarm
 from fleet.util.log_events import event
 

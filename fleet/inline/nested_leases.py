@@ -11,8 +11,8 @@ from fleet.executor import lease_files
 from fleet.executor.lease_files import NestedLease
 from fleet.model.definitions import ProfileDef
 from fleet.store import formats, work
+from fleet.store.calls import Sender
 from fleet.store.keys import Keys
-from fleet.store.senders import Sender
 from fleet.transport.plans import Plan
 
 _TIMEOUT = 30.0

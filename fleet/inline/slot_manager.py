@@ -16,7 +16,7 @@ from fleet.errors import FleetError, NoSlot
 from fleet.inline import nested_leases
 from fleet.model.definitions import ProfileDef
 from fleet.store import formats, work
-from fleet.store.senders import Sender
+from fleet.store.calls import Sender
 from fleet.util.checks import show_duration
 from fleet.util.ids import new_ids
 

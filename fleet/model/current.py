@@ -1,6 +1,5 @@
 """What a task can learn about the job that it is running."""
 
-import hashlib
 import logging
 import math
 from collections.abc import Callable
@@ -8,6 +7,7 @@ from contextvars import Context, ContextVar
 from typing import Any
 
 from fleet.codec import Codec
+from fleet.model import envelope
 from fleet.util.log_events import NO_JOB
 
 
@@ -44,7 +44,7 @@ class CurrentJob:
     @property
     def hash(self) -> str:
         """A digest of the job's arguments, the same on every attempt."""
-        return hashlib.sha256(self._payload).hexdigest()
+        return envelope.digest(self._payload)
 
     @property
     def id(self) -> str:

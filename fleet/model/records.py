@@ -17,6 +17,8 @@ MAX_TRACEBACK = 32_000
 class State(StrEnum):
     QUEUED = "queued"
     DELAYED = "delayed"
+    # It is stored, and waits outside the queue until what it depends on has happened.
+    PENDING = "pending"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
@@ -27,7 +29,7 @@ class State(StrEnum):
 
     @property
     def ended(self) -> bool:
-        return self not in (State.QUEUED, State.DELAYED, State.RUNNING)
+        return self not in (State.QUEUED, State.DELAYED, State.PENDING, State.RUNNING)
 
 
 @dataclass(frozen=True, slots=True)

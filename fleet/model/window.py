@@ -1,12 +1,8 @@
 """A frozen batch of one key's items, and the settings that cut it."""
 
-import hashlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from itertools import accumulate
 from typing import Any, Generic, TypedDict, TypeVar
-from urllib.parse import unquote
 
 from fleet.errors import ConfigError
 from fleet.util import checks
@@ -14,8 +10,6 @@ from fleet.util.checks import Duration
 
 Item_co = TypeVar("Item_co", covariant=True)
 
-# How lua/lib/windows.lua begins a window's payload. A call's begins with a MessagePack array.
-PAYLOAD_MARK = b"window "
 MAX_ITEMS = 1000
 
 
@@ -33,15 +27,6 @@ class Window(Generic[Item_co]):
     def new(self) -> list[Item_co]:
         """The items that no earlier window had."""
         return self.items[self.overlap :]
-
-
-def read_window(payload: bytes, decode: Callable[[bytes], Any]) -> Window[Any]:
-    head, _, body = payload.partition(b"\n")
-    _, ref, key, overlap, *lengths = head.decode().split(" ")
-    ends = list(accumulate(map(int, lengths)))
-    items = [decode(body[start:end]) for start, end in zip([0, *ends], ends, strict=False)]
-    digest = hashlib.sha256(f"{key} {overlap} ".encode() + body).hexdigest()
-    return Window(unquote(key, errors="surrogatepass"), items, int(overlap), ref, digest)
 
 
 class WindowOptions(TypedDict, total=False):

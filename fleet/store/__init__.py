@@ -1,5 +1,5 @@
-"""Key names, scripts and connections: the only code that talks to Redis.
+"""Fleet's data in Redis: the names of keys, the calls of scripts, the stored formats and their migrations.
 
-`jobs`, `work` and `profiles` build plans, which do no I/O. A link from `links` carries a plan out,
-blocking or on an event loop, so the two kinds of client share all their logic.
+Everything here builds plans, which do no I/O. A connection pool of the transport carries a plan out, blocking or on an
+event loop, so the two kinds of client share all their logic.
 """

@@ -1,28 +1,95 @@
-"""Builds the commands that call scripts."""
+"""Calls a profile's scripts, and deals with their refusals."""
 
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Sequence
+from typing import Any, Self
 
+from fleet.errors import FleetError, NewerFormat, Unavailable, UnknownProfile
+from fleet.store import migrations
 from fleet.store.keys import Keys
-from fleet.transport import scripts
-from fleet.transport.plans import Command, Plan, Word
+from fleet.transport.plans import Plan, Refusal, Word
+from fleet.util.ids import new_ids
+
+Reply = dict[str, Any]
+
+# A sender and its number. Until it is answered it must go again as it is, even after a refusal: a stray copy
+# may still be accepted.
+Request = tuple[str, int]
 
 
-def _words(arguments: Iterable[Word | int]) -> list[Word]:
-    # hiredis can crash the process if a signal handler raises while it converts an int.
-    return [b"%d" % each if isinstance(each, int) else each for each in arguments]
+class Sender:
+    """Numbers requests, so that Redis can tell a repeat. It may have only one under way at a time."""
+
+    __slots__ = ("_id", "_number", "_spares")
+
+    def __init__(self, spares: "list[Sender] | None" = None) -> None:
+        """At the end of a `with` block it joins `spares`."""
+        self._spares = [] if spares is None else spares
+        self._id = new_ids(1)[0]
+        self._number = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._spares.append(self)
+
+    def next(self) -> Request:
+        self._number += 1
+        return self._id, self._number
 
 
-def failover_seconds(keys: Keys) -> Plan[float]:
-    """How long a failover may leave this profile without a primary, or 0 if nothing tells."""
-    return (yield Command((b"",), keys.state, asks_failover=True))  # type: ignore[no-any-return]
+def call(
+    name: str,
+    keys: Keys,
+    arguments: dict[str, Any],
+    *,
+    durable: bool = True,
+    before: Sequence[tuple[Word, ...]] = (),
+    takes_over: bool = False,
+    one_of_many: bool = False,
+) -> Plan[Reply]:
+    """Returns the fields of the script's reply. The script's header names them, and its arguments.
+
+    A profile in an older format is upgraded first. That stops the older release's workers, so while there are any, it
+    is done only for a call that `takes_over`: one that brings or takes work.
+    """
+    command, started = keys.command(name, arguments, durable, before), time.monotonic()
+    assert command.script
+    while True:
+        try:
+            values = yield command._replace(one_of_many=True) if one_of_many else command
+        except Refusal as refusal:
+            if refusal.code != "OLDER_FORMAT" or not (
+                yield from migrations.upgrade(keys, only_if_unused=not takes_over)
+            ):
+                raise _explain(refusal, keys.profile) from None
+            continue
+        reply = dict(zip(command.script.reply, values))  # noqa: B905 - strict would cost each call 0.2 µs
+        if not reply.get("maintain_first"):
+            return reply
+        # There is no worker to do the maintenance. A large request must be able to arrive before it is due again.
+        good_for_ms = round(2000 * (time.monotonic() - started))
+        yield from call("maintain", keys, {"recover": 0, "good_for_ms": good_for_ms, "domain": "", "heartbeat": ""})
 
 
-def script(name: str, keys: Keys, *arguments: Word | int, bulk: Iterable[Word] = (), durable: bool = True) -> Command:
-    loaded, head = keys.call(name)
-    return Command((*_words(arguments), *bulk), keys.state, durable, loaded, keys.profile, head)
-
-
-def script_on(name: str, keys: Sequence[bytes], route: bytes, *arguments: Word | int) -> Command:
-    """For a script that is about no one profile."""
-    loaded = scripts.load(name)
-    return Command((b"EVALSHA", loaded.sha, *_words([len(keys), *keys, *arguments])), route, script=loaded)
+def _explain(refusal: Refusal, profile: str) -> FleetError:
+    match refusal.code:
+        case "UNDECLARED":
+            return UnknownProfile(f"{refusal.server} has no profile {profile!r}")
+        case "RESULTS_FULL":
+            return Unavailable(
+                f"{refusal.server} is unavailable: it is nearly out of memory, much of it taken by the results of"
+                f" profile {profile!r}; read them, or lower keep_result"
+            )
+        case "NEWER_FORMAT":
+            return NewerFormat(
+                f"profile {profile!r} is stored in format {refusal.details[0]}, and this release of Fleet"
+                f" reads up to format {refusal.details[1]}; upgrade fleet-worker"
+            )
+        case "OLDER_FORMAT":
+            return Unavailable(
+                f"profile {profile!r} is in use by an older release of Fleet, whose format this one would have to"
+                " upgrade; stop its workers, or start one of this release"
+            )
+    return refusal

@@ -3,33 +3,36 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
 from fleet.errors import ConfigError, UnknownProfile
-from fleet.model.records import JobInfo
-from fleet.store import formats, work
-from fleet.store.calls import script
+from fleet.model.records import JobInfo, NewJob
+from fleet.store import blobs, formats
+from fleet.store.calls import Reply, Request, Sender, call
 from fleet.store.keys import Keys
-from fleet.store.senders import Request, Sender
-from fleet.transport.plans import Command, Plan, Word, plain
+from fleet.transport.plans import Plan, plain
 
 MAX_SUBMIT = 1000
-MAX_SUBMIT_WITH_TERMS = 250
+MAX_SUBMIT_WITH_OPTIONS = 250
 MAX_COLLECT = 500
 MAX_PAGE = 500
-MAX_BYTES = 8 * 1024 * 1024
-# How long Redis keeps an outcome that no worker reported, unless the job's terms say otherwise.
+# A request takes more than one job only while they stay under this size together.
+MAX_BYTES = 512 * 1024
+# How long Redis keeps an outcome that no worker reported, unless the job's options say otherwise.
 DEFAULT_KEEP_SECONDS = 3600
 
-# A smaller value makes no large outcome, so Redis would never drop it; see lua/lib/profile.lua.
+# A smaller value makes no large outcome, so Redis would never drop it; see lua/outcomes/lib/outcomes.lua.
 LEAST_DROPPED = 256
 
 ACCEPTED = "+"
 
+# An outcome that has only its first line, and names the blob of its value there.
+_BLOB_OUTCOME = re.compile(rb"[^\n]* blob=(\w+) bytes=(\d+)\n")
+_NO_OUTCOME = {b"unfinished": True, b"missing": False, b"large": None}
+
 
 class Submitted(NamedTuple):
-    # One for each job, until the queue was full: ACCEPTED, or "k" if its key's share was.
+    # One for each job, until the queue was full: ACCEPTED, "=" if its chosen id is taken, or "k" if its key was full.
     letters: str = ""
     twin: str | None = None
     breaker_open: bool = False
@@ -37,13 +40,14 @@ class Submitted(NamedTuple):
     lease: float = 0
 
 
-def write_options(terms: Mapping[str, object]) -> str:
-    return json.dumps(terms) if terms else ""
-
-
-def push(keys: Keys, request: Request, task: str, fields: Sequence[Word], behind: int = 0) -> Plan[int]:
-    """Offers jobs that have no terms, as ids and payloads in turn. Returns how many were accepted."""
-    return work.after_maintenance(keys, script("push", keys, *request, task, behind, bulk=fields))
+def push(
+    keys: Keys, request: Request, task: str, ids: Sequence[str], envelopes: Sequence[bytes], behind: int = 0
+) -> Plan[int]:
+    """Offers plain jobs that need no blob, and returns how many were accepted."""
+    sender, number = request
+    arguments = {"sender": sender, "number": number, "task": task, "behind": behind, "ids": ids, "envelopes": envelopes}
+    accepted: int = (yield from call("push", keys, arguments, takes_over=True))["accepted"]
+    return accepted
 
 
 def submit(
@@ -51,91 +55,143 @@ def submit(
     request: Request,
     *,
     task: str,
-    jobs: Sequence[tuple[str, bytes]],
+    jobs: Sequence[NewJob],
     behind: int = 0,
-    terms: Mapping[str, object] | None = None,
+    options: Mapping[str, object] | None = None,
 ) -> Plan[Submitted]:
-    """Offers (id, payload) pairs. submit.lua lists the terms."""
-    fields: list[Word] = list(chain.from_iterable(jobs))
-    if not terms:
-        return Submitted(ACCEPTED * (yield from push(keys, request, task, fields, behind)))
-    command = script("submit", keys, *request, task, behind, write_options(terms), bulk=fields)
-    reply = yield from work.after_maintenance(keys, command)
-    match reply[0].decode().split():
-        case ["same", twin]:
-            return Submitted(twin=twin)
-        case ["open"]:
-            return Submitted(breaker_open=True)
-        case ["leased", _, lease_ms]:
-            claim_reply = formats.read_claim_reply(reply[1])
-            for claim in claim_reply.claims:
-                claim.payload, claim.lacks_payload = jobs[0][1], False
-            return Submitted(ACCEPTED, claim_reply=claim_reply, lease=int(lease_ms) / 1000)
-        case _:
-            return Submitted(reply[0].decode())
+    """lua/jobs/submit.lua lists the options. `behind` is how many more jobs the sender holds behind these."""
+    ids, envelopes, job_keys = zip(*jobs, strict=True)
+    if any(job_keys):
+        options = {**(options or {}), "keys": job_keys}
+    if not options and max(map(len, envelopes)) <= blobs.MAX_INLINE:
+        return Submitted(ACCEPTED * (yield from push(keys, request, task, ids, envelopes, behind)))
+
+    def send(uploads: blobs.Uploads) -> Plan[Reply]:
+        stored = [blobs.upload_arguments(uploads, *each) for each in zip(ids, envelopes, strict=True)]
+        arguments = {"sender": request[0], "number": request[1], "task": task, "behind": behind, "ids": ids}
+        arguments |= {"envelopes": stored, "options": json.dumps(options or {}), "uploads": uploads.argument}
+        return call("submit", keys, arguments, before=uploads.commands, takes_over=True)
+
+    reply = yield from blobs.with_uploads(keys, send)
+    if not reply["lease_ms"]:
+        twin = reply["twin"] and reply["twin"].decode()
+        return Submitted(reply["letters"].decode(), twin, bool(reply["breaker_open"]))
+    claim_reply = formats.read_claims(reply)
+    for claim in claim_reply.claims:
+        claim.payload, claim.lacks_payload = envelopes[0], False
+    return Submitted(ACCEPTED, claim_reply=claim_reply, lease=reply["lease_ms"] / 1000)
 
 
-def _about_job(command: Command) -> Plan[Any]:
-    """Where there is no profile, there is no job."""
+def enqueue_pending(keys: Keys, short_ids: Sequence[str]) -> Plan[int]:
+    """Queues pending jobs as far as there is room. Returns how many of the first ids are no longer pending."""
+    done: int = (yield from call("enqueue_pending", keys, {"ids": short_ids[:MAX_SUBMIT_WITH_OPTIONS]}))["done"]
+    return done
+
+
+def fire_schedule(
+    keys: Keys,
+    schedule: str,
+    *,
+    task: str,
+    due_ms: int = 0,
+    following_ms: int = 0,
+    job: NewJob = NewJob("", b"", ""),  # noqa: B008 - a tuple
+    options: Mapping[str, object] | None = None,
+) -> Plan[tuple[int, int | None]]:
+    """Returns the time and the next tick in ms, or None if the task has another schedule. With no job it only looks."""
+    arguments = {"schedule": schedule, "task": task, "due_ms": due_ms, "following_ms": following_ms, "id": job.id}
+    arguments |= {"envelope": job.payload, "options": json.dumps({**(options or {}), "keys": [job.key]})}
+    reply = yield from call("fire_schedule", keys, arguments, takes_over=True)
+    return reply["now_ms"], reply["next_ms"]
+
+
+def _about_job(name: str, keys: Keys, arguments: dict[str, Any], *, durable: bool = True) -> Plan[Reply]:
+    """Where there is no profile, there is no job, and the reply is empty."""
     try:
-        return (yield command)
+        return (yield from call(name, keys, arguments, durable=durable))
     except UnknownProfile:
-        return None
+        return {}
+
+
+def _once(name: str, keys: Keys, request: Request, short_id: str) -> Plan[Reply]:
+    return _about_job(name, keys, {"sender": request[0], "number": request[1], "id": short_id})
 
 
 def inspect(keys: Keys, short_id: str) -> Plan[JobInfo | None]:
-    reply = yield from _about_job(script("inspect", keys, short_id, durable=False))
-    return formats.read_standing(keys.profile, short_id, reply) if reply else None
+    reply = yield from _about_job("inspect", keys, {"id": short_id}, durable=False)
+    return formats.read_inspection(keys.profile, short_id, reply) if reply else None
 
 
 def collect(keys: Keys, short_ids: Sequence[str]) -> Plan[list[bytes | bool]]:
-    """For each of the first ids its stored outcome, or else whether the job exists."""
+    """For each of the first ids its outcome with its value, or else whether the job exists."""
     return [answer for answer in (yield from collect_up_to(keys, short_ids, 0)) if answer is not None]
 
 
 def collect_up_to(keys: Keys, short_ids: Sequence[str], largest: int) -> Plan[list[bytes | bool | None]]:
     """The same, with None for an outcome of more than `largest` bytes, unless that is 0."""
-    try:
-        reply = yield script("collect", keys, largest, bulk=short_ids)
-        if reply is None:
-            reply = yield script("collect_and_end", keys, largest, bulk=short_ids)
-    except UnknownProfile:
-        reply = [0] * len(short_ids)
-    return [item if isinstance(item, bytes) else None if item == 2 else bool(item) for item in reply]
+    arguments = {"largest": largest, "ids": short_ids}
+    reply = yield from _about_job("collect", keys, arguments)
+    if reply and reply["answers"] is None:
+        reply = yield from _about_job("collect_and_end", keys, arguments)
+    answers: list[Any] = []
+    names, size = {}, 0
+    for answer in reply.get("answers") or [b"missing"] * len(short_ids):
+        if answer[0] > ord("9"):
+            answer = _NO_OUTCOME[answer]
+        elif answer.endswith(b"\n") and (blob := _BLOB_OUTCOME.fullmatch(answer)):
+            if largest and int(blob[2]) > largest:
+                answer = None
+            elif size > MAX_BYTES:
+                break
+            else:
+                names[len(answers)], size = blob[1], size + int(blob[2])
+        answers.append(answer)
+    if names:
+        for place, value in zip(names, (yield from blobs.read(keys, list(names.values()))), strict=True):
+            answers[place] += value or b""
+    return answers
 
 
 def mark_read(keys: Keys, short_ids: Sequence[str]) -> Plan[None]:
     for start in range(0, len(short_ids), MAX_COLLECT):
-        yield from _about_job(script("mark_read", keys, bulk=short_ids[start : start + MAX_COLLECT], durable=False))
+        yield from _about_job("mark_read", keys, {"ids": short_ids[start : start + MAX_COLLECT]}, durable=False)
 
 
 def take_on_error(keys: Keys, request: Request, short_id: str) -> Plan[bool]:
     """Whether the caller is the one to run the on_error of this job, whose deadline has passed."""
-    return bool((yield from _about_job(script("take_on_error", keys, *request, short_id))) != 0)
+    return bool((yield from _once("take_on_error", keys, request, short_id)).get("taken", True))
 
 
 def payload(keys: Keys, short_id: str) -> Plan[bytes | None]:
-    record: bytes | None = yield plain(b"HGET", keys.named("jobs"), short_id)
-    return record and record.partition(b"\n")[2]
+    """The job's whole envelope, if it is still kept."""
+    if (record := (yield plain(b"HGET", keys.named("jobs"), short_id))) is None:
+        return None
+    stored, is_apart = formats.read_record(record)
+    return (yield from blobs.read_arguments(keys, [(short_id, stored)]))[0] if is_apart else stored
 
 
 def cancel(keys: Keys, short_id: str) -> Plan[bool | None]:
     """Whether the job is cancelled now, or None if there is no such job."""
-    reply = yield from _about_job(script("cancel", keys, short_id))
-    return None if reply is None else bool(reply)
+    state = (yield from _about_job("cancel", keys, {"id": short_id})).get("state")
+    return None if state is None else bool(state == b"cancelled")
 
 
 def revive(keys: Keys, short_id: str) -> Plan[str]:
-    return ((yield from _about_job(script("revive", keys, *Sender().next(), short_id))) or b"missing").decode()
+    """Returns "done", "missing" if it is no dead letter, or "running" if its work has not stopped yet."""
+    status: bytes = (yield from _once("revive", keys, Sender().next(), short_id)).get("status", b"missing")
+    return status.decode()
 
 
 def discard(keys: Keys, short_id: str) -> Plan[bool]:
-    return bool((yield from _about_job(script("discard", keys, *Sender().next(), short_id))) == b"done")
+    return bool((yield from _once("discard", keys, Sender().next(), short_id)).get("status") == b"done")
 
 
 def page(keys: Keys, which: str, limit: int, cursor: str | None) -> Plan[tuple[list[str], str | None]]:
     """Job ids, and the cursor of the next page."""
     if not (match := re.fullmatch(r"([0-9]{1,16})\.([0-9]{1,10})", cursor or "0.0")):
         raise ConfigError(f"{cursor!r} is not a cursor; pass the one that the page before gave")
-    ids, *rest = yield script("list", keys, which, limit, match[1], match[2], durable=False)
-    return [short_id.decode() for short_id in ids], f"{rest[0].decode()}.{rest[1]}" if rest else None
+    arguments = {"which": which, "limit": limit, "stamp": match[1], "skip": match[2]}
+    reply = yield from call("list", keys, arguments, durable=False)
+    return [short_id.decode() for short_id in reply["ids"]], reply[
+        "stamp"
+    ] and f"{reply['stamp'].decode()}.{reply['skip']}"

@@ -1,19 +1,31 @@
-"""The names of keys and channels. lua/README.md says what each holds."""
+"""The names of keys and channels, and the commands that call scripts on them. lua/README.md says what each holds."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from fleet.transport import scripts
-from fleet.transport.plans import Head
+from fleet.transport.plans import Command, Head, Word
+
+# With this, scripts take the time from the key that `clock` names.
+SET_CLOCK: scripts.Replacements = (("clock", "core/set_clock.lua"),)
 
 
 def registry(namespace: str) -> bytes:
     return f"{namespace}:profiles".encode()
 
 
-# With this, scripts take the time from the key that `clock` names.
-SET_CLOCK: scripts.Replacements = (("clock", "set_clock"),)
-
-
 def clock(namespace: str) -> bytes:
     return f"{namespace}:clock".encode()
+
+
+def argument_words(script: scripts.Script, arguments: Mapping[str, Any]) -> tuple[Word, ...]:
+    """Puts a script's args and lists, given by name, in its order. The lists must be of one length."""
+    assert len(arguments) == len(script.args) + len(script.lists), f"expected {script.args} and {script.lists}"
+    # hiredis can crash the process if a signal handler raises while it converts an int.
+    words = [b"%d" % each if isinstance(each, int) else each for each in map(arguments.__getitem__, script.args)]
+    for name in script.lists:
+        words += arguments[name]
+    return tuple(words)
 
 
 class Keys:
@@ -27,7 +39,7 @@ class Keys:
         self.namespace = namespace
         self.profile = profile
         self._prefix = f"{namespace}:{{{profile}}}:"
-        self._calls: dict[str, tuple[scripts.Script, Head]] = {}
+        self._scripts: dict[str, tuple[scripts.Script, Head]] = {}
         self.state = self.named("state")
         self.wake = self.named("wake")
         self.ended = self.named("ended")
@@ -38,10 +50,13 @@ class Keys:
     def wake_token(self, domain: str, worker: str) -> bytes:
         return self.named(f"wake:{domain}/{worker}")
 
-    def call(self, name: str) -> tuple[scripts.Script, Head]:
-        """A script, and the words that call it, up to its arguments."""
-        if name not in self._calls:
+    def command(
+        self, name: str, arguments: Mapping[str, Any], durable: bool = True, before: Sequence[tuple[Word, ...]] = ()
+    ) -> Command:
+        """The command that calls a script on these keys."""
+        if name not in self._scripts:
             loaded = scripts.load(name, self._replacements)
             words = (b"EVALSHA", loaded.sha, b"%d" % len(loaded.keys), *map(self.named, loaded.keys))
-            self._calls[name] = loaded, Head(words, b"".join(b"$%d\r\n%b\r\n" % (len(word), word) for word in words))
-        return self._calls[name]
+            self._scripts[name] = loaded, Head(words, b"".join(b"$%d\r\n%b\r\n" % (len(word), word) for word in words))
+        script, head = self._scripts[name]
+        return Command(argument_words(script, arguments), self.state, durable, script, self.profile, head, before)

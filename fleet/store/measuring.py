@@ -1,11 +1,12 @@
 """The plan that reads a profile for the coordinator."""
 
+import json
 from typing import NamedTuple
 
 from fleet.model.policies import Scaling
 from fleet.model.records import ProfileMetrics
 from fleet.store import profiles
-from fleet.store.calls import script
+from fleet.store.calls import call
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan
 
@@ -55,14 +56,14 @@ def _histograms(stored: bytes) -> Histograms:
 
 
 def measure(keys: Keys, known: Histograms = NO_HISTOGRAMS) -> Plan[Measurement]:
-    cursor, now_ms, started, figures, waiting_since, timings, domains = yield script(
-        "measure", keys, known.samples, 0, durable=False
-    )
-    starts = [started]
-    while cursor != b"0":
-        cursor, _, started = yield script("measure", keys, known.samples, cursor, durable=False)
-        starts.append(started)
-    state = profiles.read_state(figures)
+    arguments = {"timings_seen": known.samples, "cursor": b"0"}
+    first = step = yield from call("measure", keys, arguments, durable=False)
+    starts = [first["oldest_lease_ms"]]
+    while step["cursor"] != b"0":
+        step = yield from call("measure", keys, arguments | {"cursor": step["cursor"]}, durable=False)
+        starts.append(step["oldest_lease_ms"])
+    now_ms, waiting_since, timings = first["now_ms"], first["waiting_since_ms"], first["timings"]
+    state = profiles.read_state(first["metrics"])
     return Measurement(
         at=now_ms / 1000,
         metrics=profiles.read_metrics(keys.profile, state),
@@ -71,5 +72,5 @@ def measure(keys: Keys, known: Histograms = NO_HISTOGRAMS) -> Plan[Measurement]:
         oldest_waiting=max(0, now_ms - (waiting_since or now_ms)) / 1000,
         oldest_running=max(0, now_ms - min(filter(None, starts), default=now_ms)) / 1000,
         histograms=known if timings is None else _histograms(timings),
-        domains={name.decode(): Domain(*figures) for name, *figures in domains},
+        domains={name: Domain(**counts) for name, counts in sorted(json.loads(first["domains"]).items())},
     )

@@ -1,4 +1,4 @@
-"""Plans for a profile's settings and figures."""
+"""Plans for a profile's settings and metrics."""
 
 import contextlib
 import json
@@ -12,9 +12,9 @@ from fleet.errors import Unavailable
 from fleet.model.policies import Scaling
 from fleet.model.records import ProfileMetrics
 from fleet.model.settings import ProfileSettings
-from fleet.store.calls import failover_seconds, script
+from fleet.store.calls import call
 from fleet.store.keys import Keys, registry
-from fleet.transport.plans import Plan, plain
+from fleet.transport.plans import Plan, failover_seconds, plain
 from fleet.util import checks
 from fleet.util.text import printable
 
@@ -62,8 +62,11 @@ def configure(
     given |= {"scaling": json.dumps(asdict(settings.scaling)), "scale_lead": str(round(settings.scaling.lead * 1000))}
     given["on_outage"] = settings.on_outage
     if not settings.lease_given:
-        given["lease"] = _stored("lease", max(settings.lease, LEASE_PER_OUTAGE * (yield from failover_seconds(keys))))
-    yield script("configure", keys, role, json.dumps(given), *schedules)
+        given["lease"] = _stored(
+            "lease", max(settings.lease, LEASE_PER_OUTAGE * (yield from failover_seconds(keys.state)))
+        )
+    arguments = {"role": role, "settings": json.dumps(given), "schedules": list(schedules)}
+    yield from call("configure", keys, arguments, takes_over=True)
 
 
 def is_declared(keys: Keys) -> Plan[bool]:
@@ -80,7 +83,7 @@ def enlist(keys: Keys) -> Plan[None]:
 def override(keys: Keys, changes: Mapping[str, object], reset: Iterable[str] = ()) -> Plan[None]:
     """Changes the operator's layer of settings."""
     given = {name: _stored(name, value) for name, value in changes.items()} | dict.fromkeys(reset, False)
-    yield script("configure", keys, "operator", json.dumps(given))
+    yield from call("configure", keys, {"role": "operator", "settings": json.dumps(given), "schedules": ()})
 
 
 def names(namespace: str) -> Plan[list[str]]:
@@ -95,12 +98,18 @@ def capabilities(keys: Keys) -> Plan[tuple[int, list[str]]]:
 
 
 def snapshot(keys: Keys) -> Plan[ProfileMetrics]:
-    figures = yield script("snapshot", keys, durable=False)._replace(one_of_many=True)
-    return read_metrics(keys.profile, read_state(figures))
+    reply = yield from call("snapshot", keys, {}, durable=False, one_of_many=True)
+    return read_metrics(keys.profile, read_state(reply["metrics"]))
 
 
-def read_state(figures: list[Any]) -> dict[str, Any]:
-    return dict(zip(map(bytes.decode, figures[::2]), figures[1::2], strict=True))
+def task_totals(keys: Keys) -> Plan[dict[tuple[str, str], int]]:
+    """How many jobs of each task have ended in each state. Tasks past a limit are counted together as "*"."""
+    stored = read_state((yield plain(b"HGETALL", keys.named("task_totals"))))
+    return {(field.split()[0], field.split()[1]): int(count) for field, count in stored.items()}
+
+
+def read_state(pairs: list[Any]) -> dict[str, Any]:
+    return dict(zip(map(bytes.decode, pairs[::2]), pairs[1::2], strict=True))
 
 
 @lru_cache(maxsize=256)
@@ -111,8 +120,8 @@ def read_scaling(stored: bytes) -> Scaling:
 
 def read_metrics(profile: str, state: dict[str, Any]) -> ProfileMetrics:
     overrides = json.loads(state["operator"])
-    figures: dict[str, Any] = {name: state[name] for name in _SIZES}
-    figures |= {name: int(state.get(f"total:{name}", 0)) for name in _TOTALS + _EVENTS}
+    numbers: dict[str, Any] = {name: state[name] for name in _SIZES}
+    numbers |= {name: int(state.get(f"total:{name}", 0)) for name in _TOTALS + _EVENTS}
     return ProfileMetrics(
         name=profile,
         budget=int(state["budget"]),
@@ -131,11 +140,11 @@ def read_metrics(profile: str, state: dict[str, Any]) -> ProfileMetrics:
         held_by_results=bool(state["held_by_results"]),
         unserved=tuple(domain or None for domain in state["unserved"].decode().split("/")[:-1]),
         child_trouble=_child_trouble(state),
-        **figures,
+        **numbers,
     )
 
 
 def _child_trouble(state: dict[str, Any]) -> str | None:
-    if trouble := json.loads(state["troubled_card"]).get("trouble"):
+    if trouble := json.loads(state["troubled_details"]).get("trouble"):
         return f"on worker {state['troubled_worker'].decode().partition('/')[2]}, {printable(trouble)}"
     return None

@@ -3,10 +3,11 @@
 import json
 from collections.abc import Mapping, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from fleet.store.calls import script_on
-from fleet.transport.plans import Plan, plain
+from fleet.store.keys import argument_words
+from fleet.transport import scripts
+from fleet.transport.plans import Command, Plan, plain
 
 BATCH = 100
 
@@ -23,10 +24,16 @@ def _key(namespace: str, *parts: str) -> bytes:
     return ":".join([f"{{{namespace}}}", *filter(None, parts)]).encode()
 
 
+def _call(name: str, keys: Sequence[bytes], route: bytes, /, **arguments: object) -> Plan[dict[str, Any]]:
+    script = scripts.load(name)
+    words = (b"EVALSHA", script.sha, b"%d" % len(keys), *keys, *argument_words(script, arguments))
+    return dict(zip(script.reply, (yield Command(words, route, script=script)), strict=True))
+
+
 def lead(namespace: str, name: str, lease: float) -> Plan[bytes | None]:
     """The term, if this coordinator leads. A lease of 0 gives the lead up."""
     key = _key(namespace, "coordinator")
-    term: bytes | None = yield script_on("lead", [key], key, name, round(lease * 1000))
+    term: bytes | None = (yield from _call("lead", [key], key, name=name, lease_ms=round(lease * 1000)))["term"]
     return term
 
 
@@ -39,7 +46,8 @@ def publish(namespace: str, term: bytes, points_kept: int, publications: Sequenc
             keys += [_key(namespace, "scale", profile, domain) for domain in scale]
             flat = list(chain.from_iterable(fields.items()))
             arguments.append(json.dumps({"fields": flat, "point": point, "scale": list(scale.values())}))
-        if not (yield script_on("publish", keys, keys[0], term, points_kept, *arguments)):
+        reply = yield from _call("publish", keys, keys[0], term=term, points_kept=points_kept, publications=arguments)
+        if not reply["written"]:
             return False
     return True
 
@@ -50,12 +58,12 @@ def read(namespace: str, profiles: Sequence[str]) -> Plan[tuple[float, dict[str,
     for start in range(0, max(1, len(profiles)), BATCH):
         batch = profiles[start : start + BATCH]
         keys = [_key(namespace, "metrics", name) for name in batch]
-        now_ms, *hashes = yield script_on("read_published", keys, _key(namespace))
-        for name, stored in zip(batch, hashes, strict=True):
+        reply = yield from _call("read_published", keys, _key(namespace))
+        for name, stored in zip(batch, reply["hashes"], strict=True):
             if stored:
                 lines = stored.decode().split("\n")
                 found[name] = dict(zip(lines[::2], lines[1::2], strict=True))
-    return now_ms / 1000, found
+    return reply["now_ms"] / 1000, found
 
 
 def history(namespace: str, profile: str) -> Plan[list[bytes]]:

@@ -1,14 +1,11 @@
 """Plans for windows."""
 
-from collections.abc import Iterable, Sequence
-from itertools import chain
-from typing import Any
+from collections.abc import Sequence
 
 from fleet.model.window import WindowSettings
-from fleet.store import work
-from fleet.store.calls import script
+from fleet.store import blobs
+from fleet.store.calls import Reply, Request, call
 from fleet.store.keys import Keys
-from fleet.store.senders import Request
 from fleet.transport.plans import Plan
 
 MAX_ADD = 1000
@@ -25,14 +22,20 @@ def add(
     behind: int = 0,
 ) -> Plan[str]:
     """Offers (id, payload) pairs. Returns a letter for each until the queue was full: "+", or "=" for a repeat."""
-    quiet, max_wait, remember = (round(each * 1000) for each in (settings.quiet, settings.max_wait, settings.remember))
-    rules = (settings.max_items, quiet, max_wait, settings.overlap, remember)
-    fields: Iterable[Any] = chain.from_iterable(items)
-    command = script("add", keys, *request, task, key, behind, *rules, bulk=fields)
-    letters: bytes = yield from work.after_maintenance(keys, command)
+    ids, payloads = zip(*items, strict=True)
+    arguments = {"sender": request[0], "number": request[1], "task": task, "key": key, "behind": behind, "ids": ids}
+    arguments |= {"max_items": settings.max_items, "overlap": settings.overlap}
+    arguments |= {f"{name}_ms": round(getattr(settings, name) * 1000) for name in ("quiet", "max_wait", "remember")}
+
+    def send(uploads: blobs.Uploads) -> Plan[Reply]:
+        stored = {"payloads": blobs.upload_items(uploads, payloads), "uploads": uploads.argument}
+        return call("add_items", keys, arguments | stored, before=uploads.commands, takes_over=True)
+
+    letters: bytes = (yield from blobs.with_uploads(keys, send))["letters"]
     return letters.decode()
 
 
 def flush(keys: Keys, request: Request, *, task: str, key: str) -> Plan[int]:
-    waiting: int = yield script("flush", keys, *request, task, key)
+    arguments = {"sender": request[0], "number": request[1], "task": task, "key": key}
+    waiting: int = (yield from call("flush", keys, arguments, takes_over=True))["waiting"]
     return waiting

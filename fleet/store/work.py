@@ -1,23 +1,24 @@
-"""Plans for whoever holds leases: claiming, settling, renewing and upkeep."""
+"""Plans for whoever holds leases: claiming, settling, renewing and maintenance."""
 
+import contextlib
 import json
-import time
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import chain
 from typing import Any, NamedTuple
 
+from fleet.errors import Unavailable
 from fleet.model.records import JobInfo
-from fleet.store.calls import script
-from fleet.store.formats import Claim, ClaimReply, Settlement, read_claim_reply, read_outcome
+from fleet.store import blobs
+from fleet.store.calls import Reply, Request, call
+from fleet.store.formats import Claim, ClaimReply, Settlement, read_claims, read_outcome, read_record
 from fleet.store.keys import Keys
-from fleet.store.senders import Request
-from fleet.transport.plans import Command, Plan
-from fleet.util.ids import new_ids
+from fleet.transport.plans import Plan, plain
 
 MAX_EXCHANGE = 256
 MAX_RENEW = 1000
-# How much of payloads a claim's reply carries. The rest is fetched apart.
+# How much of the claimed jobs' arguments an exchange brings. The caller fetches the rest, while it renews their leases.
 PAYLOAD_KIB = 1024
+# Of that, the script's own reply carries this much, and plain commands the rest.
+_REPLY_KIB = 128
 # Whoever is turned away asks again this often. Its share of the budget is kept for a little longer.
 ASK_AGAIN_SECONDS = 1.0
 _KEEP_SHARE_MS = 2500
@@ -33,7 +34,7 @@ class Exchanged(NamedTuple):
     queued: int
     ask_again_in: float | None
     keeps_wake_token: bool
-    # The bytes of large results that Redis has room for; None unless memory is short.
+    # The bytes of large results that Redis has space for; None unless memory is short.
     result_space: int | None
 
 
@@ -50,7 +51,7 @@ class WorkerRecord(NamedTuple):
     accepting: bool
     slots: int
     active: bool
-    record: Mapping[str, object]
+    details: Mapping[str, object]
     obeyed: str
 
 
@@ -81,8 +82,8 @@ class Acquired(NamedTuple):
     ask_again_in: float | None
 
 
-def _seconds(ms: int) -> float | None:
-    return None if ms < 0 else ms / 1000
+def _seconds(ms: int | None) -> float | None:
+    return None if ms is None else ms / 1000
 
 
 def exchange(
@@ -94,45 +95,100 @@ def exchange(
     tasks: str = "",
     free: int = 0,
     slots: int = 0,
+    per_slot: int = 1,
     wake_token: bool = False,
-    settle: Sequence[Settlement] = (),
+    settle: Iterable[Settlement] = (),
     timings: str = "",
     waits: bool = True,
     payload_kib: int = PAYLOAD_KIB,
 ) -> Plan[Exchanged]:
-    """`free` jobs can start now, and `slots` once the children for them have started."""
-    head = (
-        *request,
-        worker,
-        domain,
-        free,
-        max(free, slots),
-        wake_token,
-        _KEEP_SHARE_MS if waits else 0,
-        tasks,
-        timings,
-    )
-    reply = yield script("exchange", keys, *head, payload_kib, bulk=chain.from_iterable(settle))
-    lease_ms, budget, startable, ready, queued, next_ms, keeps_wake_token, refused, claim_reply, result_space = reply
+    """`free` slots can be filled now, and `slots` once the children for them have started."""
+    ids, tokens, actions, reports = tuple(zip(*settle, strict=True)) or ((), (), (), ())
+    arguments = {
+        "sender": request[0],
+        "number": request[1],
+        "worker": worker,
+        "domain": domain,
+        "tasks": tasks,
+        "free": free,
+        "slots": max(free, slots),
+        "per_slot": per_slot,
+        "wake_token": wake_token,
+        "returns_in_ms": _KEEP_SHARE_MS if waits else 0,
+        "reply_kib": min(payload_kib, _REPLY_KIB),
+        "timings": timings,
+        "uploads": "",
+        "ids": ids,
+        "tokens": tokens,
+        "actions": actions,
+        "reports": reports,
+    }
+    if reports and max(map(len, reports)) > blobs.MAX_INLINE:
+        reply = yield from _exchange_with_uploads(keys, arguments)
+    else:
+        reply = yield from call("exchange", keys, arguments, takes_over=True)
+    claim_reply = read_claims(reply)
+    if lacking := [claim for claim in claim_reply.claims if claim.lacks_payload]:
+        # The jobs are leased now, so their worker must hear of them whatever happens here.
+        with contextlib.suppress(Unavailable):
+            yield from _fetch_payloads(keys, lacking, payload_kib)
     return Exchanged(
-        read_claim_reply(claim_reply),
-        refused.split(),
-        lease_ms / 1000,
-        budget,
-        startable,
-        ready,
-        queued,
-        _seconds(next_ms),
-        bool(keeps_wake_token),
-        None if result_space < 0 else result_space,
+        claim_reply,
+        reply["refused"].split(),
+        reply["lease_ms"] / 1000,
+        reply["budget"],
+        reply["startable"],
+        reply["ready"],
+        reply["queued"],
+        _seconds(reply["ask_again_ms"]),
+        bool(reply["keeps_wake_token"]),
+        reply["result_space"],
     )
+
+
+def _exchange_with_uploads(keys: Keys, arguments: dict[str, Any]) -> Plan[Reply]:
+    def without_value(uploads: blobs.Uploads, token: bytes, report: bytes) -> bytes:
+        head, _, value = report.partition(b"\n")
+        name = head.startswith(b"succeeded ") and uploads.add(token.decode(), value)
+        return b"%b blob=%b bytes=%d\n" % (head, name.encode(), len(value)) if name else report
+
+    def send(uploads: blobs.Uploads) -> Plan[Reply]:
+        reports = [
+            without_value(uploads, *each) for each in zip(arguments["tokens"], arguments["reports"], strict=True)
+        ]
+        changed = {"reports": reports, "uploads": uploads.argument}
+        return call("exchange", keys, arguments | changed, before=uploads.commands, takes_over=True)
+
+    return blobs.with_uploads(keys, send)
+
+
+def _fetch_payloads(keys: Keys, claims: list[Claim], most_kib: int) -> Plan[None]:
+    """Completes as many of these claims as fit in that size."""
+    left, fitting = most_kib * 1024, []
+    for claim in claims:
+        size = blobs.size_apart(claim.payload) if claim.payload else (claim.kib + 1) * 1024
+        # The size of a window is known only from its record.
+        if size <= left and (claim.payload or not claim.option(b"window")):
+            fitting.append(claim)
+            left -= size
+    if unread := [claim for claim in fitting if not claim.payload]:
+        records = yield plain(b"HMGET", keys.named("jobs"), *(claim.id for claim in unread))
+        for claim, record in zip(unread, records, strict=True):
+            if record:
+                claim.payload, claim.lacks_payload = read_record(record)
+    apart = [claim for claim in fitting if claim.lacks_payload and claim.payload]
+    whole = yield from blobs.read_arguments(keys, [(claim.id.decode(), claim.payload) for claim in apart])
+    for claim, payload in zip(apart, whole, strict=True):
+        claim.payload, claim.lacks_payload = payload, False
 
 
 def result_space(keys: Keys, kept_back: Sequence[Settlement]) -> Plan[tuple[int | None, list[bytes]]]:
-    """As in Exchanged, and the tokens of those results that must be sent whatever the room."""
-    leases = chain.from_iterable((job, token, b"%d" % len(report)) for job, token, _, report in kept_back[:MAX_RENEW])
-    room, urgent = yield script("result_room", keys, bulk=leases, durable=False)
-    return None if room < 0 else room, urgent
+    """As in Exchanged, and the tokens of those results that must be sent whatever the space."""
+    kept = kept_back[:MAX_RENEW]
+    arguments = {"ids": [each[0] for each in kept], "tokens": [each[1] for each in kept]}
+    arguments["sizes"] = [b"%d" % len(each[3]) for each in kept]
+    reply = yield from call("result_space", keys, arguments, durable=False)
+    return reply["space"], reply["urgent"]
 
 
 def renew(keys: Keys, claims: Sequence[Claim]) -> Plan[Renewed]:
@@ -140,52 +196,49 @@ def renew(keys: Keys, claims: Sequence[Claim]) -> Plan[Renewed]:
 
 
 def note_progress(keys: Keys, leases: Sequence[tuple[bytes, bytes, bytes]]) -> Plan[Renewed]:
-    lease_ms, lost, spent = yield script("renew", keys, bulk=chain.from_iterable(leases))
-    return Renewed(lease_ms / 1000, lost, spent)
+    """Renews leases, each given as its id, its token and its job's progress."""
+    ids, tokens, progress = zip(*leases, strict=True) if leases else ((), (), ())
+    reply = yield from call("renew", keys, {"ids": ids, "tokens": tokens, "progress": progress})
+    return Renewed(reply["lease_ms"] / 1000, reply["lost"], reply["ended"])
 
 
 def maintain(
-    keys: Keys, *, recover: bool = True, good_for: float = 0, domain: str = "", beat: WorkerRecord | None = None
+    keys: Keys, *, recover: bool = True, domain: str = "", beat: WorkerRecord | None = None
 ) -> Plan[MaintenanceResult]:
-    arguments: list[str | int] = [int(recover), round(good_for * 1000), domain]
+    heartbeat = ""
     if beat:
-        arguments += [beat.worker, round(beat.live_for * 1000), int(beat.accepting), beat.slots]
-        arguments += [int(beat.active), json.dumps(beat.record), beat.obeyed]
-    reply = yield script("maintain", keys, *arguments, durable=False)
-    lease_ms, next_ms, waiting, recovered, given_up, orders, *flags = reply
-    orders = json.loads(orders or "{}")
+        fields = {"name": beat.worker, "live_ms": round(beat.live_for * 1000), "details": json.dumps(beat.details)}
+        fields |= {"accepting": beat.accepting, "slots": beat.slots, "active": beat.active, "obeyed": beat.obeyed}
+        heartbeat = json.dumps(fields)
+    arguments = {"recover": recover, "good_for_ms": 0, "domain": domain, "heartbeat": heartbeat}
+    reply = yield from call("maintain", keys, arguments, durable=False, takes_over=True)
     return MaintenanceResult(
-        lease_ms / 1000, next_ms / 1000, bool(waiting), recovered, given_up, orders, *map(bool, flags)
+        lease=reply["lease_ms"] / 1000,
+        next_in=reply["next_ms"] / 1000,
+        recovered=reply["recovered"],
+        given_up=reply["given_up"],
+        orders=json.loads(reply["instructions"] or "{}"),
+        **{name: bool(reply[name]) for name in ("waiting", "in_grace", "repaired", "has_expired", "held_by_results")},
     )
 
 
-def after_maintenance(keys: Keys, command: Command) -> Plan[Any]:
-    """For a script that takes in work. Where there is no worker, it may ask its sender to do the upkeep first."""
-    started = time.monotonic()
-    while (reply := (yield command)) is None:
-        # A large request must be able to arrive before it would be asked again.
-        yield from maintain(keys, recover=False, good_for=2 * (time.monotonic() - started))
-    return reply
-
-
 def take_expired(keys: Keys, request: Request, older_than: float, tasks: Iterable[bytes]) -> Plan[Expired]:
-    forgotten, *jobs = yield script("take_expired", keys, *request, round(older_than * 1000), b" ".join(tasks))
-    infos = [(read_outcome(keys.profile, job.decode(), outcome).info, bool(told)) for job, told, outcome in jobs]
-    return Expired(infos, forgotten)
+    arguments = {"sender": request[0], "number": request[1], "older_than_ms": round(older_than * 1000)}
+    reply = yield from call("take_expired", keys, arguments | {"tasks": b" ".join(tasks)})
+    jobs = [
+        (read_outcome(keys.profile, short_id.decode(), outcome).info, short_id in reply["on_error_taken"])
+        for short_id, outcome in zip(reply["ids"], reply["outcomes"], strict=True)
+    ]
+    return Expired(jobs, reply["forgotten"])
 
 
 def acquire(keys: Keys, request: Request, *, short_id: str, holder: str, waits: bool) -> Plan[Acquired]:
-    reply = yield script("acquire", keys, *request, short_id, holder, _KEEP_SHARE_MS if waits else 0)
-    return Acquired(reply[0], reply[1] / 1000, _seconds(reply[2]))
+    arguments = {"sender": request[0], "number": request[1], "id": short_id, "holder": holder}
+    arguments["returns_in_ms"] = _KEEP_SHARE_MS if waits else 0
+    reply = yield from call("acquire", keys, arguments, takes_over=True)
+    return Acquired(reply["token"], reply["lease_ms"] / 1000, _seconds(reply["ask_again_ms"]))
 
 
 def release(keys: Keys, request: Request, short_id: str) -> Plan[bool]:
-    return bool((yield script("release", keys, *request, short_id)))
-
-
-def tick(
-    keys: Keys, schedule: str, *, task: str, due: int = 0, following: int = 0, payload: bytes = b"", terms: str = ""
-) -> Plan[tuple[int, int]]:
-    """Returns the time and the next tick, in ms. Without `following` it only looks."""
-    now_ms, next_ms = yield script("tick", keys, schedule, task, due, following, new_ids(1)[0], payload, terms or "{}")
-    return now_ms, next_ms
+    reply = yield from call("release", keys, {"sender": request[0], "number": request[1], "id": short_id})
+    return bool(reply["was_held"])

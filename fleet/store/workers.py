@@ -1,38 +1,40 @@
-"""Plans for the list of workers, and for orders to them."""
+"""Plans for the list of workers, and for instructions to them."""
 
 import json
 from collections.abc import Mapping
 
 from fleet.model.records import WorkerInfo
-from fleet.store.calls import script
+from fleet.store.calls import call
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan
 
 
 def roster(keys: Keys) -> Plan[list[WorkerInfo]]:
-    now_ms, *listed = yield script("roster", keys, durable=False)
+    reply = yield from call("list_workers", keys, {}, durable=False)
     workers = []
-    for member, stored in zip(listed[::2], listed[1::2], strict=True):
+    for member, record in zip(reply["members"], reply["records"], strict=True):
         domain, _, name = member.decode().partition("/")
-        seen_ms, _, slots, _, text = stored.split(b" ", 4)
-        record = json.loads(text)
+        seen_ms, _, slots, _, text = record.split(b" ", 4)
+        details = json.loads(text)
         workers.append(
             WorkerInfo(
                 name=name,
                 profile=keys.profile,
                 domain=domain or None,
                 slots=int(slots),
-                jobs=tuple(record["jobs"]),
-                seen_ago=max(0, now_ms - int(seen_ms)) / 1000,
-                **{field: record[field] for field in ("host", "pid", "state", "executor", "running")},
+                jobs=tuple(details["jobs"]),
+                seen_ago=max(0, reply["now_ms"] - int(seen_ms)) / 1000,
+                **{field: details[field] for field in ("host", "pid", "state", "executor", "running")},
             )
         )
     return workers
 
 
-def order(keys: Keys, worker: WorkerInfo, orders: Mapping[str, object]) -> Plan[bool]:
-    return (yield script("order", keys, worker.domain or "", worker.name, json.dumps(orders))) is not None
+def order(keys: Keys, worker: WorkerInfo, instructions: Mapping[str, object]) -> Plan[bool]:
+    """False if the worker is no longer listed."""
+    arguments = {"domain": worker.domain or "", "worker": worker.name, "instructions": json.dumps(instructions)}
+    return bool((yield from call("instruct", keys, arguments))["found"])
 
 
 def leave(keys: Keys, domain: str, worker: str) -> Plan[None]:
-    yield script("leave", keys, domain, worker, durable=False)
+    yield from call("leave", keys, {"domain": domain, "worker": worker}, durable=False)

@@ -66,7 +66,7 @@ def confirmed(server: Server, command: Command, attempt: Attempt) -> Steps[Any]:
     attempt.packed += pack((b"WAIT", b"%d" % wanted, b"%d" % max(1, 1000 * min(0.8 * attempt.patience, _LONGEST_WAIT))))
     attempt.count += 1
     attempt.patience += _TICK_SECONDS
-    reply, *_, confirmations = raise_errors((yield attempt))
+    reply, *_, confirmations = raise_errors((yield attempt)[len(command.before) :])
     if confirmations >= wanted:
         return reply
     # Even if the count drops, the request goes again: by now this node may be a primary no longer.

@@ -1,11 +1,12 @@
 """A plan is a generator that yields commands, is sent their replies, and returns a result.
 
-Every command in a plan is safe to send twice, so a link resends it freely.
+Every command in a plan is safe to send twice, so the transport resends it freely.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from fleet.errors import FleetError
 from fleet.transport import scripts
 
 T = TypeVar("T")
@@ -32,10 +33,20 @@ class Command(NamedTuple):
     profile: str = ""
     # What comes before `words`.
     head: Head = Head()
+    # Commands on the same node that go first, in the same round trip. Their replies and errors are passed over.
+    before: Sequence[tuple[Word, ...]] = ()
     # It fails at once if its node has just been given up, so that a survey of all profiles waits only once.
     one_of_many: bool = False
     # It has no words. The topology answers it, with the seconds that a failover of its node may take.
     asks_failover: bool = False
+
+
+class Refusal(FleetError):
+    """A script turned a request away with the error `FLEET_<code> <details>`. The plan knows what that means."""
+
+    def __init__(self, server: str, code: str, *details: str) -> None:
+        super().__init__(server, code, *details)
+        self.server, self.code, self.details = server, code, details
 
 
 Plan = Generator[Command, Any, T]
@@ -43,3 +54,8 @@ Plan = Generator[Command, Any, T]
 
 def plain(name: bytes, key: bytes, *arguments: Word, durable: bool = False) -> Command:
     return Command((name, key, *arguments), key, durable)
+
+
+def failover_seconds(key: bytes) -> Plan[float]:
+    """How long a failover may leave this key without a primary, or 0 if nothing tells."""
+    return (yield Command((b"",), key, asks_failover=True))  # type: ignore[no-any-return]

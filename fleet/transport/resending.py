@@ -7,8 +7,8 @@ import redis.exceptions
 
 from fleet.errors import AccessDenied, FleetError
 from fleet.transport import durability, vetting
-from fleet.transport.nodes import FAULTS, Attempt, Steps, Unconfirmed, pack
-from fleet.transport.plans import Command, Plan, T
+from fleet.transport.nodes import FAULTS, Attempt, Steps, Unconfirmed, pack, raise_errors
+from fleet.transport.plans import Command, Head, Plan, T
 from fleet.transport.server import Server
 
 # After its last piece, a large request may still sit in a proxy's buffer, and Redis takes longer over it.
@@ -32,8 +32,12 @@ def attempts(server: Server, plan: Plan[T], timeout: float) -> Steps[T]:
         return end.value  # type: ignore[no-any-return]
 
 
-def _packed(command: Command) -> bytes:
+def _packed(command: Command, *, with_source: bool = False) -> bytes:
     words, head = command.words, command.head
+    if with_source and command.script:
+        words, head = (b"EVAL", command.script.source, *(head.words + words)[2:]), Head()
+    if command.before:
+        return b"".join(map(pack, (*command.before, head.words + words)))
     if not (head.words and words):
         return pack(head.words + words)
     rest = pack(words)
@@ -63,16 +67,19 @@ def _deliver(server: Server, command: Command, timeout: float) -> Steps[Any]:
                     yield from durability.prepare(server, node, command, limit)
                 if node.needs_rewrite and command.profile and isinstance(route, bytes):
                     yield from vetting.rewrite_file(node, route, limit)
-            attempt = Attempt(node, limit, packed)
+            attempt = Attempt(node, limit, packed, len(command.before) + 1)
             if command.durable and node.replicas:
                 return (yield from durability.confirmed(server, command, attempt))
-            return (yield attempt)
+            reply = yield attempt
+            return raise_errors(reply[-1:])[0] if command.before else reply
         except FAULTS as error:
             if attempt and attempt.progressed_for and free_transfers:
                 free_transfers -= 1
                 started, deadline = started + attempt.progressed_for, deadline + attempt.progressed_for
             if isinstance(error, redis.exceptions.NoScriptError) and command.script:
-                packed = pack((b"EVAL", command.script.source, *(command.head.words + command.words)[2:]))
+                # What went before it has arrived, and may be large.
+                command = command._replace(before=())
+                packed = _packed(command, with_source=True)
                 continue
             if isinstance(error, redis.AuthenticationError) and server.credentials:
                 # The token that was used may just have expired.

@@ -4,11 +4,11 @@ import re
 
 from redis import exceptions
 
-from fleet.errors import AccessDenied, ConfigError, FleetError, NewerFormat, ScriptError, Unavailable, UnknownProfile
+from fleet.errors import AccessDenied, ConfigError, FleetError, ScriptError, Unavailable
 from fleet.transport.address import Address
 from fleet.transport.cluster import Cluster
 from fleet.transport.nodes import Node, Nodes
-from fleet.transport.plans import Command
+from fleet.transport.plans import Command, Refusal
 from fleet.transport.sentinel import Sentinel
 from fleet.transport.topology import Topology
 
@@ -16,6 +16,7 @@ from fleet.transport.topology import Topology
 _PASSING = ("BUSY", "TRYAGAIN", "ASK", "MOVED", "CLUSTERDOWN", "MASTERDOWN", "NOREPLICAS", "READONLY", "UNBLOCKED")
 # These end a script before its first write, and are the server's trouble.
 _NO_FAULT_OF_SCRIPT = re.compile(r"MISCONF|SCRIPT KILL|cluster is down|non local key|being migrated")
+_REFUSAL = re.compile(r"FLEET_([A-Z_]+ .*)")
 # The second is how fakeredis puts it.
 _SCRIPT_LINE = re.compile(r'(?:user_script|"<python>"\]):(\d+)')
 _SCRIPT_PLACES = re.compile(r"^.*:\d+: | script: .*user_script.*$")
@@ -66,17 +67,8 @@ class Server:
             return None
         if "DB index is out of range" in text:
             return ConfigError(f"{name} has no such database; give a lower number in the URL")
-        if "FLEET_UNDECLARED" in text:
-            return UnknownProfile(f"{name} has no profile {command.profile!r}")
-        if "FLEET_RESULTS_FULL" in text:
-            cause = f"it is nearly out of memory, much of it taken by the results of profile {command.profile!r}"
-            return self.unavailable(f"{cause}; read them, or lower keep_result", node)
-        if "FLEET_NEWER_FORMAT" in text:
-            stored, known = text.partition("FLEET_NEWER_FORMAT")[2].split()[:2]
-            return NewerFormat(
-                f"profile {command.profile!r} is stored in format {stored}, and this release of Fleet"
-                f" reads up to format {known}; upgrade fleet-worker"
-            )
+        if refusal := _REFUSAL.search(text):
+            return Refusal(name, *refusal[1].split())
         if command.script and (line := _SCRIPT_LINE.search(text)) and not _NO_FAULT_OF_SCRIPT.search(text):
             place, cause = command.script.locate(int(line[1])), _SCRIPT_PLACES.sub("", text)
             about = f" for profile {command.profile!r}" if command.profile else ""

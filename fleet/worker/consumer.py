@@ -14,8 +14,8 @@ from fleet.engine.session import Connections, Session
 from fleet.executor.child_process import AppSpec
 from fleet.model.definitions import ProfileDef
 from fleet.store import work
+from fleet.store.calls import Sender
 from fleet.store.formats import KEEP_LEASE, Settlement
-from fleet.store.senders import Sender
 from fleet.util.alarm import Alarm
 from fleet.util.host import cpu_count
 from fleet.worker.error_hooks import ErrorHooks

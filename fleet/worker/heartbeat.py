@@ -15,7 +15,7 @@ from typing import Any
 from fleet.admin.findings import UNREAD_RESULTS
 from fleet.engine import reporting
 from fleet.store import formats, work, workers
-from fleet.store.senders import Sender
+from fleet.store.calls import Sender
 from fleet.transport.plans import Plan
 from fleet.util.alarm import Alarm
 from fleet.util.log_events import event

@@ -1,130 +1,138 @@
 -- Reads all that the coordinator needs to know of a profile, at one instant.
 --
--- ARGV   the number of timings that the caller has seen so far, and a cursor into the holders ("0" at first)
--- Reply  the next cursor, the time in ms, the start of the oldest lease in this step of the holders or 0;
---        and on the first step also lib/figures.lua's list, since when the oldest job has waited or 0,
---        the histograms (joined by spaces, or nil if unchanged), and for each domain a list of
---        its name, running jobs, queued jobs, those that could start given slots, jobs about to fall due,
---        live workers, their slots, and 1 if one of them took a job since its last heartbeat
+-- Args   timings_seen      the number of timings that the caller has seen so far
+--        cursor            into the leases; "0" at first
+-- Reply  now_ms
+--        cursor            the next
+--        oldest_lease_ms   the start of the oldest lease in this step, if there is any
+--        and on the first step
+--        metrics           see metrics.lua
+--        waiting_since_ms  of the oldest job, if any waits
+--        timings           names and counts joined by spaces, if they have changed
+--        domains           JSON: for each its running and queued jobs, those that are `ready` to start given slots,
+--                          those `due_soon`, its live workers, their slots, and whether one has been `active`
 -- Cost   O(domains + workers + buckets)
-local clock = require("lib.clock")
-local entries = require("lib.entries")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+local clock = require("core.clock")
+local entries = require("jobs.lib.entries")
+local leases = require("leases.lib.leases")
+local metrics = require("profiles.lib.metrics")
+local profile = require("core.profile")
+local script = require("core.script")
+local turns = require("queue.lib.turns")
+local util = require("core.util")
+local workers = require("workers.lib.workers")
 
 local SAMPLE = 100
--- Parked jobs may start if a worker has known their task this recently.
+-- Jobs that were set aside may start if a worker has known their task this recently.
 local KNOWN_MS = 60000
 
-if profile.refusal() then
-  return profile.refusal()
-end
+local domains = {}
 
-local scan, oldest_lease = redis.call("HSCAN", keys.holders, ARGV[2], "COUNT", 500), nil
-for i = 2, #scan[2], 2 do
-  oldest_lease = math.min(oldest_lease or math.huge, string.match(scan[2][i], " (%d+)"))
-end
-if ARGV[2] ~= "0" then
-  return { scan[1], clock.ms, oldest_lease or 0 }
+local function domain(name)
+  domains[name] = domains[name]
+    or { running = 0, queued = 0, ready = 0, due_soon = 0, workers = 0, slots = 0, active = 0 }
+  return domains[name]
 end
 
 local function waiting_since()
   local since = tonumber(redis.call("ZRANGE", keys.arrivals, 0, 0, "WITHSCORES")[2] or clock.ms)
   local heads = {
-    entries.first(keys.queue, entries.prefix("", "", 0), 1)[1] or false,
-    redis.call("ZRANGE", keys.parked_since, 0, 0)[1],
+    util.first(keys.queue, entries.PLAIN, 1)[1] or false, redis.call("ZRANGE", keys.unknown_since, 0, 0)[1],
   }
   -- With no worker there, what has fallen due has not been queued yet.
-  for _, key in ipairs({ keys.delayed, keys.box_times }) do
+  for _, key in ipairs({ keys.delayed, keys.buffer_times }) do
     since = math.min(since, tonumber(redis.call("ZRANGE", key, 0, 0, "WITHSCORES")[2] or since))
   end
   for _, head in ipairs(heads) do
     since = head and math.min(since, entries.waits_from(head)) or since
   end
-  return since < clock.ms and since or 0
+  return since < clock.ms and since
 end
 
-local domains, listed = {}, {}
-
-local function domain(name)
-  if not domains[name] then
-    domains[name] = { name = name, running = 0, queued = 0, ready = 0, due = 0, workers = 0, slots = 0, active = 0 }
-    listed[#listed + 1] = domains[name]
-  end
-  return domains[name]
-end
-
--- The lanes whose turn is next stand for all that have one.
+-- The subqueues whose turn is next stand for all that have one.
 local function within_caps(name)
-  local sample, ready = entries.first(keys.turns, name .. "/", SAMPLE), 0
+  local sample, ready = util.first(keys.turns, name .. "/", SAMPLE), 0
   for _, turn in ipairs(sample) do
     local key = string.match(turn, " (.*)")
-    local queued = key == "" and 0 or entries.count(keys.queue, entries.lane(name, key))
-    ready = ready + math.min(queued, require("lib.tenants").room(key))
+    local queued = key == "" and 0 or util.count(keys.queue, entries.subqueue(name, key))
+    ready = ready + math.min(queued, turns.room(key))
   end
-  local keyed = ready > 0 and math.ceil(ready * entries.count(keys.turns, name .. "/") / #sample) or 0
-  return keyed + entries.count(keys.queue, entries.lane(name, ""))
+  local keyed = ready > 0 and math.ceil(ready * util.count(keys.turns, name .. "/") / #sample) or 0
+  return keyed + util.count(keys.queue, entries.subqueue(name, ""))
 end
 
-domain("").running = redis.call("ZCARD", keys.leases) - entries.count(keys.seats, "domain/")
-for name in entries.domains(keys.seats, "domain/") do
-  if name ~= "*" then
-    domain(name).running = entries.count(keys.seats, "domain/" .. name .. "/")
+local function count_jobs()
+  domain("").running = leases.count_in("")
+  for name in util.domains(keys.running, "domain/") do
+    if name ~= "*" then
+      domain(name).running = leases.count_in(name)
+    end
   end
-end
-for name in entries.domains(keys.queue, "") do
-  domain(name).queued = entries.count(keys.queue, name .. "/")
-  domain(name).ready = profile.key_budget and within_caps(name) or domain(name).queued
-end
-for _, task in ipairs(redis.call("ZREVRANGE", keys.parked_tasks, 0, 9)) do
-  local is_known = redis.call("ZSCORE", keys.parked_tasks, task) + KNOWN_MS > clock.ms
-  for name in entries.domains(keys.parked, task .. " ") do
-    local found, count = domain(name), entries.count(keys.parked, task .. " " .. name .. "/")
-    found.queued, found.ready = found.queued + count, found.ready + (is_known and count or 0)
+  for name in util.domains(keys.queue, "") do
+    domain(name).queued = util.count(keys.queue, name .. "/")
+    domain(name).ready = profile.key_budget and within_caps(name) or domain(name).queued
+  end
+  for _, task in ipairs(redis.call("ZREVRANGE", keys.unknown_tasks, 0, 9)) do
+    local is_known = redis.call("ZSCORE", keys.unknown_tasks, task) + KNOWN_MS > clock.ms
+    for name in util.domains(keys.unknown, task .. " ") do
+      local found, count = domain(name), util.count(keys.unknown, task .. " " .. name .. "/")
+      found.queued, found.ready = found.queued + count, found.ready + (is_known and count or 0)
+    end
   end
 end
 
-for _, member in ipairs(redis.call("ZRANGEBYSCORE", keys.worker_times, "(" .. clock.ms, "+inf")) do
-  local found = domain(string.match(member, "^[^/]*"))
-  found.workers = found.workers + 1
-  local slots, active = string.match(redis.call("HGET", keys.workers, member), "^%d+ %d (%d+) (%d)")
-  found.slots, found.active = found.slots + slots, math.max(found.active, active)
+local function count_workers()
+  for _, member in ipairs(workers.live()) do
+    local found = domain(string.match(member, "^[^/]*"))
+    local slots, active = string.match(redis.call("HGET", keys.workers, member), "^%d+ %d (%d+) (%d)")
+    found.workers, found.slots, found.active = found.workers + 1, found.slots + slots, math.max(found.active, active)
+  end
+end
+
+local function add_due(name, count)
+  domain(name).due_soon = domain(name).due_soon + count
 end
 
 -- The first of the jobs that are about to fall due stand for the rest, in their domains and key caps.
-local soon = clock.ms + tonumber(redis.call("HGET", keys.state, "scale_lead"))
-local delayed = redis.call("ZCOUNT", keys.delayed, "-inf", soon)
-if delayed > 0 then
-  local sample, of_key = require("lib.due")(keys.delayed, soon, SAMPLE), {}
+local function count_due_soon()
+  local soon = clock.ms + tonumber(redis.call("HGET", keys.state, "scale_lead"))
+  local delayed = redis.call("ZCOUNT", keys.delayed, "-inf", soon)
+  local sample, of_key = delayed > 0 and util.due(keys.delayed, soon, SAMPLE) or {}, {}
   for _, entry in ipairs(sample) do
     local name, key = entries.place(entry)
     of_key[key] = (of_key[key] or 0) + 1
     if key == "" or not profile.key_budget then
-      domain(name).due = domain(name).due + delayed / #sample
+      add_due(name, delayed / #sample)
     elseif of_key[key] <= profile.key_budget then
-      domain(name).due = domain(name).due + 1
+      add_due(name, 1)
     end
   end
+  -- Overdue jobs behind the sample may be of any domain, and any one worker would queue them all.
+  if delayed > SAMPLE and redis.call("ZCOUNT", keys.delayed, "-inf", clock.ms - 5000) > SAMPLE then
+    domain("").due_soon = math.max(1, domain("").due_soon)
+  end
+  for _, entry in ipairs(redis.call("ZRANGE", keys.failed_trials, 0, 0)) do
+    add_due((entries.place(entry)), 1)
+  end
+  add_due("", redis.call("ZCOUNT", keys.buffer_times, "-inf", soon))
+  add_due("", redis.call("ZCOUNT", keys.schedules, "-inf", soon))
+  for _, found in pairs(domains) do
+    found.due_soon = math.max(0, math.ceil(found.due_soon - 1e-6))
+  end
 end
--- Overdue jobs behind the sample may be of any domain, and any one worker would queue them all.
-if delayed > SAMPLE and redis.call("ZCOUNT", keys.delayed, "-inf", clock.ms - 5000) > SAMPLE then
-  domain("").due = math.max(1, domain("").due)
-end
-for _, entry in ipairs(redis.call("ZRANGE", keys.benched, 0, 0)) do
-  local found = domain((entries.place(entry)))
-  found.due = found.due + 1
-end
-domain("").due = domain("").due + redis.call("ZCOUNT", keys.box_times, "-inf", soon)
-  + redis.call("ZCOUNT", keys.schedules, "-inf", soon)
 
-for i, found in ipairs(listed) do
-  listed[i] = {
-    found.name, found.running, found.queued, found.ready, math.ceil(found.due - 1e-6), found.workers, found.slots,
-    found.active,
-  }
-end
-local changed = (redis.call("HGET", keys.timings, "count") or "0") ~= ARGV[1]
-return {
-  scan[1], clock.ms, oldest_lease or 0, require("lib.figures"), waiting_since(),
-  changed and table.concat(redis.call("HGETALL", keys.timings), " ") or false, listed,
-}
+return script.read(function()
+  local scan = redis.call("HSCAN", keys.lease_records, args.cursor, "COUNT", 500)
+  reply.now_ms, reply.cursor = clock.ms, scan[1]
+  for i = 2, #scan[2], 2 do
+    reply.oldest_lease_ms = math.min(reply.oldest_lease_ms or math.huge, leases.read("", scan[2][i]).started)
+  end
+  if args.cursor == "0" then
+    count_jobs()
+    count_workers()
+    count_due_soon()
+    reply.metrics, reply.waiting_since_ms, reply.domains = metrics.read(), waiting_since(), cjson.encode(domains)
+    reply.timings = (redis.call("HGET", keys.timings, "count") or "0") ~= args.timings_seen
+      and table.concat(redis.call("HGETALL", keys.timings), " ")
+  end
+end)

@@ -1,10 +1,14 @@
--- Reads published figures, with the time by which to judge their age.
+-- Reads published metrics, with the time by which to judge their age.
 --
--- KEYS   metrics hashes (100 at most)
--- Reply  the time in ms, then each hash's names and values, joined by line breaks
+-- Keys   metrics hashes (100 at most)
+-- Reply  now_ms
+--        hashes   each one's names and values, joined by line breaks
 -- Cost   O(fields)
-local reply = { require("lib.clock").ms }
+local clock = require("core.clock")
+
+local hashes = {}
 for i, key in ipairs(KEYS) do
-  reply[i + 1] = table.concat(redis.call("HGETALL", key), "\n")
+  hashes[i] = table.concat(redis.call("HGETALL", key), "\n")
 end
+reply.now_ms, reply.hashes = clock.ms, hashes
 return reply

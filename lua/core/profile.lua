@@ -1,24 +1,23 @@
 -- The profile's settings in force, its counters and its channels, and the start and end of a script's writes.
-local clock = require("lib.clock")
-local keys = require("lib.keys")
-
-local FORMAT = 1
+local clock = require("core.clock")
+local grace = require("leases.lib.grace")
 
 -- Every script pays for each of these, so a setting that only one module needs is read there.
-local format, stamp, budget, max_queue, lease, paused, key_budget, key_max_queue, rate, breaker,
-  last_finished, repair, result_growth, upkeep_due = unpack(redis.call("HMGET", keys.state,
-  "format", "stamp", "budget", "max_queue", "lease", "paused", "key_budget", "key_max_queue", "rate", "breaker",
-  "writes:finished", "repair", "results:growth", "upkeep_due"))
+local format, upgrade, stamp, budget, usage, max_queue, lease, paused, key_budget, key_max_queue, rate, breaker,
+  last_finished, repair, result_growth, maintenance_due = unpack(redis.call("HMGET", keys.state,
+  "format", "upgrade", "stamp", "budget", "usage", "max_queue", "lease", "paused", "key_budget", "key_max_queue",
+  "rate", "breaker", "writes:finished", "repair", "results:growth", "maintenance_due"))
 
 local profile = {
-  FORMAT = FORMAT,
-  -- Producers do the upkeep if nobody has for this long; or sooner, if it is behind.
-  UPKEEP_MS = 60000,
+  -- Producers do the maintenance if nobody has for this long; or sooner, if it is behind.
+  MAINTENANCE_MS = 60000,
   SOON_MS = 2000,
-  -- From this size an outcome is counted in `results:bytes`, and its value may be dropped once it has been read.
-  LARGE_OUTCOME = 512,
   format = format and format + 0 or nil,
+  -- Set while an upgrade is under way. That has raised the format already, so that older releases keep out.
+  upgrade = upgrade,
   budget = budget and budget + 0 or nil,
+  -- The sum of the weights of the slots in use. leases.lua changes it.
+  usage = (usage or 0) + 0,
   max_queue = max_queue and max_queue + 0 or nil,
   lease = lease and lease + 0 or nil,
   paused = paused == "1",
@@ -26,40 +25,25 @@ local profile = {
   key_max_queue = key_max_queue and key_max_queue + 0 or nil,
   rate = rate and rate + 0 or nil,
   breaker = breaker,
-  -- What lib/repair.lua has yet to check: "jobs", "outcomes", or false.
+  -- What repair.lua has yet to check: "jobs", "outcomes", or false.
   repair = repair,
-  -- Set only near the memory limit; see lib/results.lua.
+  -- Set only near the memory limit; see memory.lua.
   result_growth = result_growth and result_growth + 0 or nil,
   -- How many scripts have written to the profile, once this one has begun to.
   write_number = false,
   -- Set once this script has made work startable that idle workers do not know of.
-  stirred = false,
+  wake_needed = false,
 }
 
 local last_stamp, additions = (stamp or 0) + 0, {}
 
--- Why this script must not touch the profile, as an error reply; or nil.
-function profile.refusal()
-  if not profile.format then
-    return redis.error_reply("FLEET_UNDECLARED profile")
-  elseif profile.format > FORMAT then
-    return redis.error_reply(string.format("FLEET_NEWER_FORMAT %d %d", profile.format, FORMAT))
-  end
+-- It can be overdue only where there is no worker to do it.
+function profile.is_maintenance_overdue()
+  return (maintenance_due or 0) + 0 <= clock.ms
 end
 
--- Why new work must not be taken in now, as a reply: an error; or false, which tells the sender to run
--- tend.lua first. Upkeep is overdue only where there is no worker to do it.
-function profile.intake_refusal()
-  if (upkeep_due or 0) + 0 <= clock.ms then
-    return false
-  elseif profile.result_growth and redis.call("HEXISTS", keys.state, "results:full") == 1 then
-    return redis.error_reply("FLEET_RESULTS_FULL profile")
-  end
-  return nil
-end
-
-function profile.expect_upkeep(within_ms)
-  redis.call("HSET", keys.state, "upkeep_due", string.format("%d", clock.ms + within_ms))
+function profile.expect_maintenance(within_ms)
+  redis.call("HSET", keys.state, "maintenance_due", string.format("%d", clock.ms + within_ms))
 end
 
 function profile.start_repair()
@@ -71,14 +55,14 @@ end
 -- and the second stores the number that this gave. So the two fields differ once a script has stopped halfway.
 -- They also differ once a torn append-only file has brought back writes that later scripts never saw.
 --
--- A full Redis refuses a script only if its first write could grow memory, as this one could. Scripts that drain the
--- queue go on `even_if_full`, by starting again with a write that cannot.
-function profile.begin(even_if_full)
+-- A full Redis refuses a script only if its first write could grow memory, as this one could. Unless the script
+-- `needs_memory`, it then starts again with a write that cannot, so that a full queue can still be drained.
+function profile.begin(needs_memory)
   if profile.write_number then
     return
   end
-  local number = even_if_full and tonumber(redis.pcall("HINCRBY", keys.state, "writes:begun", "1"))
-  if even_if_full and not number then
+  local number = not needs_memory and tonumber(redis.pcall("HINCRBY", keys.state, "writes:begun", "1"))
+  if not needs_memory and not number then
     redis.call("HDEL", keys.state, "")
   end
   profile.write_number = number or redis.call("HINCRBY", keys.state, "writes:begun", "1")
@@ -86,30 +70,24 @@ function profile.begin(even_if_full)
     profile.start_repair()
   end
   if profile.lease and clock.us - last_stamp > profile.lease * 500 then
-    require("lib.grace").note_silence(math.floor(last_stamp / 1000), profile.lease)
+    grace.note_silence(math.floor(last_stamp / 1000), profile.lease)
   end
 end
 
-function profile.begin_even_if_full()
-  profile.begin(true)
-end
-
--- Returns `reply`. Counters are stored whole and last, so that half a script counts nothing twice.
-function profile.finish(reply)
-  if not profile.write_number then
-    return reply
-  end
-  local count = 4
-  -- With room for the one counter that most scripts have.
-  local fields = {
+-- Counters are stored whole and last, so that half a script counts nothing twice.
+function profile.finish()
+  -- The zeros make room for the one counter that most scripts have.
+  local count, fields = 4, {
     "writes:finished", string.format("%d", profile.write_number),
     "stamp", string.format("%d", math.max(last_stamp, clock.us)), 0, 0,
   }
+  if profile.usage ~= (usage or 0) + 0 then
+    count, fields[5], fields[6] = 6, "usage", string.format("%d", profile.usage)
+  end
   for name in pairs(additions) do
     count, fields[count + 1], fields[count + 2] = count + 2, name, string.format("%d", profile.counter(name))
   end
   redis.call("HSET", keys.state, unpack(fields, 1, count))
-  return reply
 end
 
 -- The first of `count` consecutive numbers, each above all that the profile gave out before. They
@@ -139,12 +117,6 @@ end
 -- many listen. A message is only a hint, so a server that refuses it must not stop the script.
 function profile.publish(channel, message)
   return tonumber(redis.pcall("SPUBLISH", string.sub(keys.state, 1, -#"state" - 1) .. channel, message)) or 0
-end
-
-function profile.wake_if_stirred()
-  if profile.stirred then
-    profile.publish("wake", "")
-  end
 end
 
 return profile

@@ -1,24 +1,20 @@
 -- Deletes a dead letter.
 --
--- ARGV   sender, request number, job id
--- Reply  "done", or "missing" if it is no dead letter
+-- Args   sender, number   see dedup.lua
+--        id
+-- Reply  status           "done", or "missing" if it is no dead letter
 -- Cost   O(log dead letters)
-local keys = require("lib.keys")
-local profile = require("lib.profile")
-local receipts = require("lib.receipts")
+local outcomes = require("outcomes.lib.outcomes")
+local records = require("jobs.lib.records")
+local script = require("core.script")
 
-local sender, number, id = ARGV[1], ARGV[2], ARGV[3]
-
-if profile.refusal() then
-  return profile.refusal()
-end
-if not receipts.find(sender, number) then
-  if not redis.call("ZSCORE", keys.dead, id) then
+return script.once(function()
+  if not redis.call("ZSCORE", keys.dead, args.id) then
     return "missing"
   end
-  profile.begin_even_if_full()
-  redis.call("HDEL", keys.jobs, id)
-  require("lib.outcomes").forget_dead({ id })
-  receipts.file(sender, number, "done")
-end
-return profile.finish("done")
+  records.delete({ args.id })
+  outcomes.forget_dead({ args.id })
+  return "done"
+end, function(status)
+  reply.status = status
+end)

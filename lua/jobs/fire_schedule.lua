@@ -1,40 +1,46 @@
 -- Fires one tick of a schedule. Workers race to name the tick that is due, and the first moves the
 -- schedule on, so the others find it gone.
 --
--- ARGV   the schedule as configure.lua has it, its task, the tick that the worker takes to be due and
---        the one after it (both in ms, or 0 to only look), the job's id, its payload, its terms as JSON
--- Reply  the time in ms, and the next tick: 0 if none is set yet, or -1 if the task has another schedule
+-- Args   schedule                   see schedules.lua
+--        due_ms, following_ms       the tick that the worker takes to be due, and the one after it; or 0 to only look
+--        id, task, envelope         the job
+--        options                    JSON, as for submit.lua
+-- Reply  now_ms
+--        next_ms                    the next tick, or 0 if none is set yet; nil if the task has another schedule
 -- Cost   O(log backlog)
-local clock = require("lib.clock")
-local intake = require("lib.intake")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+local clock = require("core.clock")
+local enqueue = require("jobs.lib.enqueue")
+local profile = require("core.profile")
+local queue = require("queue.lib.queue")
+local schedules = require("jobs.lib.schedules")
+local script = require("core.script")
+local turns = require("queue.lib.turns")
 
-local schedule, task, tick, following = ARGV[1], ARGV[2], tonumber(ARGV[3]), tonumber(ARGV[4])
-
-if profile.refusal() then
-  return profile.refusal()
-end
-profile.begin_even_if_full()
-
-local due = tonumber(redis.call("ZSCORE", keys.schedules, schedule) or -1)
-if due < 0 and not require("lib.schedules").of_same_task(schedule) then
-  require("lib.schedules").declare(schedule)
-  due = 0
-end
-if due == tick and due <= clock.ms and following > due then
-  if due > 0 then
-    local terms = cjson.decode(ARGV[7])
-    local key = terms.keys and terms.keys[1] or ""
-    local fits = intake.room(1) == 1 and not require("lib.tenants").is_full(key)
-    if fits then
-      require("lib.queue").add(intake.store(ARGV[5], task, ARGV[6], intake.domain(terms), key, terms))
-    end
-    profile.count(fits and "submitted" or "shed", 1)
-    profile.wake_if_stirred()
+local function submit()
+  local options = cjson.decode(args.options)
+  local key = options.keys and options.keys[1] or ""
+  local fits = enqueue.room(1) == 1 and not turns.is_full(key)
+  if fits then
+    queue.add(enqueue.store({
+      id = args.id, task = args.task, domain = enqueue.domain(options), key = key, envelope = args.envelope,
+    }, options))
   end
-  -- After the job, so that half a script loses no tick.
-  redis.call("ZADD", keys.schedules, ARGV[4], schedule)
-  due = following
+  profile.count(fits and "submitted" or "shed", 1)
 end
-return profile.finish({ clock.ms, due })
+
+return script.write(function()
+  local due, following = tonumber(redis.call("ZSCORE", keys.schedules, args.schedule)), tonumber(args.following_ms)
+  if not due and not schedules.of_same_task(args.schedule) then
+    schedules.declare(args.schedule)
+    due = 0
+  end
+  if due == tonumber(args.due_ms) and due <= clock.ms and following > due then
+    if due > 0 then
+      submit()
+    end
+    -- After the job, so that half a script loses no tick.
+    redis.call("ZADD", keys.schedules, args.following_ms, args.schedule)
+    due = following
+  end
+  reply.now_ms, reply.next_ms = clock.ms, due or false
+end)

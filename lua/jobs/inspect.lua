@@ -1,34 +1,34 @@
 -- Reads where one job stands, once a deadline that has passed has taken effect.
 --
--- ARGV   job id
--- Reply  the time in ms, then one of
---          "ended", outcome (a success without its value)
---          "running", holder, history
---          "queued" or "delayed", entry, history
---          "missing"
--- Cost   O(size of the job)
-local clock = require("lib.clock")
-local endings = require("lib.endings")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+-- Args   id
+-- Reply  now_ms
+--        state      "ended", "running", "pending", "delayed" or "queued"; or nil if there is no such job
+--        line       its outcome (a success without its value), its lease record, or else its entry
+--        attempts   see attempts.lua
+-- Cost   O(log backlog)
+local clock = require("core.clock")
+local outcomes = require("outcomes.lib.outcomes")
+local script = require("core.script")
+local terminate = require("jobs.lib.terminate")
 
-local id = ARGV[1]
-
-if profile.refusal() then
-  return profile.refusal()
+local function waiting_state(entry)
+  if redis.call("ZSCORE", keys.delayed, entry) or redis.call("ZSCORE", keys.failed_trials, entry) then
+    return "delayed"
+  end
+  return redis.call("ZSCORE", keys.pending, entry) and "pending" or "queued"
 end
 
-endings.expire_if_due(id)
-profile.wake_if_stirred()
-profile.finish()
-local outcome = require("lib.readable")(id)
-if outcome then
-  return { clock.ms, "ended", string.match(outcome, "^%d+ %d+ succeeded [^\n]*\n") or outcome }
-end
-local entry, holder = endings.find(id)
-if not entry then
-  return { clock.ms, "missing" }
-end
-local delayed = redis.call("ZSCORE", keys.delayed, entry) or redis.call("ZSCORE", keys.benched, entry)
-local state = holder and "running" or delayed and "delayed" or "queued"
-return { clock.ms, state, holder or entry, redis.call("HGET", keys.history, id) }
+return script.run(function()
+  terminate.expire_if_due(args.id)
+  reply.now_ms = clock.ms
+  local outcome = outcomes.readable(args.id)
+  if outcome then
+    reply.state, reply.line = "ended", outcomes.without_value(outcome) or outcome
+    return
+  end
+  local entry, lease = terminate.find(args.id)
+  if entry then
+    reply.state, reply.line = lease and "running" or waiting_state(entry), lease and lease.record or entry
+    reply.attempts = redis.call("HGET", keys.attempts, args.id)
+  end
+end)

@@ -1,38 +1,39 @@
--- Queues a dead letter again, as a new job under its old id: at the back, with no attempts used and no
+-- Queues a dead letter again, as a new job under its old id: at the back, with its headers, no attempts used, and no
 -- deadline or unique value.
 --
--- ARGV   sender, request number, job id
--- Reply  "done", "missing" if it is no dead letter, or "running" if its work has not stopped yet
--- Cost   O(size of the job)
-local entries = require("lib.entries")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
-local receipts = require("lib.receipts")
+-- Args   sender, number   see dedup.lua
+--        id
+-- Reply  status           "done", "missing" if it is no dead letter, or "running" if its work has not stopped yet
+-- Cost   O(log backlog)
+local blobs = require("core.blobs")
+local enqueue = require("jobs.lib.enqueue")
+local entries = require("jobs.lib.entries")
+local hooks = require("jobs.lib.hooks")
+local outcomes = require("outcomes.lib.outcomes")
+local profile = require("core.profile")
+local queue = require("queue.lib.queue")
+local records = require("jobs.lib.records")
+local script = require("core.script")
+local util = require("core.util")
 
-local sender, number, id = ARGV[1], ARGV[2], ARGV[3]
-
-if profile.refusal() then
-  return profile.refusal()
-end
--- By the time of a second send, the job may have failed again.
-if receipts.find(sender, number) then
+return script.once(function()
+  local old, envelope = records.read(args.id)
+  local domain, key, priority = entries.place(old or "")
+  if not domain or not redis.call("ZSCORE", keys.dead, args.id) then
+    return "missing"
+  elseif util.has(keys.lease_records, args.id) then
+    return "running"
+  end
+  local options = hooks.lasting_options(old)
+  options.priority = 128 - tonumber(priority, 16)
+  options.keep, options.weight = entries.option(old, "keep"), entries.option(old, "weight")
+  queue.add(enqueue.store({
+    id = args.id, task = select(2, entries.read(old)), domain = domain, key = key, envelope = envelope,
+    apart = blobs.size("job " .. args.id), replaces = true,
+  }, options))
+  outcomes.forget_dead({ args.id })
+  profile.count("revived", 1)
   return "done"
-end
-local record = redis.call("ZSCORE", keys.dead, id) and redis.call("HGET", keys.jobs, id)
-local old, payload = string.match(record or "", "^([^\n]*)\n(.*)")
-local domain, key, priority = entries.place(old or "")
-if not domain then
-  return "missing"
-elseif redis.call("HEXISTS", keys.holders, id) == 1 then
-  return "running"
-end
-
-profile.begin()
-local _, task = entries.read(old)
-local terms = { priority = 128 - tonumber(priority, 16), keep = entries.term(old, "keep"), revived = true }
-require("lib.queue").add(require("lib.intake").store(id, task, payload, domain, key, terms))
-require("lib.outcomes").forget_dead({ id })
-profile.count("revived", 1)
-profile.wake_if_stirred()
-receipts.file(sender, number, "done")
-return profile.finish("done")
+end, function(status)
+  reply.status = status
+end)

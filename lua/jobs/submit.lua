@@ -1,128 +1,155 @@
--- Takes in jobs of one task that have terms, in order, as far as max_queue and key_max_queue allow, and
--- sheds the rest.
+-- Takes in jobs of one task, in order, as far as max_queue and key_max_queue allow, and sheds the rest.
 --
--- ARGV   sender, request number, task, how many more jobs the sender holds behind these, terms,
---        then an id and a payload for each job (250 at most)
---        Terms are JSON: those of lib/intake.lua, and
---          keys          one for each job
---          submitted_by  the id of the job that is submitting, if it is of this profile
---          dispatch      a worker's name: lease the job to it now, if it may start and nothing waits ahead
--- Reply  nil if tend.lua must run first; else a verdict, and for "leased" lib/handover.lua's list. The verdict is
---          <a letter for each job>  "+" accepted, "k" shed as its key is full; it stops at a full queue
---          "same <id>"              an unfinished job has the same unique value
---          "open"                   it is a call, and the breaker is open
---          "leased <token> <lease in ms>"
+-- Args   sender, number   see dedup.lua
+--        task
+--        behind           how many more jobs the sender holds behind these
+--        uploads          blobs of arguments, by job id; see blobs.lua
+--        options          JSON: those of enqueue.lua, and
+--                           keys          one for each job
+--                           chosen_ids    the sender chose the ids, so a job may exist already
+--                           submitted_by  the id of the job that is submitting, if it is of this profile
+--                           dispatch      a worker's name: lease the job to it, if it may start and none waits ahead
+-- Lists  ids, envelopes   250 at most
+-- Reply  letters          one for each job until the queue was full: "+" accepted, "=" a job with that id exists,
+--                         "k" shed as its key is full
+--        twin             the id of an unfinished job with the same unique value
+--        breaker_open     set if it is a call that the breaker turned away
+--        lease_ms         set if the job was leased, with the fields of claims.lua
+--        maintain_first   set if nothing was done
 -- Cost   O(jobs * log backlog)
-local entries = require("lib.entries")
-local intake = require("lib.intake")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
-local receipts = require("lib.receipts")
+local admission = require("admission.lib.admission")
+local backlog = require("admission.lib.backlog")
+local blobs = require("core.blobs")
+local breaker = require("admission.lib.breaker")
+local claims = require("leases.lib.claims")
+local clock = require("core.clock")
+local dequeue = require("queue.lib.dequeue")
+local enqueue = require("jobs.lib.enqueue")
+local entries = require("jobs.lib.entries")
+local profile = require("core.profile")
+local queue = require("queue.lib.queue")
+local records = require("jobs.lib.records")
+local recovery = require("leases.lib.recovery")
+local retention = require("outcomes.lib.retention")
+local script = require("core.script")
+local shares = require("admission.lib.shares")
+local terminate = require("jobs.lib.terminate")
+local turns = require("queue.lib.turns")
+local util = require("core.util")
+local wake = require("workers.lib.wake")
 
-local sender, number, task, behind = ARGV[1], ARGV[2], ARGV[3], tonumber(ARGV[4])
-local HEAD = 5
-local offered = (#ARGV - HEAD) / 2
+local ids, envelopes, options = lists.ids, lists.envelopes, cjson.decode(args.options)
 
-local function job(i)
-  return ARGV[HEAD + 2 * i - 1], ARGV[HEAD + 2 * i]
+local function key_of(i)
+  return options.keys and options.keys[i] or ""
 end
 
-local function reply(verdict)
-  local token = string.match(verdict, "^leased (%d+)")
-  return { verdict, token and require("lib.handover").again({ (job(1)) }, token) }
+local function store(i, domain)
+  local job = { id = ids[i], task = args.task, domain = domain, key = key_of(i), envelope = envelopes[i] }
+  job.apart = args.uploads ~= "" and blobs.attach(job.id, "job " .. job.id) or 0
+  profile.count("submitted", 1)
+  return enqueue.store(job, options)
 end
 
-local function submit_with(terms, domain)
-  local queue, tenants = require("lib.queue"), require("lib.tenants")
-  local room, letters, firsts = intake.room(offered), {}, 0
-  local stirred, due = profile.stirred, intake.due_ms(terms)
-  for i = 1, offered do
-    local key = terms.keys and terms.keys[i] or ""
-    if room == 0 then
+local function is_subqueue_empty(domain, key)
+  return #util.first(keys.queue, entries.subqueue(domain, key), 1) == 0
+end
+
+-- An id stays taken for as long as its job, its outcome or its lease is kept.
+local function is_taken(id)
+  terminate.expire_if_due(id)
+  retention.forget_if_due(id)
+  return util.has(keys.jobs, id) or util.has(keys.outcomes, id) or util.has(keys.lease_records, id)
+end
+
+local function queue_all(domain)
+  local room, letters, firsts, shed = options.pending and #ids or enqueue.room(#ids), {}, 0, 0
+  local due = enqueue.due_ms(options)
+  for i = 1, #ids do
+    if options.chosen_ids and is_taken(ids[i]) then
+      letters[i] = "="
+    elseif room == 0 then
+      shed = shed + #ids - i + 1 + args.behind
       break
-    elseif tenants.is_full(key) then
-      letters[i] = "k"
+    elseif not options.pending and turns.is_full(key_of(i)) then
+      letters[i], shed = "k", shed + 1
+    elseif options.pending then
+      letters[i] = store(i, domain) and "+"
     else
-      local id, payload = job(i)
-      firsts = firsts + (entries.is_empty(keys.queue, domain, key) and 1 or 0)
-      queue.delay(intake.store(id, task, payload, domain, key, terms), due)
-      letters[i], room = "+", room - 1
+      -- Behind a backlog no worker is idle for want of work, so only a subqueue's first job wakes one.
+      local wake_needed = profile.wake_needed
+      firsts = firsts + (is_subqueue_empty(domain, key_of(i)) and 1 or 0)
+      queue.delay(store(i, domain), due)
+      letters[i], room, profile.wake_needed = "+", room - 1, wake_needed
     end
   end
-  profile.stirred = stirred
-  if firsts > 0 and due <= require("lib.clock").ms then
-    require("lib.baton").hand_out(domain, firsts)
+  profile.count("shed", shed)
+  if firsts > 0 and due <= clock.ms then
+    wake.hand_out(domain, firsts)
   end
   return table.concat(letters)
 end
 
-local function lease_now(terms, domain)
-  local gate, tenants = require("lib.gate"), require("lib.tenants")
-  local key = terms.keys and terms.keys[1] or ""
+-- Returns the token, if the job may start.
+local function lease_now(domain)
+  local key, weight = key_of(1), options.weight or 1
   -- There may be no worker to do either.
-  require("lib.recovery").step(200)
-  require("lib.queue").promote()
-  if require("lib.picking").survey({ task }, domain) > 0 or not entries.is_empty(keys.queue, domain, key)
-    or tenants.room(key) == 0 or require("lib.shares").allowance(domain, gate.room_for_jobs(), 1) == 0 then
+  recovery.step(200)
+  queue.promote()
+  if dequeue.survey({ args.task }, domain) > 0 or not is_subqueue_empty(domain, key) or turns.room(key) == 0
+    or shares.allowance(domain, admission.room_for_jobs(), 1) == 0 or admission.free_budget() < weight
+    or options.chosen_ids and is_taken(ids[1]) then
     return nil
   end
-  local id, payload = job(1)
-  local _, token = gate.pass({ id }, { intake.store(id, task, payload, domain, key, terms) }, terms.dispatch, domain)
+  local batch = { ids = { ids[1] }, entries = { store(1, domain) }, weights = weight > 1 and { weight } or nil }
+  local _, token = admission.grant(batch, options.dispatch, domain)
   if key ~= "" then
-    tenants.take_seat(key, id)
+    turns.count_as_running(key, ids[1])
   end
-  profile.count("submitted", 1)
-  return string.format("leased %d %d", token, profile.lease)
+  return token
 end
 
 -- A call may be the breaker's trial, if no other job is there to be.
 local function meets_open_breaker(domain)
-  local state = require("lib.breaker").state()
-  return state ~= "closed" and (state ~= "half-open" or require("lib.picking").survey({ task }, domain) > 0)
+  local state = breaker.state()
+  return state ~= "closed" and (state ~= "half-open" or dequeue.survey({ args.task }, domain) > 0)
 end
 
 -- A running job that submits its own unique value is making its successor, and hands the value on.
-local function unfinished_twin(terms)
-  local id = redis.call("HGET", keys.unique, terms.unique)
-  if not id or id == terms.submitted_by then
+local function unfinished_twin()
+  local id = redis.call("HGET", keys.unique, options.unique)
+  if not id or id == options.submitted_by then
     return nil
   end
-  require("lib.endings").expire_if_due(id)
-  return redis.call("HEXISTS", keys.jobs, id) == 1 and redis.call("HEXISTS", keys.outcomes, id) == 0 and id
+  terminate.expire_if_due(id)
+  return records.is_unfinished(id) and id
 end
 
 local function submit()
-  local terms = cjson.decode(ARGV[5])
-  local domain, twin = intake.domain(terms), terms.unique and unfinished_twin(terms)
+  local domain, twin = enqueue.domain(options), options.unique and unfinished_twin()
   if twin then
-    return "same " .. twin
-  elseif terms.call and profile.breaker and meets_open_breaker(domain) then
+    return "twin " .. twin
+  elseif options.call and profile.breaker and meets_open_breaker(domain) then
     profile.count("rejected", 1)
-    return "open"
+    return "open "
   end
-  local leased = terms.dispatch and lease_now(terms, domain)
-  if leased then
-    return leased
-  end
-  local letters = submit_with(terms, domain)
-  local _, accepted = string.gsub(letters, "%+", "")
-  profile.count("submitted", accepted)
-  profile.count("shed", offered - accepted + (#letters < offered and behind or 0))
-  return letters
+  local token = options.dispatch and lease_now(domain)
+  return token and string.format("leased %d", token) or "queued " .. queue_all(domain)
 end
 
-if profile.refusal() then
-  return profile.refusal()
+local function answer(summary)
+  local what, detail = string.match(summary, "^(%a+) (.*)")
+  reply.letters = what == "queued" and detail or what == "leased" and "+" or ""
+  reply.twin, reply.breaker_open = what == "twin" and detail, what == "open"
+  if what == "leased" then
+    reply.lease_ms = profile.lease
+    claims.reply_again({ ids[1] }, detail)
+  end
 end
-local verdict = receipts.find(sender, number)
-if verdict then
-  profile.begin_even_if_full()
-elseif profile.intake_refusal() ~= nil then
-  return profile.intake_refusal()
-else
-  profile.begin()
-  verdict = submit()
-  profile.wake_if_stirred()
-  receipts.file(sender, number, verdict)
+
+if args.uploads == "" then
+  return script.once(submit, answer, backlog.admit)
 end
-return profile.finish(reply(verdict))
+return blobs.with_uploads(function()
+  return script.once(submit, answer, backlog.admit_uploaded)
+end)

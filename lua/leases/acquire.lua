@@ -1,61 +1,64 @@
--- Takes one slot for code that is no job, or keeps its place in the line for one. The lease is spent
--- from the start, and in the domain "*".
+-- Takes one slot for code that is no job, or keeps its place among those who wait for one.
 --
--- ARGV   sender, request number, an id for the lease, the holder's name, and the ms within which it
---        will ask again (0 if it will not wait)
--- Reply  the token or nil, lease in ms, and the ms after which to ask again or -1
+-- Args   sender, number   see dedup.lua
+--        id               for the lease. If that is granted already, it is renewed.
+--        holder           the name of the process
+--        returns_in_ms    within which it will ask again, or 0 if it will not wait
+-- Reply  token            set if it has the slot
+--        lease_ms
+--        ask_again_ms     when time alone may free a slot
 -- Cost   O(log waiters)
-local clock = require("lib.clock")
-local entries = require("lib.entries")
-local gate = require("lib.gate")
-local keys = require("lib.keys")
-local leases = require("lib.leases")
-local line = require("lib.line")
-local profile = require("lib.profile")
-local receipts = require("lib.receipts")
-local recovery = require("lib.recovery")
+local admission = require("admission.lib.admission")
+local clock = require("core.clock")
+local entries = require("jobs.lib.entries")
+local leases = require("leases.lib.leases")
+local profile = require("core.profile")
+local recovery = require("leases.lib.recovery")
+local script = require("core.script")
+local shares = require("admission.lib.shares")
+local util = require("core.util")
+local waiters = require("leases.lib.waiters")
 
-local sender, number, id, name, returns_in = ARGV[1], ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5])
+local id, returns_in = args.id, tonumber(args.returns_in_ms)
 
-if profile.refusal() then
-  return profile.refusal()
+-- Returns the ms after which to ask again, or "".
+local function ask()
+  if util.has(keys.lease_records, id) then
+    return ""
+  end
+  -- There may be no worker to do it.
+  recovery.step(200)
+  waiters.drop_silent()
+  waiters.join(id, returns_in)
+
+  local room, wait = admission.room()
+  local is_granted = waiters.place(id) < shares.allowance("*", room, math.min(waiters.count(), 1000))
+  if is_granted then
+    local entry = entries.make(entries.prefix("*", "", 0), clock.us, id, "slot", 0, "")
+    admission.grant({ ids = { id }, entries = { entry } }, args.holder, "*")
+  end
+  if is_granted or returns_in == 0 then
+    waiters.leave(id)
+  end
+  local waiting = waiters.count()
+  shares.note("*", is_granted and 1 or 0, returns_in > 0 and waiting or 0, waiting, returns_in)
+  -- The next waiter may fit too, or has a timer to set for the rate.
+  profile.wake_needed = profile.wake_needed
+    or is_granted and (waiting > 0 or shares.has_rivals("*")) and admission.free_budget() > 0
+  if is_granted then
+    return ""
+  end
+  -- A waiter that stayed away for half a lease could be taken for an outage; see grace.lua.
+  local recovery_in = recovery.next_in()
+  wait = wait or recovery_in and math.min(recovery_in, math.floor(profile.lease / 4))
+  return wait and string.format("%d", wait) or ""
 end
--- A repeat finds its lease by the id. Only a stray copy, which may follow the release, is turned away.
-if receipts.find(sender, number) == "" then
-  return { false, profile.lease, -1 }
-end
-profile.begin_even_if_full()
-receipts.file(sender, number, "asked")
 
-local holder = redis.call("HGET", keys.holders, id)
-if holder then
-  leases.extend({ id })
-  return profile.finish({ (leases.read(holder)), profile.lease, -1 })
-end
-
--- There may be no worker to do it.
-recovery.step(200)
-line.drop_silent()
-line.join(id, returns_in)
-
-local shares = require("lib.shares")
-local room, wait = gate.room()
-local token
-if line.place(id) < shares.allowance("*", room, math.min(line.length(), 1000)) then
-  local entry = entries.make(entries.prefix("*", "", 0), clock.us, id, "slot", 0, "")
-  token = string.format("%d", select(2, gate.pass({ id }, { entry }, name, "*", "!")))
-end
-if token or returns_in == 0 then
-  line.leave(id)
-end
-local waiting = line.length()
-shares.note("*", token and 1 or 0, returns_in > 0 and waiting or 0, waiting, returns_in)
--- The next in line may fit too, or has a timer to set for the rate.
-profile.stirred = profile.stirred or token and (waiting > 0 or shares.has_rivals("*"))
-  and leases.count() < profile.budget
-profile.wake_if_stirred()
-
--- A waiter that stayed away for half a lease could be taken for an outage; see lib/grace.lua.
-local recovery_in = recovery.next_in()
-local ask_again_in = wait or recovery_in and math.min(recovery_in, math.floor(profile.lease / 4)) or -1
-return profile.finish({ token or false, profile.lease, ask_again_in })
+return script.once(ask, function(wait)
+  local record = redis.call("HGET", keys.lease_records, id)
+  if record then
+    leases.extend({ id })
+  end
+  reply.token = record and string.match(record, "^%d+")
+  reply.lease_ms, reply.ask_again_ms = profile.lease, tonumber(wait) or false
+end)

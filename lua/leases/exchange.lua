@@ -1,132 +1,161 @@
--- Settles what a worker has finished and claims jobs for its free slots. Counting the leases and
--- granting new ones in one step is what keeps racing workers within the budget.
+-- Settles what a worker has finished and claims jobs for its free slots. Reading the usage and
+-- granting new leases in one step is what keeps racing workers within the budget.
 --
--- ARGV   sender, request number, worker, domain, how many jobs it can start now, its free slots (more, if
---        it has children to start), 1 if it holds a baton (see lib/baton.lua), the ms within which it will
---        ask again if it is turned away or 0, the tasks that it knows (joined by spaces), fields of
---        the timings hash and what to add to each (joined by spaces), the KiB of payloads that the reply may carry,
---        then an id, a token, a verdict and a report for each job to settle (see lib/settling.lua)
---        A call claims and settles 256 jobs at most.
--- Reply  lease in ms, budget, how many more jobs this worker could start now, how many could given
---        slots, how many are queued for it, the ms after which it should ask again or -1, 1 if it keeps
---        its baton, the tokens that were refused (joined by spaces), lib/handover.lua's list, and the
---        bytes of large results that there is room for or -1
+-- Args   sender, number    see dedup.lua
+--        worker, domain
+--        tasks             those that it knows, joined by spaces
+--        free              how many slots it can fill now
+--        slots             its free slots, which are more if it has children to start
+--        per_slot          how many jobs a slot may carry. Rates, breakers and memory count jobs, so then it is 1.
+--        wake_token        1 if it holds one; see wake.lua
+--        returns_in_ms     within which it will ask again if it is turned away, or 0
+--        reply_kib         how much of the jobs' records the reply may carry
+--        timings           fields of the timings hash and what to add to each, joined by spaces
+--        uploads           blobs of results, by token; see blobs.lua
+-- Lists  ids, tokens, actions, reports   the jobs to settle; see settlement.lua
+--        A call settles 256 jobs at most, and claims as many.
+-- Reply  the fields of claims.lua, and
+--        refused           the tokens whose settlement did not count, joined by spaces
+--        lease_ms, budget
+--        queued            how many jobs are queued for this worker
+--        ready             how many of those could start, given slots
+--        startable         how many more it could start now
+--        ask_again_ms      when time alone may let more start
+--        keeps_wake_token
+--        result_space      the bytes of large results that there is space for, or nil for any
 -- Cost   O(jobs * log backlog). Plain jobs take a constant number of commands.
-local gate = require("lib.gate")
-local handover = require("lib.handover")
-local keys = require("lib.keys")
-local picking = require("lib.picking")
-local profile = require("lib.profile")
-local receipts = require("lib.receipts")
-local words = require("lib.words")
+local admission = require("admission.lib.admission")
+local blobs = require("core.blobs")
+local breaker = require("admission.lib.breaker")
+local claims = require("leases.lib.claims")
+local dequeue = require("queue.lib.dequeue")
+local fast_paths = require("core.fast_paths")
+local leases = require("leases.lib.leases")
+local memory = require("outcomes.lib.memory")
+local outcomes = require("outcomes.lib.outcomes")
+local profile = require("core.profile")
+local queue = require("queue.lib.queue")
+local script = require("core.script")
+local settlement = require("leases.lib.settlement")
+local shares = require("admission.lib.shares")
+local util = require("core.util")
+local wake = require("workers.lib.wake")
 
-local sender, number, worker, domain = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
-local free, slots, has_baton = tonumber(ARGV[5]), tonumber(ARGV[6]), ARGV[7] == "1"
-local returns_in, tasks = tonumber(ARGV[8]), words(ARGV[9])
-local HEAD = 11
+local MOST_CLAIMED = 256
 local REPAIR_WAIT_MS = 250
 
-if profile.refusal() then
-  return profile.refusal()
-end
-profile.begin_even_if_full()
-
-local function result_room()
-  return profile.result_growth and require("lib.results").room_in_bytes() or -1
-end
-
-local memo = receipts.find(sender, number)
-if memo then
-  local refused, first, claimed = string.match(memo, "^(.*);(%d+);(.*)")
-  local again = handover.again(words(claimed or ""), first)
-  return profile.finish({
-    profile.lease, profile.budget, 0, 0, 1, 0, has_baton and 1 or 0, refused or "", again, result_room(),
-  })
-end
-
-local refused, freed = "", 0
-if #ARGV > HEAD then
-  refused, freed = require("lib.settling")(HEAD)
-end
-for field, amount in string.gmatch(ARGV[10], "(%S+) (%d+)") do
-  redis.call("HINCRBY", keys.timings, field, amount)
-end
-
--- With none of these, a call loads fewer modules and makes fewer commands.
-local bare = redis.call("EXISTS",
-  keys.delayed, keys.box_times, keys.hungry, keys.parked, keys.turns, keys.key_jobs) == 0
-local next_ms = not bare and require("lib.queue").promote()
+local domain, free, has_wake_token = args.domain, args.free + 0, args.wake_token == "1"
+local has_only_queue
 
 local function ask_again_in(ms)
-  next_ms = ms and math.min(ms, next_ms or ms) or next_ms
+  reply.ask_again_ms = ms and math.min(ms, reply.ask_again_ms or ms) or reply.ask_again_ms
 end
 
-local function party()
-  return domain .. "/" .. string.sub(redis.sha1hex(ARGV[9]), 1, 8)
+local function claimant()
+  return domain .. "/" .. string.sub(redis.sha1hex(args.tasks), 1, 8)
 end
 
 local function allowance(room, wanted)
-  return bare and math.min(room, wanted) or require("lib.shares").allowance(party(), room, wanted)
+  return has_only_queue and math.min(room, wanted) or shares.allowance(claimant(), room, wanted)
 end
 
-if profile.breaker then
-  ask_again_in(require("lib.breaker").return_benched())
+-- Returns the batch, how many more jobs may start, and the ms until more may if time alone holds them back.
+local function claim(tasks)
+  local room, wait = admission.room_for_jobs()
+  -- Until the repair has checked it, the queue may list a job that is running or has ended.
+  if profile.repair == "jobs" then
+    room, wait = 0, REPAIR_WAIT_MS
+  end
+  local per_slot = args.per_slot ~= "1" and not (profile.rate or profile.breaker or profile.result_growth)
+    and args.per_slot + 0 or nil
+  local limit = math.min(allowance(room, free) * (per_slot or 1), MOST_CLAIMED)
+  local batch = dequeue.take(tasks, domain, limit, per_slot, has_only_queue)
+  if batch.passed > 0 then
+    has_only_queue = false
+    outcomes.commit()
+  end
+  if #batch.ids > 0 then
+    batch.granted, batch.first_token = admission.grant(batch, args.worker, domain)
+    room, wait = admission.room_for_jobs()
+  end
+  return batch, batch.next_is_too_heavy and 0 or room, wait
 end
 
-if profile.result_growth and freed == 0 then
-  require("lib.results").review()
-end
-local room, wait = gate.room_for_jobs()
--- Until the repair has checked it, the queue may list a job that is running or has ended.
-if profile.repair == "jobs" then
-  room, wait = 0, REPAIR_WAIT_MS
-end
-local was_full = freed > 0 and require("lib.leases").count() + freed >= profile.budget
-
-local claimed, ids, passed, kib = picking.take(tasks, domain, allowance(room, free), bare)
-if passed > 0 then
-  bare = false
-  require("lib.outcomes").commit()
-end
-local holders, first = {}, 0
-if #ids > 0 then
-  holders, first = gate.pass(ids, claimed, worker, domain)
-  room, wait = gate.room_for_jobs()
+-- A worker that has a slot keeps its token while it is turned away, or starts a child that nobody else has.
+local function pass_wake_token(filled, passed)
+  local spare, startable, ready = args.slots - filled, reply.startable, reply.ready
+  reply.keeps_wake_token = has_wake_token and ready > 0 and spare > 0
+    and (startable == 0 or free == 0 and startable <= spare and not wake.has_ready(domain, args.worker))
+  if has_wake_token and ready > 0 and not reply.keeps_wake_token then
+    wake.unlist(domain, args.worker)
+    wake.hand_out(domain, math.max(1, math.min(startable, 2)))
+  elseif ready == 0 and args.returns_in_ms ~= "0" and spare > 0 then
+    wake.list(domain, args.worker, free > filled)
+  end
+  -- The new job may have been set aside, by this worker or another, for those that know its task.
+  if has_wake_token and not has_only_queue and (passed > 0 or filled == 0 and not reply.keeps_wake_token) then
+    profile.wake_needed = profile.wake_needed or redis.call("EXISTS", keys.unknown) == 1
+  end
 end
 
-local ready, queued = 0, 0
-if not profile.paused then
-  ready, queued = picking.survey(tasks, domain, bare)
-end
-if not bare or ready > 0 and free > #ids then
-  require("lib.shares").note(party(), #ids, free - #ids, ready, returns_in)
-end
-ask_again_in(ready > 0 and wait)
-local startable, spare = allowance(room, math.min(ready, 1000)), slots - #ids
+local function exchange()
+  local ids, usage_before, refused = lists.ids, leases.usage(), ""
+  if #ids > 0 then
+    refused = settlement.apply(ids, lists.tokens, lists.actions, lists.reports)
+  end
+  local has_freed = profile.usage < usage_before
+  for field, amount in string.gmatch(args.timings, "(%S+) (%d+)") do
+    redis.call("HINCRBY", keys.timings, field, amount)
+  end
 
--- A worker that has a slot keeps its baton while it is turned away, or starts a child that nobody else has.
-local keeps_baton = has_baton and ready > 0 and spare > 0
-  and (startable == 0 or free == 0 and startable <= spare and not require("lib.baton").has_ready(domain, worker))
-if has_baton and ready > 0 and not keeps_baton then
-  require("lib.baton").unlist(domain, worker)
-  require("lib.baton").hand_out(domain, math.max(1, math.min(startable, 2)))
-elseif ready == 0 and returns_in > 0 and spare > 0 then
-  require("lib.baton").list(domain, worker, free > #ids)
-end
--- The new job may have been set aside, by this worker or another, for those that know its task.
-if has_baton and not bare and (passed > 0 or #ids == 0 and not keeps_baton) then
-  profile.stirred = profile.stirred or redis.call("EXISTS", keys.parked) == 1
+  has_only_queue = fast_paths.has_only_queue()
+  ask_again_in(not has_only_queue and queue.promote())
+  ask_again_in(profile.breaker and breaker.return_failed_trials())
+  if profile.result_growth and not has_freed then
+    memory.review()
+  end
+
+  local tasks = util.words(args.tasks)
+  local batch, room, wait = claim(tasks)
+  local filled, ready, queued = math.ceil(#batch.ids / (batch.per_slot or 1)), 0, 0
+  if not profile.paused then
+    ready, queued = dequeue.survey(tasks, domain, has_only_queue)
+  end
+  if not has_only_queue or ready > 0 and free > filled then
+    shares.note(claimant(), filled, free - filled, ready, args.returns_in_ms + 0)
+  end
+  ask_again_in(ready > 0 and wait)
+  reply.refused, reply.ready, reply.queued = refused, ready, queued
+  reply.startable = allowance(room, math.min(ready, 1000))
+  pass_wake_token(filled, batch.passed)
+
+  -- Others sit idle beside work only if they were turned away, or the work is new to them. A slot that
+  -- the rate holds back counts as free, since they must set their timers.
+  local has_rivals = not has_only_queue and shares.has_rivals(claimant())
+  local is_news = profile.wake_needed or has_freed and usage_before >= profile.budget
+    or has_rivals and (has_freed or filled > 0)
+  profile.wake_needed = (room > 0 or wait) and is_news
+    and (has_rivals or redis.call("EXISTS", keys.queue, keys.unknown) > 0)
+
+  claims.reply_with(batch.ids, batch.granted or {}, args.reply_kib + 0, batch.kib)
+  return string.format("%s;%d;%s", refused, batch.first_token or 0, table.concat(batch.ids, " "))
 end
 
--- Others sit idle beside work only if they were turned away, or the work is new to them. A slot that
--- the rate holds back counts as free, since they must set their timers.
-local rivals = not bare and require("lib.shares").has_rivals(party())
-if (room > 0 or wait) and (profile.stirred or was_full or rivals and freed + #ids > 0)
-  and (rivals or redis.call("EXISTS", keys.queue, keys.parked) > 0) then
-  profile.publish("wake", "")
+local function answer(summary, is_repeat)
+  if is_repeat then
+    local refused, first_token, claimed = string.match(summary, "^(.*);(%d+);(.*)")
+    claims.reply_again(util.words(claimed), first_token)
+    -- Things may have changed since, so the worker is told to ask again at once.
+    reply.refused, reply.ready, reply.queued, reply.startable, reply.ask_again_ms = refused, 0, 1, 0, 0
+    reply.keeps_wake_token = has_wake_token
+  end
+  reply.lease_ms, reply.budget = profile.lease, profile.budget
+  reply.result_space = profile.result_growth and memory.space_for_results() or false
 end
-receipts.file(sender, number, string.format("%s;%d;%s", refused, first, table.concat(ids, " ")))
-return profile.finish({
-  profile.lease, profile.budget, startable, ready, queued, next_ms or -1, keeps_baton and 1 or 0, refused,
-  handover.of(ids, holders, tonumber(ARGV[11]), kib), result_room(),
-})
+
+if args.uploads == "" then
+  return script.once(exchange, answer)
+end
+return blobs.with_uploads(function()
+  return script.once(exchange, answer)
+end)

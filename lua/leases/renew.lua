@@ -1,33 +1,29 @@
 -- Extends leases, and notes their jobs' progress.
 --
--- ARGV   an id, a token and the progress ("-" for none) for each lease (1,000 at most)
--- Reply  lease in ms, the tokens that no longer hold their lease, and those whose lease is spent
+-- Lists  ids, tokens, progress   1,000 at most. The progress is "-" for none.
+-- Reply  lease_ms
+--        lost                    the tokens that no longer hold their lease
+--        ended                   those that do, and have no unfinished job
 -- Cost   O(leases * log budget)
-local leases = require("lib.leases")
-local profile = require("lib.profile")
+local leases = require("leases.lib.leases")
+local profile = require("core.profile")
+local script = require("core.script")
 
-if profile.refusal() then
-  return profile.refusal()
-end
-profile.begin_even_if_full()
+local ids, tokens, progress = lists.ids, lists.tokens, lists.progress
 
-local ids, tokens = {}, {}
-for i = 1, #ARGV / 3 do
-  ids[i], tokens[i] = ARGV[3 * i - 2], ARGV[3 * i - 1]
-end
-
-local held, lost, spent = {}, {}, {}
-for i, holder in ipairs(leases.check(ids, tokens)) do
-  if not holder then
-    lost[#lost + 1] = tokens[i]
-  else
-    held[#held + 1] = ids[i]
-    if leases.is_spent(holder) then
-      spent[#spent + 1] = tokens[i]
-    elseif ARGV[3 * i] ~= "-" then
-      leases.mark(ids[i], holder, ARGV[3 * i])
+return script.write(function()
+  local held, lost, ended = {}, {}, {}
+  for i, record in ipairs(leases.check(ids, tokens)) do
+    local lease = record and leases.read(ids[i], record)
+    held[#held + 1] = lease and ids[i] or nil
+    if not lease then
+      lost[#lost + 1] = tokens[i]
+    elseif not lease.has_job then
+      ended[#ended + 1] = tokens[i]
+    elseif progress[i] ~= "-" and progress[i] ~= lease.progress then
+      leases.update(lease, "progress", progress[i])
     end
   end
-end
-leases.extend(held)
-return profile.finish({ profile.lease, lost, spent })
+  leases.extend(held)
+  reply.lease_ms, reply.lost, reply.ended = profile.lease, lost, ended
+end)

@@ -1,48 +1,48 @@
--- As collect.lua, and it ends the jobs that callers should wait for no longer: those past their deadline, and calls
--- that wait behind an open breaker. While memory is short, it notes which jobs are waited for.
+-- Reads the outcomes that callers wait for, and ends the jobs that they should wait for no longer: those past their
+-- deadline, and calls that wait behind an open breaker. While memory is short, it notes which jobs are waited for.
 --
--- ARGV and Reply as in collect.lua, but never nil
+-- Args, Lists and Reply as in collecting.lua
 -- Cost   O(ids)
-local endings = require("lib.endings")
-local entries = require("lib.entries")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+local awaited = require("outcomes.lib.awaited")
+local breaker = require("admission.lib.breaker")
+local collecting = require("outcomes.lib.collecting")
+local entries = require("jobs.lib.entries")
+local memory = require("outcomes.lib.memory")
+local profile = require("core.profile")
+local script = require("core.script")
+local terminate = require("jobs.lib.terminate")
+local util = require("core.util")
 
 -- Ending a job takes as long as reading this much.
-local ENDING_BYTES = 81920
+local ENDING_BYTES = 10240
 
-if profile.refusal() then
-  return profile.refusal()
-end
-
-local breaker = profile.breaker and require("lib.breaker").state()
-local fails_fast = breaker == "open" or breaker == "trying"
-local is_held = profile.result_growth and require("lib.results").is_holding()
+local fails_fast, is_held
 
 local function attend(id)
-  local expired_kib = endings.expire_if_due(id)
-  if expired_kib or not (fails_fast or is_held) then
-    return expired_kib and expired_kib * 1024 + ENDING_BYTES or 0
-  end
-  local entry, holder = endings.find(id)
-  if not entry then
+  if terminate.expire_if_due(id) then
+    return ENDING_BYTES
+  elseif not (fails_fast or is_held) then
     return 0
   end
-  local bytes = holder and 0 or select(3, entries.read(entry)) * 1024
-  if fails_fast and not holder and entries.term(entry, "call") then
-    profile.begin_even_if_full()
-    endings.stop(entry, nil, "cancelled", "CircuitOpen", "the breaker opened while the call waited")
-    endings.commit(1)
-    return bytes + ENDING_BYTES
+  local entry, lease = terminate.find(id)
+  if not entry then
+    return 0
+  elseif fails_fast and not lease and entries.option(entry, "call") then
+    profile.begin()
+    terminate.stop(entry, nil, "cancelled", "CircuitOpen", "the breaker opened while the call waited")
+    terminate.commit(1)
+    return ENDING_BYTES
   end
-  -- A queued job counts only if it is next in its lane. For any other, many more results would be stored first.
-  if is_held and (holder or entries.first(keys.queue, entries.lane(entries.place(entry)), 1)[1] == entry) then
-    profile.begin_even_if_full()
-    profile.stirred = require("lib.wanted").add(id) and not holder or profile.stirred
+  -- A queued job counts only if it is next in its subqueue. For any other, many more results would be stored first.
+  if is_held and (lease or util.first(keys.queue, entries.subqueue(entries.place(entry)), 1)[1] == entry) then
+    profile.begin()
+    profile.wake_needed = awaited.add(id) and not lease or profile.wake_needed
   end
-  return bytes
+  return lease and 0 or redis.call("HSTRLEN", keys.jobs, id)
 end
 
-local reply = require("lib.collecting")(attend)
-profile.wake_if_stirred()
-return profile.finish(reply)
+return script.run(function()
+  local state = profile.breaker and breaker.state()
+  fails_fast, is_held = state == "open" or state == "trying", profile.result_growth and memory.is_holding()
+  collecting.answer(attend)
+end)

@@ -1,8 +1,10 @@
 -- Reads a profile's settings, totals and sizes, all at one instant.
 --
--- ARGV   none
--- Reply  lib/figures.lua's list
+-- Reply  metrics   see metrics.lua
 -- Cost   O(settings + domains)
-local profile = require("lib.profile")
+local metrics = require("profiles.lib.metrics")
+local script = require("core.script")
 
-return profile.refusal() or require("lib.figures")
+return script.read(function()
+  reply.metrics = metrics.read()
+end)

@@ -1,28 +1,19 @@
 -- Makes all the items that wait for one key ready now.
 --
--- ARGV   sender, request number, task, key
--- Reply  how many items were waiting
+-- Args   sender, number   see dedup.lua
+--        task, key
+-- Reply  waiting          how many items were waiting
 -- Cost   O(log keys)
-local profile = require("lib.profile")
-local receipts = require("lib.receipts")
-local windows = require("lib.windows")
+local buffers = require("windows.lib.buffers")
+local script = require("core.script")
 
-local sender, number = ARGV[1], ARGV[2]
-
-if profile.refusal() then
-  return profile.refusal()
-end
-local memo = receipts.find(sender, number)
-if memo then
-  return tonumber(memo) or 0
-end
-profile.begin_even_if_full()
-
-local box = windows.open(ARGV[3] .. "/" .. ARGV[4])
-if box.next > box.first then
-  box.flushed = box.next
-  windows.save(box)
-  profile.wake_if_stirred()
-end
-receipts.file(sender, number, box.next - box.first)
-return profile.finish(box.next - box.first)
+return script.once(function()
+  local buffer = buffers.open(args.task .. "/" .. args.key)
+  if buffer.next > buffer.first then
+    buffer.flushed = buffer.next
+    buffers.save(buffer)
+  end
+  return string.format("%d", buffer.next - buffer.first)
+end, function(waiting)
+  reply.waiting = tonumber(waiting)
+end)

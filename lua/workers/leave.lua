@@ -1,18 +1,13 @@
 -- Takes a worker off the list.
 --
--- ARGV   domain, worker
--- Reply  OK
+-- Args   domain, worker
 -- Cost   O(workers)
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+local profile = require("core.profile")
+local script = require("core.script")
+local workers = require("workers.lib.workers")
 
-if profile.refusal() then
-  return profile.refusal()
-end
-profile.begin_even_if_full()
-require("lib.workers").leave(ARGV[1], ARGV[2])
--- It may have been handed a baton just now.
-if redis.call("EXISTS", keys.queue) == 1 then
-  profile.publish("wake", "")
-end
-return profile.finish(redis.status_reply("OK"))
+return script.write(function()
+  workers.leave(args.domain, args.worker)
+  -- It may have been given a wake token just now.
+  profile.wake_needed = redis.call("EXISTS", keys.queue) == 1
+end)

@@ -1,19 +1,16 @@
 -- Lists the live workers.
 --
--- ARGV   none
--- Reply  the time in ms, then "<domain>/<name>" and the card of each (see lib/workers.lua)
+-- Reply  now_ms
+--        members, records   see workers.lua
 -- Cost   O(workers)
-local clock = require("lib.clock")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+local clock = require("core.clock")
+local script = require("core.script")
+local workers = require("workers.lib.workers")
 
-if profile.refusal() then
-  return profile.refusal()
-end
-
-local reply = { clock.ms }
-for _, member in ipairs(redis.call("ZRANGEBYSCORE", keys.worker_times, "(" .. clock.ms, "+inf")) do
-  reply[#reply + 1] = member
-  reply[#reply + 1] = redis.call("HGET", keys.workers, member)
-end
-return reply
+return script.read(function()
+  local members, found = workers.live(), {}
+  for i, member in ipairs(members) do
+    found[i] = redis.call("HGET", keys.workers, member)
+  end
+  reply.now_ms, reply.members, reply.records = clock.ms, members, found
+end)

@@ -6,11 +6,11 @@ import pytest
 
 import fleet
 from fleet import Fleet, Window
-from fleet.model.window import WindowSettings, read_window
+from fleet.model.window import WindowSettings
 from fleet.store import formats, jobs, windows
 from tests.support.invariants import check_profile
 from tests.support.servers import until
-from tests.support.stores import ERROR, succeed
+from tests.support.stores import ERROR, succeed, window_in
 
 
 def collecting(harness, profile=None, **options):
@@ -194,9 +194,9 @@ def test_a_window_of_large_items_is_cut_short(store):
     for _ in range(9):
         add(main, "k", [b"x" * 3 * 2**20], WindowSettings(max_items=7, overlap=5))
     [first] = main.claim()
-    cut = [read_window(main.payload(first), len)]
+    cut = [window_in(main.payload(first))]
     [second] = main.claim(1, [succeed(first)])
-    cut.append(read_window(main.payload(second), len))
+    cut.append(window_in(main.payload(second)))
     assert [(window.overlap, len(window.new)) for window in cut] == [(0, 5), (2, 3)]
 
 
@@ -216,14 +216,14 @@ def test_random_window_histories(store, seed):
 
     def claim(free, settle=(), tasks="a"):
         for each in main.claim(free, settle, tasks=tasks):
-            note(read_window(each.payload, bytes))
+            note(window_in(main.payload(each)))
             held.append(each)
-        leased = [holder.split()[4].split(b"/")[1] for holder in main.client.hvals("fleet:{main}:holders")]
+        leased = [lease.split()[7].split(b"/")[1] for lease in main.client.hvals("fleet:{main}:lease_records")]
         assert len(leased) == len(set(leased)), "one window of a key at a time, until its work has stopped"
 
     def verdict(each):
         if chance.random() < 0.1:
-            return each.failed(ERROR, 1, b" held")
+            return each.failed(ERROR, 1, formats.KEEP_LEASE)
         held.remove(each)
         return chance.choice([succeed(each), succeed(each), each.retried(2, ERROR), each.put_back(formats.CRASHED)])
 
@@ -246,7 +246,7 @@ def test_random_window_histories(store, seed):
             waiting := main.run(jobs.page(main.keys, chance.choice(["queued", "running"]), 1, None))[0]
         ):
             main.run(jobs.cancel(main.keys, waiting[0]))
-            note(read_window(main.run(jobs.payload(main.keys, waiting[0])), bytes))
+            note(window_in(main.run(jobs.payload(main.keys, waiting[0]))))
         else:
             main.advance(chance.choice([500, 2000, 6000]))
             main.maintain()

@@ -9,7 +9,7 @@ import pytest
 
 import fleet
 from fleet import Breaker, Fleet
-from fleet.store import work
+from fleet.store import jobs, work
 from fleet.transport import scripts
 from tests.support.projects import is_running
 from tests.support.servers import Proxy, until
@@ -97,8 +97,9 @@ def test_whoever_comes_to_finish_the_queue_waits_out_the_grace(project, runner):
 
 def is_claim(request):
     """An exchange that asks for jobs."""
-    sha = scripts.load("exchange").sha
-    return sha in request and request.split(b"\r\n")[2 * len(scripts.load("exchange").keys) + 16] != b"0"
+    script = scripts.load("exchange")
+    words = request.split(b"\r\n")[2::2]
+    return script.sha in request and words[3 + len(script.keys) + script.args.index("free")] != b"0"
 
 
 def test_a_claim_whose_reply_took_most_of_the_lease_does_not_start_and_then_get_killed(project, own_server):
@@ -243,12 +244,12 @@ def test_a_job_that_submits_its_own_unique_value_makes_its_successor(project):
 def test_a_late_tick_outlasts_drain_and_a_workers_first_heartbeat(store):
     main = store(budget=1, schedules=["a daily"])
     due = main.now + 1000
-    main.run(work.tick(main.keys, "a daily", task="a", following=due))
+    main.run(jobs.fire_schedule(main.keys, "a daily", task="a", following_ms=due))
     main.advance(3 * DAY_MS)
     beat = work.WorkerRecord("w", 2 * 86_400, True, 1, False, {}, "")
     main.maintain()
     main.maintain(beat=beat)
-    assert main.run(work.tick(main.keys, "a daily", task="a"))[1] == due
+    assert main.run(jobs.fire_schedule(main.keys, "a daily", task="a"))[1] == due
     main.advance(DAY_MS)
     main.maintain(beat=beat)
     assert "schedules" not in main.left_over(), "a day of workers that do not fire it: its code is gone"

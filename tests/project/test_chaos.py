@@ -131,7 +131,7 @@ def test_every_patch_still_applies(tmp_path, rule):
 
 
 def test_a_patch_that_no_longer_applies_is_an_error(tmp_path, monkeypatch):
-    monkeypatch.setitem(sabotage.PATCHES, "budget", sabotage.Patch("lib/gate.lua", "no such text", ""))
+    monkeypatch.setitem(sabotage.PATCHES, "budget", sabotage.Patch("admission/lib/admission.lua", "no such text", ""))
     with pytest.raises(ChaosError, match="no longer has"):
         sabotage.broken_copy("budget", tmp_path)
 
@@ -180,7 +180,7 @@ def test_a_tear_names_only_the_jobs_that_its_whole_commands_wrote():
     script = [
         ("MULTI",),
         ("HSET", "fleet:{p}:outcomes", "a", "succeeded"),
-        ("HSET", "fleet:{p}:holders", "b", "holder"),
+        ("HSET", "fleet:{p}:lease_records", "b", "holder"),
         ("HSET", "fleet:{p}:jobs", "c", "record"),
         ("HSET", "fleet:{p}:jobs", "d", "record"),
         ("EXEC",),

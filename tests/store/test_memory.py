@@ -8,6 +8,7 @@ import pytest
 import fleet
 from fleet import Fleet
 from fleet.store import jobs as stored_jobs
+from fleet.store.keys import SET_CLOCK
 from fleet.transport import scripts
 from tests.support.invariants import check_invariants
 from tests.support.servers import until
@@ -237,14 +238,14 @@ def test_with_no_worker_callers_that_wait_forget_as_many_outcomes_as_they_make(s
 
 def test_a_refusal_reaches_a_producer_whose_request_takes_long_to_arrive(limited):
     main, sends = Store(limited, budget=1), []
-    for _ in range(10):
+    for _ in range(17):
         main.submit(payload=bytes(2 * MIB))
         main.exchange(settle=[claim.succeeded(3600, 1, bytes(2 * MIB)) for claim in main.claim()])
 
     def slowly(plan):
         command = next(plan)
         while len(sends) < 5:
-            if command.script is scripts.load("push", True):
+            if command.script is scripts.load("push", SET_CLOCK):
                 sends.append(time.sleep(1.5))
                 main.advance(2500)
             command = plan.send((yield command))
@@ -255,5 +256,5 @@ def test_a_refusal_reaches_a_producer_whose_request_takes_long_to_arrive(limited
     limited.client.config_set("maxmemory", used(limited) + MIB)
     main.maintain()
     with pytest.raises(fleet.Unavailable, match="results of profile"):
-        main.run(slowly(stored_jobs.push(main.keys, main.sender.next(), "a", ("id", b"payload"))))
+        main.run(slowly(stored_jobs.push(main.keys, main.sender.next(), "a", ["id"], [b"\npayload"])))
     main.link.close()

@@ -6,7 +6,9 @@ import random
 import pytest
 
 from fleet import Breaker
+from fleet.model.records import NewJob
 from fleet.store import formats, jobs, profiles, work
+from fleet.util.ids import new_ids
 from tests.support.invariants import check_profile
 from tests.support.model import LEASE_MS, UNFINISHED, Job, Model
 from tests.support.stores import ERROR, fail, succeed
@@ -48,13 +50,13 @@ class History:
             return job, {}
         job.domain, job.key = chance.choice(self.domains), chance.choice(["", "", "k1", "k2", "k3"])
         job.priority = chance.choice([0, 0, 0, 5, -5])
-        terms = {"domains": [job.domain], "keys": [job.key], "priority": job.priority}
+        options = {"domains": [job.domain], "keys": [job.key], "priority": job.priority}
         if chance.random() < 0.2:
-            terms["deadline"] = chance.choice([500, 5000, 20_000])
-            job.deadline = self.model.now + terms["deadline"]
+            options["deadline"] = chance.choice([500, 5000, 20_000])
+            job.deadline = self.model.now + options["deadline"]
         if chance.random() < 0.2:
-            job.unique = terms["unique"] = chance.choice(["u1", "u2"])
-        return job, terms
+            job.unique = options["unique"] = chance.choice(["u1", "u2"])
+        return job, options
 
     def expect_intake(self, job, answer):
         model = self.model
@@ -72,15 +74,15 @@ class History:
         return any(other != party and self.model.now < time + 2500 for other, time in self.asked.items())
 
     def submit(self):
-        job, terms = self.new_job()
-        if terms and self.chance.random() < 0.2:
-            terms["delay"] = self.chance.choice([300, 3000])
-            job.due = self.model.now + terms["delay"]
-        self.expect_intake(job, self.store.offer([job.id], job.task, **terms))
+        job, options = self.new_job()
+        if options and self.chance.random() < 0.2:
+            options["delay"] = self.chance.choice([300, 3000])
+            job.due = self.model.now + options["delay"]
+        self.expect_intake(job, self.store.offer([job.id], job.task, **options))
 
     def dispatch(self):
-        model, (job, terms) = self.model, self.new_job()
-        answer = self.store.offer([job.id], job.task, dispatch="caller", **terms)
+        model, (job, options) = self.model, self.new_job()
+        answer = self.store.offer([job.id], job.task, dispatch="caller", **options)
         if answer.twin:
             self.expect_intake(job, answer)
             return
@@ -96,7 +98,7 @@ class History:
         self.claims += answer.claim_reply.claims
         model.lease(int(self.claims[-1].token), job)
 
-    def verdict(self, claim):
+    def settlement(self, claim):
         """Picks one, and applies it to the model. Returns it, and whether Redis must refuse it."""
         model, token = self.model, int(claim.token)
         kind = self.chance.choice(["succeeded"] * 4 + ["failed", "failed", "held", "retried", "crashed", "released"])
@@ -106,7 +108,7 @@ class History:
         settlement = {
             "succeeded": succeed(claim, keep=10**6),
             "failed": fail(claim),
-            "held": claim.failed(ERROR, 1, b" fault held"),
+            "held": claim.failed(ERROR, 1, formats.FAULT + formats.KEEP_LEASE),
             "retried": claim.retried(delay / 1000, ERROR, b" fault"),
             "benched": claim.failed_trial(ERROR, b" fault"),
             "crashed": claim.put_back(formats.CRASHED),
@@ -139,10 +141,10 @@ class History:
         domain, tasks, free = chance.choice(self.domains), chance.choice(self.task_sets), chance.randint(0, 3)
         # A worker may still hold an attempt whose job it has claimed again.
         done = [claim for claim in self.claims if chance.random() < 0.5]
-        verdicts = [self.verdict(claim) for claim in done]
+        settlements = [self.settlement(claim) for claim in done]
         model.return_benched()
-        reply = self.store.exchange(free, [settlement for settlement, _ in verdicts], tasks, domain=domain)
-        assert reply.refused == [settlement[1] for settlement, refused in verdicts if refused], "fencing"
+        reply = self.store.exchange(free, [settlement for settlement, _ in settlements], tasks, domain=domain)
+        assert reply.refused == [settlement[1] for settlement, refused in settlements if refused], "fencing"
 
         for claim in reply.claim_reply.claims:
             job = model.jobs[claim.id.decode()]
@@ -223,10 +225,11 @@ class History:
     def tick(self):
         """Two workers race to fire the same tick."""
         store, model = self.store, self.model
-        _, due = store.run(work.tick(store.keys, "tick", task="a"))
+        _, due = store.run(jobs.fire_schedule(store.keys, "tick", task="a"))
         before = set(store.client.hkeys("fleet:{main}:jobs"))
         for _ in range(2):
-            store.run(work.tick(store.keys, "tick", task="a", due=due, following=model.now + 3000))
+            job, following = NewJob(new_ids(1)[0], b"\n."), model.now + 3000
+            store.run(jobs.fire_schedule(store.keys, "tick", task="a", due_ms=due, following_ms=following, job=job))
         made = [job.decode() for job in set(store.client.hkeys("fleet:{main}:jobs")) - before]
         assert len(made) <= (0 < due <= model.now)
         if 0 < due <= model.now:
@@ -259,7 +262,7 @@ class History:
             store.maintain()
             for domain in self.domains:
                 store.exchange(settle=[succeed(claim) for claim in store.claim(5, tasks="a b", domain=domain)])
-            if not store.left_over() & {"queue", "parked", "delayed", "benched", "leases"}:
+            if not store.left_over() & {"queue", "unknown", "delayed", "failed_trials", "leases"}:
                 break
         assert all(store.info(job.id).state.ended for job in self.model.jobs.values())
         check_profile(store.client, "fleet:{main}:")

@@ -5,7 +5,9 @@ from collections import Counter
 import pytest
 
 from fleet import Breaker, ErrorInfo
+from fleet.model.records import NewJob
 from fleet.store import formats, jobs, work, workers
+from fleet.transport.plans import Refusal
 from tests.support.stores import ERROR, fail, ids, succeed
 
 DAY = 86_400_000
@@ -22,6 +24,7 @@ def test_a_plain_exchange_takes_as_many_commands_for_any_batch(store):
         main.exchange(settle=list(map(succeed, following)))
         return count
 
+    cost(1)  # a task's first outcome also checks how many tasks are counted
     assert cost(20) == cost(200)
 
 
@@ -45,8 +48,9 @@ def test_a_stray_copy_of_an_old_request_does_nothing(store):
     main.submit(5)
     stray = main.sender.next()
     main.claim(1)
-    reply = main.run(work.exchange(main.keys, stray, worker="w", tasks="a", free=3))
-    assert (reply.claim_reply.claims, main.metrics().in_flight) == ([], 1)
+    with pytest.raises(Refusal, match="LATE_COPY"):
+        main.run(work.exchange(main.keys, stray, worker="w", tasks="a", free=3))
+    assert (main.metrics().queued, main.metrics().in_flight) == (4, 1)
 
 
 def test_one_exchange_carries_a_bounded_load(store):
@@ -148,6 +152,8 @@ def test_capped_keys_cost_the_exchange_nothing(store):
             claims += batch
         return main.commands(lambda: main.claim(5, map(succeed, claims[:5])))
 
+    main.submit()
+    main.exchange(settle=map(succeed, main.claim()))
     assert cost([f"few{n}" for n in range(10)]) == cost([f"many{n}" for n in range(10_000)])
 
 
@@ -165,7 +171,7 @@ def test_key_budget_1_keeps_strict_order(store, detour):
         claims = main.claim(5, map(succeed, claims), tasks="a b")
         assert ids(claims) == [job]
     main.exchange(settle=[succeed(claims[0])])
-    assert main.left_over() == {"outcomes", "expiry", "finished", "receipts", "receipt_times"}, "an idle key is free"
+    assert main.left_over() == {"outcomes", "expiry", "finished", "dedup", "dedup_times"}, "an idle key is free"
 
 
 def test_the_rate_holds_for_late_workers_and_never_passes_the_burst(store):
@@ -315,7 +321,7 @@ def test_hangs_that_a_deadline_ends_open_the_breaker_and_holders_pass_it_half_op
     assert main.acquire("later")
 
 
-def test_parked_jobs_keep_their_turns_and_outlast_a_day_if_a_worker_knows_them(store):
+def test_jobs_of_unknown_tasks_keep_their_turns_and_outlast_a_day_if_a_worker_knows_them(store):
     main = store(budget=1)
     main.submit(300, task="b", key="A")
     [quiet] = main.submit(task="b", key="B")
@@ -342,11 +348,13 @@ def test_a_raised_key_budget_frees_capped_keys(store):
 def test_a_worker_replaces_only_the_schedules_of_its_own_tasks(store):
     main = store(budget=1, schedules=["a hourly", "b daily"])
     main.declare(budget=1, schedules=["b weekly"])
-    due = [main.run(work.tick(main.keys, name, task=name[0]))[1] for name in ("a hourly", "b daily", "b weekly")]
-    assert due == [0, -1, 0]
+    due = [
+        main.run(jobs.fire_schedule(main.keys, name, task=name[0]))[1] for name in ("a hourly", "b daily", "b weekly")
+    ]
+    assert due == [0, None, 0]
 
 
-def test_a_lease_whose_work_may_run_on_is_reprieved_once(store):
+def test_a_lease_whose_work_may_run_on_is_extended_once(store):
     main = store(budget=1, lease=30, on_outage="finish")
     main.submit()
     [claim] = main.claim()
@@ -372,7 +380,7 @@ def test_a_stray_copy_of_a_push_that_had_to_sweep_first_queues_nothing_twice(sto
         yield stray
         yield again
 
-    main.run(with_a_late_copy(jobs.submit(main.keys, main.sender.next(), task="a", jobs=[("once", b"")])))
+    main.run(with_a_late_copy(jobs.submit(main.keys, main.sender.next(), task="a", jobs=[NewJob("once", b"\n.")])))
     assert ids(main.claim(2)) == ["once"]
 
 

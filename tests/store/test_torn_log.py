@@ -39,10 +39,10 @@ class Scene:
     def knowledge(self):
         return {name: value.copy() for name, value in vars(self).items() if name != "store"}
 
-    def offer(self, short_ids, request=None, **terms):
-        pairs = [(each, b"payload") for each in short_ids]
-        plan = jobs.submit(self.store.keys, request or self.store.sender.next(), task="a", jobs=pairs, terms=terms)
-        assert self.store.run(plan).letters == "+" * len(short_ids)
+    def offer(self, short_ids, request=None, **options):
+        assert self.store.offer(short_ids, payload=b"payload", request=request, **options).letters == "+" * len(
+            short_ids
+        )
         self.accepted += short_ids
 
     def add(self, count):
@@ -63,7 +63,7 @@ class Scene:
             self.store.keys, request or self.store.sender.next(), worker="w", tasks="a", free=free, settle=settle
         )
         claims = self.store.run(plan).claim_reply.claims
-        assert all(claim.payload for claim in claims), "a job that had ended was handed out"
+        assert all(claim.payload.partition(b"\n")[2] for claim in claims), "a job that had ended was handed out"
         self.ran.update(claim.id.decode() for claim in claims)
         self.payloads += [claim.payload for claim in claims]
         return claims
@@ -79,18 +79,18 @@ class Scene:
         some_job = chance.choice(self.accepted)
         match chance.randrange(13):
             case 0 | 1:
-                terms = {"keys": [chance.choice(["", "k1", "k2"])], "delay": chance.choice([0, 0, 700])}
-                self.offer(new_ids(1), **terms, **chance.choice([{}, {"dispatch": "caller"}, {"priority": 2}]))
+                options = {"keys": [chance.choice(["", "k1", "k2"])], "delay": chance.choice([0, 0, 700])}
+                self.offer(new_ids(1), **options, **chance.choice([{}, {"dispatch": "caller"}, {"priority": 2}]))
             case 2:
                 self.stopped.update(short_ids := new_ids(1))
                 self.offer(short_ids, deadline=900, unique=short_ids[0])
             case 3:
                 self.add(chance.randint(1, 4))
             case 4 | 5 | 6:
-                verdicts = [
+                settlements = [
                     chance.choice([succeed(each), succeed(each), fail(each), each.retried(0.5, ERROR)]) for each in held
                 ]
-                self.held = self.claim(chance.randint(0, 6), verdicts)
+                self.held = self.claim(chance.randint(0, 6), settlements)
             case 7:
                 self.stopped.add(some_job)
                 store.run(jobs.cancel(store.keys, some_job))
@@ -110,7 +110,7 @@ class Scene:
         for _ in range(50):
             store.maintain()
             self.claim(0, [succeed(claim) for claim in self.claim()])
-            if not store.left_over() & {"queue", "parked", "delayed", "leases", "box_times"}:
+            if not store.left_over() & {"queue", "unknown", "delayed", "leases", "buffer_times"}:
                 break
             store.advance(200_000)
         for short_id in self.accepted:
@@ -127,7 +127,7 @@ class Scene:
         for days in (15, 1):
             store.advance(days * 86_400_000)
             store.maintain()
-        assert store.left_over() <= {"receipts", "receipt_times"}
+        assert store.left_over() <= {"dedup", "dedup_times"}
 
 
 # Each sets the scene, and returns the request whose writes are cut. That can be sent again.
@@ -138,7 +138,7 @@ def submit_plain(scene):
     return lambda: scene.offer(short_ids, request)
 
 
-def submit_with_terms(scene):
+def submit_with_options(scene):
     short_ids, request = new_ids(2), scene.store.sender.next()
     return lambda: scene.offer(short_ids, request, keys=["k1", "k3"], deadline=10**9)
 
@@ -155,9 +155,9 @@ def claim(scene):
 
 def settle(scene):
     scene.held = first, second, third, *rest = scene.claim()
-    verdicts = [fail(first), second.retried(0.5, ERROR), third.put_back(b"released 0"), *map(succeed, rest)]
+    settlements = [fail(first), second.retried(0.5, ERROR), third.put_back(b"released 0"), *map(succeed, rest)]
     request = scene.store.sender.next()
-    return lambda: scene.claim(0, verdicts, request)
+    return lambda: scene.claim(0, settlements, request)
 
 
 def recover(scene):
@@ -197,7 +197,7 @@ def restart(server):
 
 @pytest.mark.parametrize("between_restarts", ["nothing", "the request again", "other work"])
 @pytest.mark.parametrize(
-    "request_of", [submit_plain, submit_with_terms, add_to_window, claim, settle, recover, forget, configure]
+    "request_of", [submit_plain, submit_with_options, add_to_window, claim, settle, recover, forget, configure]
 )
 def test_a_cut_at_any_command_loses_no_job_and_no_slot(own_server, tmp_path, request_of, between_restarts):
     server = own_server(*OPTIONS)

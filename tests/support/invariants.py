@@ -2,8 +2,23 @@
 
 from collections import Counter
 from types import SimpleNamespace
+from typing import NamedTuple
 
 from fleet.transport import scripts
+
+# Only the fields of these are read, as their values may be large.
+LARGE = ("jobs", "items", "blobs")
+
+
+class Lease(NamedTuple):
+    id: bytes
+    state: bytes
+    slot: bytes
+    entry: bytes
+
+    @property
+    def has_job(self):
+        return self.state in (b"running", b"recalled")
 
 
 def check_invariants(client):
@@ -18,33 +33,36 @@ def check_invariants(client):
 def check_profile(client, prefix, torn=False):
     """With `torn`, it allows what a repair cannot put right: totals, and the arguments of a job that has ended."""
     with client.pipeline() as read:
-        for name in scripts.key_types():
-            if name in ("jobs", "items"):
+        for name, kind in scripts.key_types().items():
+            if name in LARGE:
                 read.hkeys(prefix + name)
-            elif scripts.key_types()[name] == "hash":
+            elif kind == "hash":
                 read.hgetall(prefix + name)
             else:
                 read.zrange(prefix + name, 0, -1)
         keys = SimpleNamespace(**dict(zip(scripts.key_types(), read.execute(), strict=True)))
 
     assert keys.state[b"writes:begun"] == keys.state[b"writes:finished"], "no script stopped halfway"
-    assert b"repair" not in keys.state
-    assert set(keys.leases) == set(keys.holders)
+    assert not keys.state.keys() & {b"repair", b"upgrade"}
+    assert set(keys.leases) == set(keys.lease_records)
     assert set(keys.arrivals) == {entry for entry in keys.queue if entry[:4] != b"//80" or b"=" in entry}
-    assert set(keys.receipts) == set(keys.receipt_times) or (torn and set(keys.receipts) < set(keys.receipt_times))
+    assert set(keys.dedup) == set(keys.dedup_times) or (torn and set(keys.dedup) < set(keys.dedup_times))
     assert set(keys.waiters) == set(keys.waiter_times)
-    assert set(keys.orders) <= set(keys.workers) == set(keys.worker_times)
-    assert {member.split(b" ", 1)[1] for member in keys.parked} == set(keys.parked_since)
-    assert {member.split()[0] for member in keys.parked} == set(keys.parked_tasks)
+    assert set(keys.instructions) <= set(keys.workers) == set(keys.worker_times)
+    assert {member.split(b" ", 1)[1] for member in keys.unknown} == set(keys.unknown_since)
+    assert {member.split()[0] for member in keys.unknown} == set(keys.unknown_tasks)
 
-    leased = [holder.split(b" ", 4)[3:] for holder in keys.holders.values()]
-    aside = keys.parked_since + keys.delayed + keys.benched
-    unfinished = keys.queue + aside + [entry for mark, entry in leased if mark != b"!"]
+    fields = {job: record.split(b" ", 7) for job, record in keys.lease_records.items()}
+    leases = [Lease(job, each[1], each[2], each[7]) for job, each in fields.items()]
+    aside = keys.unknown_since + keys.delayed + keys.failed_trials + keys.pending
+    unfinished = keys.queue + aside + [lease.entry for lease in leases if lease.has_job]
+    _check_usage(keys, leases)
     _check_jobs(keys, unfinished, torn)
     if not torn:
         _check_totals(keys, unfinished)
-    _check_keys(keys, unfinished, [entry for _, entry in leased], aside)
-    _check_windows(keys, unfinished + [entry for mark, entry in leased if mark == b"!"])
+    _check_keys(keys, unfinished, [lease.entry for lease in leases], aside)
+    _check_windows(keys, unfinished, [lease.entry for lease in leases if not lease.has_job])
+    _check_blobs(keys)
 
 
 def _id(entry):
@@ -55,16 +73,24 @@ def _key(entry):
     return entry.split(b"/")[1]
 
 
+def _check_usage(keys, leases):
+    shared = {lease.slot for lease in leases} - {b"-"}
+    weights = sum(lease.slot == b"-" for lease in leases) + sum(int(slot.split(b"/")[1]) for slot in shared)
+    assert int(keys.state.get(b"usage", 0)) == weights, "the usage is the sum of the slots' weights"
+    members = {b"slot/%b/%b" % (lease.slot, lease.id) for lease in leases if lease.slot != b"-"}
+    assert {member for member in keys.running if member.startswith(b"slot/")} == members
+
+
 def _check_jobs(keys, unfinished, torn):
     ids = [_id(entry) for entry in unfinished]
     unsuccessful = [job for job, outcome in keys.outcomes.items() if outcome.split()[2] != b"succeeded"]
     may_lack_arguments = unsuccessful if torn else keys.expired
     assert sorted({*keys.jobs, *may_lack_arguments}) == sorted(ids + unsuccessful), "each job is in exactly one place"
-    assert {member.split()[0] for member in keys.unreported + keys.read} <= set(keys.outcomes)
+    assert {*keys.unreported, *keys.on_error_taken, *keys.read} <= set(keys.outcomes)
     assert not set(keys.outcomes) & set(ids)
     assert sorted(keys.finished) == sorted(keys.expiry + keys.dead)
     assert sorted(keys.outcomes) == sorted(b" ".join(keys.finished).split()), "each outcome will be forgotten"
-    assert set(keys.history) <= set(ids)
+    assert set(keys.attempts) <= set(ids)
     assert set(keys.deadlines) == {_id(entry) for entry in unfinished if b" deadline=" in entry}
     assert set(keys.unique.values()) <= {_id(entry) for entry in unfinished if b" unique=" in entry}
 
@@ -79,23 +105,24 @@ def _check_totals(keys, unfinished):
 def _check_keys(keys, unfinished, leased, aside):
     assert {key: int(count) for key, count in keys.key_jobs.items()} == Counter(filter(None, map(_key, unfinished)))
 
-    def seats(entries):
+    def of_keys(entries):
         return {b"key/%b/%b" % (_key(entry), _id(entry)) for entry in entries if _key(entry)}
 
-    domain_seats = {b"domain/%b/%b" % (entry.split(b"/")[0], _id(entry)) for entry in leased if entry[:1] != b"/"}
-    assert seats(leased) | domain_seats <= set(keys.seats) <= seats(leased + aside) | domain_seats
+    running = {member for member in keys.running if not member.startswith(b"slot/")}
+    of_domains = {b"domain/%b/%b" % (entry.split(b"/")[0], _id(entry)) for entry in leased if entry[:1] != b"/"}
+    assert of_keys(leased) | of_domains <= running <= of_keys(leased + aside) | of_domains
 
     assert sorted(keys.turns) == sorted(keys.turn_of.values())
     subqueues = {entry.rsplit(b"/", 1)[0] + b"/" for entry in keys.queue if _key(entry)}
     blocked = [b"%b/%b/" % tuple(reversed(member.split(b"/"))) for member in keys.blocked]
     with_turns = [subqueue for subqueue in keys.turn_of if _key(subqueue)]
     assert sorted(subqueues) == sorted(with_turns + blocked), "each keyed subqueue has a turn, or is blocked"
-    assert set(map(_key, blocked)) <= {_key(seat) for seat in keys.seats if seat.startswith(b"key/")}
+    assert set(map(_key, blocked)) <= {_key(member) for member in running if member.startswith(b"key/")}
 
 
-def _check_windows(keys, live):
+def _check_windows(keys, unfinished, stopping):
     items, waiting, jobs, timed, idle = set(), 0, set(), set(), set()
-    for name, stored in keys.boxes.items():
+    for name, stored in keys.buffers.items():
         job, kept, first, following = stored.split()[:4]
         items.update(b"%b/%d" % (name, number) for number in range(int(kept), int(following)))
         waiting += int(following) - int(first)
@@ -103,8 +130,25 @@ def _check_windows(keys, live):
             jobs.add(job)
         else:
             (timed if first != following else idle).add(name)
-    assert (set(keys.items), set(keys.box_times), set(keys.box_expiry)) == (items, timed, idle)
-    assert jobs == {_id(entry) for entry in live if b" window=" in entry}, "a key waits only for a live window"
-    assert set(keys.stuck) <= set(keys.boxes) - timed - idle
+    for stored in keys.window_ranges:
+        name, _, numbers = stored.rpartition(b"/")
+        first, end, _ = numbers.split()
+        items.update(b"%b/%d" % (name, number) for number in range(int(first, 16), int(end, 16)))
+    assert set(keys.items) == items, "an item is kept exactly while a buffer or a window needs it"
+    assert (set(keys.buffer_times), set(keys.buffer_expiry)) == (timed, idle)
+    assert sorted(keys.windows.values()) == sorted(keys.window_ranges)
+    assert set(keys.windows) <= {*keys.jobs, *keys.window_deletions}
+    live = {_id(entry) for entry in unfinished + stopping if b" window=" in entry}
+    open_jobs = {_id(entry) for entry in unfinished if b" window=" in entry} - set(keys.windows)
+    assert open_jobs <= jobs <= live, "a key waits only for a live window"
+    assert set(keys.stuck) <= set(keys.buffers) - timed - idle
     assert int(keys.state.get(b"windows:items", 0)) == waiting
-    assert int(keys.state.get(b"windows:open_jobs", 0)) == sum(entry.endswith(b" window=open") for entry in live)
+    assert int(keys.state.get(b"windows:open_jobs", 0)) == len(open_jobs)
+
+
+def _check_blobs(keys):
+    owners = {name: owner for name, owner in keys.blob_links.items() if b" " not in name}
+    assert keys.blob_links == owners | {owner: name for name, owner in owners.items()}
+    assert set(owners) <= set(keys.blobs) <= {*owners, *keys.uploads}, "each blob has an owner, or will be deleted"
+    fields = {b"job": set(keys.jobs), b"result": set(keys.outcomes), b"item": set(keys.items)}
+    assert all(owner.split()[1] in fields[owner.split()[0]] for owner in owners.values())

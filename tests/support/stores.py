@@ -1,9 +1,12 @@
 """Drives one profile's scripts directly, on a clock that the test sets."""
 
-from fleet.model.records import ErrorInfo
+from types import SimpleNamespace
+
+from fleet.model import envelope
+from fleet.model.records import ErrorInfo, NewJob
 from fleet.model.settings import ProfileSettings
 from fleet.store import jobs, keys, profiles, work
-from fleet.store.senders import Sender
+from fleet.store.calls import Sender
 from fleet.transport.address import parse_address
 from fleet.transport.connection_pools import BlockingPool
 from fleet.transport.server import Server
@@ -24,10 +27,16 @@ def ids(claims):
     return [claim.id.decode() for claim in claims]
 
 
+def window_in(whole):
+    """The window in an envelope, with its items as they are stored."""
+    [window], _ = envelope.read_call(whole, SimpleNamespace(decode=lambda item, what: item))
+    return window
+
+
 class Store:
-    def __init__(self, server, **settings):
+    def __init__(self, server, replacements=(), **settings):
         self.client = server.client
-        self.keys = keys.Keys("fleet", "main", keys.SET_CLOCK)
+        self.keys = keys.Keys("fleet", "main", keys.SET_CLOCK + replacements)
         self.link = BlockingPool(Server(parse_address(server.url)))
         self.sender = Sender()
         # With `twice`, every request is sent again, as after a lost reply.
@@ -55,9 +64,12 @@ class Store:
         self.now += ms
         self.client.set(keys.clock("fleet"), self.now * 1000)
 
-    def offer(self, short_ids, task="a", payload=b"\x92\x90\x80", **terms):
-        pairs = [(short_id, payload) for short_id in short_ids]
-        return self.run(jobs.submit(self.keys, self.sender.next(), task=task, jobs=pairs, terms=terms))
+    def offer(self, short_ids, task="a", payload=b"\x92\x90\x80", headers=None, request=None, **options):
+        job_keys, whole = options.pop("keys", None) or [""] * len(short_ids), envelope.pack(payload, headers)
+        new_jobs = [NewJob(short_id, whole, key) for short_id, key in zip(short_ids, job_keys, strict=True)]
+        return self.run(
+            jobs.submit(self.keys, request or self.sender.next(), task=task, jobs=new_jobs, options=options)
+        )
 
     def submit(self, count=1, key=None, **options):
         """Returns the ids of the jobs that were accepted."""
@@ -103,4 +115,8 @@ class Store:
         return sum(stats["calls"] for name, stats in self.client.info("commandstats").items() if name != "cmdstat_info")
 
     def left_over(self):
-        return {key.decode().rsplit(":", 1)[1] for key in self.client.keys("fleet:{main}:*")} - {"state", "idle"}
+        return {key.decode().rsplit(":", 1)[1] for key in self.client.keys("fleet:{main}:*")} - {
+            "state",
+            "idle",
+            "task_totals",
+        }

@@ -89,7 +89,7 @@ def test_a_submit_resent_after_its_job_ran_and_was_forgotten(project, proxy, ser
 def batch(window): ...
 
 
-@pytest.mark.parametrize("script", ["push", "submit", "add"])
+@pytest.mark.parametrize("script", ["push", "submit", "add_items"])
 def test_a_stray_copy_that_arrives_just_after_the_declaration_adds_nothing(proxy, server, script):
     loaded, sends = scripts.load(script), []
     server.client.script_load(loaded.source)
@@ -106,7 +106,9 @@ def test_a_stray_copy_that_arrives_just_after_the_declaration_adds_nothing(proxy
     with Fleet(proxy.url, timeout=60) as app:
         profile = app.profile("main", budget=1)
         task, window = profile.task(plain), profile.window(quiet=3600, max_wait=3600)(batch)
-        {"push": task.submit, "submit": task.options(priority=1).submit, "add": lambda: window.add("key", 1)}[script]()
+        {"push": task.submit, "submit": task.options(priority=1).submit, "add_items": lambda: window.add("key", 1)}[
+            script
+        ]()
         assert len(sends) == 2
         metrics = app.metrics()["main"]
         assert metrics.queued + metrics.items == 1

@@ -42,7 +42,7 @@ def tasks(project, redis):
     return project.load(TASKS)
 
 
-@pytest.mark.parametrize("key", ["queue", "jobs", "receipts"])
+@pytest.mark.parametrize("key", ["queue", "jobs", "dedup"])
 @pytest.mark.parametrize("options", [{}, {"priority": 1}])
 def test_the_error_names_the_line(tasks, redis, key, options):
     tasks.job.submit()
@@ -114,7 +114,7 @@ def test_a_caller_renews_its_slots_again_after_a_renewal_has_failed(redis, caplo
     with fleet.Fleet(redis.url) as app:
         profile = app.profile("main", budget=2, lease=2)
         with contextlib.suppress(fleet.LeaseLost), profile.slot():
-            spoil(redis, "holders")
+            spoil(redis, "lease_records")
             until(lambda: "lua/" in caplog.text)
         redis.client.flushall()
         with profile.slot():

@@ -1,17 +1,24 @@
 -- All that limits how many jobs may start: pause, budget, breaker, rate and memory.
-local leases = require("lib.leases")
-local profile = require("lib.profile")
+local breaker = require("admission.lib.breaker")
+local leases = require("leases.lib.leases")
+local memory = require("outcomes.lib.memory")
+local profile = require("core.profile")
+local rate = require("admission.lib.rate")
 
-local gate = {}
+local admission = {}
 
--- How many may start now; and, if time alone holds them back, the ms until one may.
-function gate.room()
+function admission.free_budget()
+  return math.max(0, profile.budget - leases.usage())
+end
+
+-- How many slots of weight 1 may be taken now; and, if time alone holds them back, the ms until one may.
+function admission.room()
   if profile.paused then
     return 0
   end
-  local room = math.max(0, profile.budget - leases.count())
+  local room = admission.free_budget()
   if profile.breaker then
-    local state, wait = require("lib.breaker").state()
+    local state, wait = breaker.state()
     if state == "half-open" then
       room = math.min(room, 1)
     elseif state ~= "closed" then
@@ -19,29 +26,30 @@ function gate.room()
     end
   end
   if profile.rate and room > 0 then
-    local allowed, wait = require("lib.rate").room()
+    local allowed, wait = rate.room()
     return math.min(room, allowed), wait
   end
   return room
 end
 
 -- The same for jobs, which unlike slot() holders leave results.
-function gate.room_for_jobs()
-  local room, wait = gate.room()
-  return room > 0 and profile.result_growth and math.min(room, require("lib.results").room()) or room, wait
+function admission.room_for_jobs()
+  local room, wait = admission.room()
+  return room > 0 and profile.result_growth and math.min(room, memory.room()) or room, wait
 end
 
--- Leases jobs that gate.room() has allowed. Returns as leases.grant does.
-function gate.pass(ids, entries, worker, domain, mark)
-  local holders, first = leases.grant(ids, entries, worker, domain, mark)
+-- Leases a batch that there is room for. It takes and returns what leases.grant does.
+function admission.grant(batch, worker, domain)
+  local has_jobs = domain ~= "*"
+  local granted, first_token = leases.grant(batch, worker, domain, has_jobs and "running" or "slot")
   if profile.rate then
-    require("lib.rate").spend(#ids)
+    rate.spend(#batch.ids)
   end
   -- A slot() holder reports no outcome, so it cannot be the trial.
-  if profile.breaker and not mark and require("lib.breaker").state() == "half-open" then
-    require("lib.breaker").begin_trial(ids[1], first)
+  if profile.breaker and has_jobs and breaker.state() == "half-open" then
+    breaker.begin_trial(batch.ids[1], first_token)
   end
-  return holders, first
+  return granted, first_token
 end
 
-return gate
+return admission

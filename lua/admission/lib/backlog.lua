@@ -1,11 +1,39 @@
--- How many of `wanted` more jobs max_queue admits. It bounds every job that is neither running nor ended,
--- and every item that waits for a window. A window that has not taken its items yet is counted by them.
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+-- Whether a profile takes in new work.
+local profile = require("core.profile")
 
-return function(wanted)
-  local windows = redis.call("HMGET", keys.state, "windows:items", "windows:open_jobs")
-  local size = (windows[1] or 0) - (windows[2] or 0) + redis.call("ZCARD", keys.queue)
-    + redis.call("ZCARD", keys.parked) + redis.call("ZCARD", keys.delayed) + redis.call("ZCARD", keys.benched)
+local backlog = {}
+
+-- How many of `wanted` more jobs max_queue admits. It bounds the jobs that wait to start, other than pending ones, and
+-- the items that wait for a window. A window that has not taken its items yet is counted by them.
+function backlog.room(wanted)
+  if not profile.max_queue then
+    return wanted
+  end
+  local items, open_windows = unpack(redis.call("HMGET", keys.state, "windows:items", "windows:open_jobs"))
+  local size = (items or 0) - (open_windows or 0) + redis.call("ZCARD", keys.queue) + redis.call("ZCARD", keys.unknown)
+    + redis.call("ZCARD", keys.delayed) + redis.call("ZCARD", keys.failed_trials)
   return math.max(0, math.min(wanted, profile.max_queue - size))
 end
+
+local function admit(needs_memory)
+  if profile.is_maintenance_overdue() then
+    reply.maintain_first = true
+    return false
+  elseif profile.result_growth and redis.call("HEXISTS", keys.state, "results:full") == 1 then
+    return redis.error_reply("FLEET_RESULTS_FULL profile")
+  end
+  profile.begin(needs_memory)
+  return true
+end
+
+-- For script.once. A full Redis refuses the request.
+function backlog.admit()
+  return admit(true)
+end
+
+-- The same for a request whose uploads Redis has taken. If it refused the script now, nobody would delete them.
+function backlog.admit_uploaded()
+  return admit(false)
+end
+
+return backlog

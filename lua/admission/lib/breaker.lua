@@ -1,12 +1,13 @@
 -- The circuit breaker. Its setting is "<failure rate> <least calls> <calls remembered> <cool-down in ms>".
-local clock = require("lib.clock")
-local keys = require("lib.keys")
-local leases = require("lib.leases")
-local profile = require("lib.profile")
+local clock = require("core.clock")
+local leases = require("leases.lib.leases")
+local profile = require("core.profile")
+local queue = require("queue.lib.queue")
+local util = require("core.util")
 
 local breaker = {}
 
-local setting = require("lib.words")(profile.breaker)
+local setting = util.words(profile.breaker)
 local failure_rate, min_calls = tonumber(setting[1]), tonumber(setting[2])
 local window, cooldown = tonumber(setting[3]), tonumber(setting[4])
 
@@ -25,8 +26,8 @@ function breaker.state()
     return "open", open_until - clock.ms
   end
   -- A trial that was lost, cancelled or put back decided nothing.
-  local holder = trial_id and leases.check({ trial_id }, { trial_token })[1]
-  return holder and not leases.is_spent(holder) and "trying" or "half-open"
+  local lease = trial_id and leases.find(trial_id)
+  return lease and lease.token == trial_token and lease.has_job and "trying" or "half-open"
 end
 
 function breaker.is_trial(token)
@@ -67,14 +68,14 @@ function breaker.record(token, failed)
   end
 end
 
--- A job whose trial failed is not charged. It sits on the bench, so that the next trial is another
--- job: a job that fails for reasons of its own could otherwise keep the breaker open for ever. It is
+-- A failed trial uses no attempt. Its job waits in `failed_trials`, so that the next trial is another
+-- job: one that fails for reasons of its own could otherwise keep the breaker open for ever. It is
 -- tried again only if a further cool-down brings no other. Returns the ms until that, if it is ahead.
-function breaker.return_benched()
+function breaker.return_failed_trials()
   local state = breaker.state()
   local count = 200
   if state ~= "closed" then
-    if state ~= "half-open" or redis.call("EXISTS", keys.benched) == 0 then
+    if state ~= "half-open" or redis.call("EXISTS", keys.failed_trials) == 0 then
       return
     elseif clock.ms < open_until + cooldown then
       return open_until + cooldown - clock.ms
@@ -83,7 +84,7 @@ function breaker.return_benched()
     count, open_until = 1, clock.ms
     redis.call("HSET", keys.state, "breaker:until", string.format("%d", open_until))
   end
-  require("lib.queue").move_from(keys.benched, redis.call("ZRANGE", keys.benched, 0, count - 1))
+  queue.move_from(keys.failed_trials, redis.call("ZRANGE", keys.failed_trials, 0, count - 1))
 end
 
 return breaker

@@ -1,15 +1,14 @@
 -- The rate limit. One number stands for the bucket: the time in µs at which it will be full again.
-local clock = require("lib.clock")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+local clock = require("core.clock")
+local profile = require("core.profile")
 
 local rate = {}
 
 local interval = 1000000 / profile.rate
 local stored = redis.call("HMGET", keys.state, "burst", "rate:full_at")
--- By default, the starts of 20 ms: as smooth as timers can keep up.
+-- By default, the starts of 20 ms, since timers cannot keep to a finer pace.
 local burst = tonumber(stored[1]) or math.ceil(profile.rate / 50)
--- Workers wake a little late. Forgiving that keeps a bucket of one from falling short of the rate.
+-- Workers wake a little late. Without an allowance for that, a bucket of one would fall short of the rate.
 local earliest = clock.us - math.min(interval / 2, 5000)
 -- The upper bound lets a raised rate take effect at once.
 local full_at = math.min(tonumber(stored[2] or 0), clock.us + burst * interval)

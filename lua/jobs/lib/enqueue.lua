@@ -1,15 +1,28 @@
--- Makes new jobs. `terms` is what the producer asked for; all of it is optional:
---   domains, priority, delay or at (ms), deadline (ms from now), unique, keep (ms), call, window, revived
-local clock = require("lib.clock")
-local entries = require("lib.entries")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+-- Makes new jobs. `options` is what the producer asked for, and all of it is optional:
+--   domains        the job goes to the first that has a live worker
+--   priority
+--   delay, at      ms from now, or the time in ms, before which it does not start
+--   deadline       ms from now
+--   unique         a digest that no other unfinished job has
+--   keep           ms for which an outcome is kept if no worker says otherwise
+--   call           a caller waits for it, so an open breaker ends it
+--   weight         how much of the budget it takes, if that is more than 1
+--   pending        it is stored, and waits outside the queue until enqueue_pending.lua is called for it
+--   window         it is a window; see windows.lua
+local backlog = require("admission.lib.backlog")
+local clock = require("core.clock")
+local entries = require("jobs.lib.entries")
+local profile = require("core.profile")
+local terminate = require("jobs.lib.terminate")
+local turns = require("queue.lib.turns")
 
-local intake = {}
+-- These go into the entry as they are.
+local STORED = { "call", "unique", "keep", "weight", "window" }
 
--- The first domain with a live worker, else the last.
-function intake.domain(terms)
-  local domains = terms.domains or { "" }
+local enqueue = {}
+
+function enqueue.domain(options)
+  local domains = options.domains or { "" }
   for i = 1, #domains - 1 do
     if tonumber(redis.call("ZSCORE", keys.domains, domains[i]) or 0) > clock.ms then
       return domains[i]
@@ -18,42 +31,54 @@ function intake.domain(terms)
   return domains[#domains]
 end
 
--- How many more jobs max_queue admits.
-function intake.room(wanted)
+-- How many of `wanted` more jobs max_queue admits.
+function enqueue.room(wanted)
   -- Jobs past their deadline must not keep live ones out, even with no worker to sweep them.
   if (profile.max_queue or profile.key_max_queue) and redis.call("EXISTS", keys.deadlines) == 1 then
-    require("lib.endings").expire_due(100)
+    terminate.expire_due(100)
   end
-  return profile.max_queue and require("lib.room")(wanted) or wanted
+  return backlog.room(wanted)
 end
 
-function intake.due_ms(terms)
-  return terms.at or clock.ms + (terms.delay or 0)
+function enqueue.due_ms(options)
+  return options.at or clock.ms + (options.delay or 0)
 end
 
--- Stores a job without giving it a place yet, and returns its entry.
-function intake.store(id, task, payload, domain, key, terms)
-  local deadline = terms.deadline and string.format("%d", clock.ms + terms.deadline)
-  local written = (deadline and " deadline=" .. deadline or "") .. (terms.call and " call=1" or "")
-    .. (terms.unique and " unique=" .. terms.unique or "") .. (terms.keep and " keep=" .. terms.keep or "")
-    .. (intake.due_ms(terms) > clock.ms and string.format(" due=%d", intake.due_ms(terms)) or "")
-    .. (terms.window and " window=" .. terms.window or "")
-  local prefix = entries.prefix(domain, key, terms.priority or 0)
-  local entry = entries.make(prefix, profile.stamps(1), id, task, #payload, written)
+local function written(options, deadline)
+  local text = deadline and " deadline=" .. deadline or ""
+  for _, name in ipairs(STORED) do
+    local value = options[name]
+    text = value and text .. " " .. name .. "=" .. (value == true and 1 or value) or text
+  end
+  local due = enqueue.due_ms(options)
+  return due > clock.ms and string.format("%s due=%d", text, due) or text
+end
+
+-- Stores a job and returns its entry. Unless it is pending, the caller must give it a place or a lease. `job` has its
+-- id, task, domain, key and envelope, the size in bytes of arguments that are stored apart, and whether it `replaces` a
+-- dead letter.
+function enqueue.store(job, options)
+  local deadline = options.deadline and string.format("%d", clock.ms + options.deadline)
+  local prefix, bytes = entries.prefix(job.domain, job.key, options.priority or 0), #job.envelope + (job.apart or 0)
+  local entry = entries.make(prefix, profile.stamps(1), job.id, job.task, bytes, written(options, deadline))
+  -- Before the record, since a repair queues every job that it finds nowhere.
+  if options.pending then
+    redis.call("ZADD", keys.pending, clock.ms, entry)
+  end
   -- If half of this request was applied before, the job may have another entry by now.
-  if redis.call("HSET", keys.jobs, id, entry .. "\n" .. payload) == 0 and not terms.revived then
+  if redis.call("HSET", keys.jobs, job.id, entry .. job.envelope) == 0 and not job.replaces then
     profile.start_repair()
   end
   if deadline then
-    redis.call("ZADD", keys.deadlines, deadline, id)
+    redis.call("ZADD", keys.deadlines, deadline, job.id)
   end
-  if terms.unique then
-    redis.call("HSET", keys.unique, terms.unique, id)
+  if options.unique then
+    redis.call("HSET", keys.unique, options.unique, job.id)
   end
-  if key ~= "" then
-    require("lib.tenants").count_jobs(key, 1)
+  if job.key ~= "" then
+    turns.count_jobs(job.key, 1)
   end
   return entry
 end
 
-return intake
+return enqueue

@@ -1,6 +1,4 @@
 -- Schedules are named "<task> <when>", and a task has one at most.
-local keys = require("lib.keys")
-
 local schedules = {}
 
 function schedules.of_same_task(schedule)

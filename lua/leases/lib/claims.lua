@@ -1,51 +1,54 @@
--- What a worker needs to run the jobs that it was granted: the time in ms, the token of the breaker's
--- trial or "", and three lists: holders, records and histories (empty if no job has one).
+-- Tells a worker what it needs to run the jobs that it was granted.
 --
--- Large records are left out, as nil. The worker fetches each while it renews the lease, so that a slow link holds up
--- neither the lease nor other jobs.
-local clock = require("lib.clock")
-local keys = require("lib.keys")
-local leases = require("lib.leases")
-local profile = require("lib.profile")
+-- Reply  now_ms
+--        leases         the record of each lease
+--        records        the record of each job, or nil where that would make the reply large. The worker reads those
+--                       with a plain command, and renews their leases meanwhile if its link is slow.
+--        attempts       the attempts of each job, or nil if no job has any
+--        trial_token    that of the breaker's trial, if it is among them
+local breaker = require("admission.lib.breaker")
+local clock = require("core.clock")
+local leases = require("leases.lib.leases")
+local profile = require("core.profile")
 
-local handover = {}
+local claims = {}
 
-local function small_records(ids, holders, room)
-  local records = {}
+local function small_records(ids, bytes)
+  local found = {}
   for i, id in ipairs(ids) do
-    local kib = tonumber((select(3, require("lib.entries").read(leases.entry(holders[i])))))
-    records[i] = kib <= room and redis.call("HGET", keys.jobs, id)
-    room = records[i] and room - kib or room
+    local size = redis.call("HSTRLEN", keys.jobs, id)
+    found[i] = size <= bytes and redis.call("HGET", keys.jobs, id)
+    bytes = found[i] and bytes - size or bytes
   end
-  return records
+  return found
 end
 
--- It carries `most_kib` of payloads at most. `kib` is the size of them all, if that is known.
-function handover.of(ids, holders, most_kib, kib)
+-- It carries about `most_kib` of records at most. `kib` is the size of them all, if that is known.
+function claims.reply_with(ids, granted, most_kib, kib)
+  reply.now_ms, reply.leases = clock.ms, granted
   if #ids == 0 then
-    return { clock.ms, "", {}, {}, {} }
+    return
   end
-  local token = profile.breaker and leases.read(holders[1])
-  return {
-    clock.ms, token and require("lib.breaker").is_trial(token) and token or "", holders,
-    kib and kib <= most_kib and redis.call("HMGET", keys.jobs, unpack(ids)) or small_records(ids, holders, most_kib),
-    redis.call("EXISTS", keys.history) == 1 and redis.call("HMGET", keys.history, unpack(ids)) or {},
-  }
+  local token = profile.breaker and string.match(granted[1], "^%d+")
+  reply.trial_token = token and breaker.is_trial(token) and token
+  reply.records = kib and kib <= most_kib and redis.call("HMGET", keys.jobs, unpack(ids))
+    or small_records(ids, most_kib * 1024)
+  reply.attempts = redis.call("EXISTS", keys.attempts) == 1 and redis.call("HMGET", keys.attempts, unpack(ids))
 end
 
--- The first reply was lost, so these jobs are leased to a worker that never heard of them.
-function handover.again(ids, first_token)
-  local tokens, held, holders = {}, {}, {}
+-- For jobs whose first reply may have been lost, so that they are leased to a worker that never heard of them.
+function claims.reply_again(ids, first_token)
+  local tokens, held, granted = {}, {}, {}
   for i = 1, #ids do
     tokens[i] = string.format("%d", first_token + i - 1)
   end
-  for i, holder in ipairs(leases.check(ids, tokens)) do
-    if holder then
-      held[#held + 1], holders[#holders + 1] = ids[i], holder
+  for i, record in ipairs(leases.check(ids, tokens)) do
+    if record then
+      held[#held + 1], granted[#granted + 1] = ids[i], record
     end
   end
   leases.extend(held)
-  return handover.of(held, holders, 0)
+  claims.reply_with(held, granted, 0)
 end
 
-return handover
+return claims

@@ -4,8 +4,8 @@
 -- Holders renew four times a lease. If no script has written for half of one, either Redis was out of reach
 -- or all of them are dead, and nothing here can tell which. The grace is stored as
 --   <it covers leases that end after this> <it lasts until> <the server's run id>
-local clock = require("lib.clock")
-local keys = require("lib.keys")
+local clock = require("core.clock")
+local server = require("core.server")
 
 local SHORTEST_MS, LONGEST_MS = 2000, 5000
 
@@ -23,7 +23,7 @@ function grace.note_silence(since_ms, lease_ms)
     return
   end
   local from, ends, earlier_run_id = read()
-  local run_id = require("lib.server").run_id()
+  local run_id = server.run_id()
   local cut_short = since_ms < ends and run_id ~= earlier_run_id
   if cut_short or redis.call("ZCOUNT", keys.leases, string.format("(%d", since_ms), "+inf") > 0 then
     from = (cut_short or clock.ms < ends) and from or since_ms

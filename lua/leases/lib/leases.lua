@@ -1,12 +1,25 @@
--- A lease is one slot of the budget. Its holder is written
---   <token> <started at> <worker> <mark> <entry>
--- The mark is "-", the job's progress, or "!" once the lease is spent: there is no job to settle, as it
--- has ended already or there never was one, but the slot is held until the work has stopped.
-local clock = require("lib.clock")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+-- A lease is one job's right to run, or one slot() holder's. It sits in a slot, and slots take up the budget: the
+-- profile's usage is the sum of their weights. A lease's record is
+--   <token> <state> <slot> <started at> <worker> <extended to> <progress> <entry>
+-- The slot is "-" if it weighs 1 and has only this lease, or else "<name>/<weight>". recovery.lua sets `extended to`.
+-- The state is one of
+--   running
+--   recalled   its worker is known to stop through no fault of the job, so losing the lease uses no attempt
+--   ended      the job has its outcome, but the slot is taken until the work has stopped
+--   expired    the same, after a deadline that no worker has reported yet
+--   slot       it is a slot() holder's, and there is no job
+--
+-- `running` indexes leases for counting, as "domain/<domain>/<id>", "key/<key>/<id>" and "slot/<slot>/<id>". A plain
+-- job in a slot of its own has no member there. slot() holders are in the domain "*".
+local clock = require("core.clock")
+local entries = require("jobs.lib.entries")
+local hooks = require("jobs.lib.hooks")
+local profile = require("core.profile")
+local turns = require("queue.lib.turns")
+local unreported = require("outcomes.lib.unreported")
+local util = require("core.util")
 
-local find, format = string.find, string.format
+local format = string.format
 
 -- Redis keeps a small sorted set as a flat list, which it scans twice for each new member. A member that
 -- is too long for that list turns the set into a skip list until it is next empty. For a batch, that pays.
@@ -14,102 +27,158 @@ local LEAST_FOR_SKIP_LIST = 12
 
 local leases = {}
 
-local count
-
-function leases.count()
-  count = count or redis.call("ZCARD", keys.leases)
-  return count
+-- Works the usage out from the leases. Each counts as 1, unless `running` gives it a slot.
+function leases.recount()
+  local usage, seen = redis.call("ZCARD", keys.leases), {}
+  for _, member in ipairs(util.first(keys.running, "slot/", -1)) do
+    local name, weight, id = string.match(member, "^slot/(%d+)/(%d+)/(.*)")
+    if redis.call("ZSCORE", keys.leases, id) then
+      usage, seen[name] = usage - 1 + (seen[name] and 0 or weight), true
+    end
+  end
+  profile.usage = usage
 end
 
--- The token, start, worker, mark and entry.
-function leases.read(holder)
-  return string.match(holder, "^(%d+) (%d+) (%S+) (%S+) (.*)")
+-- After half a script, the stored number cannot be trusted until the repair has checked the leases.
+function leases.usage()
+  if profile.repair == "jobs" then
+    leases.recount()
+  end
+  return profile.usage
 end
 
-function leases.entry(holder)
-  return (select(5, leases.read(holder)))
+function leases.count_in(domain)
+  if domain == "" then
+    return redis.call("ZCARD", keys.leases) - util.count(keys.running, "domain/")
+  end
+  return util.count(keys.running, "domain/" .. domain .. "/")
 end
 
-function leases.is_spent(holder)
-  return find(holder, " ! ", 1, true) ~= nil
+function leases.read(id, record)
+  local token, state, slot, started, worker, extended_to, progress, entry =
+    string.match(record, "^(%d+) (%a+) (%S+) (%d+) (%S+) (%d+) (%S+) (.*)")
+  return {
+    id = id, record = record, token = token, state = state, slot = slot, started = started, worker = worker,
+    extended_to = extended_to, progress = progress, entry = entry, has_job = state == "running" or state == "recalled",
+  }
 end
 
-function leases.mark(id, holder, mark)
-  local token, started, worker, _, entry = leases.read(holder)
-  redis.call("HSET", keys.holders, id, table.concat({ token, started, worker, mark, entry }, " "))
+function leases.find(id)
+  local record = redis.call("HGET", keys.lease_records, id)
+  return record and leases.read(id, record) or nil
 end
 
--- For each id, its holder if the token beside it is the current one, else false. The clock plays no
+function leases.update(lease, field, value)
+  lease[field] = value
+  redis.call("HSET", keys.lease_records, lease.id, table.concat({
+    lease.token, lease.state, lease.slot, lease.started, lease.worker, lease.extended_to, lease.progress, lease.entry,
+  }, " "))
+end
+
+-- For each id, its lease's record if the token beside it is the current one, else false. The clock plays no
 -- part: a lease that has run out stands until it is recovered.
 function leases.check(ids, tokens)
-  local holders = #ids > 0 and redis.call("HMGET", keys.holders, unpack(ids)) or {}
+  local found, find = #ids > 0 and redis.call("HMGET", keys.lease_records, unpack(ids)) or {}, string.find
   for i = 1, #ids do
-    local holder = holders[i]
-    holders[i] = holder and find(holder, tokens[i], 1, true) == 1 and holder
+    local record = found[i]
+    found[i] = record and find(record, tokens[i], 1, true) == 1 and record
   end
-  return holders
+  return found
 end
 
 -- Never shortens a lease: its worker may not have heard that the setting was lowered.
 function leases.extend(ids)
-  local members, ends = {}, string.format("%d", clock.ms + profile.lease)
+  local members, ends = {}, format("%d", clock.ms + profile.lease)
   for i = 1, #ids do
     members[2 * i - 1], members[2 * i] = ends, ids[i]
   end
   if #ids > 0 then
-    local added = redis.call("ZADD", keys.leases, "GT", unpack(members))
-    count = count and count + added
+    profile.usage = profile.usage + redis.call("ZADD", keys.leases, "GT", unpack(members))
   end
 end
 
--- Returns the holders, and the first of their consecutive tokens.
-function leases.grant(ids, entries, worker, domain, mark)
-  local first = profile.stamps(#ids)
-  local middle = string.format(" %d %s %s ", clock.ms, worker, mark or "-")
+-- Adds a lease to `running`, other than under its key.
+function leases.index(id, domain, slot)
+  if domain ~= "" then
+    redis.call("ZADD", keys.running, 0, "domain/" .. domain .. "/" .. id)
+  end
+  if slot ~= "-" then
+    redis.call("ZADD", keys.running, 0, "slot/" .. slot .. "/" .. id)
+  end
+end
+
+-- Fills slots with the batch's jobs in turn, and returns the slot of each job. A slot is named by its first token.
+local function fill_slots(batch, first_token)
+  local slots, per_slot = {}, batch.per_slot or 1
+  for start = 1, #batch.ids, per_slot do
+    local count = math.min(per_slot, #batch.ids - start + 1)
+    local weight = batch.weights and batch.weights[(start - 1) / per_slot + 1] or 1
+    local slot = count + weight > 2 and format("%d/%d", first_token + start - 1, weight) or "-"
+    for i = start, start + count - 1 do
+      slots[i] = slot
+    end
+    profile.usage = profile.usage + weight - count
+  end
+  return slots
+end
+
+-- A batch has `ids` and `entries`, and may have `per_slot`, the jobs that share each slot, and `weights`, by the number
+-- of the slot. Returns the records, and the first of their consecutive tokens.
+function leases.grant(batch, worker, domain, state)
+  local ids, first = batch.ids, profile.stamps(#batch.ids)
   local long_member = #ids >= LEAST_FOR_SKIP_LIST and string.rep(" ", 65)
   if long_member then
     redis.call("ZADD", keys.leases, "0", long_member)
   end
-  -- The lease is written first and removed last, so that recovery finds whatever half a script leaves.
+  -- The member of `leases` is written first and removed last, so that recovery finds whatever half a script leaves.
   leases.extend(ids)
   if long_member then
     redis.call("ZREM", keys.leases, long_member)
   end
-  local holders, fields = {}, {}
+  local slots = (batch.per_slot or batch.weights) and fill_slots(batch, first)
+  local after_slot, granted, fields, listed = format(" %d %s 0 - ", clock.ms, worker), {}, {}, batch.entries
+  local middle = " " .. state .. " -" .. after_slot
   for i = 1, #ids do
-    local holder = format("%d", first + i - 1) .. middle .. entries[i]
-    holders[i], fields[2 * i - 1], fields[2 * i] = holder, ids[i], holder
+    if slots then
+      middle = " " .. state .. " " .. slots[i] .. after_slot
+    end
+    local record = format("%d", first + i - 1) .. middle .. listed[i]
+    granted[i], fields[2 * i - 1], fields[2 * i] = record, ids[i], record
   end
-  redis.call("HSET", keys.holders, unpack(fields))
-  for i = 1, domain == "" and 0 or #ids do
-    redis.call("ZADD", keys.seats, 0, "domain/" .. domain .. "/" .. ids[i])
+  redis.call("HSET", keys.lease_records, unpack(fields))
+  for i = 1, (slots or domain ~= "") and #ids or 0 do
+    leases.index(ids[i], domain, slots and slots[i] or "-")
   end
-  return holders, first
+  return granted, first
 end
 
--- Gives up the seats that a lease has in its domain, its key and its window. A plain lease has none.
-function leases.leave_seats(id, holder)
-  local entries, entry = require("lib.entries"), leases.entry(holder)
-  local domain, key = entries.place(entry)
-  if leases.is_spent(holder) and entries.term(entry, "window") then
-    require("lib.windows").release(entry)
+-- Does what must be done before a lease is dropped, unless it is that of a plain job in a slot of its own.
+function leases.vacate(lease)
+  local domain, key = entries.place(lease.entry)
+  if not lease.has_job then
+    hooks.on_stopped(lease.entry)
   end
-  if leases.is_spent(holder) and entries.term(entry, "deadline") then
-    require("lib.unreported").lease_ended(id)
+  if lease.state == "expired" and util.has(keys.outcomes, lease.id) then
+    unreported.add(lease.id)
   end
   if domain ~= "" then
-    redis.call("ZREM", keys.seats, "domain/" .. domain .. "/" .. id)
+    redis.call("ZREM", keys.running, "domain/" .. domain .. "/" .. lease.id)
   end
   if key ~= "" then
-    require("lib.tenants").leave_seat(key, id)
+    turns.stop_counting(key, lease.id)
+  end
+  local prefix = "slot/" .. lease.slot .. "/"
+  if lease.slot ~= "-" and redis.call("ZREM", keys.running, prefix .. lease.id) == 1 then
+    -- Dropping the lease takes 1 off. The slot's weight goes with its last lease.
+    local is_last = #util.first(keys.running, prefix, 1) == 0
+    profile.usage = profile.usage + 1 - (is_last and string.match(lease.slot, "%d+$") or 0)
   end
 end
 
 function leases.drop(ids)
   if #ids > 0 then
-    redis.call("HDEL", keys.holders, unpack(ids))
-    local removed = redis.call("ZREM", keys.leases, unpack(ids))
-    count = count and count - removed
+    redis.call("HDEL", keys.lease_records, unpack(ids))
+    profile.usage = profile.usage - redis.call("ZREM", keys.leases, unpack(ids))
   end
 end
 

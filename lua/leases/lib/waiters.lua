@@ -1,32 +1,33 @@
--- The line of those who wait for a slot() of their own, first come first served.
-local clock = require("lib.clock")
-local keys = require("lib.keys")
+-- Those who wait for a slot() of their own, first come first served.
+local clock = require("core.clock")
+local profile = require("core.profile")
+local util = require("core.util")
 
-local line = {}
+local waiters = {}
 
-function line.join(id, valid_ms)
+function waiters.join(id, valid_ms)
   redis.call("ZADD", keys.waiter_times, clock.ms + valid_ms, id)
-  redis.call("ZADD", keys.waiters, "NX", string.format("%d", require("lib.profile").stamps(1)), id)
+  redis.call("ZADD", keys.waiters, "NX", string.format("%d", profile.stamps(1)), id)
 end
 
-function line.leave(id)
+function waiters.leave(id)
   local was_waiting = redis.call("ZREM", keys.waiters, id) == 1
   redis.call("ZREM", keys.waiter_times, id)
   return was_waiting
 end
 
-function line.drop_silent()
-  for _, id in ipairs(require("lib.due")(keys.waiter_times, clock.ms, 200)) do
-    line.leave(id)
+function waiters.drop_silent()
+  for _, id in ipairs(util.due(keys.waiter_times, clock.ms, 200)) do
+    waiters.leave(id)
   end
 end
 
-function line.place(id)
+function waiters.place(id)
   return redis.call("ZRANK", keys.waiters, id)
 end
 
-function line.length()
+function waiters.count()
   return redis.call("ZCARD", keys.waiters)
 end
 
-return line
+return waiters

@@ -1,29 +1,41 @@
--- Reads the outcomes that callers wait for, as collect.lua describes. `attend` is called with the id of each job that
--- has none. It returns how many bytes of reading its work was worth, or nil to give the whole reply up.
-local keys = require("lib.keys")
-local readable = require("lib.readable")
+-- Reads the outcomes that callers wait for.
+--
+-- Args   largest   the size of the largest outcome to send, or 0 for any. Its blob does not count.
+-- Lists  ids       500 at most
+-- Reply  answers   for each of the first ids its outcome, or else "large", "unfinished" or "missing"
+local outcomes = require("outcomes.lib.outcomes")
 
-local MAX_BYTES = 8388608
+-- The list stops short once this much has been read.
+local MAX_BYTES = 1048576
 
-return function(attend)
-  local largest, reply, work, sent = tonumber(ARGV[1]), {}, 0, 0
-  for i = 1, #ARGV - 1 do
-    local id = ARGV[i + 1]
+local collecting = {}
+
+local function answer_for(id, size, largest)
+  if largest > 0 and size > largest then
+    return "large"
+  elseif size > 0 then
+    return outcomes.readable(id) or "missing"
+  end
+  return redis.call("HEXISTS", keys.jobs, id) == 1 and "unfinished" or "missing"
+end
+
+-- `attend` is called with the id of each job that has no outcome. It returns how many bytes of reading its work was
+-- worth, or nil to leave the reply without answers.
+function collecting.answer(attend)
+  local ids, largest, answers, work = lists.ids, tonumber(args.largest), {}, 0
+  for i, id in ipairs(ids) do
     local size = redis.call("HSTRLEN", keys.outcomes, id)
     local attended = size > 0 and 0 or attend(id)
     if not attended then
-      return false
-    elseif largest > 0 and size > largest then
-      reply[i] = 2
-    elseif size > 0 or attended > 0 and redis.call("HEXISTS", keys.outcomes, id) == 1 then
-      reply[i], sent = readable(id) or 0, sent + size
-    else
-      reply[i] = redis.call("HEXISTS", keys.jobs, id)
+      return
     end
-    work = work + attended
-    if work + sent > MAX_BYTES or largest > 0 and sent > 8 * largest then
+    answers[i] = answer_for(id, attended > 0 and redis.call("HSTRLEN", keys.outcomes, id) or size, largest)
+    work = work + attended + #answers[i]
+    if work > MAX_BYTES then
       break
     end
   end
-  return reply
+  reply.answers = answers
 end
+
+return collecting

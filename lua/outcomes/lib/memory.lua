@@ -4,8 +4,12 @@
 -- scripts ask the server for its figures only then:
 --   results:growth   by how many bytes a job's result has lately outgrown its arguments
 --   results:full     set while submits are refused
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+local awaited = require("outcomes.lib.awaited")
+local blobs = require("core.blobs")
+local leases = require("leases.lib.leases")
+local outcomes = require("outcomes.lib.outcomes")
+local profile = require("core.profile")
+local server = require("core.server")
 
 -- Parts of the memory limit. From the first, memory is watched. From the second, values that have been read are
 -- dropped, and jobs wait. From the third, workers keep large results back. From the last, submits are refused.
@@ -17,7 +21,7 @@ local OVERHEAD = 256
 local MOST_DROPPED, MOST_DROPPED_BYTES = 500, 8388608
 local MOST_RECOUNTED = 200
 
-local results = {}
+local memory = {}
 
 local used, limit
 
@@ -29,7 +33,6 @@ end
 -- Returns whether there is a limit.
 local function measure()
   if not limit then
-    local server = require("lib.server")
     local info = server.info("memory")
     limit = server.number(info, "maxmemory")
     used = server.number(info, "used_memory") - server.number(info, "mem_not_counted_for_evict")
@@ -45,11 +48,12 @@ end
 local function drop_read_values()
   local dropped, bytes = 0, 0
   for _, id in ipairs(redis.call("ZRANGE", keys.read, 0, MOST_DROPPED - 1)) do
-    local outcome = redis.call("HGET", keys.outcomes, id) or ""
-    local head = string.match(outcome, "^%d+ %d+ succeeded [^\n]*\n")
-    if head and #head < #outcome then
+    local size = outcomes.size_if_large(id)
+    local head = size > 0 and outcomes.without_value(redis.call("HGET", keys.outcomes, id) or "")
+    if head and #head < size then
       redis.call("HSET", keys.outcomes, id, head)
-      dropped, bytes = dropped + 1, bytes + #outcome
+      blobs.delete("result", { id })
+      dropped, bytes = dropped + 1, bytes + size - outcomes.size_if_large(id)
     end
     redis.call("ZREM", keys.read, id)
     if bytes >= MOST_DROPPED_BYTES then
@@ -59,7 +63,7 @@ local function drop_read_values()
   used = used - bytes
   profile.add_to("results:bytes", -bytes)
   profile.count("results_dropped", dropped)
-  profile.stirred = profile.stirred or dropped > 0
+  profile.wake_needed = profile.wake_needed or dropped > 0
 end
 
 local function set(field, value)
@@ -74,37 +78,37 @@ local function spare(mark)
   return math.max(mark * limit - used, LEAST_TO_HOLD * limit - profile.counter("results:bytes"))
 end
 
--- How many more jobs may start, if all that are running are to have room for their results too. If memory would
+-- How many more jobs may start, if all that are running are to have space for their results too. If memory would
 -- be short even without this profile's results, its queue may be the cause, and must be allowed to drain.
 local function jobs_that_fit()
   local bytes = spare(HOLD)
   if bytes == math.huge or used - profile.counter("results:bytes") > HOLD * limit then
     return math.huge
   end
-  local running = require("lib.leases").count() - require("lib.entries").count(keys.seats, "domain/*/")
+  local running = redis.call("ZCARD", keys.leases) - leases.count_in("*")
   return math.max(0, math.ceil(bytes / profile.result_growth) - running)
 end
 
 -- The same number, or 1 for a job that a caller waits for.
-function results.room()
+function memory.room()
   local room = jobs_that_fit()
-  return room == 0 and spare(REFUSE) > 0 and require("lib.wanted").any_queued() and 1 or room
+  return room == 0 and spare(REFUSE) > 0 and awaited.any_queued() and 1 or room
 end
 
 -- Whether jobs wait to start, or their results wait in workers.
-function results.is_holding()
+function memory.is_holding()
   return (jobs_that_fit() == 0 or spare(KEEP_BACK) < 1) and redis.call("EXISTS", keys.queue, keys.leases) > 0
 end
 
 -- By how many bytes storing a job's outcome of this size would grow memory.
-function results.growth_by(id, size)
-  return size - redis.call("HSTRLEN", keys.jobs, id) - OVERHEAD
+function memory.growth_by(id, size)
+  return size - redis.call("HSTRLEN", keys.jobs, id) - blobs.size("job " .. id) - OVERHEAD
 end
 
--- How many bytes of large results workers may send, or -1 for any.
-function results.room_in_bytes()
+-- How many bytes of large results workers may send, or false for any.
+function memory.space_for_results()
   local bytes = spare(KEEP_BACK)
-  return bytes == math.huge and -1 or math.max(0, math.floor(bytes))
+  return bytes < math.huge and math.max(0, math.floor(bytes))
 end
 
 -- The growth once `count` more jobs have ended. `large` has the size of each large outcome among them, whose
@@ -112,27 +116,26 @@ end
 local function growth_after(large, count)
   local grown = 0
   for id, size in pairs(large) do
-    grown = grown + results.growth_by(id, size)
+    grown = grown + memory.growth_by(id, size)
   end
   return math.floor(math.max(0, grown / math.max(1, count), (profile.result_growth or 0) * 0.5 ^ count))
 end
 
--- The count can be too high after a script that was applied in part, or once release 0.1 has swept outcomes.
+-- The count can be too high after a script that was applied in part.
 local function recount_if_few()
   if redis.call("HLEN", keys.outcomes) <= MOST_RECOUNTED then
     local bytes = 0
     for _, id in ipairs(redis.call("HKEYS", keys.outcomes)) do
-      local size = redis.call("HSTRLEN", keys.outcomes, id)
-      bytes = bytes + (size >= profile.LARGE_OUTCOME and not redis.call("ZSCORE", keys.dead, id) and size or 0)
+      bytes = bytes + (redis.call("ZSCORE", keys.dead, id) and 0 or outcomes.size_if_large(id))
     end
     profile.add_to("results:bytes", bytes - profile.counter("results:bytes"))
   end
 end
 
--- Looks at the server's memory, makes room if it is short, and notes how things stand for other scripts.
-function results.review(large, count)
+-- Looks at the server's memory, makes space if it is short, and notes how things stand for other scripts.
+function memory.review(large, count)
   local growth = measure() and growth_after(large or {}, count or 0)
-  if growth and used + growth * (require("lib.leases").count() + 1) > HOLD * limit then
+  if growth and used + growth * (redis.call("ZCARD", keys.leases) + 1) > HOLD * limit then
     drop_read_values()
     if not count then
       recount_if_few()
@@ -144,10 +147,10 @@ function results.review(large, count)
     local is_full = growth and used > REFUSE * limit and own_bytes() > LEAST_TO_REFUSE * limit
     set("results:growth", growth and string.format("%d", growth))
     if set("results:full", is_full and "1") == 1 and is_full then
-      -- With no worker, only a producer's upkeep can lift this.
-      profile.expect_upkeep(profile.SOON_MS)
+      -- With no worker, only a producer's maintenance can lift this.
+      profile.expect_maintenance(profile.SOON_MS)
     end
   end
 end
 
-return results
+return memory

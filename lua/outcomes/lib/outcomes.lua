@@ -1,34 +1,79 @@
 -- How jobs ended. An outcome is "<finished at> <readable until, or 0> <report>", and a report is
---   <state> <task> <attempts> <submitted at> <started at, or 0> <call µs> <worker> <progress>\n<body>
+--   <state> <task> <attempts> <submitted at> <started at, or 0> <call µs> <worker> <progress>[ <label>=<value>]...
+--   \n<the value, or the error>
+-- The labels are the job's domain and key, and the name and size of the blob that has a large value.
 -- Calls gather, and outcomes.commit() writes them all in a constant number of commands.
-local clock = require("lib.clock")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+local blobs = require("core.blobs")
+local clock = require("core.clock")
+local entries = require("jobs.lib.entries")
+local hooks = require("jobs.lib.hooks")
+local memory = require("outcomes.lib.memory")
+local profile = require("core.profile")
+local records = require("jobs.lib.records")
+local turns = require("queue.lib.turns")
+local unreported = require("outcomes.lib.unreported")
 
-local outcomes = {}
+-- From this size an outcome is counted in `results:bytes`, and its value may be dropped once it has been read.
+local LARGE = 512
+-- Beyond this many fields in `task_totals`, further tasks are counted together as "*".
+local MOST_TASK_TOTALS = 1000
 
-local batches, totals, ended, fields, count = {}, {}, {}, {}, 0
+local outcomes = {
+  LARGE = LARGE,
+}
+
+local batches, ended, fields, count = {}, {}, {}, 0
+-- For each state, how many jobs of each task ended in it.
+local totals = {}
 -- Jobs that did not succeed keep their arguments as long as their outcome, for fallbacks and operators.
-local keeps_arguments
-local unwanted = {}
+local keeps_arguments, unwanted
 -- The size of each large outcome, and their sum.
 local large, large_bytes = nil, 0
 
-local LARGE_OUTCOME = profile.LARGE_OUTCOME
-
--- Memory is looked at about once in 1,000 small outcomes, or 256 KiB of large ones. Counting them would cost a read,
--- so the number of the script stands in for a throw of dice.
-local function is_review_due()
-  return profile.write_number * 631 % 1021 < count + large_bytes / 256
+function outcomes.state(outcome)
+  return string.match(outcome, "^%d+ %d+ (%a+)")
 end
 
-local function note_unsuccessful(id, state)
-  keeps_arguments = keeps_arguments or {}
-  keeps_arguments[id], totals[state] = true, (totals[state] or 0) + 1
+-- Until when an outcome is readable, as a number; 0 for a dead letter.
+function outcomes.readable_until(outcome)
+  return tonumber(string.match(outcome, "^%d+ (%d+)"))
 end
 
--- Records an outcome that is forgotten after `keep_ms`.
-function outcomes.keep(id, state, keep_ms, report)
+-- The first line of a success, or nil for any other outcome.
+function outcomes.without_value(outcome)
+  return string.match(outcome, "^%d+ %d+ succeeded [^\n]*\n")
+end
+
+-- A job's outcome, or nil if it has none or its time is up. Sweeping may lag behind that time.
+function outcomes.readable(id)
+  local outcome = redis.call("HGET", keys.outcomes, id)
+  local ends = outcome and outcomes.readable_until(outcome)
+  return ends and (ends == 0 or ends > clock.ms) and outcome or nil
+end
+
+-- The bytes that an outcome takes with its blob, if it is large; else 0.
+function outcomes.size_if_large(id)
+  local size = redis.call("HSTRLEN", keys.outcomes, id) + blobs.size("result " .. id)
+  return size >= LARGE and size or 0
+end
+
+local function add(id, task, state, outcome)
+  count = count + 1
+  ended[count], fields[2 * count - 1], fields[2 * count] = id, id, outcome
+  local of_state = totals[state]
+  if not of_state then
+    of_state = {}
+    totals[state] = of_state
+  end
+  of_state[task] = (of_state[task] or 0) + 1
+  if state ~= "succeeded" then
+    keeps_arguments = keeps_arguments or {}
+    keeps_arguments[id] = true
+  end
+end
+
+-- Records an outcome that is forgotten after `keep_ms`. `apart` is the size of its blob, if it has one.
+function outcomes.keep(id, task, state, keep_ms, report, apart)
   -- Outcomes that expire together share one member of each index.
   local batch = batches[keep_ms]
   if not batch then
@@ -37,47 +82,82 @@ function outcomes.keep(id, state, keep_ms, report)
     batches[keep_ms] = batch
   end
   local outcome = batch.prefix .. report
-  count = count + 1
-  batch[#batch + 1], ended[count], fields[2 * count - 1], fields[2 * count] = id, id, id, outcome
-  if #outcome >= LARGE_OUTCOME then
+  local size = #outcome + (apart or 0)
+  batch[#batch + 1] = id
+  if size >= LARGE then
     large = large or {}
-    large[id], large_bytes = #outcome, large_bytes + #outcome
+    large[id], large_bytes = size, large_bytes + size
   end
-  if state ~= "succeeded" then
-    note_unsuccessful(id, state)
-  end
+  add(id, task, state, outcome)
 end
 
 -- Records a dead letter, which is kept for the profile's keep_dead.
-function outcomes.keep_dead_letter(id, state, report)
+function outcomes.keep_dead_letter(id, task, state, report)
   local stamp = string.format("%d", profile.stamps(1))
   redis.call("ZADD", keys.dead, stamp, id)
   redis.call("ZADD", keys.finished, stamp, id)
-  count = count + 1
-  ended[count], fields[2 * count - 1], fields[2 * count] = id, id, string.format("%d 0 ", clock.ms) .. report
-  note_unsuccessful(id, state)
+  add(id, task, state, string.format("%d 0 ", clock.ms) .. report)
 end
 
 -- Deletes an ended job's record at the commit, since its outcome may not be written before.
 function outcomes.drop_arguments(id)
+  unwanted = unwanted or {}
   unwanted[#unwanted + 1] = id
 end
 
--- Ends what a job's key and terms hold in other keys. A plain job has neither. `held` says that
--- its work has not stopped yet.
-function outcomes.detach(id, entry, held)
-  local entries = require("lib.entries")
+-- Removes a job that is ending from the keys that its entry put it in. A plain job is in none. `runs_on` says that its
+-- work has not stopped yet. Returns as hooks.on_end does.
+function outcomes.detach(id, entry, runs_on)
   local _, key = entries.place(entry)
-  local unique = entries.term(entry, "unique")
+  local unique, kib = entries.option(entry, "unique"), hooks.on_end(entry)
   redis.call("ZREM", keys.deadlines, id)
   if unique and redis.call("HGET", keys.unique, unique) == id then
     redis.call("HDEL", keys.unique, unique)
   end
   if key ~= "" then
-    require("lib.tenants").count_jobs(key, -1)
+    turns.count_jobs(key, -1)
   end
-  if not held and entries.term(entry, "window") then
-    require("lib.windows").release(entry)
+  if not runs_on then
+    hooks.on_stopped(entry)
+  end
+  return kib
+end
+
+local function count_totals()
+  for state, of_state in pairs(totals) do
+    for task, amount in pairs(of_state) do
+      local field = task .. " " .. state
+      profile.count(state, amount)
+      if redis.call("HINCRBY", keys.task_totals, field, amount == 1 and "1" or amount) == amount
+        and redis.call("HLEN", keys.task_totals) > MOST_TASK_TOTALS then
+        redis.call("HDEL", keys.task_totals, field)
+        redis.call("HINCRBY", keys.task_totals, "* " .. state, amount)
+      end
+    end
+  end
+end
+
+local function delete_records()
+  local succeeded = ended
+  if keeps_arguments then
+    succeeded = {}
+    for _, id in ipairs(ended) do
+      succeeded[#succeeded + 1] = not keeps_arguments[id] and id or nil
+    end
+  end
+  -- Most profiles have nothing that goes with a record, and one command finds that out.
+  local has_more = redis.call("EXISTS", keys.attempts, keys.blob_links, keys.windows) > 0
+  if has_more then
+    redis.call("HDEL", keys.attempts, unpack(ended))
+  end
+  if #succeeded > 0 and has_more then
+    records.delete(succeeded)
+  elseif #succeeded > 0 then
+    redis.call("HDEL", keys.jobs, unpack(succeeded))
+  end
+  -- Before a repair has checked it, the list that these came from may name unfinished jobs.
+  if unwanted and #unwanted > 0 and not profile.repair then
+    records.delete(unwanted)
   end
 end
 
@@ -87,46 +167,30 @@ function outcomes.commit()
   end
   redis.call("HSET", keys.outcomes, unpack(fields))
   profile.add_to("results:bytes", large_bytes)
-  if profile.result_growth or is_review_due() then
-    require("lib.results").review(large, count)
+  -- Memory is looked at about once in 1,000 small outcomes, or 256 KiB of large ones. Counting them would cost a read,
+  -- so the number of the script stands in for a random one.
+  if profile.result_growth or profile.write_number * 631 % 1021 < count + large_bytes / 256 then
+    memory.review(large, count)
   end
-  if redis.call("EXISTS", keys.history) == 1 then
-    redis.call("HDEL", keys.history, unpack(ended))
-  end
-  local succeeded, all = ended, table.concat(ended, " ")
-  if keeps_arguments then
-    succeeded = {}
-    for _, id in ipairs(ended) do
-      succeeded[#succeeded + 1] = not keeps_arguments[id] and id or nil
-    end
-  end
-  if #succeeded > 0 then
-    redis.call("HDEL", keys.jobs, unpack(succeeded))
-  end
-  -- Before a repair has checked it, the list that these came from may name unfinished jobs.
-  if #unwanted > 0 and not profile.repair then
-    redis.call("HDEL", keys.jobs, unpack(unwanted))
-  end
+  delete_records()
+  local all = table.concat(ended, " ")
   for _, batch in pairs(batches) do
     local member = #batch == count and all or table.concat(batch, " ")
     redis.call("ZADD", keys.expiry, batch.ends, member)
     redis.call("ZADD", keys.finished, string.format("%d", profile.stamps(1)), member)
   end
-  totals.succeeded = #succeeded
-  for state, amount in pairs(totals) do
-    profile.count(state, amount)
-  end
+  count_totals()
   profile.publish("ended", all)
-  batches, totals, ended, fields, count = {}, {}, {}, {}, 0
-  keeps_arguments, unwanted, large, large_bytes = nil, {}, nil, 0
+  batches, ended, fields, count, totals = {}, {}, {}, 0, {}
+  keeps_arguments, unwanted, large, large_bytes = nil, nil, nil, 0
 end
 
--- Forgets dead letters, though not their arguments. Those must go first if they are to go: a record with no
+-- Forgets dead letters, though not their records. Those must go first if they are to go: a record with no
 -- outcome is a job to run.
 function outcomes.forget_dead(ids)
   redis.call("HDEL", keys.outcomes, unpack(ids))
   redis.call("ZREM", keys.finished, unpack(ids))
-  require("lib.unreported").forget(ids)
+  unreported.forget(ids)
   redis.call("ZREM", keys.dead, unpack(ids))
 end
 

@@ -1,46 +1,50 @@
 -- Forgets outcomes and dead letters whose time is up.
-local clock = require("lib.clock")
-local due = require("lib.due")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+local blobs = require("core.blobs")
+local clock = require("core.clock")
+local outcomes = require("outcomes.lib.outcomes")
+local profile = require("core.profile")
+local records = require("jobs.lib.records")
+local unreported = require("outcomes.lib.unreported")
+local util = require("core.util")
 
 local retention = {}
 
-local function uncount_large(ids)
+-- Records go before outcomes: one that is left without its outcome is a job to run.
+local function forget(ids)
   for _, id in ipairs(profile.counter("results:bytes") > 0 and ids or {}) do
-    local size = redis.call("HSTRLEN", keys.outcomes, id)
-    profile.add_to("results:bytes", size >= profile.LARGE_OUTCOME and -size or 0)
+    profile.add_to("results:bytes", -outcomes.size_if_large(id))
   end
+  redis.call("ZREM", keys.read, unpack(ids))
+  redis.call("ZREM", keys.expired, unpack(ids))
+  unreported.forget(ids)
+  records.delete(ids)
+  redis.call("HDEL", keys.outcomes, unpack(ids))
+  blobs.delete("result", ids)
 end
 
--- Records go before outcomes: one that is left without its outcome is a job to run.
+local function forget_batches(batches)
+  forget(util.words(table.concat(batches, " ")))
+  redis.call("ZREM", keys.finished, unpack(batches))
+  redis.call("ZREM", keys.expiry, unpack(batches))
+end
+
 local function forget_outcomes(limit)
-  local batches, ids = due(keys.expiry, clock.ms, limit), {}
-  local used = 0
-  while used < #batches and #ids < 10 * limit do
-    used = used + 1
-    for _, id in ipairs(require("lib.words")(batches[used])) do
-      ids[#ids + 1] = id
-    end
+  local due, batches, count = util.due(keys.expiry, clock.ms, limit), {}, 0
+  while #batches < #due and count < 10 * limit do
+    batches[#batches + 1] = due[#batches + 1]
+    count = count + 1 + select(2, string.gsub(batches[#batches], " ", " "))
   end
-  if used > 0 then
-    uncount_large(ids)
-    redis.call("ZREM", keys.read, unpack(ids))
-    redis.call("ZREM", keys.expired, unpack(ids))
-    require("lib.unreported").forget(ids)
-    redis.call("HDEL", keys.jobs, unpack(ids))
-    redis.call("HDEL", keys.outcomes, unpack(ids))
-    redis.call("ZREM", keys.finished, unpack(batches, 1, used))
-    redis.call("ZREM", keys.expiry, unpack(batches, 1, used))
+  if #batches > 0 then
+    forget_batches(batches)
   end
-  return used < #batches and limit or used
+  return #batches < #due and limit or #batches
 end
 
 local function forget_dead_letters(limit)
-  local ids = due(keys.dead, clock.us - redis.call("HGET", keys.state, "keep_dead") * 1000, limit)
+  local ids = util.due(keys.dead, clock.us - redis.call("HGET", keys.state, "keep_dead") * 1000, limit)
   if #ids > 0 then
-    redis.call("HDEL", keys.jobs, unpack(ids))
-    require("lib.outcomes").forget_dead(ids)
+    records.delete(ids)
+    outcomes.forget_dead(ids)
   end
   return #ids
 end
@@ -48,6 +52,21 @@ end
 -- Returns how much of `limit` it used. Before a repair has checked them, the indexes may name unfinished jobs.
 function retention.step(limit)
   return profile.repair and 0 or math.max(forget_outcomes(limit), forget_dead_letters(limit))
+end
+
+-- Forgets one job's outcome if its time is up, so that its id can be used again. Its whole batch goes with it, or
+-- that would later take the new job along.
+function retention.forget_if_due(id)
+  local outcome = not profile.repair and redis.call("HGET", keys.outcomes, id)
+  local ends = outcome and outcomes.readable_until(outcome)
+  if ends and ends > 0 and ends <= clock.ms then
+    local score = string.format("%d", ends)
+    for _, batch in ipairs(redis.call("ZRANGEBYSCORE", keys.expiry, score, score)) do
+      if string.find(" " .. batch .. " ", " " .. id .. " ", 1, true) then
+        forget_batches({ batch })
+      end
+    end
+  end
 end
 
 return retention

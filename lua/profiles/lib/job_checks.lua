@@ -1,87 +1,82 @@
--- What lib/repair.lua checks before any job may start again, in order. Each check names a key, and visits
--- its members. A visit may return how many bytes it read.
+-- What repair.lua checks before any job may start again.
 --
 -- Two keys hold the truth: a job with an outcome has ended, and any other with a record in `jobs` has yet
 -- to end. All the rest is made to agree with them.
-local clock = require("lib.clock")
-local entries = require("lib.entries")
-local keys = require("lib.keys")
-local leases = require("lib.leases")
-local queue = require("lib.queue")
-local tenants = require("lib.tenants")
-local windows = require("lib.windows")
+local clock = require("core.clock")
+local entries = require("jobs.lib.entries")
+local leases = require("leases.lib.leases")
+local outcomes = require("outcomes.lib.outcomes")
+local queue = require("queue.lib.queue")
+local records = require("jobs.lib.records")
+local turns = require("queue.lib.turns")
+local unknown = require("queue.lib.unknown")
+local util = require("core.util")
+local window_checks = require("windows.lib.window_checks")
+local windows = require("windows.lib.windows")
 
 -- Counts that have no index to check them by are made afresh, if that takes no more reads than this.
 local MOST_TO_RECOUNT = 1000
 
-local function has(hash, field)
-  return redis.call("HEXISTS", hash, field) == 1
-end
-
-local function is_unfinished(id)
-  return has(keys.jobs, id) and not has(keys.outcomes, id)
-end
+local job_checks = {}
 
 -- The entry of an unfinished job, and the bytes that it took to read.
 local function entry_of(id)
-  local record = not has(keys.outcomes, id) and redis.call("HGET", keys.jobs, id) or ""
-  return string.match(record, "^[^\n]+"), #record
+  if util.has(keys.outcomes, id) then
+    return nil, 0
+  end
+  local entry, envelope = records.read(id)
+  return entry, #(envelope or "")
 end
 
 local function places_of(entry)
   local count = 0
-  for _, key in ipairs({ keys.queue, keys.delayed, keys.benched }) do
+  for _, key in ipairs({ keys.queue, keys.delayed, keys.failed_trials, keys.pending }) do
     count = count + (redis.call("ZSCORE", key, entry) and 1 or 0)
   end
   return count
 end
 
-local function check_holder(id)
-  local holder = redis.call("HGET", keys.holders, id)
-  local domain, key = entries.place(leases.entry(holder))
-  if leases.is_spent(holder) == is_unfinished(id) then
-    leases.mark(id, holder, is_unfinished(id) and "-" or "!")
+local function check_lease(id)
+  local lease = leases.find(id)
+  local domain, key = entries.place(lease.entry)
+  if lease.has_job ~= records.is_unfinished(id) then
+    leases.update(lease, "state", lease.has_job and "ended" or "running")
   end
   if not redis.call("ZSCORE", keys.leases, id) then
     leases.extend({ id })
   end
-  if domain ~= "" then
-    redis.call("ZADD", keys.seats, 0, "domain/" .. domain .. "/" .. id)
-  end
+  leases.index(id, domain, lease.slot)
   if key ~= "" then
-    tenants.take_seat(key, id)
+    turns.count_as_running(key, id)
   end
 end
 
 -- A lease stands above a place in the queue, since its work may be running.
 local function check_place(key)
-  return function(entry)
+  return { zset = key, visit = function(entry)
     local id = entries.read(entry)
     local stored, bytes = entry_of(id)
-    if stored ~= entry or has(keys.holders, id) or places_of(entry) > 1 then
+    if stored ~= entry or util.has(keys.lease_records, id) or places_of(entry) > 1 then
       redis.call("ZREM", key, entry)
     end
     return bytes
-  end
+  end }
 end
 
 local function check_job(id)
-  local entry, bytes = entry_of(id)
-  if not entry then
-    local outcome = redis.call("HGET", keys.outcomes, id) or ""
-    if outcome == "" or string.match(outcome, "^%d+ %d+ succeeded ") then
-      redis.call("HDEL", keys.jobs, id)
-    end
-    return #outcome
-  end
-  local window = entries.term(entry, "window")
-  if window and not windows.finish_freeze(entry) and window == "open" then
-    -- Its key never heard of it, and it has no items.
+  local entry, envelope = records.read(id)
+  local outcome = redis.call("HGET", keys.outcomes, id)
+  if not entry or outcome and outcomes.state(outcome) == "succeeded" then
+    redis.call("HDEL", keys.jobs, id)
+    return #(outcome or "")
+  elseif entries.option(entry, "window") and not windows.restore(entry, envelope) and not outcome then
     queue.remove(entry)
     redis.call("HDEL", keys.jobs, id)
-    return bytes
+    return 0
+  elseif outcome then
+    return #envelope + #outcome
   end
-  local deadline, unique = entries.term(entry, "deadline"), entries.term(entry, "unique")
+  local deadline, unique = entries.option(entry, "deadline"), entries.option(entry, "unique")
   local _, key = entries.place(entry)
   if deadline then
     redis.call("ZADD", keys.deadlines, deadline, id)
@@ -94,55 +89,60 @@ local function check_job(id)
   end
   if redis.call("ZSCORE", keys.queue, entry) then
     queue.add(entry)
-  elseif not has(keys.holders, id) and places_of(entry) == 0 then
-    queue.delay(entry, tonumber(entries.term(entry, "due") or clock.ms))
+  elseif not util.has(keys.lease_records, id) and places_of(entry) == 0 then
+    queue.delay(entry, tonumber(entries.option(entry, "due") or clock.ms))
   end
-  return bytes
+  return #envelope
 end
 
-local function check_seat(seat)
-  local kind, name, id = string.match(seat, "^(%a+)/([^/]*)/(.*)")
-  if has(keys.holders, id) then
+local function check_running(member)
+  local kind, name, id = string.match(member, "^(%a+)/(.*)/([^/]*)$")
+  local lease = leases.find(id)
+  if lease and (kind ~= "slot" or lease.slot == name) then
     return
   end
   local entry, bytes = entry_of(id)
-  if kind == "domain" then
-    redis.call("ZREM", keys.seats, seat)
+  if kind ~= "key" then
+    redis.call("ZREM", keys.running, member)
   elseif not entry or redis.call("ZSCORE", keys.queue, entry) then
-    tenants.leave_seat(name, id)
+    turns.stop_counting(name, id)
   end
   return bytes
 end
 
 local function check_turn(turn)
   local domain, key = string.match(turn, "^([^/]*)/%S+ (.*)")
-  if redis.call("HGET", keys.turn_of, entries.lane(domain, key)) ~= turn then
+  if redis.call("HGET", keys.turn_of, entries.subqueue(domain, key)) ~= turn then
     redis.call("ZREM", keys.turns, turn)
   end
 end
 
-local function check_lane(lane)
-  local domain, key = string.match(lane, "^([^/]*)/([^/]*)")
-  redis.call("ZADD", keys.turns, 0, redis.call("HGET", keys.turn_of, lane))
-  tenants.refile(domain, key)
+local function check_subqueue(subqueue)
+  local domain, key = string.match(subqueue, "^([^/]*)/([^/]*)")
+  redis.call("ZADD", keys.turns, 0, redis.call("HGET", keys.turn_of, subqueue))
+  turns.update(domain, key)
 end
 
 local function check_blocked(member)
   local key, domain = string.match(member, "^([^/]*)/(.*)")
   redis.call("ZREM", keys.blocked, member)
-  tenants.refile(domain, key)
+  turns.update(domain, key)
 end
 
--- How many jobs of each key wait outside the queue. With too many to count, any key may have them all.
 local set_aside
 
+-- How many of a key's jobs wait outside the queue, and whether that is exact. With too many to count, any key may have
+-- them all.
 local function jobs_set_aside(key)
-  local total = redis.call("ZCARD", keys.delayed) + redis.call("ZCARD", keys.benched)
+  local places, total = { keys.delayed, keys.failed_trials, keys.pending }, 0
+  for _, place in ipairs(places) do
+    total = total + redis.call("ZCARD", place)
+  end
   if total > MOST_TO_RECOUNT then
     return total, false
   elseif not set_aside then
     set_aside = {}
-    for _, place in ipairs({ keys.delayed, keys.benched }) do
+    for _, place in ipairs(places) do
       for _, entry in ipairs(redis.call("ZRANGE", place, 0, -1)) do
         local _, its_key = entries.place(entry)
         set_aside[its_key] = (set_aside[its_key] or 0) + 1
@@ -154,108 +154,60 @@ end
 
 local function check_key_count(key)
   local count, is_exact = jobs_set_aside(key)
-  local seats = entries.first(keys.seats, "key/" .. key .. "/", -1)
-  for _, seat in ipairs(seats) do
-    local holder = redis.call("HGET", keys.holders, string.match(seat, "[^/]*$"))
-    count = count + (holder and not leases.is_spent(holder) and 1 or 0)
+  local members = util.first(keys.running, "key/" .. key .. "/", -1)
+  for _, member in ipairs(members) do
+    local lease = leases.find(string.match(member, "[^/]*$"))
+    count = count + (lease and lease.has_job and 1 or 0)
   end
-  for domain in entries.domains(keys.queue, "") do
-    count = count + entries.count(keys.queue, entries.lane(domain, key))
+  for domain in util.domains(keys.queue, "") do
+    count = count + util.count(keys.queue, entries.subqueue(domain, key))
   end
   local stored = tonumber(redis.call("HGET", keys.key_jobs, key))
   if count < stored or count > stored and is_exact then
-    tenants.count_jobs(key, count - stored)
+    turns.count_jobs(key, count - stored)
   end
-  return 256 * #seats
+  return 256 * #members
 end
 
-local function check_box(name)
-  local box = windows.open(name)
-  if box.job and not is_unfinished(box.job) and not has(keys.holders, box.job) then
-    box.job = nil
+-- The checks, in order; repair.lua gives their form.
+function job_checks.all()
+  local checks = {
+    { hash = keys.lease_records, visit = check_lease },
+    -- Jobs of unknown tasks go back to the queue with all others that are nowhere, and workers set them aside again.
+    { zset = keys.unknown, visit = function(member)
+      unknown.remove(string.match(member, " (.*)"))
+    end },
+    { zset = keys.unknown_since, keep = function() end },
+    { zset = keys.unknown_tasks, keep = function() end },
+    check_place(keys.pending),
+    check_place(keys.delayed),
+    check_place(keys.failed_trials),
+    check_place(keys.queue),
+    { hash = keys.unique, keep = function(digest)
+      return records.is_unfinished(redis.call("HGET", keys.unique, digest))
+    end },
+    { zset = keys.turns, visit = check_turn },
+    { hash = keys.jobs, visit = check_job },
+    { zset = keys.running, visit = check_running },
+    { hash = keys.turn_of, visit = check_subqueue },
+    { zset = keys.blocked, visit = check_blocked },
+    { hash = keys.key_jobs, visit = check_key_count },
+    { zset = keys.arrivals, keep = function(entry)
+      return redis.call("ZSCORE", keys.queue, entry)
+    end },
+    { zset = keys.deadlines, keep = records.is_unfinished },
+    { hash = keys.attempts, keep = records.is_unfinished },
+    { hash = keys.workers, keep = function(member)
+      return redis.call("ZSCORE", keys.worker_times, member)
+    end },
+    { hash = keys.instructions, keep = function(member)
+      return util.has(keys.workers, member)
+    end },
+  }
+  for _, check in ipairs(window_checks.all(MOST_TO_RECOUNT)) do
+    checks[#checks + 1] = check
   end
-  windows.save(box)
+  return checks
 end
 
-local function recount_windows()
-  if redis.call("HLEN", keys.boxes) > MOST_TO_RECOUNT then
-    return
-  end
-  local items, open_jobs = 0, 0
-  for _, name in ipairs(redis.call("HKEYS", keys.boxes)) do
-    local box = windows.open(name)
-    -- The record of an open window is only its entry.
-    local entry = box.job and redis.call("HSTRLEN", keys.jobs, box.job) < 8192 and entry_of(box.job)
-    items = items + box.next - box.first
-    open_jobs = open_jobs + (entry and entries.term(entry, "window") == "open" and 1 or 0)
-  end
-  redis.call("HSET", keys.state, "windows:items", items, "windows:open_jobs", open_jobs)
-end
-
-local function hash_where(hash, belongs)
-  return { hash = hash, visit = function(field)
-    if not belongs(field) then
-      redis.call("HDEL", hash, field)
-    end
-  end }
-end
-
-local function zset_where(zset, belongs)
-  return { zset = zset, visit = function(member)
-    if not belongs(member) then
-      redis.call("ZREM", zset, member)
-    end
-  end }
-end
-
-local function is_box(name)
-  return has(keys.boxes, name)
-end
-
-local function never()
-  return false
-end
-
-return {
-  { hash = keys.holders, visit = check_holder },
-  -- Parked jobs go back to the queue with all others that are nowhere, and workers set them aside again.
-  { zset = keys.parked, visit = function(member)
-    require("lib.parking").remove(string.match(member, " (.*)"))
-  end },
-  zset_where(keys.parked_since, never),
-  zset_where(keys.parked_tasks, never),
-  { zset = keys.delayed, visit = check_place(keys.delayed) },
-  { zset = keys.benched, visit = check_place(keys.benched) },
-  { zset = keys.queue, visit = check_place(keys.queue) },
-  hash_where(keys.unique, function(digest)
-    return is_unfinished(redis.call("HGET", keys.unique, digest))
-  end),
-  { zset = keys.turns, visit = check_turn },
-  { hash = keys.jobs, visit = check_job },
-  { zset = keys.seats, visit = check_seat },
-  { hash = keys.turn_of, visit = check_lane },
-  { zset = keys.blocked, visit = check_blocked },
-  { hash = keys.boxes, visit = check_box, last = recount_windows },
-  { hash = keys.key_jobs, visit = check_key_count },
-  zset_where(keys.arrivals, function(entry)
-    return redis.call("ZSCORE", keys.queue, entry)
-  end),
-  zset_where(keys.deadlines, is_unfinished),
-  hash_where(keys.history, is_unfinished),
-  zset_where(keys.box_times, is_box),
-  zset_where(keys.box_expiry, is_box),
-  zset_where(keys.stuck, function(name)
-    return windows.open(name).job
-  end),
-  hash_where(keys.items, function(field)
-    local name, number = string.match(field, "^(.*)/(%d+)$")
-    local box = windows.open(name)
-    return box.kept <= tonumber(number) and tonumber(number) < box.next
-  end),
-  hash_where(keys.workers, function(member)
-    return redis.call("ZSCORE", keys.worker_times, member)
-  end),
-  hash_where(keys.orders, function(member)
-    return has(keys.workers, member)
-  end),
-}
+return job_checks

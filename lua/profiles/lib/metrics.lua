@@ -1,41 +1,55 @@
--- Names and values in turn: the whole state hash, then the profile's sizes and states.
-local clock = require("lib.clock")
-local entries = require("lib.entries")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+-- A profile's settings, totals, sizes and states.
+local breaker = require("admission.lib.breaker")
+local clock = require("core.clock")
+local leases = require("leases.lib.leases")
+local memory = require("outcomes.lib.memory")
+local profile = require("core.profile")
+local rate = require("admission.lib.rate")
+local util = require("core.util")
 
-local reply = redis.call("HGETALL", keys.state)
+local metrics = {}
 
-local function add(name, value)
-  reply[#reply + 1] = name
-  reply[#reply + 1] = value
-end
-
-local parked = redis.call("ZCARD", keys.parked)
-add("in_flight", redis.call("ZCARD", keys.leases))
-add("queued", redis.call("ZCARD", keys.queue) + parked)
-add("unknown", parked)
-add("delayed", redis.call("ZCARD", keys.delayed) + redis.call("ZCARD", keys.benched))
-add("dead", redis.call("ZCARD", keys.dead))
-add("workers", redis.call("ZCOUNT", keys.worker_times, "(" .. clock.ms, "+inf"))
-add("holders", entries.count(keys.seats, "domain/*/"))
-add("waiters", redis.call("ZCOUNT", keys.waiter_times, "(" .. clock.ms, "+inf"))
-add("capped_keys", redis.call("ZCARD", keys.blocked))
-add("stuck_keys", redis.call("ZCARD", keys.stuck))
-add("stuck_names", table.concat(redis.call("ZRANGE", keys.stuck, 0, 4), " "))
-add("breaker_state", profile.breaker and require("lib.breaker").state() or "")
-add("rate_limited", profile.rate and require("lib.rate").room() == 0 and 1 or 0)
-local troubled = redis.call("HGET", keys.state, "troubled_worker")
-local is_live = troubled and tonumber(redis.call("ZSCORE", keys.worker_times, troubled) or 0) > clock.ms
-add("troubled_card", is_live and string.match(redis.call("HGET", keys.workers, troubled) or "", "{.*") or "{}")
-add("held_by_results", profile.result_growth and require("lib.results").is_holding() and 1 or 0)
-
--- Domains that have queued jobs and nobody to take them.
-local unserved = {}
-for domain in entries.domains(keys.queue, "") do
-  if tonumber(redis.call("ZSCORE", keys.domains, domain) or 0) <= clock.ms then
-    unserved[#unserved + 1] = domain .. "/"
+-- Domains that have queued jobs and nobody to take them, each followed by a "/".
+local function unserved()
+  local found = {}
+  for domain in util.domains(keys.queue, "") do
+    if tonumber(redis.call("ZSCORE", keys.domains, domain) or 0) <= clock.ms then
+      found[#found + 1] = domain .. "/"
+    end
   end
+  return table.concat(found)
 end
-add("unserved", table.concat(unserved))
-return reply
+
+local function troubled_details()
+  local troubled = redis.call("HGET", keys.state, "troubled_worker")
+  local is_live = troubled and tonumber(redis.call("ZSCORE", keys.worker_times, troubled) or 0) > clock.ms
+  return is_live and string.match(redis.call("HGET", keys.workers, troubled) or "", "{.*") or "{}"
+end
+
+-- Names and values in turn: the whole state hash, and then the rest.
+function metrics.read()
+  local list, set_aside = redis.call("HGETALL", keys.state), redis.call("ZCARD", keys.unknown)
+  for name, value in pairs({
+    in_flight = leases.usage(),
+    queued = redis.call("ZCARD", keys.queue) + set_aside,
+    unknown = set_aside,
+    delayed = redis.call("ZCARD", keys.delayed) + redis.call("ZCARD", keys.failed_trials),
+    dead = redis.call("ZCARD", keys.dead),
+    workers = redis.call("ZCOUNT", keys.worker_times, "(" .. clock.ms, "+inf"),
+    holders = leases.count_in("*"),
+    waiters = redis.call("ZCOUNT", keys.waiter_times, "(" .. clock.ms, "+inf"),
+    capped_keys = redis.call("ZCARD", keys.blocked),
+    stuck_keys = redis.call("ZCARD", keys.stuck),
+    stuck_names = table.concat(redis.call("ZRANGE", keys.stuck, 0, 4), " "),
+    breaker_state = profile.breaker and breaker.state() or "",
+    rate_limited = profile.rate and rate.room() == 0 and 1 or 0,
+    held_by_results = profile.result_growth and memory.is_holding() and 1 or 0,
+    troubled_details = troubled_details(),
+    unserved = unserved(),
+  }) do
+    list[#list + 1], list[#list + 2] = name, value
+  end
+  return list
+end
+
+return metrics

@@ -1,12 +1,15 @@
--- What lib/repair.lua checks while jobs run again: that each outcome will be forgotten at its own time, and
--- nothing else with it. The checks have the form of those in lib/job_checks.lua.
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+-- What repair.lua checks while jobs run again: that each outcome will be forgotten at its own time, and
+-- nothing else with it, and that each blob has an owner.
+local outcomes = require("outcomes.lib.outcomes")
+local profile = require("core.profile")
+local util = require("core.util")
 
--- Until when an outcome is readable, which is "0" for a dead letter; and the bytes that it took to read.
+local outcome_checks = {}
+
+-- Until when an outcome is readable, which is 0 for a dead letter; and the bytes that it took to read.
 local function readable_until(id)
   local outcome = redis.call("HGET", keys.outcomes, id) or ""
-  return string.match(outcome, "^%d+ (%d+)"), #outcome
+  return outcomes.readable_until(outcome), #outcome
 end
 
 local function list(index, score, member, stamp)
@@ -17,9 +20,9 @@ end
 
 local function check_batch(batch)
   local score, kept, bytes = redis.call("ZSCORE", keys.expiry, batch), {}, 0
-  for _, id in ipairs(require("lib.words")(batch)) do
+  for _, id in ipairs(util.words(batch)) do
     local ends, size = readable_until(id)
-    kept[#kept + 1], bytes = tonumber(ends or 0) == tonumber(score) and id or nil, bytes + 256 + size
+    kept[#kept + 1], bytes = ends == tonumber(score) and id or nil, bytes + 256 + size
   end
   redis.call("ZREM", keys.expiry, batch)
   if #kept > 0 then
@@ -28,51 +31,61 @@ local function check_batch(batch)
   return bytes
 end
 
-local function check_dead_letter(id)
-  local ends, bytes = readable_until(id)
-  if ends ~= "0" then
-    redis.call("ZREM", keys.dead, id)
-  end
-  return bytes
-end
-
 local function check_outcome(id)
   local ends, bytes = readable_until(id)
-  if ends == "0" then
+  if ends == 0 then
     local stamp = redis.call("ZSCORE", keys.dead, id)
     list(keys.dead, stamp, id, stamp)
     return bytes
   end
-  local batches = " " .. table.concat(redis.call("ZRANGEBYSCORE", keys.expiry, ends, ends), " ") .. " "
+  local score = string.format("%d", ends)
+  local batches = " " .. table.concat(redis.call("ZRANGEBYSCORE", keys.expiry, score, score), " ") .. " "
   if not string.find(batches, " " .. id .. " ", 1, true) then
-    list(keys.expiry, ends, id)
+    list(keys.expiry, score, id)
   end
   return bytes + #batches / 8
 end
 
-local function check_finished(member)
-  if not redis.call("ZSCORE", keys.expiry, member) and not redis.call("ZSCORE", keys.dead, member) then
-    redis.call("ZREM", keys.finished, member)
-  end
-end
-
--- For an index whose members begin with the id of a job that ended in this state.
+-- For an index of jobs that ended in this state.
 local function only(state, zset)
-  return { zset = zset, visit = function(member)
-    local outcome = redis.call("HGET", keys.outcomes, string.match(member, "^%S+")) or ""
-    if not string.match(outcome, "^%d+ %d+ " .. state) then
-      redis.call("ZREM", zset, member)
-    end
-    return #outcome
+  return { zset = zset, keep = function(id)
+    local outcome = redis.call("HGET", keys.outcomes, id) or ""
+    return outcomes.state(outcome) == state, #outcome
   end }
 end
 
-return {
-  only("expired", keys.expired),
-  only("expired", keys.unreported),
-  only("succeeded", keys.read),
-  { zset = keys.expiry, visit = check_batch },
-  { zset = keys.dead, visit = check_dead_letter },
-  { hash = keys.outcomes, visit = check_outcome },
-  { zset = keys.finished, visit = check_finished },
-}
+-- A field is a blob's name or an owner. Only the first kind is visited, as both are written and deleted together.
+local function check_blob(name)
+  local owner = redis.call("HGET", keys.blob_links, name)
+  local kind, field = string.match(owner, "^(%a+) (.*)")
+  if not kind then
+    return
+  end
+  local is_current = redis.call("HGET", keys.blob_links, owner) == name
+  if not is_current or not util.has(({ job = keys.jobs, result = keys.outcomes, item = keys.items })[kind], field) then
+    redis.call("HDEL", keys.blobs, name)
+    redis.call("HDEL", keys.blob_links, name, is_current and owner or name)
+  end
+end
+
+-- The checks, in order; repair.lua gives their form.
+function outcome_checks.all()
+  return {
+    only("expired", keys.expired),
+    only("expired", keys.unreported),
+    only("expired", keys.on_error_taken),
+    only("succeeded", keys.read),
+    { zset = keys.expiry, visit = check_batch },
+    { zset = keys.dead, keep = function(id)
+      local ends, bytes = readable_until(id)
+      return ends == 0, bytes
+    end },
+    { hash = keys.outcomes, visit = check_outcome },
+    { zset = keys.finished, keep = function(member)
+      return redis.call("ZSCORE", keys.expiry, member) or redis.call("ZSCORE", keys.dead, member)
+    end },
+    { hash = keys.blob_links, visit = check_blob },
+  }
+end
+
+return outcome_checks

@@ -1,10 +1,17 @@
--- Walks over a profile's keys in bounded steps after a script was applied only in part, and has
--- lib/job_checks.lua and lib/outcome_checks.lua put each member right. profile.begin finds out when.
+-- Walks over a profile's keys in bounded steps after a script was applied only in part, and puts each member right.
+-- profile.begin finds out when.
 --
--- Its progress is JSON: the check that it is at, the cursor of that key's scan, the members that were scanned
+-- A check names a `hash` or a `zset`. It either has a function to `visit` each member, or one that says whether to
+-- `keep` it. Each may also return how many bytes it read. `last` is called after the last member.
+--
+-- The progress is JSON: the check that it is at, the cursor of that key's scan, the members that were scanned
 -- and not checked yet, and the run id of the server, whose cursors mean nothing to another.
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+local job_checks = require("profiles.lib.job_checks")
+local leases = require("leases.lib.leases")
+local outcome_checks = require("profiles.lib.outcome_checks")
+local profile = require("core.profile")
+local server = require("core.server")
+local util = require("core.util")
 
 -- A step checks this many members, where each KiB that it had to read counts as one more.
 local STEP = 500
@@ -24,26 +31,40 @@ local function scan(check, progress)
   return bytes
 end
 
+-- Returns how many bytes it read.
+local function apply(check, member)
+  local is_there = check.hash and util.has(check.hash, member)
+    or check.zset and redis.call("ZSCORE", check.zset, member)
+  if not is_there or check.visit then
+    return is_there and check.visit(member) or 0
+  end
+  local is_kept, bytes = check.keep(member)
+  if not is_kept then
+    redis.call(check.hash and "HDEL" or "ZREM", check.hash or check.zset, member)
+  end
+  return bytes or 0
+end
+
 local function start_of(number, run_id)
   return { check = number, cursor = "0", members = {}, run_id = run_id }
 end
 
 -- Returns whether the whole repair is complete.
 function repair.step()
-  local checks = profile.repair == "jobs" and require("lib.job_checks") or require("lib.outcome_checks")
+  local checks = profile.repair == "jobs" and job_checks.all() or outcome_checks.all()
   local progress = cjson.decode(redis.call("HGET", keys.state, "repair:progress") or "{}")
-  local run_id, work = require("lib.server").run_id(), 0
+  local run_id, work = server.run_id(), 0
   if progress.run_id ~= run_id then
     progress = start_of(progress.check or 1, run_id)
   end
   while work < STEP and checks[progress.check] do
     local check, member = checks[progress.check], table.remove(progress.members)
     if member then
-      local is_there = check.hash and redis.call("HEXISTS", check.hash, member) == 1
-        or check.zset and redis.call("ZSCORE", check.zset, member)
-      work = work + 1 + (is_there and check.visit(member) or 0) / 1024
+      work = work + 1 + apply(check, member) / 1024
     elseif progress.scanned then
-      work = work + (check.last and check.last() or 0) / 1024
+      if check.last then
+        check.last()
+      end
       progress = start_of(progress.check + 1, run_id)
     else
       work = work + 0.25 + scan(check, progress) / 1024
@@ -53,6 +74,7 @@ function repair.step()
   if checks[progress.check] then
     redis.call("HSET", keys.state, "repair:progress", cjson.encode(progress))
   elseif profile.repair == "jobs" then
+    leases.recount()
     profile.repair = "outcomes"
     redis.call("HSET", keys.state, "repair", "outcomes", "repair:progress", "{}")
     -- Jobs may start again, and some that are running may have turned out to have ended.

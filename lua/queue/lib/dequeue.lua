@@ -1,133 +1,130 @@
 -- Chooses the jobs that start next.
-local clock = require("lib.clock")
-local entries = require("lib.entries")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+local admission = require("admission.lib.admission")
+local clock = require("core.clock")
+local entries = require("jobs.lib.entries")
+local hooks = require("jobs.lib.hooks")
+local profile = require("core.profile")
+local terminate = require("jobs.lib.terminate")
+local turns = require("queue.lib.turns")
+local unknown = require("queue.lib.unknown")
+local util = require("core.util")
 
--- One call returns about this much payload at most, though always one job.
+-- One call takes jobs of about this size in all, though always one job.
 local MAX_KIB = 8192
 -- And it passes over at most this many jobs that cannot start here.
 local MAX_PASSED = 200
 -- Jobs that take turns cost several commands each.
 local MAX_IN_TURNS = 100
 
--- Where a plain entry has its id, if that is of the usual length.
-local ID_START, ID_END = 19, 32
-
-local picking = {}
+local dequeue = {}
 
 -- How many jobs might start on a worker with these tasks, given slots; and how many are queued for it,
--- capped keys included. `bare` says that no job is parked or has a key.
-function picking.survey(tasks, domain, bare)
-  local queued = entries.count(keys.queue, domain .. "/")
-  if bare or redis.call("EXISTS", keys.parked, keys.key_jobs) == 0 then
+-- capped keys included. `has_only_queue` is as in fast_paths.lua.
+function dequeue.survey(tasks, domain, has_only_queue)
+  local queued = util.count(keys.queue, domain .. "/")
+  if has_only_queue or redis.call("EXISTS", keys.unknown, keys.key_jobs) == 0 then
     return queued, queued
   end
-  local aside = redis.call("EXISTS", keys.parked) == 1 and require("lib.parking").count(tasks, domain) or 0
-  local keyed = entries.count(keys.turns, domain .. "/") * (profile.key_budget or queued)
-  local ready = math.min(queued, entries.count(keys.queue, entries.lane(domain, "")) + keyed)
+  local aside = redis.call("EXISTS", keys.unknown) == 1 and unknown.count(tasks, domain) or 0
+  local keyed = util.count(keys.turns, domain .. "/") * (profile.key_budget or queued)
+  local ready = math.min(queued, util.count(keys.queue, entries.subqueue(domain, "")) + keyed)
   return ready + aside, queued + aside
 end
 
--- Removes up to `limit` jobs of the given tasks from the queue. Returns their entries, their ids, how
--- many it passed over, and the size of their payloads in KiB.
-function picking.take(tasks, domain, limit, bare)
-  local taken, ids, kib, passed, known, plain_tails = {}, {}, 0, 0, {}, {}
-  if limit == 0 then
-    return taken, ids, passed, kib
+-- A slot weighs as much as its heaviest job. Returns whether the budget has room for the batch's next job, and if so
+-- lowers the batch's limit by what that job takes.
+local function add_weight(batch, weight)
+  local per_slot = batch.per_slot or 1
+  local slot, weights = math.floor(#batch.ids / per_slot) + 1, batch.weights or {}
+  local extra = (batch.extra_weight or 0) + math.max(0, weight - (weights[slot] or 1))
+  local most_slots = admission.free_budget() - extra
+  if slot > most_slots then
+    batch.next_is_too_heavy = true
+    return false
   end
-  for _, task in ipairs(tasks) do
-    known[task], plain_tails[" " .. task .. " 0"] = true, true
-  end
+  weights[slot] = math.max(weight, weights[slot] or 1)
+  batch.weights, batch.extra_weight, batch.limit = weights, extra, math.min(batch.limit, most_slots * per_slot)
+  return true
+end
 
-  -- Takes small plain jobs from the head of a page, without parsing them, and returns how many.
-  local function take_plain(page)
-    local sub, before = string.sub, #taken
-    -- A page is sorted, so if both ends have the default priority, all have.
-    if #page == 0 or sub(page[1], 1, 4) ~= entries.PLAIN or sub(page[#page], 1, 4) ~= entries.PLAIN then
-      return 0
-    end
-    for i = 1, #page do
-      local entry = page[i]
-      if not plain_tails[sub(entry, ID_END + 1)] then
-        return i - 1
-      end
-      taken[before + i], ids[before + i] = entry, sub(entry, ID_START, ID_END)
-    end
-    return #page
-  end
-
-  -- Reads the first `count` entries of a lane. Returns false once the lane is empty.
-  local function take_from(key, count)
-    local lane = entries.lane(domain, key)
-    local page = entries.first(keys.queue, lane, count)
-    local done = take_plain(page)
-    local last = page[done]
-    for i = done + 1, #page do
-      local entry = page[i]
-      local id, task, size = entries.read(entry)
-      local has_terms = string.find(entry, "=", 1, true)
-      local deadline = has_terms and entries.term(entry, "deadline")
-      if deadline and tonumber(deadline) <= clock.ms then
-        require("lib.endings").expire_waiting(entry)
-        passed = passed + 1
-      elseif not known[task] then
-        require("lib.parking").add(entry)
-        passed = passed + 1
-      elseif #taken > 0 and kib + size > MAX_KIB then
-        limit = #taken
-        break
-      else
-        local leased = entry
-        if has_terms and entries.term(entry, "window") == "open" then
-          leased, size = require("lib.windows").freeze(entry)
-        end
-        kib = kib + size
-        taken[#taken + 1], ids[#ids + 1] = leased, id
-        if key ~= "" then
-          require("lib.tenants").take_seat(key, id)
-        end
-      end
-      last = entry
-      if has_terms or string.find(entry, entries.PLAIN, 1, true) ~= 1 then
-        redis.call("ZREM", keys.arrivals, entry)
+-- Reads the first `count` entries of a subqueue into the batch. Returns false once the subqueue is empty.
+local function take_from(batch, known, domain, key, count)
+  local subqueue, ids, taken = entries.subqueue(domain, key), batch.ids, batch.entries
+  local page, last, read, is_plain = util.first(keys.queue, subqueue, count), nil, entries.read, entries.is_plain
+  for i = 1, #page do
+    local entry = page[i]
+    local id, task, kib = read(entry)
+    local plain = is_plain(entry, 1)
+    local deadline = not plain and entries.option(entry, "deadline")
+    local weight = not plain and entries.option(entry, "weight")
+    if deadline and tonumber(deadline) <= clock.ms then
+      terminate.expire_waiting(entry)
+      batch.passed = batch.passed + 1
+    elseif not known[task] then
+      unknown.add(entry)
+      batch.passed = batch.passed + 1
+    elseif #ids == batch.limit or #ids > 0 and batch.kib + kib > MAX_KIB
+      or weight and not add_weight(batch, weight + 0) then
+      batch.limit = #ids
+      break
+    else
+      batch.kib = batch.kib + kib + (plain and 0 or hooks.on_lease(entry))
+      taken[#ids + 1], ids[#ids + 1] = entry, id
+      if key ~= "" then
+        turns.count_as_running(key, id)
       end
     end
-    if last then
-      redis.call("ZREMRANGEBYLEX", keys.queue, "[" .. lane, "[" .. last)
+    last = entry
+    if not plain then
+      redis.call("ZREM", keys.arrivals, entry)
     end
-    return #page == count
   end
-
-  local plain = bare or redis.call("EXISTS", keys.parked, keys.turns) == 0
-  if not plain and redis.call("EXISTS", keys.parked) == 1 then
-    require("lib.parking").unpark(tasks, domain, math.min(limit, MAX_IN_TURNS))
+  if last then
+    redis.call("ZREMRANGEBYLEX", keys.queue, "[" .. subqueue, "[" .. last)
   end
+  return #page == count
+end
 
-  -- With no keyed job waiting there are no turns to keep, and a batch costs two commands.
-  if plain or #entries.first(keys.turns, domain .. "/", 1) == 0 then
-    repeat
-      local more = take_from("", limit - #taken)
-    until not more or #taken == limit or passed >= MAX_PASSED
-    return taken, ids, passed, kib
-  end
-
-  -- Jobs without a key take turns as if they shared one.
-  local tenants = require("lib.tenants")
-  tenants.refile(domain, "")
-  limit = math.min(limit, MAX_IN_TURNS)
-  while #taken < limit and passed < MAX_PASSED do
-    local key, rivals = tenants.next(domain)
+-- Jobs without a key take turns as if they shared one.
+local function take_in_turns(batch, known, domain)
+  local ids = batch.ids
+  turns.update(domain, "")
+  batch.limit = math.min(batch.limit, MAX_IN_TURNS)
+  while #ids < batch.limit and batch.passed < MAX_PASSED do
+    local key, has_rivals = turns.next(domain)
     if not key then
       break
     end
-    local before, count = #taken, math.min(rivals and 1 or limit - #taken, tenants.room(key))
-    if count == 0 or not take_from(key, count) then
-      passed = passed + (#taken == before and 1 or 0)
+    local before, count = #ids, math.min(has_rivals and 1 or batch.limit - #ids, turns.room(key))
+    if count == 0 or not take_from(batch, known, domain, key, count) then
+      batch.passed = batch.passed + (#ids == before and 1 or 0)
     end
-    tenants.refile(domain, key, #taken > before)
+    turns.update(domain, key, #ids > before)
   end
-  return taken, ids, passed, kib
 end
 
-return picking
+-- Removes up to `limit` jobs of the given tasks from the queue. Returns a batch for leases.grant, which also says how
+-- many jobs were `passed` over, the size in `kib` of those that were taken, and whether the `next_is_too_heavy`.
+function dequeue.take(tasks, domain, limit, per_slot, has_only_queue)
+  local batch, known = { ids = {}, entries = {}, per_slot = per_slot, limit = limit, passed = 0, kib = 0 }, {}
+  if limit == 0 then
+    return batch
+  end
+  for _, task in ipairs(tasks) do
+    known[task] = true
+  end
+  if not has_only_queue and redis.call("EXISTS", keys.unknown) == 1 then
+    unknown.requeue(tasks, domain, math.min(limit, MAX_IN_TURNS))
+  end
+  if not has_only_queue and #util.first(keys.turns, domain .. "/", 1) > 0 then
+    take_in_turns(batch, known, domain)
+    return batch
+  end
+  -- With no keyed job waiting there are no turns to keep, and a batch costs two commands.
+  repeat
+    local has_more = take_from(batch, known, domain, "", batch.limit - #batch.ids)
+  until not has_more or #batch.ids == batch.limit or batch.passed >= MAX_PASSED
+  return batch
+end
+
+return dequeue

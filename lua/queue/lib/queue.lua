@@ -1,28 +1,31 @@
 -- Moves single jobs into and out of the places where they wait.
-local clock = require("lib.clock")
-local entries = require("lib.entries")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+local buffers = require("windows.lib.buffers")
+local clock = require("core.clock")
+local entries = require("jobs.lib.entries")
+local profile = require("core.profile")
+local turns = require("queue.lib.turns")
+local unknown = require("queue.lib.unknown")
+local util = require("core.util")
 
 local queue = {}
 
-local function tell_tenants(entry)
+local function update_turn(entry)
   local domain, key = entries.place(entry)
   if key ~= "" then
-    local tenants = require("lib.tenants")
-    tenants.leave_seat(key, (entries.read(entry)))
-    tenants.refile(domain, key)
+    turns.stop_counting(key, (entries.read(entry)))
+    turns.update(domain, key)
   end
 end
 
 -- Puts a job in its place, whatever max_queue says: it was accepted once.
 function queue.add(entry)
   redis.call("ZADD", keys.queue, 0, entry)
-  if not entries.is_plain(entry) then
+  -- Plain entries sort by age. The oldest of the others is found through `arrivals`.
+  if not entries.is_plain(entry, 1) then
     redis.call("ZADD", keys.arrivals, entries.waits_from(entry), entry)
   end
-  tell_tenants(entry)
-  profile.stirred = true
+  update_turn(entry)
+  profile.wake_needed = true
 end
 
 function queue.delay(entry, due_ms)
@@ -40,14 +43,14 @@ end
 function queue.remove(entry)
   redis.call("ZREM", keys.arrivals, entry)
   if redis.call("ZREM", keys.queue, entry) + redis.call("ZREM", keys.delayed, entry)
-    + redis.call("ZREM", keys.benched, entry) == 0 then
-    require("lib.parking").remove(entry)
+    + redis.call("ZREM", keys.failed_trials, entry) + redis.call("ZREM", keys.pending, entry) == 0 then
+    unknown.remove(entry)
   end
-  tell_tenants(entry)
+  update_turn(entry)
   -- Jobs without a key have a turn only while they compete with keyed ones.
   local domain, key = entries.place(entry)
-  if key == "" and redis.call("HEXISTS", keys.turn_of, entries.lane(domain, "")) == 1 then
-    require("lib.tenants").refile(domain, "")
+  if key == "" and util.has(keys.turn_of, entries.subqueue(domain, "")) then
+    turns.update(domain, "")
   end
 end
 
@@ -73,14 +76,14 @@ end
 
 -- Queues a step of the delayed jobs and windows that are due. Returns the ms until the next, if any.
 function queue.promote()
-  if redis.call("EXISTS", keys.delayed, keys.box_times) == 0 then
+  if redis.call("EXISTS", keys.delayed, keys.buffer_times) == 0 then
     return nil
   end
   local job = step_through(keys.delayed, function()
-    queue.move_from(keys.delayed, require("lib.due")(keys.delayed, clock.ms, 200))
+    queue.move_from(keys.delayed, util.due(keys.delayed, clock.ms, 200))
   end)
-  local window = step_through(keys.box_times, function()
-    require("lib.windows").promote()
+  local window = step_through(keys.buffer_times, function()
+    buffers.promote()
   end)
   return job and math.min(job, window or job) or window
 end

@@ -1,25 +1,30 @@
--- Fairness between keys. Each lane that has a job and is under its key's cap holds one place in `turns`:
+-- Fairness between keys, and their caps. Each subqueue that has a job and is under its key's cap has one member of
+-- `turns`:
 --   <domain>/<priority of its first job><stamp> <key>
--- A lane at its cap is listed in `blocked` instead, where it costs the exchange nothing.
-local entries = require("lib.entries")
-local keys = require("lib.keys")
-local profile = require("lib.profile")
+-- A subqueue at its cap is listed in `blocked` instead, where it costs the exchange nothing.
+local entries = require("jobs.lib.entries")
+local profile = require("core.profile")
+local util = require("core.util")
 
-local tenants = {}
+local turns = {}
+
+local function running(key)
+  return util.count(keys.running, "key/" .. key .. "/")
+end
 
 -- How many more jobs of this key may start.
-function tenants.room(key)
+function turns.room(key)
   if key == "" or not profile.key_budget then
     return math.huge
   end
-  return math.max(0, profile.key_budget - entries.count(keys.seats, "key/" .. key .. "/"))
+  return math.max(0, profile.key_budget - running(key))
 end
 
--- Brings a lane's turn up to date. It keeps its place, unless it has just been `served`.
-function tenants.refile(domain, key, served)
-  local lane = entries.lane(domain, key)
-  local head, old = entries.first(keys.queue, lane, 1)[1], redis.call("HGET", keys.turn_of, lane)
-  local capped = head and tenants.room(key) == 0
+-- Brings a subqueue's turn up to date. It keeps its place, unless it has just been `served`.
+function turns.update(domain, key, served)
+  local subqueue = entries.subqueue(domain, key)
+  local head, old = util.first(keys.queue, subqueue, 1)[1], redis.call("HGET", keys.turn_of, subqueue)
+  local capped = head and turns.room(key) == 0
   local prefix = head and not capped and domain .. "/" .. select(3, entries.place(head))
   if prefix and old and not served and string.sub(old, 1, #prefix) == prefix then
     return
@@ -30,10 +35,10 @@ function tenants.refile(domain, key, served)
   if prefix then
     local turn = string.format("%s%013x %s", prefix, profile.stamps(1), key)
     redis.call("ZADD", keys.turns, 0, turn)
-    redis.call("HSET", keys.turn_of, lane, turn)
-    profile.stirred = profile.stirred or not old
+    redis.call("HSET", keys.turn_of, subqueue, turn)
+    profile.wake_needed = profile.wake_needed or not old
   else
-    redis.call("HDEL", keys.turn_of, lane)
+    redis.call("HDEL", keys.turn_of, subqueue)
   end
   if capped then
     redis.call("ZADD", keys.blocked, 0, key .. "/" .. domain)
@@ -43,40 +48,57 @@ function tenants.refile(domain, key, served)
 end
 
 -- The key whose turn it is, and whether another waits behind it.
-function tenants.next(domain)
-  local turns = entries.first(keys.turns, domain .. "/", 2)
-  return turns[1] and string.match(turns[1], " (.*)"), turns[2] ~= nil
+function turns.next(domain)
+  local first = util.first(keys.turns, domain .. "/", 2)
+  return first[1] and string.match(first[1], " (.*)"), first[2] ~= nil
 end
 
-function tenants.take_seat(key, id)
-  redis.call("ZADD", keys.seats, 0, "key/" .. key .. "/" .. id)
+-- The job counts against its key's cap from now on.
+function turns.count_as_running(key, id)
+  redis.call("ZADD", keys.running, 0, "key/" .. key .. "/" .. id)
 end
 
-function tenants.leave_seat(key, id)
-  if redis.call("ZREM", keys.seats, "key/" .. key .. "/" .. id) == 1 then
-    for _, lane in ipairs(entries.first(keys.blocked, key .. "/", -1)) do
-      tenants.refile(string.sub(lane, #key + 2), key)
+function turns.stop_counting(key, id)
+  if redis.call("ZREM", keys.running, "key/" .. key .. "/" .. id) == 1 then
+    for _, member in ipairs(util.first(keys.blocked, key .. "/", -1)) do
+      turns.update(string.sub(member, #key + 2), key)
     end
   end
 end
 
 -- Under key_budget 1, a job that steps out of the queue keeps its key waiting, so that order holds.
-function tenants.hold_order(entry)
+function turns.hold_order(entry)
   local _, key = entries.place(entry)
   if key ~= "" and profile.key_budget == 1 then
-    tenants.take_seat(key, (entries.read(entry)))
+    turns.count_as_running(key, (entries.read(entry)))
   end
 end
 
-function tenants.count_jobs(key, change)
+function turns.count_jobs(key, change)
   if redis.call("HINCRBY", keys.key_jobs, key, change) <= 0 then
     redis.call("HDEL", keys.key_jobs, key)
   end
 end
 
-function tenants.is_full(key)
-  return profile.key_max_queue and key ~= "" and profile.key_max_queue
-    <= (redis.call("HGET", keys.key_jobs, key) or 0) - entries.count(keys.seats, "key/" .. key .. "/")
+function turns.is_full(key)
+  return profile.key_max_queue and key ~= ""
+    and profile.key_max_queue <= (redis.call("HGET", keys.key_jobs, key) or 0) - running(key)
 end
 
-return tenants
+-- After key_budget has changed, looks again at up to `limit` of the keys that were at the old cap. Returns how many.
+function turns.unblock(limit)
+  local from = redis.call("HGET", keys.state, "unblock_from")
+  local members = from and redis.call("ZRANGEBYLEX", keys.blocked, from, "+", "LIMIT", 0, limit) or {}
+  for _, member in ipairs(members) do
+    local key, domain = string.match(member, "^([^/]*)/(.*)")
+    turns.update(domain, key)
+  end
+  if #members == limit then
+    redis.call("HSET", keys.state, "unblock_from", "(" .. members[limit])
+  elseif from then
+    redis.call("HDEL", keys.state, "unblock_from")
+  end
+  return #members
+end
+
+return turns

@@ -1,20 +1,28 @@
--- Who serves the profile. A worker is listed as "<domain>/<name>", with a card of
---   <seen at> <1 if it takes jobs> <slots> <1 if it took any since its last beat> <JSON of its own>
-local clock = require("lib.clock")
-local keys = require("lib.keys")
+-- Who serves the profile. A worker is listed as "<domain>/<name>", with a record of
+--   <seen at> <1 if it takes jobs> <slots> <1 if it took any since its last heartbeat> <JSON of its own>
+local clock = require("core.clock")
+local util = require("core.util")
+local wake = require("workers.lib.wake")
 
 local workers = {}
+
+local function is_accepting(record)
+  return string.match(record or "", "^%d+ 1") ~= nil
+end
 
 -- A domain is live while a worker in it takes jobs.
 local function recount(domain)
   local listed = redis.call("ZREVRANGEBYSCORE", keys.worker_times, "+inf", clock.ms, "WITHSCORES")
   for i = 1, #listed, 2 do
-    if string.match(listed[i], "^[^/]*") == domain
-      and string.match(redis.call("HGET", keys.workers, listed[i]), "^%d+ 1") then
+    if string.match(listed[i], "^[^/]*") == domain and is_accepting(redis.call("HGET", keys.workers, listed[i])) then
       return redis.call("ZADD", keys.domains, listed[i + 1], domain)
     end
   end
   redis.call("ZREM", keys.domains, domain)
+end
+
+function workers.live()
+  return redis.call("ZRANGEBYSCORE", keys.worker_times, string.format("(%d", clock.ms), "+inf")
 end
 
 function workers.any_live()
@@ -27,49 +35,52 @@ function workers.served_for()
   return clock.ms - redis.call("HGET", keys.state, "served_since")
 end
 
-function workers.remove(member)
-  require("lib.baton").unlist(string.match(member, "^([^/]*)/(.*)"))
+local function remove(member)
+  wake.unlist(string.match(member, "^([^/]*)/(.*)"))
   redis.call("ZREM", keys.worker_times, member)
-  redis.call("HDEL", keys.orders, member)
+  redis.call("HDEL", keys.instructions, member)
   redis.call("HDEL", keys.workers, member)
 end
 
 function workers.leave(domain, name)
-  workers.remove(domain .. "/" .. name)
+  remove(domain .. "/" .. name)
   recount(domain)
 end
 
--- Returns the operator's orders for this worker as JSON, unless it has `obeyed` their serial number.
-function workers.beat(domain, name, live_ms, accepting, slots, active, card, obeyed)
-  local member = domain .. "/" .. name
+-- A heartbeat has the worker's `name`, the `live_ms` for which it stays listed, whether it is `accepting` jobs, its
+-- `slots`, whether it has been `active`, its `details` as JSON, and the serial number of the instructions that it has
+-- `obeyed`. Returns the operator's instructions for it as JSON, if there are newer ones.
+function workers.beat(domain, heartbeat)
+  local member, until_ms = domain .. "/" .. heartbeat.name, clock.ms + heartbeat.live_ms
   local before = redis.call("HGET", keys.workers, member)
-  redis.call("HSET", keys.workers, member, string.format("%d %s %s %s %s", clock.ms, accepting, slots, active, card))
+  redis.call("HSET", keys.workers, member, string.format("%d %d %d %d %s",
+    clock.ms, heartbeat.accepting and 1 or 0, heartbeat.slots, heartbeat.active and 1 or 0, heartbeat.details))
   if not workers.any_live() then
     redis.call("HSET", keys.state, "served_since", string.format("%d", clock.ms))
   end
-  redis.call("ZADD", keys.worker_times, clock.ms + live_ms, member)
-  -- One worker whose children cannot take jobs is remembered, so that the figures need not read every card.
-  if string.find(card, '"trouble":', 1, true) then
+  redis.call("ZADD", keys.worker_times, until_ms, member)
+  -- One worker whose children cannot take jobs is remembered, so that the metrics need not read every record.
+  if string.find(heartbeat.details, '"trouble":', 1, true) then
     redis.call("HSET", keys.state, "troubled_worker", member)
   end
-  if accepting == "1" then
-    redis.call("HSET", keys.state, "worker_slots", slots)
-    redis.call("ZADD", keys.domains, "GT", clock.ms + live_ms, domain)
-  elseif before and string.match(before, "^%d+ 1") then
+  if heartbeat.accepting then
+    redis.call("HSET", keys.state, "worker_slots", heartbeat.slots)
+    redis.call("ZADD", keys.domains, "GT", until_ms, domain)
+  elseif is_accepting(before) then
     recount(domain)
   end
-  local orders = redis.call("HGET", keys.orders, member)
-  if orders and cjson.decode(orders).serial == obeyed then
-    redis.call("HDEL", keys.orders, member)
-    return nil
+  local instructions = redis.call("HGET", keys.instructions, member)
+  if instructions and cjson.decode(instructions).serial == heartbeat.obeyed then
+    redis.call("HDEL", keys.instructions, member)
+    return false
   end
-  return orders
+  return instructions
 end
 
 function workers.expire(limit)
-  local silent = require("lib.due")(keys.worker_times, clock.ms, limit)
+  local silent = util.due(keys.worker_times, clock.ms, limit)
   for _, member in ipairs(silent) do
-    workers.remove(member)
+    remove(member)
   end
   if #silent > 0 then
     redis.call("ZREMRANGEBYSCORE", keys.domains, "-inf", clock.ms)

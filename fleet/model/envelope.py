@@ -1,0 +1,69 @@
+"""The one form in which a job goes from its producer, through Redis, to the child that runs it.
+
+An envelope is a line of JSON, which most jobs leave empty, and then the encoded arguments. The JSON object may have:
+
+    headers   names and text, which stay with the job through retries and dead letters
+    window    the ref, key, overlap and item lengths of a window, whose items are then the arguments
+
+While the arguments are stored apart from the job, the store adds where they are.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any
+from urllib.parse import unquote
+
+from fleet.codec import Codec
+from fleet.errors import DecodeError, PayloadTooLarge
+from fleet.model.window import Window
+
+MAX_HEADER_BYTES = 8 * 1024
+
+
+def join(fields: Mapping[str, object], arguments: bytes) -> bytes:
+    return json.dumps(fields, separators=(",", ":")).encode() + b"\n" + arguments if fields else b"\n" + arguments
+
+
+def split(envelope: bytes) -> tuple[dict[str, Any], bytes]:
+    line, _, arguments = envelope.partition(b"\n")
+    try:
+        return json.loads(line) if line else {}, arguments
+    except ValueError:
+        raise DecodeError("the job's arguments cannot be decoded: its envelope is damaged") from None
+
+
+def pack(arguments: bytes, headers: Mapping[str, str] | None = None) -> bytes:
+    if not headers:
+        return b"\n" + arguments
+    if len(line := join({"headers": headers}, b"")) > MAX_HEADER_BYTES:
+        raise PayloadTooLarge(f"the job's headers take {len(line):,} bytes, and may take {MAX_HEADER_BYTES:,}")
+    return line + arguments
+
+
+def read_headers(envelope: bytes) -> dict[str, str]:
+    headers: dict[str, str] = split(envelope[: envelope.find(b"\n")])[0].get("headers", {})
+    return headers
+
+
+def read_call(envelope: bytes, codec: Codec) -> tuple[list[Any], dict[str, Any]]:
+    """The args and kwargs to call the task with."""
+    fields, arguments = split(envelope)
+    if not fields or "window" not in fields:
+        return codec.decode_call(arguments)
+    window = fields["window"]
+    ends = list(accumulate(window["lengths"]))
+    items = [codec.decode(arguments[start:end], "an item of the window") for start, end in zip([0, *ends], ends)]  # noqa: B905
+    digest = hashlib.sha256(f"{window['key']} {window['overlap']} ".encode() + arguments).hexdigest()
+    key = unquote(window["key"], errors="surrogatepass")
+    return [Window(key, items, window["overlap"], window["ref"], digest)], {}
+
+
+def digest(envelope: bytes) -> str:
+    """Of the arguments alone. Users' receipts hold these digests, so how they are made can never change."""
+    fields, arguments = split(envelope)
+    if window := fields.get("window"):
+        lengths = " ".join(map(str, window["lengths"]))
+        arguments = f"window {window['ref']} {window['key']} {window['overlap']} {lengths}\n".encode() + arguments
+    return hashlib.sha256(arguments).hexdigest()

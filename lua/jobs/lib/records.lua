@@ -1,0 +1,29 @@
+-- A job's record is its entry, followed by its envelope:
+--   <entry>[<a JSON object>]\n<arguments>
+-- The object has the job's headers, and says where its arguments are if they are stored apart. Only window jobs have
+-- an envelope that Lua writes or reads. For all others it is opaque.
+local blobs = require("core.blobs")
+local hooks = require("jobs.lib.hooks")
+local util = require("core.util")
+
+local records = {}
+
+-- The entry and the envelope, or nil if there is no record.
+function records.read(id)
+  local record = redis.call("HGET", keys.jobs, id)
+  local entry = record and string.match(record, "^[^{\n]+")
+  return entry or nil, entry and string.sub(record, #entry + 1)
+end
+
+function records.is_unfinished(id)
+  return util.has(keys.jobs, id) and not util.has(keys.outcomes, id)
+end
+
+-- Deletes records, with the arguments that are stored apart from them.
+function records.delete(ids)
+  redis.call("HDEL", keys.jobs, unpack(ids))
+  blobs.delete("job", ids)
+  hooks.on_deleted(ids)
+end
+
+return records

@@ -1,0 +1,138 @@
+-- A buffer, named "<task>/<key>", collects one key's items under consecutive numbers:
+--   kept .. first-1   the end of the last window, which is the next one's overlap
+--   first .. next-1   items that wait
+-- When a buffer is ready it gets one job, and no other until that has ended and its work has stopped.
+local clock = require("core.clock")
+local enqueue = require("jobs.lib.enqueue")
+local items = require("windows.lib.items")
+local profile = require("core.profile")
+local queue = require("queue.lib.queue")
+local util = require("core.util")
+
+-- A buffer is stored as its job's id or "-", and then these.
+local NUMBERS = {
+  "kept", "first", "next", "flushed", "oldest_ms", "newest_ms", "max_items", "quiet", "max_wait", "overlap", "remember",
+}
+
+local buffers = {}
+
+function buffers.open(name)
+  local stored = util.words(redis.call("HGET", keys.buffers, name) or "-")
+  local buffer = { name = name, job = stored[1] ~= "-" and stored[1] or nil, is_stored = stored[2] ~= nil }
+  for i, field in ipairs(NUMBERS) do
+    buffer[field] = tonumber(stored[i + 1] or 0)
+  end
+  return buffer
+end
+
+-- Changes the count of waiting "items", or of "open_jobs", which have not taken theirs yet.
+function buffers.count(what, change)
+  if change ~= 0 then
+    redis.call("HINCRBY", keys.state, "windows:" .. what, change)
+  end
+end
+
+-- The buffer no longer needs the items before this number.
+function buffers.keep_from(buffer, number)
+  if number > buffer.kept then
+    items.delete(buffer.name, math.max(buffer.kept, items.needed_until(buffer.name)), number)
+    buffer.kept = number
+  end
+end
+
+local function ready_at(buffer)
+  local overlap = math.min(buffer.first - buffer.kept, buffer.overlap)
+  if buffer.flushed > buffer.first or buffer.next - buffer.first + overlap >= buffer.max_items then
+    return clock.ms
+  end
+  return math.min(buffer.newest_ms + buffer.quiet, buffer.oldest_ms + buffer.max_wait)
+end
+
+local function make_job(buffer)
+  local task, key = string.match(buffer.name, "^([^/]*)/(.*)")
+  -- Redis has no source of random ids. The stamp makes this one unique.
+  buffer.job = string.sub(redis.sha1hex(string.format("%s %d", buffer.name, profile.stamps(1))), 1, 20)
+  queue.add(enqueue.store({ id = buffer.job, task = task, domain = "", key = key, envelope = "\n" }, { window = true }))
+  profile.count("submitted", 1)
+  buffers.count("open_jobs", 1)
+end
+
+-- Stores the buffer, and lists it under what it waits for: its job, its time, or its expiry.
+function buffers.save(buffer)
+  local due = not buffer.job and buffer.next > buffer.first and ready_at(buffer)
+  if due and due <= clock.ms then
+    make_job(buffer)
+  end
+  if due and not buffer.job then
+    local before = redis.call("ZRANGE", keys.buffer_times, 0, 0, "WITHSCORES")[2]
+    redis.call("ZADD", keys.buffer_times, string.format("%d", due), buffer.name)
+    if not before or due < tonumber(before) then
+      profile.publish("wake", "")
+    end
+  else
+    redis.call("ZREM", keys.buffer_times, buffer.name)
+  end
+  if buffer.job or due then
+    redis.call("ZREM", keys.buffer_expiry, buffer.name)
+  elseif buffer.kept == buffer.first then
+    return redis.call("HDEL", keys.buffers, buffer.name)
+  else
+    redis.call("ZADD", keys.buffer_expiry, "NX", string.format("%d", clock.ms + buffer.remember), buffer.name)
+  end
+  local stored = { buffer.job or "-" }
+  for i, field in ipairs(NUMBERS) do
+    stored[i + 1] = string.format("%d", buffer[field])
+  end
+  redis.call("HSET", keys.buffers, buffer.name, table.concat(stored, " "))
+end
+
+-- `labels` is as for items.store.
+function buffers.append(buffer, payloads, labels)
+  if not buffer.is_stored then
+    -- Numbers are never used twice, so a worker that has lost its lease cannot read a later window's items.
+    local number = math.max(profile.stamps(1), items.needed_until(buffer.name))
+    buffer.kept, buffer.first, buffer.next = number, number, number
+  end
+  items.store(buffer.name, buffer.next, payloads, labels)
+  -- An overlap whose time is up is gone, whether or not a worker has swept it.
+  if tonumber(redis.call("ZSCORE", keys.buffer_expiry, buffer.name) or clock.ms + 1) <= clock.ms then
+    buffers.keep_from(buffer, buffer.first)
+  end
+  buffer.oldest_ms = buffer.next == buffer.first and clock.ms or buffer.oldest_ms
+  buffer.next, buffer.newest_ms = buffer.next + #payloads, clock.ms
+  buffers.count("items", #payloads)
+end
+
+-- Makes jobs for a step of the buffers whose time has come.
+function buffers.promote()
+  for _, name in ipairs(util.due(keys.buffer_times, clock.ms, 100)) do
+    buffers.save(buffers.open(name))
+  end
+end
+
+-- Forgets up to `limit` ids of items, and returns whether more may be due.
+function buffers.expire_ids(limit)
+  local old = util.due(keys.item_ids, clock.ms, limit)
+  if #old > 0 then
+    redis.call("ZREM", keys.item_ids, unpack(old))
+  end
+  return #old == limit
+end
+
+-- Forgets up to `limit` idle buffers, and returns whether more may be due.
+function buffers.expire(limit)
+  local names, steps = util.due(keys.buffer_expiry, clock.ms, limit), 0
+  for _, name in ipairs(names) do
+    local buffer = buffers.open(name)
+    steps = steps + buffer.first - buffer.kept
+    buffers.keep_from(buffer, buffer.first)
+    redis.call("ZREM", keys.buffer_expiry, name)
+    redis.call("HDEL", keys.buffers, name)
+    if steps > 10 * limit then
+      return true
+    end
+  end
+  return #names == limit
+end
+
+return buffers
