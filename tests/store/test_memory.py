@@ -248,7 +248,12 @@ def test_a_refusal_reaches_a_producer_whose_request_takes_long_to_arrive(limited
             if command.script is scripts.load("push", SET_CLOCK):
                 sends.append(time.sleep(1.5))
                 main.advance(2500)
-            command = plan.send((yield command))
+            try:
+                reply = yield command
+            except fleet.FleetError as error:
+                command = plan.throw(error)
+            else:
+                command = plan.send(reply)
 
     # Its connections' buffers would come and go.
     main.link.close()
