@@ -95,7 +95,9 @@ class Harness:
     def _callbacks_pending(self) -> bool:
         connections = self.app.backend.connections
         runners = (connections.find_service(InlineRunner, profile) for profile in self.app.profiles)
-        return bool(connections.error_hooks.unfinished) or any(each and not each.audience.caught_up for each in runners)
+        return bool(connections.error_hooks.unfinished) or any(
+            each and not each.listeners.caught_up for each in runners
+        )
 
     def _set_clock(self) -> Plan[None]:
         backend = self.app.backend

@@ -172,7 +172,7 @@ def _run_test_job(backend: Backend, slots: range | None) -> tuple[float, bool]:
 
 
 async def _time_test_job(backend: Backend, keys: Keys) -> tuple[float, bool]:
-    pool, listener = backend.connections.on_loop, backend.connections.for_leases.listener
+    pool, listener = backend.connections.on_loop, backend.connections.for_leases.subscriber
     subscribed, announced = asyncio.Event(), asyncio.Event()
 
     def on_message(message: bytes | None) -> None:

@@ -212,14 +212,14 @@ class Fleet(App):
 
     async def _run_one(self, waits: WaitMode, profile: Profile | str | None, domain: str | None) -> Job[Any] | None:
         # This imports the engine and redis, which a worker's children rarely need.
-        from fleet.inline import draining
+        from fleet.inline.drain import run_next
 
         where, declared = job_options.domain("the domain", domain), self.registry.profiles
         chosen = list(declared.values()) if profile is None else [declared[profile_name(profile)]]
         # Profiles take turns, so that one backlog does not keep the others waiting.
         for turn in range(self._drain_turn, self._drain_turn + len(chosen)):
             candidate = chosen[turn % len(chosen)]
-            if candidate.tasks and (job := await draining.run_next(waits, self.backend, candidate, where)):
+            if candidate.tasks and (job := await run_next(waits, self.backend, candidate, where)):
                 self._drain_turn = turn + 1
                 return job
         return None

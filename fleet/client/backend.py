@@ -60,7 +60,7 @@ class Connections:
         # Only the background loop may use the rest.
         self.on_loop = AsyncPool(self.server)
         self.for_leases = session.Connections(self.server, in_caller=True)
-        self.results = ResultWatcher(self.on_loop, self.for_leases.listener, timeout)
+        self.results = ResultWatcher(self.on_loop, self.for_leases.subscriber, timeout)
         self._services: dict[tuple[type, str], Service] = {}
 
     def service(self, kind: type[S], profile: str, make: Callable[[], S]) -> S:

@@ -8,7 +8,6 @@ there and not on the caller's loop. So connections outlive the caller's loop, an
 """
 
 import asyncio
-import concurrent.futures
 import contextvars
 import inspect
 import os
@@ -21,6 +20,7 @@ from typing import Any, Protocol, TypeVar
 
 from fleet.errors import ResultTimeout, SubmitError, TaskFailed
 from fleet.transport.plans import Plan
+from fleet.util.host import off_the_loop
 
 T = TypeVar("T")
 
@@ -92,16 +92,6 @@ class WaitMode(Protocol):
 
     async def call_user(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Calls a function of the user's, which may be a coroutine function."""
-
-
-def off_the_loop(function: Callable[[], T]) -> T:
-    """Calls a function that runs an event loop: on another thread, if this one runs a loop already."""
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return function()
-    with concurrent.futures.ThreadPoolExecutor(1) as thread:
-        return thread.submit(contextvars.copy_context().run, function).result()
 
 
 class _Blocking:

@@ -1,52 +1,66 @@
-"""A job from its claim until Redis has freed its slot."""
+"""A job in this process, from its claim until Redis has freed its slot."""
 
-import asyncio
-from collections.abc import Callable
-from enum import Enum
-from typing import TYPE_CHECKING
+from enum import IntEnum, auto
 
-from fleet.executor import messages
-from fleet.model.records import JobInfo
-from fleet.store.formats import Claim
-
-if TYPE_CHECKING:
-    from fleet.executor.child_state import Child
+from fleet.executor.base import StopReason
+from fleet.store.formats import Claim, Outcome, Settlement
 
 
-class Overrun(Enum):
-    TIMEOUT = "timeout"
-    DEADLINE = "deadline"
-    # Redis has ended the job already.
-    CANCELLED = "cancelled"
+class JobState(IntEnum):
+    # It is leased, and nothing has been done with it yet.
+    CLAIMED = auto()
+    # Its payload was too large to come with the claim, and is being fetched.
+    DOWNLOADING = auto()
+    # An executor has it, and has not started it.
+    WAITING = auto()
+    RUNNING = auto()
+    # Its outcome is decided, but some of its work goes on, so it keeps its slot.
+    LINGERING = auto()
+    # None of its work is left, and the settlement that frees its slot is on its way to Redis.
+    SETTLING = auto()
+    SETTLED = auto()
+
+
+# Looking a member up through its class is slow enough to show in the cost of a job.
+CLAIMED, DOWNLOADING, WAITING, RUNNING, LINGERING, SETTLING, SETTLED = JobState
+
+_NEXT_STATES = {
+    CLAIMED: (WAITING, DOWNLOADING, SETTLING),
+    DOWNLOADING: (WAITING, SETTLING),
+    WAITING: (RUNNING, SETTLING),
+    # It goes back to WAITING if its child could not start a thread for it.
+    RUNNING: (SETTLING, LINGERING, WAITING),
+    LINGERING: (SETTLING,),
+    SETTLING: (SETTLED,),
+    SETTLED: (),
+}
 
 
 class ActiveJob:
+    """Only the JobRunner that made it may change it."""
+
     # Defaults on the class keep a plain job cheap to make.
-    running = False
-    lost = False
-    child: "Child | None" = None
-    seated_at = 0.0
+    # Monotonic times. `started_at` is 0 until the job starts.
+    started_at = 0.0
     expires_at: float | None = None
-    timers: "tuple[asyncio.TimerHandle, ...]" = ()
-    # The breaker's trial, and one that will not be charged if it fails.
+    # It is the breaker's trial, and will not use an attempt if it fails.
     free_trial = False
-    # Why its work is being stopped, and whether Redis was told before the work was gone.
-    overrun: Overrun | None = None
-    told_early = False
-    # It was late once, but through another job's fault.
-    excused = False
-    # If it is stopped for another's fault, it should not share a child again.
-    wants_own_child = False
-    # The event for listeners once Redis has taken the verdict.
-    news: tuple[str, JobInfo] | None = None
-    # For a caller that runs the job itself. It is told whether Redis took the verdict.
-    on_settled: Callable[[bool], None] | None = None
-    value = b""
+    lease_lost = False
+    stop_reason: StopReason | None = None
+    # What listeners and the caller will be told once Redis has accepted the settlement.
+    outcome: Outcome | None = None
+    # For a job that is LINGERING: the settlement to send once its work is gone.
+    release: Settlement | None = None
 
-    def __init__(self, claim: Claim, stop_at: float) -> None:
+    def __init__(self, claim: Claim) -> None:
         self.claim = claim
-        self.stop_at = stop_at
+        self.state = CLAIMED
 
-    def instruction(self) -> messages.Instruction:
-        claim = self.claim
-        return messages.RUN, claim.token, claim.id, claim.task, claim.attempt, claim.payload
+    @property
+    def has_work(self) -> bool:
+        """Whether anything is being done for it that would have to be stopped."""
+        return CLAIMED < self.state < SETTLING
+
+    def move_to(self, state: JobState) -> None:
+        assert state in _NEXT_STATES[self.state], f"a job cannot go from {self.state.name} to {state.name}"
+        self.state = state

@@ -1,185 +1,342 @@
-"""One profile's leased jobs in this process: sees each from its handover to its verdict."""
+"""Takes one profile's leased jobs in this process from claim to settlement, for workers and callers alike.
 
+The JobRunner owns every ActiveJob. Its parts know jobs only by their tokens, and call it back: the Exchange sends
+settlements and brings claims, Leases renews, Downloads fetches large payloads, and an executor runs the code.
+"""
+
+import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Generic, Protocol, TypeVar
 
-from fleet.engine.active_job import ActiveJob, Overrun
+from fleet.engine.active_job import DOWNLOADING, LINGERING, RUNNING, SETTLED, SETTLING, WAITING, ActiveJob
 from fleet.engine.downloads import Downloads
-from fleet.engine.event_emitter import EventEmitter
+from fleet.engine.events import EventEmitter
+from fleet.engine.exchange import Claimant, Exchange, keeps_lease
 from fleet.engine.leases import Leases
 from fleet.engine.session import Session
-from fleet.engine.settlements import Settlements
-from fleet.executor import messages
-from fleet.executor.child_process import AppSpec
-from fleet.executor.overruns import Overruns
-from fleet.executor.pool import ChildLimits, Pool
-from fleet.model.definitions import ProfileDef
+from fleet.engine.settlements import Decision, Settlements
+from fleet.executor.base import ExecutorListener, JobExecutor, StopReason
+from fleet.executor.messages import Report
+from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.model.records import State
-from fleet.store.formats import KEEP_LEASE, ClaimReply, Settlement
+from fleet.store.formats import ClaimReply, Settlement
 
-DEFAULT_GRACE = 25.0
-# A job that has failed this many trials may be at fault itself, and must not hold its key for ever.
+# A job that has failed this many of the breaker's trials may be at fault itself, and must not hold its key for ever.
 _FREE_TRIALS = 10
 _PROGRESS_SECONDS = 0.1
 # Redis may see a deadline pass a moment before this process does.
 _DEADLINE_SKEW = 0.25
 
+E = TypeVar("E", bound=JobExecutor)
 
-class JobRunner:
+
+class Caller(Protocol):
+    """Stands for the callers that wait for jobs which they run themselves."""
+
+    def decided(self, job: ActiveJob) -> None:
+        """The job's outcome is known, or it is going back to the queue. Redis may not have been told yet."""
+
+    def settled(self, job: ActiveJob, accepted: bool) -> None:
+        """Redis has answered a settlement of the job. Its slot is free if it is now SETTLED."""
+
+
+class JobRunner(Generic[E]):
     def __init__(
         self,
         profile: ProfileDef,
         session: Session,
-        app_spec: AppSpec,
         emitter: EventEmitter,
-        on_change: Callable[[], None],
+        make_executor: Callable[[Mapping[bytes, TaskDef], ExecutorListener], E],
         *,
-        grace: float = DEFAULT_GRACE,
-        limits: ChildLimits = ChildLimits(),  # noqa: B008 - a tuple
+        worker: str,
+        claimant: Claimant | None = None,
+        caller: Caller | None = None,
     ) -> None:
+        # Reloading changes this in place.
         self.tasks = {name.encode(): task for name, task in profile.tasks.items()}
-        self.known_tasks = " ".join(name for name, task in profile.tasks.items() if not task.missing_tool)
-        self.verdicts = Settlements(self.tasks, emitter)
-        self.pool = Pool(app_spec, profile, self, limits)
-        self.leases = Leases(session, self._lost, self._spent)
-        self.pool_changed = on_change
-        self.interrupted = self.verdicts.interrupted
-        self.crashed = self.verdicts.crashed
-        self.downloads = Downloads(session, self._downloaded, self._dropped)
+        # By token. Only this class changes it.
+        self.jobs: dict[bytes, ActiveJob] = {}
+        self.executor = make_executor(self.tasks, self)
+        self._executors: list[JobExecutor] = [self.executor]
         self._session = session
         self._emitter = emitter
-        self._lets_finish = profile.settings.on_outage == "finish"
-        self._overruns = Overruns(self.pool, self.tasks, grace, self.report_early)
+        self._caller = caller
+        self._finishes_without_lease = profile.settings.on_outage == "finish"
+        self._leases = Leases(session, self)
+        self._downloads = Downloads(session, self)
+        self._exchange = Exchange(session, worker, claimant or Claimant(), self)
+        self._settlements = Settlements(self.tasks, emitter, self._exchange.timings, has_caller=caller is not None)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            for loop in (self._exchange.run, self._leases.renew, self._leases.guard):
+                group.create_task(loop())
+
+    def wake(self) -> None:
+        """Has the claimant asked for its demand again."""
+        self._exchange.wake()
+
+    def changed(self) -> None:
+        self._exchange.wake_if_free()
+
+    @property
+    def quiet(self) -> bool:
+        return not self.jobs and not self._exchange.in_progress
 
     @property
     def busy(self) -> int:
         """How many local slots are taken."""
-        return self.pool.busy + len(self.downloads.under_way)
+        return self.executor.busy + len(self._downloads.under_way)
 
-    def seats(self, free_slots: int) -> int:
-        """How many jobs could start this instant. Those whose payload is on its way keep their children."""
-        return self.pool.seats(free_slots + len(self.downloads.under_way)) - len(self.downloads.under_way)
+    def capacity(self, wanted: int) -> int:
+        """How many of `wanted` more jobs could start this instant, once each download has had its place kept."""
+        downloading = len(self._downloads.under_way)
+        return self.executor.capacity(wanted + downloading) - downloading
 
     def prepare_for(self, jobs: int) -> None:
-        self.pool.prepare_for(jobs + len(self.downloads.under_way))
+        self.executor.prepare_for(jobs + len(self._downloads.under_way))
 
-    def hold(self, claim_reply: ClaimReply, sent: float) -> list[ActiveJob]:
-        jobs = self.leases.take(claim_reply.claims, sent)
-        now_ms = claim_reply.now_ms
-        self.verdicts.timings.waits_ms += [
-            claim.waited_ms(now_ms) for claim in claim_reply.claims if claim.attempt == 1
-        ]
-        if claim_reply.trial:
-            # A caller waits for a call, so that must have its answer.
-            jobs[0].free_trial = not jobs[0].claim.option(b"call") and jobs[0].claim.trials < _FREE_TRIALS
-        return jobs
+    # From a claim to the start
+
+    def claimed(self, reply: ClaimReply, sent: float, free_slots: int, ended: set[bytes | None]) -> None:
+        jobs = self.accept(reply, sent)
+        if None in ended:
+            self._leases.renew_within(0)
+        if ended:
+            self.put_back([job for job in jobs if job.claim.id in ended])
+            jobs = [job for job in jobs if job.claim.id not in ended]
+        # Slots may have been taken away while the request was under way.
+        if len(jobs) > free_slots:
+            self.put_back(jobs[free_slots:])
+            del jobs[free_slots:]
+        if jobs:
+            self.start(jobs, reply.now_ms)
+
+    def accept(self, reply: ClaimReply, sent: float) -> list[ActiveJob]:
+        """Takes over the leases. Each job must go to `start`, `adopt` or `put_back` before the loop runs again."""
+        claims, now_ms = reply.claims, reply.now_ms
+        new = {claim.token: ActiveJob(claim) for claim in claims}
+        self.jobs.update(new)
+        self._leases.add(new, sent)
+        self._exchange.timings.waits_ms += [claim.waited_ms(now_ms) for claim in claims if claim.attempt == 1]
+        if reply.trial:
+            # The caller of a `call` is waiting, so that job must end with its answer.
+            new[claims[0].token].free_trial = not claims[0].option(b"call") and claims[0].trials < _FREE_TRIALS
+        return list(new.values())
 
     def start(self, jobs: list[ActiveJob], now_ms: int) -> None:
-        """Runs held jobs in children. `now_ms` is Redis's time at their handover."""
+        """Gives the jobs of one claim to the executor, or settles those that must not run. `now_ms` is the reply's."""
         now = time.monotonic()
-        # If the reply was long in coming, nobody knows how much of these leases is left. They go back, and
-        # are claimed afresh, rather than start and be stopped before a renewal can get through.
-        if jobs[0].stop_at - now < self._session.lease / 3:
-            for job in jobs:
-                self.verdicts.interrupted(job)
+        # If the reply was slow, nobody knows how much of these leases is left. The jobs go back to be claimed afresh,
+        # since they might otherwise be stopped before a renewal could get through.
+        if self._leases.safe_until(jobs[0].claim.token) - now < self._session.lease / 3:
+            self.put_back(jobs)
             return
-        startable = []
+        ready = []
         for job in jobs:
             claim = job.claim
-            deadline = self.tasks[claim.task].settings.deadline
             if claim.has_options and (asked := claim.option(b"deadline")):
                 job.expires_at = now + (int(asked) - now_ms) / 1000
-            elif deadline:
+            elif deadline := self.tasks[claim.task].settings.deadline:
                 job.expires_at = now + deadline - max(0, now_ms - claim.submitted_ms) / 1000
             if claim.job_ended:
-                self.verdicts.interrupted(job)
+                self.put_back([job])
             elif claim.lacks_payload:
-                self.downloads.add(job)
-            elif (not claim.crashes and job.expires_at is None) or self._may_start(job):
-                startable.append(job)
-        self.pool.start(startable)
+                job.move_to(DOWNLOADING)
+                self._downloads.add(claim.token, claim.id, job.expires_at)
+            else:
+                ready.append(job)
+        self._execute(ready)
 
-    def stop(self, jobs: Iterable[ActiveJob]) -> None:
-        """Stops their work. They are put back, and it does not count as an attempt."""
-        jobs = list(jobs)
-        self.downloads.drop(jobs)
-        self.pool.stop(jobs)
+    def _execute(self, jobs: list[ActiveJob]) -> None:
+        claims, deadlines = [], {}
+        for job in jobs:
+            if job.claim.crashes or job.expires_at is not None:
+                if decision := self._settlements.before_start(job):
+                    self._settle(job, decision)
+                    self.changed()
+                    continue
+                if job.expires_at is not None:
+                    deadlines[job.claim.token] = job.expires_at
+            job.move_to(WAITING)
+            claims.append(job.claim)
+        self.executor.start(claims, deadlines)
 
-    def _may_start(self, job: ActiveJob) -> bool:
-        if may_start := self.verdicts.may_start(job):
-            self._overruns.watch_deadline(job)
-        return may_start
+    def adopt(self, job: ActiveJob, executor: JobExecutor) -> None:
+        """For a job that its caller has checked, and has started already with this executor."""
+        if executor not in self._executors:
+            self._executors.append(executor)
+        job.move_to(WAITING)
+        executor.start([job.claim], {})
 
-    def _downloaded(self, job: ActiveJob) -> None:
-        if self._may_start(job):
-            self.pool.start([job])
-        self.pool_changed()
+    def put_back(self, jobs: Iterable[ActiveJob]) -> None:
+        """For jobs that no executor has."""
+        for job in jobs:
+            self._settle(job, self._settlements.interrupted(job))
+        self.changed()
 
-    def _dropped(self, job: ActiveJob) -> None:
-        self.verdicts.interrupted(job)
-        self.pool_changed()
+    def downloaded(self, token: bytes, payload: bytes) -> None:
+        job = self.jobs[token]
+        job.claim.payload, job.claim.lacks_payload = payload, False
+        self._execute([job])
+        self.changed()
+
+    def download_expired(self, token: bytes) -> None:
+        self.jobs[token].expires_at = 0.0
+        self._execute([self.jobs[token]])
+
+    def download_dropped(self, token: bytes) -> None:
+        self.put_back([self.jobs[token]])
+
+    # What the executors say; see ExecutorListener
+
+    def started(self, tokens: list[bytes]) -> None:
+        now, listeners = time.monotonic(), self._emitter.listeners
+        for token in tokens:
+            job = self.jobs[token]
+            job.move_to(RUNNING)
+            job.started_at, job.claim.payload = now, b""
+            if listeners.by_event:
+                listeners.tell(job.claim.info(self._emitter.profile, State.RUNNING, 0, None))
+
+    def not_started(self, token: bytes) -> None:
+        job = self.jobs[token]
+        if job.state is not LINGERING:
+            job.move_to(WAITING)
+            job.started_at = 0.0
+
+    def progressed(self, token: bytes, progress: bytes) -> None:
+        self.jobs[token].claim.progress = progress
+        self._leases.renew_within(_PROGRESS_SECONDS)
+
+    def lingers(self, token: bytes, outcome: Report | StopReason) -> None:
+        """An outcome that ends the job is sent now. A retry must wait, or it would overlap the work that goes on."""
+        job = self.jobs[token]
+        if job.state is LINGERING:
+            return
+        job.move_to(LINGERING)
+        if isinstance(outcome, StopReason):
+            job.stop_reason = outcome
+            settlement, job.outcome = self._settlements.stopped(job, outcome)
+        else:
+            settlement, job.outcome = self._settlements.finished(job, outcome)
+        if keeps_lease(settlement):
+            self._exchange.pending.append(settlement)
+            settlement, _ = self._settlements.interrupted(job)
+        job.release = settlement
+        if self._caller and job.outcome:
+            self._caller.decided(job)
+
+    # A job that is LINGERING has had its decision, so however its work ends, only its release is left to send.
+
+    def finished(self, token: bytes, report: Report) -> None:
+        job = self.jobs[token]
+        self._settle(job, (job.release, None) if job.release else self._settlements.finished(job, report))
+
+    def stopped(self, token: bytes, reason: StopReason) -> None:
+        job = self.jobs[token]
+        job.stop_reason = reason
+        self._settle(job, (job.release, None) if job.release else self._settlements.stopped(job, reason))
+
+    def interrupted(self, token: bytes, *, delay: float = 0, isolate: bool = False) -> None:
+        job = self.jobs[token]
+        decision = (job.release, None) if job.release else self._settlements.interrupted(job, delay, isolate=isolate)
+        self._settle(job, decision)
+
+    def crashed(self, token: bytes, cause: str) -> None:
+        job = self.jobs[token]
+        self._settle(job, (job.release, None) if job.release else self._settlements.crashed(job, cause))
+
+    # Settling
+
+    def _settle(self, job: ActiveJob, decision: Decision) -> None:
+        job.move_to(SETTLING)
+        settlement, outcome = decision
+        self._exchange.pending.append(settlement)
+        if outcome:
+            job.outcome = outcome
+        if self._caller:
+            self._caller.decided(job)
+
+    def result_may_wait(self, settlement: Settlement) -> bool:
+        """A deadline does not wait, and a settlement that keeps its lease must not be overtaken by the release."""
+        _, token, _, report = settlement
+        return report.startswith(b"succeeded") and self.jobs[token].expires_at is None and not keeps_lease(settlement)
 
     def settled(self, batch: list[Settlement], refused: list[bytes]) -> None:
-        held = self.leases.held
-        for _, token, verdict, _ in batch:
-            job = held[token] if verdict.endswith(KEEP_LEASE) else held.pop(token)
-            if not (refused or job.news or job.on_settled):
-                continue
-            # Whoever stopped the job first, this process saw it end.
-            counted = token not in refused or job.overrun is Overrun.DEADLINE
-            if not counted and (self._lets_finish or not job.lost) and not job.overrun:
-                what = "had ended or lost its lease, so its outcome from here was refused"
-                self._emitter.log(logging.WARNING, "outcome_refused", job.claim, what)
-            if job.news and counted:
-                self._emitter.audience.tell(*job.news)
-            if job.on_settled:
-                job.on_settled(counted)
-            job.news = job.on_settled = None
+        freed = [settlement[1] for settlement in batch]
+        kept = freed.pop() if batch and keeps_lease(batch[-1]) else None
+        self._leases.remove(freed)
+        for token in freed:
+            job = self.jobs.pop(token)
+            job.move_to(SETTLED)
+            if refused or job.outcome or self._caller:
+                self._announce(job, token in refused)
+        if kept:
+            self._announce(self.jobs[kept], kept in refused)
 
-    def on_message(self, message: bytes | None) -> None:
-        """Takes the wake channel's hints that Redis has ended a job, or any of them. The renewal says for certain."""
-        kind, _, short_id = (b"renew" if message is None else message).partition(b" ")
-        if kind == b"renew" or (kind == b"stop" and any(job.claim.id == short_id for job in self.leases.held.values())):
-            self.leases.renew_within(0)
+    def _announce(self, job: ActiveJob, refused: bool) -> None:
+        # At a deadline Redis may end the job first, but this process saw it end in the same way.
+        accepted = not refused or job.stop_reason is StopReason.DEADLINE
+        was_told_to_stop = job.lease_lost and not self._finishes_without_lease
+        if not accepted and not was_told_to_stop and job.stop_reason in (None, StopReason.ABANDONED):
+            what = "had ended or lost its lease, so its outcome from here was refused"
+            self._emitter.log(logging.WARNING, "outcome_refused", job.claim, what)
+        if job.outcome and accepted:
+            self._emitter.listeners.tell(job.outcome.info)
+        if self._caller:
+            self._caller.settled(job, accepted)
+        job.outcome = None
 
-    def seated(self, jobs: list[ActiveJob]) -> None:
-        now, listening = time.monotonic(), self._emitter.audience.listeners
+    # Stopping jobs
+
+    def interrupt(self, tokens: Iterable[bytes]) -> None:
+        """Stops the work of these jobs. They go back to the queue, and it does not count as an attempt."""
+        tokens = list(tokens)
+        self._downloads.drop(tokens)
+        for executor in self._executors:
+            executor.interrupt(tokens)
+
+    def on_message(self, message: bytes | None) -> bool:
+        """Takes a message from the wake channel, or None if some were missed. Returns whether it was about one job.
+
+        A message that a job has ended is only a hint. It brings the renewal forward, whose reply says for certain.
+        """
+        kind, _, short_id = (message or b"").partition(b" ")
+        if kind == b"stop":
+            self._exchange.note_ended(short_id)
+            if any(job.claim.id == short_id for job in self.jobs.values()):
+                self._leases.renew_within(0)
+        elif kind == b"renew" or message is None:
+            self._exchange.note_ended(None)
+            self._leases.renew_within(0)
+        return kind == b"stop"
+
+    def describe_lease(self, token: bytes) -> tuple[bytes, bytes]:
+        claim = self.jobs[token].claim
+        return claim.id, claim.progress
+
+    def job_ended(self, token: bytes) -> None:
+        expires_at = self.jobs[token].expires_at
+        expired = expires_at is not None and expires_at < time.monotonic() + _DEADLINE_SKEW
+        self._downloads.drop([token])
+        for executor in self._executors:
+            executor.stop(token, StopReason.DEADLINE if expired else StopReason.CANCELLED)
+
+    def leases_lost(self, tokens: list[bytes], reason: str) -> None:
+        jobs = [job for job in map(self.jobs.__getitem__, tokens) if job.has_work and not job.lease_lost]
+        if not jobs:
+            return
+        for executor in self._executors:
+            executor.confirm_starts()
+        to_stop = []
         for job in jobs:
-            job.seated_at = now
-            if job.child and self.tasks[job.claim.task].settings.timeout:
-                self._overruns.watch_timeout(job)
-            if listening:
-                self._emitter.audience.tell("started", job.claim.info(self._emitter.profile, State.RUNNING, 0, None))
-
-    def progressed(self, job: ActiveJob, mark: bytes) -> None:
-        job.claim.progress = mark
-        self.leases.renew_within(_PROGRESS_SECONDS)
-
-    def reported(self, job: ActiveJob, report: messages.Report) -> None:
-        if report[0] == messages.UNKNOWN:
-            self.verdicts.interrupted(job)
-        else:
-            self.verdicts.reported(job, report)
-
-    def report_early(self, job: ActiveJob, report: messages.Report | None = None) -> None:
-        if not job.told_early:
-            self.verdicts.report_early(job, report)
-        self.pool_changed()
-
-    def _spent(self, job: ActiveJob) -> None:
-        self.downloads.drop([job])
-        expired = job.expires_at is not None and job.expires_at < time.monotonic() + _DEADLINE_SKEW
-        self._overruns.stop(job, Overrun.DEADLINE if expired else Overrun.CANCELLED)
-
-    def _lost(self, jobs: list[ActiveJob], reason: str) -> None:
-        self.pool.end_streaks()
-        stopped = []
-        for job in jobs:
-            # What has not begun has nothing to finish.
-            if self._lets_finish and job.seated_at:
+            job.lease_lost = True
+            if self._finishes_without_lease and job.started_at:
                 self._emitter.log(logging.WARNING, "lease_lost", job.claim, f"runs on, though {reason}")
             else:
                 self._emitter.log(logging.WARNING, "lease_lost", job.claim, f"is being stopped: {reason}")
-                stopped.append(job)
-        self.stop(stopped)
+                to_stop.append(job.claim.token)
+        self.interrupt(to_stop)

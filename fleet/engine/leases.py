@@ -1,40 +1,63 @@
-"""The leases that this process holds in one profile: renews them, and calls off work that has none."""
+"""Renews the leases that this process holds in one profile, for jobs or for `slot()`, and says when one is lost."""
 
+import math
 import time
-from collections.abc import Callable
+from collections.abc import Iterable
 from functools import partial
+from typing import Protocol
 
-from fleet.engine.active_job import ActiveJob
 from fleet.engine.session import Session
 from fleet.errors import FleetError
 from fleet.store import work
-from fleet.store.formats import Claim
+from fleet.transport.plans import Plan
 from fleet.util.alarm import Alarm
 
+# What a renewal sends for a lease that has no progress to show.
+NO_PROGRESS = b"-"
 
-def _stop_time(sent: float, lease: float) -> float:
-    """Early enough that the work is gone before Redis can give its slot away."""
+
+class LeaseHolder(Protocol):
+    def describe_lease(self, token: bytes) -> tuple[bytes, bytes]:
+        """The id that the lease is held under, and the progress to store with it."""
+
+    def leases_lost(self, tokens: list[bytes], reason: str) -> None:
+        """The work under these leases must stop. The holder may be told more than once."""
+
+    def job_ended(self, token: bytes) -> None:
+        """Redis has ended the job. The lease stands, so that the slot stays taken until the work is gone."""
+
+
+def _safe_until(sent: float, lease: float) -> float:
+    """Leaves enough time for the work to be gone before Redis can give its slot away."""
     return sent + lease - min(lease / 5, 3)
 
 
 class Leases:
-    def __init__(
-        self, session: Session, on_lost: Callable[[list[ActiveJob], str], None], on_spent: Callable[[ActiveJob], None]
-    ) -> None:
-        self.held: dict[bytes, ActiveJob] = {}
+    """The holder must run both `renew` and `guard`."""
+
+    def __init__(self, session: Session, holder: LeaseHolder) -> None:
         self._session = session
-        self._on_lost = on_lost
-        self._on_spent = on_spent
+        self._holder = holder
+        # By token, the monotonic time at which the work under each lease must be stopped unless it is renewed.
+        self._safe_until: dict[bytes, float] = {}
         self._renewal = Alarm()
         self._expiry = Alarm()
 
-    def take(self, claims: list[Claim], sent: float) -> list[ActiveJob]:
-        stop_at = _stop_time(sent, self._session.lease)
-        jobs = [ActiveJob(claim, stop_at) for claim in claims]
-        self.held.update({job.claim.token: job for job in jobs})
+    def add(self, tokens: Iterable[bytes], sent: float) -> None:
+        """`sent` is a time at which Redis had not yet granted them."""
+        until = _safe_until(sent, self._session.lease)
+        self._safe_until.update(dict.fromkeys(tokens, until))
         self._renewal.wake_by(sent + self._session.lease / 4)
-        self._expiry.wake_by(stop_at)
-        return jobs
+        self._expiry.wake_by(until)
+
+    def remove(self, tokens: Iterable[bytes]) -> None:
+        held = self._safe_until
+        for token in tokens:
+            del held[token]
+
+    def safe_until(self, token: bytes) -> float:
+        """Any thread may ask. A lease that has been removed can no longer run out."""
+        return self._safe_until.get(token, math.inf)
 
     def renew_within(self, seconds: float) -> None:
         self._renewal.wake_by(time.monotonic() + seconds)
@@ -42,40 +65,38 @@ class Leases:
     async def renew(self) -> None:
         while True:
             await self._renewal.wait()
-            if jobs := list(self.held.values()):
+            if tokens := list(self._safe_until):
                 self.renew_within(self._session.lease / 4)
-            for start in range(0, len(jobs), work.MAX_RENEW):
-                await self._renew(jobs[start : start + work.MAX_RENEW])
+            for start in range(0, len(tokens), work.MAX_RENEW):
+                await self._renew(tokens[start : start + work.MAX_RENEW])
 
-    async def _renew(self, jobs: list[ActiveJob]) -> None:
-        plan = partial(work.renew, self._session.keys, [job.claim for job in jobs])
+    async def _renew(self, tokens: list[bytes]) -> None:
         try:
-            renewed, sent = await self._session.persist(plan)
+            renewed, sent = await self._session.persist(partial(self._plan, tokens))
         except FleetError as error:
             self._session.drop_request(error, "these leases were not renewed")
             return
         self._session.lease = renewed.lease
-        lost, spent, stop_at = set(renewed.lost), set(renewed.ended), _stop_time(sent, renewed.lease)
-        for job in jobs:
-            if job.claim.token not in lost:
-                job.stop_at = max(job.stop_at, stop_at)
-            if job.claim.token in spent and job.running:
-                self._on_spent(job)
-        self._expiry.wake_by(stop_at)
-        self._call_off([job for job in jobs if job.claim.token in lost], "Redis has ended its lease")
+        held, until = self._safe_until, _safe_until(sent, renewed.lease)
+        for token in (held.keys() & tokens).difference(renewed.lost):
+            held[token] = max(held[token], until)
+        self._expiry.wake_by(until)
+        for token in renewed.ended:
+            if token in held:
+                self._holder.job_ended(token)
+        if lost := [token for token in renewed.lost if token in held]:
+            self._holder.leases_lost(lost, "Redis has ended its lease")
+
+    def _plan(self, tokens: list[bytes]) -> Plan[work.Renewed]:
+        described = ((token, *self._holder.describe_lease(token)) for token in tokens if token in self._safe_until)
+        return work.note_progress(self._session.keys, [(id, token, progress) for token, id, progress in described])
 
     async def guard(self) -> None:
-        """Apart from `renew`, which may be stuck waiting for Redis."""
+        """This is a loop of its own, because `renew` may be stuck waiting for Redis."""
         while True:
             await self._expiry.wait()
             now = time.monotonic()
-            overdue = [job for job in self.held.values() if job.stop_at <= now]
-            self._call_off(overdue, "the lease could not be renewed in time")
-            if times := [job.stop_at for job in self.held.values() if job.stop_at > now]:
+            if overdue := [token for token, until in self._safe_until.items() if until <= now]:
+                self._holder.leases_lost(overdue, "the lease could not be renewed in time")
+            if times := [until for until in self._safe_until.values() if until > now]:
                 self._expiry.wake_by(min(times))
-
-    def _call_off(self, jobs: list[ActiveJob], reason: str) -> None:
-        if jobs := [job for job in jobs if job.running and not job.lost]:
-            for job in jobs:
-                job.lost = True
-            self._on_lost(jobs, reason)

@@ -1,4 +1,4 @@
-"""A profile's line to Redis, which tries for as long as it takes."""
+"""Sends one profile's requests to Redis, and tries each for as long as it takes."""
 
 import asyncio
 import logging
@@ -28,33 +28,35 @@ class Connections:
         self.in_caller = in_caller
         self.address = server.address
         # A renewal must never wait for a connection. A profile has only a few requests under way.
-        self.link = AsyncPool(server, connections=2**30)
-        self.listener = Subscriber(server)
-        self._cut_off: set[str] = set()
+        self.pool = AsyncPool(server, connections=2**30)
+        self.subscriber = Subscriber(server)
+        # The profiles whose last request failed.
+        self._unreachable: set[str] = set()
         self._logged_at = 0.0
 
     def failed(self, profile: str, error: Unavailable) -> None:
-        if not self._cut_off or time.monotonic() > self._logged_at + _REMINDER_SECONDS:
+        if not self._unreachable or time.monotonic() > self._logged_at + _REMINDER_SECONDS:
             self._logged_at = time.monotonic()
             event(logging.WARNING, "redis_unavailable", f"{str(error).rstrip('.')}; trying again")
-        self._cut_off.add(profile)
+        self._unreachable.add(profile)
 
     def answered(self, profile: str) -> None:
-        if profile in self._cut_off:
-            self._cut_off.remove(profile)
-            if not self._cut_off:
+        if profile in self._unreachable:
+            self._unreachable.remove(profile)
+            if not self._unreachable:
                 event(logging.INFO, "redis_available", f"Redis at {self.address} answers again")
 
     async def close(self) -> None:
-        await self.listener.close()
-        await self.link.close()
+        await self.subscriber.close()
+        await self.pool.close()
 
 
 class Session:
     def __init__(self, connections: Connections, keys: Keys, lease: float, declare: Callable[[], Plan[None]]) -> None:
         self.keys = keys
+        # The length of a lease in seconds, as Redis last gave it.
         self.lease = lease
-        self.listener = connections.listener
+        self.subscriber = connections.subscriber
         self.down_since: float | None = None
         self._connections = connections
         self._declare = declare
@@ -63,9 +65,9 @@ class Session:
         await self.persist(self._declare, give_up_on=give_up_on)
 
     async def attempt(self, plan: Plan[object], timeout: float) -> bool:
-        """Whether it worked. A failure is no outage of this profile."""
+        """Tries once, and returns whether it worked. A failure does not count as an outage of this profile."""
         try:
-            await self._connections.link.run(plan, timeout)
+            await self._connections.pool.run(plan, timeout)
         except FleetError:
             return False
         return True
@@ -76,13 +78,13 @@ class Session:
         *,
         give_up_on: tuple[type[Unavailable], ...] = (),
     ) -> tuple[T, float]:
-        """The result, and a time at which Redis had not yet run the plan: leases are counted from that."""
+        """Returns the result, and a time at which Redis had not yet run the plan. Leases are counted from that."""
         failures, refusals = 0, None
         while True:
             timeout = min(self.lease / 2, _MAX_TIMEOUT)
             sent = time.monotonic()
             try:
-                result = await self._connections.link.run(self._declared(plan), timeout)
+                result = await self._connections.pool.run(self._declared(plan), timeout)
             except Unavailable as error:
                 if isinstance(error, give_up_on):
                     raise
@@ -101,7 +103,7 @@ class Session:
             return result, sent
 
     def drop_request(self, error: FleetError, consequence: str) -> None:
-        """For an error from `persist`. It ends a worker. A caller logs it, and goes on with its next request."""
+        """Takes an error from `persist`. A worker raises it. A caller logs it, and goes on with its next request."""
         if not self._connections.in_caller:
             raise error
         event(logging.ERROR, "request_failed", f"{error}; {consequence}", profile=self.keys.profile)

@@ -3,26 +3,32 @@
 import asyncio
 import decimal
 import inspect
-from collections.abc import Coroutine
+import threading
+import time
+from collections.abc import Callable, Coroutine
 from contextlib import AsyncContextDecorator, ContextDecorator
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cached_property
 from time import perf_counter_ns
 from types import AsyncGeneratorType, GeneratorType, NoneType
 from typing import Any
 
 from fleet.errors import EncodeError
-from fleet.executor import contexts, failures
+from fleet.executor import failures
 from fleet.executor.messages import FAILED, SUCCEEDED, TASK, UNKNOWN, Instruction, Report, pack
-from fleet.executor.progress import Sink, Throttle
 from fleet.model import current, envelope
 from fleet.model.current import CurrentJob
 from fleet.model.definitions import ProfileDef, TaskDef
+from fleet.util.host import start_thread
 
 # The commonest results, which need no closer look.
 _DATA = frozenset({NoneType, bool, int, float, str, bytes, list, tuple, dict})
 # These do their work only when somebody iterates over them, or enters them.
 _LAZY = (GeneratorType, AsyncGeneratorType, map, filter, ContextDecorator, AsyncContextDecorator)
+_PROGRESS_SECONDS = 0.1
+
+# Takes a job's id, its token and its progress.
+ProgressSink = Callable[[bytes, bytes, bytes], None]
 
 
 async def _awaited(value: Any) -> Any:
@@ -42,14 +48,54 @@ class Programs:
         pass
 
 
+class _ProgressThrottle:
+    """Passes jobs' progress on a few times a second, however often they report it."""
+
+    def __init__(self, send: ProgressSink) -> None:
+        self._send = send
+        self.unsent: dict[bytes, tuple[bytes, bytes]] = {}
+        self._lock = threading.Lock()
+        self._sending = False
+
+    def note(self, short_id: bytes, token: bytes, progress: bytes) -> None:
+        with self._lock:
+            if self._sending:
+                self.unsent[token] = short_id, progress
+                return
+            self._sending = True
+        # The first goes at once, because the job may hold the GIL from here on.
+        self._send(short_id, token, progress)
+        if not start_thread(self._follow_up, "fleet-progress"):
+            self._sending = False
+
+    def flush(self, token: bytes) -> None:
+        """A job's last progress must arrive before its report."""
+        with self._lock:
+            if last := self.unsent.pop(token, None):
+                self._send(last[0], token, last[1])
+
+    def _follow_up(self) -> None:
+        while True:
+            time.sleep(_PROGRESS_SECONDS)
+            with self._lock:
+                if not self.unsent:
+                    self._sending = False
+                    return
+                for token, (short_id, progress) in self.unsent.items():
+                    self._send(short_id, token, progress)
+                self.unsent.clear()
+
+
 class Attempts:
-    def __init__(self, profile: ProfileDef, programs: Programs, on_progress: Sink) -> None:
+    def __init__(self, profile: ProfileDef, programs: Programs, on_progress: ProgressSink) -> None:
         self.programs = programs
-        # Start-up hooks run in this context, and each job in a copy of it.
-        self.context = contexts.outside_job()
+        # Start-up hooks run in this context, and each job in a copy of it. If a job is running here already, and has
+        # dispatched another, what it has set is left out.
+        outer = current.running.get()
+        self.context = outer.start_context.copy() if outer else copy_context()
         self._profile = profile.name
         self._tasks = {name.encode(): task for name, task in profile.tasks.items()}
-        self._progress = Throttle(on_progress)
+        self._progress = _ProgressThrottle(on_progress)
         self._note_progress = self._progress.note
 
     def is_async(self, instruction: Instruction) -> bool:

@@ -34,9 +34,9 @@ def as_exception(error: ErrorInfo, job_id: str, state: State = State.FAILED) -> 
 
 
 def describe(error: BaseException, settings: TaskSettings, *, in_task: bool) -> Failure:
-    """Errors that are not `in_task` come from the codec, and would only come again, until the next deploy."""
+    """Errors that are not `in_task` come from the codec. A retry would meet them again, until the next deploy."""
     inside = list(_errors_in(error))
-    # The first that decides what becomes of the job stands for a whole group.
+    # A group is described by the first of its errors that decides what becomes of the job.
     ranks: list[ErrorTypes] = [Abort, Retry, settings.retry_on]
     main = next((each for kinds in ranks for each in inside if isinstance(each, kinds)), inside[0])
     try:
@@ -85,7 +85,7 @@ def _builtin_base(kind: type[BaseException]) -> Any:
     return next(base for base in kind.__mro__ if base.__module__ == "builtins")
 
 
-def _crosses(value: object) -> bool:
+def _is_serializable(value: object) -> bool:
     with contextlib.suppress(EncodeError):
         return bool(local_codec.encode(value, ""))
     return False
@@ -96,8 +96,8 @@ def _parts(error: BaseException) -> list[object]:
     if isinstance(error, BaseExceptionGroup):
         args: list[object] = [error.message, [_parts(each) for each in error.exceptions[:_MAX_COPIED]]]
     else:
-        args = [arg if _crosses(arg) else str(arg) for arg in _builtin_base(kind).__reduce__(error)[1]]
-    attributes = {name: value for name, value in vars(error).items() if _crosses(value)}
+        args = [arg if _is_serializable(arg) else str(arg) for arg in _builtin_base(kind).__reduce__(error)[1]]
+    attributes = {name: value for name, value in vars(error).items() if _is_serializable(value)}
     return [kind.__module__, kind.__qualname__, args, attributes]
 
 

@@ -9,7 +9,10 @@ from fleet.model.definitions import App
 
 
 def app_spec_of(backend: Backend) -> AppSpec:
-    """Importing a script would run it again, and what a function declared is not there after an import."""
+    """Children import the app only if importing modules declared all of it. Otherwise they are forks.
+
+    Importing a script would run it again, and an import does not repeat what a function has declared.
+    """
     app, url = App(backend), backend.address.url
     modules = list(backend.registry.declared_in)
     if None not in modules:

@@ -7,9 +7,8 @@ from fleet.client.job import fall_back
 from fleet.client.submitter import Admission, SubmitResult, Submitter
 from fleet.client.wait_modes import WaitMode
 from fleet.errors import ConfigError, LeaseLost, QueueFull, SubmitError
-from fleet.inline import running
-from fleet.inline.child_waiter import ChildReservation
-from fleet.inline.inline_runner import Ticket
+from fleet.inline.inline_runner import CallerJob
+from fleet.inline.preparation import ChildReservation, run_start_hooks
 from fleet.model.definitions import ProfileDef
 from fleet.model.records import NewJob, State
 
@@ -28,7 +27,7 @@ async def dispatch(
                 submitter = Submitter(backend, task, options | {"deadline": left})
             return await _submit_and_run(waits, submitter, profile, new_job, runs_here=True)
     if runs_here:
-        await running.start_up(waits, backend, profile)
+        await run_start_hooks(waits, backend, profile)
     return await _submit_and_run(waits, submitter, profile, new_job, runs_here=runs_here)
 
 
@@ -37,8 +36,14 @@ async def _submit_and_run(
 ) -> Admission[Any]:
     backend, task = submitter.backend, submitter.task
 
+    def leased(submitted: SubmitResult) -> CallerJob | None:
+        if not (reply := submitted.reply.claim_reply) or not reply.claims:
+            return None
+        return CallerJob(backend, profile, reply, submitted.sent, submitted.reply.lease, callers_own=True)
+
     def give_back(submitted: SubmitResult) -> None:
-        running.hand_back(backend, profile, _ticket(submitted))
+        if caller_job := leased(submitted):
+            caller_job.put_back()
 
     try:
         submitted = await submitter.send(waits, [new_job], call=True, give_back=give_back if runs_here else None)
@@ -48,23 +53,18 @@ async def _submit_and_run(
             return Admission(shed=True)
         return Admission(shed=shed, result=await fall_back(waits, task, error, new_job.payload))
     [job] = submitted.jobs
-    if not (ticket := _ticket(submitted)):
+    if not (caller_job := leased(submitted)):
         return Admission(queued=True, job=job)
-    info, value, counted, _ = await running.run(waits, backend, profile, ticket)
-    if info is None or not counted:
+    info, value, accepted, _ = await caller_job.run(waits)
+    if info is None or not accepted:
         stored = await waits.plan(backend, job._info())
         if stored.state in (State.CANCELLED, State.EXPIRED):
             info = stored
-        elif not counted:
+        elif not accepted:
             raise LeaseLost(f"job {job.id} lost its lease while it ran here, and was given to another")
     if info is None or not info.state.ended:
         return Admission(queued=True, job=job)
-    if info.error is None and ticket.inline:
+    if info.error is None and caller_job.call:
         job.note_read(value)
-        return Admission(admitted=True, result=ticket.value, job=job)
-    return Admission(admitted=True, result=await job.conclude(waits, info, value, ticket.error), job=job)
-
-
-def _ticket(submitted: SubmitResult) -> Ticket | None:
-    claim_reply = submitted.reply.claim_reply
-    return Ticket(claim_reply, submitted.sent, submitted.reply.lease) if claim_reply and claim_reply.claims else None
+        return Admission(admitted=True, result=caller_job.call.value, job=job)
+    return Admission(admitted=True, result=await job.conclude(waits, info, value, caller_job.raised), job=job)

@@ -1,143 +1,256 @@
-"""Looks after the jobs that a caller runs itself: renews their leases, and settles them.
+"""Runs a leased job for a caller of dispatch, run_one or drain, and hands the caller its outcome.
 
-A job with a timeout or a deadline goes to a child process, where it can really be stopped. All of this
-runs on the background loop.
+The engine renews the lease and settles the job, as it does in a worker, but on the background loop. The job's code
+runs in the caller, unless it has a timeout or a deadline. Then it goes to a child, where it can really be stopped.
 """
 
 import asyncio
+import contextvars
 import logging
+import math
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from fleet.client.backend import Backend
-from fleet.engine import reporting
-from fleet.engine.active_job import ActiveJob
-from fleet.engine.event_emitter import Audience, EventEmitter
+from fleet.client.job import wait_for_hook
+from fleet.client.wait_modes import WaitMode, background_loop, before_exit
+from fleet.engine import events
+from fleet.engine.active_job import SETTLED, ActiveJob
 from fleet.engine.job_runner import JobRunner
 from fleet.engine.session import Session
 from fleet.errors import FleetError
 from fleet.executor import failures
-from fleet.executor.messages import Report
+from fleet.executor.factory import new_pool
+from fleet.executor.inline import InlineCall, InlineExecutor
+from fleet.executor.pool import PoolConfig
+from fleet.inline import nested_leases
 from fleet.inline.app_spec import app_spec_of
 from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.model.records import JobInfo
-from fleet.store import formats, work
-from fleet.store.calls import Sender
-from fleet.store.formats import KEEP_LEASE
+from fleet.store import jobs, work
+from fleet.store.formats import ClaimReply
 from fleet.util.alarm import Alarm
 from fleet.util.log_events import event
 
-# Past a job's deadline or timeout, the caller waits only this long for Redis to take the verdict.
-_HURRIED_SECONDS = 0.15
+# Past a job's deadline or timeout, the caller waits only this long for Redis to accept the settlement.
+_OVERDUE_WAIT_SECONDS = 0.15
 _SWEEP_SECONDS = 1.0
 # A job in a child that lasts this long is worth a subscription, to hear if it is cancelled.
-_LISTEN_AFTER_SECONDS = 0.05
+_SUBSCRIBE_AFTER_SECONDS = 0.05
 
 
-class Ending(NamedTuple):
-    # None if the job was put back, or ended with no attempt here.
+class RunResult(NamedTuple):
+    # None if the job went back to the queue, or ended with no attempt here.
     info: JobInfo | None
     value: bytes
-    counted: bool
+    # False if Redis refused the settlement.
+    accepted: bool
     # It needed a child, and none was ready in time.
     no_child: bool
 
 
-class Ticket:
-    """One job, as the caller and the desk share it."""
+class CallerJob:
+    """A job that a caller has leased. Its methods run in the caller, and the InlineRunner completes its futures."""
 
-    def __init__(self, claim_reply: formats.ClaimReply, sent: float, lease: float) -> None:
-        self.claim_reply = claim_reply
+    def __init__(
+        self, backend: Backend, profile: ProfileDef, reply: ClaimReply, sent: float, lease: float, *, callers_own: bool
+    ) -> None:
+        self.reply = reply
+        [self.claim] = reply.claims
         self.sent = sent
         self.lease = lease
-        self.ended: Future[Ending] = Future()
-        self.ended.set_running_or_notify_cancel()
-        # Redis has the verdict, and has freed the slot. The caller may have had its answer before that.
+        self.result: Future[RunResult] = Future()
+        self.result.set_running_or_notify_cancel()
+        # Done when Redis has freed the slot. The caller may have had its result before that.
         self.settled: Future[None] = Future()
-        # What the task returned or raised, if it ran in the caller.
-        self.value: Any = None
-        self.error: BaseException | None = None
-        self.hook: Future[None] | None = None
-        self.inline = False
-        # The job is not the caller's own, so it goes back if the caller is interrupted.
-        self.borrowed = False
-        self.job: ActiveJob | None = None
-        self.timer: asyncio.TimerHandle | None = None
+        # Set if the job runs in the caller.
+        self.call: InlineCall | None = None
+        # The call of the task's on_error, if the attempt failed.
+        self.error_hook: Future[None] | None = None
+        self._backend = backend
+        self._profile = profile
+        self._callers_own = callers_own
 
-    def wait_until_settled(self) -> None:
+    @property
+    def raised(self) -> BaseException | None:
+        return self.call.error if self.call else None
+
+    async def run(self, waits: WaitMode) -> RunResult:
+        backend, claim = self._backend, self.claim
+        task = self._profile.tasks[claim.task.decode()]
+        discard_note = nested_leases.note(backend, self._profile, claim.id.decode(), token=claim.token.decode())
+        self.settled.add_done_callback(lambda _: discard_note())
+        if claim.job_ended or backend.environment.has_passed(self.sent + self.lease / 2):
+            self.put_back()
+            return await waits.future(self.result)
+        needs_child = backend.environment.needs_child(task, claim.option(b"deadline"))
+        try:
+            # A job that has crashed too often is left to the engine, which fails it without running it.
+            if needs_child or task.settings.gives_up_after(claim.crashes):
+                self._post(lambda runner: runner.start(self))
+            else:
+                await self._run_in_caller(waits)
+            result = await waits.future(self.result)
+        finally:
+            # If the process exited before Redis had the settlement, the job would run again.
+            if not self.settled.done() and (self.call or self.result.done()):
+                before_exit(self._wait_until_settled)
+        if self.error_hook:
+            await wait_for_hook(waits, self.error_hook)
+        if self.call:
+            self.call.raise_if_interrupted()
+        return result
+
+    def put_back(self) -> None:
+        """For a job that will not run here, such as one that was leased after its caller had gone."""
+        self._post(lambda runner: runner.put_back(self))
+        before_exit(self._wait_until_settled)
+
+    async def _run_in_caller(self, waits: WaitMode) -> None:
+        def post(action: Callable[[InlineExecutor], None]) -> None:
+            self._post(lambda runner: action(runner.inline_executor))
+
+        call = self.call = InlineCall(self._profile, self.claim, post, callers_own=self._callers_own)
+        try:
+            self._post(lambda runner: runner.adopt(self))
+            if self.claim.lacks_payload:
+                plan = jobs.payload(self._backend.keys(self._profile.name), self.claim.id.decode())
+                payload = await waits.plan(self._backend, plan)
+                call.payload = payload or b""
+            if waits.blocking:
+                call.run_here()
+            else:
+                # The caller may leave before the job's thread ends, and then only that thread keeps the process alive.
+                await call.run_from_loop(before_thread_ends=self._wait_until_settled)
+        except BaseException:
+            # An interrupt can land anywhere, and the engine would go on renewing the lease for ever.
+            call.abandon()
+            raise
+
+    def _post(self, action: Callable[["InlineRunner"], object]) -> None:
+        background_loop().call_soon_threadsafe(
+            lambda: action(InlineRunner.of(self._backend, self._profile)), context=contextvars.Context()
+        )
+
+    def _wait_until_settled(self) -> None:
         try:
             self.settled.result(self.lease)
         except TimeoutError:
-            [claim] = self.claim_reply.claims
-            message = f"Redis has not yet taken the outcome of a job of task {claim.task.decode()}"
+            message = f"Redis has not yet taken the outcome of a job of task {self.claim.task.decode()}"
             event(logging.WARNING, "jobs_unsettled", f"{message}; if this process ends first, it runs again", count=1)
 
 
 class InlineRunner:
+    """Connects the callers of one profile to its JobRunner. Only the background loop may use it."""
+
     def __init__(self, backend: Backend, profile: ProfileDef) -> None:
-        self._profile = profile
         self._backend = backend
-        self._connections = self._backend.connections
-        self._session = Session(
-            self._connections.for_leases,
-            backend.keys(profile.name),
-            profile.settings.lease,
-            partial(backend.declare, profile, "producer"),
-        )
-        self._alarm = Alarm()
-        self.audience = Audience(backend.registry.listeners)
-        emitter = EventEmitter(profile.name, self.audience, self._on_error)
-        self._runner = JobRunner(profile, self._session, app_spec_of(backend), emitter, self._changed)
-        self.pool = self._runner.pool
-        # Until Redis has freed their slots.
-        self._tickets: dict[bytes, Ticket] = {}
-        self._listening = False
-        loops = (self._settle, self._runner.leases.renew, self._runner.leases.guard)
-        self._tasks = [asyncio.create_task(loop()) for loop in loops]
+        self._profile = profile
+        self._loop = asyncio.get_running_loop()
+        connections, declare = backend.connections, partial(backend.declare, profile, "producer")
+        self._error_hooks = connections.error_hooks
+        self._session = Session(connections.for_leases, backend.keys(profile.name), profile.settings.lease, declare)
+        self.listeners = events.ListenerQueues(backend.registry.listeners)
+        emitter = events.EventEmitter(profile.name, self.listeners, self._on_error)
+        make_pool = partial(new_pool, PoolConfig(app_spec_of(backend), profile))
+        self._runner = JobRunner(profile, self._session, emitter, make_pool, worker=connections.name, caller=self)
+        self.pool = self._runner.executor
+        self.inline_executor = InlineExecutor(self._runner)
+        # All three are by token. A job stays in the first two until Redis has freed its slot.
+        self._jobs: dict[bytes, CallerJob] = {}
+        self._in_children: set[bytes] = set()
+        self._answer_timers: dict[bytes, asyncio.TimerHandle] = {}
+        self._subscribed = False
+        self._sweep_at = 0.0
+        self._sweep_alarm = Alarm()
+        self._tasks = [asyncio.create_task(loop()) for loop in (self._runner.run, self._sweep)]
 
     @classmethod
     def of(cls, backend: Backend, profile: ProfileDef) -> "InlineRunner":
         return backend.connections.service(cls, profile.name, lambda: cls(backend, profile))
 
-    def admit(self, ticket: Ticket) -> None:
-        runner = self._runner
-        if ticket.claim_reply.claims[0].task not in runner.tasks:
-            # Declared since this desk opened. Children that are older do not know it.
-            runner.tasks.update((name.encode(), task) for name, task in self._profile.tasks.items())
-            runner.pool.renew_children(app_spec_of(self._backend))
-        self._session.lease = ticket.lease
-        [job] = runner.hold(ticket.claim_reply, ticket.sent)
-        ticket.job, job.on_settled = job, partial(self._end, ticket, job)
-        self._tickets[job.claim.token] = ticket
-        if ticket.inline:
-            job.running = True
-            runner.seated([job])
-        else:
-            runner.start([job], ticket.claim_reply.now_ms)
-            asyncio.get_running_loop().call_later(_LISTEN_AFTER_SECONDS, self._review_subscription)
-            self._changed()
+    def close_if_idle(self) -> bool:
+        if self._runner.jobs:
+            return False
+        self.pool.close()
+        for task in self._tasks:
+            task.cancel()
+        return True
 
-    def progressed(self, token: bytes, mark: bytes) -> None:
-        if job := self._runner.leases.held.get(token):
-            self._runner.progressed(job, mark)
+    # Handing a job to the engine
 
-    def finished(self, ticket: Ticket, report: Report | None) -> None:
-        """With no report, the caller was interrupted. Only the first call for a ticket counts."""
-        job = ticket.job
-        if not job or not job.running or not ticket.inline:
-            return
-        job.running = False
-        if report:
-            self._runner.reported(job, report)
-        elif isinstance(ticket.error, SystemExit):
-            self._runner.crashed([job], "was told to exit")
-        elif ticket.error and not ticket.borrowed:
-            self._runner.verdicts.cancelled(job)
-        else:
-            self._runner.interrupted(job)
-        self._changed()
+    def adopt(self, job: CallerJob) -> None:
+        self._runner.adopt(self._accept(job), self.inline_executor)
+
+    def start(self, job: CallerJob) -> None:
+        self._in_children.add(job.claim.token)
+        self._runner.start([self._accept(job)], job.reply.now_ms)
+        self._loop.call_later(_SUBSCRIBE_AFTER_SECONDS, self._update_subscription)
+
+    def put_back(self, job: CallerJob) -> None:
+        self._runner.put_back([self._accept(job)])
+
+    def _accept(self, job: CallerJob) -> ActiveJob:
+        if job.claim.task not in self._runner.tasks:
+            # The task was declared after this runner was made, so its children do not know it either.
+            self._runner.tasks.update((name.encode(), task) for name, task in self._profile.tasks.items())
+            self.pool.replace_children(app_spec_of(self._backend))
+        self._session.lease = job.lease
+        self._jobs[job.claim.token] = job
+        return self._runner.accept(job.reply, job.sent)[0]
+
+    def _update_subscription(self) -> None:
+        if self._subscribed != bool(self._in_children):
+            subscriber = self._session.subscriber
+            change = subscriber.unsubscribe if self._subscribed else subscriber.subscribe
+            change(self._session.keys.wake, self._on_message)
+            self._subscribed = not self._subscribed
+
+    def _on_message(self, message: bytes | None) -> None:
+        self._runner.on_message(message)
+
+    # Handing the outcome to the caller; see Caller
+
+    def decided(self, job: ActiveJob) -> None:
+        """The caller gets its result after a while even if Redis cannot be told."""
+        token = job.claim.token
+        if token not in self._answer_timers and not self._jobs[token].result.done():
+            self._answer_timers[token] = self._loop.call_later(self._seconds_to_wait(job), self._answer, job, True)
+
+    def settled(self, job: ActiveJob, accepted: bool) -> None:
+        token = job.claim.token
+        # This comes first, so that a caller which has its result finds no settlement to wait for.
+        if job.state is SETTLED:
+            self._jobs[token].settled.set_result(None)
+        self._answer(job, accepted)
+        if job.state is SETTLED:
+            del self._jobs[token]
+            self._in_children.discard(token)
+        if self._subscribed:
+            self._update_subscription()
+        if self._backend.environment.has_passed(self._sweep_at):
+            self._sweep_at = math.inf
+            self._sweep_alarm.wake()
+
+    def _seconds_to_wait(self, job: ActiveJob) -> float:
+        now, timeout = time.monotonic(), self._runner.tasks[job.claim.task].settings.timeout
+        limits = (job.expires_at, job.started_at and timeout and job.started_at + timeout)
+        return min([self._backend.timeout, *(max(_OVERDUE_WAIT_SECONDS, limit - now) for limit in limits if limit)])
+
+    def _answer(self, job: ActiveJob, accepted: bool) -> None:
+        token = job.claim.token
+        if timer := self._answer_timers.pop(token, None):
+            timer.cancel()
+        if not (result := self._jobs[token].result).done():
+            went_back = token in self._in_children and not (job.started_at or job.outcome or job.stop_reason)
+            no_child = went_back and (self.pool.starting or self.pool.failed_starts > 0)
+            info, value = job.outcome or (None, b"")
+            result.set_result(RunResult(info, value, accepted, no_child))
+
+    # What a worker would do otherwise
 
     def report_expired(self, expired: work.Expired) -> list[Future[None]]:
         """Returns the calls of on_error."""
@@ -147,100 +260,35 @@ class InlineRunner:
             calls.append(self._call_hook(task, copy, info, None))
 
         tasks = {name.encode(): task for name, task in self._profile.tasks.items()}
-        reporting.report_expired(self._profile.name, expired, tasks, self.audience, on_error)
+        events.report_expired(self._profile.name, expired, tasks, self.listeners, on_error)
         return calls
-
-    def close_if_idle(self) -> bool:
-        if self._runner.leases.held:
-            return False
-        self._runner.pool.close()
-        for task in self._tasks:
-            task.cancel()
-        return True
-
-    def _changed(self) -> None:
-        """The caller has its answer once the job is decided here, even if Redis cannot be told."""
-        self._alarm.wake()
-        for ticket in self._tickets.values():
-            if ticket.job and not (ticket.timer or ticket.ended.done()) and (ticket.job.news or not ticket.job.running):
-                patience = self._patience(ticket.job)
-                ticket.timer = asyncio.get_running_loop().call_later(patience, self._end, ticket, ticket.job, True)
-
-    def _patience(self, job: ActiveJob) -> float:
-        now, timeout = time.monotonic(), self._runner.tasks[job.claim.task].settings.timeout
-        limits = (job.expires_at, job.seated_at and timeout and job.seated_at + timeout)
-        return min([self._backend.timeout, *(max(_HURRIED_SECONDS, limit - now) for limit in limits if limit)])
-
-    def _end(self, ticket: Ticket, job: ActiveJob, counted: bool) -> None:
-        if not ticket.ended.done():
-            if ticket.timer:
-                ticket.timer.cancel()
-            no_child = not (job.seated_at or job.news or job.overrun) and (
-                self.pool.starting or self.pool.failed_starts > 0
-            )
-            ticket.ended.set_result(Ending(job.news and job.news[1], job.value, counted, no_child))
-
-    def _review_subscription(self) -> None:
-        if self._listening != any(not ticket.inline for ticket in self._tickets.values()):
-            listener = self._session.listener
-            change = listener.unsubscribe if self._listening else listener.subscribe
-            change(self._session.keys.wake, self._runner.on_message)
-            self._listening = not self._listening
 
     def _on_error(self, task: TaskDef, copy: bytes, info: JobInfo) -> None:
         short_id = info.id.partition(":")[2].encode()
-        ticket = next((each for each in self._tickets.values() if each.claim_reply.claims[0].id == short_id), None)
-        hook = self._call_hook(task, copy, info, ticket.error if ticket else None)
-        if ticket:
-            ticket.hook = hook
+        job = next(each for each in self._jobs.values() if each.claim.id == short_id)
+        job.error_hook = self._call_hook(task, copy, info, job.raised)
 
     def _call_hook(self, task: TaskDef, copy: bytes, info: JobInfo, raised: BaseException | None) -> Future[None]:
         on_error = task.settings.on_error
         assert on_error
-        # Of a group, the copy has the error that decided the outcome.
+        # For a group, the hook gets the error that decided the outcome, which only the copy has.
         if isinstance(raised, BaseExceptionGroup):
             raised = None
-        return self._connections.error_hooks.call(
+        return self._error_hooks.call(
             lambda: on_error(failures.rebuild(copy, info) if raised is None else raised, info)
         )
 
-    async def _settle(self) -> None:
-        sender, sweep_at = Sender(), 0.0
-        while True:
-            await self._alarm.wait()
-            if not self._runner.verdicts.pending:
-                # Nor is there a sweep: before its first job, Redis may not know the profile.
-                continue
-            while batch := self._runner.verdicts.next_batch():
-                plan = partial(
-                    work.exchange,
-                    self._session.keys,
-                    sender.next(),
-                    worker=self._connections.name,
-                    settle=batch,
-                    timings=self._runner.verdicts.timings.take(),
-                    waits=False,
-                )
-                try:
-                    refused = (await self._session.persist(plan))[0].refused
-                except FleetError as error:
-                    self._session.drop_request(error, "jobs whose outcome was not recorded run again after their lease")
-                    refused = []
-                for _, token, verdict, _ in batch:
-                    if not verdict.endswith(KEEP_LEASE):
-                        self._tickets.pop(token).settled.set_result(None)
-                self._runner.settled(batch, refused)
-                if self._listening:
-                    self._review_subscription()
-            # Where all work is dispatched, there may be no worker to sweep old outcomes.
-            if self._backend.environment.has_passed(sweep_at):
-                sweep_at = await self._sweep() + time.monotonic()
+    async def _sweep(self) -> None:
+        """Where all work is dispatched, there may be no worker to remove old outcomes.
 
-    async def _sweep(self) -> float:
-        """Returns the seconds until the next sweep."""
-        try:
-            maintained, _ = await self._session.persist(partial(work.maintain, self._session.keys, recover=False))
-        except FleetError as error:
-            self._session.drop_request(error, "old outcomes were not swept")
-            return _SWEEP_SECONDS
-        return min(maintained.next_in, _SWEEP_SECONDS)
+        It follows a settlement, because before its first job Redis may not know the profile.
+        """
+        while True:
+            await self._sweep_alarm.wait()
+            pause = _SWEEP_SECONDS
+            try:
+                maintained, _ = await self._session.persist(partial(work.maintain, self._session.keys, recover=False))
+                pause = min(maintained.next_in, pause)
+            except FleetError as error:
+                self._session.drop_request(error, "old outcomes were not swept")
+            self._sweep_at = time.monotonic() + pause

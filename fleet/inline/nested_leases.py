@@ -16,7 +16,7 @@ from fleet.store.keys import Keys
 from fleet.transport.plans import Plan
 
 _TIMEOUT = 30.0
-# Higher than any that the dead sender used, so Redis ignores a request of its that is still on the way.
+# Higher than any number that the dead sender used, so that Redis ignores its requests that are still on the way.
 _LAST_NUMBER = 2**50
 
 
@@ -40,12 +40,12 @@ async def _free(lease: NestedLease) -> None:
     from fleet.transport.connection_pools import AsyncPool
 
     if backend := backend_at(lease.address, lease.namespace):
-        link = AsyncPool(backend.connections.server)
+        pool = AsyncPool(backend.connections.server)
         try:
             with contextlib.suppress(FleetError):
-                await link.run(_plan(lease, backend.connections.name), _TIMEOUT)
+                await pool.run(_plan(lease, backend.connections.name), _TIMEOUT)
         finally:
-            await link.close()
+            await pool.close()
 
 
 def _plan(lease: NestedLease, worker: str) -> Plan[object]:

@@ -1,4 +1,4 @@
-"""Runs any program under a slot. It ends with the slot, and with this process, however that ends."""
+"""Runs a program under a slot, for `fleet run`. The program is killed if the slot is lost or this process dies."""
 
 import asyncio
 import contextlib

@@ -1,4 +1,4 @@
-"""One slot of a profile's budget, for code that is no task."""
+"""One slot of a profile's budget, for code that is not a task."""
 
 import os
 import threading
@@ -22,7 +22,7 @@ from fleet.util import checks
 from fleet.util.checks import Duration
 
 if TYPE_CHECKING:
-    from fleet.inline.slot_manager import Hold
+    from fleet.inline.slot_manager import SlotLease
 
 
 class Slot:
@@ -32,7 +32,7 @@ class Slot:
         self._backend = backend
         self._profile = profile
         self._wait = None if wait is None else checks.seconds("wait", wait)
-        self._hold: Hold | None = None
+        self._lease: SlotLease | None = None
         self._entered = False
         self._releasing = threading.Lock()
         self._pid = os.getpid()
@@ -45,10 +45,10 @@ class Slot:
     @property
     def lost(self) -> bool:
         """True once the lease could not be kept. Stop using what the slot protects."""
-        hold = self._held()
-        if not self._releasing.locked() and time.monotonic() >= hold.safe_until:
-            hold.lost.set()
-        return hold.lost.is_set()
+        lease = self._held()
+        if not self._releasing.locked() and time.monotonic() >= lease.safe_until:
+            lease.lost.set()
+        return lease.lost.is_set()
 
     def wait_lost(self, timeout: Duration | None = None) -> bool:
         """Blocks until the lease is lost, and says whether it was."""
@@ -74,42 +74,43 @@ class Slot:
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         await self._release(AWAITING, error)
 
-    def _held(self) -> "Hold":
-        if self._hold is None:
+    def _held(self) -> "SlotLease":
+        if self._lease is None:
             raise FleetError("this slot is not held yet; enter it with `with`, or use profile.acquire()")
-        return self._hold
+        return self._lease
 
     async def _enter(self, waits: WaitMode) -> Self:
-        # Two users of one object would share one slot, and pass the budget unseen.
+        # Two users of one object would share one slot, and exceed the budget unnoticed.
         if self._entered or self._releasing.locked():
             raise FleetError("a slot is used once; call profile.slot() for each use")
         self._entered = True
-        return self if self._hold else await self._acquire(waits, scoped=True)
+        return self if self._lease else await self._acquire(waits, scoped=True)
 
     async def _acquire(self, waits: WaitMode, *, scoped: bool = False) -> Self:
-        from fleet.inline.slot_manager import Hold
+        # This imports redis, which `import fleet` must not do.
+        from fleet.inline.slot_manager import SlotLease
 
-        hold = Hold(self._backend, self._profile)
+        lease = SlotLease(self._backend, self._profile)
         if scoped:
             # An interrupt can keep `with` from ever calling __exit__.
-            weakref.finalize(self, hold.abandon).atexit = False
+            weakref.finalize(self, lease.abandon).atexit = False
         try:
-            await in_background(waits, hold.acquire(self._wait))
+            await in_background(waits, lease.acquire(self._wait))
         except BaseException:
-            # Redis may have granted it, or still have it in line.
-            hold.abandon()
+            # Redis may have granted it, or still list it among the waiters.
+            lease.abandon()
             raise
-        self._hold = hold
+        self._lease = lease
         return self
 
     async def _release(self, waits: WaitMode, error: BaseException | None = None) -> None:
-        hold, lost = self._held(), self.lost
+        lease, lost = self._held(), self.lost
         # A forked copy of the holder must not give its parent's slot away.
         if os.getpid() != self._pid or not self._releasing.acquire(blocking=False):
             return
-        if await waits.future(start_in_background(hold.release())) and not lost:
+        if await waits.future(start_in_background(lease.release())) and not lost:
             return
-        hold.lost.set()
+        lease.lost.set()
         message = f"the slot of profile {self._profile.name!r} was lost while it was in use"
         if error is None:
             raise LeaseLost(message)

@@ -9,13 +9,12 @@ from typing import Any
 
 from fleet.client.backend import Backend
 from fleet.client.wait_modes import background_loop, start_in_background
-from fleet.engine.active_job import ActiveJob
-from fleet.engine.leases import Leases
+from fleet.engine.leases import NO_PROGRESS, Leases
 from fleet.engine.session import Session
 from fleet.errors import FleetError, NoSlot
 from fleet.inline import nested_leases
 from fleet.model.definitions import ProfileDef
-from fleet.store import formats, work
+from fleet.store import work
 from fleet.store.calls import Sender
 from fleet.util.checks import show_duration
 from fleet.util.ids import new_ids
@@ -28,114 +27,117 @@ class SlotManager:
         connections = backend.connections
         declare = partial(backend.declare, profile, "producer")
         self.session = Session(connections.for_leases, backend.keys(profile.name), profile.settings.lease, declare)
-        self.leases = Leases(self.session, self._lost, lambda job: None)
-        self.holds: set[Hold] = set()
-        # Only the first of this process's waiters stands in Redis's line, so a free slot wakes one, not all.
+        self.leases = Leases(self.session, self)
+        # Every slot from the wait for it until its release, and by token those that are held.
+        self.in_use: set[SlotLease] = set()
+        self.held: dict[bytes, SlotLease] = {}
+        # Only the first of this process's waiters is a waiter in Redis, so that a free slot wakes one and not all.
         self.turn = asyncio.Lock()
         self._tasks = [asyncio.create_task(loop()) for loop in (self.leases.renew, self.leases.guard)]
 
-    def _lost(self, jobs: list[ActiveJob], reason: str) -> None:
-        for hold in self.holds:
-            if hold.held in jobs:
-                hold.lost.set()
+    def describe_lease(self, token: bytes) -> tuple[bytes, bytes]:
+        return self.held[token].id.encode(), NO_PROGRESS
+
+    def leases_lost(self, tokens: list[bytes], reason: str) -> None:
+        for token in tokens:
+            self.held[token].lost.set()
+
+    def job_ended(self, token: bytes) -> None:
+        """A slot has no job."""
 
     def close_if_idle(self) -> bool:
-        if self.holds:
+        if self.in_use:
             return False
         for task in self._tasks:
             task.cancel()
         return True
 
 
-class Hold:
+class SlotLease:
     """One slot, from the wait for it to its release."""
 
     def __init__(self, backend: Backend, profile: ProfileDef) -> None:
         self.lost = threading.Event()
-        self.held: ActiveJob | None = None
+        self.id = new_ids(1)[0]
+        # Empty until Redis has granted the slot.
+        self.token = b""
         self._profile = profile
         self._backend = backend
         self._connections = self._backend.connections
-        self._id = new_ids(1)[0]
-        self._holding: SlotManager | None = None
+        self._manager: SlotManager | None = None
         self._sender: Sender | None = None
-        self._borrowed = contextlib.ExitStack()
+        self._clean_up = contextlib.ExitStack()
         self._loop = background_loop()
         self._acquiring: asyncio.Task[Any] | None = None
         self._released = False
 
     @property
-    def token(self) -> bytes:
-        assert self.held
-        return self.held.claim.token
-
-    @property
     def safe_until(self) -> float:
-        return self.held.stop_at if self.held else 0
+        return self._manager.leases.safe_until(self.token) if self._manager else 0
 
     async def acquire(self, wait: float | None) -> None:
         if self._released:
             return
         self._acquiring = asyncio.current_task()
         name, make = self._profile.name, partial(SlotManager, self._backend, self._profile)
-        holding = self._holding = self._connections.service(SlotManager, name, make)
-        holding.holds.add(self)
+        manager = self._manager = self._connections.service(SlotManager, name, make)
+        manager.in_use.add(self)
         until = None if wait is None else time.monotonic() + wait
         if wait == 0:
-            await self._ask(holding, waits=False)
+            await self._ask(manager, waits=False)
         else:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout_at(until):
-                    await holding.turn.acquire()
+                    await manager.turn.acquire()
                 try:
-                    await self._stand_in_line(holding, until)
+                    await self._wait_for_slot(manager, until)
                 finally:
-                    holding.turn.release()
-        if not self.held:
+                    manager.turn.release()
+        if not self.token:
             raise NoSlot(f"no slot of profile {name!r} came free within {show_duration(wait or 0)}")
 
-    async def _stand_in_line(self, holding: SlotManager, until: float | None) -> None:
+    async def _wait_for_slot(self, manager: SlotManager, until: float | None) -> None:
         woken = asyncio.Event()
 
         def wake(message: bytes | None) -> None:
             woken.set()
 
         with contextlib.ExitStack() as subscription:
-            listening = False
+            subscribed = False
             while True:
                 woken.clear()
-                pause = await self._ask(holding, waits=True)
+                pause = await self._ask(manager, waits=True)
                 left = work.ASK_AGAIN_SECONDS if until is None else until - time.monotonic()
-                if self.held or left <= 0:
+                if self.token or left <= 0:
                     return
-                if not listening:
-                    listening, channel = True, holding.session.keys.wake
-                    holding.session.listener.subscribe(channel, wake)
-                    subscription.callback(holding.session.listener.unsubscribe, channel, wake)
+                if not subscribed:
+                    subscribed, channel = True, manager.session.keys.wake
+                    manager.session.subscriber.subscribe(channel, wake)
+                    subscription.callback(manager.session.subscriber.unsubscribe, channel, wake)
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(min(pause, left)):
                         await woken.wait()
 
-    async def _ask(self, holding: SlotManager, *, waits: bool) -> float:
+    async def _ask(self, manager: SlotManager, *, waits: bool) -> float:
         """Returns how long to wait before asking again."""
         if not self._sender:
-            self._sender = self._borrowed.enter_context(self._backend.sender())
-            # Before Redis hears of it, as this process may be killed at any moment after that.
-            self._borrowed.callback(
-                nested_leases.note(self._backend, self._profile, self._id, sender=self._sender.next()[0])
+            self._sender = self._clean_up.enter_context(self._backend.sender())
+            # The lease is noted before Redis hears of it, because this process may be killed at any moment after that.
+            self._clean_up.callback(
+                nested_leases.note(self._backend, self._profile, self.id, sender=self._sender.next()[0])
             )
         sender = self._sender
-        keys, sent = holding.session.keys, time.monotonic()
-        plan = partial(work.acquire, keys, sender.next(), short_id=self._id, holder=self._connections.name, waits=waits)
+        keys, sent = manager.session.keys, time.monotonic()
+        plan = partial(work.acquire, keys, sender.next(), short_id=self.id, holder=self._connections.name, waits=waits)
         declaring = self._backend.declaring(self._profile.name, plan)
         reply = await self._connections.on_loop.run(declaring, self._backend.timeout)
         if reply.token and time.monotonic() < sent + reply.lease / 2:
-            holding.session.lease = reply.lease
-            [self.held] = holding.leases.take([formats.slot_claim(self._id, reply.token)], sent)
-            self.held.running = True
+            manager.session.lease = reply.lease
+            self.token, manager.held[reply.token] = reply.token, self
+            manager.leases.add([self.token], sent)
         elif reply.token:
             # Too much of the lease may have gone. Asking again renews it, if it still stands.
-            return await self._ask(holding, waits=waits)
+            return await self._ask(manager, waits=waits)
         return min(work.ASK_AGAIN_SECONDS, work.ASK_AGAIN_SECONDS if reply.ask_again_in is None else reply.ask_again_in)
 
     def abandon(self) -> None:
@@ -150,15 +152,15 @@ class Hold:
         self._released = True
         if self._acquiring and self._acquiring.cancel():
             await asyncio.wait([self._acquiring])
-        if self.held and self._holding:
-            self.held.running = False
-            del self._holding.leases.held[self.token]
+        if self.token and self._manager:
+            self._manager.leases.remove([self.token])
+            del self._manager.held[self.token]
         try:
-            with self._borrowed, contextlib.suppress(FleetError):
+            with self._clean_up, contextlib.suppress(FleetError):
                 if self._sender:
-                    plan = work.release(self._backend.keys(self._profile.name), self._sender.next(), self._id)
+                    plan = work.release(self._backend.keys(self._profile.name), self._sender.next(), self.id)
                     return await self._connections.on_loop.run(plan, self._backend.timeout)
             return True
         finally:
-            if self._holding:
-                self._holding.holds.discard(self)
+            if self._manager:
+                self._manager.in_use.discard(self)

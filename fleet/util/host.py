@@ -1,6 +1,9 @@
 """The CPUs, threads and file descriptors that this host lets a worker use."""
 
+import asyncio
+import concurrent.futures
 import contextlib
+import contextvars
 import errno
 import math
 import os
@@ -8,6 +11,9 @@ import resource
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
 
 # Children must not use up the file descriptors: to renew its leases, the supervisor may have to open a connection.
 _SPARE_DESCRIPTORS = 16
@@ -56,3 +62,13 @@ def _cpu_quotas(root: Path) -> Iterator[float]:
                 quota, period = " ".join((mount / folder / name).read_text() for name in names).split()
                 if quota.isdigit():
                     yield int(quota) / int(period)
+
+
+def off_the_loop(function: Callable[[], T]) -> T:
+    """Calls a function that runs an event loop: on another thread, if this one runs a loop already."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return function()
+    with concurrent.futures.ThreadPoolExecutor(1) as thread:
+        return thread.submit(contextvars.copy_context().run, function).result()

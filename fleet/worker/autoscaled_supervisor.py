@@ -99,5 +99,5 @@ class AutoscaledSupervisor(Supervisor):
         self._draining = draining
         for consumer, heartbeat in self.consumers.items():
             consumer.stopping = draining or self._stopping
-            consumer.poke()
+            consumer.wake()
             heartbeat.beat_now()

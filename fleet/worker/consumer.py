@@ -1,34 +1,30 @@
-"""One profile in one domain on one worker. Its exchange loop settles finished jobs and claims new ones."""
+"""One profile in one domain on one worker: decides when to claim jobs, and how many. Its JobRunner does the rest."""
 
-import asyncio
 import time
 from collections.abc import Callable
 from functools import partial
 
 from fleet.client.backend import Backend
-from fleet.engine.active_job import ActiveJob
-from fleet.engine.event_emitter import Audience, EventEmitter
+from fleet.engine.events import EventEmitter, ListenerQueues
+from fleet.engine.exchange import Claimant, Demand
 from fleet.engine.job_runner import JobRunner
-from fleet.engine.kept_results import KeptResults
 from fleet.engine.session import Connections, Session
 from fleet.executor.child_process import AppSpec
+from fleet.executor.factory import new_pool
+from fleet.executor.pool import PoolConfig
 from fleet.model.definitions import ProfileDef
 from fleet.store import work
-from fleet.store.calls import Sender
-from fleet.store.formats import KEEP_LEASE, Settlement
-from fleet.util.alarm import Alarm
 from fleet.util.host import cpu_count
 from fleet.worker.error_hooks import ErrorHooks
 from fleet.worker.options import DEFAULT_POLL_INTERVAL, WorkerOptions
 
 _SHARED_SLOTS = 32
 _LEAST_FOR_HALVES = 16
-_TIMINGS_SECONDS = 0.25
-_COLD_WAKE_TOKEN_SECONDS = 0.05
-_SLOW_LINK_SECONDS = 60
+# How often a worker that holds the wake token asks again while it waits for a child.
+_LOADING_ASK_SECONDS = 0.05
 
 
-class Consumer:
+class Consumer(Claimant):
     def __init__(
         self,
         profile: ProfileDef,
@@ -38,7 +34,7 @@ class Consumer:
         worker: str,
         connections: Connections,
         app_spec: AppSpec,
-        audience: Audience,
+        listeners: ListenerQueues,
         options: WorkerOptions,
         on_change: Callable[[], None],
     ) -> None:
@@ -49,38 +45,32 @@ class Consumer:
         self.paused = False
         self.stopping = False
         self.claimed = 0
-        self.session = Session(
-            connections, backend.keys(profile.name), profile.settings.lease, partial(backend.declare, profile, "worker")
-        )
+        # The names of the tasks whose jobs it claims, with spaces between them.
+        self.known_tasks = " ".join(name for name, task in profile.tasks.items() if not task.missing_tool)
+        self.listeners = listeners
         self.error_hooks = ErrorHooks(app_spec, profile.name)
-        self._alarm = Alarm()
-        self.audience = audience
-        emitter = EventEmitter(profile.name, audience, self.error_hooks.call)
-        self.runner = JobRunner(
-            profile, self.session, app_spec, emitter, self._nudge, grace=options.grace, limits=options.limits
-        )
-        self.pool = self.runner.pool
-        self._results = KeptResults(self.runner, self.session, self._nudge)
+        declare = partial(backend.declare, profile, "worker")
+        self.session = Session(connections, backend.keys(profile.name), profile.settings.lease, declare)
+        emitter = EventEmitter(profile.name, listeners, self.error_hooks.call)
+        make_pool = partial(new_pool, PoolConfig(app_spec, profile, options.grace, options.limits))
+        self.runner = JobRunner(profile, self.session, emitter, make_pool, worker=worker, claimant=self)
+        self.pool = self.runner.executor
         self._on_change = on_change
-        # None follows the budget, up to what suits the executor.
+        # With None, the slots follow the budget, up to what suits the executor.
         self._slots: int | None = None
         own = getattr(profile.own_executor, "slots", _SHARED_SLOTS)
         self._most_slots: int = cpu_count() if profile.executor == "process" else own
+        # What Redis last said.
         self._budget = profile.settings.budget
-        self._poked = True
-        self._wake_token = False
-        # Exchanges under way, the seats that they have asked jobs for, and whether one must go alone.
-        self._exchanging = 0
-        self._promised = 0
-        self._exclusive = False
         self._queued = 0
         self._startable = 0
-        self._timings_at = 0.0
+        # The reasons to ask Redis again.
+        self._woken = True
+        self._has_wake_token = False
         self._ask_at: float | None = None
-        # What each exchange that is under way may have been overtaken by: messages about jobs that Redis has ended.
-        self._overtaking: dict[Sender, set[bytes | None]] = {}
-        self._upkeep_pending = False
-        self._slow_until = 0.0
+        # How many jobs the exchanges that are under way have asked for.
+        self._asked_for = 0
+        self._maintenance_pending = False
 
     @property
     def slots(self) -> int:
@@ -92,168 +82,101 @@ class Consumer:
 
     @property
     def quiet(self) -> bool:
-        return not self.runner.leases.held and not self._exchanging
+        return self.runner.quiet
 
     @property
     def drained(self) -> bool:
-        more = self._poked or self._queued or self._upkeep_pending or self.pool.expects_job
+        more = self._woken or self._queued or self._maintenance_pending or self.pool.expects_job
         return self.quiet and not (self.accepting and more)
+
+    async def run(self) -> None:
+        await self.runner.run()
 
     def resize(self, slots: int) -> None:
         self._slots = slots
-        self.poke()
+        self.wake()
 
-    def poke(self) -> None:
-        """There may be work, or this lane may have changed."""
-        self._poked = True
-        self._alarm.wake()
+    def wake(self) -> None:
+        """There may be new jobs, or this consumer's settings may have changed."""
+        self._woken = True
+        self.runner.wake()
 
     def on_message(self, message: bytes | None) -> None:
-        """One from the profile's wake channel, or None if some may have been missed."""
-        is_stop = message is not None and message.startswith(b"stop ")
-        if is_stop or message in (None, b"renew"):
-            self.runner.on_message(message)
-            for heard in self._overtaking.values():
-                heard.add(message if is_stop else None)
-        if not is_stop:
-            self.poke()
-
-    def expect_maintenance(self, pending: bool) -> None:
-        """Upkeep is about to put jobs back, or to report some, so the lane is not drained yet."""
-        if self._upkeep_pending and not pending:
-            self.poke()
-        self._upkeep_pending = pending
+        """Takes a message from the profile's wake channel, or None if some may have been missed."""
+        if not self.runner.on_message(message):
+            self.wake()
 
     def take_wake_token(self, message: bytes | None) -> None:
-        """This lane alone was told of new jobs. Even if it is full, it must go and pass that on."""
-        self._wake_token = self._wake_token or message is not None
-        self.poke()
+        """Only this consumer was told of new jobs. So even if it is full, it must go to Redis to pass that on."""
+        self._has_wake_token = self._has_wake_token or message is not None
+        self.wake()
+
+    def expect_maintenance(self, pending: bool) -> None:
+        """While maintenance is about to put jobs back or to report some, the consumer is not drained."""
+        if self._maintenance_pending and not pending:
+            self.wake()
+        self._maintenance_pending = pending
 
     def interrupt(self) -> None:
-        """Stops every job, to be put back uncharged."""
-        self.runner.stop(self.runner.leases.held.values())
+        """Stops every job. They go back to the queue, and it does not count as an attempt."""
+        self.runner.interrupt(self.runner.jobs)
 
-    def _free_slots(self) -> int:
+    # What the exchange asks; see Claimant
+
+    @property
+    def lets_results_wait(self) -> bool:
+        """A result that stayed in a worker that is stopping would be lost."""
+        return not self.stopping
+
+    def free_slots(self) -> int:
         return max(0, self.slots - self.runner.busy) if self.accepting else 0
 
-    async def run(self) -> None:
-        async with asyncio.TaskGroup() as group:
-            for loop in (
-                self._exchange_loop,
-                self._exchange_loop,
-                self.runner.leases.renew,
-                self.runner.leases.guard,
-                self._results.run,
-            ):
-                group.create_task(loop())
+    def demand(self, *, settling: bool) -> Demand | None:
+        if self._ask_at is not None and self._ask_at <= time.monotonic():
+            self._woken, self._ask_at = True, None
+        free_slots = self.free_slots()
+        free = max(0, self.runner.capacity(free_slots) - self._asked_for)
+        if not (settling or (self._startable and free) or (self._woken and self._has_reason_to_ask())):
+            return None
+        free = min(free, (self.slots + 1) // 2 if self._in_halves() else free, work.MAX_EXCHANGE)
+        slots = 0 if self.pool.trouble else free_slots - self._asked_for
+        more_follow = self._queued > work.MAX_EXCHANGE and self.accepting
+        demand = Demand(self.domain, self.known_tasks, free, slots, self._has_wake_token, True, more_follow)
+        self._woken = self._has_wake_token = False
+        self._asked_for += free
+        return demand
+
+    def _has_reason_to_ask(self) -> bool:
+        """A worker that is full has nothing to ask, unless a new budget may have given it more slots."""
+        return self._has_wake_token or (self.accepting and self.runner.busy < (self._slots or self._most_slots))
 
     def _in_halves(self) -> bool:
         """Behind a backlog the slots work in two halves, so that Redis serves one while the other runs."""
         return self._queued > self.slots >= _LEAST_FOR_HALVES
 
-    def _may_exchange(self) -> bool:
-        """A second exchange pays only with a batch worth its round trip. Less waits for the first to return."""
-        if not self._exchanging:
-            return True
-        if self._exchanging > 1 or self._exclusive or not self._in_halves():
-            return False
-        return self.runner.busy + self._promised <= self.slots * 3 // 4
+    def wants_second_exchange(self) -> bool:
+        """It pays only for a batch that is worth a round trip. A smaller one waits for the first exchange to return."""
+        return self._in_halves() and self.runner.busy + self._asked_for <= self.slots * 3 // 4
 
-    def _nudge(self) -> None:
-        """An exchange that is under way looks again when it returns."""
-        if self._may_exchange():
-            self._alarm.wake()
+    def answered(self, demand: Demand, reply: work.Exchanged) -> None:
+        self._asked_for -= demand.free
+        self.claimed += len(reply.claim_reply.claims)
+        self._has_wake_token = self._has_wake_token or reply.keeps_wake_token
+        self._budget, self._queued = reply.budget, reply.queued
+        # A worker that asked for nothing has not been turned away yet, so it asks as soon as it could start a job.
+        self._startable = reply.startable if demand.free else reply.ready
 
-    async def _exchange_loop(self) -> None:
-        sender = Sender()
-        while True:
-            if self._ask_at is not None and self._ask_at <= time.monotonic():
-                self._poked, self._ask_at = True, None
-            if self.stopping:
-                self._results.release_all()
-            slots = self.slots
-            if self._may_exchange():
-                seats = max(0, self.runner.seats(self._free_slots()) - self._promised)
-                if self.runner.verdicts.pending or (self._startable and seats) or (self._poked and self._listens()):
-                    await self._exchange(sender, min(seats, (slots + 1) // 2 if self._in_halves() else seats))
-                    continue
-            self.pool.shrink_to(slots)
-            if self._ask_at is not None:
-                self._alarm.wake_by(self._ask_at)
-            self._on_change()
-            await self._alarm.wait()
-
-    def _listens(self) -> bool:
-        """A worker that is full has nothing to ask, unless a new budget may have given it more slots."""
-        return self._wake_token or (self.accepting and self.runner.busy < (self._slots or self._most_slots))
-
-    def _timings(self, batch: list[Settlement]) -> str:
-        """Under load they are reported a few times a second. Otherwise none is kept back."""
-        now = time.monotonic()
-        if batch and self._queued > work.MAX_EXCHANGE and self.accepting and now < self._timings_at:
-            return ""
-        self._timings_at = now + _TIMINGS_SECONDS
-        return self.runner.verdicts.timings.take()
-
-    def _without_ended(self, jobs: list[ActiveJob], messages: set[bytes | None]) -> list[ActiveJob]:
-        """Messages travel apart from replies, so one can say that a job has ended before its claim has arrived."""
-        if None in messages:
-            self.runner.on_message(None)
-        ended = [job for job in jobs if b"stop " + job.claim.id in messages]
-        for job in ended:
-            self.runner.interrupted(job)
-        return [job for job in jobs if job not in ended]
-
-    async def _exchange(self, sender: Sender, free: int) -> None:
-        runner, free = self.runner, min(free, work.MAX_EXCHANGE)
-        batch = self._results.sendable(runner.verdicts.next_batch())
-        plan = partial(
-            work.exchange,
-            self.session.keys,
-            sender.next(),
-            worker=self.worker,
-            domain=self.domain,
-            tasks=runner.known_tasks,
-            free=free,
-            slots=0 if self.pool.trouble else self._free_slots() - self._promised,
-            wake_token=self._wake_token,
-            settle=batch,
-            timings=self._timings(batch),
-            payload_kib=0 if time.monotonic() < self._slow_until else work.PAYLOAD_KIB,
-        )
-        # The release that follows an early verdict must not overtake it.
-        exclusive = bool(batch) and batch[-1][2].endswith(KEEP_LEASE)
-        self._poked, self._wake_token, self._exclusive = False, False, self._exclusive or exclusive
-        self._exchanging, self._promised = self._exchanging + 1, self._promised + free
-        self._nudge()
-        self._overtaking[sender] = set()
-        reply, sent = await self.session.persist(plan)
-        overtaking = self._overtaking.pop(sender)
-        self._exchanging, self._promised = self._exchanging - 1, self._promised - free
-        self._exclusive = self._exclusive and not exclusive
-        self._wake_token = self._wake_token or reply.keeps_wake_token
-        self.session.lease, self._budget, self._results.room = reply.lease, reply.budget, reply.result_space
-        # A worker that asked for nothing has not been turned away yet, and asks as soon as it has a seat.
-        self._queued, self._startable = reply.queued, reply.startable if free else reply.ready
-
-        runner.settled(batch, reply.refused)
-        if claims := reply.claim_reply.claims:
-            self.claimed += len(claims)
-            # Payloads may be what took so long. Fetched apart, they travel while their leases are renewed.
-            if time.monotonic() > sent + reply.lease / 4:
-                self._slow_until = time.monotonic() + _SLOW_LINK_SECONDS
-            jobs, room = runner.hold(reply.claim_reply, sent), self._free_slots()
-            if overtaking:
-                jobs = self._without_ended(jobs, overtaking)
-            # Slots may have been taken away while the request was under way.
-            for job in jobs[room:]:
-                runner.interrupted(job)
-            if room and jobs:
-                runner.start(jobs[:room], reply.claim_reply.now_ms)
+    def prepare(self, demand: Demand, reply: work.Exchanged) -> None:
         waits = [] if reply.ask_again_in is None else [reply.ask_again_in]
         if reply.ready:
             # Redis keeps a share of the budget only for a worker that can use it at once, and that keeps asking.
-            self.runner.prepare_for(min(max(reply.startable, 1), self._free_slots()))
-            # While it waits for a child, more jobs may come, and they wake nobody else.
-            waits.append(_COLD_WAKE_TOKEN_SECONDS if reply.keeps_wake_token and not free else work.ASK_AGAIN_SECONDS)
+            self.runner.prepare_for(min(max(reply.startable, 1), self.free_slots()))
+            # While it holds the wake token and waits for a child, new jobs wake no other worker.
+            loading = reply.keeps_wake_token and not demand.free
+            waits.append(_LOADING_ASK_SECONDS if loading else work.ASK_AGAIN_SECONDS)
         self._ask_at = time.monotonic() + min(waits) if waits else None
+
+    def idle(self) -> float | None:
+        self.pool.shrink_to(self.slots)
+        self._on_change()
+        return self._ask_at

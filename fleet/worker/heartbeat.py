@@ -13,7 +13,7 @@ from itertools import islice
 from typing import Any
 
 from fleet.admin.findings import UNREAD_RESULTS
-from fleet.engine import reporting
+from fleet.engine import events
 from fleet.store import formats, work, workers
 from fleet.store.calls import Sender
 from fleet.transport.plans import Plan
@@ -68,9 +68,9 @@ class Heartbeat:
             # All of a worker's consumers poll at the same moment, so that an idle process wakes only once for them.
             self._poll_at = now + consumer.poll_interval - (now - _EPOCH) % consumer.poll_interval
             if maintained.waiting:
-                consumer.poke()
+                consumer.wake()
         self._alarm.wake_by(min(self._poll_at, now + min(maintained.next_in, self._live_for() / 3)))
-        reporting.log_maintenance(consumer.profile.name, maintained)
+        events.log_maintenance(consumer.profile.name, maintained)
         if maintained.held_by_results and now >= self._remind_at:
             self._remind_at = now + _REMINDER_SECONDS
             message = f"profile {consumer.profile.name}: {UNREAD_RESULTS}"
@@ -100,8 +100,8 @@ class Heartbeat:
 
         def plan() -> Plan[bool]:
             expired = yield from work.take_expired(self._session.keys, request, older_than, consumer.runner.tasks)
-            reporting.report_expired(
-                consumer.profile.name, expired, consumer.runner.tasks, consumer.audience, consumer.error_hooks.call
+            events.report_expired(
+                consumer.profile.name, expired, consumer.runner.tasks, consumer.listeners, consumer.error_hooks.call
             )
             return bool(expired.jobs)
 
@@ -112,7 +112,7 @@ class Heartbeat:
 
     def _plan(self) -> Plan[work.MaintenanceResult]:
         consumer, name = self._consumer, self._consumer.profile.name
-        running = (job.claim.id.decode() for job in consumer.runner.leases.held.values() if job.running)
+        running = (job.claim.id.decode() for job in consumer.runner.jobs.values() if job.has_work)
         record = {
             "host": socket.gethostname(),
             "pid": os.getpid(),

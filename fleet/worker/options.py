@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from fleet.engine.job_runner import DEFAULT_GRACE
-from fleet.executor.pool import ChildLimits
+from fleet.executor.pool import DEFAULT_GRACE, ChildLimits
 from fleet.util import checks
 
 DEFAULT_POLL_INTERVAL = 1.0

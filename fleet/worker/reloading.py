@@ -44,14 +44,14 @@ class Reloader:
             if name not in runner.tasks or describe(runner.tasks[name]) != task:
                 runner.tasks[name] = task_from_description(profile, task)
         # A task that has gone keeps its entry, as its jobs may still be running.
-        runner.known_tasks = " ".join(name.decode() for name in declared if not runner.tasks[name].missing_tool)
+        consumer.known_tasks = " ".join(name.decode() for name in declared if not runner.tasks[name].missing_tool)
         missing = runner.tasks.keys() - declared
         for gone in map(bytes.decode, missing - self._missing.get(consumer, set())):
             message = f"the app no longer declares task {gone} of profile {profile.name}; its jobs wait until it does"
             event(logging.WARNING, "task_gone", message, profile=profile.name, task=gone)
             self._some_missing.set()
         self._missing[consumer] = missing
-        consumer.poke()
+        consumer.wake()
 
     async def run(self) -> None:
         """Imports the app again while tasks are missing. Their jobs start no child, so nothing else would do that.

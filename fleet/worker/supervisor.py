@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from fleet.client.backend import Backend
-from fleet.engine.event_emitter import Audience
+from fleet.engine.events import ListenerQueues
 from fleet.engine.session import Connections
 from fleet.errors import AccessDenied, FleetError, Unavailable, UnsafeServer
 from fleet.executor.child_process import EXIT_SECONDS, AppSpec
@@ -41,7 +41,7 @@ class Supervisor:
         self._app_spec = app_spec._replace(free_leases=nested_leases.free, versions=self._reloader.versions)
         self._options = options
         self._backend = backend
-        self._audience = Audience(backend.registry.listeners)
+        self._listeners = ListenerQueues(backend.registry.listeners)
         self._connections = Connections(Server(backend.address))
         self._changed = asyncio.Event()
         self._told_to_stop = asyncio.Event()
@@ -63,7 +63,7 @@ class Supervisor:
             worker=self.name,
             connections=self._connections,
             app_spec=self._app_spec,
-            audience=self._audience,
+            listeners=self._listeners,
             options=self._options,
             on_change=self._changed.set,
         )
@@ -96,7 +96,7 @@ class Supervisor:
         event(logging.INFO, "worker_ordered", f"profile {consumer.profile.name} on this worker: {told}", **orders)
         if orders.get("drain"):
             self.stop(float("inf"))
-        consumer.poke()
+        consumer.wake()
         self.consumers[consumer].beat_now()
 
     def stop(self, grace: float) -> None:
@@ -105,7 +105,7 @@ class Supervisor:
         self._stop_by = min(self._stop_by, time.monotonic() + grace)
         for consumer, heartbeat in self.consumers.items():
             consumer.stopping = True
-            consumer.poke()
+            consumer.wake()
             heartbeat.beat_now()
         self._changed.set()
 
@@ -139,8 +139,8 @@ class Supervisor:
             await consumer.session.declare(
                 give_up_on=(Unavailable,) if self._options.burst else (AccessDenied, UnsafeServer)
             )
-            consumer.session.listener.subscribe(consumer.session.keys.wake, heartbeat.on_message)
-            consumer.session.listener.subscribe(
+            consumer.session.subscriber.subscribe(consumer.session.keys.wake, heartbeat.on_message)
+            consumer.session.subscriber.subscribe(
                 consumer.session.keys.wake_token(consumer.domain, self.name), consumer.take_wake_token
             )
             await scheduler.catch_up()
@@ -165,7 +165,7 @@ class Supervisor:
             if claimed == (claimed := sum(consumer.claimed for consumer in self.consumers)):
                 self.stop(self._options.grace)
             for consumer in self.consumers:
-                consumer.poke()
+                consumer.wake()
 
     def _all_drained(self) -> bool:
         for consumer in self.consumers:
@@ -184,7 +184,7 @@ class Supervisor:
             message = f"stopping: {running} running jobs {allowed}; signal again to stop them now"
             event(logging.INFO, "worker_stopping", message, worker=self.name, running=running)
         await self.until(
-            lambda: not any(consumer.runner.leases.held for consumer in consumers.keys() - self._failed_consumers),
+            lambda: not any(consumer.runner.jobs for consumer in consumers.keys() - self._failed_consumers),
             lambda: self._stop_by,
         )
         if running := sum(consumer.runner.busy for consumer in consumers):
@@ -194,10 +194,10 @@ class Supervisor:
         by = time.monotonic() + _PUT_BACK_SECONDS
 
         def settled(consumer: Consumer) -> bool:
-            return consumer.quiet or (not consumer.runner.leases.held and consumer.session.down_since is not None)
+            return consumer.quiet or (not consumer.runner.jobs and consumer.session.down_since is not None)
 
         await self.until(lambda: all(map(settled, consumers.keys() - self._failed_consumers)), lambda: by)
-        if unsettled := sum(len(consumer.runner.leases.held) for consumer in consumers):
+        if unsettled := sum(len(consumer.runner.jobs) for consumer in consumers):
             message = f"{unsettled} jobs could not be handed back to Redis; they run again after their lease"
             event(logging.WARNING, "jobs_unsettled", message, count=unsettled)
 
@@ -219,7 +219,7 @@ class Supervisor:
             return lambda: min(started + seconds, max(self._stop_by, started + 1))
 
         def callbacks_done() -> bool:
-            return self._audience.caught_up and all(consumer.error_hooks.idle for consumer in consumers)
+            return self._listeners.caught_up and all(consumer.error_hooks.idle for consumer in consumers)
 
         await self.until(callbacks_done, within(_CALLBACK_SECONDS))
         await self.until(lambda: all(consumer.pool.empty for consumer in consumers), within(EXIT_SECONDS))

@@ -13,9 +13,9 @@ SLOTS = 6
 # Every job counts as brief, so that nothing here depends on the machine's speed. No poll hides a missed wake-up.
 TASKS = """
     if sys.argv[0].endswith("fleet-worker"):
-        from fleet.executor import streaks
+        from fleet.executor import exclusive
         from fleet.store import work
-        streaks.BRIEF_US, streaks.PATIENCE_SECONDS, work.ASK_AGAIN_SECONDS = 10**9, {patience}, 600
+        exclusive.BRIEF_US, exclusive.BUNDLE_SECONDS, work.ASK_AGAIN_SECONDS = 10**9, {patience}, 600
 
     @app.profile("main", budget={slots}).task(max_crashes=1)
     def job(name, code=""):

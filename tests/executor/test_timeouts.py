@@ -69,9 +69,9 @@ HANGS = """
 # For tests in which no job blocks its child: one that is merely short of CPU must not count as blocked.
 NO_BLOCKER = """
     if sys.argv[0].endswith("fleet-worker"):
-        import fleet.executor.child_state
-        assert fleet.executor.child_state.PROBE_SECONDS
-        fleet.executor.child_state.PROBE_SECONDS = 10
+        import fleet.executor.shared
+        assert fleet.executor.shared.PING_SECONDS
+        fleet.executor.shared.PING_SECONDS = 10
 """
 
 WAYS = ["sleep", "socket", "c", "subprocess"]

@@ -8,28 +8,26 @@ from typing import Any
 from fleet.client.backend import Backend
 from fleet.client.job import Job, wait_for_hook
 from fleet.client.wait_modes import WaitMode, start_in_background
-from fleet.engine import reporting
+from fleet.engine import events
 from fleet.errors import FleetError
-from fleet.inline import running
-from fleet.inline.child_waiter import ChildReservation
-from fleet.inline.inline_runner import InlineRunner, Ticket
+from fleet.inline.inline_runner import CallerJob, InlineRunner
+from fleet.inline.preparation import ChildReservation, run_start_hooks
 from fleet.model.definitions import ProfileDef
 from fleet.store import work
 from fleet.transport.plans import Plan
 
-# Little enough for any link to carry well within a lease.
+# Little enough for any connection to carry well within a lease.
 _PAYLOAD_KIB = 16
 
 
 async def run_next(waits: WaitMode, backend: Backend, profile: ProfileDef, domain: str) -> Job[Any] | None:
     """Claims one job of this profile, if one may start, and runs it."""
     if not all(backend.environment.needs_child(task) for task in profile.tasks.values()):
-        await running.start_up(waits, backend, profile)
-    while ticket := await _next_ticket(waits, backend, profile, domain):
-        ticket.borrowed = True
+        await run_start_hooks(waits, backend, profile)
+    while job := await _next_job(waits, backend, profile, domain):
         with ChildReservation(backend, profile) as reservation:
-            if not (await running.run(waits, backend, profile, ticket)).no_child:
-                return Job(backend, backend.keys(profile.name), ticket.claim_reply.claims[0].id.decode())
+            if not (await job.run(waits)).no_child:
+                return Job(backend, backend.keys(profile.name), job.claim.id.decode())
             # The job has gone back to the queue, so that it holds no slot while its child loads.
             await reservation.wait(waits)
             if trouble := reservation.failure:
@@ -37,25 +35,30 @@ async def run_next(waits: WaitMode, backend: Backend, profile: ProfileDef, domai
     return None
 
 
-async def _next_ticket(waits: WaitMode, backend: Backend, profile: ProfileDef, domain: str) -> Ticket | None:
+async def _next_job(waits: WaitMode, backend: Backend, profile: ProfileDef, domain: str) -> CallerJob | None:
     while True:
         maintained, plan = await _maintain(waits, backend, profile, domain), _claim(backend, profile, domain)
         if waits.blocking:
-            ticket = backend.run(plan)
+            job = backend.run(plan)
         else:
-            ticket = await backend.run_within(waits, plan, None, partial(running.hand_back, backend, profile))
-        # Upkeep that is not finished may yet put jobs in the queue.
-        if ticket or (maintained.next_in > 0 and not maintained.in_grace):
-            return ticket
+            job = await backend.run_within(waits, plan, None, _put_back)
+        # Maintenance that is not finished may yet put jobs in the queue.
+        if job or (maintained.next_in > 0 and not maintained.in_grace):
+            return job
         if maintained.next_in > 0 and not await backend.environment.sleep(waits, maintained.next_in):
             return None
+
+
+def _put_back(job: CallerJob | None) -> None:
+    if job:
+        job.put_back()
 
 
 async def _maintain(waits: WaitMode, backend: Backend, profile: ProfileDef, domain: str) -> work.MaintenanceResult:
     """There may be no worker to recover leases, sweep, and report the jobs that have expired."""
     keys = backend.keys(profile.name)
     maintained = await waits.plan(backend, backend.declaring(profile.name, partial(work.maintain, keys, domain=domain)))
-    reporting.log_maintenance(profile.name, maintained)
+    events.log_maintenance(profile.name, maintained)
 
     async def report(expired: work.Expired) -> list[Future[None]]:
         return InlineRunner.of(backend, profile).report_expired(expired)
@@ -72,7 +75,7 @@ async def _maintain(waits: WaitMode, backend: Backend, profile: ProfileDef, doma
     return maintained
 
 
-def _claim(backend: Backend, profile: ProfileDef, domain: str) -> Plan[Ticket | None]:
+def _claim(backend: Backend, profile: ProfileDef, domain: str) -> Plan[CallerJob | None]:
     keys = backend.keys(profile.name)
     tasks = " ".join(name for name, task in profile.tasks.items() if not task.missing_tool)
     while True:
@@ -90,6 +93,6 @@ def _claim(backend: Backend, profile: ProfileDef, domain: str) -> Plan[Ticket | 
                 payload_kib=_PAYLOAD_KIB,
             )
         if reply.claim_reply.claims:
-            return Ticket(reply.claim_reply, sent, reply.lease)
+            return CallerJob(backend, profile, reply.claim_reply, sent, reply.lease, callers_own=False)
         if not reply.startable and reply.ask_again_in != 0:
             return None

@@ -1,0 +1,204 @@
+"""The loop that sends one profile's settlements to Redis, and claims new jobs in the same round trip."""
+
+import asyncio
+import time
+from collections import deque
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from fleet.engine.session import Session
+from fleet.engine.waiting_results import WaitingResults
+from fleet.errors import FleetError
+from fleet.model.histogram import Timings
+from fleet.store import work
+from fleet.store.calls import Sender
+from fleet.store.formats import KEEP_LEASE, ClaimReply, Settlement
+from fleet.util.alarm import Alarm
+
+# A worker hears that memory is short only in a reply, so it must not send much at once.
+_BATCH_BYTES = 2 * 1024 * 1024
+_TIMINGS_SECONDS = 0.25
+# After a slow reply, claims come without their payloads for this long.
+_SLOW_CONNECTION_SECONDS = 60
+
+
+class Demand(NamedTuple):
+    """What one exchange asks for."""
+
+    domain: str = ""
+    # The names of the tasks that it can run, with spaces between them.
+    tasks: str = ""
+    # How many jobs could start now, and how many once the children for them have started.
+    free: int = 0
+    slots: int = 0
+    has_wake_token: bool = False
+    # Whether Redis should keep a share of the budget for it, if it is turned away.
+    waits: bool = False
+    # Whether more exchanges are certain to follow at once.
+    more_follow: bool = False
+
+
+class Claimant:
+    """Decides when to claim jobs, and how many. This base class claims none, so its exchanges only settle."""
+
+    @property
+    def lets_results_wait(self) -> bool:
+        """Whether large results may stay in this process while Redis is short of memory."""
+        return False
+
+    def demand(self, *, settling: bool) -> Demand | None:
+        """None if there is no need for an exchange. If `settling`, there is a need."""
+        return Demand() if settling else None
+
+    def wants_second_exchange(self) -> bool:
+        return False
+
+    def answered(self, demand: Demand, reply: work.Exchanged) -> None:
+        """Called for each demand, before the reply's jobs are started."""
+
+    def free_slots(self) -> int:
+        """How many of a reply's jobs may start. The rest go back to the queue."""
+        return 0
+
+    def prepare(self, demand: Demand, reply: work.Exchanged) -> None:
+        """Called after the reply's jobs have started."""
+
+    def idle(self) -> float | None:
+        """Called when the loop has nothing to send. Returns the monotonic time at which to ask for a demand again."""
+        return None
+
+
+class ExchangeListener(Protocol):
+    def settled(self, batch: list[Settlement], refused: list[bytes]) -> None: ...
+    def claimed(self, reply: ClaimReply, sent: float, free_slots: int, ended: set[bytes | None]) -> None: ...
+    def result_may_wait(self, settlement: Settlement) -> bool: ...
+
+
+def keeps_lease(settlement: Settlement) -> bool:
+    """Whether it records an outcome but leaves the slot taken. In a batch, only the last settlement can do that."""
+    return settlement[2].endswith(KEEP_LEASE)
+
+
+class Exchange:
+    def __init__(self, session: Session, worker: str, claimant: Claimant, listener: ExchangeListener) -> None:
+        # Whoever appends to this must then call `wake_if_free`.
+        self.pending: deque[Settlement] = deque()
+        self.timings = Timings()
+        # For each request that is under way, the ids that `note_ended` has been given since it was sent.
+        self._under_way: dict[Sender, set[bytes | None]] = {}
+        self._session = session
+        self._worker = worker
+        self._claimant = claimant
+        self._listener = listener
+        self._results = WaitingResults(session, listener.result_may_wait, self._resend)
+        self._alarm = Alarm()
+        # A settlement that keeps its lease is under way, and the one that frees the lease must not overtake it.
+        self._no_overtaking = False
+        self._timings_at = 0.0
+        self._slow_until = 0.0
+
+    @property
+    def in_progress(self) -> bool:
+        return bool(self._under_way)
+
+    def wake(self) -> None:
+        self._alarm.wake()
+
+    def wake_if_free(self) -> None:
+        """If no request may be sent now, the loop looks again anyway when the one that is under way returns."""
+        if self._may_send():
+            self._alarm.wake()
+
+    def note_ended(self, short_id: bytes | None) -> None:
+        """Redis has ended this job; None stands for any job. That message can overtake the reply with its claim."""
+        for ended in self._under_way.values():
+            ended.add(short_id)
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            # Each of the two loops has one request under way at most.
+            for loop in (self._loop, self._loop, self._results.run):
+                group.create_task(loop())
+
+    def _may_send(self) -> bool:
+        if not self._under_way:
+            return True
+        return len(self._under_way) == 1 and not self._no_overtaking and self._claimant.wants_second_exchange()
+
+    def _resend(self, settlement: Settlement) -> None:
+        self.pending.append(settlement)
+        self.wake_if_free()
+
+    async def _loop(self) -> None:
+        sender, claimant = Sender(), self._claimant
+        while True:
+            if not claimant.lets_results_wait:
+                self._results.release_all()
+            may_send = self._may_send()
+            if may_send and (demand := claimant.demand(settling=bool(self.pending))):
+                await self._exchange(sender, demand)
+                continue
+            if (ask_at := claimant.idle()) is not None and may_send:
+                self._alarm.wake_by(ask_at)
+            await self._alarm.wait()
+
+    def _next_batch(self) -> list[Settlement]:
+        """It ends after a settlement that keeps its lease, so that it never has two for one job."""
+        batch: list[Settlement] = []
+        size, pending, results = 0, self.pending, self._results
+        for _ in range(min(len(pending), work.MAX_EXCHANGE)):
+            batch.append(settlement := pending.popleft())
+            size += len(settlement[3])
+            if size >= _BATCH_BYTES or settlement[2].endswith(KEEP_LEASE):
+                break
+        return batch if results.space is None and not results.released else results.sendable(batch)
+
+    def _take_timings(self, *, may_wait: bool) -> str:
+        """Under load, timings are sent a few times a second. Otherwise none is kept back."""
+        now = time.monotonic()
+        if may_wait and now < self._timings_at:
+            return ""
+        self._timings_at = now + _TIMINGS_SECONDS
+        return self.timings.take()
+
+    async def _exchange(self, sender: Sender, demand: Demand) -> None:
+        batch = self._next_batch()
+        plan = partial(
+            work.exchange,
+            self._session.keys,
+            sender.next(),
+            worker=self._worker,
+            domain=demand.domain,
+            tasks=demand.tasks,
+            free=demand.free,
+            slots=demand.slots,
+            wake_token=demand.has_wake_token,
+            waits=demand.waits,
+            settle=batch,
+            timings=self._take_timings(may_wait=bool(batch) and demand.more_follow),
+            payload_kib=0 if time.monotonic() < self._slow_until else work.PAYLOAD_KIB,
+        )
+        forbids_overtaking = bool(batch) and keeps_lease(batch[-1])
+        self._no_overtaking = self._no_overtaking or forbids_overtaking
+        ended = self._under_way[sender] = set()
+        self.wake_if_free()
+        try:
+            reply, sent = await self._session.persist(plan)
+        except FleetError as error:
+            self._session.drop_request(error, "jobs whose outcome was not recorded run again after their lease")
+            reply = None
+        del self._under_way[sender]
+        self._no_overtaking = self._no_overtaking and not forbids_overtaking
+        if reply is None:
+            self._listener.settled(batch, [])
+            return
+
+        self._session.lease, self._results.space = reply.lease, reply.result_space
+        self._claimant.answered(demand, reply)
+        self._listener.settled(batch, reply.refused)
+        if reply.claim_reply.claims:
+            # The payloads may be what took so long. If they are fetched apart, their leases are renewed meanwhile.
+            if time.monotonic() > sent + reply.lease / 4:
+                self._slow_until = time.monotonic() + _SLOW_CONNECTION_SECONDS
+            self._listener.claimed(reply.claim_reply, sent, self._claimant.free_slots(), ended)
+        self._claimant.prepare(demand, reply)

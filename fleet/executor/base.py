@@ -1,0 +1,105 @@
+"""The interface between the engine, which owns jobs and their leases, and the executors, which run their code.
+
+There are three executors. `exclusive.py` gives each job a child of its own, `shared.py` runs many jobs in one child,
+and `inline.py` runs a job in its caller. Both sides name a job by the token of its lease.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from enum import Enum
+from typing import Protocol
+
+from fleet.executor.messages import Report
+
+
+class Work(Protocol):
+    """What an executor may know of a job. A claim has all of it, so the engine need not copy anything."""
+
+    @property
+    def token(self) -> bytes: ...
+    @property
+    def id(self) -> bytes: ...
+    @property
+    def task(self) -> bytes: ...
+    @property
+    def attempt(self) -> int: ...
+    @property
+    def payload(self) -> bytes: ...
+    @property
+    def alone(self) -> bool:
+        """Whether it must not share a child, because it may have crashed or blocked one."""
+
+
+class StopReason(Enum):
+    TIMEOUT = "timeout"
+    DEADLINE = "deadline"
+    # Redis has ended the job already.
+    CANCELLED = "cancelled"
+    # The caller that was running its own job was cancelled or interrupted.
+    ABANDONED = "abandoned"
+
+
+class ExecutorListener(Protocol):
+    """Hears what becomes of the jobs that an executor was given.
+
+    Each job gets exactly one of `finished`, `stopped`, `interrupted` and `crashed`. That call comes only when the
+    job's work is gone, with every program that it started, so that its slot can be freed.
+    """
+
+    def started(self, tokens: list[bytes]) -> None:
+        """The executor no longer needs the payloads of these jobs."""
+
+    def not_started(self, token: bytes) -> None:
+        """Takes `started` back, because the child could not begin the job after all."""
+
+    def progressed(self, token: bytes, progress: bytes) -> None: ...
+
+    def lingers(self, token: bytes, outcome: Report | StopReason) -> None:
+        """The job's outcome is known, but some of its work goes on."""
+
+    def finished(self, token: bytes, report: Report) -> None:
+        """The task has returned or raised."""
+
+    def stopped(self, token: bytes, reason: StopReason) -> None: ...
+
+    def interrupted(self, token: bytes, *, delay: float = 0, isolate: bool = False) -> None:
+        """The job is not known to be at fault, and should run again. If `isolate`, it should get a child to itself."""
+
+    def crashed(self, token: bytes, cause: str) -> None:
+        """The process died while it ran only this job. `cause` is a clause such as "exited with code 1"."""
+
+    def changed(self) -> None:
+        """Follows each series of the calls above, and any other change to how many jobs could start."""
+
+
+class JobExecutor(ABC):
+    """Runs one profile's jobs. It belongs to one event loop, and ignores the tokens of jobs that it does not have."""
+
+    @property
+    @abstractmethod
+    def busy(self) -> int:
+        """How many jobs it has, whether or not they have started."""
+
+    @abstractmethod
+    def capacity(self, wanted: int) -> int:
+        """How many of `wanted` more jobs could start this instant."""
+
+    @abstractmethod
+    def prepare_for(self, jobs: int) -> None:
+        """Begins to get ready for this many more jobs."""
+
+    @abstractmethod
+    def start(self, jobs: Sequence[Work], deadlines: Mapping[bytes, float]) -> None:
+        """Takes jobs to run. `deadlines` has the monotonic time, by token, of those that have one."""
+
+    @abstractmethod
+    def confirm_starts(self) -> None:
+        """After this call, the listener has heard of every job that has started."""
+
+    @abstractmethod
+    def stop(self, token: bytes, reason: StopReason) -> None:
+        """Stops one job, at the least cost to the others. The first reason that a job is given stands."""
+
+    @abstractmethod
+    def interrupt(self, tokens: Iterable[bytes]) -> None:
+        """Stops these jobs as fast as it can, even if that interrupts others too."""

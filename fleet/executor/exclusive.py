@@ -1,0 +1,148 @@
+"""The executor that gives each job a child of its own, for profiles with `executor="process"`.
+
+Waking a child costs several times more than a brief job does. So a series of brief jobs goes to one child as a bundle,
+which it runs in turn, while an idle child is still kept for each of them. After the first job, the child must take a
+permit from a pipe for each one. The supervisor can empty that pipe at any time, and the permits that it gets are the
+jobs that will never start there. It gives those to the idle children.
+"""
+
+import asyncio
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+from fleet.executor import messages
+from fleet.executor.base import ExecutorListener
+from fleet.executor.child_process import ChildProcess
+from fleet.executor.messages import FAILED, Report
+from fleet.executor.pool import ChildPool, PoolConfig, run_instructions
+from fleet.executor.pool_children import Child, PooledJob
+from fleet.model.definitions import TaskDef
+
+# Permits cost two descriptors a child, and a supervisor cannot keep more children than this busy with brief jobs.
+_CHILDREN_WITH_PERMITS = 4
+BRIEF_US = 100
+_SMALLEST_BUNDLE, _LARGEST_BUNDLE = 3, 32
+# The jobs of a bundle that have not started after this long are taken back.
+BUNDLE_SECONDS = 0.003
+
+
+class _Bundle(NamedTuple):
+    # The jobs that are not known to have started, in order.
+    unconfirmed: deque[PooledJob]
+    timer: asyncio.TimerHandle
+
+
+class ExclusiveExecutor(ChildPool):
+    def __init__(self, config: PoolConfig, tasks: Mapping[bytes, TaskDef], listener: ExecutorListener) -> None:
+        super().__init__(config, tasks, listener)
+        self._bundles: dict[Child, _Bundle] = {}
+        # How many jobs all the bundles have that are not known to have started.
+        self._unconfirmed = 0
+        # The tasks whose last job was brief.
+        self._brief_tasks: set[bytes] = set()
+        # After a recall, a child is left out until it has noticed. Otherwise it would use new permits for the old jobs.
+        self._take_bundles: set[Child] = set()
+
+    def capacity(self, wanted: int) -> int:
+        return max(0, min(wanted, len(self._open) - self._unconfirmed - len(self._waiting)))
+
+    def prepare_for(self, jobs: int) -> None:
+        # A child with a bundle may be between two jobs, and needs no other to stand in for it.
+        self._children.have_starting(jobs + self._unconfirmed - len(self._bundles) - len(self._open))
+
+    def shrink_to(self, slots: int) -> None:
+        living = self._children.living
+        if len(living) > slots:
+            spare = max(0, slots - sum(bool(child.jobs) or child in self._bundles for child in living))
+            for child in sorted(self._open, key=lambda child: child.process.tickets is None)[spare:]:
+                self._retire(child)
+
+    def _launch(self, child: Child) -> ChildProcess:
+        # A child with a bundle would run past its limits.
+        most = 0 if self._limits.jobs or self._limits.memory else _CHILDREN_WITH_PERMITS
+        having = sum(each.process.tickets is not None for each in self._children.living)
+        return self._new_process(child, with_tickets=having < most)
+
+    def _assign(self) -> list[PooledJob]:
+        while self._waiting and self._open:
+            if len(self._waiting) < _SMALLEST_BUNDLE or not self._send_bundle():
+                self._send(self._open.pop(), [self._waiting.popleft()])
+        return list(self._waiting)
+
+    def _reopen(self, child: Child) -> None:
+        if child not in self._bundles:
+            self._open.append(child)
+
+    # Bundles
+
+    def _send_bundle(self) -> bool:
+        """Sends the first waiting jobs as a bundle, if enough of them are brief and a child can take one."""
+        first = islice(self._waiting, _LARGEST_BUNDLE)
+        size = sum(1 for _ in takewhile(lambda job: job.work.task in self._brief_tasks, first))
+        if size < _SMALLEST_BUNDLE:
+            return False
+        if (child := next((each for each in reversed(self._open) if each in self._take_bundles), None)) is None:
+            return False
+        assert child.process.tickets
+        self._open.remove(child)
+        jobs = [self._waiting.popleft() for _ in range(size)]
+        child.process.tickets.issue(size - 1)
+        child.process.send([(messages.STREAK, run_instructions(jobs))])
+        self._bundles[child] = _Bundle(deque(jobs[1:]), self._loop.call_later(BUNDLE_SECONDS, self._recall, child))
+        self._unconfirmed += size - 1
+        self._note_started(child, jobs[:1])
+        return True
+
+    def _on_reports(self, child: Child, reports: Iterable[Report]) -> None:
+        super()._on_reports(child, self._follow_bundle(child, reports))
+
+    def _follow_bundle(self, child: Child, reports: Iterable[Report]) -> Iterator[Report]:
+        """Passes the reports on. The first word from a job of a bundle shows that it has started."""
+        bundle, brief = self._bundles.get(child), self._brief_tasks
+        unconfirmed = bundle.unconfirmed if bundle else None
+        for report in reports:
+            kind, token, call_us, _, left_running = report
+            if unconfirmed and token == unconfirmed[0].work.token:
+                self._unconfirmed -= 1
+                if len(unconfirmed) == 1:
+                    self._bundles.pop(child).timer.cancel()
+                self._note_started(child, [unconfirmed.popleft()])
+            if kind <= FAILED and not left_running:
+                (brief.add if call_us < BRIEF_US else brief.discard)(child.jobs[token].work.task)
+            elif kind == messages.STREAK_CUT or (kind == messages.READY and child.process.tickets):
+                self._take_bundles.add(child)
+            yield report
+
+    def confirm_starts(self) -> None:
+        for child in list(self._bundles):
+            self._recall(child)
+
+    def _recall(self, child: Child) -> None:
+        if (bundle := self._bundles.pop(child, None)) is None:
+            return
+        assert child.process.tickets
+        bundle.timer.cancel()
+        jobs = list(bundle.unconfirmed)
+        bundle.unconfirmed.clear()
+        self._unconfirmed -= len(jobs)
+        started = len(jobs) - child.process.tickets.withdraw()
+        if started < len(jobs):
+            self._take_bundles.discard(child)
+        self._note_started(child, jobs[:started])
+        self._waiting.extendleft(reversed(jobs[started:]))
+        self._brief_tasks.clear()
+        if not child.jobs and not child.retiring:
+            self._open.append(child)
+        # They are not assigned at once, because the caller may be about to stop some of them.
+        self._loop.call_soon(self._assign_waiting)
+        self._listener.changed()
+
+    def _has_returned(self, job: PooledJob, child: Child) -> bool:
+        """In a bundle, a job has returned if a later one has started."""
+        return job is not next(reversed(child.jobs.values()), job)
+
+    def _on_gone(self, child: Child, cause: str) -> None:
+        self._take_bundles.discard(child)
+        super()._on_gone(child, cause)

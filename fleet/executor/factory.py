@@ -1,0 +1,14 @@
+"""Chooses the executor that runs a profile's jobs in child processes."""
+
+from collections.abc import Mapping
+
+from fleet.executor.base import ExecutorListener
+from fleet.executor.exclusive import ExclusiveExecutor
+from fleet.executor.pool import ChildPool, PoolConfig
+from fleet.executor.shared import SharedExecutor
+from fleet.model.definitions import TaskDef
+
+
+def new_pool(config: PoolConfig, tasks: Mapping[bytes, TaskDef], listener: ExecutorListener) -> ChildPool:
+    kind = ExclusiveExecutor if config.profile.executor == "process" else SharedExecutor
+    return kind(config, tasks, listener)

@@ -1,0 +1,182 @@
+"""The executor that runs a job in its caller: on the caller's thread or event loop, and in no child.
+
+The caller starts the job without waiting for the engine, which runs on another thread. So this executor has two
+halves. An `InlineCall` runs the job in the caller, and posts what happens to the `InlineExecutor` on the engine's loop.
+"""
+
+import asyncio
+import contextlib
+import contextvars
+import inspect
+import threading
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from typing import Any
+
+from fleet.executor.attempts import Attempts, Programs
+from fleet.executor.base import ExecutorListener, JobExecutor, StopReason, Work
+from fleet.executor.messages import RUN, Instruction, Report
+from fleet.model.definitions import ChildHook, ProfileDef, TaskDef
+from fleet.util.host import off_the_loop
+
+# The context variables that each on_child_start hook has set, by the hook's id.
+_set_by_hook: dict[int, dict[contextvars.ContextVar[Any], object]] = {}
+
+
+class InlineExecutor(JobExecutor):
+    """Nothing can stop code that runs in its caller, so a job that needs a timeout or a deadline must go to a child."""
+
+    def __init__(self, listener: ExecutorListener) -> None:
+        self._listener = listener
+        # The running jobs by token, each with the reason to discard its outcome, if there is one.
+        self._jobs: dict[bytes, StopReason | None] = {}
+
+    @property
+    def busy(self) -> int:
+        return len(self._jobs)
+
+    def capacity(self, wanted: int) -> int:
+        return wanted
+
+    def prepare_for(self, jobs: int) -> None:
+        pass
+
+    def start(self, jobs: Sequence[Work], deadlines: Mapping[bytes, float]) -> None:
+        assert not deadlines, "a job in its caller cannot be stopped at a deadline"
+        tokens = [work.token for work in jobs]
+        self._jobs.update(dict.fromkeys(tokens))
+        self._listener.started(tokens)
+
+    def confirm_starts(self) -> None:
+        pass
+
+    def stop(self, token: bytes, reason: StopReason) -> None:
+        """The job runs to its end, and then counts as stopped."""
+        if token in self._jobs:
+            self._jobs[token] = self._jobs[token] or reason
+
+    def interrupt(self, tokens: Iterable[bytes]) -> None:
+        """The jobs run to their end, and their outcomes stand."""
+
+    def progressed(self, token: bytes, progress: bytes) -> None:
+        if token in self._jobs:
+            self._listener.progressed(token, progress)
+
+    def ended(self, token: bytes, report: Report | None, error: BaseException | None, *, callers_own: bool) -> None:
+        """With no report, the caller was interrupted. Only the first call for a job counts."""
+        if token not in self._jobs:
+            return
+        if reason := self._jobs.pop(token):
+            self._listener.stopped(token, reason)
+        elif report:
+            self._listener.finished(token, report)
+        elif isinstance(error, SystemExit):
+            self._listener.crashed(token, "was told to exit")
+        elif error and callers_own:
+            self._listener.stopped(token, StopReason.ABANDONED)
+        else:
+            self._listener.interrupted(token)
+        self._listener.changed()
+
+
+# Has an action done on the executor's loop. It may be called from any thread, and keeps the order of its calls.
+Post = Callable[[Callable[[InlineExecutor], None]], None]
+
+
+class InlineCall(Attempts):
+    """One job in its caller. Make it before the executor is given the job, whose payload is dropped at that point."""
+
+    def __init__(self, profile: ProfileDef, work: Work, post: Post, *, callers_own: bool) -> None:
+        """If the caller is interrupted, its own job is cancelled, and any other goes back to the queue."""
+        super().__init__(profile, Programs(), self._post_progress)
+        self.payload = work.payload
+        # What the task returned or raised, as it is, and not as a copy.
+        self.value: Any = None
+        self.error: BaseException | None = None
+        self._work = work
+        self._post = post
+        self._callers_own = callers_own
+        for hook in profile.start_hooks:
+            for variable, value in _set_by_hook.get(id(hook), {}).items():
+                self.context.run(variable.set, value)
+
+    def run_here(self) -> None:
+        self._post_end(self.run(self._instruction()))
+
+    async def run_from_loop(self, before_thread_ends: Callable[[], None]) -> None:
+        """Awaits a coroutine function. Any other is started on a thread, and may still run when this returns."""
+        instruction = self._instruction()
+
+        async def run_async() -> None:
+            self._post_end(await self.run_async(instruction))
+
+        def run_on_thread() -> None:
+            self.run_here()
+            before_thread_ends()
+
+        if self.is_async(instruction):
+            await asyncio.create_task(run_async(), context=self.context.copy())
+        else:
+            # It gets a thread of its own, because in a busy pool it would wait while it holds a slot.
+            threading.Thread(target=contextvars.copy_context().run, args=(run_on_thread,), name="fleet-job").start()
+
+    def abandon(self) -> None:
+        """For a caller that was interrupted outside the task. It does nothing if the job has ended."""
+        self._post_end(None)
+
+    def raise_if_interrupted(self) -> None:
+        if self.error and _is_for_caller(self.error):
+            raise self.error
+
+    def _instruction(self) -> Instruction:
+        work = self._work
+        return RUN, work.token, work.id, work.task, work.attempt, self.payload
+
+    def _post_progress(self, short_id: bytes, token: bytes, progress: bytes) -> None:
+        self._post(lambda executor: executor.progressed(token, progress))
+
+    def _post_end(self, report: Report | None) -> None:
+        token, error = self._work.token, self.error
+        outcome = None if _is_for_caller(error) else report
+        self._post(lambda executor: executor.ended(token, outcome, error, callers_own=self._callers_own))
+
+    def finish(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
+        return off_the_loop(lambda: asyncio.run(coroutine))
+
+    def _succeeded(self, task: TaskDef, token: bytes, started: int, value: object) -> Report:
+        self.value = value
+        return super()._succeeded(task, token, started, value)
+
+    def _failed(self, task: TaskDef, token: bytes, started: int, error: BaseException, in_task: bool) -> Report:
+        self.error = error
+        return super()._failed(task, token, started, error, in_task)
+
+
+def call_start_hook(hook: ChildHook) -> object:
+    """Returns what the hook returns, which may be a coroutine to await.
+
+    The caller that runs the hook is seldom the one that runs a job. So the context variables that the hook sets are
+    recorded, and set again for every job.
+    """
+    before = contextvars.copy_context()
+
+    def record() -> None:
+        after = contextvars.copy_context()
+        _set_by_hook[id(hook)] = {
+            var: value for var, value in after.items() if var not in before or before[var] is not value
+        }
+
+    async def finish(coroutine: Coroutine[Any, Any, object]) -> None:
+        await coroutine
+        record()
+
+    result = hook()
+    record()
+    return finish(result) if inspect.iscoroutine(result) else result
+
+
+def _is_for_caller(error: BaseException | None) -> bool:
+    """Ctrl-C, a signal handler's exit and cancellation surface in the task, but are meant for its caller."""
+    if isinstance(error, asyncio.CancelledError):
+        with contextlib.suppress(RuntimeError):
+            return bool((task := asyncio.current_task()) and task.cancelling())
+    return isinstance(error, KeyboardInterrupt | SystemExit)

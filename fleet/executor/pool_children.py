@@ -1,0 +1,191 @@
+"""A pool's children: what it knows of each, how it starts them, and when it lets idle ones go."""
+
+import asyncio
+import contextlib
+import logging
+import time
+import weakref
+from collections.abc import Callable
+from typing import Protocol
+
+from fleet.executor.base import StopReason, Work
+from fleet.executor.child_process import ChildProcess
+from fleet.executor.messages import Report
+from fleet.util import host
+from fleet.util.checks import show_duration
+from fleet.util.log_events import event
+
+_MAX_BACK_OFF = 30.0
+# A start that takes longer is logged, and again each time that it has taken twice as long.
+_SLOW_SECONDS = 10.0
+_LONGEST_CAUSE = 300
+
+
+class PooledJob:
+    """A pool's own record of a job, from `start` until the job's work is gone."""
+
+    # Defaults on the class keep a plain job cheap to make.
+    child: "Child | None" = None
+    started_at = 0.0
+    timers: tuple[asyncio.TimerHandle, ...] = ()
+    stop_reason: StopReason | None = None
+    # If it is interrupted, it should not share a child again.
+    isolate = False
+
+    def __init__(self, work: Work) -> None:
+        self.work = work
+
+
+class Child:
+    process: ChildProcess
+
+    def __init__(self) -> None:
+        self.started_at = time.monotonic()
+        # What it is doing until it is ready, and what went wrong if it never is.
+        self.step = "starting Python"
+        self.error = ""
+        self.traceback = ""
+        self.ready = False
+        # Whether it may have several jobs at once, so that killing it could interrupt others.
+        self.shared = False
+        self.retiring = False
+        self.killed = False
+        self.served = 0
+        # The jobs that it is running, by token, oldest first.
+        self.jobs: dict[bytes, PooledJob] = {}
+        # The tokens of jobs that were told to stop and did not.
+        self.stuck: set[bytes] = set()
+        # Jobs that have returned but whose programs run on, with their reports.
+        self.lingering: dict[bytes, tuple[PooledJob, Report]] = {}
+
+    def memory(self) -> int:
+        import psutil
+
+        with contextlib.suppress(psutil.Error):
+            return psutil.Process(self.process.pid).memory_info().rss
+        return 0
+
+
+class Children:
+    """The living children of one pool. It starts them, backs off while they cannot start, and says why."""
+
+    def __init__(self, profile: str, launch: Callable[[Child], ChildProcess], on_host_full: Callable[[], None]) -> None:
+        self.living: set[Child] = set()
+        # Oldest first, each with the timer that logs it as slow.
+        self.starting: dict[Child, asyncio.TimerHandle] = {}
+        self.failed_starts = 0
+        self._profile = profile
+        self._launch = launch
+        self._on_host_full = on_host_full
+        self._start_after = 0.0
+        self._failure = ""
+
+    @property
+    def trouble(self) -> str:
+        oldest, now = next(iter(self.starting), None), time.monotonic()
+        if oldest and now - oldest.started_at >= _SLOW_SECONDS:
+            return f"a child {_still_starting(oldest)}"
+        # A failed start no longer matters once the existing children have been enough for a while.
+        enough = len(self.living) > len(self.starting) and now > self._start_after + _MAX_BACK_OFF
+        return f"a child could not start: {self._failure}" if self.failed_starts and not enough else ""
+
+    def have_starting(self, count: int) -> None:
+        """Starts children until this many are loading."""
+        for _ in range(count - len(self.starting)):
+            if time.monotonic() >= self._start_after:
+                self._start()
+
+    def note_ready(self, child: Child) -> None:
+        child.ready = True
+        self.starting.pop(child).cancel()
+        self.failed_starts = 0
+
+    def forget(self, child: Child, cause: str) -> None:
+        self.living.remove(child)
+        if not child.ready:
+            self.starting.pop(child).cancel()
+            if not child.killed:
+                self._failed(f"{child.error or f'it {cause}'} (while {child.step})", child.traceback)
+
+    def _start(self) -> None:
+        child = Child()
+        try:
+            host.check_descriptors()
+            child.process = self._launch(child)
+        except OSError as error:
+            self._failed(str(error))
+            self._on_host_full()
+            return
+        self.living.add(child)
+        self._watch(child, _SLOW_SECONDS)
+
+    def _watch(self, child: Child, seconds: float) -> None:
+        def still_starting() -> None:
+            self._watch(child, time.monotonic() - child.started_at)
+            # Children that start together are slow together, so only the oldest is logged.
+            if child is next(iter(self.starting)):
+                name = self._profile
+                message = f"a child of profile {name} {_still_starting(child)}; it gets no job until it is ready"
+                event(logging.WARNING, "child_slow", message, profile=name)
+
+        self.starting[child] = asyncio.get_running_loop().call_later(seconds, still_starting)
+
+    def _failed(self, cause: str, traceback: str = "") -> None:
+        if time.monotonic() < self._start_after:
+            return
+        self.failed_starts += 1
+        self._failure = cause if len(cause) <= _LONGEST_CAUSE else f"{cause[:_LONGEST_CAUSE]}..."
+        pause = min(0.25 * 2 ** min(self.failed_starts, 10), _MAX_BACK_OFF)
+        self._start_after = time.monotonic() + pause
+        message = f"a child of profile {self._profile} could not start: {cause}; next try in {pause:g}s"
+        event(logging.ERROR, "child_broken", message, profile=self._profile, traceback=traceback)
+
+
+def _still_starting(child: Child) -> str:
+    return f"is still {child.step} after {show_duration(round(time.monotonic() - child.started_at))}"
+
+
+class _Pool(Protocol):
+    @property
+    def busy(self) -> int: ...
+    @property
+    def size(self) -> int: ...
+    def keep_only(self, count: int) -> None: ...
+
+
+class IdleChildren:
+    """Shrinks one pool to the most children that it needed at once in the last period.
+
+    The last child stays, with whatever it has loaded, unless the host runs short.
+    """
+
+    def __init__(self, pool: _Pool, period: float) -> None:
+        # The most jobs at once in the present period. The pool raises it.
+        self.peak = 0
+        self._pool = pool
+        self._period = period
+        self._loop = asyncio.get_running_loop()
+        self._timer: asyncio.TimerHandle | None = None
+        _by_loop.setdefault(self._loop, weakref.WeakSet()).add(self)
+
+    def watch(self) -> None:
+        """Call this when the pool has grown."""
+        if not self._timer and self._pool.size > 1:
+            self.peak = self._pool.busy
+            self._timer = self._loop.call_later(self._period, self._end_period)
+
+    def _end_period(self) -> None:
+        self._timer = None
+        self._pool.keep_only(max(self.peak, 1))
+        self.watch()
+
+    def shrink_larger_pools(self) -> None:
+        """This pool could not start a child, so the larger pools of this process give up their idle ones."""
+        for other in _by_loop[self._loop]:
+            if other._pool.size > self._pool.size:
+                other._pool.keep_only(other._pool.busy)
+
+
+_by_loop: "weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, weakref.WeakSet[IdleChildren]]" = (
+    weakref.WeakKeyDictionary()
+)
