@@ -12,17 +12,18 @@ LUA = _PACKAGE / "lua" if (_PACKAGE / "lua").is_dir() else _PACKAGE.parent / "lu
 
 _COMMENT = re.compile(r"^ *--.*", re.MULTILINE)
 _REQUIRE = re.compile(r'^local (\w+) = require\("([\w.]+)"\)$', re.MULTILINE)
-_FUNCTION = re.compile(r"^(?:local )?function ([\w.]+)\(.*?^end$", re.MULTILINE | re.DOTALL)
-# A name, or a name and one field of it. Strings are matched only so as to be passed over.
-_NAME = re.compile(r'"[^"\n]*"|(?<![\w.])([a-z_]+)(?:\.(\w+))?')
+_CONSTANT = re.compile(r"^local ([A-Z_]+) = ([\d.]+)$", re.MULTILINE)
+_FUNCTION = re.compile(r"^(?:local )?function ([\w.]+)(\(.*?^end)$", re.MULTILINE | re.DOTALL)
+# A name that is not being assigned to, or a name and one field of it. Strings are matched only to be passed over.
+_NAME = re.compile(r'"[^"\n]*"|(?<![\w.])([A-Za-z_]\w*)(?:\.(\w+)|\b(?! =[^=]))')
 _CALL = re.compile(r'redis\.call\("([A-Z]+)"')
-_BEFORE_MODULES = "local modules\nlocal function run(number)\n"
-_AFTER_MODULES = """end
-modules = setmetatable({{ {places}}}, {{ __index = function(_, number)
-  modules[number] = run(number)
-  return modules[number]
-end }})
+
+# Every function, and every module that has data, has a place in `linked`. An empty place runs its module.
+_LINKED = """local reply, rows = {{ {reply}}}, (#ARGV - {args}) / {lists}
+local linked = {{ {places}}}
+setmetatable(linked, {{ __index = function(_, place)
 """
+_AFTER_MODULES = "end\nreturn rawget(linked, place) end })\n"
 
 # Pairs of a module's name and the file that takes its place, as a path from `LUA`.
 Replacements = tuple[tuple[str, str], ...]
@@ -52,18 +53,11 @@ class _File:
         self.path = path
         text = _COMMENT.sub("", (LUA / path).read_text(encoding="utf-8"))
         self.requires: dict[str, str] = dict(_REQUIRE.findall(text))
-        self.text = _REQUIRE.sub("", text)
+        self.constants: dict[str, str] = dict(_CONSTANT.findall(text))
+        self.text = _CONSTANT.sub("", _REQUIRE.sub("", text))
         # The names that each function uses. Those that are used outside any function are under "".
-        self.uses = {match[1]: set(_NAME.findall(match[0])) for match in _FUNCTION.finditer(self.text)}
+        self.uses = {match[1]: set(_NAME.findall(match[2])) for match in _FUNCTION.finditer(self.text)}
         self.uses[""] = set(_NAME.findall(_FUNCTION.sub("", self.text)))
-
-    def with_only(self, functions: set[str], module: str) -> str:
-        text = _FUNCTION.sub(
-            lambda match: match[0] if match[1] in functions else "\n" * match[0].count("\n"), self.text
-        )
-        # A module's table that starts with a place for each function does not have to grow.
-        places = "".join(f" {name.partition('.')[2]} = false," for name in sorted(functions) if "." in name)
-        return text.replace(f"local {module} = {{", f"local {module} = {{{places}", 1)
 
 
 _read = cache(_File)
@@ -94,6 +88,26 @@ def _reachable(main: _File, replacements: dict[str, str]) -> dict[str, tuple[_Fi
     return reached
 
 
+def _link(module: str, file: _File, own: dict[str, str], shared: dict[str, str]) -> str:
+    """The file's text with its names replaced, and without the functions that have no place in `own` or `shared`."""
+
+    def define(match: re.Match[str]) -> str:
+        is_used = match[1] in own or match[1] in shared
+        return (
+            f"{own.get(match[1]) or shared[match[1]]} = function{match[2]}" if is_used else "\n" * match[0].count("\n")
+        )
+
+    def replace(match: re.Match[str]) -> str:
+        if match[2] and match[1] in file.requires and match[0] not in shared:
+            return f"{shared[match[1]]}.{match[2]}"
+        return (shared if match[2] else own).get(match[0], match[0])
+
+    text = _NAME.sub(replace, _FUNCTION.sub(define, file.text))
+    if f"local {module} = {{}}" in text:
+        return text.replace(f"local {module} = {{}}", "").replace(f"\nreturn {module}\n", "\n\n")
+    return text.replace("\nreturn ", f"\n{shared[module]} = ") if module else text
+
+
 @cache
 def load(name: str, replacements: Replacements = ()) -> Script:
     """A script builds all its tables and closures anew on every call, and each key that it declares costs time too.
@@ -101,43 +115,39 @@ def load(name: str, replacements: Replacements = ()) -> Script:
     So a module runs only on first use, what the script cannot reach is left out, and names become positions.
     """
     reached = _reachable(_read(_scripts()[name]), dict(replacements))
-    modules = sorted(reached.keys() - {""})
     used = {use for file, functions in reached.values() for function in functions for use in file.uses[function]}
     keys, args, lists, reply = (
         tuple(sorted(field for each, field in used if each == kind and field))
         for kind in ("keys", "args", "lists", "reply")
     )
     assert set(keys) <= _all_keys(), f"script {name} names a key that no keys.lua has"
-    places = {f"keys.{key}": f"KEYS[{number}]" for number, key in enumerate(keys, 1)}
-    places |= {f"args.{arg}": f"ARGV[{number}]" for number, arg in enumerate(args, 1)}
-    places |= {f"reply.{field}": f"reply[{number}]" for number, field in enumerate(reply, 1)}
-    for before, column in enumerate(lists):
-        places[f"lists.{column}"] = (
-            f"{{ unpack(ARGV, {len(args) + 1} + {before} * rows, {len(args)} + {before + 1} * rows) }}"
-        )
+    shared = {f"keys.{key}": f"KEYS[{number}]" for number, key in enumerate(keys, 1)}
+    shared |= {f"args.{arg}": f"ARGV[{number}]" for number, arg in enumerate(args, 1)}
+    shared |= {f"reply.{field}": f"reply[{number}]" for number, field in enumerate(reply, 1)}
+    for number, column in enumerate(lists):
+        start = f"{len(args)} + {number} * rows"
+        shared[f"lists.{column}"] = f"{{ unpack(ARGV, {start} + 1, {start} + rows) }}"
 
-    def numbered(module: str) -> str:
+    # The script itself comes last.
+    modules, places, own, last_place = sorted(reached, reverse=True), 0, {}, {}
+    for module in modules:
         file, functions = reached[module]
+        own[module] = dict(file.constants)
+        for function in sorted(functions):
+            places += 1
+            (own[module] if function and "." not in function else shared)[function or module] = f"linked[{places}]"
+        last_place[module] = places
 
-        def place(match: re.Match[str]) -> str:
-            if match[2] and match[1] in file.requires:
-                return f"modules[{modules.index(match[1]) + 1}].{match[2]}"
-            return places.get(match[0], match[0])
-
-        return _NAME.sub(place, file.with_only(functions, module))
-
-    source = f"local reply, rows = {{ {'false, ' * len(reply)}}}, (#ARGV - {len(args)}) / {len(lists) or 1}\n"
-    source += _BEFORE_MODULES
-    files = []
-    for number, module in enumerate(modules, 1):
-        source += f"if number == {number} then\n"
+    source = _LINKED.format(
+        reply="false, " * len(reply), args=len(args), lists=len(lists) or 1, places="nil, " * places
+    )
+    source, files = source + "if false then\n", []
+    for module in modules:
+        source += f"elseif place <= {last_place[module]} then\n" if module else _AFTER_MODULES
         files.append((source.count("\n"), reached[module][0].path))
-        source += f"{numbered(module)}end\n"
-    source += _AFTER_MODULES.format(places="nil, " * len(modules))
-    files.append((source.count("\n"), reached[""][0].path))
-    encoded = (source + numbered("")).encode()
-    sha = hashlib.sha1(encoded, usedforsecurity=False).hexdigest().encode()
-    return Script(encoded, sha, keys, args, lists, reply, tuple(files))
+        source += _link(module, reached[module][0], own[module], shared)
+    sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+    return Script(source.encode(), sha.encode(), keys, args, lists, reply, tuple(files))
 
 
 @cache

@@ -1,4 +1,4 @@
--- When the exchange may skip work. Each shortcut gives the same result as the general path, which the tests check by
+-- Where the exchange skips work. Each shortcut gives the same result as the general path, which the tests check by
 -- putting a module that always says no in the place of this one.
 local entries = require("jobs.lib.entries")
 
@@ -6,8 +6,28 @@ local fast_paths = {}
 
 -- Whether this is the lease of a plain job that runs in a slot of its own. Its success then changes no other key.
 function fast_paths.is_plain_lease(record, token)
-  local start = string.find(record, " //", 1, true)
-  return start and string.find(record, " running - ", 1, true) == #token + 1 and entries.is_plain(record, start + 1)
+  return string.find(record, " running plain ", 1, true) == #token + 1
+end
+
+-- The batch has just taken the first entry of this page of the queue, which is plain and has this id. Takes the entries
+-- that follow it for as long as they differ from it only in their stamp and id, and returns how many.
+function fast_paths.take_alike(batch, page, id)
+  -- A page is sorted, so if both of its ends have the default priority, all of it has.
+  if #page == 1 or not entries.is_plain(page[#page]) then
+    return 0
+  end
+  local sub, ids, taken, before = string.sub, batch.ids, batch.entries, #batch.ids - 1
+  local id_start = string.find(page[1], " ", 1, true) + 1
+  local id_end = id_start + #id - 1
+  local rest = sub(page[1], id_end + 1)
+  for i = 2, math.min(#page, batch.limit - before) do
+    local entry = page[i]
+    if sub(entry, id_end + 1) ~= rest then
+      return i - 2
+    end
+    taken[before + i], ids[before + i] = entry, sub(entry, id_start, id_end)
+  end
+  return #ids - before - 1
 end
 
 -- Whether no job is delayed, keyed or set aside, and no claimant has been turned away.

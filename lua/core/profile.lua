@@ -9,9 +9,6 @@ local format, upgrade, stamp, budget, usage, max_queue, lease, paused, key_budge
   "rate", "breaker", "writes:finished", "repair", "results:growth", "maintenance_due"))
 
 local profile = {
-  -- Producers do the maintenance if nobody has for this long; or sooner, if it is behind.
-  MAINTENANCE_MS = 60000,
-  SOON_MS = 2000,
   format = format and format + 0 or nil,
   -- Set while an upgrade is under way. That has raised the format already, so that older releases keep out.
   upgrade = upgrade,
@@ -35,15 +32,17 @@ local profile = {
   wake_needed = false,
 }
 
-local last_stamp, additions = (stamp or 0) + 0, {}
+local last_stamp, stored_usage, additions = (stamp or 0) + 0, profile.usage, {}
 
 -- It can be overdue only where there is no worker to do it.
 function profile.is_maintenance_overdue()
   return (maintenance_due or 0) + 0 <= clock.ms
 end
 
-function profile.expect_maintenance(within_ms)
-  redis.call("HSET", keys.state, "maintenance_due", string.format("%d", clock.ms + within_ms))
+-- Producers do the maintenance if nobody has for a minute, or much sooner if it `is_behind`.
+function profile.expect_maintenance(is_behind, at_least_ms)
+  local due = clock.ms + math.max(at_least_ms or 0, is_behind and 2000 or 60000)
+  redis.call("HSET", keys.state, "maintenance_due", string.format("%d", due))
 end
 
 function profile.start_repair()
@@ -81,7 +80,7 @@ function profile.finish()
     "writes:finished", string.format("%d", profile.write_number),
     "stamp", string.format("%d", math.max(last_stamp, clock.us)), 0, 0,
   }
-  if profile.usage ~= (usage or 0) + 0 then
+  if profile.usage ~= stored_usage then
     count, fields[5], fields[6] = 6, "usage", string.format("%d", profile.usage)
   end
   for name in pairs(additions) do

@@ -101,7 +101,9 @@ local function lease_now(domain)
     or options.chosen_ids and is_taken(ids[1]) then
     return nil
   end
-  local batch = { ids = { ids[1] }, entries = { store(1, domain) }, weights = weight > 1 and { weight } or nil }
+  local entry = store(1, domain)
+  local batch = { ids = { ids[1] }, entries = { entry }, not_plain = { not entries.is_plain(entry) } }
+  batch.weights = weight > 1 and { weight } or nil
   local _, token = admission.grant(batch, options.dispatch, domain)
   if key ~= "" then
     turns.count_as_running(key, ids[1])

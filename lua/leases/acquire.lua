@@ -35,7 +35,7 @@ local function ask()
   local is_granted = waiters.place(id) < shares.allowance("*", room, math.min(waiters.count(), 1000))
   if is_granted then
     local entry = entries.make(entries.prefix("*", "", 0), clock.us, id, "slot", 0, "")
-    admission.grant({ ids = { id }, entries = { entry } }, args.holder, "*")
+    admission.grant({ ids = { id }, entries = { entry }, not_plain = { true } }, args.holder, "*")
   end
   if is_granted or returns_in == 0 then
     waiters.leave(id)

@@ -51,6 +51,12 @@ local function ask_again_in(ms)
   reply.ask_again_ms = ms and math.min(ms, reply.ask_again_ms or ms) or reply.ask_again_ms
 end
 
+local function add_timings()
+  for field, amount in string.gmatch(args.timings, "(%S+) (%d+)") do
+    redis.call("HINCRBY", keys.timings, field, amount)
+  end
+end
+
 local function claimant()
   return domain .. "/" .. string.sub(redis.sha1hex(args.tasks), 1, 8)
 end
@@ -104,8 +110,8 @@ local function exchange()
     refused = settlement.apply(ids, lists.tokens, lists.actions, lists.reports)
   end
   local has_freed = profile.usage < usage_before
-  for field, amount in string.gmatch(args.timings, "(%S+) (%d+)") do
-    redis.call("HINCRBY", keys.timings, field, amount)
+  if args.timings ~= "" then
+    add_timings()
   end
 
   has_only_queue = fast_paths.has_only_queue()

@@ -65,7 +65,7 @@ return script.run(function()
   store_settings()
   if is_new then
     redis.call("HSET", keys.state, "declared_at", string.format("%d", profile.stamps(1)))
-    profile.expect_maintenance(profile.MAINTENANCE_MS)
+    profile.expect_maintenance(false)
   end
   if args.role == "worker" then
     redis.call("HSET", keys.state, "served", 1)

@@ -113,8 +113,7 @@ return script.run(function()
   if profile.result_growth or redis.call("EXISTS", keys.read) == 1 then
     memory.review()
   end
-  local is_behind = reply.next_ms == 0 or profile.result_growth
-  profile.expect_maintenance(math.max(args.good_for_ms, is_behind and profile.SOON_MS or profile.MAINTENANCE_MS))
+  profile.expect_maintenance(reply.next_ms == 0 or profile.result_growth, args.good_for_ms + 0)
   if args.heartbeat ~= "" then
     beat()
   end

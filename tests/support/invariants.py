@@ -74,10 +74,11 @@ def _key(entry):
 
 
 def _check_usage(keys, leases):
-    shared = {lease.slot for lease in leases} - {b"-"}
-    weights = sum(lease.slot == b"-" for lease in leases) + sum(int(slot.split(b"/")[1]) for slot in shared)
+    shared = {lease.slot for lease in leases if b"/" in lease.slot}
+    weights = sum(lease.slot not in shared for lease in leases) + sum(int(slot.split(b"/")[1]) for slot in shared)
     assert int(keys.state.get(b"usage", 0)) == weights, "the usage is the sum of the slots' weights"
-    members = {b"slot/%b/%b" % (lease.slot, lease.id) for lease in leases if lease.slot != b"-"}
+    members = {b"slot/%b/%b" % (lease.slot, lease.id) for lease in leases if lease.slot in shared}
+    assert all(lease.entry[:4] == b"//80" and b"=" not in lease.entry for lease in leases if lease.slot == b"plain")
     assert {member for member in keys.running if member.startswith(b"slot/")} == members
 
 

@@ -2,8 +2,6 @@
 --   <domain>/<key>/<priority><stamp> <id> <task> <size in KiB>[ <option>=<value>]...
 -- It never changes, and it sorts into the job's place in the queue. So a job that is put back returns
 -- to the front, and no script reads a job's arguments to decide what to do with it.
-local find = string.find
-
 local entries = {
   -- The prefix with no domain, no key and the default priority.
   PLAIN = "//80",
@@ -25,7 +23,7 @@ end
 
 -- The id, the task and the size in KiB, as strings.
 function entries.read(entry)
-  return string.match(entry, "^(%S+) (%S+) (%d+)", find(entry, " ", 1, true) + 1)
+  return string.match(entry, "^(%S+) (%S+) (%d+)", string.find(entry, " ", 1, true) + 1)
 end
 
 -- The domain, the key, and the priority as it is written.
@@ -47,9 +45,9 @@ function entries.waits_from(entry)
 end
 
 -- A plain job has no domain, key, priority or option, so only its record and its place in the queue name it. Its
--- headers and its size play no part. The entry is the end of `text`, from the position `start`.
-function entries.is_plain(text, start)
-  return find(text, entries.PLAIN, start, true) == start and not find(text, "=", start, true)
+-- headers and its size play no part.
+function entries.is_plain(entry)
+  return string.find(entry, entries.PLAIN, 1, true) == 1 and not string.find(entry, "=", 1, true)
 end
 
 return entries

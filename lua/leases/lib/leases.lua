@@ -1,8 +1,8 @@
 -- A lease is one job's right to run, or one slot() holder's. It sits in a slot, and slots take up the budget: the
 -- profile's usage is the sum of their weights. A lease's record is
 --   <token> <state> <slot> <started at> <worker> <extended to> <progress> <entry>
--- The slot is "-" if it weighs 1 and has only this lease, or else "<name>/<weight>". recovery.lua sets `extended to`.
--- The state is one of
+-- The slot is "<name>/<weight>", unless it weighs 1 and has only this lease. Then it is "plain" for a plain job, and
+-- "-" for anything else. recovery.lua sets `extended to`. The state is one of
 --   running
 --   recalled   its worker is known to stop through no fault of the job, so losing the lease uses no attempt
 --   ended      the job has its outcome, but the slot is taken until the work has stopped
@@ -26,6 +26,10 @@ local format = string.format
 local LEAST_FOR_SKIP_LIST = 12
 
 local leases = {}
+
+local function is_named(slot)
+  return slot ~= "-" and slot ~= "plain"
+end
 
 -- Works the usage out from the leases. Each counts as 1, unless `running` gives it a slot.
 function leases.recount()
@@ -102,18 +106,18 @@ function leases.index(id, domain, slot)
   if domain ~= "" then
     redis.call("ZADD", keys.running, 0, "domain/" .. domain .. "/" .. id)
   end
-  if slot ~= "-" then
+  if is_named(slot) then
     redis.call("ZADD", keys.running, 0, "slot/" .. slot .. "/" .. id)
   end
 end
 
--- Fills slots with the batch's jobs in turn, and returns the slot of each job. A slot is named by its first token.
+-- Fills slots with the batch's jobs in turn, and returns each job's slot if that needs a name: its first token.
 local function fill_slots(batch, first_token)
   local slots, per_slot = {}, batch.per_slot or 1
   for start = 1, #batch.ids, per_slot do
     local count = math.min(per_slot, #batch.ids - start + 1)
     local weight = batch.weights and batch.weights[(start - 1) / per_slot + 1] or 1
-    local slot = count + weight > 2 and format("%d/%d", first_token + start - 1, weight) or "-"
+    local slot = count + weight > 2 and format("%d/%d", first_token + start - 1, weight) or nil
     for i = start, start + count - 1 do
       slots[i] = slot
     end
@@ -122,8 +126,9 @@ local function fill_slots(batch, first_token)
   return slots
 end
 
--- A batch has `ids` and `entries`, and may have `per_slot`, the jobs that share each slot, and `weights`, by the number
--- of the slot. Returns the records, and the first of their consecutive tokens.
+-- A batch has `ids` and `entries`. It may have `not_plain`, which marks jobs by their number, `per_slot`, the jobs that
+-- share each slot, and `weights`, by the number of the slot.
+-- Returns the records, and the first of their consecutive tokens.
 function leases.grant(batch, worker, domain, state)
   local ids, first = batch.ids, profile.stamps(#batch.ids)
   local long_member = #ids >= LEAST_FOR_SKIP_LIST and string.rep(" ", 65)
@@ -137,11 +142,10 @@ function leases.grant(batch, worker, domain, state)
   end
   local slots = (batch.per_slot or batch.weights) and fill_slots(batch, first)
   local after_slot, granted, fields, listed = format(" %d %s 0 - ", clock.ms, worker), {}, {}, batch.entries
-  local middle = " " .. state .. " -" .. after_slot
+  local plain_middle, not_plain = " " .. state .. " plain" .. after_slot, batch.not_plain
   for i = 1, #ids do
-    if slots then
-      middle = " " .. state .. " " .. slots[i] .. after_slot
-    end
+    local slot = slots and slots[i] or not_plain and not_plain[i] and "-"
+    local middle = slot and " " .. state .. " " .. slot .. after_slot or plain_middle
     local record = format("%d", first + i - 1) .. middle .. listed[i]
     granted[i], fields[2 * i - 1], fields[2 * i] = record, ids[i], record
   end
@@ -168,7 +172,7 @@ function leases.vacate(lease)
     turns.stop_counting(key, lease.id)
   end
   local prefix = "slot/" .. lease.slot .. "/"
-  if lease.slot ~= "-" and redis.call("ZREM", keys.running, prefix .. lease.id) == 1 then
+  if is_named(lease.slot) and redis.call("ZREM", keys.running, prefix .. lease.id) == 1 then
     -- Dropping the lease takes 1 off. The slot's weight goes with its last lease.
     local is_last = #util.first(keys.running, prefix, 1) == 0
     profile.usage = profile.usage + 1 - (is_last and string.match(lease.slot, "%d+$") or 0)

@@ -148,7 +148,7 @@ function memory.review(large, count)
     set("results:growth", growth and string.format("%d", growth))
     if set("results:full", is_full and "1") == 1 and is_full then
       -- With no worker, only a producer's maintenance can lift this.
-      profile.expect_maintenance(profile.SOON_MS)
+      profile.expect_maintenance(true)
     end
   end
 end

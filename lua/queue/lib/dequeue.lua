@@ -2,6 +2,7 @@
 local admission = require("admission.lib.admission")
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
+local fast_paths = require("core.fast_paths")
 local hooks = require("jobs.lib.hooks")
 local profile = require("core.profile")
 local terminate = require("jobs.lib.terminate")
@@ -47,40 +48,52 @@ local function add_weight(batch, weight)
   return true
 end
 
--- Reads the first `count` entries of a subqueue into the batch. Returns false once the subqueue is empty.
-local function take_from(batch, known, domain, key, count)
-  local subqueue, ids, taken = entries.subqueue(domain, key), batch.ids, batch.entries
-  local page, last, read, is_plain = util.first(keys.queue, subqueue, count), nil, entries.read, entries.is_plain
-  for i = 1, #page do
-    local entry = page[i]
-    local id, task, kib = read(entry)
-    local plain = is_plain(entry, 1)
-    local deadline = not plain and entries.option(entry, "deadline")
-    local weight = not plain and entries.option(entry, "weight")
-    if deadline and tonumber(deadline) <= clock.ms then
-      terminate.expire_waiting(entry)
-      batch.passed = batch.passed + 1
-    elseif not known[task] then
-      unknown.add(entry)
-      batch.passed = batch.passed + 1
-    elseif #ids == batch.limit or #ids > 0 and batch.kib + kib > MAX_KIB
-      or weight and not add_weight(batch, weight + 0) then
-      batch.limit = #ids
-      break
-    else
-      batch.kib = batch.kib + kib + (plain and 0 or hooks.on_lease(entry))
-      taken[#ids + 1], ids[#ids + 1] = entry, id
-      if key ~= "" then
-        turns.count_as_running(key, id)
-      end
+-- Adds a job to the batch, or passes it over. Returns false if it must stay in the queue. For a plain job of under
+-- 1 KiB that it took, it also returns the id.
+local function take(batch, known, entry, key)
+  local id, task, kib = entries.read(entry)
+  local count, is_plain = #batch.ids, entries.is_plain(entry)
+  local deadline = not is_plain and entries.option(entry, "deadline")
+  local weight = not is_plain and entries.option(entry, "weight")
+  if deadline and tonumber(deadline) <= clock.ms then
+    terminate.expire_waiting(entry)
+    batch.passed = batch.passed + 1
+  elseif not known[task] then
+    unknown.add(entry)
+    batch.passed = batch.passed + 1
+  elseif count == batch.limit or count > 0 and batch.kib + kib > MAX_KIB
+    or weight and not add_weight(batch, weight + 0) then
+    batch.limit = count
+    return false
+  else
+    batch.entries[count + 1], batch.ids[count + 1], batch.kib = entry, id, batch.kib + kib
+    if not is_plain then
+      batch.not_plain = batch.not_plain or {}
+      batch.not_plain[count + 1], batch.kib = true, batch.kib + hooks.on_lease(entry)
     end
-    last = entry
-    if not plain then
-      redis.call("ZREM", keys.arrivals, entry)
+    if key ~= "" then
+      turns.count_as_running(key, id)
     end
   end
-  if last then
-    redis.call("ZREMRANGEBYLEX", keys.queue, "[" .. subqueue, "[" .. last)
+  if not is_plain then
+    redis.call("ZREM", keys.arrivals, entry)
+  end
+  return true, is_plain and kib == "0" and #batch.ids > count and id
+end
+
+-- Reads the first `count` entries of a subqueue into the batch. Returns false once the subqueue is empty.
+local function take_from(batch, known, domain, key, count)
+  local subqueue = entries.subqueue(domain, key)
+  local page, done = util.first(keys.queue, subqueue, count), 0
+  while done < #page do
+    local is_removed, small_plain_id = take(batch, known, page[done + 1], key)
+    if not is_removed then
+      break
+    end
+    done = done + 1 + (done == 0 and small_plain_id and fast_paths.take_alike(batch, page, small_plain_id) or 0)
+  end
+  if done > 0 then
+    redis.call("ZREMRANGEBYLEX", keys.queue, "[" .. subqueue, "[" .. page[done])
   end
   return #page == count
 end

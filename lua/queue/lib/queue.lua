@@ -21,7 +21,7 @@ end
 function queue.add(entry)
   redis.call("ZADD", keys.queue, 0, entry)
   -- Plain entries sort by age. The oldest of the others is found through `arrivals`.
-  if not entries.is_plain(entry, 1) then
+  if not entries.is_plain(entry) then
     redis.call("ZADD", keys.arrivals, entries.waits_from(entry), entry)
   end
   update_turn(entry)
