@@ -1,4 +1,4 @@
-"""Which of the user's own classes may cross, and under what names.
+"""Which of the user's own classes can be serialized, and under what names.
 
 Stored data holds only such a name, so it can never make a reader import or call anything else.
 """
@@ -17,7 +17,7 @@ def is_named_tuple(cls: type) -> bool:
     return issubclass(cls, tuple) and hasattr(cls, "_fields")
 
 
-def can_cross(cls: type) -> bool:
+def is_supported(cls: type) -> bool:
     if issubclass(cls, Enum) or dataclasses.is_dataclass(cls) or is_named_tuple(cls):
         return True
     return models.is_model(cls) or models.is_secret(cls) or models.is_url(cls)
@@ -48,8 +48,10 @@ class Classes:
         return (self._shared and self._shared.named(name)) or self._by_name.get(name)
 
     def register(self, cls: type, name: str | None = None) -> None:
-        if not isinstance(cls, type) or not can_cross(cls):
-            raise ConfigError(f"only enums, dataclasses, named tuples and Pydantic models can cross, not {cls!r}")
+        if not isinstance(cls, type) or not is_supported(cls):
+            raise ConfigError(
+                f"only enums, dataclasses, named tuples and Pydantic models can be registered, not {cls!r}"
+            )
         name = name or _default_name(cls)
         if self._by_name.get(name, cls) is not cls:
             raise _clash(name, cls, self._by_name[name])
@@ -65,11 +67,11 @@ class Classes:
         if not isinstance(hint, type) or typing.get_origin(hint) or hint in self._seen:
             return
         self._seen.add(hint)
-        if can_cross(hint):
+        if is_supported(hint):
             # A clash is an error only when a value meets it, in name_of.
             self._by_name.setdefault(self._names.setdefault(hint, _default_name(hint)), hint)
         # This also knows the TypedDict of typing_extensions, which Pydantic asks for.
-        if can_cross(hint) or (issubclass(hint, dict) and hasattr(hint, "__required_keys__")):
+        if is_supported(hint) or (issubclass(hint, dict) and hasattr(hint, "__required_keys__")):
             resolved = hints.parts(models.hints_of(hint), {}) if models.is_model(hint) else ()
             for inner in (*resolved, *hints.of_class(hint)):
                 self._add_hint(inner)

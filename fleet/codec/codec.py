@@ -10,7 +10,7 @@ from typing import Any
 import msgpack
 
 from fleet.codec import instances, models
-from fleet.codec.classes import Classes, Parts, can_cross
+from fleet.codec.classes import Classes, Parts, is_supported
 from fleet.codec.standard import FORMS
 from fleet.errors import DecodeError, EncodeError, PayloadTooLarge
 
@@ -33,16 +33,16 @@ def _pack(plain: object) -> bytes:
 class _Lowering:
     """Rewrites one payload in MessagePack's own types, and gives up as soon as it must be too large."""
 
-    __slots__ = ("_classes", "_limit", "_room", "_seen")
+    __slots__ = ("_bytes_left", "_classes", "_limit", "_seen")
 
     def __init__(self, classes: Classes, limit: int) -> None:
         self._classes = classes
-        self._limit = self._room = limit
+        self._limit = self._bytes_left = limit
         self._seen: dict[tuple[int, int], tuple[object, object, int]] = {}
 
     def _spend(self, size: int) -> None:
-        self._room -= size
-        if self._room < 0:
+        self._bytes_left -= size
+        if self._bytes_left < 0:
             raise _too_large(self._limit)
 
     def lower(self, value: Any, depth: int = 0) -> Any:
@@ -56,10 +56,10 @@ class _Lowering:
         if seen := self._seen.get((id(value), depth)):
             self._spend(seen[2])
             return seen[1]
-        before = self._room
+        before = self._bytes_left
         plain = self._lower_compound(value, kind, depth)
-        if before - self._room > 256:
-            self._seen[id(value), depth] = (value, plain, before - self._room)
+        if before - self._bytes_left > 256:
+            self._seen[id(value), depth] = (value, plain, before - self._bytes_left)
         return plain
 
     def _lower_compound(self, value: Any, kind: type, depth: int) -> Any:
@@ -72,15 +72,15 @@ class _Lowering:
             try:
                 parts = form.split(value)
             except ValueError as error:
-                raise EncodeError(f"a {kind.__name__} cannot cross: {error}") from None
+                raise EncodeError(f"a {kind.__name__} cannot be serialized: {error}") from None
             return [_TAGS[form.code], *self._items(parts, depth if parts is value else 0)]
         if name := self._classes.name_of(kind):
             return self._instance(value, kind, name, depth)
-        if can_cross(kind):
+        if is_supported(kind):
             fix = "name it in the task's annotations, or pass it to app.register()"
         else:
             fix = "send plain data instead, such as a list, a dict or bytes"
-        raise EncodeError(f"a value of type {kind.__module__}.{kind.__qualname__} cannot cross; {fix}")
+        raise EncodeError(f"a value of type {kind.__module__}.{kind.__qualname__} cannot be serialized; {fix}")
 
     def _items(self, items: Any, depth: int) -> list[Any]:
         if depth >= MAX_DEPTH:
@@ -98,32 +98,32 @@ class _Lowering:
             return [_TAGS[_SECRET], name, *self._items([value.get_secret_value()], depth)]
         if not models.is_model(kind):
             return [_TAGS[_INSTANCE], name, self.lower(instances.split(value), depth)]
-        room = self._room
+        bytes_left = self._bytes_left
         try:
             state = self._model(value, depth)
         except EncodeError as error:
-            state = self._instead(error, models.as_json, room, value)
+            state = self._instead(error, models.as_json, bytes_left, value)
         return [_TAGS[_INSTANCE], name, state]
 
     def _model(self, value: Any, depth: int) -> list[Any]:
         """The arguments of `models.join`."""
         fields, in_json = {}, []
         for name, content in zip(self._items(vars(value).keys(), depth), vars(value).values(), strict=True):
-            room = self._room
+            bytes_left = self._bytes_left
             try:
                 fields[name] = self.lower(content, depth + 1)
             except EncodeError as error:
-                fields[name] = self._instead(error, models.field_as_json, room, value, name)
+                fields[name] = self._instead(error, models.field_as_json, bytes_left, value, name)
                 in_json.append(name)
         rest = (value.model_extra, value.model_fields_set, value.__pydantic_private__)
         unset = models.unset_private(value)
         return [fields, *(self.lower(part, depth) for part in rest), *([in_json, unset] if in_json or unset else ())]
 
-    def _instead(self, error: EncodeError, as_json: Callable[..., str | None], room: int, *args: object) -> Any:
-        """What Pydantic writes for a value that was refused. `room` is what there was before that was tried."""
+    def _instead(self, error: EncodeError, as_json: Callable[..., str | None], bytes_left: int, *args: object) -> Any:
+        """What Pydantic writes for a value that was refused. `bytes_left` is what was left before that was tried."""
         if isinstance(error, PayloadTooLarge) or (text := as_json(*args)) is None:
             raise error
-        self._room = room
+        self._bytes_left = bytes_left
         return self.lower(text)
 
 

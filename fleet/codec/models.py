@@ -57,7 +57,7 @@ def split_url(value: Any) -> str:
     with contextlib.suppress(ValueError):
         if str(type(value)(text := str(value))) == text:
             return text
-    raise EncodeError(f"this {type(value).__qualname__} cannot cross, as it would be read back as another URL")
+    raise EncodeError(f"this {type(value).__qualname__} cannot be serialized, as it would be read back as another URL")
 
 
 def join_url(cls: type, text: str) -> Any:

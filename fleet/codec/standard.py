@@ -30,7 +30,7 @@ def _split_clock(value: datetime | time) -> tuple[Any, ...]:
         plain = timezone(zone.utcoffset(None))
         named = (zone.utcoffset(None),) + (() if str(zone) == str(plain) else (str(zone),))
     else:
-        # Another library's zone crosses as its offset, where that leaves the value equal.
+        # Another library's zone is stored as its offset, where that leaves the value equal.
         offset = value.utcoffset()
         if offset is None or value.replace(tzinfo=timezone(offset)) != value:
             raise ValueError("its time zone is neither a zoneinfo.ZoneInfo nor a fixed offset")

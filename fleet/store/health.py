@@ -5,12 +5,11 @@ import statistics
 import time
 from typing import NamedTuple
 
-from redis.crc import key_slot
-
 from fleet.errors import Unavailable
 from fleet.store.keys import Keys
 from fleet.transport import scripts
 from fleet.transport.address import show_place
+from fleet.transport.cluster import slot_of
 from fleet.transport.info import TRAILING_SECONDS, Info
 from fleet.transport.plans import Command, Plan, Route, plain
 from fleet.util.ids import new_ids
@@ -37,7 +36,7 @@ def spare_keys(namespace: str, slots: range | None) -> Keys:
     """The keys of a profile that nobody uses, in one of these slots."""
     while True:
         keys = Keys(namespace, f"doctor-{new_ids(1)[0].lower()}")
-        if slots is None or key_slot(keys.state) in slots:
+        if slots is None or slot_of(keys.state) in slots:
             return keys
 
 

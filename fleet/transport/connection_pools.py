@@ -1,4 +1,4 @@
-"""Carries plans out over a few shared connections to each node: blocking, or on an event loop."""
+"""Runs plans over a few shared connections to each node, either blocking or on an event loop."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from typing import Any
 from redis import ResponseError
 
 from fleet.transport import transfers
-from fleet.transport.nodes import FAULTS, Attempt, Node
+from fleet.transport.nodes import ERRORS, Attempt, Node
 from fleet.transport.plans import Plan, T
 from fleet.transport.resending import attempts
 from fleet.transport.server import Server, is_reply
@@ -19,16 +19,16 @@ from fleet.transport.server import Server, is_reply
 CONNECTIONS = 8
 
 
-def _left_after_line(attempt: Attempt, joined_at: float) -> float:
-    """The patience of an attempt that had to wait for its connection."""
+def _time_left(attempt: Attempt, waiting_since: float) -> float:
+    """What is left of the time limit of an attempt that had to wait for its connection."""
     attempt.sent_at = time.monotonic()
-    left = max(joined_at, attempt.node.answered_at) + attempt.patience - attempt.sent_at
+    left = max(waiting_since, attempt.node.answered_at) + attempt.time_limit - attempt.sent_at
     if left <= 0:
         raise TimeoutError
     return left
 
 
-class _Line:
+class _Connections:
     """The blocking connections to one node. None stands for one that has not been made.
 
     redis-py's blocking pool lets a busy thread take back the connection that it has just returned,
@@ -40,20 +40,20 @@ class _Line:
         self.idle: list[Any] = [None] * CONNECTIONS
         self._waiting: deque[SimpleQueue[Any]] = deque()
 
-    def borrow(self, node: Node, patience: float) -> tuple[Any, float]:
+    def borrow(self, node: Node, time_limit: float) -> tuple[Any, float]:
         """A connection, and when the wait for it began if there was one."""
         with self.lock:
             if self.idle:
                 return self.idle.pop(), 0
             turn: SimpleQueue[Any] = SimpleQueue()
             self._waiting.append(turn)
-        joined_at = time.monotonic()
+        waiting_since = time.monotonic()
         try:
             while True:
                 with contextlib.suppress(Empty):
-                    return turn.get(timeout=4 * patience), joined_at
-                # Holders give up sooner than this, so interrupts have made the connections go missing.
-                if time.monotonic() > node.answered_at + 4 * patience and self._leave(turn):
+                    return turn.get(timeout=4 * time_limit), waiting_since
+                # Whoever has a connection gives up sooner than this, so an interrupt has lost it. Make a new one.
+                if time.monotonic() > node.answered_at + 4 * time_limit and self._leave(turn):
                     return None, 0
         except BaseException:
             if not self._leave(turn):
@@ -79,7 +79,7 @@ class BlockingPool:
 
     def __init__(self, server: Server) -> None:
         self._server = server
-        self._lines: dict[Node, _Line] = {}
+        self._connections: dict[Node, _Connections] = {}
 
     def run(self, plan: Plan[T], timeout: float) -> T:
         steps = attempts(self._server, plan, timeout)
@@ -88,7 +88,7 @@ class BlockingPool:
             while True:
                 try:
                     reply = self._try(step) if isinstance(step, Attempt) else time.sleep(step)  # type: ignore[func-returns-value]
-                except FAULTS as error:
+                except ERRORS as error:
                     step = steps.throw(error)
                 else:
                     step = steps.send(reply)
@@ -97,18 +97,18 @@ class BlockingPool:
 
     def _try(self, attempt: Attempt) -> Any:
         node = attempt.node
-        line = self._lines.get(node) or self._lines.setdefault(node, _Line())
-        connection, joined_at = line.borrow(node, attempt.patience)
+        pool = self._connections.get(node) or self._connections.setdefault(node, _Connections())
+        connection, waiting_since = pool.borrow(node, attempt.time_limit)
         try:
             connection = connection or node.blocking_connection()
-            patience = _left_after_line(attempt, joined_at) if joined_at else attempt.patience
-            if abs((connection.socket_timeout or 0) - patience) > patience / 10:
-                connection.socket_timeout = connection.socket_connect_timeout = patience
+            time_limit = _time_left(attempt, waiting_since) if waiting_since else attempt.time_limit
+            if abs((connection.socket_timeout or 0) - time_limit) > time_limit / 10:
+                connection.socket_timeout = connection.socket_connect_timeout = time_limit
                 if not self._server.address.in_memory:
-                    connection.update_current_socket_timeout(patience)
+                    connection.update_current_socket_timeout(time_limit)
             try:
-                if len(attempt.packed) > transfers.PIECE and not self._server.address.in_memory:
-                    transfers.send_in_pieces(connection, attempt)
+                if len(attempt.packed) > transfers.CHUNK and not self._server.address.in_memory:
+                    transfers.send_in_chunks(connection, attempt)
                 else:
                     connection.send_packed_command((attempt.packed,), check_health=False)
                 if attempt.count == 1:
@@ -123,7 +123,7 @@ class BlockingPool:
             node.answered_at = time.monotonic()
             return reply
         finally:
-            line.give_back(connection)
+            pool.give_back(connection)
 
     @staticmethod
     def _read_or_error(connection: Any) -> Any:
@@ -135,9 +135,9 @@ class BlockingPool:
             return error
 
     def close(self) -> None:
-        for line in list(self._lines.values()):
-            with line.lock:
-                for connection in filter(None, line.idle):
+        for pool in list(self._connections.values()):
+            with pool.lock:
+                for connection in filter(None, pool.idle):
                     connection.disconnect()
 
 
@@ -156,7 +156,7 @@ class AsyncPool:
             while True:
                 try:
                     reply = await (self._try(step) if isinstance(step, Attempt) else asyncio.sleep(step))
-                except FAULTS as error:
+                except ERRORS as error:
                     step = steps.throw(error)
                 else:
                     step = steps.send(reply)
@@ -166,16 +166,16 @@ class AsyncPool:
     async def _try(self, attempt: Attempt) -> Any:
         node = attempt.node
         turns, idle = self._turns[node], self._idle[node]
-        joined_at = time.monotonic() if turns.locked() else 0
+        waiting_since = time.monotonic() if turns.locked() else 0
         async with turns:
-            patience = _left_after_line(attempt, joined_at) if joined_at else attempt.patience
+            time_limit = _time_left(attempt, waiting_since) if waiting_since else attempt.time_limit
             connection, limit = idle.pop() if idle else transfers.limited_connection(node)
             try:
                 async with asyncio.timeout(None) as timeout:
-                    limit.begin(attempt, timeout, patience)
+                    limit.begin(attempt, timeout, time_limit)
                     try:
-                        if len(attempt.packed) > transfers.PIECE and not self._server.address.in_memory:
-                            await limit.send_in_pieces(connection)
+                        if len(attempt.packed) > transfers.CHUNK and not self._server.address.in_memory:
+                            await limit.send_in_chunks(connection)
                         else:
                             await connection.send_packed_command(attempt.packed, check_health=False)
                         if attempt.count == 1:

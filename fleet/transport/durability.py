@@ -3,50 +3,50 @@
 import time
 from typing import Any
 
-from fleet.transport import scripts, vetting
+from fleet.transport import safety, scripts
 from fleet.transport.info import TRAILING_SECONDS, Info
 from fleet.transport.nodes import Attempt, Node, Steps, Unconfirmed, ask, pack, raise_errors
 from fleet.transport.plans import Command
 from fleet.transport.server import Server
 
 _RECOUNT_SECONDS = 1.0
-# Only between two waits can a replica be given up.
+# A silent replica can be dropped from the count only between two WAITs, so none may be long.
 _LONGEST_WAIT = TRAILING_SECONDS + 0.5
 # An idle Redis ends a WAIT only at its next tick.
 _TICK_SECONDS = 0.12
 
 
-def prepare(server: Server, node: Node, command: Command, patience: float) -> Steps[None]:
-    """Vets a node that is new, and from then on looks for new replicas once a second."""
-    if vetted := node.vetted:
-        info = yield from _info(node, patience, "replication", *(["stats"] if node.stragglers else []))
+def prepare(server: Server, node: Node, command: Command, time_limit: float) -> Steps[None]:
+    """Checks a node that is new, and from then on looks for new replicas once a second."""
+    if checked := node.checked:
+        info = yield from _info(node, time_limit, "replication", *(["stats"] if node.stragglers else []))
     else:
-        info = yield from _info(node, patience, *vetting.SECTIONS, *(["stats"] if node.stragglers else []))
-        yield from vetting.vet(server, node, info, command, patience)
+        info = yield from _info(node, time_limit, *safety.SECTIONS, *(["stats"] if node.stragglers else []))
+        yield from safety.check_node(server, node, info, command, time_limit)
     if server.wait_for_replica:
-        yield from _recount(server, node, info, patience)
+        yield from _recount(server, node, info, time_limit)
     else:
         node.replicas, node.recount_at = 0, float("inf")
-    if not vetted:
-        node.vetted = True
+    if not checked:
+        node.checked = True
 
 
-def _recount(server: Server, node: Node, info: Info, patience: float) -> Steps[None]:
+def _recount(server: Server, node: Node, info: Info, time_limit: float) -> Steps[None]:
     count = sum(replica.keeps_up for replica in info.replicas)
     # Since the last look, a replica may have come back unseen, and even have taken over.
     long_ago = time.monotonic() > node.recount_at + _RECOUNT_SECONDS / 10
     if node.replicas is None:
-        node.replicas = yield from server.topology.count_replicas(node, info, patience)
+        node.replicas = yield from server.topology.count_replicas(node, info, time_limit)
     else:
         if long_ago and info.stragglers != node.stragglers:
-            count = yield from server.topology.count_replicas(node, info, patience)
+            count = yield from server.topology.count_replicas(node, info, time_limit)
         node.replicas = max(node.replicas, count)
     node.recount_at = time.monotonic() + _RECOUNT_SECONDS
 
 
-def _info(node: Node, patience: float, *sections: str) -> Steps[Info]:
+def _info(node: Node, time_limit: float, *sections: str) -> Steps[Info]:
     # Before Redis 7, INFO takes one section.
-    replies = yield from ask(node, patience, *(("INFO", section) for section in sections))
+    replies = yield from ask(node, time_limit, *(("INFO", section) for section in sections))
     info, now, offsets = Info(b"\n".join(replies)), time.monotonic(), list(node.offsets)
     info.due_offset = next((offset for at, offset in reversed(offsets) if at < now - TRAILING_SECONDS), 0)
     if not offsets or offsets[-1][0] < now - TRAILING_SECONDS / 4:
@@ -58,19 +58,21 @@ def confirmed(server: Server, command: Command, attempt: Attempt) -> Steps[Any]:
     """The reply, once every replica in the count has the write. Any of them may be the one promoted."""
     node, wanted = attempt.node, attempt.node.replicas or 0
     if not node.can_wait:
-        yield from vetting.check_wait(server, node, attempt.patience)
+        yield from safety.check_wait(server, node, attempt.time_limit)
     # WAIT covers this connection's own writes, and a repeat or a read makes none.
     if command.script and isinstance(command.route, bytes):
         attempt.packed += pack((b"EVAL", scripts.load("touch").source, b"1", command.route))
         attempt.count += 1
-    attempt.packed += pack((b"WAIT", b"%d" % wanted, b"%d" % max(1, 1000 * min(0.8 * attempt.patience, _LONGEST_WAIT))))
+    attempt.packed += pack(
+        (b"WAIT", b"%d" % wanted, b"%d" % max(1, 1000 * min(0.8 * attempt.time_limit, _LONGEST_WAIT)))
+    )
     attempt.count += 1
-    attempt.patience += _TICK_SECONDS
+    attempt.time_limit += _TICK_SECONDS
     reply, *_, confirmations = raise_errors((yield attempt)[len(command.before) :])
     if confirmations >= wanted:
         return reply
     # Even if the count drops, the request goes again: by now this node may be a primary no longer.
-    info = yield from _info(node, attempt.patience, "replication", "stats")
-    node.replicas = yield from server.topology.count_replicas(node, info, attempt.patience)
+    info = yield from _info(node, attempt.time_limit, "replication", "stats")
+    node.replicas = yield from server.topology.count_replicas(node, info, attempt.time_limit)
     node.recount_at, node.stragglers = time.monotonic() + _RECOUNT_SECONDS, info.stragglers
     raise Unconfirmed(f"{confirmations} of {wanted} replicas confirmed the write in time")

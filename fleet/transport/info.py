@@ -69,7 +69,7 @@ class Info(dict[str, str]):
         if policy == "noeviction" or policy.startswith("volatile") or unlimited:
             return None
         return (
-            f"it has a memory limit with the policy {policy}, which would drop jobs without a word;"
+            f"it has a memory limit with the policy {policy}, which would drop jobs silently;"
             " set maxmemory-policy to noeviction"
         )
 

@@ -14,18 +14,18 @@ from fleet.transport.address import Address, Place, show_place
 from fleet.transport.credentials import Credentials
 from fleet.transport.plans import T, Word
 
-FAULTS = (redis.RedisError, OSError)
+ERRORS = (redis.RedisError, OSError)
 
-# RESP2 needs no handshake, and gives replies one shape. Links set their own time limits.
+# RESP2 needs no handshake, and gives replies one shape. The pools set their own time limits.
 _FIXED: dict[str, Any] = {"protocol": 2, "socket_timeout": None, "socket_connect_timeout": None, "driver_info": None}
 _CONNECTION_CLASSES = {"redis": "Connection", "rediss": "SSLConnection", "unix": "UnixDomainSocketConnection"}
 
 
-class NotNow(redis.RedisError):
+class TryAgain(redis.RedisError):
     """Redis answered, but the request must be sent again."""
 
 
-class Unconfirmed(NotNow):
+class Unconfirmed(TryAgain):
     """Too few replicas had a write in time."""
 
 
@@ -38,7 +38,7 @@ class Node:
         # When a request last ran out of time with the node silent.
         self.given_up_at = -float("inf")
         # False again after a lost connection, since the node may have restarted or been replaced.
-        self.vetted = False
+        self.checked = False
         self.can_wait = False
         self.needs_rewrite = False
         # How many replicas must confirm a write; None until they have been counted.
@@ -58,20 +58,20 @@ def pack(words: tuple[Word, ...]) -> bytes:
 
 
 class Attempt:
-    """With one command, a link answers with its reply or throws its error. With more, it answers with a list
-    that has the errors in their places. It gives up after `patience` seconds in which nothing gets through.
+    """With one command, a pool answers with its reply or throws its error. With more, it answers with a list
+    that has the errors in their places. It gives up after `time_limit` seconds in which nothing gets through.
     """
 
-    __slots__ = ("count", "node", "packed", "patience", "progressed_for", "sent_at")
+    __slots__ = ("count", "node", "packed", "progressed_for", "sent_at", "time_limit")
 
-    def __init__(self, node: Node, patience: float, packed: bytes, count: int = 1) -> None:
+    def __init__(self, node: Node, time_limit: float, packed: bytes, count: int = 1) -> None:
         self.node = node
-        self.patience = patience
+        self.time_limit = time_limit
         self.packed = packed
         self.count = count
-        # Set by the link, if the attempt had to wait for a connection.
+        # Set by the pool, if the attempt had to wait for a connection.
         self.sent_at = 0.0
-        # Set by the link: for how long pieces of the request or the reply kept getting through.
+        # Set by the pool: for how long chunks of the request or the reply kept getting through.
         self.progressed_for = 0.0
 
 
@@ -79,8 +79,8 @@ class Attempt:
 Steps = Generator[Attempt | float, Any, T]
 
 
-def ask(node: Node, patience: float, *commands: tuple[Word, ...]) -> Steps[list[Any]]:
-    replies = yield Attempt(node, patience, b"".join(map(pack, commands)), len(commands))
+def ask(node: Node, time_limit: float, *commands: tuple[Word, ...]) -> Steps[list[Any]]:
+    replies = yield Attempt(node, time_limit, b"".join(map(pack, commands)), len(commands))
     return raise_errors(replies) if len(commands) > 1 else [replies]
 
 

@@ -35,7 +35,7 @@ class Command(NamedTuple):
     head: Head = Head()
     # Commands on the same node that go first, in the same round trip. Their replies and errors are passed over.
     before: Sequence[tuple[Word, ...]] = ()
-    # It fails at once if its node has just been given up, so that a survey of all profiles waits only once.
+    # It fails at once if its node has just timed out, so that a listing of all profiles waits only once.
     one_of_many: bool = False
     # It has no words. The topology answers it, with the seconds that a failover of its node may take.
     asks_failover: bool = False

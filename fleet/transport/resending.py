@@ -6,12 +6,12 @@ from typing import Any
 import redis.exceptions
 
 from fleet.errors import AccessDenied, FleetError
-from fleet.transport import durability, vetting
-from fleet.transport.nodes import FAULTS, Attempt, Steps, Unconfirmed, pack, raise_errors
+from fleet.transport import durability, safety
+from fleet.transport.nodes import ERRORS, Attempt, Steps, Unconfirmed, pack, raise_errors
 from fleet.transport.plans import Command, Head, Plan, T
 from fleet.transport.server import Server
 
-# After its last piece, a large request may still sit in a proxy's buffer, and Redis takes longer over it.
+# After its last chunk, a large request may still sit in a proxy's buffer, and Redis takes longer over it.
 _EXTRA_SECONDS_PER_BYTE = 1e-6
 _MOST_EXTRA_SECONDS = 4
 # The time of this many broken transfers is not counted. A limit, since one may break at the same byte every time.
@@ -54,25 +54,25 @@ def _deliver(server: Server, command: Command, timeout: float) -> Steps[Any]:
         raise server.unavailable("", node)
     # The first attempt is short, as silence usually means a dead connection. Later ones grow, in case
     # Redis is only slow.
-    pause, patience, reason, may_sign_in_again = 0.0, timeout / 4 + extra, "", True
+    pause, time_limit, reason, may_sign_in_again = 0.0, timeout / 4 + extra, "", True
     while True:
         node = attempt = None
-        limit = min(patience, max(deadline - started, 0.001))
+        limit = min(time_limit, max(deadline - started, 0.001))
         try:
-            node = topology.trusted(route) or (yield from topology.find(route, limit))
+            node = topology.cached(route) or (yield from topology.find(route, limit))
             if command.asks_failover:
                 return (yield from topology.failover_seconds(node, limit))
             if command.durable:
-                if started >= node.recount_at or not node.vetted:
+                if started >= node.recount_at or not node.checked:
                     yield from durability.prepare(server, node, command, limit)
                 if node.needs_rewrite and command.profile and isinstance(route, bytes):
-                    yield from vetting.rewrite_file(node, route, limit)
+                    yield from safety.rewrite_file(node, route, limit)
             attempt = Attempt(node, limit, packed, len(command.before) + 1)
             if command.durable and node.replicas:
                 return (yield from durability.confirmed(server, command, attempt))
             reply = yield attempt
             return raise_errors(reply[-1:])[0] if command.before else reply
-        except FAULTS as error:
+        except ERRORS as error:
             if attempt and attempt.progressed_for and free_transfers:
                 free_transfers -= 1
                 started, deadline = started + attempt.progressed_for, deadline + attempt.progressed_for
@@ -89,22 +89,22 @@ def _deliver(server: Server, command: Command, timeout: float) -> Steps[Any]:
                     continue
             if final := server.explain(error, command, node):
                 if node and isinstance(final, AccessDenied):
-                    node.vetted = False
+                    node.checked = False
                 raise final from None
             if node:
-                topology.doubt(route, node, error)
+                topology.note_failure(route, node, error)
                 if isinstance(error, redis.ConnectionError | redis.ReadOnlyError):
-                    node.vetted = False
+                    node.checked = False
             if isinstance(error, Unconfirmed):
-                patience *= 3
+                time_limit *= 3
             # The last attempts are short, and their timeouts say less than what came before.
             reason = reason if reason and isinstance(error, TimeoutError | redis.TimeoutError) else str(error)
-        # Time spent waiting for a connection counts only while the node answered nobody. So a long line of
-        # callers is no outage, and in an outage the whole line fails within about one timeout.
+        # Time spent waiting for a connection counts only while the node answered nobody. So a long queue of
+        # callers is no outage, and in an outage all of them fail within about one timeout.
         if node and attempt:
             deadline += max(0, min(node.answered_at, attempt.sent_at) - started)
-        if time.monotonic() - started >= patience:
-            pause, patience = 0, patience * 1.25
+        if time.monotonic() - started >= time_limit:
+            pause, time_limit = 0, time_limit * 1.25
         else:
             pause = min(pause * 3 + 0.002, timeout / 8)
         if time.monotonic() + pause >= deadline:

@@ -8,12 +8,12 @@ from redis.exceptions import AuthenticationError
 
 from fleet.transport.address import Place
 from fleet.transport.info import Info
-from fleet.transport.nodes import FAULTS, Node, Nodes, NotNow, Steps, ask
+from fleet.transport.nodes import ERRORS, Node, Nodes, Steps, TryAgain, ask
 from fleet.transport.plans import Route
 from fleet.transport.topology import BRIEF_SECONDS, PROMOTION_SECONDS, Topology
 
-# A deposed primary may go on answering, so the sentinels are asked now and then whatever happens.
-_TRUST_SECONDS = 5.0
+# A primary that has been replaced may go on answering, so the sentinels are asked this often even without an error.
+_CACHE_SECONDS = 5.0
 _SILENT_SECONDS = 3
 
 
@@ -38,22 +38,22 @@ class Sentinel(Topology):
         self._turn = self._named_in = 0
         self._epoch = -1
         self._most_replicas = 0
-        self._trusted_until = 0.0
+        self._cached_until = 0.0
         self._down_after = 0.0
 
-    def trusted(self, route: Route) -> Node | None:
-        return self._primary if time.monotonic() < self._trusted_until else None
+    def cached(self, route: Route) -> Node | None:
+        return self._primary if time.monotonic() < self._cached_until else None
 
-    def doubt(self, route: Route, node: Node, error: Exception) -> None:
+    def note_failure(self, route: Route, node: Node, error: Exception) -> None:
         # The sentinel that named it may be the one that is cut off.
         if node is self._primary:
-            self._turn, self._epoch, self._trusted_until = max(self._turn, self._named_in + 1), -1, 0.0
+            self._turn, self._epoch, self._cached_until = max(self._turn, self._named_in + 1), -1, 0.0
 
-    def find(self, route: Route, patience: float) -> Steps[Node]:
-        known, self._trusted_until = self._primary, time.monotonic() + _TRUST_SECONDS
+    def find(self, route: Route, time_limit: float) -> Steps[Node]:
+        known, self._cached_until = self._primary, time.monotonic() + _CACHE_SECONDS
         try:
-            named, primary = yield from self._ask(min(patience, BRIEF_SECONDS) if known else patience)
-        except FAULTS:
+            named, primary = yield from self._ask(min(time_limit, BRIEF_SECONDS) if known else time_limit)
+        except ERRORS:
             if known is None:
                 raise
             return known
@@ -61,15 +61,15 @@ class Sentinel(Topology):
             self._primary, self._epoch = named, int(primary["config-epoch"])
         return self._primary or named
 
-    def failover_seconds(self, node: Node, patience: float) -> Steps[float]:
+    def failover_seconds(self, node: Node, time_limit: float) -> Steps[float]:
         yield from ()
         return self._down_after + PROMOTION_SECONDS
 
-    def count_replicas(self, node: Node, info: Info, patience: float) -> Steps[int]:
+    def count_replicas(self, node: Node, info: Info, time_limit: float) -> Steps[int]:
         keeping_up = sum(replica.keeps_up for replica in info.replicas)
         try:
-            named, primary, *lists = yield from self._ask(min(patience, BRIEF_SECONDS), "REPLICAS", "SENTINELS")
-        except FAULTS:
+            named, primary, *lists = yield from self._ask(min(time_limit, BRIEF_SECONDS), "REPLICAS", "SENTINELS")
+        except ERRORS:
             if node.replicas is None:
                 raise
             return max(keeping_up, node.replicas, self._most_replicas)
@@ -89,21 +89,23 @@ class Sentinel(Topology):
         # One that has just been promoted has left the primary's list, and still shows its last link status.
         # The primary's `lag` can run up to two seconds ahead of the silence.
         live = [each for each in replicas if each.heard_within(_SILENT_SECONDS) and each["master-link-status"] == "ok"]
-        ailing = {each.place for each in info.replicas if not each.online or each.trails or each.lag > _SILENT_SECONDS}
-        return max(keeping_up, sum((each["ip"], each["port"]) not in ailing for each in live))
+        unhealthy = {
+            each.place for each in info.replicas if not each.online or each.trails or each.lag > _SILENT_SECONDS
+        }
+        return max(keeping_up, sum((each["ip"], each["port"]) not in unhealthy for each in live))
 
-    def _ask(self, patience: float, *lists: str) -> Steps[list[Any]]:
+    def _ask(self, time_limit: float, *lists: str) -> Steps[list[Any]]:
         """The node that one sentinel names as the primary, what it knows of the service, and each list."""
         turn = self._turn
         sentinel = self._sentinels[turn % len(self._sentinels)]
         commands = [("SENTINEL", what, self._service) for what in ("GET-MASTER-ADDR-BY-NAME", "MASTER", *lists)]
         try:
-            (host, port), primary, *rest = yield from ask(sentinel, patience, *commands)
+            (host, port), primary, *rest = yield from ask(sentinel, time_limit, *commands)
         except AuthenticationError as error:
             raise AuthenticationError(f"sentinel {sentinel} wants its own ?sentinel_password= ({error})") from None
-        except FAULTS as error:
+        except ERRORS as error:
             self._turn = turn + 1
-            raise NotNow(f"asking sentinel {sentinel} for {self._service!r}: {str(error) or 'no answer'}") from None
+            raise TryAgain(f"asking sentinel {sentinel} for {self._service!r}: {str(error) or 'no answer'}") from None
         service = _Instance(primary)
         self._named_in, self._down_after = turn, int(service["down-after-milliseconds"]) / 1000
         return [self._nodes.at((host.decode(), int(port))), service, *rest]

@@ -1,4 +1,4 @@
-"""All that one URL leads to, and the meaning of its errors."""
+"""The Redis deployment that one URL names, and what its errors mean."""
 
 import re
 
@@ -13,7 +13,7 @@ from fleet.transport.sentinel import Sentinel
 from fleet.transport.topology import Topology
 
 # A slot that is on the move answers ASK or TRYAGAIN until it has arrived.
-_PASSING = ("BUSY", "TRYAGAIN", "ASK", "MOVED", "CLUSTERDOWN", "MASTERDOWN", "NOREPLICAS", "READONLY", "UNBLOCKED")
+_TEMPORARY = ("BUSY", "TRYAGAIN", "ASK", "MOVED", "CLUSTERDOWN", "MASTERDOWN", "NOREPLICAS", "READONLY", "UNBLOCKED")
 # These end a script before its first write, and are the server's trouble.
 _NO_FAULT_OF_SCRIPT = re.compile(r"MISCONF|SCRIPT KILL|cluster is down|non local key|being migrated")
 _REFUSAL = re.compile(r"FLEET_([A-Z_]+ .*)")
@@ -63,7 +63,7 @@ class Server:
             return None
         if isinstance(error, exceptions.MovedError) and self.address.topology != "cluster":
             return ConfigError(f"{name} is part of a Cluster, so its URL must start with redis+cluster://")
-        if error.status_code in _PASSING:
+        if error.status_code in _TEMPORARY:
             return None
         if "DB index is out of range" in text:
             return ConfigError(f"{name} has no such database; give a lower number in the URL")

@@ -14,7 +14,7 @@ from typing import Any
 
 from redis.exceptions import ResponseError
 
-from fleet.transport.nodes import FAULTS, Node, pack
+from fleet.transport.nodes import ERRORS, Node, pack
 from fleet.transport.server import Server, is_forbidden
 from fleet.util.log_events import event
 
@@ -60,7 +60,7 @@ class _Subscriptions:
                     await self._try_publishing(connection)
                 tasks += [asyncio.create_task(side(connection)) for side in (self._write, self._read)]
                 await asyncio.gather(*tasks)
-            except FAULTS as error:
+            except ERRORS as error:
                 refused = isinstance(error, ResponseError) and is_forbidden(error)
             finally:
                 for task in tasks:

@@ -15,7 +15,7 @@ from fleet.transport.address import check_provider
 from fleet.util import checks
 
 _SWITCH = {"yes": True, "true": True, "on": True, "1": True, "no": False, "false": False, "off": False, "0": False}
-# Links set their own time limits, resend for themselves and read bytes, so a URL that was written for
+# Fleet sets its own time limits, resends for itself and reads bytes, so a URL that was written for
 # another library cannot change those.
 _IGNORED = {
     *("socket_timeout", "socket_connect_timeout", "socket_keepalive", "socket_read_size", "health_check_interval"),
@@ -100,14 +100,14 @@ def read(url: str) -> dict[str, Any]:
     if tls := {name: value for name, value in options.items() if name in _TLS}:
         if not url.startswith("rediss:"):
             raise ConfigError(f"the Redis URL has {next(iter(tls))}, so it must start with rediss://")
-        _try_out(tls)
+        _check_tls(tls)
     parts = dict(parse_url(place))  # type: ignore[no-untyped-call]
     parts.pop("connection_class", None)
     # As in redis-py, ?db= wins over the path, and the credentials before the @ over those after the ?.
     return options | parts | ({"db": options["db"]} if "db" in options else {})
 
 
-def _try_out(tls: dict[str, Any]) -> None:
+def _check_tls(tls: dict[str, Any]) -> None:
     """Left to the first connection, a mistake here would look like an outage."""
     try:
         SSLConnection(**tls).ssl_context.get()

@@ -170,7 +170,7 @@ def test_instances_keep_their_state_without_running_init_again():
     ids=lambda value: type(value).__name__,
 )
 def test_values_that_would_change_are_refused(value):
-    with pytest.raises(EncodeError, match="cannot cross"):
+    with pytest.raises(EncodeError, match="cannot be serialized"):
         codec().encode([value], "value")
 
 
