@@ -105,7 +105,7 @@ def store(server):
 
     yield make
     for store in made:
-        store.link.close()
+        store.close()
 
 
 @pytest.fixture(scope="session")

@@ -202,7 +202,7 @@ def _test_job_plan(keys: Keys) -> Plan[None]:
     claimed = yield from work.exchange(keys, sender.next(), worker="doctor", tasks=_TEST_TASK, free=1)
     if not (claims := claimed.claim_reply.claims):
         raise FleetError("a job was submitted, and could not be claimed")
-    yield from work.renew(keys, claims)
+    yield from work.renew(keys, [(claim.id, claim.token, claim.progress) for claim in claims])
     yield from work.exchange(keys, sender.next(), worker="doctor", settle=[claims[0].succeeded(60, 1, _TEST_VALUE)])
     yield from work.maintain(keys)
     [outcome] = yield from jobs.collect(keys, [short_id])

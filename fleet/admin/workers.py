@@ -14,10 +14,10 @@ def list_workers(backend: Backend) -> Plan[list[WorkerInfo]]:
     found = []
     for name in (yield from profiles.names(backend.namespace)):
         with contextlib.suppress(UnknownProfile):
-            found += yield from workers.roster(backend.keys(name))
+            found += yield from workers.list_workers(backend.keys(name))
     return sorted(found, key=lambda worker: (worker.name, worker.profile, worker.domain or ""))
 
 
 def instruct_worker(backend: Backend, worker: WorkerInfo, instructions: Mapping[str, object]) -> Plan[bool]:
     """The worker follows them at its next heartbeat. Returns False if it has left."""
-    return workers.order(backend.keys(worker.profile), worker, instructions)
+    return workers.instruct(backend.keys(worker.profile), worker, instructions)

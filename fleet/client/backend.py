@@ -178,7 +178,7 @@ class Backend:
             raise
 
     def report_progress(self, profile: str, short_id: bytes, token: bytes, progress: bytes) -> None:
-        self.run(work.note_progress(self.keys(profile), [(short_id, token, progress)]))
+        self.run(work.renew(self.keys(profile), [(short_id, token, progress)]))
 
     # Declaring profiles
 

@@ -53,8 +53,8 @@ class PageRoutes:
         return reply({"now": await self._now(), "step": published_metrics.POINT_SECONDS, "points": points})
 
     async def _workers(self, request: Request) -> Response:
-        roster = await run_plan(self._app, workers.roster(self._app.backend.keys(profile_in(request))))
-        return reply({"rows": [asdict(worker) for worker in sorted(roster, key=lambda worker: worker.name)]})
+        listed = await run_plan(self._app, workers.list_workers(self._app.backend.keys(profile_in(request))))
+        return reply({"rows": [asdict(worker) for worker in sorted(listed, key=lambda worker: worker.name)]})
 
     async def _jobs(self, request: Request) -> Response:
         which, cursor = request.query_params.get("state", "dead"), request.query_params.get("cursor")

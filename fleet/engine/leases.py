@@ -89,7 +89,7 @@ class Leases:
 
     def _plan(self, tokens: list[bytes]) -> Plan[work.Renewed]:
         described = ((token, *self._holder.describe_lease(token)) for token in tokens if token in self._safe_until)
-        return work.note_progress(self._session.keys, [(id, token, progress) for token, id, progress in described])
+        return work.renew(self._session.keys, [(id, token, progress) for token, id, progress in described])
 
     async def guard(self) -> None:
         """This is a loop of its own, because `renew` may be stuck waiting for Redis."""

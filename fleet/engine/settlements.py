@@ -82,7 +82,7 @@ class Settlements:
 
     def interrupted(self, job: ActiveJob, delay: float = 0, *, isolate: bool = False) -> Decision:
         """The slot is freed. Unless it has ended, the job goes back to the queue without using an attempt."""
-        return job.claim.put_back(formats.SUSPECTED) if isolate else job.claim.released(delay), None
+        return job.claim.put_back(formats.ISOLATED) if isolate else job.claim.released(delay), None
 
     def crashed(self, job: ActiveJob, cause: str) -> Decision:
         settings = self._tasks[job.claim.task].settings

@@ -9,7 +9,7 @@ from fleet.model.records import ErrorInfo, JobInfo, Progress, State
 
 # Actions that put a job back; lua/leases/lib/settlement.lua explains them.
 RELEASED = b"released 0"
-SUSPECTED = b"isolated 0"
+ISOLATED = b"isolated 0"
 CRASHED = b"crashed 0 fault"
 
 # Flags of an action: it counts against the breaker; the attempt timed out; the work runs on, so the lease stays.

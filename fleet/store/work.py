@@ -52,7 +52,8 @@ class WorkerRecord(NamedTuple):
     slots: int
     active: bool
     details: Mapping[str, object]
-    obeyed: str
+    # The serial number of the last instructions that it has applied.
+    applied: str
 
 
 class MaintenanceResult(NamedTuple):
@@ -61,7 +62,7 @@ class MaintenanceResult(NamedTuple):
     waiting: bool
     recovered: int
     given_up: int
-    orders: dict[str, Any]
+    instructions: dict[str, Any]
     # Leases have run out, and their holders still have time to reconnect.
     in_grace: bool
     repaired: bool
@@ -191,33 +192,31 @@ def result_space(keys: Keys, kept_back: Sequence[Settlement]) -> Plan[tuple[int 
     return reply["space"], reply["urgent"]
 
 
-def renew(keys: Keys, claims: Sequence[Claim]) -> Plan[Renewed]:
-    return note_progress(keys, [(claim.id, claim.token, claim.progress) for claim in claims])
-
-
-def note_progress(keys: Keys, leases: Sequence[tuple[bytes, bytes, bytes]]) -> Plan[Renewed]:
+def renew(keys: Keys, leases: Sequence[tuple[bytes, bytes, bytes]]) -> Plan[Renewed]:
     """Renews leases, each given as its id, its token and its job's progress."""
     ids, tokens, progress = zip(*leases, strict=True) if leases else ((), (), ())
     reply = yield from call("renew", keys, {"ids": ids, "tokens": tokens, "progress": progress})
     return Renewed(reply["lease_ms"] / 1000, reply["lost"], reply["ended"])
 
 
+def _heartbeat_argument(record: WorkerRecord) -> str:
+    fields = {"name": record.worker, "live_ms": round(record.live_for * 1000), "details": json.dumps(record.details)}
+    fields |= {"accepting": record.accepting, "slots": record.slots, "active": record.active, "applied": record.applied}
+    return json.dumps(fields)
+
+
 def maintain(
-    keys: Keys, *, recover: bool = True, domain: str = "", beat: WorkerRecord | None = None
+    keys: Keys, *, recover: bool = True, domain: str = "", heartbeat: WorkerRecord | None = None
 ) -> Plan[MaintenanceResult]:
-    heartbeat = ""
-    if beat:
-        fields = {"name": beat.worker, "live_ms": round(beat.live_for * 1000), "details": json.dumps(beat.details)}
-        fields |= {"accepting": beat.accepting, "slots": beat.slots, "active": beat.active, "obeyed": beat.obeyed}
-        heartbeat = json.dumps(fields)
-    arguments = {"recover": recover, "good_for_ms": 0, "domain": domain, "heartbeat": heartbeat}
+    record = _heartbeat_argument(heartbeat) if heartbeat else ""
+    arguments = {"recover": recover, "good_for_ms": 0, "domain": domain, "heartbeat": record}
     reply = yield from call("maintain", keys, arguments, durable=False, takes_over=True)
     return MaintenanceResult(
         lease=reply["lease_ms"] / 1000,
         next_in=reply["next_ms"] / 1000,
         recovered=reply["recovered"],
         given_up=reply["given_up"],
-        orders=json.loads(reply["instructions"] or "{}"),
+        instructions=json.loads(reply["instructions"] or "{}"),
         **{name: bool(reply[name]) for name in ("waiting", "in_grace", "repaired", "has_expired", "held_by_results")},
     )
 

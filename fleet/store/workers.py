@@ -9,7 +9,7 @@ from fleet.store.keys import Keys
 from fleet.transport.plans import Plan
 
 
-def roster(keys: Keys) -> Plan[list[WorkerInfo]]:
+def list_workers(keys: Keys) -> Plan[list[WorkerInfo]]:
     reply = yield from call("list_workers", keys, {}, durable=False)
     workers = []
     for member, record in zip(reply["members"], reply["records"], strict=True):
@@ -30,7 +30,7 @@ def roster(keys: Keys) -> Plan[list[WorkerInfo]]:
     return workers
 
 
-def order(keys: Keys, worker: WorkerInfo, instructions: Mapping[str, object]) -> Plan[bool]:
+def instruct(keys: Keys, worker: WorkerInfo, instructions: Mapping[str, object]) -> Plan[bool]:
     """False if the worker is no longer listed."""
     arguments = {"domain": worker.domain or "", "worker": worker.name, "instructions": json.dumps(instructions)}
     return bool((yield from call("instruct", keys, arguments))["found"])

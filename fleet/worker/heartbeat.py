@@ -50,9 +50,9 @@ class Heartbeat:
 
     def on_message(self, message: bytes | None) -> None:
         """Takes the messages of the profile's wake channel. All but those about orders are for the consumer."""
-        if not (message and message.startswith(b"orders ")):
+        if not (message and message.startswith(b"instructions ")):
             self._consumer.on_message(message)
-        elif message.decode().removeprefix("orders ") == self._consumer.worker:
+        elif message.decode().removeprefix("instructions ") == self._consumer.worker:
             self.beat_now()
 
     async def run(self) -> None:
@@ -82,9 +82,9 @@ class Heartbeat:
             )
             self._alarm.wake_by(time.monotonic() + (_REPORT_PAUSE if took else _CALLER_SECONDS / 2))
         consumer.expect_maintenance(maintained.in_grace or maintained.has_expired)
-        if maintained.orders:
-            self._applied_orders = maintained.orders.pop("serial")
-            self._apply_orders(consumer, maintained.orders)
+        if maintained.instructions:
+            self._applied_orders = maintained.instructions.pop("serial")
+            self._apply_orders(consumer, maintained.instructions)
             self.beat_now()
 
     async def leave(self) -> None:
@@ -127,4 +127,4 @@ class Heartbeat:
         worker = work.WorkerRecord(
             consumer.worker, self._live_for(), consumer.accepting, consumer.slots, active, record, self._applied_orders
         )
-        return work.maintain(self._session.keys, domain=consumer.domain, beat=worker)
+        return work.maintain(self._session.keys, domain=consumer.domain, heartbeat=worker)

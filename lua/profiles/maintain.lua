@@ -5,7 +5,7 @@
 -- Args   recover           1 to recover leases and give up on jobs, or 0 from a producer, which could not log that
 --        good_for_ms       for this long no producer is to be asked to call it again
 --        domain
---        heartbeat         from a worker, JSON for workers.beat; else ""
+--        heartbeat         from a worker, JSON for workers.note_heartbeat; else ""
 -- Reply  lease_ms
 --        next_ms           until more is due; 0 means that it should be called again now
 --        waiting           set if jobs wait in the domain
@@ -87,8 +87,8 @@ local function forget_old()
     or used == STEP
 end
 
-local function beat()
-  reply.instructions = workers.beat(args.domain, cjson.decode(args.heartbeat))
+local function note_heartbeat()
+  reply.instructions = workers.note_heartbeat(args.domain, cjson.decode(args.heartbeat))
   -- A tick that a day's worth of workers have left unfired belongs to code that is gone.
   if redis.call("EXISTS", keys.schedules) == 1 and workers.served_for() >= DAY_MS then
     redis.call("ZREMRANGEBYSCORE", keys.schedules, "(0", clock.ms - DAY_MS)
@@ -115,7 +115,7 @@ return script.run(function()
   end
   profile.expect_maintenance(reply.next_ms == 0 or profile.result_growth, args.good_for_ms + 0)
   if args.heartbeat ~= "" then
-    beat()
+    note_heartbeat()
   end
   reply.waiting = util.count(keys.queue, args.domain .. "/") > 0
     or redis.call("EXISTS", keys.unknown, keys.delayed, keys.failed_trials, keys.buffer_times) > 0

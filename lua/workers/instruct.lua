@@ -1,4 +1,4 @@
--- Leaves an operator's instructions for a worker, on top of any that it has not obeyed yet.
+-- Leaves an operator's instructions for a worker, on top of any that it has not applied yet.
 --
 -- Args   domain, worker
 --        instructions   a JSON object
@@ -19,6 +19,6 @@ return script.write(function()
     end
     instructions.serial = string.format("%d", profile.stamps(1))
     redis.call("HSET", keys.instructions, member, cjson.encode(instructions))
-    profile.publish("wake", "orders " .. args.worker)
+    profile.publish("wake", "instructions " .. args.worker)
   end
 end)

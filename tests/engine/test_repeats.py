@@ -70,7 +70,7 @@ def test_a_server_that_restarts_during_the_grace_gives_it_again(own_server):
         main.advance(100_000)
         assert main.maintain().recovered == 0
     assert main.exchange(settle=[succeed(claim)]).refused == []
-    main.link.close()
+    main.close()
 
 
 def test_callers_that_come_rarely_still_recover_a_dead_holders_slot(store):
@@ -248,10 +248,10 @@ def test_a_late_tick_outlasts_drain_and_a_workers_first_heartbeat(store):
     main.advance(3 * DAY_MS)
     beat = work.WorkerRecord("w", 2 * 86_400, True, 1, False, {}, "")
     main.maintain()
-    main.maintain(beat=beat)
+    main.maintain(heartbeat=beat)
     assert main.run(jobs.fire_schedule(main.keys, "a daily", task="a"))[1] == due
     main.advance(DAY_MS)
-    main.maintain(beat=beat)
+    main.maintain(heartbeat=beat)
     assert "schedules" not in main.left_over(), "a day of workers that do not fire it: its code is gone"
 
 

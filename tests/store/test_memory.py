@@ -185,7 +185,7 @@ def test_held_jobs_go_on_once_the_results_have_expired(limited):
     main.advance(60_000)
     main.maintain()
     assert len(main.claim()) == 1
-    main.link.close()
+    main.close()
 
 
 def test_with_no_worker_max_queue_bounds_the_arguments_of_expired_jobs(server):
@@ -224,7 +224,7 @@ def test_with_no_worker_a_full_redis_makes_room_again(limited):
         with contextlib.suppress(fleet.Unavailable):
             main.submit()
     assert main.metrics().queued
-    main.link.close()
+    main.close()
 
 
 def test_with_no_worker_callers_that_wait_forget_as_many_outcomes_as_they_make(store):
@@ -256,10 +256,10 @@ def test_a_refusal_reaches_a_producer_whose_request_takes_long_to_arrive(limited
                 command = plan.send(reply)
 
     # Its connections' buffers would come and go.
-    main.link.close()
+    main.close()
     until(lambda: limited.client.info("clients")["connected_clients"] == 1)
     limited.client.config_set("maxmemory", used(limited) + MIB)
     main.maintain()
     with pytest.raises(fleet.Unavailable, match="results of profile"):
         main.run(slowly(stored_jobs.push(main.keys, main.sender.next(), "a", ["id"], [b"\npayload"])))
-    main.link.close()
+    main.close()

@@ -7,7 +7,7 @@ import pytest
 
 from fleet import Breaker
 from fleet.model.records import NewJob
-from fleet.store import formats, jobs, profiles, work
+from fleet.store import formats, jobs, profiles
 from fleet.util.ids import new_ids
 from tests.support.invariants import check_profile
 from tests.support.model import LEASE_MS, UNFINISHED, Job, Model
@@ -167,7 +167,7 @@ class History:
 
     def renew(self):
         if claims := [claim for claim in self.claims if self.chance.random() < 0.7]:
-            renewed = self.store.run(work.renew(self.store.keys, claims))
+            renewed = self.store.renew(claims)
             leases = [(claim.token, self.model.leases.get(int(claim.token))) for claim in claims]
             assert renewed.lost == [token for token, lease in leases if not lease]
             assert renewed.ended == [token for token, lease in leases if lease and lease.spent]

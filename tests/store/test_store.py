@@ -207,7 +207,7 @@ def test_jobs_that_fall_due_at_once_are_queued_in_bounded_steps(store):
 
 
 def beat(main, name, domain, accepting=True):
-    main.maintain(domain=domain, beat=work.WorkerRecord(name, 15, accepting, 4, False, {}, ""))
+    main.maintain(domain=domain, heartbeat=work.WorkerRecord(name, 15, accepting, 4, False, {}, ""))
 
 
 def test_a_job_goes_to_the_first_domain_with_a_live_worker(store):
@@ -361,7 +361,7 @@ def test_a_lease_whose_work_may_run_on_is_extended_once(store):
     for _ in range(2):
         main.advance(60_000)
         assert main.maintain().recovered == 0
-        assert main.run(work.renew(main.keys, [claim])).lost == []
+        assert main.renew([claim]).lost == []
     main.advance(60_000)
     assert main.maintain().recovered == 0
     main.advance(5001)

@@ -99,7 +99,7 @@ class Scene:
             case 9:
                 store.exchange(3, tasks="none_of_these")
             case 10:
-                store.run(work.renew(store.keys, held))
+                store.renew(held)
             case 11:
                 store.acquire(new_ids(1)[0])
             case _:
@@ -232,7 +232,7 @@ def test_a_cut_at_any_command_loses_no_job_and_no_slot(own_server, tmp_path, req
         begun, finished = server.client.hmget(scene.store.keys.state, "writes:begun", "writes:finished")
         half_applied += begun != finished
         scene.finish()
-    scene.store.link.close()
+    scene.store.close()
     assert half_applied, "this server does not bring back half a script, so nothing was tested"
 
 
@@ -260,4 +260,4 @@ def test_several_cuts_in_a_random_history(own_server, tmp_path, seed):
     server.client.pipeline().set("other", 1).delete("other").execute()
     restart(server)
     scene.finish()
-    scene.store.link.close()
+    scene.store.close()

@@ -37,7 +37,7 @@ class Store:
     def __init__(self, server, replacements=(), **settings):
         self.client = server.client
         self.keys = keys.Keys("fleet", "main", keys.SET_CLOCK + replacements)
-        self.link = BlockingPool(Server(parse_address(server.url)))
+        self._pool = BlockingPool(Server(parse_address(server.url)))
         self.sender = Sender()
         # With `twice`, every request is sent again, as after a lost reply.
         self.twice = False
@@ -45,8 +45,11 @@ class Store:
         self.advance(0)
         self.declare(**settings)
 
+    def close(self):
+        self._pool.close()
+
     def run(self, plan):
-        return self.link.run(self._repeated(plan) if self.twice else plan, 10)
+        return self._pool.run(self._repeated(plan) if self.twice else plan, 10)
 
     def _repeated(self, plan):
         try:
@@ -91,6 +94,9 @@ class Store:
     def payload(self, claim):
         return self.run(jobs.payload(self.keys, claim.id.decode())) if claim.lacks_payload else claim.payload
 
+    def renew(self, claims):
+        return self.run(work.renew(self.keys, [(claim.id, claim.token, claim.progress) for claim in claims]))
+
     def acquire(self, short_id, waits=True):
         return self.run(work.acquire(self.keys, self.sender.next(), short_id=short_id, holder="h", waits=waits)).token
 
@@ -109,7 +115,7 @@ class Store:
         return self.run(profiles.snapshot(self.keys))
 
     def commands(self, action):
-        """How many commands Redis runs for the action, less the INFO with which a link looks for replicas."""
+        """How many commands Redis runs for the action, less the INFO with which a pool looks for replicas."""
         self.client.config_resetstat()
         action()
         return sum(stats["calls"] for name, stats in self.client.info("commandstats").items() if name != "cmdstat_info")

@@ -67,7 +67,7 @@ class SnapshotReader:
             snapshot.profiles.append(ProfileRow(profile, fresh, rate))
             if profile.workers:
                 with contextlib.suppress(UnknownProfile):
-                    snapshot.workers.extend(app.backend.run(workers.roster(app.backend.keys(profile.name))))
+                    snapshot.workers.extend(app.backend.run(workers.list_workers(app.backend.keys(profile.name))))
         running = self._jobs("running", [profile.name for profile in profiles if profile.in_flight])
         dead = self._jobs("dead", [profile.name for profile in profiles if profile.dead])
         snapshot.workers.sort(key=lambda worker: (worker.profile, worker.name))

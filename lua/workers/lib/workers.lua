@@ -49,8 +49,8 @@ end
 
 -- A heartbeat has the worker's `name`, the `live_ms` for which it stays listed, whether it is `accepting` jobs, its
 -- `slots`, whether it has been `active`, its `details` as JSON, and the serial number of the instructions that it has
--- `obeyed`. Returns the operator's instructions for it as JSON, if there are newer ones.
-function workers.beat(domain, heartbeat)
+-- `applied`. Returns the operator's instructions for it as JSON, if there are newer ones.
+function workers.note_heartbeat(domain, heartbeat)
   local member, until_ms = domain .. "/" .. heartbeat.name, clock.ms + heartbeat.live_ms
   local before = redis.call("HGET", keys.workers, member)
   redis.call("HSET", keys.workers, member, string.format("%d %d %d %d %s",
@@ -70,7 +70,7 @@ function workers.beat(domain, heartbeat)
     recount(domain)
   end
   local instructions = redis.call("HGET", keys.instructions, member)
-  if instructions and cjson.decode(instructions).serial == heartbeat.obeyed then
+  if instructions and cjson.decode(instructions).serial == heartbeat.applied then
     redis.call("HDEL", keys.instructions, member)
     return false
   end
