@@ -3,11 +3,13 @@
 An envelope is a line of JSON, which most jobs leave empty, and then the encoded arguments. The JSON object may have:
 
     headers   names and text, which stay with the job through retries and dead letters
-    window    the ref, key, overlap and item lengths of a window, whose items are then the arguments
+    window    the ref, key, overlap and item lengths of a window, whose items are then the arguments. If any item
+              has headers, it also has those of each, and the headers of the job are those of the last.
 
 While the arguments are stored apart from the job, the store adds where they are.
 """
 
+import contextlib
 import hashlib
 import json
 from collections.abc import Mapping
@@ -28,10 +30,12 @@ def join(fields: Mapping[str, object], arguments: bytes) -> bytes:
 
 def split(envelope: bytes) -> tuple[dict[str, Any], bytes]:
     line, _, arguments = envelope.partition(b"\n")
-    try:
-        return json.loads(line) if line else {}, arguments
-    except ValueError:
-        raise DecodeError("the job's arguments cannot be decoded: its envelope is damaged") from None
+    if not line:
+        return {}, arguments
+    with contextlib.suppress(ValueError, RecursionError):
+        if isinstance(fields := json.loads(line), dict):
+            return fields, arguments
+    raise DecodeError("the job's arguments cannot be decoded: its envelope is damaged")
 
 
 def pack(arguments: bytes, headers: Mapping[str, str] | None = None) -> bytes:

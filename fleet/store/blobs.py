@@ -1,16 +1,23 @@
 """Writes and reads large arguments, results and window items with plain commands, so that Lua never copies them."""
 
 import json
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from fleet.model import envelope
+from fleet.store.formats import job_id
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan, Refusal, T, Word, plain
 from fleet.util.ids import new_ids
 
 # Anything larger is stored as a blob. Up to here, a copy through Lua costs less than the extra commands would.
 MAX_INLINE = 32 * 1024
+
+
+class _Item(NamedTuple):
+    # None if it is gone.
+    data: bytes | None
+    headers: dict[str, str]
 
 
 class Uploads:
@@ -53,18 +60,22 @@ def with_uploads(keys: Keys, send: Callable[[Uploads], Plan[T]]) -> Plan[T]:
     return (yield from send(Uploads(keys, allowed=False)))
 
 
-def upload_arguments(uploads: Uploads, short_id: str, whole: bytes) -> bytes:
-    """The envelope to store in the job's record."""
+def upload_arguments(uploads: Uploads, place: int, whole: bytes) -> bytes:
+    """The envelope to store in the record of the job that has this place in its request, from 1."""
     if len(whole) <= MAX_INLINE:
         return whole
     fields, arguments = envelope.split(whole)
-    name = uploads.add(short_id, arguments)
+    name = uploads.add(str(place), arguments)
     return envelope.join(fields | {"blob": name, "bytes": len(arguments)}, b"") if name else whole
 
 
-def upload_items(uploads: Uploads, items: Sequence[bytes]) -> list[bytes]:
-    """The payloads to give to a script that stores window items."""
-    return [b"" if uploads.add(str(place), item) else item for place, item in enumerate(items, 1)]
+def upload_items(uploads: Uploads, items: Sequence[bytes], headers: Mapping[str, str] | None = None) -> list[bytes]:
+    """The payloads to give to a script that stores window items. lua/windows/lib/items.lua gives their form."""
+    line, payloads = envelope.pack(b"", headers) if headers else b"", []
+    for place, item in enumerate(items, 1):
+        name = uploads.add(str(place), item)
+        payloads.append(b"%b:%b" % (line, name.encode()) if name else b"%b %b" % (line, item))
+    return payloads
 
 
 def read(keys: Keys, names: Sequence[Word]) -> Plan[list[bytes | None]]:
@@ -90,28 +101,39 @@ def read_arguments(keys: Keys, stored: Sequence[tuple[str, bytes]]) -> Plan[list
     blobs = iter((yield from read(keys, [fields["blob"] for _, fields in jobs if "blob" in fields])))
     whole = []
     for short_id, fields in jobs:
-        kept = {"headers": fields["headers"]} if "headers" in fields else {}
         if window := fields.get("window"):
             its_items = [next(items) for _ in range(window["count"])]
-            whole.append(_window_envelope(kept, f"{keys.profile}:{short_id}", window, its_items))
+            whole.append(_window_envelope(job_id(keys.profile, short_id), window, its_items))
         else:
-            whole.append(envelope.join(kept, ("blob" in fields and next(blobs)) or b""))
+            whole.append(envelope.pack(("blob" in fields and next(blobs)) or b"", fields.get("headers")))
     return whole
 
 
-def _read_items(keys: Keys, fields: list[str]) -> Plan[list[bytes | None]]:
-    """lua/windows/lib/items.lua gives their form."""
-    stored: list[bytes | None] = (yield plain(b"HMGET", keys.named("items"), *fields)) if fields else []
-    tails = [item and item.lstrip(b"0123456789") for item in stored]
-    blobs = iter((yield from read(keys, [tail[1:] for tail in tails if tail and tail.startswith(b":")])))
-    return [tail and (next(blobs) if tail.startswith(b":") else tail[1:]) for tail in tails]
+def _read_items(keys: Keys, fields: list[str]) -> Plan[list[_Item]]:
+    items: list[_Item] = []
+    names = {}
+    for stored in (yield plain(b"HMGET", keys.named("items"), *fields)) if fields else []:
+        rest, headers = stored and stored.lstrip(b"0123456789"), {}
+        if rest and rest.startswith(b"{"):
+            described, rest = envelope.split(rest)
+            headers = described["headers"]
+        if rest and rest.startswith(b":"):
+            names[len(items)] = rest[1:]
+        items.append(_Item(rest and rest[1:], headers))
+    for place, data in zip(names, (yield from read(keys, list(names.values()))), strict=True):
+        items[place] = items[place]._replace(data=data)
+    return items
 
 
-def _window_envelope(fields: dict[str, Any], ref: str, window: dict[str, Any], items: list[bytes | None]) -> bytes:
-    new, present = items[window["overlap"] :], [item for item in items if item is not None]
+def _window_envelope(ref: str, window: dict[str, Any], items: list[_Item]) -> bytes:
+    new = items[window["overlap"] :]
+    if any(item.data is None for item in new):
+        return envelope.pack(b"")
     # Half a script can have deleted an overlap that was done with.
-    if None in new:
-        return envelope.join(fields, b"")
+    data = [item.data for item in items if item.data is not None]
+    headers = [item.headers for item in items if item.data is not None]
     key = window["buffer"].partition("/")[2].partition("@")[0]
-    described = {"ref": ref, "key": key, "overlap": len(present) - len(new), "lengths": list(map(len, present))}
-    return envelope.join(fields | {"window": described}, b"".join(present))
+    described = {"ref": ref, "key": key, "overlap": len(data) - len(new), "lengths": list(map(len, data))}
+    if any(headers):
+        return envelope.join({"headers": headers[-1], "window": described | {"headers": headers}}, b"".join(data))
+    return envelope.join({"window": described}, b"".join(data))

@@ -11,6 +11,7 @@ from fleet.store import blobs, formats
 from fleet.store.calls import Reply, Request, Sender, call
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan, plain
+from fleet.util import checks
 
 MAX_SUBMIT = 1000
 MAX_SUBMIT_WITH_OPTIONS = 250
@@ -61,13 +62,16 @@ def submit(
 ) -> Plan[Submitted]:
     """lua/jobs/submit.lua lists the options. `behind` is how many more jobs the sender holds behind these."""
     ids, envelopes, job_keys = zip(*jobs, strict=True)
+    if options and options.get("chosen_ids"):
+        for short_id in ids:
+            checks.exact_name("a job id", short_id)
     if any(job_keys):
         options = {**(options or {}), "keys": job_keys}
     if not options and max(map(len, envelopes)) <= blobs.MAX_INLINE:
         return Submitted(ACCEPTED * (yield from push(keys, request, task, ids, envelopes, behind)))
 
     def send(uploads: blobs.Uploads) -> Plan[Reply]:
-        stored = [blobs.upload_arguments(uploads, *each) for each in zip(ids, envelopes, strict=True)]
+        stored = [blobs.upload_arguments(uploads, *each) for each in enumerate(envelopes, 1)]
         arguments = {"sender": request[0], "number": request[1], "task": task, "behind": behind, "ids": ids}
         arguments |= {"envelopes": stored, "options": json.dumps(options or {}), "uploads": uploads.argument}
         return call("submit", keys, arguments, before=uploads.commands, takes_over=True)
@@ -100,8 +104,13 @@ def fire_schedule(
 ) -> Plan[tuple[int, int | None]]:
     """Returns the time and the next tick in ms, or None if the task has another schedule. With no job it only looks."""
     arguments = {"schedule": schedule, "task": task, "due_ms": due_ms, "following_ms": following_ms, "id": job.id}
-    arguments |= {"envelope": job.payload, "options": json.dumps({**(options or {}), "keys": [job.key]})}
-    reply = yield from call("fire_schedule", keys, arguments, takes_over=True)
+    arguments["options"] = json.dumps({**(options or {}), "keys": [job.key]})
+
+    def send(uploads: blobs.Uploads) -> Plan[Reply]:
+        stored = {"envelope": blobs.upload_arguments(uploads, 1, job.payload), "uploads": uploads.argument}
+        return call("fire_schedule", keys, arguments | stored, before=uploads.commands, takes_over=True)
+
+    reply = yield from blobs.with_uploads(keys, send)
     return reply["now_ms"], reply["next_ms"]
 
 
@@ -192,6 +201,5 @@ def page(keys: Keys, which: str, limit: int, cursor: str | None) -> Plan[tuple[l
         raise ConfigError(f"{cursor!r} is not a cursor; pass the one that the page before gave")
     arguments = {"which": which, "limit": limit, "stamp": match[1], "skip": match[2]}
     reply = yield from call("list", keys, arguments, durable=False)
-    return [short_id.decode() for short_id in reply["ids"]], reply[
-        "stamp"
-    ] and f"{reply['stamp'].decode()}.{reply['skip']}"
+    following = f"{reply['stamp'].decode()}.{reply['skip']}" if reply["stamp"] else None
+    return [short_id.decode() for short_id in reply["ids"]], following

@@ -36,14 +36,14 @@ function blobs.with_uploads(run)
   return result
 end
 
--- Gives the upload with this label, if there is one, to an owner. Returns its size in bytes and its name.
+-- Gives the upload with this label, if there is one, to an owner. Returns its size in bytes.
 function blobs.attach(label, owner)
-  local name = uploaded[label]
+  local name = uploaded[tostring(label)]
   if not name then
     return 0
   end
   redis.call("HSET", keys.blob_links, owner, name, name, owner)
-  return redis.call("HSTRLEN", keys.blobs, name), name
+  return redis.call("HSTRLEN", keys.blobs, name)
 end
 
 function blobs.size(owner)
@@ -53,11 +53,30 @@ end
 
 -- Deletes the blobs of the owners "<kind> <id>", for each of these ids.
 function blobs.delete(kind, ids)
-  for _, id in ipairs(redis.call("EXISTS", keys.blob_links) == 1 and ids or {}) do
-    local name = redis.call("HGET", keys.blob_links, kind .. " " .. id)
+  if redis.call("EXISTS", keys.blob_links) == 0 then
+    return
+  end
+  local owners = {}
+  for i, id in ipairs(ids) do
+    owners[i] = kind .. " " .. id
+  end
+  for i, name in ipairs(redis.call("HMGET", keys.blob_links, unpack(owners))) do
     if name then
       redis.call("HDEL", keys.blobs, name)
-      redis.call("HDEL", keys.blob_links, kind .. " " .. id, name)
+      redis.call("HDEL", keys.blob_links, owners[i], name)
+    end
+  end
+end
+
+-- Redis can take a blob and refuse its listing, as it does while a Cluster slot moves. The counts show that, and random
+-- samples find the blob. A scan would have to read the values.
+local function list_unlisted(limit)
+  local count = redis.call("HLEN", keys.blobs)
+  if count > 0 and count > redis.call("HLEN", keys.blob_links) / 2 + redis.call("ZCARD", keys.uploads) then
+    for _, name in ipairs(redis.call("HRANDFIELD", keys.blobs, limit)) do
+      if not util.has(keys.blob_links, name) then
+        redis.call("ZADD", keys.uploads, "NX", 0, name)
+      end
     end
   end
 end
@@ -65,6 +84,7 @@ end
 -- Clients list their uploads with a score of 0, since only Redis's clock counts. This dates up to `limit` of them, and
 -- deletes those that are old. Returns how many it looked at.
 function blobs.expire_uploads(limit)
+  list_unlisted(limit)
   local names = util.due(keys.uploads, clock.ms - UPLOAD_MS, limit)
   for _, name in ipairs(names) do
     if redis.call("ZSCORE", keys.uploads, name) == "0" then

@@ -5,9 +5,11 @@
 --        due_ms, following_ms       the tick that the worker takes to be due, and the one after it; or 0 to only look
 --        id, task, envelope         the job
 --        options                    JSON, as for submit.lua
+--        uploads                    the blob of its arguments, as "1"; see blobs.lua
 -- Reply  now_ms
 --        next_ms                    the next tick, or 0 if none is set yet; nil if the task has another schedule
 -- Cost   O(log backlog)
+local blobs = require("core.blobs")
 local clock = require("core.clock")
 local enqueue = require("jobs.lib.enqueue")
 local profile = require("core.profile")
@@ -23,12 +25,13 @@ local function submit()
   if fits then
     queue.add(enqueue.store({
       id = args.id, task = args.task, domain = enqueue.domain(options), key = key, envelope = args.envelope,
+      apart = blobs.attach(1, "job " .. args.id),
     }, options))
   end
   profile.count(fits and "submitted" or "shed", 1)
 end
 
-return script.write(function()
+local function fire()
   local due, following = tonumber(redis.call("ZSCORE", keys.schedules, args.schedule)), tonumber(args.following_ms)
   if not due and not schedules.of_same_task(args.schedule) then
     schedules.declare(args.schedule)
@@ -43,4 +46,11 @@ return script.write(function()
     due = following
   end
   reply.now_ms, reply.next_ms = clock.ms, due or false
+end
+
+if args.uploads == "" then
+  return script.write(fire)
+end
+return blobs.with_uploads(function()
+  return script.write(fire)
 end)

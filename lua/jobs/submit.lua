@@ -3,7 +3,7 @@
 -- Args   sender, number   see dedup.lua
 --        task
 --        behind           how many more jobs the sender holds behind these
---        uploads          blobs of arguments, by job id; see blobs.lua
+--        uploads          blobs of arguments, by their place in the lists, from 1; see blobs.lua
 --        options          JSON: those of enqueue.lua, and
 --                           keys          one for each job
 --                           chosen_ids    the sender chose the ids, so a job may exist already
@@ -46,7 +46,7 @@ end
 
 local function store(i, domain)
   local job = { id = ids[i], task = args.task, domain = domain, key = key_of(i), envelope = envelopes[i] }
-  job.apart = args.uploads ~= "" and blobs.attach(job.id, "job " .. job.id) or 0
+  job.apart = args.uploads ~= "" and blobs.attach(i, "job " .. job.id) or 0
   profile.count("submitted", 1)
   return enqueue.store(job, options)
 end
@@ -74,7 +74,8 @@ local function queue_all(domain)
     elseif not options.pending and turns.is_full(key_of(i)) then
       letters[i], shed = "k", shed + 1
     elseif options.pending then
-      letters[i] = store(i, domain) and "+"
+      store(i, domain)
+      letters[i] = "+"
     else
       -- Behind a backlog no worker is idle for want of work, so only a subqueue's first job wakes one.
       local wake_needed = profile.wake_needed
@@ -135,7 +136,7 @@ local function submit()
     profile.count("rejected", 1)
     return "open "
   end
-  local token = options.dispatch and lease_now(domain)
+  local token = options.dispatch and not options.pending and lease_now(domain)
   return token and string.format("leased %d", token) or "queued " .. queue_all(domain)
 end
 

@@ -84,7 +84,11 @@ local function claim(tasks)
     batch.granted, batch.first_token = admission.grant(batch, args.worker, domain)
     room, wait = admission.room_for_jobs()
   end
-  return batch, batch.next_is_too_heavy and 0 or room, wait
+  if batch.next_is_too_heavy then
+    redis.call("HSET", keys.state, "heavy_job_waits", 1)
+    room = 0
+  end
+  return batch, room, wait
 end
 
 -- A worker that has a slot keeps its token while it is turned away, or starts a child that nobody else has.
@@ -136,10 +140,12 @@ local function exchange()
   pass_wake_token(filled, batch.passed)
 
   -- Others sit idle beside work only if they were turned away, or the work is new to them. A slot that
-  -- the rate holds back counts as free, since they must set their timers.
+  -- the rate holds back counts as free, since they must set their timers. A heavy job turns workers away while
+  -- the budget is not full.
   local has_rivals = not has_only_queue and shares.has_rivals(claimant())
   local is_news = profile.wake_needed or has_freed and usage_before >= profile.budget
     or has_rivals and (has_freed or filled > 0)
+    or has_freed and not has_only_queue and room > 0 and redis.call("HDEL", keys.state, "heavy_job_waits") == 1
   profile.wake_needed = (room > 0 or wait) and is_news
     and (has_rivals or redis.call("EXISTS", keys.queue, keys.unknown) > 0)
 

@@ -5,7 +5,7 @@
 --        behind           how many more items the sender holds behind these
 --        max_items, overlap, quiet_ms, max_wait_ms, remember_ms
 --        uploads          blobs of items, by their place in the lists, from 1; see blobs.lua
--- Lists  ids, payloads    1,000 at most. The id is "" for an item that has none.
+-- Lists  ids, payloads    1,000 at most. The id is "" for an item that has none. items.lua gives a payload's form.
 -- Reply  letters          one for each item until the queue was full: "+" added, "=" its id was seen before
 --        maintain_first   set if nothing was done
 -- Cost   O(items + log keys)

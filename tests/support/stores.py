@@ -5,18 +5,26 @@ from types import SimpleNamespace
 from fleet.model import envelope
 from fleet.model.records import ErrorInfo, NewJob
 from fleet.model.settings import ProfileSettings
-from fleet.store import jobs, keys, profiles, work
+from fleet.model.window import WindowSettings
+from fleet.store import jobs, keys, profiles, windows, work
 from fleet.store.calls import Sender
+from fleet.transport import scripts
 from fleet.transport.address import parse_address
 from fleet.transport.connection_pools import BlockingPool
 from fleet.transport.server import Server
 from fleet.util.ids import new_ids
 
+DAY = 86_400_000
 ERROR = ErrorInfo("ValueError", "no", "Traceback")
 
 
-def succeed(claim, keep=3600):
-    return claim.succeeded(keep, 1, b"\xc0")
+def large(text, size=40_000):
+    """Bytes that are stored as a blob, and that differ with the text."""
+    return text.encode().ljust(size, b".")
+
+
+def succeed(claim, keep=3600, value=b"\xc0"):
+    return claim.succeeded(keep, 1, value)
 
 
 def fail(claim):
@@ -83,6 +91,22 @@ class Store:
             accepted += [each for each, letter in zip(short_ids, answer.letters, strict=False) if letter == "+"]
         return accepted
 
+    def enqueue_pending(self, short_ids):
+        return self.run(jobs.enqueue_pending(self.keys, short_ids))
+
+    def add_items(self, items, key="k", request=None, headers=None, **settings):
+        """Adds items that have no ids to a buffer of the task "a"."""
+        options = {"task": "a", "key": key, "settings": WindowSettings(**settings), "headers": headers}
+        pairs = [("", item) for item in items]
+        return self.run(windows.add(self.keys, request or self.sender.next(), items=pairs, **options))
+
+    def fire_schedule(self, whole):
+        """Fires a tick of a new schedule of the task "a", whose job has this envelope."""
+        for due in (0, self.now + 1):
+            tick = {"due_ms": due, "following_ms": self.now + 1, "job": NewJob(new_ids(1)[0], whole)}
+            self.run(jobs.fire_schedule(self.keys, "a often", task="a", **tick))
+            self.advance(1)
+
     def exchange(self, free=0, settle=(), tasks="a", worker="w", **options):
         request = self.sender.next()
         plan = work.exchange(self.keys, request, worker=worker, tasks=tasks, free=free, settle=settle, **options)
@@ -111,6 +135,24 @@ class Store:
     def info(self, short_id):
         return self.run(jobs.inspect(self.keys, short_id))
 
+    def value(self, short_id):
+        [outcome] = self.run(jobs.collect(self.keys, [short_id]))
+        return outcome.partition(b"\n")[2]
+
+    def cancel(self, short_id):
+        return self.run(jobs.cancel(self.keys, short_id))
+
+    def revive(self, short_id):
+        return self.run(jobs.revive(self.keys, short_id))
+
+    def discard(self, short_id):
+        return self.run(jobs.discard(self.keys, short_id))
+
+    def size(self, name):
+        """How many members one of the profile's keys has."""
+        count = self.client.hlen if scripts.key_types()[name] == "hash" else self.client.zcard
+        return count(self.keys.named(name))
+
     def metrics(self):
         return self.run(profiles.snapshot(self.keys))
 
@@ -121,8 +163,5 @@ class Store:
         return sum(stats["calls"] for name, stats in self.client.info("commandstats").items() if name != "cmdstat_info")
 
     def left_over(self):
-        return {key.decode().rsplit(":", 1)[1] for key in self.client.keys("fleet:{main}:*")} - {
-            "state",
-            "idle",
-            "task_totals",
-        }
+        names = {key.decode().rsplit(":", 1)[1] for key in self.client.keys("fleet:{main}:*")}
+        return names - {"state", "idle", "task_totals"}

@@ -7,7 +7,8 @@
 --   keep           ms for which an outcome is kept if no worker says otherwise
 --   call           a caller waits for it, so an open breaker ends it
 --   weight         how much of the budget it takes, if that is more than 1
---   pending        it is stored, and waits outside the queue until enqueue_pending.lua is called for it
+--   pending        it is stored, and waits outside the queue until enqueue_pending.lua is called for it. It is never
+--                  shed. It takes no room under max_queue, though it does count against its key's key_max_queue.
 --   window         it is a window; see windows.lua
 local backlog = require("admission.lib.backlog")
 local clock = require("core.clock")

@@ -10,7 +10,7 @@
 --   isolated       its child crashed or stalled, perhaps through another job's fault; it runs alone too
 --   released       it goes back through no fault of its own, and waits <ms>, which is mostly 0
 -- The flags are "fault" (it counts against the breaker), "timeout" (it is counted as one), and "keep_lease"
--- (the work has not stopped yet, so the lease stays; a later action of any kind frees it).
+-- (the job ends, but its work has not stopped yet, so the lease stays; a later action of any kind frees it).
 local attempts = require("jobs.lib.attempts")
 local blobs = require("core.blobs")
 local breaker = require("admission.lib.breaker")
@@ -53,6 +53,7 @@ end
 local function settle(lease, action, report)
   local id, entry, what, ms = lease.id, lease.entry, string.match(action, "^(%S+) (%d+)")
   local keeps_lease = string.find(action, " keep_lease", 1, true)
+    and (what == "succeeded" or what == "failed" or what == "expired" or what == "cancelled")
   if lease.state == "expired" and what == "expired" then
     leases.update(lease, "state", "ended")
   end

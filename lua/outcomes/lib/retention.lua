@@ -22,8 +22,7 @@ local function forget(ids)
   blobs.delete("result", ids)
 end
 
-local function forget_batches(batches)
-  forget(util.words(table.concat(batches, " ")))
+local function unlist(batches)
   redis.call("ZREM", keys.finished, unpack(batches))
   redis.call("ZREM", keys.expiry, unpack(batches))
 end
@@ -35,7 +34,8 @@ local function forget_outcomes(limit)
     count = count + 1 + select(2, string.gsub(batches[#batches], " ", " "))
   end
   if #batches > 0 then
-    forget_batches(batches)
+    forget(util.words(table.concat(batches, " ")))
+    unlist(batches)
   end
   return #batches < #due and limit or #batches
 end
@@ -54,16 +54,24 @@ function retention.step(limit)
   return profile.repair and 0 or math.max(forget_outcomes(limit), forget_dead_letters(limit))
 end
 
--- Forgets one job's outcome if its time is up, so that its id can be used again. Its whole batch goes with it, or
--- that would later take the new job along.
+-- Forgets one job's outcome if its time is up, so that its id can be used again. It leaves its batch, whose sweep
+-- would otherwise delete the new job.
 function retention.forget_if_due(id)
   local outcome = not profile.repair and redis.call("HGET", keys.outcomes, id)
   local ends = outcome and outcomes.readable_until(outcome)
   if ends and ends > 0 and ends <= clock.ms then
     local score = string.format("%d", ends)
     for _, batch in ipairs(redis.call("ZRANGEBYSCORE", keys.expiry, score, score)) do
-      if string.find(" " .. batch .. " ", " " .. id .. " ", 1, true) then
-        forget_batches({ batch })
+      local padded = " " .. batch .. " "
+      local start, after = string.find(padded, " " .. id .. " ", 1, true)
+      if start then
+        forget({ id })
+        if batch ~= id then
+          local others = string.sub(string.sub(padded, 1, start) .. string.sub(padded, after + 1), 2, -2)
+          redis.call("ZADD", keys.expiry, score, others)
+          redis.call("ZADD", keys.finished, redis.call("ZSCORE", keys.finished, batch), others)
+        end
+        return unlist({ batch })
       end
     end
   end

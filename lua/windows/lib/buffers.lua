@@ -88,9 +88,11 @@ end
 
 -- `labels` is as for items.store.
 function buffers.append(buffer, payloads, labels)
+  -- Each item uses up a stamp, so a buffer that is made again starts above all the numbers that it had. Otherwise a
+  -- worker that has lost its lease could read a later window's items.
+  local stamp = profile.stamps(#payloads)
   if not buffer.is_stored then
-    -- Numbers are never used twice, so a worker that has lost its lease cannot read a later window's items.
-    local number = math.max(profile.stamps(1), items.needed_until(buffer.name))
+    local number = math.max(stamp, items.needed_until(buffer.name))
     buffer.kept, buffer.first, buffer.next = number, number, number
   end
   items.store(buffer.name, buffer.next, payloads, labels)

@@ -1,5 +1,6 @@
 -- The items of windows. Each is a field "<buffer>/<number>" of `items`, and is never copied or changed:
---   <added at> <the item>      or, for a large one,      <added at>:<the name of its blob>
+--   <added at>[<a JSON object with its headers>\n] <the item>
+-- A large one has ":<the name of its blob>" in place of " <the item>". The client writes all that follows the time.
 --
 -- An item is kept while its buffer or a window needs it. A window needs a range of numbers, which it lists in
 -- `window_ranges` as "<buffer>/<first> <end> <id>". Windows of one buffer may overlap, and both ends of their ranges
@@ -19,8 +20,8 @@ function items.store(name, first, payloads, labels)
   local fields, now = {}, string.format("%d", clock.ms)
   for i, payload in ipairs(payloads) do
     local field = items.field(name, first + i - 1)
-    local _, blob = blobs.attach(tostring(labels[i]), "item " .. field)
-    fields[2 * i - 1], fields[2 * i] = field, blob and now .. ":" .. blob or now .. " " .. payload
+    blobs.attach(labels[i], "item " .. field)
+    fields[2 * i - 1], fields[2 * i] = field, now .. payload
   end
   redis.call("HSET", keys.items, unpack(fields))
 end

@@ -1,0 +1,16 @@
+-- Takes the place of lua/core/fast_paths.lua, so that the exchange takes the general path for every job.
+local fast_paths = {}
+
+function fast_paths.is_plain_lease()
+  return false
+end
+
+function fast_paths.take_alike()
+  return 0
+end
+
+function fast_paths.has_only_queue()
+  return false
+end
+
+return fast_paths
