@@ -60,7 +60,7 @@ class Host:
     worker: Program = field(init=False)
 
 
-class Crew:
+class Deployment:
     """Every host has a worker. The first ones have a producer each, and the last has the slot holder."""
 
     def __init__(

@@ -144,7 +144,7 @@ class Producer:
         while doubtful or not self.stopping:
             items = list(range(added, added + 1 + added % 5))
             try:
-                await workload.in_window.aio.add_many(key, items, ids=items)
+                await workload.in_window.aio.add_many(key, list(map(workload.item_of, items)), ids=items)
             except Unavailable:
                 doubtful = True
             else:

@@ -18,7 +18,7 @@ from chaos.checker.findings import Findings, Violation
 from chaos.checker.leftovers import check_keys
 from chaos.checker.profile import Tally, check_profile
 from chaos.faults import schedule
-from chaos.hosts import Crew, Program
+from chaos.hosts import Deployment, Program
 from chaos.network.base import Network
 from chaos.records import Kind, path_of, read
 from chaos.setting import PROFILES, Setting
@@ -73,9 +73,9 @@ def run(plan: Plan, new_network: Callable[[], Network], abandon: threading.Event
         topology = stack.enter_context(TOPOLOGIES[plan.topology](folder, *_SERVER_OPTIONS, site=network.place))
         url = topology.url if plan.wait_for_replica else f"{topology.url}?wait_for_replica=no"
         environment = {"FLEET_URL": url, "PYTHONPATH": os.pathsep.join(map(str, plan.python_path))}
-        crew = Crew(network, plan.setting, environment, plan.clock_library)
-        stage = Stage(plan.setting, network, topology, crew, abandon, result.findings)
-        if not _until(stage, lambda: bool(stage.crew.complaints()) or _under_way(folder), _LONGEST_WAIT):
+        deployment = Deployment(network, plan.setting, environment, plan.clock_library)
+        stage = Stage(plan.setting, network, topology, deployment, abandon, result.findings)
+        if not _until(stage, lambda: bool(stage.deployment.complaints()) or _under_way(folder), _LONGEST_WAIT):
             result.findings.add(Violation.STALL, "some profile never started a job")
         if plan.soak:
             _soak(stage, plan.soak, result)
@@ -120,10 +120,10 @@ def _storm(stage: Stage, plan: Plan) -> bool:
     def complete() -> bool:
         played = stage.played.copy()
         enough_faults = all(played[kind] for kind in kinds) and (not kinds or played.total() >= plan.faults)
-        return enough_faults and stage.crew.accepted() >= plan.jobs
+        return enough_faults and stage.deployment.accepted() >= plan.jobs
 
     def over() -> bool:
-        return complete() or time.monotonic() > deadline or bool(stage.crew.complaints())
+        return complete() or time.monotonic() > deadline or bool(stage.deployment.complaints())
 
     with ThreadPoolExecutor() as pool:
         done, _ = wait([pool.submit(track.play, stage, over) for track in tracks], return_when=FIRST_EXCEPTION)
@@ -136,18 +136,18 @@ def _storm(stage: Stage, plan: Plan) -> bool:
 
 def _wind_down(stage: Stage, findings: Findings) -> dict[str, dict[str, int]]:
     """Lets the work drain, stops every program, and looks for what is left. Returns Fleet's totals."""
-    crew, topology = stage.crew, stage.topology
+    deployment, topology = stage.deployment, stage.topology
     topology.settle()
     stage.log("draining")
-    _dismiss(stage, [*crew.producers, crew.holder])
+    _dismiss(stage, [*deployment.producers, deployment.holder])
     # A request that a fault held back could still arrive, and make a job when the workers have gone.
     for node in topology.nodes:
         node.call("CLIENT", "KILL", "TYPE", "normal")
     with Fleet(topology.url, timeout=30) as app:
         _drain(stage, app)
-        _dismiss(stage, crew.programs)
+        _dismiss(stage, deployment.programs)
         metrics = app.metrics()
-    for complaint in crew.complaints():
+    for complaint in deployment.complaints():
         findings.add(Violation.EXIT, complaint)
     topology.settle()
     for node in topology.primaries():

@@ -28,6 +28,8 @@ PATCHES = {
     "results": Patch("outcomes/lib/memory.lua", '"ZRANGE", keys.read, 0, MOST_DROPPED - 1', '"HKEYS", keys.outcomes'),
     # A full Redis refuses the scripts that settle and claim jobs too.
     "draining": Patch("core/profile.lua", 'redis.call("HDEL", keys.state, "")', ""),
+    # A blob outlives its owner.
+    "blobs": Patch("core/blobs.lua", 'if redis.call("EXISTS", keys.blob_links) == 0 then', "if true then"),
     # Half a script goes unnoticed.
     "repair": Patch("core/profile.lua", "if profile.write_number ~= ", "if false and profile.write_number ~= "),
 }

@@ -46,7 +46,7 @@ def watch(stage: Stage, seconds: float) -> dict[str, Trend | None]:
         sizes: dict[tuple[str, object], int] = {}
         for node in stage.topology.nodes:
             sizes["Redis", node] = node.info("memory")["used_memory"]
-        for host in stage.crew.hosts:
+        for host in stage.deployment.hosts:
             for place, process in enumerate(host.worker.family()):
                 with contextlib.suppress(psutil.NoSuchProcess):
                     sizes["child" if place else "supervisor", process] = process.memory_info().rss

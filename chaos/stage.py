@@ -9,7 +9,7 @@ from pathlib import Path
 from chaos.checker.findings import Findings
 from chaos.checker.freezes import Freeze
 from chaos.checker.tears import Tear
-from chaos.hosts import Crew
+from chaos.hosts import Deployment
 from chaos.network.base import Network
 from chaos.setting import Setting
 from chaos.topologies import Topology
@@ -24,7 +24,7 @@ class Stage:
     setting: Setting
     network: Network
     topology: Topology
-    crew: Crew
+    deployment: Deployment
     abandon: threading.Event
     findings: Findings
     played: Counter[str] = field(default_factory=Counter)

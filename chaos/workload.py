@@ -18,9 +18,23 @@ from fleet import Abort, Fleet, Window, current_job
 
 BEAT = 0.025
 TENANTS = 5
-# The bytes of an argument and of its result. Over 1 MiB, an argument does not come with its claim. Over 128 KiB, a
-# result is read on a connection of its own. From 512 bytes, it is dropped once it has been read if memory is short.
-_SIZES = ((1_100_000, 600), (0, 200_000), (0, 1_100_000), (0, 20_000), (1_100_000, 200_000), (0, 600))
+# The bytes of an argument and of its result. Over 32 KiB, either is stored as a blob. Over 1 MiB, an argument does not
+# come with its claim. Over 128 KiB, a result is read on a connection of its own. From 512 bytes, it is dropped once it
+# has been read if memory is short.
+_SIZES = (
+    (1_100_000, 600),
+    (40_000, 200_000),
+    (0, 1_100_000),
+    (20_000, 20_000),
+    (1_100_000, 200_000),
+    (200_000, 600),
+    (40_000, 40_000),
+)
+# One item of a window in so many is stored as a blob.
+_LARGE_ITEM_EVERY = 32
+
+# A window's item: its number, and bytes that follow from that.
+Item = tuple[int, bytes]
 
 setting = Setting.inherited()
 journals = {name: setting.journal(name) for name in PROFILES}
@@ -56,6 +70,11 @@ def result_of(number: int) -> bytes:
     return _filling(number, 1)
 
 
+def item_of(number: int) -> Item:
+    is_large = number % _LARGE_ITEM_EVERY == 0 and not setting.gentle
+    return number, random.Random(number).randbytes(40_000) if is_large else b""
+
+
 def _filling(number: int, side: int) -> bytes:
     size = 600 if setting.gentle else _SIZES[number // PRODUCERS % len(_SIZES)][side]
     return random.Random(2 * number + side).randbytes(size)
@@ -71,7 +90,7 @@ def beats(seconds: float) -> Iterator[float]:
 class Attempt:
     """Records one run of a job, from its start to its end."""
 
-    def __init__(self, profile: str, number: int, key: int = 0, window: Window[int] | None = None) -> None:
+    def __init__(self, profile: str, number: int, key: int = 0, window: Window[Item] | None = None) -> None:
         job = current_job()
         assert job
         self.token, self.first, self.dice = job.token, job.attempt == 1, _dice(number) % 1000
@@ -79,7 +98,7 @@ class Attempt:
         own = {"key": key, "token": self.token}
         self._opening = [self._journal.pack(Kind.START, number=number, extra=digest(job.id), **own)]
         if window:
-            for place, item in enumerate(window.items):
+            for place, (item, _) in enumerate(window.items):
                 overlap, size = place < window.overlap, len(window.items)
                 self._opening.append(self._journal.pack(Kind.ITEM, detail=overlap, number=item, extra=size, **own))
 
@@ -179,8 +198,11 @@ def with_large_values(number: int, argument: bytes) -> tuple[int, bytes]:
     retry_delay=0.05,
     keep_result=setting.keep,
 )
-def in_window(window: Window[int]) -> None:
-    with Attempt("windows", window.items[-1], int(window.key), window) as attempt:
+def in_window(window: Window[Item]) -> None:
+    with Attempt("windows", window.items[-1][0], int(window.key), window) as attempt:
+        for item in window.items:
+            if item != item_of(item[0]):
+                journals["windows"].note(Kind.DAMAGED, key=int(window.key), number=item[0])
         attempt.work(0.1)
         if attempt.dice < 50 and attempt.first:
             raise ValueError("the first attempt fails")

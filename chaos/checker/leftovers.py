@@ -8,7 +8,7 @@ from chaos.nodes import Node
 
 # A worker that dies before its next heartbeat stays in `idle` until a submit tries to wake it.
 _LASTING = {"state", "timings", "task_totals", "idle"}
-# Each of these holds its own dates.
+# Each of these holds its own dates, or is emptied by the next maintenance.
 _DATED = {
     "expiry",
     "dead",
@@ -21,8 +21,11 @@ _DATED = {
     "item_ids",
     "uploads",
     "buffer_expiry",
+    "window_deletions",
 }
-# And each member of these must be named by one of those.
+MAY_STAY = _LASTING | _DATED
+_ENDED_WINDOWS = ("expiry", "dead", "window_deletions")
+# And each member of these must be named by one of those. Any other key must be gone.
 _DATED_BY = {
     "outcomes": ("expiry", "dead"),
     "finished": ("expiry", "dead"),
@@ -31,15 +34,15 @@ _DATED_BY = {
     "read": ("expiry",),
     "unreported": ("expiry", "dead"),
     "on_error_taken": ("expiry", "dead"),
-    "windows": ("expiry", "dead"),
-    "window_ranges": ("expiry", "dead"),
+    "windows": _ENDED_WINDOWS,
+    "window_ranges": _ENDED_WINDOWS,
     "dedup": ("dedup_times",),
     "workers": ("worker_times",),
     "waiters": ("waiter_times",),
     "buffers": ("buffer_expiry",),
-    "items": ("buffer_expiry", "expiry", "dead"),
-    "blobs": ("buffer_expiry", "expiry", "dead", "uploads"),
-    "blob_links": ("buffer_expiry", "expiry", "dead"),
+    "items": (*_ENDED_WINDOWS, "buffer_expiry"),
+    "blobs": (*_ENDED_WINDOWS, "buffer_expiry", "uploads"),
+    "blob_links": (*_ENDED_WINDOWS, "buffer_expiry"),
 }
 _SLOTS = {"leases", "lease_records", "running"}
 
@@ -47,7 +50,7 @@ _SLOTS = {"leases", "lease_records", "running"}
 def check_keys(node: Node, findings: Findings) -> None:
     for key in node.client.scan_iter():
         prefix, _, name = key.rpartition(":")
-        if key == "fleet:profiles" or name in _LASTING | _DATED:
+        if key == "fleet:profiles" or name in MAY_STAY:
             continue
         dated = {member for index in _DATED_BY.get(name, ()) for member in _members(node, f"{prefix}:{index}")}
         if left := [member for member in _owners(node, prefix, name) if member not in dated]:

@@ -49,6 +49,8 @@ class Windows:
             key.done = key.done or (record.token in key.tokens and record.detail == Ending.RETURNED)
         elif record.kind == Kind.ADDED:
             self._keys[record.key].added = record.number
+        elif record.kind == Kind.DAMAGED:
+            self._add(Violation.DAMAGED, record.key, f"got an item {record.number} that is not what was sent")
 
     def finish(self, totals: Mapping[str, int]) -> None:
         for name, key in self._keys.items():

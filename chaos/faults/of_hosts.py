@@ -21,7 +21,7 @@ _TEN_MINUTES = 600
 
 def _victim(stage: Stage, chance: Random) -> Host:
     """The host that last started a slow job, since a fault on an idle one shows little."""
-    profile, hosts = chance.choice(["tenants", "tenants", "processes", "windows"]), stage.crew.hosts
+    profile, hosts = chance.choice(["tenants", "tenants", "processes", "windows"]), stage.deployment.hosts
     host, by_worker = chance.choice(hosts), {each.worker.number: each for each in hosts}
     for record in records.read(records.path_of(Path(stage.setting.folder), profile), last=500):
         if record.kind == records.Kind.START:
@@ -30,16 +30,16 @@ def _victim(stage: Stage, chance: Random) -> Host:
     return host
 
 
-def _child(stage: Stage, chance: Random) -> list[psutil.Process]:
-    """A keeper and its runner."""
+def _reaper_and_child(stage: Stage, chance: Random) -> list[psutil.Process]:
+    """A reaper and the child that it watches."""
     for _ in range(600):
-        keepers = [
+        reapers = [
             each
-            for host in stage.crew.hosts
+            for host in stage.deployment.hosts
             for each in processes.descendants(host.worker.process.pid, recursive=False)
         ]
-        if keepers and (runners := processes.descendants((keeper := chance.choice(keepers)).pid, recursive=False)):
-            return [keeper, runners[0]]
+        if reapers and (children := processes.descendants((reaper := chance.choice(reapers)).pid, recursive=False)):
+            return [reaper, children[0]]
         stage.pause(0.05)
     return []
 
@@ -63,27 +63,27 @@ def _freeze(stage: Stage, host: Host, targets: list[psutil.Process], leases: flo
 def kill_supervisor(stage: Stage, chance: Random) -> None:
     host = _victim(stage, chance)
     host.worker.kill()
-    stage.crew.start_worker(host)
+    stage.deployment.start_worker(host)
 
 
 def kill_worker(stage: Stage, chance: Random) -> None:
     """The supervisor and all its children at once."""
     host = _victim(stage, chance)
     host.worker.kill(family=True)
-    stage.crew.start_worker(host)
+    stage.deployment.start_worker(host)
 
 
-def kill_runner(stage: Stage, chance: Random) -> None:
-    processes.send(signal.SIGKILL, _child(stage, chance)[1:])
+def kill_child(stage: Stage, chance: Random) -> None:
+    processes.send(signal.SIGKILL, _reaper_and_child(stage, chance)[1:])
 
 
-def kill_keeper(stage: Stage, chance: Random) -> None:
-    processes.send(signal.SIGKILL, _child(stage, chance)[:1])
+def kill_reaper(stage: Stage, chance: Random) -> None:
+    processes.send(signal.SIGKILL, _reaper_and_child(stage, chance)[:1])
 
 
 def kill_holder(stage: Stage, chance: Random) -> None:
-    stage.crew.holder.kill()
-    stage.crew.start_holder()
+    stage.deployment.holder.kill()
+    stage.deployment.start_holder()
 
 
 def freeze_supervisor(stage: Stage, chance: Random) -> None:
@@ -100,7 +100,7 @@ def freeze_worker(stage: Stage, chance: Random) -> None:
 
 def freeze_child(stage: Stage, chance: Random) -> None:
     """Its supervisor is awake, so this excuses nothing."""
-    with _stopped(_child(stage, chance)[chance.randrange(2) :]):
+    with _stopped(_reaper_and_child(stage, chance)[chance.randrange(2) :]):
         stage.pause(chance.uniform(0.5, 1.5))
 
 
@@ -112,7 +112,7 @@ def partition(stage: Stage, chance: Random) -> None:
 
 def drop_replies(stage: Stage, chance: Random) -> None:
     """Requests arrive and are carried out, but the connection breaks before their replies are back."""
-    for host in chance.choices(stage.crew.hosts, k=4):
+    for host in chance.choices(stage.deployment.hosts, k=4):
         with stage.network.blocked([Flow(target=host.place.address)]):
             stage.pause(chance.uniform(0.03, 0.15))
             stage.network.reset(host.place.address)
@@ -138,15 +138,15 @@ def slow_link(stage: Stage, chance: Random) -> None:
 
 def wrong_clock(stage: Stage, chance: Random) -> None:
     """One host's clock jumps ahead and another's back, for their workers and producers. They stay wrong."""
-    for host, error in zip(chance.sample(stage.crew.hosts, 3), (_TEN_MINUTES, -_TEN_MINUTES, 0), strict=True):
+    for host, error in zip(chance.sample(stage.deployment.hosts, 3), (_TEN_MINUTES, -_TEN_MINUTES, 0), strict=True):
         assert host.clock
         host.clock.set(error)
 
 
 def rolling_deploy(stage: Stage, chance: Random) -> None:
-    for host in chance.sample(stage.crew.hosts, len(stage.crew.hosts)):
+    for host in chance.sample(stage.deployment.hosts, len(stage.deployment.hosts)):
         old = host.worker
-        stage.crew.start_worker(host)
+        stage.deployment.start_worker(host)
         old.dismiss()
         # One that cannot reach Redis may take longer. It is checked at the end.
         with contextlib.suppress(subprocess.TimeoutExpired):

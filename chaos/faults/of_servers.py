@@ -84,7 +84,7 @@ def switch_primary(stage: Stage, chance: Random) -> None:
 def isolate_primary(stage: Stage, chance: Random) -> None:
     """Two primaries at once: the old one is cut off from its replica and the majority, but some hosts reach it."""
     tag, primary = _victim(stage, chance)
-    loyal, either, rest = (host.place.address for host in chance.sample(stage.crew.hosts, 3))
+    loyal, either, rest = (host.place.address for host in chance.sample(stage.deployment.hosts, 3))
     sentinels = stage.topology.sentinels
     minority = [
         primary.host,

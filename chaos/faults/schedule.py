@@ -17,8 +17,8 @@ _IN_SYNC_SECONDS = 1.2
 _OF_HOSTS = (
     of_hosts.kill_supervisor,
     of_hosts.kill_worker,
-    of_hosts.kill_runner,
-    of_hosts.kill_keeper,
+    of_hosts.kill_child,
+    of_hosts.kill_reaper,
     of_hosts.kill_holder,
     of_hosts.freeze_supervisor,
     of_hosts.freeze_worker,

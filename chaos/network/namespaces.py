@@ -72,8 +72,8 @@ class Namespaces(Network):
         priority = 1 + next(self._priorities) % 30_000
         rules = []
         for flow in flows:
-            terms = zip(("from", "to", "sport", "dport"), flow, strict=True)
-            rules.append(f"priority {priority} {' '.join(f'{word} {value}' for word, value in terms if value)}")
+            selectors = zip(("from", "to", "sport", "dport"), flow, strict=True)
+            rules.append(f"priority {priority} {' '.join(f'{word} {value}' for word, value in selectors if value)}")
         _run("ip", "-batch", "-", lines=[f"rule add {rule} blackhole" for rule in rules])
         try:
             yield

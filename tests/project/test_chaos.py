@@ -16,6 +16,7 @@ import psutil
 import pytest
 
 from chaos import sabotage
+from chaos.checker import leftovers
 from chaos.checker.findings import Findings, Violation
 from chaos.checker.freezes import Freeze
 from chaos.checker.leftovers import check_keys
@@ -30,6 +31,7 @@ from chaos.setting import Limits
 from chaos.soak import Trend
 from chaos.topologies import Standalone
 from fleet import Fleet
+from fleet.transport import scripts
 from tests.support.servers import until
 
 pytestmark = [
@@ -39,7 +41,7 @@ pytestmark = [
 ]
 
 SHORT_RUNS = {
-    "standalone": "crash-redis flush-scripts freeze-worker kill-keeper kill-runner kill-holder rolling-deploy"
+    "standalone": "crash-redis flush-scripts freeze-worker kill-reaper kill-child kill-holder rolling-deploy"
     " torn-log full-redis slow-link",
     "sentinel": "isolate-primary switch-primary crash-replica drop-replies partition freeze-child kill-worker"
     " full-redis slow-link",
@@ -100,6 +102,7 @@ def test_the_short_runs_have_every_fault_between_them():
         ("fencing", "freeze-supervisor", Violation.STALE),
         ("recovery", "kill-worker", Violation.LOST),
         ("results", "full-redis", Violation.LOST_VALUE),
+        ("blobs", "kill-holder", Violation.KEY_LEFT),
     ],
 )
 def test_the_checker_catches_broken_lua(chaos, rule, fault, violation):
@@ -345,6 +348,39 @@ FAILS = {"ending": Ending.INTERRUPTED}
 def test_windows_hold_each_item_once_and_in_order(check, windows, expected):
     records = [Record(Kind.ADDED, key=1, number=4), *itertools.chain(*windows)]
     assert check(records, Limits(2, key_cap=1, windows=True), succeeded=2) == expected
+
+
+def test_a_damaged_item_is_a_violation(check):
+    records = [*window(1, 1, [0]), Record(Kind.DAMAGED, key=1)]
+    assert check(records, Limits(1, windows=True), succeeded=1) == {Violation.DAMAGED}
+
+
+def test_a_stray_member_of_any_key_is_found_unless_that_key_may_keep_it(tmp_path):
+    found = set()
+    with Standalone(tmp_path) as redis:
+        client = redis.nodes[0].client
+        for name, kind in scripts.key_types().items():
+            key, member = f"fleet:{{p}}:{name}", "a/k/1 2 stray" if name == "window_ranges" else "a/k/1"
+            client.hset(key, member, "name") if kind == "hash" else client.zadd(key, {member: 0})
+            check_keys(redis.nodes[0], findings := Findings())
+            found.update([name] if findings.counts else [])
+            client.delete(key)
+    assert set(scripts.key_types()) - found == leftovers.MAY_STAY
+
+
+def test_blobs_may_stay_only_with_an_owner_that_will_be_forgotten(tmp_path):
+    with Standalone(tmp_path) as redis, Fleet(redis.url) as app:
+        profile, data = app.profile("p", budget=1), bytes(40_000)
+        profile.task(lambda data: data, name="echo").submit(data)
+        profile.task(lambda data: 1 / 0, name="fail").submit(data)
+        profile.window(lambda window: None, name="batch", max_items=2, overlap=1).add_many("k", [data, data])
+        assert app.drain() == 3
+        client = redis.nodes[0].client
+        check_keys(redis.nodes[0], findings := Findings())
+        assert (client.hlen("fleet:{p}:blobs"), findings.counts) == (3, {})
+        client.hset("fleet:{p}:blobs", "orphan", data)
+        check_keys(redis.nodes[0], findings)
+        assert set(findings.counts) == {Violation.KEY_LEFT}
 
 
 def test_what_is_left_in_redis(tmp_path):
