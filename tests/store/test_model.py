@@ -6,12 +6,13 @@ import random
 import pytest
 
 from fleet import Breaker
+from fleet.model import envelope
 from fleet.model.records import NewJob
 from fleet.store import formats, jobs, profiles
 from fleet.util.ids import new_ids
 from tests.support.invariants import check_profile
-from tests.support.model import LEASE_MS, UNFINISHED, Job, Model
-from tests.support.stores import ERROR, fail, succeed
+from tests.support.model import LEASE_MS, UNFINISHED, Job, Model, Slot
+from tests.support.stores import ERROR, fail, large, succeed
 
 SEEDS = int(os.environ.get("FLEET_TEST_SEEDS", 60))
 STEPS = 200
@@ -35,22 +36,35 @@ class History:
         self.model = Model(self.store.now, **settings)
         self.plain = seed % 4 == 0
         self.domains = [""] if seed % 2 == 0 else ["", "canary"]
-        # Under key_budget 1 a parked job holds up its key, which test_store.py covers.
+        # Under key_budget 1 a job of an unknown task holds up its key, which test_keys.py covers.
         self.task_sets = ["a b"] if settings["key_budget"] == 1 or seed % 3 == 0 else ["a b", "a b", "a"]
+        self.weights = [1] if self.plain or seed % 5 < 2 else [1, 1, 1, 2, 3]
+        self.per_slot = [1] if seed % 3 == 1 else [1, 1, 2, 3]
+        self.discarded = []
         self.claims = []
-        self.holds = {}
+        self.holders = {}
         self.asked = {}
         self.count = 0
+
+    def some_bytes(self):
+        return large(str(self.chance.random()), self.chance.choice([0] * 5 + [40_000]))
 
     def new_job(self, **fields):
         self.count += 1
         chance = self.chance
         job = Job(f"job{self.count}", chance.choice("aab"), **fields)
+        options = {"payload": self.some_bytes(), "headers": chance.choice([None, None, {"of": job.id}])}
+        job.envelope = envelope.pack(options["payload"], options["headers"])
         if self.plain:
-            return job, {}
+            return job, options
         job.domain, job.key = chance.choice(self.domains), chance.choice(["", "", "k1", "k2", "k3"])
         job.priority = chance.choice([0, 0, 0, 5, -5])
-        options = {"domains": [job.domain], "keys": [job.key], "priority": job.priority}
+        options |= {"domains": [job.domain], "keys": [job.key], "priority": job.priority}
+        if (weight := chance.choice(self.weights)) > 1:
+            job.weight = options["weight"] = weight
+        if chance.random() < 0.2:
+            options["chosen_ids"] = True
+            job.id = chance.choice([job.id, *self.discarded[-3:], *list(self.model.jobs)[-2:]])
         if chance.random() < 0.2:
             options["deadline"] = chance.choice([500, 5000, 20_000])
             job.deadline = self.model.now + options["deadline"]
@@ -58,11 +72,13 @@ class History:
             job.unique = options["unique"] = chance.choice(["u1", "u2"])
         return job, options
 
-    def expect_intake(self, job, answer):
+    def expect_answer(self, job, answer):
         model = self.model
         if twin := next((j for j in model.having(*UNFINISHED) if job.unique and j.unique == job.unique), None):
             assert answer.twin == twin.id
-        elif (model.max_queue is not None and len(model.waiting()) >= model.max_queue) or model.key_is_full(job.key):
+        elif job.id in model.jobs:
+            assert answer.letters == "="
+        elif job.state != "pending" and (not model.has_room() or model.key_is_full(job.key)):
             assert answer.letters in ("", "k")
             model.totals["shed"] += 1
         else:
@@ -70,29 +86,45 @@ class History:
             model.accept(job)
             model.totals["submitted"] += 1
 
-    def has_rivals(self, party):
-        return any(other != party and self.model.now < time + 2500 for other, time in self.asked.items())
+    def has_rivals(self, claimant):
+        return any(other != claimant and self.model.now < time + 2500 for other, time in self.asked.items())
 
     def submit(self):
         job, options = self.new_job()
-        if options and self.chance.random() < 0.2:
+        if not self.plain and self.chance.random() < 0.15:
+            job.state, options["pending"] = "pending", True
+        if not self.plain and self.chance.random() < 0.2:
             options["delay"] = self.chance.choice([300, 3000])
             job.due = self.model.now + options["delay"]
-        self.expect_intake(job, self.store.offer([job.id], job.task, **options))
+        self.expect_answer(job, self.store.offer([job.id], job.task, **options))
+
+    def enqueue_pending(self):
+        model, done = self.model, 0
+        candidates = model.having("pending") + list(model.jobs.values())[-2:]
+        asked = self.chance.sample(candidates, min(3, len(candidates)))
+        for job in asked:
+            if job.state == "pending" and not model.has_room():
+                break
+            if job.state == "pending":
+                model.enqueue(job)
+            done += 1
+        assert self.store.enqueue_pending([job.id for job in asked]) == done
 
     def dispatch(self):
         model, (job, options) = self.model, self.new_job()
         answer = self.store.offer([job.id], job.task, dispatch="caller", **options)
         if answer.twin:
-            self.expect_intake(job, answer)
+            self.expect_answer(job, answer)
             return
         model.recover()
         if not answer.claim_reply:
-            idle = not model.having("queued") and model.gate_is_open() and model.key_has_room(job.key)
-            assert not idle or self.has_rivals(job.domain), "a free slot with nothing ahead admits"
-            self.expect_intake(job, answer)
+            idle = not model.having("queued") and model.may_start(job.weight) and model.key_has_room(job.key)
+            is_excused = job.id in model.jobs or self.has_rivals(job.domain)
+            assert not idle or is_excused, "a free slot with nothing ahead admits"
+            self.expect_answer(job, answer)
             return
         assert not model.startable(job.domain, job.task), "a dispatch overtakes nobody"
+        assert job.id not in model.jobs, "an id names one job"
         model.accept(job)
         model.totals["submitted"] += 1
         self.claims += answer.claim_reply.claims
@@ -101,39 +133,41 @@ class History:
     def settlement(self, claim):
         """Picks one, and applies it to the model. Returns it, and whether Redis must refuse it."""
         model, token = self.model, int(claim.token)
-        kind = self.chance.choice(["succeeded"] * 4 + ["failed", "failed", "held", "retried", "crashed", "released"])
+        kind = self.chance.choice(["succeeded"] * 4 + ["failed", "failed", "runs_on", "retried", "crashed", "released"])
         if token == model.trial and kind == "failed":
-            kind = "benched"
-        delay = self.chance.choice([0, 1000])
+            kind = "failed_trial"
+        delay, value = self.chance.choice([0, 1000]), self.some_bytes()
         settlement = {
-            "succeeded": succeed(claim, keep=10**6),
+            "succeeded": succeed(claim, 10**6, value),
             "failed": fail(claim),
-            "held": claim.failed(ERROR, 1, formats.FAULT + formats.KEEP_LEASE),
+            "runs_on": claim.failed(ERROR, 1, formats.FAULT + formats.KEEP_LEASE),
             "retried": claim.retried(delay / 1000, ERROR, b" fault"),
-            "benched": claim.failed_trial(ERROR, b" fault"),
+            "failed_trial": claim.failed_trial(ERROR, b" fault"),
             "crashed": claim.put_back(formats.CRASHED),
             "released": claim.put_back(formats.RELEASED),
         }[kind]
-        if kind != "held":
+        if kind != "runs_on":
             self.claims.remove(claim)
         if not (lease := model.leases.get(token)):
             return settlement, True
-        job, spent = lease.job, lease.spent
-        if not spent and kind != "released":
+        job, is_over = lease.job, lease.is_over
+        if not is_over and kind != "released":
             model.record(token, kind != "succeeded")
-        if kind != "held":
+        if kind != "runs_on":
             del model.leases[token]
-        if spent:
+        if is_over:
             return settlement, kind != "released"
-        if kind in ("succeeded", "failed", "held"):
+        if kind in ("succeeded", "failed", "runs_on"):
             model.end(job, "succeeded" if kind == "succeeded" else "failed")
+            job.value = value
         else:
             job.failures += kind == "retried"
             job.crashes += kind == "crashed"
-            job.failed_trial |= kind == "benched"
+            job.failed_trial |= kind == "failed_trial"
             model.totals["retried"] += kind == "retried"
             job.due = model.now + (delay if kind == "retried" else 0)
-            model.step_aside(job, "benched" if kind == "benched" else "delayed" if job.due > model.now else "queued")
+            waits_as = "delayed" if job.due > model.now else "queued"
+            model.step_aside(job, "failed_trial" if kind == "failed_trial" else waits_as)
         return settlement, False
 
     def exchange(self):
@@ -142,11 +176,14 @@ class History:
         # A worker may still hold an attempt whose job it has claimed again.
         done = [claim for claim in self.claims if chance.random() < 0.5]
         settlements = [self.settlement(claim) for claim in done]
-        model.return_benched()
-        reply = self.store.exchange(free, [settlement for settlement, _ in settlements], tasks, domain=domain)
+        model.return_failed_trials()
+        per_slot, settle = chance.choice(self.per_slot), [settlement for settlement, _ in settlements]
+        reply = self.store.exchange(free, settle, tasks, domain=domain, per_slot=per_slot)
         assert reply.refused == [settlement[1] for settlement, refused in settlements if refused], "fencing"
 
-        for claim in reply.claim_reply.claims:
+        per_slot, slots = 1 if model.rate or model.breaker else per_slot, []
+        for place, claim in enumerate(reply.claim_reply.claims):
+            slots += [Slot()] if place % per_slot == 0 else []
             job = model.jobs[claim.id.decode()]
             startable = model.startable(domain, tasks)
             assert job in startable
@@ -156,11 +193,14 @@ class History:
                 assert job.order == min(other.order for other in same), "then first in, first out"
                 model.take_turn(job, startable)
             assert (claim.failures, claim.crashes) == (job.failures, job.crashes)
-            model.lease(int(claim.token), job)
+            assert self.store.payload(claim) == job.envelope, "its headers and arguments are what was sent"
+            model.lease(int(claim.token), job, slots[-1])
         self.claims += reply.claim_reply.claims
-        assert len(reply.claim_reply.claims) <= free
-        if len(reply.claim_reply.claims) < free:
-            if model.gate_is_open() and model.startable(domain, tasks):
+        assert len(slots) <= free
+        if len(slots) < free:
+            # Any of them may be the next, and a job that is too heavy is not overtaken.
+            weights = [job.weight for job in model.startable(domain, tasks)]
+            if weights and model.may_start(max(weights)):
                 asks_again = reply.startable or reply.ask_again_in == 0
                 assert asks_again or self.has_rivals((domain, tasks)), "no free slot beside work that may start"
             self.asked[domain, tasks] = model.now
@@ -170,7 +210,7 @@ class History:
             renewed = self.store.renew(claims)
             leases = [(claim.token, self.model.leases.get(int(claim.token))) for claim in claims]
             assert renewed.lost == [token for token, lease in leases if not lease]
-            assert renewed.ended == [token for token, lease in leases if lease and lease.spent]
+            assert renewed.ended == [token for token, lease in leases if lease and lease.is_over]
             for _, lease in leases:
                 if lease:
                     lease.ends = self.model.now + LEASE_MS
@@ -183,7 +223,7 @@ class History:
         if recover:
             self.model.recover()
         self.model.time_passes()
-        self.model.return_benched()
+        self.model.return_failed_trials()
 
     def acquire(self):
         self.count += 1
@@ -192,34 +232,36 @@ class History:
         model.recover()
         if token:
             model.lease(int(token), None)
-            self.holds[name] = int(token)
+            self.holders[name] = int(token)
         else:
-            assert not model.gate_is_open() or self.has_rivals("*")
+            assert not model.may_start() or self.has_rivals("*")
 
     def release(self):
-        if self.holds:
-            name = self.chance.choice(sorted(self.holds))
-            assert self.store.release(name) == bool(self.model.leases.pop(self.holds.pop(name), None))
+        if self.holders:
+            name = self.chance.choice(sorted(self.holders))
+            assert self.store.release(name) == bool(self.model.leases.pop(self.holders.pop(name), None))
 
     def cancel(self):
         if self.model.jobs:
             job = self.chance.choice(list(self.model.jobs.values())[-10:])
             if job.state in UNFINISHED:
                 self.model.end(job, "cancelled")
-            assert self.store.run(jobs.cancel(self.store.keys, job.id)) == (job.state == "cancelled")
+            assert self.store.cancel(job.id) == (job.state == "cancelled")
 
     def revive_or_discard(self):
         model = self.model
         if dead := model.dead_letters():
             job = self.chance.choice(dead)
             if any(lease.job is job for lease in model.leases.values()):
-                assert self.store.run(jobs.revive(self.store.keys, job.id)) == "running"
+                assert self.store.revive(job.id) == "running"
             elif self.chance.random() < 0.3:
-                assert self.store.run(jobs.discard(self.store.keys, job.id))
-                del model.jobs[job.id]
+                assert self.store.discard(job.id)
+                self.discarded.append(model.jobs.pop(job.id).id)
             else:
-                assert self.store.run(jobs.revive(self.store.keys, job.id)) == "done"
-                model.accept(Job(job.id, job.task, job.domain, job.key, job.priority))
+                assert self.store.revive(job.id) == "done"
+                model.accept(
+                    Job(job.id, job.task, job.domain, job.key, job.priority, weight=job.weight, envelope=job.envelope)
+                )
                 model.totals["revived"] += 1
 
     def tick(self):
@@ -233,7 +275,7 @@ class History:
         made = [job.decode() for job in set(store.client.hkeys("fleet:{main}:jobs")) - before]
         assert len(made) <= (0 < due <= model.now)
         if 0 < due <= model.now:
-            self.expect_intake(Job(made[0] if made else "", "a"), jobs.Submitted("+" * len(made)))
+            self.expect_answer(Job(made[0] if made else "", "a"), jobs.Submitted("+" * len(made)))
 
     def operate(self):
         self.model.budget, self.model.paused = self.chance.randint(1, 5), self.chance.random() < 0.2
@@ -244,25 +286,28 @@ class History:
         model, metrics = self.model, self.store.metrics()
         assert {name: getattr(metrics, name) for name in TOTALS} == {name: model.totals[name] for name in TOTALS}
         assert (metrics.in_flight, metrics.queued, metrics.delayed, metrics.dead) == (
-            len(model.leases),
+            model.usage(),
             len(model.having("queued")),
-            len(model.having("delayed", "benched")),
+            len(model.having("delayed", "failed_trial")),
             len(model.dead_letters()),
         )
+        assert self.store.run(profiles.task_totals(self.store.keys)) == model.task_totals
         assert metrics.breaker == (model.breaker and model.breaker_state())
 
     def finish(self):
         """Whatever has happened, healthy workers end every job and leave no slot taken."""
         store = self.store
         for job in self.model.jobs.values():
-            assert store.info(job.id).state == job.state.replace("benched", "delayed")
-        store.run(profiles.override(store.keys, {}, ["paused"]))
+            assert store.info(job.id).state == job.state.replace("failed_trial", "delayed")
+            assert job.state != "succeeded" or store.value(job.id) == job.value
+        store.run(profiles.override(store.keys, {"budget": 5}, ["paused"]))
         for _ in range(200):
+            store.enqueue_pending([job.id for job in self.model.having("pending")])
             store.advance(LEASE_MS)
             store.maintain()
             for domain in self.domains:
                 store.exchange(settle=[succeed(claim) for claim in store.claim(5, tasks="a b", domain=domain)])
-            if not store.left_over() & {"queue", "unknown", "delayed", "failed_trials", "leases"}:
+            if not store.left_over() & {"pending", "queue", "unknown", "delayed", "failed_trials", "leases"}:
                 break
         assert all(store.info(job.id).state.ended for job in self.model.jobs.values())
         check_profile(store.client, "fleet:{main}:")
@@ -278,7 +323,7 @@ class History:
 def test_random_history(store, seed):
     history = History(store, seed)
     weights = {"submit": 10, "exchange": 12, "advance": 5, "renew": 2, "dispatch": 2, "cancel": 1, "tick": 1}
-    weights |= {"acquire": 1, "release": 2, "revive_or_discard": 1, "operate": 0.5}
+    weights |= {"acquire": 1, "release": 2, "revive_or_discard": 1, "operate": 0.5, "enqueue_pending": 1}
     for step, name in enumerate(history.chance.choices(list(weights), list(weights.values()), k=STEPS)):
         history.store.twice = history.chance.random() < 0.2
         getattr(history, name)()

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-UNFINISHED = ("queued", "delayed", "benched", "running")
+UNFINISHED = ("pending", "queued", "delayed", "failed_trial", "running")
 LEASE_MS = 10_000
 GRACE_MS = 5_000
 
@@ -18,6 +18,10 @@ class Job:
     due: int = 0
     deadline: int | None = None
     unique: str | None = None
+    weight: int = 1
+    envelope: bytes = b"\n."
+    # What it returned, once it has succeeded.
+    value: bytes = b""
     state: str = "queued"
     order: int = 0
     failures: int = 0
@@ -29,11 +33,19 @@ class Job:
     is_dead_letter: bool = False
 
 
+@dataclass(eq=False)
+class Slot:
+    # That of the heaviest job that it was given.
+    weight: int = 0
+
+
 @dataclass
 class Lease:
     job: Job | None
     ends: int
-    spent: bool = False
+    slot: "Slot"
+    # It has no job that has yet to end.
+    is_over: bool = False
 
 
 @dataclass
@@ -50,6 +62,7 @@ class Model:
     jobs: dict = field(default_factory=dict)
     leases: dict = field(default_factory=dict)
     totals: Counter = field(default_factory=Counter)
+    task_totals: Counter = field(default_factory=Counter)
     starts: list = field(default_factory=list)
     last_token: int = 0
     open_until: int | None = None
@@ -68,18 +81,18 @@ class Model:
         return [job for job in self.jobs.values() if job.is_dead_letter]
 
     def waiting(self):
-        return self.having("queued", "delayed", "benched")
+        return self.having("queued", "delayed", "failed_trial")
 
-    def seats(self, key):
+    def counted_for(self, key):
         leased = sum(bool(lease.job) and lease.job.key == key for lease in self.leases.values())
         return leased + sum(job.key == key and job.holds_key for job in self.waiting())
 
     def key_has_room(self, key):
-        return not key or not self.key_budget or self.seats(key) < self.key_budget
+        return not key or not self.key_budget or self.counted_for(key) < self.key_budget
 
     def key_is_full(self, key):
         unfinished = sum(job.key == key for job in self.having(*UNFINISHED))
-        return key and self.key_max_queue and unfinished - self.seats(key) >= self.key_max_queue
+        return key and self.key_max_queue and unfinished - self.counted_for(key) >= self.key_max_queue
 
     def startable(self, domain, tasks):
         queued = [job for job in self.having("queued") if job.domain == domain and job.task in tasks]
@@ -90,7 +103,7 @@ class Model:
             return "closed"
         if self.now < self.open_until:
             return "open"
-        return "trying" if self.trial in self.leases and not self.leases[self.trial].spent else "half-open"
+        return "trying" if self.trial in self.leases and not self.leases[self.trial].is_over else "half-open"
 
     def rate_allows(self, grace_ms):
         """Whether one more start keeps every span of time within the burst plus the rate."""
@@ -99,21 +112,34 @@ class Model:
             for index, time in enumerate(self.starts)
         )
 
-    def gate_is_open(self, grace_ms=0):
+    def usage(self):
+        return sum(slot.weight for slot in {lease.slot for lease in self.leases.values()})
+
+    def may_start(self, weight=1, grace_ms=0):
         return (
             not self.paused
-            and len(self.leases) < self.budget
+            and self.usage() + weight <= self.budget
             and self.breaker_state() in ("closed", "half-open")
             and self.rate_allows(grace_ms)
         )
 
+    def has_room(self):
+        return self.max_queue is None or len(self.waiting()) < self.max_queue
+
     def accept(self, job):
         job.order = self.totals["submitted"] + self.totals["revived"]
-        job.state = "delayed" if job.due > self.now else "queued"
         self.jobs[job.id] = job
+        if job.state != "pending":
+            self.enqueue(job)
 
-    def lease(self, token, job):
-        assert self.gate_is_open(grace_ms=5), "never over the budget, the rate, a pause or an open breaker"
+    def enqueue(self, job):
+        job.state = "delayed" if job.due > self.now else "queued"
+
+    def lease(self, token, job, slot=None):
+        slot = slot or Slot()
+        weight = max(slot.weight, job.weight if job else 1)
+        assert self.may_start(weight - slot.weight, grace_ms=5), "never over the budget, the rate, a pause or a breaker"
+        slot.weight = weight
         assert token > self.last_token, "tokens only rise"
         if job:
             assert self.key_has_room(job.key), "never over a key's budget"
@@ -121,7 +147,7 @@ class Model:
         if job and self.breaker_state() == "half-open":
             self.trial = token
         self.last_token = token
-        self.leases[token] = Lease(job, self.now + LEASE_MS, spent=job is None)
+        self.leases[token] = Lease(job, self.now + LEASE_MS, slot, is_over=job is None)
         self.starts.append(self.now)
 
     def take_turn(self, job, startable):
@@ -147,8 +173,9 @@ class Model:
         job.is_dead_letter = state == "failed" or (state == "expired" and bool(has_started))
         job.state, job.holds_key = state, False
         self.totals[state] += 1
+        self.task_totals[job.task, state] += 1
         for lease in self.leases.values():
-            lease.spent = lease.spent or lease.job is job
+            lease.is_over = lease.is_over or lease.job is job
 
     def step_aside(self, job, state):
         job.state, job.holds_key = state, state != "queued" and self.key_budget == 1
@@ -160,25 +187,24 @@ class Model:
             if self.open_until is not None or token <= self.counts_from:
                 return
             self.calls = [*self.calls, failed][-self.breaker.window :]
-            if len(self.calls) < self.breaker.min_calls or sum(self.calls) < self.breaker.failure_rate * len(
-                self.calls
-            ):
+            count, failures = len(self.calls), sum(self.calls)
+            if count < self.breaker.min_calls or failures < self.breaker.failure_rate * count:
                 return
             failed = True
         self.open_until = self.now + self.breaker.cooldown * 1000 if failed else None
         self.trial, self.calls, self.counts_from = None, [], self.last_token
 
-    def return_benched(self):
-        benched = self.having("benched")
+    def return_failed_trials(self):
+        waiting = self.having("failed_trial")
         if (
             self.breaker_state() == "half-open"
-            and benched
+            and waiting
             and self.now >= self.open_until + self.breaker.cooldown * 1000
         ):
-            self.open_until, benched = self.now, [min(benched, key=lambda job: job.due)]
+            self.open_until, waiting = self.now, [min(waiting, key=lambda job: job.due)]
         elif self.breaker_state() != "closed":
             return
-        for job in benched:
+        for job in waiting:
             self.step_aside(job, "queued")
 
     def time_passes(self):
@@ -201,6 +227,6 @@ class Model:
             if lease.ends <= (self.grace_from if self.now < self.grace_until else self.now):
                 del self.leases[token]
                 self.totals["leases_lost"] += 1
-                if not lease.spent:
+                if not lease.is_over:
                     lease.job.state = "queued"
                     lease.job.crashes += 1
