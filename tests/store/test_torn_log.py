@@ -6,22 +6,22 @@ that was written in between by scripts that never saw them.
 
 import os
 import random
-from itertools import accumulate
+from itertools import accumulate, product
 
 import hiredis
 import pytest
 
-from fleet.model.window import WindowSettings
-from fleet.store import jobs, windows, work
+from fleet.store import work
 from fleet.transport.nodes import pack
 from fleet.util.ids import new_ids
 from tests.support.invariants import check_profile
-from tests.support.stores import ERROR, Store, fail, succeed
+from tests.support.stores import ERROR, Store, fail, large, succeed
 
 LEASE_MS = 10_000
 BUDGET = 40
 SETTINGS = {"budget": BUDGET, "lease": LEASE_MS / 1000, "key_budget": 1, "key_max_queue": 50, "max_queue": 500}
-WINDOW = WindowSettings(max_items=3, overlap=1)
+PENDING = "fleet:{main}:pending"
+LARGE = large("payload")
 # Fleet must do without it.
 OPTIONS = ("--appendonly", "yes", "--appendfsync", "no", "--rename-command", "BGREWRITEAOF", "")
 
@@ -34,53 +34,63 @@ class Scene:
         self.accepted, self.items, self.ran, self.payloads = [], [], set(), []
         # Those that may end without having run.
         self.stopped = set()
-        self.held = []
+        self.running = []
+        # Those that nobody has asked to be queued.
+        self.pending = set()
 
     def knowledge(self):
         return {name: value.copy() for name, value in vars(self).items() if name != "store"}
 
-    def offer(self, short_ids, request=None, **options):
-        assert self.store.offer(short_ids, payload=b"payload", request=request, **options).letters == "+" * len(
-            short_ids
-        )
+    def offer(self, short_ids, request=None, payload=b"payload", **options):
+        letters = self.store.offer(short_ids, payload=payload, request=request, **options).letters
+        assert letters.replace("=", "+") == "+" * len(short_ids)
         self.accepted += short_ids
+        self.pending.update(short_ids if options.get("pending") else ())
+
+    def enqueue_pending(self):
+        short_ids, self.pending = sorted(self.pending), set()
+        self.store.enqueue_pending(short_ids)
 
     def add(self, count):
-        items = [("", b"<%b>" % name.encode()) for name in new_ids(count)]
-        request = self.store.sender.next()
-        self.store.run(windows.add(self.store.keys, request, task="a", key="box", settings=WINDOW, items=items))
-        self.items += [item for _, item in items]
+        """The first is stored as a blob."""
+        first, *others = new_ids(count)
+        items = [large(f"<{first}>"), *(f"<{name}>".encode() for name in others)]
+        self.store.add_items(items, max_items=3, overlap=1)
+        self.items += items
 
     def fill(self):
         self.offer(new_ids(2), keys=["k1", "k1"])
         self.offer(new_ids(1), keys=["k2"], deadline=10**9, unique="u", priority=1)
         self.offer(new_ids(1), delay=500)
-        self.offer(new_ids(12))
+        self.offer(new_ids(1), payload=LARGE, weight=3)
+        self.offer(new_ids(11))
+        self.offer(new_ids(1), keys=["k4"], pending=True)
         self.add(4)
 
-    def claim(self, free=BUDGET, settle=(), request=None):
-        plan = work.exchange(
-            self.store.keys, request or self.store.sender.next(), worker="w", tasks="a", free=free, settle=settle
-        )
+    def claim(self, free=BUDGET, settle=(), request=None, per_slot=1):
+        options = {"worker": "w", "tasks": "a", "free": free, "settle": settle, "per_slot": per_slot}
+        plan = work.exchange(self.store.keys, request or self.store.sender.next(), **options)
         claims = self.store.run(plan).claim_reply.claims
         assert all(claim.payload.partition(b"\n")[2] for claim in claims), "a job that had ended was handed out"
         self.ran.update(claim.id.decode() for claim in claims)
+        assert not self.ran & self.pending, "a pending job was handed out"
         self.payloads += [claim.payload for claim in claims]
         return claims
 
     def work(self):
-        held, self.held = self.held, []
-        self.claim(0, [succeed(claim) for claim in held])
+        running, self.running = self.running, []
+        self.claim(0, [*map(succeed, running[:-1]), *map(fail, running[-1:])])
         self.claim(0, [succeed(claim) for claim in self.claim(3)])
 
     def do_anything(self, chance):
         """One request, of any script that writes."""
-        store, held = self.store, self.held
+        store, running = self.store, self.running
         some_job = chance.choice(self.accepted)
-        match chance.randrange(13):
+        match chance.randrange(15):
             case 0 | 1:
                 options = {"keys": [chance.choice(["", "k1", "k2"])], "delay": chance.choice([0, 0, 700])}
-                self.offer(new_ids(1), **options, **chance.choice([{}, {"dispatch": "caller"}, {"priority": 2}]))
+                options |= chance.choice([{}, {"dispatch": "caller"}, {"priority": 2}, {"pending": True}])
+                self.offer(new_ids(1), **options, **chance.choice([{}, {"payload": LARGE}, {"weight": 2}]))
             case 2:
                 self.stopped.update(short_ids := new_ids(1))
                 self.offer(short_ids, deadline=900, unique=short_ids[0])
@@ -88,29 +98,38 @@ class Scene:
                 self.add(chance.randint(1, 4))
             case 4 | 5 | 6:
                 settlements = [
-                    chance.choice([succeed(each), succeed(each), fail(each), each.retried(0.5, ERROR)]) for each in held
+                    chance.choice([succeed(each), succeed(each, value=LARGE), fail(each), each.retried(0.5, ERROR)])
+                    for each in running
                 ]
-                self.held = self.claim(chance.randint(0, 6), settlements)
+                self.running = self.claim(chance.randint(0, 6), settlements, per_slot=chance.choice([1, 2]))
             case 7:
                 self.stopped.add(some_job)
-                store.run(jobs.cancel(store.keys, some_job))
+                store.cancel(some_job)
             case 8:
-                store.run(jobs.revive(store.keys, some_job))
+                store.revive(some_job)
             case 9:
                 store.exchange(3, tasks="none_of_these")
             case 10:
-                store.renew(held)
+                store.renew(running)
             case 11:
                 store.acquire(new_ids(1)[0])
+            case 12:
+                self.enqueue_pending()
+            case 13:
+                self.offer([some_job], chosen_ids=True)
             case _:
                 store.run(work.maintain(store.keys))
 
     def finish(self):
         store = self.store
-        for _ in range(50):
+        for step in range(50):
             store.maintain()
+            if step == 1:
+                # This also queues a job whose submit was never answered.
+                self.pending.update(entry.split()[1].decode() for entry in store.client.zrange(PENDING, 0, -1))
+                self.enqueue_pending()
             self.claim(0, [succeed(claim) for claim in self.claim()])
-            if not store.left_over() & {"queue", "unknown", "delayed", "leases", "buffer_times"}:
+            if not store.left_over() & {"pending", "queue", "unknown", "delayed", "leases", "buffer_times"}:
                 break
             store.advance(200_000)
         for short_id in self.accepted:
@@ -140,7 +159,34 @@ def submit_plain(scene):
 
 def submit_with_options(scene):
     short_ids, request = new_ids(2), scene.store.sender.next()
-    return lambda: scene.offer(short_ids, request, keys=["k1", "k3"], deadline=10**9)
+    return lambda: scene.offer(short_ids, request, keys=["k1", "k3"], deadline=10**9, payload=LARGE)
+
+
+def submit_pending(scene):
+    short_ids, request = new_ids(1), scene.store.sender.next()
+    scene.pending.update(short_ids)
+    return lambda: scene.offer(short_ids, request, pending=True)
+
+
+def enqueue_pending(scene):
+    short_ids, scene.pending = list(scene.pending), set()
+    return lambda: scene.store.enqueue_pending(short_ids)
+
+
+def cancel_pending(scene):
+    [short_id] = scene.pending
+    scene.stopped.add(short_id)
+    return lambda: scene.store.cancel(short_id)
+
+
+def use_an_id_again(scene):
+    claims = scene.claim()
+    scene.claim(0, [succeed(each, 1, LARGE) for each in claims])
+    scene.accepted = [each for each in scene.accepted if not scene.store.info(each).state.ended]
+    scene.store.advance(1000)
+    scene.ran.remove(short_id := claims[0].id.decode())
+    request = scene.store.sender.next()
+    return lambda: scene.offer([short_id], request, chosen_ids=True)
 
 
 def add_to_window(scene):
@@ -150,18 +196,24 @@ def add_to_window(scene):
 
 def claim(scene):
     request = scene.store.sender.next()
-    return lambda: scene.held.extend(scene.claim(request=request))
+    return lambda: scene.running.extend(scene.claim(8, request=request))
+
+
+def claim_shared_slots(scene):
+    request = scene.store.sender.next()
+    return lambda: scene.running.extend(scene.claim(1, request=request, per_slot=3))
 
 
 def settle(scene):
-    scene.held = first, second, third, *rest = scene.claim()
-    settlements = [fail(first), second.retried(0.5, ERROR), third.put_back(b"released 0"), *map(succeed, rest)]
+    scene.running = first, second, third, *rest, last = scene.claim(4, per_slot=2)
+    settlements = [fail(first), second.retried(0.5, ERROR), third.released(0), *map(succeed, rest)]
+    settlements.append(succeed(last, value=LARGE))
     request = scene.store.sender.next()
     return lambda: scene.claim(0, settlements, request)
 
 
 def recover(scene):
-    scene.held = scene.claim(5)
+    scene.running = scene.claim(5)
     for _ in range(3):
         scene.store.maintain(recover=False)
         scene.store.advance(LEASE_MS // 2)
@@ -184,8 +236,10 @@ def cuts_in(written):
     reader = hiredis.Reader()
     reader.feed(written)
     commands = list(iter(reader.gets, False))
-    assert (commands[0], commands[-1]) == ([b"MULTI"], [b"EXEC"])
-    return [end + 1 for end in accumulate(len(pack(tuple(command))) for command in commands[:-1])]
+    assert commands[-1] == [b"EXEC"]
+    ends = list(accumulate(len(pack(tuple(command))) for command in commands[:-1]))
+    # Uploads come before the script.
+    return [end + 1 for end in ends[commands.index([b"MULTI"]) :]]
 
 
 def restart(server):
@@ -195,9 +249,16 @@ def restart(server):
     server.start()
 
 
-@pytest.mark.parametrize("between_restarts", ["nothing", "the request again", "other work"])
 @pytest.mark.parametrize(
-    "request_of", [submit_plain, submit_with_options, add_to_window, claim, settle, recover, forget, configure]
+    ("request_of", "between_restarts"),
+    [
+        *product(
+            [submit_plain, submit_with_options, add_to_window, claim, settle, recover, forget, configure],
+            ["nothing", "the request again", "other work"],
+        ),
+        *product([submit_pending, enqueue_pending, use_an_id_again], ["nothing", "the request again"]),
+        *product([cancel_pending, claim_shared_slots], ["other work"]),
+    ],
 )
 def test_a_cut_at_any_command_loses_no_job_and_no_slot(own_server, tmp_path, request_of, between_restarts):
     server = own_server(*OPTIONS)
@@ -253,8 +314,8 @@ def test_several_cuts_in_a_random_history(own_server, tmp_path, seed):
         server.stop()
         whole = log.read_bytes()
         if first := whole[start:].partition(b"$4\r\nEXEC\r\n")[0]:
-            # A cancel whose reply never came may still take effect.
-            vars(scene).update(known, stopped=scene.stopped)
+            # A cancel whose reply never came may still take effect, and so may a request to queue pending jobs.
+            vars(scene).update(known, stopped=scene.stopped, pending=scene.pending)
             log.write_bytes(whole[: start + chance.choice(cuts_in(first + b"$4\r\nEXEC\r\n"))])
         server.start()
     server.client.pipeline().set("other", 1).delete("other").execute()

@@ -20,6 +20,10 @@ local terminate = {
   STEP_KIB = 8192,
 }
 
+-- The entries of the pending jobs that are ending. They leave `pending` only once their outcomes are written, since a
+-- repair queues every job that it finds nowhere.
+local ending_pending = {}
+
 -- Lists a job that expired without ever starting. With no worker, a producer can make these as fast as it
 -- submits, so only the last max_queue of them keep their arguments.
 local function list_expired(id)
@@ -88,6 +92,8 @@ function terminate.stop(entry, lease, state, error_type, message)
   if lease then
     leases.update(lease, "state", state == "expired" and "expired" or "ended")
     profile.publish("wake", "stop " .. lease.id)
+  elseif redis.call("ZSCORE", keys.pending, entry) then
+    ending_pending[#ending_pending + 1] = entry
   else
     queue.remove(entry)
   end
@@ -97,6 +103,10 @@ end
 -- Each call forgets more old outcomes than the `count` that it adds, so they stay bounded with no worker running.
 function terminate.commit(count)
   outcomes.commit()
+  if #ending_pending > 0 then
+    redis.call("ZREM", keys.pending, unpack(ending_pending))
+    ending_pending = {}
+  end
   retention.step(count + 1)
 end
 

@@ -61,11 +61,13 @@ local function check_blob(name)
   if not kind then
     return
   end
-  local is_current = redis.call("HGET", keys.blob_links, owner) == name
-  if not is_current or not util.has(({ job = keys.jobs, result = keys.outcomes, item = keys.items })[kind], field) then
+  -- The owner may have been written again since, without a blob or with another.
+  local stored = redis.call("HGET", ({ job = keys.jobs, result = keys.outcomes, item = keys.items })[kind], field) or ""
+  if not string.find(stored, name, 1, true) then
     redis.call("HDEL", keys.blobs, name)
-    redis.call("HDEL", keys.blob_links, name, is_current and owner or name)
+    redis.call("HDEL", keys.blob_links, name, redis.call("HGET", keys.blob_links, owner) == name and owner or name)
   end
+  return #stored
 end
 
 -- The checks, in order; repair.lua gives their form.

@@ -39,11 +39,11 @@ function queue.delay(entry, due_ms)
   end
 end
 
--- Takes a waiting job out of wherever it waits.
+-- Takes a waiting job that is not pending out of wherever it waits.
 function queue.remove(entry)
   redis.call("ZREM", keys.arrivals, entry)
   if redis.call("ZREM", keys.queue, entry) + redis.call("ZREM", keys.delayed, entry)
-    + redis.call("ZREM", keys.failed_trials, entry) + redis.call("ZREM", keys.pending, entry) == 0 then
+    + redis.call("ZREM", keys.failed_trials, entry) == 0 then
     unknown.remove(entry)
   end
   update_turn(entry)
