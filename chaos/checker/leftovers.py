@@ -44,6 +44,8 @@ _DATED_BY = {
     "blobs": (*_ENDED_WINDOWS, "buffer_expiry", "uploads"),
     "blob_links": (*_ENDED_WINDOWS, "buffer_expiry"),
 }
+# The hash that has each kind of owner of a blob.
+_BLOB_OWNERS = {"job": "jobs", "result": "outcomes", "item": "items"}
 _SLOTS = {"leases", "lease_records", "running"}
 
 
@@ -59,19 +61,25 @@ def check_keys(node: Node, findings: Findings) -> None:
 
 
 def _owners(node: Node, prefix: str, name: str) -> Iterator[str]:
-    """For each member of a key, the job or the window key whose end it goes with."""
-    links: dict[Any, Any] = node.client.hgetall(f"{prefix}:blob_links") if "blob" in name else {}
-    ranges = [each.replace(" ", "/").rsplit("/", 3) for each in _members(node, f"{prefix}:window_ranges")]
+    """For each member of a key, the job or the buffer whose end it goes with; or the member, if there is none."""
+    owner_of: dict[Any, Any] = node.client.hgetall(f"{prefix}:blob_links") if "blob" in name else {}
     for member in _members(node, f"{prefix}:{name}"):
-        kind, _, owner = (member if " " in member else links.get(member, member)).rpartition(" ")
-        if name == "items" or kind == "item":
-            buffer, _, number = owner.rpartition("/")
-            needing = (
-                job for its, first, end, job in ranges if its == buffer and int(first, 16) <= int(number) < int(end, 16)
-            )
-            # An idle window key keeps its overlap.
-            owner = next(needing, buffer)
-        yield owner
+        kind, _, field = (member if " " in member else owner_of.get(member, member)).rpartition(" ")
+        if kind in _BLOB_OWNERS and not node.client.hexists(f"{prefix}:{_BLOB_OWNERS[kind]}", field):
+            yield f"the blob of {kind} {field}"
+        else:
+            yield _item_owner(node, prefix, field) if name == "items" or kind == "item" else field
+
+
+def _item_owner(node: Node, prefix: str, field: str) -> str:
+    buffer, _, number = field.rpartition("/")
+    for stored in _members(node, f"{prefix}:window_ranges"):
+        its_buffer, first, end, job = stored.replace(" ", "/").rsplit("/", 3)
+        if its_buffer == buffer and int(first, 16) <= int(number) < int(end, 16):
+            return job
+    # An idle buffer keeps its overlap, which begins at the first of its numbers.
+    stored = node.call("HGET", f"{prefix}:buffers", buffer)
+    return buffer if stored and int(stored.split()[1]) <= int(number) else field
 
 
 def _members(node: Node, key: str) -> Iterator[str]:

@@ -26,7 +26,7 @@ class Work(Protocol):
     @property
     def payload(self) -> bytes: ...
     @property
-    def alone(self) -> bool:
+    def isolated(self) -> bool:
         """Whether it must not share a child, because it may have crashed or blocked one."""
 
 

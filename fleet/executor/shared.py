@@ -91,7 +91,7 @@ class SharedExecutor(ChildPool):
 
     def _enqueue(self, jobs: Iterable[PooledJob]) -> None:
         for job in jobs:
-            (self._waiting_isolated if job.work.alone else self._waiting).append(job)
+            (self._waiting_isolated if job.work.isolated else self._waiting).append(job)
 
     def _assign(self) -> list[PooledJob]:
         waiting, isolated = self._waiting, self._waiting_isolated

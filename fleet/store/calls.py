@@ -12,8 +12,8 @@ from fleet.util.ids import new_ids
 
 Reply = dict[str, Any]
 
-# A sender and its number. Until it is answered it must go again as it is, even after a refusal: a stray copy
-# may still be accepted.
+# A sender and its number. A request keeps both until it is answered, even after a refusal, because an earlier copy of
+# it may still arrive and be accepted.
 Request = tuple[str, int]
 
 

@@ -61,7 +61,7 @@ class Claim:
     # Defaults on the class keep a first attempt cheap to make.
     attempt = 1
     failures = crashes = trials = 0
-    alone = False
+    isolated = False
     # Its envelope, or its arguments, were too large to come with the claim, and must be fetched.
     lacks_payload = True
     payload = b""
@@ -81,19 +81,24 @@ class Claim:
             self.task,
             self._size_and_options,
         ) = lease.split(b" ", 10)
-        self.has_options = 61 in self._size_and_options  # "="
+        # 61 is "=", and bytes find a number faster than other bytes.
+        self.has_options = 61 in self._size_and_options
         self.submitted_ms = int(self._place[-13:], 16) // 1000
         if record:
             self.payload, self.lacks_payload = read_record(record)
         if attempts:
-            *counts, alone, self._last_error = attempts.split(b" ", 4)
+            *counts, isolated, self._last_error = attempts.split(b" ", 4)
             self.failures, self.crashes, self.trials = map(int, counts)
-            self.alone, self.attempt = alone == b"1", self.failures + self.crashes + 1
+            self.isolated, self.attempt = isolated == b"1", self.failures + self.crashes + 1
 
     @property
     def job_ended(self) -> bool:
         """The job ended between its claim and a second send of that claim."""
         return self._state in (b"ended", b"expired")
+
+    @property
+    def started_ms(self) -> int:
+        return int(self._started)
 
     @property
     def kib(self) -> int:
@@ -148,7 +153,7 @@ class Claim:
         return self.id, self.token, action, b""
 
     def info(self, profile: str, state: State, call_duration: float | None, error: ErrorInfo | None) -> JobInfo:
-        started = int(self._started)
+        started = self.started_ms
         return JobInfo(
             id=job_id(profile, self.id.decode()),
             profile=profile,
@@ -215,11 +220,6 @@ def read_inspection(profile: str, short_id: str, reply: dict[str, Any]) -> JobIn
         return read_outcome(profile, short_id, line).info
     if state == b"running":
         claim = Claim(line, None, reply["attempts"])
-        return claim.info(profile, State.RUNNING, max(0, now_ms - int(claim._started)) / 1000, None)
+        return claim.info(profile, State.RUNNING, max(0, now_ms - claim.started_ms) / 1000, None)
     as_if_claimed = Claim(b"0 running - %d - 0 - %b" % (now_ms, line), None, reply["attempts"])
     return as_if_claimed.info(profile, State(state.decode()), None, None)
-
-
-def slot_claim(short_id: str, token: bytes) -> Claim:
-    """The lease of a slot() holder, which is renewed like a job's."""
-    return Claim(b"%b slot - 0 - 0 - *//800000000000000 %b slot 0" % (token, short_id.encode()), None, None)

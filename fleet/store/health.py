@@ -50,7 +50,7 @@ def examine(route: Route) -> Plan[Health]:
         started = time.perf_counter()
         yield Command((b"PING",), route)
         times.append(time.perf_counter() - started)
-    # A WAIT that cannot be met is a pause.
+    # Waiting for one replica more than there are makes WAIT take its whole timeout, while the replicas report.
     if replicas := len(info.replicas):
         due = info.offset
         for _ in range(round(TRAILING_SECONDS * 10)):

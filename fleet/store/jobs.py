@@ -22,7 +22,7 @@ MAX_BYTES = 512 * 1024
 # How long Redis keeps an outcome that no worker reported, unless the job's options say otherwise.
 DEFAULT_KEEP_SECONDS = 3600
 
-# A smaller value makes no large outcome, so Redis would never drop it; see lua/outcomes/lib/outcomes.lua.
+# Redis never drops a smaller value, so there is no need to report that it was read; see lua/outcomes/lib/outcomes.lua.
 LEAST_DROPPED = 256
 
 ACCEPTED = "+"

@@ -49,7 +49,7 @@ local function waiting_since()
   return since < clock.ms and since
 end
 
--- The subqueues whose turn is next stand for all that have one.
+-- How many of a domain's queued jobs the keys' caps let start, estimated from the subqueues whose turn is next.
 local function within_caps(name)
   local sample, ready = util.first(keys.turns, name .. "/", SAMPLE), 0
   for _, turn in ipairs(sample) do
@@ -93,7 +93,7 @@ local function add_due(name, count)
   domain(name).due_soon = domain(name).due_soon + count
 end
 
--- The first of the jobs that are about to fall due stand for the rest, in their domains and key caps.
+-- The domains and keys of the jobs that are about to fall due are estimated from the first of them.
 local function count_due_soon()
   local soon = clock.ms + tonumber(redis.call("HGET", keys.state, "scale_lead"))
   local delayed = redis.call("ZCOUNT", keys.delayed, "-inf", soon)

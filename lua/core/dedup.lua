@@ -1,5 +1,5 @@
 -- Makes a request safe to send twice. A sender has one request under way at a time and numbers them, so one
--- record a sender is enough: "<number> <indexed at> <summary of what the request did>".
+-- record for each sender is enough: "<number> <indexed at> <summary of what the request did>".
 --
 -- Looking for the request's effect would not do: by the time of a second send, a job may have run and been forgotten.
 local clock = require("core.clock")

@@ -1,4 +1,4 @@
--- The keys of one profile, and their types. README.md says what each holds.
+-- The keys of one profile, and their types. lua/README.md says what each holds.
 return {
   state = "hash",
   jobs = "hash",

@@ -75,7 +75,7 @@ end
 
 -- Counters are stored whole and last, so that half a script counts nothing twice.
 function profile.finish()
-  -- The zeros make room for the one counter that most scripts have.
+  -- The zeros size the table for the one counter that most scripts have, so that it need not grow.
   local count, fields = 4, {
     "writes:finished", string.format("%d", profile.write_number),
     "stamp", string.format("%d", math.max(last_stamp, clock.us)), 0, 0,

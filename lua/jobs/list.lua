@@ -3,7 +3,8 @@
 -- Args   which         "dead", "ended" or "expired": newest first, and the cursor is a stamp and a place in that
 --                      stamp's batch
 --                      "queued", "unknown", "delayed", "benched", "pending" or "running": in their order, and the
---                      cursor is 0 and a rank, so pages shift as jobs move
+--                      cursor is 0 and a rank, so pages shift as jobs move. "benched" is the public name of
+--                      the jobs that failed as the breaker's trial.
 --        limit         500 at most
 --        stamp, skip   the cursor; 0 and 0 at first
 -- Reply  ids

@@ -28,7 +28,7 @@ local function store(count)
   if #util.first(keys.queue, entries.subqueue("", ""), 1) == 0 then
     wake.hand_out("", count)
   end
-  -- As in enqueue.store.
+  -- If half of this request was applied before, a job may have another entry by now.
   if redis.call("HSET", keys.jobs, unpack(fields)) < count then
     profile.start_repair()
   end

@@ -63,7 +63,7 @@ local function is_taken(id)
 end
 
 local function queue_all(domain)
-  local room, letters, firsts, shed = options.pending and #ids or enqueue.room(#ids), {}, 0, 0
+  local room, letters, new_subqueues, shed = options.pending and #ids or enqueue.room(#ids), {}, 0, 0
   local due = enqueue.due_ms(options)
   for i = 1, #ids do
     if options.chosen_ids and is_taken(ids[i]) then
@@ -77,16 +77,16 @@ local function queue_all(domain)
       store(i, domain)
       letters[i] = "+"
     else
-      -- Behind a backlog no worker is idle for want of work, so only a subqueue's first job wakes one.
+      -- Where jobs wait already, no worker is idle for lack of work. So only a subqueue's first job wakes one.
       local wake_needed = profile.wake_needed
-      firsts = firsts + (is_subqueue_empty(domain, key_of(i)) and 1 or 0)
+      new_subqueues = new_subqueues + (is_subqueue_empty(domain, key_of(i)) and 1 or 0)
       queue.delay(store(i, domain), due)
       letters[i], room, profile.wake_needed = "+", room - 1, wake_needed
     end
   end
   profile.count("shed", shed)
-  if firsts > 0 and due <= clock.ms then
-    wake.hand_out(domain, firsts)
+  if new_subqueues > 0 and due <= clock.ms then
+    wake.hand_out(domain, new_subqueues)
   end
   return table.concat(letters)
 end

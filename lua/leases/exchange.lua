@@ -91,7 +91,8 @@ local function claim(tasks)
   return batch, room, wait
 end
 
--- A worker that has a slot keeps its token while it is turned away, or starts a child that nobody else has.
+-- A worker with a spare slot keeps its wake token while no job may start, or while it starts a child for the job and no
+-- other worker has one ready. Otherwise it passes the token on if jobs are ready, or is listed as idle if none is.
 local function pass_wake_token(filled, passed)
   local spare, startable, ready = args.slots - filled, reply.startable, reply.ready
   reply.keeps_wake_token = has_wake_token and ready > 0 and spare > 0
@@ -139,9 +140,9 @@ local function exchange()
   reply.startable = allowance(room, math.min(ready, 1000))
   pass_wake_token(filled, batch.passed)
 
-  -- Others sit idle beside work only if they were turned away, or the work is new to them. A slot that
-  -- the rate holds back counts as free, since they must set their timers. A heavy job turns workers away while
-  -- the budget is not full.
+  -- Other workers need waking only if there is work that they have not heard of, or if they were turned away: by a full
+  -- budget, for a rival, or by a job that was too heavy. A slot that only the rate holds back counts as free, since
+  -- they must set their timers for it.
   local has_rivals = not has_only_queue and shares.has_rivals(claimant())
   local is_news = profile.wake_needed or has_freed and usage_before >= profile.budget
     or has_rivals and (has_freed or filled > 0)

@@ -18,7 +18,7 @@ local ENDING_BYTES = 10240
 
 local fails_fast, is_held
 
-local function attend(id)
+local function on_unfinished(id)
   if terminate.expire_if_due(id) then
     return ENDING_BYTES
   elseif not (fails_fast or is_held) then
@@ -44,5 +44,5 @@ end
 return script.run(function()
   local state = profile.breaker and breaker.state()
   fails_fast, is_held = state == "open" or state == "trying", profile.result_growth and memory.is_holding()
-  collecting.answer(attend)
+  collecting.answer(on_unfinished)
 end)

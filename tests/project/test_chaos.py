@@ -378,9 +378,12 @@ def test_blobs_may_stay_only_with_an_owner_that_will_be_forgotten(tmp_path):
         client = redis.nodes[0].client
         check_keys(redis.nodes[0], findings := Findings())
         assert (client.hlen("fleet:{p}:blobs"), findings.counts) == (3, {})
+        # A blob with no owner, one whose owner is gone, and an item from before its buffer's overlap.
         client.hset("fleet:{p}:blobs", "orphan", data)
+        client.delete("fleet:{p}:jobs")
+        client.hset("fleet:{p}:items", "batch/k/1", "1 item")
         check_keys(redis.nodes[0], findings)
-        assert set(findings.counts) == {Violation.KEY_LEFT}
+        assert findings.counts == {Violation.KEY_LEFT: 3}
 
 
 def test_what_is_left_in_redis(tmp_path):

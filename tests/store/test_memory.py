@@ -199,15 +199,15 @@ def test_with_no_worker_max_queue_bounds_the_arguments_of_expired_jobs(server):
         assert (app.metrics()["main"].expired, last.arguments()) == (100, ([bytes(MIB)], {}))
 
 
-@pytest.mark.parametrize("terms", [{}, {"priority": 1}])
-def test_with_no_worker_a_producer_forgets_what_is_past_its_time(store, terms):
+@pytest.mark.parametrize("options", [{}, {"priority": 1}])
+def test_with_no_worker_a_producer_forgets_what_is_past_its_time(store, options):
     main = store(budget=1)
     main.submit()
     main.exchange(settle=[succeed(claim) for claim in main.claim()])
     main.submit(3, deadline=100)
     for _ in range(2):
         main.advance(3_600_000)
-        main.submit(**terms)
+        main.submit(**options)
     assert (main.client.hlen("fleet:{main}:jobs"), main.left_over() & {"outcomes", "expired"}) == (2, set())
 
 

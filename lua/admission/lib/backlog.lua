@@ -31,7 +31,7 @@ function backlog.admit()
   return admit(true)
 end
 
--- The same for a request whose uploads Redis has taken. If it refused the script now, nobody would delete them.
+-- The same for a request whose uploads Redis has taken. If it refused the script now, they would stay for minutes.
 function backlog.admit_uploaded()
   return admit(false)
 end

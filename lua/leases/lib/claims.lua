@@ -3,7 +3,7 @@
 -- Reply  now_ms
 --        leases         the record of each lease
 --        records        the record of each job, or nil where that would make the reply large. The worker reads those
---                       with a plain command, and renews their leases meanwhile if its link is slow.
+--                       with a plain command, and renews their leases meanwhile if its connection is slow.
 --        attempts       the attempts of each job, or nil if no job has any
 --        trial_token    that of the breaker's trial, if it is among them
 local breaker = require("admission.lib.breaker")

@@ -4,7 +4,7 @@
 -- The slot is "<name>/<weight>", unless it weighs 1 and has only this lease. Then it is "plain" for a plain job, and
 -- "-" for anything else. recovery.lua sets `extended to`. The state is one of
 --   running
---   recalled   its worker is known to stop through no fault of the job, so losing the lease uses no attempt
+--   recalled   an upgrade has shut its worker out, so losing the lease uses no attempt
 --   ended      the job has its outcome, but the slot is taken until the work has stopped
 --   expired    the same, after a deadline that no worker has reported yet
 --   slot       it is a slot() holder's, and there is no job

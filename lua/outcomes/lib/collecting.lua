@@ -19,18 +19,18 @@ local function answer_for(id, size, largest)
   return redis.call("HEXISTS", keys.jobs, id) == 1 and "unfinished" or "missing"
 end
 
--- `attend` is called with the id of each job that has no outcome. It returns how many bytes of reading its work was
--- worth, or nil to leave the reply without answers.
-function collecting.answer(attend)
+-- `on_unfinished` is called with the id of each job that has no outcome. It returns its cost, as the number of bytes
+-- that would take as long to read, or nil to leave the reply without answers.
+function collecting.answer(on_unfinished)
   local ids, largest, answers, work = lists.ids, tonumber(args.largest), {}, 0
   for i, id in ipairs(ids) do
     local size = redis.call("HSTRLEN", keys.outcomes, id)
-    local attended = size > 0 and 0 or attend(id)
-    if not attended then
+    local bytes = size > 0 and 0 or on_unfinished(id)
+    if not bytes then
       return
     end
-    answers[i] = answer_for(id, attended > 0 and redis.call("HSTRLEN", keys.outcomes, id) or size, largest)
-    work = work + attended + #answers[i]
+    answers[i] = answer_for(id, bytes > 0 and redis.call("HSTRLEN", keys.outcomes, id) or size, largest)
+    work = work + bytes + #answers[i]
     if work > MAX_BYTES then
       break
     end

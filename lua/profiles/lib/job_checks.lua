@@ -51,7 +51,7 @@ local function check_lease(id)
   end
 end
 
--- A lease stands above a place in the queue, since its work may be running.
+-- A job that has both a lease and a place keeps the lease, since its work may be running.
 local function check_place(key)
   return { zset = key, visit = function(entry)
     local id = entries.read(entry)

@@ -47,7 +47,7 @@ local function advance(buffer, number)
   buffers.save(buffer)
 end
 
--- Fixes the window's items, unless it has them already. Returns how much work that was, in KiB or its like.
+-- Fixes the window's items, unless it has them already. Returns the cost, as the KiB that would take as long to read.
 function windows.take_items(entry)
   local id = entries.read(entry)
   local buffer = not util.has(keys.windows, id) and buffer_of(entry)

@@ -1,0 +1,34 @@
+"""A late copy of a request changes nothing."""
+
+import pytest
+
+from fleet.model.records import NewJob
+from fleet.store import jobs, work
+from fleet.transport.plans import Refusal
+from tests.support.stores import ids
+
+
+def test_a_stray_copy_of_an_old_request_does_nothing(store):
+    main = store(budget=5)
+    main.submit(5)
+    stray = main.sender.next()
+    main.claim(1)
+    with pytest.raises(Refusal, match="LATE_COPY"):
+        main.run(work.exchange(main.keys, stray, worker="w", tasks="a", free=3))
+    assert (main.metrics().queued, main.metrics().in_flight) == (4, 1)
+
+
+def test_a_stray_copy_of_a_push_that_had_to_sweep_first_queues_nothing_twice(store):
+    main = store(budget=2, max_queue=2)
+    main.submit(2, deadline=100)
+    main.advance(100)
+
+    def with_a_late_copy(plan):
+        stray = next(plan)
+        sweep = plan.send((yield stray))
+        again = plan.send((yield sweep))
+        yield stray
+        yield again
+
+    main.run(with_a_late_copy(jobs.submit(main.keys, main.sender.next(), task="a", jobs=[NewJob("once", b"\n.")])))
+    assert ids(main.claim(2)) == ["once"]
