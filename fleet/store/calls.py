@@ -61,7 +61,7 @@ def call(
             values = yield command._replace(one_of_many=True) if one_of_many else command
         except Refusal as refusal:
             if refusal.code != "OLDER_FORMAT" or not (
-                yield from migrations.upgrade(keys, only_if_unused=not takes_over)
+                yield from migrations.upgrade(keys, takes_over=takes_over, by_worker=arguments.get("role") == "worker")
             ):
                 raise _explain(refusal, keys.profile) from None
             continue

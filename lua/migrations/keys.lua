@@ -8,6 +8,7 @@ return {
   holders = "hash",
   seats = "zset",
   hungry = "hash",
+  wanted = "zset",
   receipts = "hash",
   receipt_times = "zset",
   orders = "hash",

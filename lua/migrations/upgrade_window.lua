@@ -3,7 +3,7 @@
 --
 -- Args   entry      as it was
 --        first      the number of the first of these items, from 0
---        count      how many items it has in all, or 0 if it has not taken any yet
+--        count      how many items it has in all
 --        overlap, bytes
 --        uploads    blobs of items, by their place in the list, from 1; see blobs.lua
 -- Lists  payloads
@@ -18,7 +18,9 @@ local util = require("core.util")
 local windows = require("windows.lib.windows")
 
 local old, payloads, first, count = args.entry, lists.payloads, tonumber(args.first), tonumber(args.count)
-local new, id, task = format_1.window_entry(old), entries.read(old)
+local id, task = entries.read(old)
+-- A dead letter lost the option when it was queued again. Format 2 takes any value for it.
+local new = entries.option(old, "window") and old or old .. " window=1"
 local name = task .. "/" .. select(2, entries.place(old)) .. "@" .. id
 
 local function replace(key, before, after)
@@ -42,7 +44,7 @@ end
 
 local function convert()
   -- Another client may have converted it, and it may even have run since.
-  if format_1.stage() ~= "windows" or util.has(keys.windows, id) then
+  if not format_1.stage() or util.has(keys.windows, id) then
     return reply
   end
   profile.begin()
@@ -50,20 +52,15 @@ local function convert()
   for i = 1, #payloads do
     places[i] = i
   end
-  -- An earlier try may have stored some of these already, and their blobs would lose their owners.
-  items.delete(name, first, first + #payloads)
-  if #payloads > 0 then
+  -- Every client divides a window in the same way. So if an earlier call stored the first of these, it stored them all.
+  if not util.has(keys.items, items.field(name, first)) then
     items.store(name, first, payloads, places)
   end
   if first + #payloads == count then
-    replace_entry()
-    if count == 0 then
-      redis.call("HSET", keys.jobs, id, new .. "\n")
-    else
-      windows.store(new, {
-        buffer = name, first = 0, count = count, overlap = args.overlap + 0, bytes = args.bytes + 0,
-      })
+    if new ~= old then
+      replace_entry()
     end
+    windows.store(new, { buffer = name, first = 0, count = count, overlap = args.overlap + 0, bytes = args.bytes + 0 })
   end
   profile.finish()
   return reply

@@ -1,52 +1,77 @@
 """The upgrade from format 1. lua/migrations has its scripts."""
 
-import re
+import contextlib
+import logging
+import time
 from functools import partial
 from itertools import accumulate
+from typing import Any, Literal
 
+from fleet.errors import Unavailable
 from fleet.store import blobs
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan, plain
+from fleet.util import checks
+from fleet.util.log_events import event
 
-# Scripts gave windows ids of 20 characters, and clients gave all other jobs 14.
-_WINDOW_IDS = "?" * 20
-_OLD_OPTION = re.compile(rb" window=(open|frozen)$")
-_MOST_SCANNED = 1000
+# How long a producer's call waits for the old workers to finish their jobs. A worker waits for one lease, which is
+# how long the slots of jobs that it cut short would stay taken.
+PRODUCER_WAIT_SECONDS = 2.0
 _STEP_BYTES = 256 * 1024
 
 
-def upgrade(keys: Keys, only_if_unused: bool) -> Plan[bool]:
-    scanned = b""
-    while True:
-        command = keys.command("upgrade_keys", {"only_if_unused": only_if_unused, "windows_scanned": scanned})
-        assert command.script
-        reply = dict(zip(command.script.reply, (yield command), strict=True))
-        if reply["stage"] in (b"done", b"in use"):
-            return bool(reply["stage"] == b"done")
-        if reply["stage"] == b"windows" and reply["run_id"]:
-            yield from _convert_windows(keys)
-            scanned = reply["run_id"]
+def upgrade(keys: Keys, *, takes_over: bool, by_worker: bool) -> Plan[bool]:
+    """Any number of processes may do this at once, and one that is killed leaves the rest to the next.
+
+    If the earlier release still has workers or leases, a caller that `takes_over` tells those workers to drain and
+    waits a while for them. Any other caller changes nothing, and gets False.
+    """
+    reply = yield from _step(keys, "drain" if takes_over else "leave")
+    if reply["stage"] == b"in use":
+        if not takes_over:
+            return False
+        yield from _wait_for_old_workers(keys, reply["lease_ms"] / 1000 if by_worker else PRODUCER_WAIT_SECONDS)
+    while reply["stage"] != b"done":
+        if reply["windows"]:
+            for record in (yield plain(b"HMGET", keys.named("jobs"), *reply["windows"])):
+                yield from _convert_window(keys, record or b"")
+        reply = yield from _step(keys, "upgrade")
+    return True
 
 
-def _convert_windows(keys: Keys) -> Plan[None]:
-    """A plain scan, since a script would have to copy every record that it passed over."""
-    cursor, count = b"0", 8
-    while True:
-        cursor, found = yield plain(b"HSCAN", keys.named("jobs"), cursor, "MATCH", _WINDOW_IDS, "COUNT", str(count))
-        for record in found[1::2]:
-            yield from _convert_window(keys, record)
-        if cursor == b"0":
+def _step(keys: Keys, if_in_use: Literal["leave", "drain", "upgrade"]) -> Plan[dict[str, Any]]:
+    command = keys.command("upgrade", {"if_in_use": if_in_use})
+    assert command.script
+    reply = dict(zip(command.script.reply, (yield command), strict=True))
+    if reply["completed"]:
+        event(logging.INFO, "profile_upgraded", f"profile {keys.profile} is now in format 2", profile=keys.profile)
+    return reply
+
+
+def _wait_for_old_workers(keys: Keys, seconds: float) -> Plan[None]:
+    """Each look also tells the workers that have started since the last one to drain."""
+    message = (
+        f"profile {keys.profile} is in use by an older release of Fleet, whose workers were told to finish their jobs"
+        f" and exit; waiting up to {checks.show_duration(seconds)} before upgrading it"
+    )
+    event(logging.WARNING, "upgrade_waiting", message, profile=keys.profile)
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        # A plan cannot sleep, so it waits on a list that never exists. That may outlast a very short timeout.
+        with contextlib.suppress(Unavailable):
+            yield plain(b"BLPOP", keys.named("upgrade"), "0.02")
+        if (yield from _step(keys, "drain"))["stage"] != b"in use":
             return
-        count = min(2 * count, _MOST_SCANNED) if sum(map(len, found)) < _STEP_BYTES else max(1, count // 4)
 
 
 def _convert_window(keys: Keys, record: bytes) -> Plan[None]:
     """A window that had taken its items was `<entry>\\nwindow <ref> <key> <overlap> <length>...\\n<the items>`."""
     entry, _, payload = record.partition(b"\n")
-    if not payload.startswith(b"window ") and not _OLD_OPTION.search(entry):
+    if not payload:
+        # Another client has converted it.
         return
     head, _, body = payload.partition(b"\n")
-    overlap, *lengths = map(int, head.split(b" ")[3:] or [b"0"])
+    overlap, *lengths = map(int, head.split(b" ")[3:])
     ends = list(accumulate(lengths))
     items = [body[start:end] for start, end in zip([0, *ends], ends, strict=False)]
 

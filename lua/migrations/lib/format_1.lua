@@ -10,9 +10,4 @@ function format_1.stage()
   return profile.format == 2 and profile.upgrade
 end
 
--- A window's entry said whether it had taken its items, and a dead letter lost that mark when it was queued again.
-function format_1.window_entry(entry)
-  return string.match(entry, "^%S+ %S+ %S+") .. " 0 window=1"
-end
-
 return format_1
