@@ -59,7 +59,7 @@ class Connections:
         self.started_hooks: dict[object, Future[bool]] = {}
         # Only the background loop may use the rest.
         self.on_loop = AsyncPool(self.server)
-        self.for_leases = session.Connections(self.server, in_caller=True)
+        self.for_leases = session.SharedConnections(self.server, in_caller=True)
         self.results = ResultWatcher(self.on_loop, self.for_leases.subscriber, timeout)
         self._services: dict[tuple[type, str], Service] = {}
 

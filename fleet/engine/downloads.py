@@ -15,7 +15,7 @@ _AT_ONCE = 4
 _BEFORE_DEADLINE = 0.05
 
 
-class DownloadListener(Protocol):
+class DownloadOwner(Protocol):
     """Gets one of these calls for each download."""
 
     def downloaded(self, token: bytes, payload: bytes) -> None: ...
@@ -24,10 +24,10 @@ class DownloadListener(Protocol):
 
 
 class Downloads:
-    def __init__(self, session: Session, listener: DownloadListener) -> None:
+    def __init__(self, session: Session, owner: DownloadOwner) -> None:
         self.under_way: dict[bytes, asyncio.Task[None]] = {}
         self._session = session
-        self._listener = listener
+        self._owner = owner
         self._turns = asyncio.Semaphore(_AT_ONCE)
 
     def add(self, token: bytes, short_id: bytes, expires_at: float | None) -> None:
@@ -37,7 +37,7 @@ class Downloads:
         for token in tokens:
             if download := self.under_way.pop(token, None):
                 download.cancel()
-                self._listener.download_dropped(token)
+                self._owner.download_dropped(token)
 
     async def _fetch(self, token: bytes, short_id: bytes, expires_at: float | None) -> None:
         payload, expired = None, False
@@ -51,8 +51,8 @@ class Downloads:
         if self.under_way.pop(token, None) is None:
             return
         if expired:
-            self._listener.download_expired(token)
+            self._owner.download_expired(token)
         elif payload is None:
-            self._listener.download_dropped(token)
+            self._owner.download_dropped(token)
         else:
-            self._listener.downloaded(token, payload)
+            self._owner.downloaded(token, payload)

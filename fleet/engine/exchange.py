@@ -68,7 +68,7 @@ class Claimant:
         return None
 
 
-class ExchangeListener(Protocol):
+class ExchangeOwner(Protocol):
     def settled(self, batch: list[Settlement], refused: list[bytes]) -> None: ...
     def claimed(self, reply: ClaimReply, sent: float, free_slots: int, ended: set[bytes | None]) -> None: ...
     def result_may_wait(self, settlement: Settlement) -> bool: ...
@@ -80,7 +80,7 @@ def keeps_lease(settlement: Settlement) -> bool:
 
 
 class Exchange:
-    def __init__(self, session: Session, worker: str, claimant: Claimant, listener: ExchangeListener) -> None:
+    def __init__(self, session: Session, worker: str, claimant: Claimant, owner: ExchangeOwner) -> None:
         # Whoever appends to this must then call `wake_if_free`.
         self.pending: deque[Settlement] = deque()
         self.timings = Timings()
@@ -89,8 +89,8 @@ class Exchange:
         self._session = session
         self._worker = worker
         self._claimant = claimant
-        self._listener = listener
-        self._results = WaitingResults(session, listener.result_may_wait, self._resend)
+        self._owner = owner
+        self._results = WaitingResults(session, owner.result_may_wait, self._resend)
         self._alarm = Alarm()
         # A settlement that keeps its lease is under way, and the one that frees the lease must not overtake it.
         self._no_overtaking = False
@@ -190,15 +190,15 @@ class Exchange:
         del self._under_way[sender]
         self._no_overtaking = self._no_overtaking and not forbids_overtaking
         if reply is None:
-            self._listener.settled(batch, [])
+            self._owner.settled(batch, [])
             return
 
         self._session.lease, self._results.space = reply.lease, reply.result_space
         self._claimant.answered(demand, reply)
-        self._listener.settled(batch, reply.refused)
+        self._owner.settled(batch, reply.refused)
         if reply.claim_reply.claims:
             # The payloads may be what took so long. If they are fetched apart, their leases are renewed meanwhile.
             if time.monotonic() > sent + reply.lease / 4:
                 self._slow_until = time.monotonic() + _SLOW_CONNECTION_SECONDS
-            self._listener.claimed(reply.claim_reply, sent, self._claimant.free_slots(), ended)
+            self._owner.claimed(reply.claim_reply, sent, self._claimant.free_slots(), ended)
         self._claimant.prepare(demand, reply)

@@ -17,7 +17,7 @@ from fleet.engine.exchange import Claimant, Exchange, keeps_lease
 from fleet.engine.leases import Leases
 from fleet.engine.session import Session
 from fleet.engine.settlements import Decision, Settlements
-from fleet.executor.base import ExecutorListener, JobExecutor, StopReason
+from fleet.executor.base import ExecutorOwner, JobExecutor, StopReason
 from fleet.executor.messages import Report
 from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.model.records import State
@@ -48,7 +48,7 @@ class JobRunner(Generic[E]):
         profile: ProfileDef,
         session: Session,
         emitter: EventEmitter,
-        make_executor: Callable[[Mapping[bytes, TaskDef], ExecutorListener], E],
+        make_executor: Callable[[Mapping[bytes, TaskDef], ExecutorOwner], E],
         *,
         worker: str,
         claimant: Claimant | None = None,
@@ -83,6 +83,7 @@ class JobRunner(Generic[E]):
 
     @property
     def quiet(self) -> bool:
+        """Whether it has no job, and no request under way that could bring one."""
         return not self.jobs and not self._exchange.in_progress
 
     @property
@@ -190,7 +191,7 @@ class JobRunner(Generic[E]):
     def download_dropped(self, token: bytes) -> None:
         self.put_back([self.jobs[token]])
 
-    # What the executors say; see ExecutorListener
+    # What the executors say; see ExecutorOwner
 
     def started(self, tokens: list[bytes]) -> None:
         now, listeners = time.monotonic(), self._emitter.listeners

@@ -20,7 +20,7 @@ _MAX_TIMEOUT = 4.0
 _REMINDER_SECONDS = 60
 
 
-class Connections:
+class SharedConnections:
     """What the profiles of one process share. An outage is logged once for them all."""
 
     def __init__(self, server: Server, *, in_caller: bool = False) -> None:
@@ -52,7 +52,9 @@ class Connections:
 
 
 class Session:
-    def __init__(self, connections: Connections, keys: Keys, lease: float, declare: Callable[[], Plan[None]]) -> None:
+    def __init__(
+        self, connections: SharedConnections, keys: Keys, lease: float, declare: Callable[[], Plan[None]]
+    ) -> None:
         self.keys = keys
         # The length of a lease in seconds, as Redis last gave it.
         self.lease = lease

@@ -12,7 +12,7 @@ from typing import Protocol
 from fleet.executor.messages import Report
 
 
-class Work(Protocol):
+class JobSpec(Protocol):
     """What an executor may know of a job. A claim has all of it, so the engine need not copy anything."""
 
     @property
@@ -39,7 +39,7 @@ class StopReason(Enum):
     ABANDONED = "abandoned"
 
 
-class ExecutorListener(Protocol):
+class ExecutorOwner(Protocol):
     """Hears what becomes of the jobs that an executor was given.
 
     Each job gets exactly one of `finished`, `stopped`, `interrupted` and `crashed`. That call comes only when the
@@ -89,12 +89,12 @@ class JobExecutor(ABC):
         """Begins to get ready for this many more jobs."""
 
     @abstractmethod
-    def start(self, jobs: Sequence[Work], deadlines: Mapping[bytes, float]) -> None:
+    def start(self, jobs: Sequence[JobSpec], deadlines: Mapping[bytes, float]) -> None:
         """Takes jobs to run. `deadlines` has the monotonic time, by token, of those that have one."""
 
     @abstractmethod
     def confirm_starts(self) -> None:
-        """After this call, the listener has heard of every job that has started."""
+        """After this call, the owner has heard of every job that has started."""
 
     @abstractmethod
     def stop(self, token: bytes, reason: StopReason) -> None:

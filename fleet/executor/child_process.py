@@ -13,7 +13,7 @@ from _fleet_reaper import job_reapers, new_child_folder
 from fleet.executor import launch, lease_files, messages
 from fleet.executor.activity_table import ActivityTable, new_activity_table
 from fleet.executor.code_versions import Versions
-from fleet.executor.tickets import Tickets
+from fleet.executor.permits import Permits
 
 # How long a child that was asked to exit may spend on its shut-down hooks and exit handlers.
 EXIT_SECONDS = 10.0
@@ -56,7 +56,7 @@ class ChildProcess:
         on_gone: Callable[[str], None],
         *,
         with_activity_table: bool = False,
-        with_tickets: bool = False,
+        with_permits: bool = False,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._on_reports = on_reports
@@ -76,8 +76,8 @@ class ChildProcess:
             ours.enter_context(self._lifeline), theirs.enter_context(lifeline)
             activity_table = theirs.enter_context(new_activity_table()) if with_activity_table else None
             self.activity_table = None if activity_table is None else ActivityTable(activity_table)
-            self.tickets = ours.enter_context(contextlib.closing(Tickets())) if with_tickets else None
-            tickets = self.tickets.descriptor if self.tickets else None
+            self.permits = ours.enter_context(contextlib.closing(Permits())) if with_permits else None
+            permits = self.permits.descriptor if self.permits else None
             if app_spec.spec:
                 # A new interpreter, since CUDA, threads and database connections do not survive a fork. It gets a
                 # session of its own, so that a terminal's Ctrl-C reaches only the supervisor.
@@ -85,7 +85,7 @@ class ChildProcess:
                     lifeline.fileno(),
                     self._folder,
                     ["jobs", str(channel.fileno()), profile],
-                    [each for each in (channel.fileno(), activity_table, tickets) if each is not None],
+                    [each for each in (channel.fileno(), activity_table, permits) if each is not None],
                     stdin=subprocess.DEVNULL,
                     start_new_session=True,
                 )
@@ -103,7 +103,7 @@ class ChildProcess:
             profile=profile,
             executor=executor,
             activity_table=activity_table,
-            tickets=tickets,
+            permits=permits,
             log_level=app_spec.log_level,
             log_format=app_spec.log_format,
         )

@@ -13,7 +13,7 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from fleet.executor import messages
-from fleet.executor.base import ExecutorListener
+from fleet.executor.base import ExecutorOwner
 from fleet.executor.child_process import ChildProcess
 from fleet.executor.messages import FAILED, Report
 from fleet.executor.pool import ChildPool, PoolConfig, run_instructions
@@ -35,8 +35,8 @@ class _Bundle(NamedTuple):
 
 
 class ExclusiveExecutor(ChildPool):
-    def __init__(self, config: PoolConfig, tasks: Mapping[bytes, TaskDef], listener: ExecutorListener) -> None:
-        super().__init__(config, tasks, listener)
+    def __init__(self, config: PoolConfig, tasks: Mapping[bytes, TaskDef], owner: ExecutorOwner) -> None:
+        super().__init__(config, tasks, owner)
         self._bundles: dict[Child, _Bundle] = {}
         # How many jobs all the bundles have that are not known to have started.
         self._unconfirmed = 0
@@ -56,14 +56,14 @@ class ExclusiveExecutor(ChildPool):
         living = self._children.living
         if len(living) > slots:
             spare = max(0, slots - sum(bool(child.jobs) or child in self._bundles for child in living))
-            for child in sorted(self._open, key=lambda child: child.process.tickets is None)[spare:]:
+            for child in sorted(self._open, key=lambda child: child.process.permits is None)[spare:]:
                 self._retire(child)
 
     def _launch(self, child: Child) -> ChildProcess:
         # A child with a bundle would run past its limits.
         most = 0 if self._limits.jobs or self._limits.memory else _CHILDREN_WITH_PERMITS
-        having = sum(each.process.tickets is not None for each in self._children.living)
-        return self._new_process(child, with_tickets=having < most)
+        having = sum(each.process.permits is not None for each in self._children.living)
+        return self._new_process(child, with_permits=having < most)
 
     def _assign(self) -> list[PooledJob]:
         while self._waiting and self._open:
@@ -80,16 +80,16 @@ class ExclusiveExecutor(ChildPool):
     def _send_bundle(self) -> bool:
         """Sends the first waiting jobs as a bundle, if enough of them are brief and a child can take one."""
         first = islice(self._waiting, _LARGEST_BUNDLE)
-        size = sum(1 for _ in takewhile(lambda job: job.work.task in self._brief_tasks, first))
+        size = sum(1 for _ in takewhile(lambda job: job.spec.task in self._brief_tasks, first))
         if size < _SMALLEST_BUNDLE:
             return False
         if (child := next((each for each in reversed(self._open) if each in self._take_bundles), None)) is None:
             return False
-        assert child.process.tickets
+        assert child.process.permits
         self._open.remove(child)
         jobs = [self._waiting.popleft() for _ in range(size)]
-        child.process.tickets.issue(size - 1)
-        child.process.send([(messages.STREAK, run_instructions(jobs))])
+        child.process.permits.issue(size - 1)
+        child.process.send([(messages.BUNDLE, run_instructions(jobs))])
         self._bundles[child] = _Bundle(deque(jobs[1:]), self._loop.call_later(BUNDLE_SECONDS, self._recall, child))
         self._unconfirmed += size - 1
         self._note_started(child, jobs[:1])
@@ -104,14 +104,14 @@ class ExclusiveExecutor(ChildPool):
         unconfirmed = bundle.unconfirmed if bundle else None
         for report in reports:
             kind, token, call_us, _, left_running = report
-            if unconfirmed and token == unconfirmed[0].work.token:
+            if unconfirmed and token == unconfirmed[0].spec.token:
                 self._unconfirmed -= 1
                 if len(unconfirmed) == 1:
                     self._bundles.pop(child).timer.cancel()
                 self._note_started(child, [unconfirmed.popleft()])
             if kind <= FAILED and not left_running:
-                (brief.add if call_us < BRIEF_US else brief.discard)(child.jobs[token].work.task)
-            elif kind == messages.STREAK_CUT or (kind == messages.READY and child.process.tickets):
+                (brief.add if call_us < BRIEF_US else brief.discard)(child.jobs[token].spec.task)
+            elif kind == messages.BUNDLE_CUT or (kind == messages.READY and child.process.permits):
                 self._take_bundles.add(child)
             yield report
 
@@ -122,12 +122,12 @@ class ExclusiveExecutor(ChildPool):
     def _recall(self, child: Child) -> None:
         if (bundle := self._bundles.pop(child, None)) is None:
             return
-        assert child.process.tickets
+        assert child.process.permits
         bundle.timer.cancel()
         jobs = list(bundle.unconfirmed)
         bundle.unconfirmed.clear()
         self._unconfirmed -= len(jobs)
-        started = len(jobs) - child.process.tickets.withdraw()
+        started = len(jobs) - child.process.permits.withdraw()
         if started < len(jobs):
             self._take_bundles.discard(child)
         self._note_started(child, jobs[:started])
@@ -137,7 +137,7 @@ class ExclusiveExecutor(ChildPool):
             self._open.append(child)
         # They are not assigned at once, because the caller may be about to stop some of them.
         self._loop.call_soon(self._assign_waiting)
-        self._listener.changed()
+        self._owner.changed()
 
     def _has_returned(self, job: PooledJob, child: Child) -> bool:
         """In a bundle, a job has returned if a later one has started."""

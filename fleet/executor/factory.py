@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 
-from fleet.executor.base import ExecutorListener
+from fleet.executor.base import ExecutorOwner
 from fleet.executor.exclusive import ExclusiveExecutor
 from fleet.executor.pool import ChildPool, PoolConfig
 from fleet.executor.shared import SharedExecutor
 from fleet.model.definitions import TaskDef
 
 
-def new_pool(config: PoolConfig, tasks: Mapping[bytes, TaskDef], listener: ExecutorListener) -> ChildPool:
+def new_pool(config: PoolConfig, tasks: Mapping[bytes, TaskDef], owner: ExecutorOwner) -> ChildPool:
     kind = ExclusiveExecutor if config.profile.executor == "process" else SharedExecutor
-    return kind(config, tasks, listener)
+    return kind(config, tasks, owner)

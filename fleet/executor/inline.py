@@ -13,7 +13,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any
 
 from fleet.executor.attempts import Attempts, Programs
-from fleet.executor.base import ExecutorListener, JobExecutor, StopReason, Work
+from fleet.executor.base import ExecutorOwner, JobExecutor, JobSpec, StopReason
 from fleet.executor.messages import RUN, Instruction, Report
 from fleet.model.definitions import ChildHook, ProfileDef, TaskDef
 from fleet.util.host import off_the_loop
@@ -25,8 +25,8 @@ _set_by_hook: dict[int, dict[contextvars.ContextVar[Any], object]] = {}
 class InlineExecutor(JobExecutor):
     """Nothing can stop code that runs in its caller, so a job that needs a timeout or a deadline must go to a child."""
 
-    def __init__(self, listener: ExecutorListener) -> None:
-        self._listener = listener
+    def __init__(self, owner: ExecutorOwner) -> None:
+        self._owner = owner
         # The running jobs by token, each with the reason to discard its outcome, if there is one.
         self._jobs: dict[bytes, StopReason | None] = {}
 
@@ -40,11 +40,11 @@ class InlineExecutor(JobExecutor):
     def prepare_for(self, jobs: int) -> None:
         pass
 
-    def start(self, jobs: Sequence[Work], deadlines: Mapping[bytes, float]) -> None:
+    def start(self, jobs: Sequence[JobSpec], deadlines: Mapping[bytes, float]) -> None:
         assert not deadlines, "a job in its caller cannot be stopped at a deadline"
-        tokens = [work.token for work in jobs]
+        tokens = [spec.token for spec in jobs]
         self._jobs.update(dict.fromkeys(tokens))
-        self._listener.started(tokens)
+        self._owner.started(tokens)
 
     def confirm_starts(self) -> None:
         pass
@@ -59,23 +59,23 @@ class InlineExecutor(JobExecutor):
 
     def progressed(self, token: bytes, progress: bytes) -> None:
         if token in self._jobs:
-            self._listener.progressed(token, progress)
+            self._owner.progressed(token, progress)
 
     def ended(self, token: bytes, report: Report | None, error: BaseException | None, *, callers_own: bool) -> None:
         """With no report, the caller was interrupted. Only the first call for a job counts."""
         if token not in self._jobs:
             return
         if reason := self._jobs.pop(token):
-            self._listener.stopped(token, reason)
+            self._owner.stopped(token, reason)
         elif report:
-            self._listener.finished(token, report)
+            self._owner.finished(token, report)
         elif isinstance(error, SystemExit):
-            self._listener.crashed(token, "was told to exit")
+            self._owner.crashed(token, "was told to exit")
         elif error and callers_own:
-            self._listener.stopped(token, StopReason.ABANDONED)
+            self._owner.stopped(token, StopReason.ABANDONED)
         else:
-            self._listener.interrupted(token)
-        self._listener.changed()
+            self._owner.interrupted(token)
+        self._owner.changed()
 
 
 # Has an action done on the executor's loop. It may be called from any thread, and keeps the order of its calls.
@@ -85,14 +85,14 @@ Post = Callable[[Callable[[InlineExecutor], None]], None]
 class InlineCall(Attempts):
     """One job in its caller. Make it before the executor is given the job, whose payload is dropped at that point."""
 
-    def __init__(self, profile: ProfileDef, work: Work, post: Post, *, callers_own: bool) -> None:
+    def __init__(self, profile: ProfileDef, spec: JobSpec, post: Post, *, callers_own: bool) -> None:
         """If the caller is interrupted, its own job is cancelled, and any other goes back to the queue."""
         super().__init__(profile, Programs(), self._post_progress)
-        self.payload = work.payload
+        self.payload = spec.payload
         # What the task returned or raised, as it is, and not as a copy.
         self.value: Any = None
         self.error: BaseException | None = None
-        self._work = work
+        self._spec = spec
         self._post = post
         self._callers_own = callers_own
         for hook in profile.start_hooks:
@@ -128,14 +128,14 @@ class InlineCall(Attempts):
             raise self.error
 
     def _instruction(self) -> Instruction:
-        work = self._work
-        return RUN, work.token, work.id, work.task, work.attempt, self.payload
+        spec = self._spec
+        return RUN, spec.token, spec.id, spec.task, spec.attempt, self.payload
 
     def _post_progress(self, short_id: bytes, token: bytes, progress: bytes) -> None:
         self._post(lambda executor: executor.progressed(token, progress))
 
     def _post_end(self, report: Report | None) -> None:
-        token, error = self._work.token, self.error
+        token, error = self._spec.token, self.error
         outcome = None if _is_for_caller(error) else report
         self._post(lambda executor: executor.ended(token, outcome, error, callers_own=self._callers_own))
 

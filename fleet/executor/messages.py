@@ -21,7 +21,7 @@ class Setup(TypedDict):
     executor: str
     # File descriptors that the child has inherited.
     activity_table: int | None
-    tickets: int | None
+    permits: int | None
     log_level: str | None
     log_format: str
 
@@ -50,7 +50,7 @@ RUN = 0
 CANCEL = 1
 PING = 2
 ON_ERROR = 3
-STREAK = 4  # sent as a pair: this kind, and a list of RUN instructions
+BUNDLE = 4  # sent as a pair: this kind, and a list of RUN instructions
 
 # The kinds of report. The first three end a job.
 SUCCEEDED = 0  # the body is the value, or empty if that is not kept
@@ -61,7 +61,7 @@ BROKEN = 4  # the child cannot start; the body says why
 PROGRESS = 5
 PONG = 6
 CLEARED = 7  # the programs that a job left running have ended
-STREAK_CUT = 8  # the child found no ticket, and has dropped the rest of its streak
+BUNDLE_CUT = 8  # the child found no permit, and has dropped the rest of its bundle
 STEP = 9  # the body says what the child is doing to get ready
 NO_THREAD = 10  # the job did not begin, as no thread could start; the body is how many the child has for jobs
 CLOSED = 11  # never sent: it stands for the end of the stream

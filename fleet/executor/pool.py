@@ -10,7 +10,7 @@ from functools import partial
 from typing import NamedTuple
 
 from fleet.executor import messages
-from fleet.executor.base import ExecutorListener, JobExecutor, StopReason, Work
+from fleet.executor.base import ExecutorOwner, JobExecutor, JobSpec, StopReason
 from fleet.executor.child_process import AppSpec, ChildProcess
 from fleet.executor.code_versions import Code, Versions
 from fleet.executor.messages import FAILED, RUN, Instruction, Report
@@ -45,14 +45,14 @@ class PoolConfig(NamedTuple):
 class ChildPool(JobExecutor):
     """A subclass decides how many children there are, and which of them gets each job."""
 
-    def __init__(self, config: PoolConfig, tasks: Mapping[bytes, TaskDef], listener: ExecutorListener) -> None:
+    def __init__(self, config: PoolConfig, tasks: Mapping[bytes, TaskDef], owner: ExecutorOwner) -> None:
         """`tasks` may change later, as it does when the code is reloaded."""
         self._app_spec, profile, self._grace, self._limits = config
         self._loop = asyncio.get_running_loop()
         self._profile = profile.name
         self._mode = profile.executor
         self._tasks = tasks
-        self._listener = listener
+        self._owner = owner
         self._versions = config.app_spec.versions or Versions()
         self._versions.on_change.append(self._retire_ready)
         self._idle = IdleChildren(self, config.limits.idle)
@@ -98,7 +98,7 @@ class ChildPool(JobExecutor):
 
     def keep_only(self, count: int) -> None:
         self.shrink_to(count)
-        self._listener.changed()
+        self._owner.changed()
 
     def replace_children(self, app_spec: AppSpec) -> None:
         self._app_spec = app_spec
@@ -127,7 +127,7 @@ class ChildPool(JobExecutor):
         self._recall(child)
         if child in self._open:
             self._open.remove(child)
-            self._listener.changed()
+            self._owner.changed()
         if not child.stuck.issuperset(child.jobs):
             return
         if child.jobs or child.lingering or not child.ready:
@@ -149,8 +149,8 @@ class ChildPool(JobExecutor):
     def busy(self) -> int:
         return len(self._jobs)
 
-    def start(self, jobs: Sequence[Work], deadlines: Mapping[bytes, float]) -> None:
-        pooled = {work.token: PooledJob(work) for work in jobs}
+    def start(self, jobs: Sequence[JobSpec], deadlines: Mapping[bytes, float]) -> None:
+        pooled = {spec.token: PooledJob(spec) for spec in jobs}
         self._jobs.update(pooled)
         if len(self._jobs) > self._idle.peak:
             self._idle.peak = len(self._jobs)
@@ -188,7 +188,7 @@ class ChildPool(JobExecutor):
         for job in jobs:
             self._end_if_waiting(job, waited_too_long=True)
         self._assign_waiting()
-        self._listener.changed()
+        self._owner.changed()
 
     def _end_if_waiting(self, job: PooledJob, *, waited_too_long: bool = False) -> None:
         if job.child is None and job in self._waiting:
@@ -204,12 +204,12 @@ class ChildPool(JobExecutor):
     def _note_started(self, child: Child, jobs: list[PooledJob]) -> None:
         now, tasks, tokens = time.monotonic(), self._tasks, []
         for job in jobs:
-            tokens.append(token := job.work.token)
+            tokens.append(token := job.spec.token)
             child.jobs[token], job.child, job.started_at = job, child, now
-            if tasks[job.work.task].settings.timeout:
+            if tasks[job.spec.task].settings.timeout:
                 self._watch_timeout(job)
         child.served += len(jobs)
-        self._listener.started(tokens)
+        self._owner.started(tokens)
 
     # Following jobs to their end
 
@@ -221,7 +221,7 @@ class ChildPool(JobExecutor):
                 job = child.jobs.pop(token)
                 child.lingering[token], child.retiring = (job, report), True
                 if child.jobs and not job.stop_reason:
-                    self._listener.lingers(token, report)
+                    self._owner.lingers(token, report)
             elif kind <= FAILED:
                 self._end(child.jobs.pop(token), report)
                 may_be_free = True
@@ -235,12 +235,12 @@ class ChildPool(JobExecutor):
         elif may_be_free and not (child.shared or child.jobs):
             self._reopen(child)
         self._assign_waiting()
-        self._listener.changed()
+        self._owner.changed()
 
     def _on_notice(self, child: Child, kind: int, token: bytes, body: bytes) -> None:
         """Takes any report other than a job's outcome."""
         if kind == messages.PROGRESS and token in child.jobs:
-            self._listener.progressed(token, body)
+            self._owner.progressed(token, body)
         elif kind == messages.UNKNOWN:
             child.retiring = True
             self._end(child.jobs.pop(token))
@@ -282,22 +282,22 @@ class ChildPool(JobExecutor):
             for job in jobs:
                 self._end(job, crash="" if child.killed else cause)
         self._assign_waiting()
-        self._listener.changed()
+        self._owner.changed()
 
     def _end(self, job: PooledJob, report: Report | None = None, crash: str = "", delay: float = 0) -> None:
         """The job's work is gone. Every job leaves the pool through here."""
-        token, job.child = job.work.token, None
+        token, job.child = job.spec.token, None
         del self._jobs[token]
         for timer in job.timers:
             timer.cancel()
         if job.stop_reason:
-            self._listener.stopped(token, job.stop_reason)
+            self._owner.stopped(token, job.stop_reason)
         elif report:
-            self._listener.finished(token, report)
+            self._owner.finished(token, report)
         elif crash:
-            self._listener.crashed(token, crash)
+            self._owner.crashed(token, crash)
         else:
-            self._listener.interrupted(token, delay=delay, isolate=job.isolate)
+            self._owner.interrupted(token, delay=delay, isolate=job.isolate)
 
     # Stopping jobs
 
@@ -308,7 +308,7 @@ class ChildPool(JobExecutor):
                 self._end_if_waiting(job)
             elif not self._has_returned(job, job.child):
                 self._kill(job.child)
-        self._listener.changed()
+        self._owner.changed()
 
     def _has_returned(self, job: PooledJob, child: Child) -> bool:
         """Whether the job's report is known to be on its way."""
@@ -332,29 +332,29 @@ class ChildPool(JobExecutor):
         job.timers = (*(timer for timer in job.timers if timer.when() > now), self._loop.call_at(when, action))
 
     def _watch_timeout(self, job: PooledJob) -> None:
-        if timeout := self._tasks[job.work.task].settings.timeout:
-            self._at(self._loop.time() + timeout, job, partial(self.stop, job.work.token, StopReason.TIMEOUT))
+        if timeout := self._tasks[job.spec.task].settings.timeout:
+            self._at(self._loop.time() + timeout, job, partial(self.stop, job.spec.token, StopReason.TIMEOUT))
 
     def _on_timeout(self, job: PooledJob, child: Child) -> None:
         self._stop(job, StopReason.TIMEOUT, self._loop.time())
 
     def _stop(self, job: PooledJob, reason: StopReason, since: float) -> None:
         job.stop_reason = reason
-        child, is_async = job.child, self._tasks[job.work.task].is_async
+        child, is_async = job.child, self._tasks[job.spec.task].is_async
         if child:
             self._at(since + _REPORT_SECONDS, job, partial(self._still_running, job, child, reason, is_async))
         if child and (child.shared or is_async):
-            child.process.send([messages.instruction(messages.CANCEL, job.work.token)])
+            child.process.send([messages.instruction(messages.CANCEL, job.spec.token)])
         else:
-            self.interrupt([job.work.token])
+            self.interrupt([job.spec.token])
 
     def _still_running(self, job: PooledJob, child: Child, reason: StopReason, is_async: bool) -> None:
         def give_up() -> None:
-            child.stuck.add(job.work.token)
+            child.stuck.add(job.spec.token)
             self._retire(child)
 
-        self._listener.lingers(job.work.token, reason)
-        self._listener.changed()
+        self._owner.lingers(job.spec.token, reason)
+        self._owner.changed()
         self._replace(child, job)
         self._at(self._loop.time() + (_CLEAN_UP_SECONDS if is_async else 0), job, give_up)
 
@@ -372,4 +372,4 @@ class ChildPool(JobExecutor):
 
 
 def run_instructions(jobs: list[PooledJob]) -> list[Instruction]:
-    return [(RUN, work.token, work.id, work.task, work.attempt, work.payload) for job in jobs for work in [job.work]]
+    return [(RUN, spec.token, spec.id, spec.task, spec.attempt, spec.payload) for job in jobs for spec in [job.spec]]

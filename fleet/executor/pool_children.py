@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable
 from typing import Protocol
 
-from fleet.executor.base import StopReason, Work
+from fleet.executor.base import JobSpec, StopReason
 from fleet.executor.child_process import ChildProcess
 from fleet.executor.messages import Report
 from fleet.util import host
@@ -32,8 +32,8 @@ class PooledJob:
     # If it is interrupted, it should not share a child again.
     isolate = False
 
-    def __init__(self, work: Work) -> None:
-        self.work = work
+    def __init__(self, spec: JobSpec) -> None:
+        self.spec = spec
 
 
 class Child:

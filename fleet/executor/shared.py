@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from fleet.executor import messages
 from fleet.executor.activity_table import Sample
-from fleet.executor.base import ExecutorListener, StopReason
+from fleet.executor.base import ExecutorOwner, StopReason
 from fleet.executor.child_process import ChildProcess
 from fleet.executor.pool import CHILD_WAIT_SECONDS, ChildPool, PoolConfig
 from fleet.executor.pool_children import Child, PooledJob
@@ -38,8 +38,8 @@ class _Ping(NamedTuple):
 class SharedExecutor(ChildPool):
     """Only the first open child is given ordinary jobs, and it stays open while it runs them."""
 
-    def __init__(self, config: PoolConfig, tasks: Mapping[bytes, TaskDef], listener: ExecutorListener) -> None:
-        super().__init__(config, tasks, listener)
+    def __init__(self, config: PoolConfig, tasks: Mapping[bytes, TaskDef], owner: ExecutorOwner) -> None:
+        super().__init__(config, tasks, owner)
         self._cpus = cpu_count()
         self._waiting_isolated: deque[PooledJob] = deque()
         # The last delay, by job id, of each isolated job that went back for lack of a child. A child is kept for each.
@@ -91,7 +91,7 @@ class SharedExecutor(ChildPool):
 
     def _enqueue(self, jobs: Iterable[PooledJob]) -> None:
         for job in jobs:
-            (self._waiting_isolated if job.work.isolated else self._waiting).append(job)
+            (self._waiting_isolated if job.spec.isolated else self._waiting).append(job)
 
     def _assign(self) -> list[PooledJob]:
         waiting, isolated = self._waiting, self._waiting_isolated
@@ -100,7 +100,7 @@ class SharedExecutor(ChildPool):
         while isolated and (idle := [child for child in self._open if not child.jobs]):
             self._open.remove(child := idle[-1])
             child.shared = False
-            self._expected.pop(isolated[0].work.id, None)
+            self._expected.pop(isolated[0].spec.id, None)
             self._send(child, [isolated.popleft()])
         return [*waiting, *isolated]
 
@@ -117,8 +117,8 @@ class SharedExecutor(ChildPool):
 
     def _expect(self, job: PooledJob) -> float:
         """Returns the job's delay. With no open child it needs none, because no job is claimed until there is one."""
-        last = self._expected.get(job.work.id, 0)
-        delay = self._expected[job.work.id] = min(2 * last or CHILD_WAIT_SECONDS, _LONGEST_DELAY) if self._open else 0
+        last = self._expected.get(job.spec.id, 0)
+        delay = self._expected[job.spec.id] = min(2 * last or CHILD_WAIT_SECONDS, _LONGEST_DELAY) if self._open else 0
         self._expected_until = max(self._expected_until, time.monotonic() + delay)
         return delay
 
@@ -133,12 +133,12 @@ class SharedExecutor(ChildPool):
     def _on_no_thread(self, child: Child, job: PooledJob, threads: int) -> None:
         def lift_limit() -> None:
             del self._thread_limits[child]
-            self._listener.changed()
+            self._owner.changed()
 
         if child not in self._thread_limits:
             self._loop.call_later(_THREAD_RETRY_SECONDS, lift_limit)
         self._thread_limits[child] = max(threads, len(child.jobs))
-        self._listener.not_started(job.work.token)
+        self._owner.not_started(job.spec.token)
         self._end(job)
         if time.monotonic() > self._threads_logged_at + _THREAD_LOG_SECONDS:
             self._threads_logged_at = time.monotonic()
@@ -175,7 +175,7 @@ class SharedExecutor(ChildPool):
             if blocker is job:
                 self._stop(job, StopReason.TIMEOUT, since)
                 self._kill(child)
-            elif blocker is None or (job in self._excused and not self._tasks[blocker.work.task].settings.timeout):
+            elif blocker is None or (job in self._excused and not self._tasks[blocker.spec.task].settings.timeout):
                 self._kill_and_isolate(child)
             else:
                 self._excused.add(job)

@@ -84,7 +84,7 @@ class AutoscaledSupervisor(Supervisor):
                 self._set_draining(message is ControlMessage.DRAIN)
             else:
                 self._stop_within(self._options.grace if message is ControlMessage.STOP else 0)
-        if self._draining and not self._stopping and all(consumer.quiet for consumer in self.consumers):
+        if self._draining and not self._stopping and all(consumer.runner.quiet for consumer in self.consumers):
             self.stop(float("inf"))
         status = WorkerStatus(sum(consumer.pool.busy for consumer in self.consumers), self._stopping)
         if status != self._last_status:

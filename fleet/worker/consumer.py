@@ -8,7 +8,7 @@ from fleet.client.backend import Backend
 from fleet.engine.events import EventEmitter, ListenerQueues
 from fleet.engine.exchange import Claimant, Demand
 from fleet.engine.job_runner import JobRunner
-from fleet.engine.session import Connections, Session
+from fleet.engine.session import Session, SharedConnections
 from fleet.executor.child_process import AppSpec
 from fleet.executor.factory import new_pool
 from fleet.executor.pool import PoolConfig
@@ -32,7 +32,7 @@ class Consumer(Claimant):
         *,
         backend: Backend,
         worker: str,
-        connections: Connections,
+        connections: SharedConnections,
         app_spec: AppSpec,
         listeners: ListenerQueues,
         options: WorkerOptions,
@@ -81,16 +81,9 @@ class Consumer(Claimant):
         return not self.paused and not self.stopping and self._slots != 0
 
     @property
-    def quiet(self) -> bool:
-        return self.runner.quiet
-
-    @property
     def drained(self) -> bool:
         more = self._woken or self._queued or self._maintenance_pending or self.pool.expects_job
-        return self.quiet and not (self.accepting and more)
-
-    async def run(self) -> None:
-        await self.runner.run()
+        return self.runner.quiet and not (self.accepting and more)
 
     def resize(self, slots: int) -> None:
         self._slots = slots

@@ -122,7 +122,7 @@ class Worker:
 
         async def watch(supervisor: Supervisor) -> None:
             await supervisor.until(
-                lambda: all(consumer.quiet and not consumer.slots for consumer in supervisor.consumers)
+                lambda: all(consumer.runner.quiet and not consumer.slots for consumer in supervisor.consumers)
             )
             idle.set()
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from fleet.client.backend import Backend
 from fleet.engine.events import ListenerQueues
-from fleet.engine.session import Connections
+from fleet.engine.session import SharedConnections
 from fleet.errors import AccessDenied, FleetError, Unavailable, UnsafeServer
 from fleet.executor.child_process import EXIT_SECONDS, AppSpec
 from fleet.inline import nested_leases
@@ -42,7 +42,7 @@ class Supervisor:
         self._options = options
         self._backend = backend
         self._listeners = ListenerQueues(backend.registry.listeners)
-        self._connections = Connections(Server(backend.address))
+        self._connections = SharedConnections(Server(backend.address))
         self._changed = asyncio.Event()
         self._told_to_stop = asyncio.Event()
         self._tasks = [asyncio.create_task(self._reloader.run())]
@@ -146,7 +146,7 @@ class Supervisor:
             await scheduler.catch_up()
             await heartbeat.beat()
             async with asyncio.TaskGroup() as group:
-                group.create_task(consumer.run())
+                group.create_task(consumer.runner.run())
                 group.create_task(heartbeat.run())
                 group.create_task(keep_listed(consumer.session))
                 group.create_task(scheduler.run())
@@ -194,7 +194,7 @@ class Supervisor:
         by = time.monotonic() + _PUT_BACK_SECONDS
 
         def settled(consumer: Consumer) -> bool:
-            return consumer.quiet or (not consumer.runner.jobs and consumer.session.down_since is not None)
+            return consumer.runner.quiet or (not consumer.runner.jobs and consumer.session.down_since is not None)
 
         await self.until(lambda: all(map(settled, consumers.keys() - self._failed_consumers)), lambda: by)
         if unsettled := sum(len(consumer.runner.jobs) for consumer in consumers):

@@ -287,7 +287,7 @@ def test_dead_letters_from_the_command_line(project):
         assert (done.returncode, message in done.stderr) == (1, True), done.stderr
 
 
-def test_a_job_that_fails_every_trial_is_charged_in_the_end(harness):
+def test_a_job_that_fails_every_trial_uses_its_attempts_in_the_end(harness):
     @harness.app.profile("main", budget=1, key_budget=1, breaker=Breaker(min_calls=1)).task(key=lambda n: "one")
     def invert(n):
         return 1 / n

@@ -57,13 +57,13 @@ def test_a_hung_and_flooded_profile_delays_no_other(project):
     assert (hung.in_flight, hung.queued) == (2, 100_000)
 
 
-# A worker that stalls for just over half a lease calls its jobs off.
+# A worker that stalls for just over half a lease stops its jobs.
 LONG = """
     import ctypes
 
     @app.profile("main", budget=1, lease=4).task(max_crashes=2)
-    def job(hog=False):
-        if hog:
+    def job(holds_gil=False):
+        if holds_gil:
             program = subprocess.Popen("setsid sleep 600 & echo $!", shell=True, stdout=subprocess.PIPE)
             note("started", int(program.stdout.readline()))
             ctypes.PyDLL(None).sleep(600)
@@ -76,7 +76,7 @@ LONG = """
 
 def test_a_killed_worker_takes_its_children_and_its_job_restarts(project, server):
     tasks = project.load(LONG)
-    job = tasks.job.submit(hog=True)
+    job = tasks.job.submit(holds_gil=True)
     victim = project.worker()
     [first] = project.noted("started")
     survivor = project.worker("--poll-interval", "1h")
@@ -97,7 +97,7 @@ def test_a_killed_worker_takes_its_children_and_its_job_restarts(project, server
     assert len(project.notes("started")) == 2
 
 
-def test_a_killed_keeper_takes_its_runner(project):
+def test_a_killed_reaper_takes_its_child(project):
     tasks = project.load(LONG)
     tasks.job.submit()
     project.worker()

@@ -94,14 +94,14 @@ def test_so_does_a_job_that_a_caller_dispatched(project):
     assert_comes_back(project, tasks.db)
 
 
-def test_a_killed_job_leaves_the_line(project, server):
+def test_a_killed_job_is_no_longer_a_waiter(project, server):
     tasks = load(project)
     with tasks.db.slot():
         job = tasks.use.submit()
         project.worker("-p", "main")
         until(lambda: tasks.app.metrics()["db"].waiters == 1)
         job.cancel()
-        # A silent waiter stops being counted, but only leaving takes it out of the line.
+        # A silent waiter stops being counted, but only leaving takes it off the waiters.
         until(lambda: not server.client.exists("fleet:{db}:waiters"))
     with tasks.db.slot(wait=0):
         assert project.notes("inside") == []

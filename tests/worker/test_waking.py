@@ -30,7 +30,7 @@ def test_workers_are_woken_when_and_only_when_they_could_start_something(store):
 
 
 def woken(main, action, listening="xyz"):
-    """The workers whose own channels the action rang, and "all" for the common one."""
+    """The workers that the action woke on their own channels, and "all" for the common one."""
     names = {main.keys.wake_token("", name): name for name in listening} | {main.keys.wake: "all"}
     with main.client.pubsub() as listener:
         listener.ssubscribe(*names)

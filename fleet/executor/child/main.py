@@ -121,7 +121,7 @@ def _serve(
     elif mode == messages.ERROR_HOOKS:
         error_hooks.serve(channel, profile.tasks, ready)
     elif mode == "process":
-        serial.serve(channel, attempts, setup["tickets"], ready)
+        serial.serve(channel, attempts, setup["permits"], ready)
     elif mode == "thread":
         threads.serve(channel, attempts, activity_table, ready)
     elif mode == "async":

@@ -111,7 +111,7 @@ def test_a_stopped_worker_puts_back_the_jobs_that_it_had_not_begun(project):
     assert ran(project) == "ab"
 
 
-def test_each_job_runs_once_however_often_streaks_are_cut_short(project):
+def test_each_job_runs_once_however_often_bundles_are_cut_short(project):
     tasks, worker = warm(project, patience=0.0002)
     family = set(worker.family())
     chance = random.Random(5)
