@@ -249,9 +249,9 @@ class ChildPool(JobExecutor):
         elif kind == messages.READY:
             self._children.note_ready(child)
             self._idle.watch()
-        elif kind == messages.CLOSED and child in self._open:
-            # It is dead, though its programs may take a while yet to end.
-            self._open.remove(child)
+        elif kind == messages.CLOSED and child.ready:
+            # It is dead, though its programs may take a while yet to end. One that was not ready has failed to start.
+            child.retiring = True
         elif kind == messages.CODE and not child.retiring:
             started_at = min((job.started_at for job in child.jobs.values()), default=child.started_at)
             if not self._versions.accept(Code.from_bytes(body), started_at):
@@ -328,8 +328,7 @@ class ChildPool(JobExecutor):
 
     def _at(self, when: float, job: PooledJob, action: Callable[[], None]) -> None:
         """Sets a timer that is cancelled when the job's work is gone."""
-        now = self._loop.time()
-        job.timers = (*(timer for timer in job.timers if timer.when() > now), self._loop.call_at(when, action))
+        job.timers += (self._loop.call_at(when, action),)
 
     def _watch_timeout(self, job: PooledJob) -> None:
         if timeout := self._tasks[job.spec.task].settings.timeout:

@@ -1,0 +1,281 @@
+"""Random histories of a pool whose children are scripted, on a clock that the test moves.
+
+Reports, deaths, timers and stops come in orders that real processes reach too rarely for a test to wait for.
+"""
+
+import asyncio
+import itertools
+import random
+from collections import deque
+
+import pytest
+
+from fleet import Fleet
+from fleet.executor import messages, pool, pool_children, shared
+from fleet.executor.base import StopReason
+from fleet.executor.child_process import AppSpec
+from fleet.executor.factory import new_pool
+from tests.executor.owners import Spec, StrictOwner
+
+SLOTS = 8
+SEEDS = 80
+STEPS = 300
+
+
+class Permits:
+    count = 0
+
+    def issue(self, count):
+        self.count += count
+
+    def withdraw(self):
+        count, self.count = self.count, 0
+        return count
+
+
+class ScriptedChild:
+    """Stands in for a ChildProcess. It does what a real child could, one small step at a time."""
+
+    pid = 0
+    activity_table = None
+
+    def __init__(self, history, app_spec, profile, mode, on_reports, on_gone, *, with_permits=False, **features):
+        self.permits = Permits() if with_permits else None
+        self.running, self.programs = [], []
+        self.ending = self.dead = False
+        self._history = history
+        self._shared = mode != "process"
+        self._on_reports, self._on_gone = on_reports, on_gone
+        self._inbox, self._bundle = deque(), deque()
+        self._outbox = [messages.report(messages.READY)]
+        self._closed = False
+        history.children.append(self)
+
+    def send(self, instructions):
+        for instruction in instructions:
+            if self._closed and instruction[0] in (messages.RUN, messages.BUNDLE):
+                self._history.owner.faults.append("a job was sent to a child that is known to be dead")
+            self._inbox.append(instruction)
+
+    def kill(self):
+        self.ending = True
+
+    ask_to_exit = kill
+
+    def report(self, *reports):
+        self._on_reports(iter(reports))
+
+    def step(self, chance):
+        if self._outbox and (self.dead or chance.random() < 0.5):
+            count = chance.randint(1, len(self._outbox))
+            reports, self._outbox = self._outbox[:count], self._outbox[count:]
+            self.report(*reports)
+        elif self._closed:
+            self.running, self.programs = [], []
+            self._history.children.remove(self)
+            self._on_gone("exited with code 1")
+        elif self.dead:
+            self._closed = True
+            self.report(messages.report(messages.CLOSED))
+        elif chance.random() < (0.4 if self.ending else self._history.crash_rate):
+            self.dead = True
+        elif self._inbox and (self._shared or not (self.running or self._bundle)) and chance.random() < 0.8:
+            self._obey(self._inbox.popleft(), chance)
+        elif self.running:
+            self._finish(self.running.pop(chance.randrange(len(self.running))), chance)
+        elif self._bundle:
+            self._go_on_with_bundle()
+        elif self.programs and self._shared:
+            self._outbox.append(messages.report(messages.CLEARED, self.programs.pop()))
+
+    def _obey(self, instruction, chance):
+        kind, token = instruction[:2]
+        if kind == messages.PING:
+            self._outbox.append(messages.report(messages.PONG))
+        elif kind == messages.BUNDLE:
+            self._bundle.extend(each[messages.TOKEN] for each in token)
+            self._begin(self._bundle.popleft())
+        elif kind == messages.RUN and self._shared and chance.random() < 0.03:
+            self._outbox.append(messages.report(messages.NO_THREAD, token, b"4"))
+        elif kind == messages.RUN:
+            self._begin(token)
+
+    def _begin(self, token):
+        if token in self._history.begun or token in self._history.owner.ends:
+            self._history.owner.faults.append(f"job {token} began twice, or after its end")
+        self._history.begun.add(token)
+        self.running.append(token)
+        if int(token) % 3 == 0:
+            self._outbox.append(messages.report(messages.PROGRESS, token, b"1/2"))
+
+    def _finish(self, token, chance):
+        if left_running := chance.random() < 0.05:
+            self.programs.append(token)
+        kind = messages.UNKNOWN if not left_running and chance.random() < 0.01 else chance.randint(0, messages.FAILED)
+        self._outbox.append((kind, token, 1, b"", left_running))
+
+    def _go_on_with_bundle(self):
+        if self.permits.count and not self.programs:
+            self.permits.count -= 1
+            self._begin(self._bundle.popleft())
+        else:
+            self._bundle.clear()
+            self._outbox.append(messages.report(messages.BUNDLE_CUT))
+
+
+class History:
+    def __init__(self, profile, seed):
+        self.children, self.begun = [], set()
+        self.owner = StrictOwner(lambda token: any(token in c.running or token in c.programs for c in self.children))
+        self._chance = random.Random(seed)
+        self.crash_rate = self._chance.choice([0, 0.01, 0.05])
+        self._tokens = itertools.count(1)
+        self.now = 0.0
+        self._loop = asyncio.get_running_loop()
+        self._loop.time = lambda: self.now
+        self._loop.set_exception_handler(lambda _, context: self.owner.faults.append(context))
+        self._tasks = {name.encode(): task for name, task in profile.tasks.items()}
+        limits = pool.ChildLimits(jobs=5 if seed % 4 == 3 else None, idle=3)
+        self.pool = new_pool(pool.PoolConfig(AppSpec(None, "", [], ""), profile, 2, limits), self._tasks, self.owner)
+
+    async def play(self):
+        actions = {self._step_child: 60, self._start: 8, self._stop: 3, self._interrupt: 1, self._reshape: 1}
+        for _ in range(STEPS):
+            # Several things happen between two runs of the loop, so that timers are overdue as they do.
+            for action in self._chance.choices([*actions, self._wait], [*actions.values(), 6], k=3):
+                action()
+                assert not self.owner.owed_a_change
+            await asyncio.sleep(0)
+            assert self.owner.faults == []
+            assert self.pool.busy == len(self.owner.unfinished)
+        self.pool.interrupt(self.owner.unfinished)
+        self.pool.close()
+        for _ in range(2000):
+            if self.children:
+                self._step_child()
+        await self.advance(60)
+        assert (self.owner.faults, self.owner.unfinished, self.children) == ([], [], [])
+        assert self.pool.empty
+
+    def give(self, *tasks, alone=lambda: False, deadline=lambda: None):
+        """Starts a job of each task, and returns their tokens."""
+        tokens = [b"%d" % next(self._tokens) for _ in tasks]
+        specs = [Spec(token, token, task, alone=alone()) for token, task in zip(tokens, tasks, strict=True)]
+        self.owner.give(specs)
+        self.pool.start(specs, {token: when for token in tokens if (when := deadline())})
+        return tokens
+
+    async def advance(self, seconds):
+        self.now += seconds
+        for _ in range(5):
+            await asyncio.sleep(0)
+
+    def _step_child(self):
+        if self.children:
+            self._chance.choice(self.children).step(self._chance)
+
+    def _start(self):
+        chance, free = self._chance, SLOTS - self.pool.busy
+        self.pool.prepare_for(free)
+        # A child may have gone while the claim was under way.
+        count = free if chance.random() < 0.1 else self.pool.capacity(free)
+        self.give(
+            *[chance.choice(list(self._tasks))] * count,
+            alone=lambda: chance.random() < 0.05,
+            deadline=lambda: self.now + chance.random() if chance.random() < 0.2 else None,
+        )
+
+    def _some_tokens(self, count):
+        return self._chance.choices([*self.owner.unfinished, b"0"], k=count)
+
+    def _stop(self):
+        self.pool.stop(*self._some_tokens(1), self._chance.choice([StopReason.CANCELLED, StopReason.DEADLINE]))
+
+    def _interrupt(self):
+        self.pool.interrupt(self._some_tokens(2))
+
+    def _reshape(self):
+        self._chance.choice([self.pool.close, self.pool.confirm_starts, lambda: self.pool.shrink_to(2)])()
+
+    def _wait(self):
+        self.now += self._chance.choice([0.004, 0.1, 0.3, 1])
+
+
+@pytest.fixture
+def new_history(monkeypatch):
+    """Call it on a new event loop, whose clock it takes over."""
+    monkeypatch.setattr(pool_children.host, "check_descriptors", lambda: None)
+
+    async def coroutine():
+        pass
+
+    def make(executor, seed=0):
+        app = Fleet("memory://")
+        main = app.profile("main", budget=SLOTS, executor=executor)
+        main.task(name="plain")(lambda: None)
+        main.task(name="timed", timeout=0.2)(lambda: None)
+        main.task(timeout=0.2)(coroutine)
+        history = History(app.registry.profiles["main"], seed)
+        monkeypatch.setattr(pool, "ChildProcess", lambda *args, **features: ScriptedChild(history, *args, **features))
+        return history
+
+    return make
+
+
+@pytest.mark.parametrize("executor", ["process", "thread"])
+def test_every_job_ends_once_and_only_when_its_work_is_gone(new_history, executor):
+    ends = set()
+
+    async def play(seed):
+        history = new_history(executor, seed)
+        await history.play()
+        ends.update(call for call, _ in history.owner.ends.values())
+
+    for seed in range(SEEDS):
+        print("seed", seed)
+        asyncio.run(play(seed))
+    assert ends == {"finished", "stopped", "interrupted", "crashed"}
+
+
+def succeeded(token):
+    return messages.SUCCEEDED, token, 1, b"", False
+
+
+def test_a_child_that_dies_between_two_jobs_of_a_bundle_gets_no_more(new_history):
+    async def play():
+        history = new_history("process")
+        history.pool.prepare_for(1)
+        [child] = history.children
+        child.report(messages.report(messages.READY))
+        child.report(succeeded(*history.give(b"plain")))
+        first, *behind = history.give(b"plain", b"plain", b"plain")
+        child.report(succeeded(first))
+        child.report(messages.report(messages.CLOSED))
+        await history.advance(0.1)
+        # They would have been blamed for the crash.
+        assert [history.owner.states[token] for token in behind] == ["waiting", "waiting"]
+
+    asyncio.run(play())
+
+
+def test_a_timer_that_is_overdue_ends_with_its_job(new_history, monkeypatch):
+    async def play():
+        history = new_history("thread")
+        history.pool.prepare_for(1)
+        [child] = history.children
+        child.report(messages.report(messages.READY))
+        blocker, _ = history.give(b"plain", b"timed")
+
+        def find_blocker_slowly(pooled, earlier):
+            """Meanwhile the blocker's time to stop runs out, and its report arrives."""
+            history.now += 1
+            asyncio.get_running_loop().call_soon(child.report, succeeded(blocker))
+            return pooled.jobs[blocker]
+
+        monkeypatch.setattr(shared, "_find_blocker", find_blocker_slowly)
+        await history.advance(0.21)
+        history.pool.stop(blocker, StopReason.CANCELLED)
+        await history.advance(0.26)
+        assert (history.owner.ends[blocker], history.owner.faults) == (("stopped", StopReason.CANCELLED), [])
+
+    asyncio.run(play())
