@@ -102,6 +102,7 @@ class JobRunner(Generic[E]):
     # From a claim to the start
 
     def claimed(self, reply: ClaimReply, sent: float, free_slots: int, ended: set[bytes | None]) -> None:
+        """`ended` has the ids of jobs that Redis has ended since the request was sent; None stands for any job."""
         jobs = self.accept(reply, sent)
         if None in ended:
             self._leases.renew_within(0)
@@ -123,8 +124,9 @@ class JobRunner(Generic[E]):
         self._leases.add(new, sent)
         self._exchange.timings.waits_ms += [claim.waited_ms(now_ms) for claim in claims if claim.attempt == 1]
         if reply.trial:
+            trial = new[reply.trial]
             # The caller of a `call` is waiting, so that job must end with its answer.
-            new[claims[0].token].free_trial = not claims[0].option(b"call") and claims[0].trials < _FREE_TRIALS
+            trial.free_trial = not trial.claim.option(b"call") and trial.claim.trials < _FREE_TRIALS
         return list(new.values())
 
     def start(self, jobs: list[ActiveJob], now_ms: int) -> None:
@@ -178,6 +180,8 @@ class JobRunner(Generic[E]):
             self._settle(job, self._settlements.interrupted(job))
         self.changed()
 
+    # What the downloads say; see DownloadOwner
+
     def downloaded(self, token: bytes, payload: bytes) -> None:
         job = self.jobs[token]
         job.claim.payload, job.claim.lacks_payload = payload, False
@@ -230,7 +234,7 @@ class JobRunner(Generic[E]):
         if self._caller and job.outcome:
             self._caller.decided(job)
 
-    # A job that is LINGERING has had its decision, so however its work ends, only its release is left to send.
+    # A job that is LINGERING has had its decision, so in these two only its release is left to send.
 
     def finished(self, token: bytes, report: Report) -> None:
         job = self.jobs[token]
@@ -243,12 +247,11 @@ class JobRunner(Generic[E]):
 
     def interrupted(self, token: bytes, *, delay: float = 0, isolate: bool = False) -> None:
         job = self.jobs[token]
-        decision = (job.release, None) if job.release else self._settlements.interrupted(job, delay, isolate=isolate)
-        self._settle(job, decision)
+        self._settle(job, self._settlements.interrupted(job, delay, isolate=isolate))
 
     def crashed(self, token: bytes, cause: str) -> None:
         job = self.jobs[token]
-        self._settle(job, (job.release, None) if job.release else self._settlements.crashed(job, cause))
+        self._settle(job, self._settlements.crashed(job, cause))
 
     # Settling
 
@@ -314,6 +317,8 @@ class JobRunner(Generic[E]):
             self._exchange.note_ended(None)
             self._leases.renew_within(0)
         return kind == b"stop"
+
+    # What the leases ask and say; see LeaseHolder
 
     def describe_lease(self, token: bytes) -> tuple[bytes, bytes]:
         claim = self.jobs[token].claim

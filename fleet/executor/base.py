@@ -55,7 +55,7 @@ class ExecutorOwner(Protocol):
     def progressed(self, token: bytes, progress: bytes) -> None: ...
 
     def lingers(self, token: bytes, outcome: Report | StopReason) -> None:
-        """The job's outcome is known, but some of its work goes on."""
+        """The job's outcome is known, but some of its work goes on. Its last call will be `finished` or `stopped`."""
 
     def finished(self, token: bytes, report: Report) -> None:
         """The task has returned or raised."""
@@ -69,7 +69,7 @@ class ExecutorOwner(Protocol):
         """The process died while it ran only this job. `cause` is a clause such as "exited with code 1"."""
 
     def changed(self) -> None:
-        """Follows each series of the calls above, and any other change to how many jobs could start."""
+        """Follows each series of calls that gives jobs their outcomes, and any change to how many could start."""
 
 
 class JobExecutor(ABC):

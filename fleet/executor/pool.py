@@ -97,6 +97,7 @@ class ChildPool(JobExecutor):
         """Retires the children that this many slots do not need."""
 
     def keep_only(self, count: int) -> None:
+        """Retires the idle children beyond those that this many jobs need."""
         self.shrink_to(count)
         self._owner.changed()
 
@@ -105,6 +106,7 @@ class ChildPool(JobExecutor):
         self.close()
 
     def close(self, *, now: bool = False) -> None:
+        """Ends the present children once their jobs have ended, or `now`. The pool may start others later."""
         for child in self._children.living:
             (self._kill if now else self._retire)(child)
 
@@ -191,6 +193,7 @@ class ChildPool(JobExecutor):
         self._owner.changed()
 
     def _end_if_waiting(self, job: PooledJob, *, waited_too_long: bool = False) -> None:
+        """Gives a job that has no child back to the owner."""
         if job.child is None and job in self._waiting:
             self._waiting.remove(job)
             self._end(job)

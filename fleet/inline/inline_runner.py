@@ -66,6 +66,8 @@ class CallerJob:
         self.result.set_running_or_notify_cancel()
         # Done when Redis has freed the slot. The caller may have had its result before that.
         self.settled: Future[None] = Future()
+        # The InlineRunner sets this once it has given the job to the engine.
+        self.handed_over = False
         # Set if the job runs in the caller.
         self.call: InlineCall | None = None
         # The call of the task's on_error, if the attempt failed.
@@ -79,21 +81,13 @@ class CallerJob:
         return self.call.error if self.call else None
 
     async def run(self, waits: WaitMode) -> RunResult:
-        backend, claim = self._backend, self.claim
-        task = self._profile.tasks[claim.task.decode()]
-        discard_note = nested_leases.note(backend, self._profile, claim.id.decode(), token=claim.token.decode())
-        self.settled.add_done_callback(lambda _: discard_note())
-        if claim.job_ended or backend.environment.has_passed(self.sent + self.lease / 2):
-            self.put_back()
-            return await waits.future(self.result)
-        needs_child = backend.environment.needs_child(task, claim.option(b"deadline"))
         try:
-            # A job that has crashed too often is left to the engine, which fails it without running it.
-            if needs_child or task.settings.gives_up_after(claim.crashes):
-                self._post(lambda runner: runner.start(self))
-            else:
-                await self._run_in_caller(waits)
+            await self._begin(waits)
             result = await waits.future(self.result)
+        except BaseException:
+            # An interrupt may land before the engine has the job, whose slot would then stay taken for a whole lease.
+            self._post(lambda runner: runner.put_back(self))
+            raise
         finally:
             # If the process exited before Redis had the settlement, the job would run again.
             if not self.settled.done() and (self.call or self.result.done()):
@@ -108,6 +102,20 @@ class CallerJob:
         """For a job that will not run here, such as one that was leased after its caller had gone."""
         self._post(lambda runner: runner.put_back(self))
         before_exit(self._wait_until_settled)
+
+    async def _begin(self, waits: WaitMode) -> None:
+        backend, claim = self._backend, self.claim
+        task = self._profile.tasks[claim.task.decode()]
+        discard_note = nested_leases.note(backend, self._profile, claim.id.decode(), token=claim.token.decode())
+        self.settled.add_done_callback(lambda _: discard_note())
+        needs_child = backend.environment.needs_child(task, claim.option(b"deadline"))
+        if claim.job_ended or backend.environment.has_passed(self.sent + self.lease / 2):
+            self.put_back()
+        # A job that has crashed too often is left to the engine, which fails it without running it.
+        elif needs_child or task.settings.gives_up_after(claim.crashes):
+            self._post(lambda runner: runner.start(self))
+        else:
+            await self._run_in_caller(waits)
 
     async def _run_in_caller(self, waits: WaitMode) -> None:
         def post(action: Callable[[InlineExecutor], None]) -> None:
@@ -159,7 +167,7 @@ class InlineRunner:
         self._runner = JobRunner(profile, self._session, emitter, make_pool, worker=connections.name, caller=self)
         self.pool = self._runner.executor
         self.inline_executor = InlineExecutor(self._runner)
-        # All three are by token. A job stays in the first two until Redis has freed its slot.
+        # All three are keyed by token. A job stays in the first two until Redis has freed its slot.
         self._jobs: dict[bytes, CallerJob] = {}
         self._in_children: set[bytes] = set()
         self._answer_timers: dict[bytes, asyncio.TimerHandle] = {}
@@ -191,7 +199,9 @@ class InlineRunner:
         self._loop.call_later(_SUBSCRIBE_AFTER_SECONDS, self._update_subscription)
 
     def put_back(self, job: CallerJob) -> None:
-        self._runner.put_back([self._accept(job)])
+        """Does nothing if the engine has had the job already."""
+        if not job.handed_over:
+            self._runner.put_back([self._accept(job)])
 
     def _accept(self, job: CallerJob) -> ActiveJob:
         if job.claim.task not in self._runner.tasks:
@@ -199,7 +209,7 @@ class InlineRunner:
             self._runner.tasks.update((name.encode(), task) for name, task in self._profile.tasks.items())
             self.pool.replace_children(app_spec_of(self._backend))
         self._session.lease = job.lease
-        self._jobs[job.claim.token] = job
+        self._jobs[job.claim.token], job.handed_over = job, True
         return self._runner.accept(job.reply, job.sent)[0]
 
     def _update_subscription(self) -> None:

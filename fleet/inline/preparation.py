@@ -50,6 +50,8 @@ class ChildReservation:
         self._backend = backend
         self._profile = profile
         self._callers = _callers.setdefault(profile, [])
+        # After `wait`: why no child could start, or "".
+        self.failure = ""
 
     def __enter__(self) -> Self:
         self._callers.append(self)
@@ -57,12 +59,6 @@ class ChildReservation:
 
     def __exit__(self, *exception: object) -> None:
         self._callers.remove(self)
-
-    @property
-    def failure(self) -> str:
-        """Why no child could start, or ""."""
-        runner = self._backend.connections.find_service(InlineRunner, self._profile.name)
-        return runner.pool.trouble if runner and runner.pool.failed_starts else ""
 
     async def wait(self, waits: WaitMode, deadline: float | None = None) -> float | None:
         """Waits until a child is ready, or one has failed to start. Returns what is left of the deadline."""
@@ -76,6 +72,7 @@ class ChildReservation:
         return deadline and max(deadline - (time.monotonic() - started), min(deadline, kept))
 
     def _lacking(self, pool: ChildPool) -> int:
+        """How many more children this caller and those before it need. It only reads counts, so any thread may ask."""
         needed = min(self._callers.index(self) + 1, self._profile.settings.budget)
         return max(0, needed - pool.busy - pool.capacity(needed))
 
@@ -86,5 +83,6 @@ class ChildReservation:
                 return
             pool.prepare_for(pool.capacity(len(self._callers)) + lacking)
             if pool.failed_starts:
+                self.failure = pool.trouble
                 return
             await asyncio.sleep(_POLL_SECONDS)

@@ -63,13 +63,13 @@ class StrictOwner:
         self._end("finished", token, report)
 
     def crashed(self, token, cause):
-        self._end("crashed", token, cause)
+        self._end("crashed", token, cause, ["running"])
 
     def stopped(self, token, reason):
         self._end("stopped", token, reason, ["waiting", "running", "lingering"])
 
     def interrupted(self, token, *, delay=0, isolate=False):
-        self._end("interrupted", token, isolate, ["waiting", "running", "lingering"])
+        self._end("interrupted", token, isolate, ["waiting", "running"])
 
     def changed(self):
         self.owed_a_change = False

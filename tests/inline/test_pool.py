@@ -2,12 +2,14 @@
 
 import asyncio
 import signal
+import sys
 import threading
 
 import pytest
 
 import fleet
 from fleet import Fleet
+from fleet.inline.inline_runner import CallerJob
 from tests.support.projects import is_running, peak
 from tests.support.servers import until
 
@@ -240,6 +242,35 @@ def test_an_interrupted_drain_puts_the_job_back(app, error):
     with pytest.raises(error):
         app.drain()
     assert (job.status(), app.metrics()["main"].in_flight) == ("queued", 0)
+
+
+def test_an_interrupt_frees_the_slot_wherever_it_lands_in_a_callers_job(app):
+    task = app.profile("main", budget=1, lease=3600).task(name="job")(lambda: None)
+
+    def interrupt_at(number):
+        """Counts the calls that the inline runner and executor make, from the start of CallerJob.run."""
+        calls = []
+
+        def trace(frame, event, argument):
+            if "inline" in frame.f_globals["__name__"] and (calls or frame.f_code is CallerJob.run.__code__):
+                calls.append(frame.f_code.co_name)
+                if len(calls) == number:
+                    raise KeyboardInterrupt
+
+        return trace
+
+    for number in range(2, 100):
+        task.submit()
+        sys.settrace(interrupt_at(number))
+        try:
+            app.run_one()
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(None)
+        until(lambda: app.metrics()["main"].in_flight == 0, what=f"the slot after an interrupt in call {number}")
+    assert 10 < number < 99
 
 
 def test_a_slot_whose_exit_was_skipped_is_released_when_it_is_dropped(app):
