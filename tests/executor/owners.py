@@ -9,7 +9,7 @@ class Spec(NamedTuple):
     task: bytes
     payload: bytes = b""
     attempt: int = 1
-    alone: bool = False
+    isolated: bool = False
 
 
 class StrictOwner:

@@ -157,10 +157,10 @@ class History:
         assert (self.owner.faults, self.owner.unfinished, self.children) == ([], [], [])
         assert self.pool.empty
 
-    def give(self, *tasks, alone=lambda: False, deadline=lambda: None):
+    def give(self, *tasks, isolated=lambda: False, deadline=lambda: None):
         """Starts a job of each task, and returns their tokens."""
         tokens = [b"%d" % next(self._tokens) for _ in tasks]
-        specs = [Spec(token, token, task, alone=alone()) for token, task in zip(tokens, tasks, strict=True)]
+        specs = [Spec(token, token, task, isolated=isolated()) for token, task in zip(tokens, tasks, strict=True)]
         self.owner.give(specs)
         self.pool.start(specs, {token: when for token in tokens if (when := deadline())})
         return tokens
@@ -181,7 +181,7 @@ class History:
         count = free if chance.random() < 0.1 else self.pool.capacity(free)
         self.give(
             *[chance.choice(list(self._tasks))] * count,
-            alone=lambda: chance.random() < 0.05,
+            isolated=lambda: chance.random() < 0.05,
             deadline=lambda: self.now + chance.random() if chance.random() < 0.2 else None,
         )
 
