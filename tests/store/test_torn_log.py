@@ -212,6 +212,16 @@ def settle(scene):
     return lambda: scene.claim(0, settlements, request)
 
 
+def settle_a_window_and_claim_the_next(scene):
+    scene.add(1)
+    scene.running = scene.claim()
+    settlements = [succeed(each) for each in scene.running if each.option(b"window")]
+    # Other work fails the last of these.
+    scene.running.sort(key=lambda each: each.has_options, reverse=True)
+    request = scene.store.sender.next()
+    return lambda: scene.running.extend(scene.claim(1, settlements, request))
+
+
 def recover(scene):
     scene.running = scene.claim(5)
     for _ in range(3):
@@ -257,7 +267,7 @@ def restart(server):
             ["nothing", "the request again", "other work"],
         ),
         *product([submit_pending, enqueue_pending, use_an_id_again], ["nothing", "the request again"]),
-        *product([cancel_pending, claim_shared_slots], ["other work"]),
+        *product([cancel_pending, claim_shared_slots, settle_a_window_and_claim_the_next], ["other work"]),
     ],
 )
 def test_a_cut_at_any_command_loses_no_job_and_no_slot(own_server, tmp_path, request_of, between_restarts):

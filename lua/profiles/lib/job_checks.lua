@@ -63,18 +63,31 @@ local function check_place(key)
   end }
 end
 
+local function delete_job(id, entry)
+  local lease = leases.find(id)
+  if lease then
+    leases.update(lease, "state", "ended")
+  end
+  queue.remove(entry)
+  redis.call("HDEL", keys.jobs, id)
+end
+
 local function check_job(id)
   local entry, envelope = records.read(id)
   local outcome = redis.call("HGET", keys.outcomes, id)
   if not entry or outcome and outcomes.state(outcome) == "succeeded" then
     redis.call("HDEL", keys.jobs, id)
     return #(outcome or "")
-  elseif entries.option(entry, "window") and not windows.restore(entry, envelope) and not outcome then
-    queue.remove(entry)
-    redis.call("HDEL", keys.jobs, id)
-    return 0
-  elseif outcome then
-    return #envelope + #outcome
+  end
+  local is_wanted, bytes = true, #envelope
+  if entries.option(entry, "window") then
+    is_wanted, bytes = windows.restore(entry, envelope)
+  end
+  if outcome then
+    return bytes + #outcome
+  elseif not is_wanted then
+    delete_job(id, entry)
+    return bytes
   end
   local deadline, unique = entries.option(entry, "deadline"), entries.option(entry, "unique")
   local _, key = entries.place(entry)
@@ -92,7 +105,7 @@ local function check_job(id)
   elseif not util.has(keys.lease_records, id) and places_of(entry) == 0 then
     queue.delay(entry, tonumber(entries.option(entry, "due") or clock.ms))
   end
-  return #envelope
+  return bytes
 end
 
 local function check_running(member)

@@ -80,20 +80,30 @@ function windows.take_items(entry)
   return math.floor(bytes / 1024) + 32 + 4 * count
 end
 
--- For a repair: completes what half a script left undone once it had written this record. Returns false for an empty
--- window that its buffer never heard of.
+local function has_new_items(window)
+  for number = window.first + window.overlap, window.first + window.count - 1 do
+    if not util.has(keys.items, items.field(window.buffer, number)) then
+      return false
+    end
+  end
+  return true
+end
+
+-- For a repair: completes what half a script left undone once it had written this record. Returns false for a window
+-- that its buffer never heard of, if it has no items: it never took any, or another window has taken and finished them.
+-- Also returns the cost, as the bytes that would take as long to read.
 function windows.restore(entry, envelope)
   local id, buffer = entries.read(entry), buffer_of(entry)
   local window = envelope ~= "\n" and cjson.decode(envelope).window
   if not window then
     redis.call("HDEL", keys.windows, id)
-    return buffer.job == id
+    return buffer.job == id, 0
   end
   index(id, window)
   if buffer.job == id and window.buffer == buffer.name and window.first + window.count > buffer.first then
     advance(buffer, math.min(window.first + window.count, buffer.next))
   end
-  return true
+  return buffer.job == id or has_new_items(window), 256 * window.count
 end
 
 function windows.note_stuck(entry)
