@@ -88,7 +88,10 @@ def submit(
 
 def enqueue_pending(keys: Keys, short_ids: Sequence[str]) -> Plan[int]:
     """Queues pending jobs as far as there is room. Returns how many of the first ids are no longer pending."""
-    done: int = (yield from call("enqueue_pending", keys, {"ids": short_ids[:MAX_SUBMIT_WITH_OPTIONS]}))["done"]
+    done, is_full = 0, False
+    while done < len(short_ids) and not is_full:
+        reply = yield from call("enqueue_pending", keys, {"ids": short_ids[done : done + MAX_SUBMIT_WITH_OPTIONS]})
+        done, is_full = done + reply["done"], reply["is_full"]
     return done
 
 

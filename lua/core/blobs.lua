@@ -56,15 +56,18 @@ function blobs.delete(kind, ids)
   if redis.call("EXISTS", keys.blob_links) == 0 then
     return
   end
-  local owners = {}
+  local owners, names, links = {}, {}, {}
   for i, id in ipairs(ids) do
     owners[i] = kind .. " " .. id
   end
   for i, name in ipairs(redis.call("HMGET", keys.blob_links, unpack(owners))) do
     if name then
-      redis.call("HDEL", keys.blobs, name)
-      redis.call("HDEL", keys.blob_links, owners[i], name)
+      names[#names + 1], links[#links + 1], links[#links + 2] = name, name, owners[i]
     end
+  end
+  if #names > 0 then
+    redis.call("HDEL", keys.blobs, unpack(names))
+    redis.call("HDEL", keys.blob_links, unpack(links))
   end
 end
 

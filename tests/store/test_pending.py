@@ -65,3 +65,12 @@ def test_a_repair_leaves_it_pending(store):
     main.client.hset(main.keys.state, "writes:begun", 0)
     main.maintain()
     assert (main.claim(), main.info(job).state) == ([], "pending")
+
+
+def test_many_large_records_are_queued_in_bounded_steps(store):
+    main = store(budget=1)
+    pending = main.submit(300, pending=True, payload=bytes(30_000))
+    plan = jobs.enqueue_pending(main.keys, pending)
+    main.run(command for command in [next(plan)])
+    assert main.metrics().queued < 50
+    assert (main.enqueue_pending(pending), main.metrics().queued) == (300, 300)
