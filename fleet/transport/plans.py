@@ -39,6 +39,8 @@ class Command(NamedTuple):
     one_of_many: bool = False
     # It has no words. The topology answers it, with the seconds that a failover of its node may take.
     asks_failover: bool = False
+    # It has no words, and nothing is sent. The plan only waits for this many seconds.
+    pause: float = 0
 
 
 class Refusal(FleetError):
@@ -54,6 +56,10 @@ Plan = Generator[Command, Any, T]
 
 def plain(name: bytes, key: bytes, *arguments: Word, durable: bool = False) -> Command:
     return Command((name, key, *arguments), key, durable)
+
+
+def pause(seconds: float) -> Command:
+    return Command((), None, pause=seconds)
 
 
 def failover_seconds(key: bytes) -> Plan[float]:

@@ -23,7 +23,7 @@ def attempts(server: Server, plan: Plan[T], timeout: float) -> Steps[T]:
         command = next(plan)
         while True:
             try:
-                reply = yield from _deliver(server, command, timeout)
+                reply = (yield command.pause) if command.pause else (yield from _deliver(server, command, timeout))
             except FleetError as error:
                 command = plan.throw(error)
             else:

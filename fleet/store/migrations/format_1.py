@@ -1,22 +1,21 @@
 """The upgrade from format 1. lua/migrations has its scripts."""
 
-import contextlib
 import logging
 import time
 from functools import partial
 from itertools import accumulate
 from typing import Any, Literal
 
-from fleet.errors import Unavailable
 from fleet.store import blobs
 from fleet.store.keys import Keys
-from fleet.transport.plans import Plan, plain
+from fleet.transport.plans import Plan, pause, plain
 from fleet.util import checks
 from fleet.util.log_events import event
 
 # How long a producer's call waits for the old workers to finish their jobs. A worker waits for one lease, which is
 # how long the slots of jobs that it cut short would stay taken.
 PRODUCER_WAIT_SECONDS = 2.0
+_POLL_SECONDS = 0.02
 _STEP_BYTES = 256 * 1024
 
 
@@ -57,9 +56,7 @@ def _wait_for_old_workers(keys: Keys, seconds: float) -> Plan[None]:
     event(logging.WARNING, "upgrade_waiting", message, profile=keys.profile)
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        # A plan cannot sleep, so it waits on a list that never exists. That may outlast a very short timeout.
-        with contextlib.suppress(Unavailable):
-            yield plain(b"BLPOP", keys.named("upgrade"), "0.02")
+        yield pause(_POLL_SECONDS)
         if (yield from _step(keys, "drain"))["stage"] != b"in use":
             return
 
