@@ -56,14 +56,14 @@ class EventEmitter:
             job, task = formats.job_id(self.profile, claim.id.decode()), claim.task.decode()
             event(level, name, f"job {job} ({task}) {what}", profile=self.profile, task=task, job=job, **fields)
 
-    def attempt_failed(self, task: TaskDef, claim: Claim, info: JobInfo, copy: bytes, sequel: str = "") -> None:
+    def attempt_failed(self, task: TaskDef, claim: Claim, info: JobInfo, copy: bytes, what_next: str = "") -> None:
         error = info.error
         assert error
         frames = _FRAME.findall(error.traceback)
         # The innermost frame in the user's own code says more than one deep inside a library.
         own = [frame for frame in frames if not _LIBRARY.search(frame[0])] or frames
         where = f" (at {os.path.basename(own[-1][0])}:{own[-1][1]})" if own else ""
-        what = f"{info.state if info.state.ended else 'failed'}: {error.type}: {error.message[:500]}{where}{sequel}"
+        what = f"{info.state if info.state.ended else 'failed'}: {error.type}: {error.message[:500]}{where}{what_next}"
         level, name = (logging.ERROR, f"job_{info.state}") if info.state.ended else (logging.WARNING, "job_retried")
         self.log(level, name, claim, what, error=error.type, traceback=error.traceback)
         if task.settings.on_error:

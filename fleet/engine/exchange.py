@@ -47,7 +47,7 @@ class Claimant:
         return False
 
     def demand(self, *, settling: bool) -> Demand | None:
-        """None if there is no need for an exchange. If `settling`, there is a need."""
+        """Returns None if no exchange is needed. With `settling`, settlements are waiting, so one is."""
         return Demand() if settling else None
 
     def wants_second_exchange(self) -> bool:
@@ -145,7 +145,7 @@ class Exchange:
             await self._alarm.wait()
 
     def _next_batch(self) -> list[Settlement]:
-        """It ends after a settlement that keeps its lease, so that it never has two for one job."""
+        """A batch ends after a settlement that keeps its lease, so that it never has two for one job."""
         batch: list[Settlement] = []
         size, pending, results = 0, self.pending, self._results
         for _ in range(min(len(pending), work.MAX_EXCHANGE)):

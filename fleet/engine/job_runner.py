@@ -75,7 +75,7 @@ class JobRunner(Generic[E]):
                 group.create_task(loop())
 
     def wake(self) -> None:
-        """Has the claimant asked for its demand again."""
+        """Makes the exchange ask the claimant for its demand again."""
         self._exchange.wake()
 
     def changed(self) -> None:
@@ -168,14 +168,14 @@ class JobRunner(Generic[E]):
         self.executor.start(claims, deadlines)
 
     def adopt(self, job: ActiveJob, executor: JobExecutor) -> None:
-        """For a job that its caller has checked, and has started already with this executor."""
+        """Takes over a job that its caller has checked, and has started already with this executor."""
         if executor not in self._executors:
             self._executors.append(executor)
         job.move_to(WAITING)
         executor.start([job.claim], {})
 
     def put_back(self, jobs: Iterable[ActiveJob]) -> None:
-        """For jobs that no executor has."""
+        """Sends jobs that no executor has back to the queue. It does not count as an attempt."""
         for job in jobs:
             self._settle(job, self._settlements.interrupted(job))
         self.changed()

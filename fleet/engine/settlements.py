@@ -91,7 +91,7 @@ class Settlements:
         if crashes >= limit:
             failure = Failure(error.to_bytes(), not settings.gives_up_after(crashes), None, True, b"")
             return self._failed(job, failure, call_us)
-        outcome = self._announce(job, State.QUEUED, call_us, error, sequel="; it will run again")
+        outcome = self._announce(job, State.QUEUED, call_us, error, what_next="; it will run again")
         return job.claim.put_back(formats.CRASHED), outcome
 
     def _expired(self, job: ActiveJob) -> Decision:
@@ -111,8 +111,8 @@ class Settlements:
             return claim.failed_trial(error, flags), outcome
         if failure.may_retry and claim.failures < settings.retries:
             delay = settings.delay_after(claim.failures + 1) if failure.retry_after is None else failure.retry_after
-            sequel = f"; retry {claim.failures + 1} in {show_duration(round(delay, 2))}"
-            outcome = self._announce(job, State.DELAYED, call_us, error, failure.copy, sequel)
+            what_next = f"; retry {claim.failures + 1} in {show_duration(round(delay, 2))}"
+            outcome = self._announce(job, State.DELAYED, call_us, error, failure.copy, what_next)
             return claim.retried(delay, error, flags), outcome
         if error.type == "Retry" and failure.may_retry:
             error = ErrorInfo(error.type, f"{error.message} (retries={settings.retries} is used up)", error.traceback)
@@ -120,12 +120,18 @@ class Settlements:
         return claim.failed(error, call_us, flags + _lease_flag(job)), outcome
 
     def _announce(
-        self, job: ActiveJob, state: State, call_us: int | None, error: ErrorInfo, copy: bytes = b"", sequel: str = ""
+        self,
+        job: ActiveJob,
+        state: State,
+        call_us: int | None,
+        error: ErrorInfo,
+        copy: bytes = b"",
+        what_next: str = "",
     ) -> Outcome:
         if call_us is not None:
             self._timings.calls_us.append(call_us)
         info = job.claim.info(self._emitter.profile, state, None if call_us is None else call_us / 1e6, error)
-        self._emitter.attempt_failed(self._tasks[job.claim.task], job.claim, info, copy, sequel)
+        self._emitter.attempt_failed(self._tasks[job.claim.task], job.claim, info, copy, what_next)
         return Outcome(info, b"")
 
 

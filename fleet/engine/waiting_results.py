@@ -31,7 +31,7 @@ class WaitingResults:
         self._some_wait = asyncio.Event()
 
     def sendable(self, batch: list[Settlement]) -> list[Settlement]:
-        """Holds the rest back."""
+        """Returns the settlements that may be sent now, and holds the rest back."""
         return [settlement for settlement in batch if self._may_send(settlement)]
 
     def release_all(self) -> None:

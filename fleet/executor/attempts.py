@@ -117,7 +117,7 @@ class Attempts:
             value = task.function(*args, **kwargs)
             # A plain wrapper around a coroutine function returns one too.
             if type(value) not in _DATA and inspect.isawaitable(value):
-                value = self.finish(_awaited(value), token)
+                value = self.run_coroutine(_awaited(value), token)
             in_task = False
             return self._succeeded(task, token, started, value)
         except BaseException as error:
@@ -140,7 +140,8 @@ class Attempts:
         except BaseException as error:
             return self._failed(task, token, started, error, in_task)
 
-    def finish(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
+    def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
+        """Runs a job's coroutine to its end, from code that is not async."""
         return asyncio.run(coroutine)
 
     def _enter(self, task: TaskDef, instruction: Instruction) -> None:

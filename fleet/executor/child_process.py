@@ -67,7 +67,7 @@ class ChildProcess:
         self._buffer = memoryview(bytearray(64 * 1024))
         self._pack = messages.packer()
         self._unsent = bytearray()
-        self._reaper_said = b""
+        self._from_lifeline = b""
         self._reaper: subprocess.Popen[bytes] | launch.Fork
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             self._channel, channel = socket.socketpair()
@@ -111,8 +111,8 @@ class ChildProcess:
 
     @property
     def pid(self) -> int:
-        """The child's own, and not its reaper's. It is 0 until the child has started."""
-        return launch.child_pid(self._reaper_said)
+        """The id of the child, and not of its reaper. It is 0 until the child has started."""
+        return launch.child_pid(self._from_lifeline)
 
     def send(self, instructions: Iterable[object]) -> None:
         data = b"".join(map(self._pack, instructions))
@@ -164,10 +164,10 @@ class ChildProcess:
 
     def _read_lifeline(self) -> None:
         if data := self._lifeline.recv(64):
-            self._reaper_said += data
+            self._from_lifeline += data
             return
         self._loop.remove_reader(self._lifeline.fileno())
-        if (status := launch.exit_code(self._reaper_said)) is not None:
+        if (status := launch.exit_code(self._from_lifeline)) is not None:
             self._finish(status)
         else:
             self._kill_strays(time.monotonic())

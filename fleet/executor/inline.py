@@ -120,7 +120,7 @@ class InlineCall(Attempts):
             threading.Thread(target=contextvars.copy_context().run, args=(run_on_thread,), name="fleet-job").start()
 
     def abandon(self) -> None:
-        """For a caller that was interrupted outside the task. It does nothing if the job has ended."""
+        """Ends the job of a caller that was interrupted outside the task. It does nothing if the job has ended."""
         self._post_end(None)
 
     def raise_if_interrupted(self) -> None:
@@ -139,7 +139,7 @@ class InlineCall(Attempts):
         outcome = None if _is_for_caller(error) else report
         self._post(lambda executor: executor.ended(token, outcome, error, callers_own=self._callers_own))
 
-    def finish(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
+    def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
         return off_the_loop(lambda: asyncio.run(coroutine))
 
     def _succeeded(self, task: TaskDef, token: bytes, started: int, value: object) -> Report:

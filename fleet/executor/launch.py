@@ -81,14 +81,14 @@ def _disconnect(keep: set[int]) -> None:
                 os.dup2(nothing, descriptor, inheritable=descriptor == 0)
 
 
-def child_pid(said: bytes) -> int:
-    """From all that has come over the lifeline so far. It is 0 until the child has started."""
-    return int(said.partition(EXIT_CODE_PREFIX)[0] or 0)
+def child_pid(received: bytes) -> int:
+    """Takes all that has come over the lifeline so far. The id is 0 until the child has started."""
+    return int(received.partition(EXIT_CODE_PREFIX)[0] or 0)
 
 
-def exit_code(said: bytes) -> int | None:
-    """The child's, from all that has come over the lifeline. If that closes without one, the reaper was killed."""
-    code = said.partition(EXIT_CODE_PREFIX)[2]
+def exit_code(received: bytes) -> int | None:
+    """The child's exit code, if it has come over the lifeline. If that closes without one, the reaper was killed."""
+    code = received.partition(EXIT_CODE_PREFIX)[2]
     return int(code) if code else None
 
 

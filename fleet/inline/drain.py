@@ -16,7 +16,7 @@ from fleet.model.definitions import ProfileDef
 from fleet.store import work
 from fleet.transport.plans import Plan
 
-# Little enough for any connection to carry well within a lease.
+# Any connection can carry this much well within a lease. A larger payload is fetched apart.
 _PAYLOAD_KIB = 16
 
 

@@ -99,7 +99,7 @@ class CallerJob:
         return result
 
     def put_back(self) -> None:
-        """For a job that will not run here, such as one that was leased after its caller had gone."""
+        """Returns a job that will not run here, such as one that was leased after its caller had gone."""
         self._post(lambda runner: runner.put_back(self))
         before_exit(self._wait_until_settled)
 
@@ -174,7 +174,7 @@ class InlineRunner:
         self._subscribed = False
         self._sweep_at = 0.0
         self._sweep_alarm = Alarm()
-        self._tasks = [asyncio.create_task(loop()) for loop in (self._runner.run, self._sweep)]
+        self._loops = [asyncio.create_task(loop()) for loop in (self._runner.run, self._sweep)]
 
     @classmethod
     def of(cls, backend: Backend, profile: ProfileDef) -> "InlineRunner":
@@ -184,7 +184,7 @@ class InlineRunner:
         if self._runner.jobs:
             return False
         self.pool.close()
-        for task in self._tasks:
+        for task in self._loops:
             task.cancel()
         return True
 

@@ -20,7 +20,7 @@ def run_program(argv: Sequence[str], slot: Slot) -> int:
     """Returns the exit code as a shell would give it, once all that the program started has ended too."""
     os.environ["FLEET_TOKEN"] = str(slot.token)
     lifeline, theirs = socket.socketpair()
-    said, unsent, folder = b"", [], new_child_folder()
+    received, unsent, folder = b"", [], new_child_folder()
     # The terminal sends its signals to the program itself.
     signal.signal(signal.SIGINT, lambda *_: None)
     signal.signal(signal.SIGTERM, lambda number, _: unsent.append(number))
@@ -32,14 +32,14 @@ def run_program(argv: Sequence[str], slot: Slot) -> int:
             with contextlib.suppress(TimeoutError):
                 if not (data := lifeline.recv(64)):
                     break
-                said += data
+                received += data
             with contextlib.suppress(OSError):
                 if slot.lost:
                     lifeline.shutdown(socket.SHUT_WR)
-                if unsent and said and launch.exit_code(said) is None:
-                    os.kill(launch.child_pid(said), unsent.pop())
+                if unsent and received and launch.exit_code(received) is None:
+                    os.kill(launch.child_pid(received), unsent.pop())
         since = time.monotonic()
-        code = launch.exit_code(said)
+        code = launch.exit_code(received)
         while code is None and launch.kill_strays(reaper.pid, folder, since):
             time.sleep(_CHECK_SECONDS)
     asyncio.run(free(lease_files.collect(folder)))

@@ -33,7 +33,7 @@ class SlotManager:
         self.held: dict[bytes, SlotLease] = {}
         # Only the first of this process's waiters is a waiter in Redis, so that a free slot wakes one and not all.
         self.turn = asyncio.Lock()
-        self._tasks = [asyncio.create_task(loop()) for loop in (self.leases.renew, self.leases.guard)]
+        self._loops = [asyncio.create_task(loop()) for loop in (self.leases.renew, self.leases.guard)]
 
     def describe_lease(self, token: bytes) -> tuple[bytes, bytes]:
         return self.held[token].id.encode(), NO_PROGRESS
@@ -48,7 +48,7 @@ class SlotManager:
     def close_if_idle(self) -> bool:
         if self.in_use:
             return False
-        for task in self._tasks:
+        for task in self._loops:
             task.cancel()
         return True
 

@@ -148,7 +148,7 @@ class Consumer(Claimant):
         return self._queued > self.slots >= _LEAST_FOR_HALVES
 
     def wants_second_exchange(self) -> bool:
-        """It pays only for a batch that is worth a round trip. A smaller one waits for the first exchange to return."""
+        """Only a large batch is worth a second round trip. A smaller one waits for the first exchange to return."""
         return self._in_halves() and self.runner.busy + self._asked_for <= self.slots * 3 // 4
 
     def answered(self, demand: Demand, reply: work.Exchanged) -> None:

@@ -56,7 +56,7 @@ class ErrorHooks:
         self._waiting_bytes += len(self._waiting[-1])
         self._advance()
 
-    def renew(self) -> None:
+    def replace_child(self) -> None:
         """The code has changed, so later calls go to a new child."""
         self._retiring = self._ready
         self._advance()

@@ -28,7 +28,7 @@ class Reloader:
 
     def follow(self, consumer: Consumer) -> None:
         """Call it for each new consumer. That starts with the tasks that this process imported, which may be old."""
-        self.versions.on_change.append(consumer.error_hooks.renew)
+        self.versions.on_change.append(consumer.error_hooks.replace_child)
         if self._app_spec.spec and consumer.profile.name in self._tasks:
             self._update(consumer)
 

@@ -45,7 +45,7 @@ class Supervisor:
         self._connections = SharedConnections(Server(backend.address))
         self._changed = asyncio.Event()
         self._told_to_stop = asyncio.Event()
-        self._tasks = [asyncio.create_task(self._reloader.run())]
+        self._loops = [asyncio.create_task(self._reloader.run())]
         self._failure: BaseException | None = None
         self._failed_consumers: set[Consumer] = set()
         # When running jobs are stopped: never while draining, and at once after a second request.
@@ -72,7 +72,7 @@ class Supervisor:
             consumer.resize(slots)
         self.consumers[consumer] = Heartbeat(consumer, self.apply_orders)
         self._reloader.follow(consumer)
-        self._tasks.append(asyncio.create_task(self._serve(consumer)))
+        self._loops.append(asyncio.create_task(self._serve(consumer)))
         return consumer
 
     def announce(self, consumers: list[Consumer]) -> None:
@@ -205,9 +205,9 @@ class Supervisor:
         """Ends the loops, leaves the list of workers, gives callbacks and children time to end, and kills the rest."""
         consumers, started = self.consumers, time.monotonic()
         self._told_to_stop.set()
-        for task in self._tasks:
+        for task in self._loops:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await asyncio.gather(*self._loops, return_exceptions=True)
         for consumer in consumers:
             consumer.interrupt()
             consumer.pool.close()

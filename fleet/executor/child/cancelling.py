@@ -55,7 +55,7 @@ class CancellableAttempts(Attempts):
             self._thread.loop = _Loop(self._sent)
         return self._thread.loop  # type: ignore[no-any-return]
 
-    def finish(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
+    def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
         loop = self.loop
         self._coroutines[token] = loop.create_task(coroutine)
         if self.channel:

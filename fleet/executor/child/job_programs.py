@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     import psutil
 
 _FORK_SERVER = "from multiprocessing.forkserver import"
-_SETTLE_SECONDS = 0.02
+_POOL_IDLE_SECONDS = 0.02
 # Each program that has ended keeps its process id until the app collects it, or the child is replaced.
 _MOST_UNCOLLECTED = 256
 _TOKEN_VARIABLE = "FLEET_TOKEN"
@@ -61,7 +61,7 @@ class ExclusivePrograms(Programs):
         if self._has_no_programs() or not self._has_new_programs():
             return False
         # A pool hands over its last result a moment before it counts as idle.
-        time.sleep(_SETTLE_SECONDS)
+        time.sleep(_POOL_IDLE_SECONDS)
         return self._has_new_programs()
 
     def _has_new_programs(self) -> bool:
