@@ -1,6 +1,7 @@
 """Random histories of a real Consumer and JobRunner on a real Redis, with an executor that the test scripts."""
 
 import asyncio
+import contextlib
 import random
 import time
 from collections import Counter
@@ -8,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from fleet import Fleet
+from fleet import Fleet, JobNotFound
 from fleet.engine import waiting_results
 from fleet.engine.events import ListenerQueues
 from fleet.engine.exchange import keeps_lease
@@ -253,7 +254,9 @@ class History:
     def _cancel(self):
         active = {job.claim.id.decode() for job in self.consumer.runner.jobs.values()}
         if jobs := [job for job in self.jobs if job.id.partition(":")[2] in active] or self.jobs:
-            self.chance.choice(jobs).cancel()
+            # It may have ended, and been forgotten when the clock moved.
+            with contextlib.suppress(JobNotFound):
+                self.chance.choice(jobs).cancel()
 
     def _interrupt(self):
         runner = self.consumer.runner
