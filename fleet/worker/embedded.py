@@ -75,7 +75,7 @@ class Worker:
                 supervisor.announce([consumer])
             else:
                 consumer.poll_interval = interval or consumer.poll_interval
-                supervisor.apply_orders(consumer, {"slots": consumer.slots + (count or 1)})
+                supervisor.apply_instructions(consumer, {"slots": consumer.slots + (count or 1)})
 
         with self._lock:
             if self._stopped or self._ended.done():
@@ -86,19 +86,21 @@ class Worker:
     def resize(self, profile: Profile | str, slots: int, domain: str | None = None) -> None:
         """Sets the number of slots. Running jobs finish."""
         count = checks.count("slots", slots, 0)
-        self._give_orders(profile, domain, lambda consumer: {"slots": count}, one_domain=True)
+        self._give_instructions(profile, domain, lambda consumer: {"slots": count}, one_domain=True)
 
     def remove(self, profile: Profile | str, slots: int, domain: str | None = None) -> None:
         """Takes slots away, down to none. Running jobs finish."""
         count = checks.count("slots", slots, 0)
-        self._give_orders(profile, domain, lambda consumer: {"slots": max(0, consumer.slots - count)}, one_domain=True)
+        self._give_instructions(
+            profile, domain, lambda consumer: {"slots": max(0, consumer.slots - count)}, one_domain=True
+        )
 
     def pause(self, profile: Profile | str | None = None, domain: str | None = None) -> None:
         """Takes no more jobs of this profile, or of any. Running jobs finish."""
-        self._give_orders(profile, domain, lambda consumer: {"paused": True})
+        self._give_instructions(profile, domain, lambda consumer: {"paused": True})
 
     def resume(self, profile: Profile | str | None = None, domain: str | None = None) -> None:
-        self._give_orders(profile, domain, lambda consumer: {"paused": False})
+        self._give_instructions(profile, domain, lambda consumer: {"paused": False})
 
     def slots(self, profile: Profile | str, domain: str | None = None) -> int:
         return self._on_loop(
@@ -153,11 +155,11 @@ class Worker:
             if chosen in (None, consumer.profile) and (domain is None or consumer.domain == domain.lower())
         ]
 
-    def _give_orders(
+    def _give_instructions(
         self,
         profile: Profile | str | None,
         domain: str | None,
-        orders: Callable[[Consumer], dict[str, object]],
+        instructions: Callable[[Consumer], dict[str, object]],
         *,
         one_domain: bool = False,
     ) -> None:
@@ -169,7 +171,7 @@ class Worker:
                 if not consumers:
                     raise ConfigError("this worker serves that profile in several domains; say which with domain=")
             for consumer in consumers:
-                supervisor.apply_orders(consumer, orders(consumer))
+                supervisor.apply_instructions(consumer, instructions(consumer))
             return bool(consumers)
 
         if not self._on_loop(give, False) and profile is not None:

@@ -1,7 +1,7 @@
 """A consumer's heartbeat: one script call that says it is alive, and maintains its profile.
 
-Maintenance recovers the leases of dead workers and expires old jobs. The reply brings the operator's orders, and says
-whether jobs are waiting, which makes up for any wake-up that was missed.
+Maintenance recovers the leases of dead workers and expires old jobs. The reply brings the operator's instructions,
+and says whether jobs are waiting, which makes up for any wake-up that was missed.
 """
 
 import logging
@@ -33,12 +33,12 @@ _EPOCH = time.monotonic()
 
 
 class Heartbeat:
-    def __init__(self, consumer: Consumer, apply_orders: Callable[[Consumer, dict[str, Any]], None]) -> None:
+    def __init__(self, consumer: Consumer, apply_instructions: Callable[[Consumer, dict[str, Any]], None]) -> None:
         self._consumer = consumer
         self._session = consumer.session
-        self._apply_orders = apply_orders
-        # The serial of the last orders that were applied, so that Redis does not send them again.
-        self._applied_orders = ""
+        self._apply_instructions = apply_instructions
+        # The serial of the last instructions that were applied, so that Redis does not send them again.
+        self._applied_instructions = ""
         self._alarm = Alarm()
         self._poll_at = 0.0
         self._claimed = 0
@@ -49,7 +49,7 @@ class Heartbeat:
         self._alarm.wake()
 
     def on_message(self, message: bytes | None) -> None:
-        """Takes the messages of the profile's wake channel. All but those about orders are for the consumer."""
+        """Takes the messages of the profile's wake channel. All but those about instructions are for the consumer."""
         if not (message and message.startswith(b"instructions ")):
             self._consumer.on_message(message)
         elif message.decode().removeprefix("instructions ") == self._consumer.worker:
@@ -83,8 +83,8 @@ class Heartbeat:
             self._alarm.wake_by(time.monotonic() + (_REPORT_PAUSE if took else _CALLER_SECONDS / 2))
         consumer.expect_maintenance(maintained.in_grace or maintained.has_expired)
         if maintained.instructions:
-            self._applied_orders = maintained.instructions.pop("serial")
-            self._apply_orders(consumer, maintained.instructions)
+            self._applied_instructions = maintained.instructions.pop("serial")
+            self._apply_instructions(consumer, maintained.instructions)
             self.beat_now()
 
     async def leave(self) -> None:
@@ -125,6 +125,12 @@ class Heartbeat:
             record["trouble"] = trouble
         active, self._claimed = consumer.claimed > self._claimed, consumer.claimed
         worker = work.WorkerRecord(
-            consumer.worker, self._live_for(), consumer.accepting, consumer.slots, active, record, self._applied_orders
+            consumer.worker,
+            self._live_for(),
+            consumer.accepting,
+            consumer.slots,
+            active,
+            record,
+            self._applied_instructions,
         )
         return work.maintain(self._session.keys, domain=consumer.domain, heartbeat=worker)

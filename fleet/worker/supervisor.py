@@ -70,7 +70,7 @@ class Supervisor:
         consumer.poll_interval = poll_interval
         if slots is not None:
             consumer.resize(slots)
-        self.consumers[consumer] = Heartbeat(consumer, self.apply_orders)
+        self.consumers[consumer] = Heartbeat(consumer, self.apply_instructions)
         self._reloader.follow(consumer)
         self._loops.append(asyncio.create_task(self._serve(consumer)))
         return consumer
@@ -87,14 +87,14 @@ class Supervisor:
             message = f"{task.missing_tool} is not on PATH, so this worker takes no jobs of task {task.name}"
             event(logging.WARNING, "tool_missing", message, profile=task.profile, task=task.name)
 
-    def apply_orders(self, consumer: Consumer, orders: dict[str, Any]) -> None:
+    def apply_instructions(self, consumer: Consumer, instructions: dict[str, Any]) -> None:
         """Carries out what an operator has asked of one consumer, through `fleet workers` or a `Worker`."""
-        if "slots" in orders:
-            consumer.resize(orders["slots"])
-        consumer.paused = orders.get("paused", consumer.paused)
-        told = ", ".join(f"{name}={value}" for name, value in orders.items())
-        event(logging.INFO, "worker_ordered", f"profile {consumer.profile.name} on this worker: {told}", **orders)
-        if orders.get("drain"):
+        if "slots" in instructions:
+            consumer.resize(instructions["slots"])
+        consumer.paused = instructions.get("paused", consumer.paused)
+        told = ", ".join(f"{name}={value}" for name, value in instructions.items())
+        event(logging.INFO, "worker_ordered", f"profile {consumer.profile.name} on this worker: {told}", **instructions)
+        if instructions.get("drain"):
             self.stop(float("inf"))
         consumer.wake()
         self.consumers[consumer].beat_now()
