@@ -16,7 +16,7 @@ from fleet.model import envelope, job_options
 from fleet.model.current import current_job
 from fleet.model.definitions import TaskDef
 from fleet.model.records import NewJob
-from fleet.store import blobs, jobs
+from fleet.store import jobs
 from fleet.transport.plans import Plan
 from fleet.util.ids import new_ids
 
@@ -113,8 +113,7 @@ class Submitter:
 
     async def submit(self, waits: WaitMode, args: Sequence[object], kwargs: Mapping[str, object]) -> Job[Any]:
         new_job, settings = self.new_job(args, kwargs), self.task.settings
-        is_plain = not (self.options or new_job.key or settings.deadline) and len(new_job.payload) <= blobs.MAX_INLINE
-        if not is_plain or settings.fallback or settings.on_error:
+        if settings.deadline or settings.fallback or settings.on_error or not jobs.can_push((new_job,), self.options):
             return (await self.send(waits, [new_job])).jobs[0]
         return await waits.plan(self.backend, self._enqueue_plain(new_job))
 
@@ -194,13 +193,11 @@ class Submitter:
         accepted: list[Job[Any]] = []
         shed: list[int] = []
         reply, keys, done = jobs.Submitted(), backend.keys(task.profile), 0
-        keyed = any(new_job.key for new_job in new_jobs)
+        most = jobs.MAX_PUSH if jobs.can_push(new_jobs, options) else jobs.MAX_SUBMIT
         guarded = "deadline" in options or task.settings.fallback
         try:
             while done < len(new_jobs):
-                batch = next_batch(
-                    new_jobs, done, jobs.MAX_SUBMIT_WITH_OPTIONS if options or keyed else jobs.MAX_SUBMIT
-                )
+                batch = next_batch(new_jobs, done, most)
                 with backend.sender() as sender:
                     plan = partial(
                         jobs.submit,

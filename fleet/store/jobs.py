@@ -13,8 +13,8 @@ from fleet.store.keys import Keys
 from fleet.transport.plans import Plan, plain
 from fleet.util import checks
 
-MAX_SUBMIT = 1000
-MAX_SUBMIT_WITH_OPTIONS = 250
+MAX_PUSH = 1000
+MAX_SUBMIT = 250
 MAX_COLLECT = 500
 MAX_PAGE = 500
 # A request takes more than one job only while they stay under this size together.
@@ -41,10 +41,18 @@ class Submitted(NamedTuple):
     lease: float = 0
 
 
+def can_push(jobs: Sequence[NewJob], options: Mapping[str, object] | None) -> bool:
+    """Whether these jobs will be plain, and need no blob."""
+    for job in jobs:
+        if job.key or len(job.payload) > blobs.MAX_INLINE:
+            return False
+    return not options
+
+
 def push(
     keys: Keys, request: Request, task: str, ids: Sequence[str], envelopes: Sequence[bytes], behind: int = 0
 ) -> Plan[int]:
-    """Offers plain jobs that need no blob, and returns how many were accepted."""
+    """Offers jobs that `can_push`, and returns how many were accepted."""
     sender, number = request
     arguments = {"sender": sender, "number": number, "task": task, "behind": behind, "ids": ids, "envelopes": envelopes}
     accepted: int = (yield from call("push", keys, arguments, takes_over=True))["accepted"]
@@ -65,10 +73,10 @@ def submit(
     if options and options.get("chosen_ids"):
         for short_id in ids:
             checks.exact_name("a job id", short_id)
+    if can_push(jobs, options):
+        return Submitted(ACCEPTED * (yield from push(keys, request, task, ids, envelopes, behind)))
     if any(job_keys):
         options = {**(options or {}), "keys": job_keys}
-    if not options and max(map(len, envelopes)) <= blobs.MAX_INLINE:
-        return Submitted(ACCEPTED * (yield from push(keys, request, task, ids, envelopes, behind)))
 
     def send(uploads: blobs.Uploads) -> Plan[Reply]:
         stored = [blobs.upload_arguments(uploads, *each) for each in enumerate(envelopes, 1)]
@@ -90,7 +98,7 @@ def enqueue_pending(keys: Keys, short_ids: Sequence[str]) -> Plan[int]:
     """Queues pending jobs as far as there is room. Returns how many of the first ids are no longer pending."""
     done, is_full = 0, False
     while done < len(short_ids) and not is_full:
-        reply = yield from call("enqueue_pending", keys, {"ids": short_ids[done : done + MAX_SUBMIT_WITH_OPTIONS]})
+        reply = yield from call("enqueue_pending", keys, {"ids": short_ids[done : done + MAX_SUBMIT]})
         done, is_full = done + reply["done"], reply["is_full"]
     return done
 

@@ -230,3 +230,26 @@ def test_one_read_of_outcomes_brings_a_bounded_size(store):
     main.exchange(settle=[succeed(claim, value=value) for claim in main.claim(10)])
     assert [outcome.partition(b"\n")[2] for outcome in main.run(jobs.collect(main.keys, short_ids))] == [value] * 3
     assert main.run(jobs.collect_up_to(main.keys, short_ids, 100_000)) == [None] * 10
+
+
+def test_one_step_of_maintenance_forgets_a_bounded_number_of_blobs(server, store):
+    main = store(budget=20)
+    main.submit(1000)
+    while claims := main.claim(20):
+        main.exchange(settle=[claim.succeeded(1, 1, b"x" * (blobs.MAX_INLINE + 1)) for claim in claims])
+    main.advance(2000)
+    main.run(work.maintain(main.keys))
+    assert 500 <= server.client.hlen(main.keys.named("blobs")) < 1000
+    main.maintain()
+    assert not server.client.exists(main.keys.named("blobs"))
+
+
+def test_a_batch_with_a_large_job_goes_in_calls_that_the_general_script_can_take(server, monkeypatch):
+    sizes, submit = [], jobs.submit
+    monkeypatch.setattr(
+        jobs, "submit", lambda *args, **named: sizes.append(len(named["jobs"])) or submit(*args, **named)
+    )
+    with fleet.Fleet(server.url) as app:
+        task = app.profile("main", budget=1).task(lambda value: None, name="a")
+        assert len(task.submit_many([(large("first"),), *[(b"",)] * 999])) == 1000
+    assert max(sizes) == jobs.MAX_SUBMIT

@@ -29,7 +29,9 @@ end
 
 local function forget_outcomes(limit)
   local due, batches, count = util.due(keys.expiry, clock.ms, limit), {}, 0
-  while #batches < #due and count < 10 * limit do
+  -- An outcome that has a blob takes several times as long to forget.
+  local most = #due > 1 and redis.call("EXISTS", keys.blob_links) == 1 and 2 * limit or 10 * limit
+  while #batches < #due and count < most do
     batches[#batches + 1] = due[#batches + 1]
     count = count + 1 + select(2, string.gsub(batches[#batches], " ", " "))
   end
