@@ -252,4 +252,4 @@ def test_a_batch_with_a_large_job_goes_in_calls_that_the_general_script_can_take
     with fleet.Fleet(server.url) as app:
         task = app.profile("main", budget=1).task(lambda value: None, name="a")
         assert len(task.submit_many([(large("first"),), *[(b"",)] * 999])) == 1000
-    assert max(sizes) == jobs.MAX_SUBMIT
+    assert max(sizes) == 250
