@@ -131,7 +131,10 @@ class Consumer(Claimant):
         free = max(0, self.runner.capacity(free_slots) - self._asked_for)
         if not (settling or (self._startable and free) or (self._woken and self._has_reason_to_ask())):
             return None
-        free = min(free, (self.slots + 1) // 2 if self._in_halves() else free, work.MAX_EXCHANGE)
+        if self._queued > self.slots >= _LEAST_FOR_HALVES:
+            # Behind a backlog the slots work in two halves, so that Redis serves one while the other runs.
+            free = min(free, (self.slots + 1) // 2)
+        free = min(free, work.MAX_EXCHANGE)
         slots = 0 if self.pool.trouble else free_slots - self._asked_for
         more_follow = self._queued > work.MAX_EXCHANGE and self.accepting
         demand = Demand(self.domain, self.known_tasks, free, slots, self._has_wake_token, True, more_follow)
@@ -143,13 +146,11 @@ class Consumer(Claimant):
         """A worker that is full has nothing to ask, unless a new budget may have given it more slots."""
         return self._has_wake_token or (self.accepting and self.runner.busy < (self._slots or self._most_slots))
 
-    def _in_halves(self) -> bool:
-        """Behind a backlog the slots work in two halves, so that Redis serves one while the other runs."""
-        return self._queued > self.slots >= _LEAST_FOR_HALVES
-
     def wants_second_exchange(self) -> bool:
-        """Only a large batch is worth a second round trip. A smaller one waits for the first exchange to return."""
-        return self._in_halves() and self.runner.busy + self._asked_for <= self.slots * 3 // 4
+        """Only behind a backlog, and for a good share of the slots. Fewer wait for the first exchange to return."""
+        slots = self.slots
+        least = slots / 4 if slots >= _LEAST_FOR_HALVES else slots / 2
+        return self._queued > slots and slots - self.runner.busy - self._asked_for >= least
 
     def answered(self, demand: Demand, reply: work.Exchanged) -> None:
         self._asked_for -= demand.free
