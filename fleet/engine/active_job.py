@@ -39,22 +39,20 @@ _NEXT_STATES = {
 class ActiveJob:
     """Only the JobRunner that made it may change it."""
 
-    # Defaults on the class keep a plain job cheap to make.
-    # Monotonic times. `started_at` is 0 until the job starts.
-    started_at = 0.0
-    expires_at: float | None = None
-    # It is the breaker's trial, and will not use an attempt if it fails.
-    free_trial = False
-    lease_lost = False
-    stop_reason: StopReason | None = None
-    # What listeners and the caller will be told once Redis has accepted the settlement.
-    outcome: Outcome | None = None
-    # For a job that is LINGERING: the settlement to send once its work is gone.
-    release: Settlement | None = None
-
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
         self.state = CLAIMED
+        # Monotonic times. `started_at` is 0 until the job starts.
+        self.started_at = 0.0
+        self.expires_at: float | None = None
+        # It is the breaker's trial, and will not use an attempt if it fails.
+        self.free_trial = False
+        self.lease_lost = False
+        self.stop_reason: StopReason | None = None
+        # What listeners and the caller will be told once Redis has accepted the settlement.
+        self.outcome: Outcome | None = None
+        # For a job that is LINGERING: the settlement to send once its work is gone.
+        self.release: Settlement | None = None
 
     @property
     def has_work(self) -> bool:

@@ -8,14 +8,14 @@ jobs that will never start there. It gives those to the idle children.
 
 import asyncio
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from itertools import islice, takewhile
 from typing import NamedTuple
 
 from fleet.executor import messages
 from fleet.executor.base import ExecutorOwner
 from fleet.executor.child_process import ChildProcess
-from fleet.executor.messages import FAILED, Report
+from fleet.executor.messages import FAILED, TOKEN, Report
 from fleet.executor.pool import ChildPool, PoolConfig, run_instructions
 from fleet.executor.pool_children import Child, PooledJob
 from fleet.model.definitions import TaskDef
@@ -96,24 +96,27 @@ class ExclusiveExecutor(ChildPool):
         return True
 
     def _on_reports(self, child: Child, reports: Iterable[Report]) -> None:
-        super()._on_reports(child, self._follow_bundle(child, reports))
-
-    def _follow_bundle(self, child: Child, reports: Iterable[Report]) -> Iterator[Report]:
-        """Passes the reports on. The first word from a job of a bundle shows that it has started."""
-        bundle, brief = self._bundles.get(child), self._brief_tasks
-        unconfirmed = bundle.unconfirmed if bundle else None
-        for report in reports:
-            kind, token, call_us, _, left_running = report
-            if unconfirmed and token == unconfirmed[0].spec.token:
-                self._unconfirmed -= 1
-                if len(unconfirmed) == 1:
-                    self._bundles.pop(child).timer.cancel()
-                self._note_started(child, [unconfirmed.popleft()])
+        reports, brief = list(reports), self._brief_tasks
+        if child in self._bundles:
+            self._follow_bundle(child, reports)
+        for kind, token, call_us, _, left_running in reports:
             if kind <= FAILED and not left_running:
                 (brief.add if call_us < BRIEF_US else brief.discard)(child.jobs[token].spec.task)
             elif kind == messages.BUNDLE_CUT or (kind == messages.READY and child.process.permits):
                 self._take_bundles.add(child)
-            yield report
+        super()._on_reports(child, reports)
+
+    def _follow_bundle(self, child: Child, reports: list[Report]) -> None:
+        """The first word from a job of a bundle shows that it has started."""
+        unconfirmed, started = self._bundles[child].unconfirmed, []
+        for report in reports:
+            if unconfirmed and report[TOKEN] == unconfirmed[0].spec.token:
+                started.append(unconfirmed.popleft())
+        if not unconfirmed:
+            self._bundles.pop(child).timer.cancel()
+        if started:
+            self._unconfirmed -= len(started)
+            self._note_started(child, started)
 
     def confirm_starts(self) -> None:
         for child in list(self._bundles):

@@ -24,16 +24,14 @@ _LONGEST_CAUSE = 300
 class PooledJob:
     """A pool's own record of a job, from `start` until the job's work is gone."""
 
-    # Defaults on the class keep a plain job cheap to make.
-    child: "Child | None" = None
-    started_at = 0.0
-    timers: tuple[asyncio.TimerHandle, ...] = ()
-    stop_reason: StopReason | None = None
-    # If it is interrupted, it should not share a child again.
-    isolate = False
-
     def __init__(self, spec: JobSpec) -> None:
         self.spec = spec
+        self.child: Child | None = None
+        self.started_at = 0.0
+        self.timers: tuple[asyncio.TimerHandle, ...] = ()
+        self.stop_reason: StopReason | None = None
+        # If it is interrupted, it should not share a child again.
+        self.isolate = False
 
 
 class Child:

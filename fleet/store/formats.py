@@ -20,6 +20,9 @@ KEEP_LEASE = b" keep_lease"
 # An outcome whose value is not kept can still be told from a lost job for this long.
 BARE_OUTCOME_SECONDS = 60
 
+# Bytes find a number faster than they find other bytes.
+_NEWLINE, _BRACE, _EQUALS = b"\n{="
+
 # id, token, action, report
 Settlement = tuple[bytes, bytes, bytes, bytes]
 
@@ -50,22 +53,13 @@ def _progress(stored: bytes) -> Progress | None:
 
 def read_record(record: bytes) -> tuple[bytes, bool]:
     """The envelope in a job's record, and whether the job's arguments are stored apart from it."""
-    end = record.find(b"\n")
-    start = record.find(b"{", 0, end)
+    end = record.find(_NEWLINE)
+    start = record.find(_BRACE, 0, end)
     return record[end if start < 0 else start :], end + 1 == len(record)
 
 
 class Claim:
     """A leased job. Its methods make the settlements that the exchange takes."""
-
-    # Defaults on the class keep a first attempt cheap to make.
-    attempt = 1
-    failures = crashes = trials = 0
-    isolated = False
-    # Its envelope, or its arguments, were too large to come with the claim, and must be fetched.
-    lacks_payload = True
-    payload = b""
-    _last_error = b""
 
     def __init__(self, lease: bytes, record: bytes | None, attempts: bytes | None) -> None:
         (
@@ -81,11 +75,12 @@ class Claim:
             self.task,
             self._size_and_options,
         ) = lease.split(b" ", 10)
-        # 61 is "=", and bytes find a number faster than other bytes.
-        self.has_options = 61 in self._size_and_options
+        self.has_options = _EQUALS in self._size_and_options
         self.submitted_ms = int(self._place[-13:], 16) // 1000
-        if record:
-            self.payload, self.lacks_payload = read_record(record)
+        # It lacks its payload if the envelope, or the arguments, were too large to come with the claim.
+        self.payload, self.lacks_payload = read_record(record) if record else (b"", True)
+        self.failures = self.crashes = self.trials = 0
+        self.isolated, self.attempt, self._last_error = False, 1, b""
         if attempts:
             *counts, isolated, self._last_error = attempts.split(b" ", 4)
             self.failures, self.crashes, self.trials = map(int, counts)
@@ -107,7 +102,8 @@ class Claim:
     def waited_ms(self, now_ms: int) -> int:
         """For a slot: from the submit, or from the end of the job's delay."""
         due = self.has_options and self.option(b"due")
-        return max(0, now_ms - (int(due) if due else self.submitted_ms))
+        waited = now_ms - (int(due) if due else self.submitted_ms)
+        return waited if waited > 0 else 0
 
     def option(self, name: bytes) -> bytes | None:
         _, found, rest = self._size_and_options.partition(b" " + name + b"=")
@@ -118,7 +114,7 @@ class Claim:
         attempts, started, last = self.attempt, self._started, self.progress
         if call_us is None:
             attempts, started, call_us = attempts - 1, b"0", 0
-        if not self._place.startswith(b"//"):
+        if self._place[:2] != b"//":
             domain, key, _ = self._place.split(b"/")
             last += (domain and b" domain=" + domain) + (key and b" key=" + key)
         fields = (state, self.task, attempts, self.submitted_ms, started, call_us, self.worker, last, body)
