@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import random
 import time
 from collections import Counter
@@ -23,7 +24,7 @@ from fleet.worker import consumer as consumer_module
 from fleet.worker.consumer import Consumer
 from fleet.worker.options import WorkerOptions
 
-# Enough for the consumer to have two exchanges under way.
+# Enough for the consumer's slots to work in halves.
 BUDGET = 16
 # No lease runs out unless the test moves Redis's clock.
 LEASE = 600
@@ -143,6 +144,7 @@ class History:
         # By token, the settlements that were sent: True for one that keeps the lease.
         self.sent = {}
         self.heard = Counter()
+        self.most_exchanges = self._exchanges = 0
         self._app, self._store = app, store
         self._under_way = set()
         self._short_of_memory = False
@@ -168,7 +170,10 @@ class History:
             if token in self.executor.jobs and not keeps_lease(settlement):
                 self.faults.append(f"the slot of {token} was freed before its work was gone")
             self._under_way.add(token)
+        self.most_exchanges = max(self.most_exchanges, self._exchanges + 1)
+        self._exchanges += 1
         reply = yield from self._exchange(*args, settle=settle, **options)
+        self._exchanges -= 1
         self._under_way -= {settlement[1] for settlement in settle}
         self.sent.update({claim.token: [] for claim in reply.claim_reply.claims})
         return reply._replace(result_space=0) if self._short_of_memory else reply
@@ -275,7 +280,7 @@ class History:
         self.consumer.on_message(None)
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("FLEET_TEST_SEEDS", "5"))))
 def test_every_lease_is_settled_once_after_its_work_and_every_job_ends(server, store, monkeypatch, seed):
     main = store(budget=BUDGET, lease=LEASE)
     with Fleet(server.url) as app:
@@ -289,3 +294,34 @@ def test_every_lease_is_settled_once_after_its_work_and_every_job_ends(server, s
         for job in history.jobs:
             if (info := main.info(short_id := job.id.partition(":")[2])) and info.state == "succeeded":
                 assert (job.result(0)[0], history.heard[job.id]) == (short_id, 1)
+
+
+class Backlog(History):
+    """Jobs do nothing but succeed, one step for each turn of the loop, and so also while an exchange is under way."""
+
+    slots = 0
+
+    async def _disturb(self):
+        self.executor.calm = True
+        self.consumer.resize(self.slots)
+        self.jobs += self._tasks[0].submit_many([("",)] * 300)
+        give_up = time.monotonic() + 60
+        while self.consumer.claimed < 200:
+            assert time.monotonic() < give_up
+            assert len(self.executor.jobs) <= self.slots
+            self.executor.step()
+            await self._let_loop_run(0)
+        self.most_behind_backlog = self.most_exchanges
+
+
+@pytest.mark.parametrize(("slots", "exchanges"), [(1, 1), (2, 2), (5, 2), (BUDGET, 2)])
+def test_behind_a_backlog_free_slots_do_not_wait_for_the_exchange_of_others(
+    server, store, monkeypatch, slots, exchanges
+):
+    main = store(budget=BUDGET, lease=LEASE)
+    with Fleet(server.url) as app:
+        app.backend.environment.lua_modules = keys.SET_CLOCK
+        history = Backlog(app, main, 0, monkeypatch)
+        history.slots = slots
+        asyncio.run(history.play())
+    assert history.most_behind_backlog == exchanges
