@@ -16,6 +16,8 @@ from tests.support.servers import Proxy, until
 from tests.support.stores import Store, succeed
 
 DAY_MS = 86_400_000
+# With the default of `everysec`, Redis puts off writing while its disk is busy, and a kill loses what it has answered.
+LOGGED = ("--appendonly", "yes", "--appendfsync", "always")
 
 HELD = """
     main = app.profile("main", budget=17, lease=2, executor="thread")
@@ -43,7 +45,7 @@ def test_a_caller_that_is_back_first_leaves_a_live_workers_leases_alone(store, c
 
 
 def test_finished_jobs_do_not_run_again_after_an_outage_longer_than_the_lease(project, own_server):
-    redis = own_server("--appendonly", "yes")
+    redis = own_server(*LOGGED)
     tasks = project.load(HELD.replace("lease=2", "lease=5"), url=redis.url)
     jobs, worker = tasks.job.submit_many([(n,) for n in range(16)]), project.worker(url=redis.url)
     project.noted("ran", 16)
@@ -60,7 +62,7 @@ def test_finished_jobs_do_not_run_again_after_an_outage_longer_than_the_lease(pr
 
 
 def test_a_server_that_restarts_during_the_grace_gives_it_again(own_server):
-    redis = own_server("--appendonly", "yes")
+    redis = own_server(*LOGGED)
     main = Store(redis, budget=2, lease=30)
     main.submit()
     [claim] = main.claim()
