@@ -94,11 +94,14 @@ LIST_NAMES = """
             add_fields(owner, inner)
 
 
-    def fetch(path):
-        for _ in range(3000):
+    def fetch(path, once_it_has=""):
+        for _ in range(600):
             with contextlib.suppress(OSError):
-                return urllib.request.urlopen(f"http://127.0.0.1:{sys.argv[1]}{path}").read().decode()
-            time.sleep(0.01)
+                text = urllib.request.urlopen(f"http://127.0.0.1:{sys.argv[1]}{path}").read().decode()
+                if re.search(once_it_has, text):
+                    return text
+            time.sleep(0.05)
+        raise TimeoutError(once_it_has)
 
 
     add_command("fleet", main.main)
@@ -108,6 +111,9 @@ LIST_NAMES = """
         add_object(name, getattr(fleet, name))
     job = ocr.submit("a.png")
     job.result(30)
+    # Some names appear only once the coordinator has measured the job and the worker.
+    fetch("/metrics", "fleet_call_duration_mean_seconds{")
+    fetch("/metrics", "fleet_workers{.*vision.*} 1")
     used = {"app": app, "profile": vision, "task": ocr, "job": job, "window": memory.window(lambda w: 0, name="w")}
     for name, value in used.items():
         add_object(name, value)
