@@ -55,7 +55,7 @@ class JobRunner(Generic[E]):
         caller: Caller | None = None,
     ) -> None:
         # Reloading changes this in place.
-        self.tasks = {name.encode(): task for name, task in profile.tasks.items()}
+        self.tasks = profile.tasks_by_encoded_name()
         # By token. Only this class changes it.
         self.jobs: dict[bytes, ActiveJob] = {}
         self.executor = make_executor(self.tasks, self)

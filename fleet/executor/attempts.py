@@ -94,7 +94,7 @@ class Attempts:
         outer = current.running.get()
         self.context = outer.start_context.copy() if outer else copy_context()
         self._profile = profile.name
-        self._tasks = {name.encode(): task for name, task in profile.tasks.items()}
+        self._tasks = profile.tasks_by_encoded_name()
         self._progress = _ProgressThrottle(on_progress)
         self._note_progress = self._progress.note
 

@@ -77,7 +77,7 @@ async def _maintain(waits: WaitMode, backend: Backend, profile: ProfileDef, doma
 
 def _claim(backend: Backend, profile: ProfileDef, domain: str) -> Plan[CallerJob | None]:
     keys = backend.keys(profile.name)
-    tasks = " ".join(name for name, task in profile.tasks.items() if not task.missing_tool)
+    tasks = " ".join(profile.runnable_task_names)
     while True:
         sent = time.monotonic()
         with backend.sender() as sender:

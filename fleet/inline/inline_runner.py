@@ -206,7 +206,7 @@ class InlineRunner:
     def _accept(self, job: CallerJob) -> ActiveJob:
         if job.claim.task not in self._runner.tasks:
             # The task was declared after this runner was made, so its children do not know it either.
-            self._runner.tasks.update((name.encode(), task) for name, task in self._profile.tasks.items())
+            self._runner.tasks.update(self._profile.tasks_by_encoded_name())
             self.pool.replace_children(app_spec_of(self._backend))
         self._session.lease = job.lease
         self._jobs[job.claim.token], job.handed_over = job, True
@@ -269,7 +269,7 @@ class InlineRunner:
         def on_error(task: TaskDef, copy: bytes, info: JobInfo) -> None:
             calls.append(self._call_hook(task, copy, info, None))
 
-        tasks = {name.encode(): task for name, task in self._profile.tasks.items()}
+        tasks = self._profile.tasks_by_encoded_name()
         events.report_expired(self._profile.name, expired, tasks, self.listeners, on_error)
         return calls
 

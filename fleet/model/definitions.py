@@ -113,6 +113,15 @@ class ProfileDef:
     def scheduled_tasks(self) -> list[TaskDef]:
         return [task for task in self.tasks.values() if task.settings.schedule]
 
+    @property
+    def runnable_task_names(self) -> list[str]:
+        """The tasks whose jobs this host may claim."""
+        return [name for name, task in self.tasks.items() if not task.missing_tool]
+
+    def tasks_by_encoded_name(self) -> dict[bytes, TaskDef]:
+        """A new dict, keyed as claims name their tasks."""
+        return {name.encode(): task for name, task in self.tasks.items()}
+
 
 class Registry:
     """Everything that one app has declared."""

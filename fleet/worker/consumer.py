@@ -46,7 +46,7 @@ class Consumer(Claimant):
         self.stopping = False
         self.claimed = 0
         # The names of the tasks whose jobs it claims, with spaces between them.
-        self.known_tasks = " ".join(name for name, task in profile.tasks.items() if not task.missing_tool)
+        self.known_tasks = " ".join(profile.runnable_task_names)
         self.listeners = listeners
         self.error_hooks = ErrorHooks(app_spec, profile.name)
         declare = partial(backend.declare, profile, "worker")
