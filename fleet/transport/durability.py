@@ -10,6 +10,8 @@ from fleet.transport.plans import Command
 from fleet.transport.server import Server
 
 _RECOUNT_SECONDS = 1.0
+# A count of replicas is too old to rely on once its recount is this late.
+OVERDUE_SECONDS = 0.1
 # A silent replica can be dropped from the count only between two WAITs, so none may be long.
 _LONGEST_WAIT = TRAILING_SECONDS + 0.5
 # An idle Redis ends a WAIT only at its next tick.
@@ -18,6 +20,7 @@ _TICK_SECONDS = 0.12
 
 def prepare(server: Server, node: Node, command: Command, time_limit: float) -> Steps[None]:
     """Checks a node that is new, and from then on looks for new replicas once a second."""
+    asked_at = time.monotonic()
     if checked := node.checked:
         info = yield from _info(node, time_limit, "replication", *(["stats"] if node.stragglers else []))
     else:
@@ -25,6 +28,7 @@ def prepare(server: Server, node: Node, command: Command, time_limit: float) -> 
         yield from safety.check_node(server, node, info, command, time_limit)
     if server.wait_for_replica:
         yield from _recount(server, node, info, time_limit)
+        node.recount_at = asked_at + _RECOUNT_SECONDS
     else:
         node.replicas, node.recount_at = 0, float("inf")
     if not checked:
@@ -34,14 +38,13 @@ def prepare(server: Server, node: Node, command: Command, time_limit: float) -> 
 def _recount(server: Server, node: Node, info: Info, time_limit: float) -> Steps[None]:
     count = sum(replica.keeps_up for replica in info.replicas)
     # Since the last look, a replica may have come back unseen, and even have taken over.
-    long_ago = time.monotonic() > node.recount_at + _RECOUNT_SECONDS / 10
+    long_ago = time.monotonic() > node.recount_at + OVERDUE_SECONDS
     if node.replicas is None:
         node.replicas = yield from server.topology.count_replicas(node, info, time_limit)
     else:
         if long_ago and info.stragglers != node.stragglers:
             count = yield from server.topology.count_replicas(node, info, time_limit)
         node.replicas = max(node.replicas, count)
-    node.recount_at = time.monotonic() + _RECOUNT_SECONDS
 
 
 def _info(node: Node, time_limit: float, *sections: str) -> Steps[Info]:
@@ -72,7 +75,8 @@ def confirmed(server: Server, command: Command, attempt: Attempt) -> Steps[Any]:
     if confirmations >= wanted:
         return reply
     # Even if the count drops, the request goes again: by now this node may be a primary no longer.
+    asked_at = time.monotonic()
     info = yield from _info(node, attempt.time_limit, "replication", "stats")
     node.replicas = yield from server.topology.count_replicas(node, info, attempt.time_limit)
-    node.recount_at, node.stragglers = time.monotonic() + _RECOUNT_SECONDS, info.stragglers
+    node.recount_at, node.stragglers = asked_at + _RECOUNT_SECONDS, info.stragglers
     raise Unconfirmed(f"{confirmations} of {wanted} replicas confirmed the write in time")

@@ -68,10 +68,19 @@ def _deliver(server: Server, command: Command, timeout: float) -> Steps[Any]:
                 if node.needs_rewrite and command.profile and isinstance(route, bytes):
                     yield from safety.rewrite_file(node, route, limit)
             attempt = Attempt(node, limit, packed, len(command.before) + 1)
-            if command.durable and node.replicas:
-                return (yield from durability.confirmed(server, command, attempt))
-            reply = yield attempt
-            return raise_errors(reply[-1:])[0] if command.before else reply
+            waited_for = node.replicas
+            if command.durable and waited_for:
+                reply = yield from durability.confirmed(server, command, attempt)
+            else:
+                reply = yield attempt
+                reply = raise_errors(reply[-1:])[0] if command.before else reply
+            if command.durable:
+                # While a slow request was on its way, a replica may have come into sync, and even have taken over.
+                if time.monotonic() > node.recount_at + durability.OVERDUE_SECONDS:
+                    yield from durability.prepare(server, node, command, limit)
+                if (node.replicas or 0) > (waited_for or 0):
+                    raise Unconfirmed("a replica that came meanwhile has not confirmed the write")
+            return reply
         except ERRORS as error:
             if attempt and attempt.progressed_for and free_transfers:
                 free_transfers -= 1
