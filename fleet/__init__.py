@@ -47,6 +47,7 @@ from fleet.inline.slot import Slot
 from fleet.model.current import CurrentJob, current_job
 from fleet.model.policies import Breaker, Executor, Scaling
 from fleet.model.records import CommandResult, ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
+from fleet.model.submissions import Submission
 from fleet.model.window import Window
 
 if TYPE_CHECKING:
@@ -110,6 +111,7 @@ __all__ = [
     "Slot",
     "StaleMetrics",
     "State",
+    "Submission",
     "SubmitError",
     "Task",
     "TaskFailed",

@@ -46,6 +46,10 @@ class DecodeError(FleetError, ValueError):
     """Stored bytes cannot be turned back into a value here."""
 
 
+class DefinitionMismatch(DecodeError):
+    """The value is sound, but names a class, a member or a field that this process's code lacks, or the reverse."""
+
+
 class SubmitError(FleetError):
     """An error that can end a submit partway.
 

@@ -108,7 +108,7 @@ def _once(connection: Any, subject: Window[Any] | Subject | None, step: str) -> 
 
 
 def _do_or_look_up(connection: Any, ref: str, digest: str, job: CurrentJob | None) -> _Steps[Any]:
-    codec = job.codec if job else Codec(Classes(), DEFAULT_MAX_PAYLOAD)
+    codec = job.definition.codec if job else Codec(Classes(), DEFAULT_MAX_PAYLOAD)
     # Written first: an attempt that overlaps this one waits here until this one commits or fails.
     insert = f"INSERT INTO {TABLE} (ref, hash, written_at) VALUES (?, ?, ?) ON CONFLICT (ref) DO NOTHING"
     inserted = (yield _Sql(insert, (ref, digest, int(time.time())))).rowcount

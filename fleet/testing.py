@@ -13,7 +13,7 @@ from fleet.api.app import Fleet
 from fleet.client.backend import Backend, Environment
 from fleet.client.job import Job
 from fleet.client.result_watcher import Answer
-from fleet.client.submitter import tick
+from fleet.client.schedules import fire_all_due
 from fleet.client.wait_modes import WaitMode
 from fleet.errors import ConfigError, ResultTimeout
 from fleet.inline.inline_runner import InlineRunner
@@ -102,11 +102,7 @@ class Harness:
     def _set_clock(self) -> Plan[None]:
         backend = self.app.backend
         yield plain(b"SET", keys.clock(backend.namespace), str(self._microseconds))
-        for profile in backend.registry.profiles.values():
-            if scheduled := profile.scheduled_tasks:
-                yield from backend.declare(profile, "worker")
-                for task in scheduled:
-                    yield from tick(backend, task)
+        yield from fire_all_due(backend)
 
     def __enter__(self) -> Self:
         backend = self.app.backend

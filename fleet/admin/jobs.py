@@ -53,7 +53,10 @@ def list_jobs(backend: Backend, profile: str, which: str, limit: int, cursor: st
 
 
 def read_contents(backend: Backend, info: JobInfo) -> Plan[dict[str, Any]]:
-    """A dict with `args` and `kwargs`, or `result`, or why they are `unreadable`. An instance comes as its fields."""
+    """A dict with `args`, `kwargs` and any `headers`, or `result`, or why they are `unreadable`.
+
+    An instance comes as its fields.
+    """
     codec, (profile, short_id) = Codec(Unknown(), backend.registry.max_payload), split_id(info.id)
     keys = backend.keys(profile)
     try:
@@ -61,7 +64,8 @@ def read_contents(backend: Backend, info: JobInfo) -> Plan[dict[str, Any]]:
             [outcome] = yield from jobs.collect(keys, [short_id])
             value = outcome.partition(b"\n")[2] if isinstance(outcome, bytes) else b""
             return {"result": codec.decode(value, "the result")} if value else {}
-        args, kwargs = envelope.read_call((yield from jobs.payload(keys, short_id)) or b"", codec)
+        payload = (yield from jobs.payload(keys, short_id)) or b""
+        (args, kwargs), headers = envelope.read_call(payload, codec), envelope.read_headers(payload)
     except DecodeError as error:
         return {"unreadable": str(error)}
-    return {"args": args, "kwargs": kwargs}
+    return {"args": args, "kwargs": kwargs} | ({"headers": headers} if headers else {})

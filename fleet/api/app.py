@@ -1,7 +1,8 @@
 """The app: a Redis server, a namespace in it, and the profiles that this code declares."""
 
+import inspect
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Self, TypeVar, Unpack, overload
 
@@ -19,16 +20,20 @@ from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
 from fleet.errors import ConfigError
 from fleet.model import job_options
 from fleet.model.by_profile import ByProfile
+from fleet.model.current import CurrentJob
 from fleet.model.definitions import App, Registry
 from fleet.model.job_options import JobOptions
 from fleet.model.records import EVENTS, JobInfo, ProfileMetrics, WorkerInfo
 from fleet.model.settings import DEFAULT_MAX_PAYLOAD, ProfileOptions, profile_settings
+from fleet.model.submissions import Submission
 from fleet.transport.address import Provider, check_provider, parse_address
 from fleet.util import checks
 from fleet.util.checks import Duration
 
-C = TypeVar("C", bound=type)
+T = TypeVar("T")
 Listener = TypeVar("Listener", bound=Callable[[JobInfo], object])
+OnSubmit = TypeVar("OnSubmit", bound=Callable[[Submission], object])
+AroundJob = TypeVar("AroundJob", bound=Callable[[CurrentJob], Iterator[None] | AsyncIterator[None] | None])
 
 # Redis takes no string over 512 MiB, and a script holds several copies of a payload.
 _LARGEST_MAX_PAYLOAD = 256 * 1024 * 1024
@@ -110,9 +115,20 @@ class Fleet(App):
         """Declares a profile for each facet that has none yet, and returns those."""
         return [self.add_facet(name, budget, **options) for name in self._catalog if name not in self._profiles]
 
-    def register(self, cls: C, name: str | None = None) -> C:
-        """Makes an enum, dataclass, named tuple or Pydantic model serializable in any task. Works as a decorator."""
-        self.registry.classes.register(cls, name)
+    def register(
+        self,
+        cls: type[T],
+        name: str | None = None,
+        *,
+        encode: Callable[[T], object] | None = None,
+        decode: Callable[[Any], T] | None = None,
+    ) -> type[T]:
+        """Makes a class serializable in any task. Works as a decorator.
+
+        An enum, dataclass, named tuple or Pydantic model needs nothing more. For any other class, `encode` turns an
+        instance into a serializable value, and `decode` turns that back.
+        """
+        self.registry.classes.register(cls, name, encode=encode, decode=decode)
         note_declaration(self.registry)
         return cls
 
@@ -130,6 +146,24 @@ class Fleet(App):
         checks.function("a listener", listener)
         self.registry.listeners.setdefault(event, []).append(listener)
         return listener
+
+    def on_submit(self, hook: OnSubmit) -> OnSubmit:
+        """Calls `hook(submission)` in the producer, before each job or window item is sent. It may set headers.
+
+        If it is a generator, it goes on from its yield once Redis has answered, with the error if there was one.
+        """
+        if inspect.iscoroutinefunction(hook) or inspect.isasyncgenfunction(hook):
+            raise ConfigError("an on_submit hook cannot be async, since it also runs in blocking calls")
+        return add_hook(self.registry, self.registry.submit_hooks, hook)
+
+    def around_job(self, hook: AroundJob) -> AroundJob:
+        """Runs each task at the yield of `hook(job)`, a plain or async generator. The first hook is the outermost.
+
+        The yield gives the task's value, or raises its exception.
+        """
+        if inspect.iscoroutinefunction(hook):
+            raise ConfigError("an around_job hook must have a yield, at which the task runs")
+        return add_hook(self.registry, self.registry.job_hooks, hook)
 
     def on_child_start(self, hook: Hook) -> Hook:
         """Runs in every child, of any profile, before its first job."""

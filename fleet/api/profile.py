@@ -15,7 +15,7 @@ from fleet.client.job import Job
 from fleet.client.wait_modes import AWAITING, BLOCKING, run_blocking
 from fleet.errors import BadArguments, ConfigError
 from fleet.inline.slot import Slot
-from fleet.model.definitions import ChildHook, ProfileDef, Registry, TaskDef
+from fleet.model.definitions import ProfileDef, Registry, TaskDef
 from fleet.model.job_options import JobOptions
 from fleet.model.records import CommandResult
 from fleet.model.settings import TaskOptions, task_settings
@@ -28,6 +28,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 Item = TypeVar("Item")
 Hook = TypeVar("Hook", bound=Callable[[], object])
+F = TypeVar("F", bound=Callable[..., object])
 
 
 class TaskDecorator(Protocol):
@@ -41,7 +42,7 @@ class WindowDecorator(Protocol):
     def __call__(self, function: Callable[[Window[Item]], R], /) -> WindowTask[Item, R]: ...
 
 
-def add_hook(registry: Registry, hooks: list[ChildHook], hook: Hook) -> Hook:
+def add_hook(registry: Registry, hooks: list[Any], hook: F) -> F:
     checks.function("a hook", hook)
     hooks.append(hook)
     note_declaration(registry)

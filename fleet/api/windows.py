@@ -8,13 +8,14 @@ from typing import Any, Generic, TypeVar
 from fleet.api.import_names import pickle_by_name
 from fleet.client.backend import Backend
 from fleet.client.submitter import next_batch
-from fleet.client.wait_modes import AWAITING
+from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
 from fleet.errors import BadArguments, QueueFull, SubmitError
-from fleet.model import job_options
+from fleet.model import envelope, job_options
 from fleet.model.definitions import TaskDef
 from fleet.model.job_options import Label
 from fleet.model.records import NewJob
 from fleet.model.settings import ENDLESS, RetryOptions, TaskOptions, TaskSettings
+from fleet.model.submissions import NO_HOOKS, Submission, SubmitHooks, submit_hooks
 from fleet.model.window import WINDOW_CHECKS, Window, WindowOptions, WindowSettings, window_settings
 from fleet.store import jobs, windows
 from fleet.transport.plans import Plan
@@ -63,27 +64,32 @@ class WindowTask(Generic[Item, R]):
 
     def add_many(self, key: Label, items: Iterable[Item], ids: Iterable[Label | None] | None = None) -> int:
         """Stores items in order, and returns how many were new. QueueFull says which were shed."""
-        return self._backend.run(self._add(key, items, ids))
+        return run_blocking(self._add(BLOCKING, key, items, ids))
 
     def flush(self, key: Label) -> int:
         """Makes the key's waiting items ready now, and returns how many there are."""
         return self._backend.run(self._flush(job_options.label("a window's key", key)))
 
-    def _add(self, key: Label, items: Iterable[Item], ids: Iterable[Label | None] | None) -> Plan[int]:
+    async def _add(self, waits: WaitMode, key: Label, items: Iterable[Item], ids: Iterable[Label | None] | None) -> int:
         if isinstance(items, str | bytes | dict) or isinstance(ids, str):
             raise BadArguments("add_many takes a list of items and a list of ids; for one item, use add")
         listed = list(items)
         labels = [None] * len(listed) if ids is None else list(ids)
         if len(labels) != len(listed):
             raise BadArguments(f"there are {len(listed)} items but {len(labels)} ids")
-        encoded = [
-            NewJob(
-                "" if label is None else job_options.label("an item's id", label),
-                self._task.codec.encode(item, f"item {index} for {self.name}"),
-            )
-            for index, (item, label) in enumerate(zip(listed, labels, strict=True))
-        ]
-        return self._store(job_options.label("a window's key", key), encoded, listed)
+        key = job_options.label("a window's key", key)
+        with submit_hooks(self._task.registry.submit_hooks, "window") as hooks:
+            encoded = [self._encode(index, item, labels[index], hooks) for index, item in enumerate(listed)]
+            return await waits.plan(self._backend, self._store(key, encoded, listed))
+
+    def _encode(self, index: int, item: Item, label: Label | None, hooks: SubmitHooks) -> NewJob:
+        item_id = "" if label is None else job_options.label("an item's id", label)
+        data = self._task.codec.encode(item, f"item {index} for {self.name}")
+        if hooks is NO_HOOKS:
+            return NewJob(item_id, envelope.pack(data))
+        return NewJob(
+            item_id, hooks.run(Submission(self._task.profile, self.name, None, (item,), {}, "window", {}), data)
+        )
 
     def _store(self, key: str, encoded: list[NewJob], items: list[Item]) -> Plan[int]:
         backend, profile = self._backend, self._task.profile
@@ -131,7 +137,7 @@ class AsyncWindowTask(Generic[Item]):
         return bool(await self.add_many(key, [item], [id]))
 
     async def add_many(self, key: Label, items: Iterable[Item], ids: Iterable[Label | None] | None = None) -> int:
-        return await AWAITING.plan(self._task._backend, self._task._add(key, items, ids))
+        return await self._task._add(AWAITING, key, items, ids)
 
     async def flush(self, key: Label) -> int:
         return await AWAITING.plan(self._task._backend, self._task._flush(job_options.label("a window's key", key)))

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 
 from fleet.client.backend import Backend
-from fleet.client.submitter import tick
+from fleet.client.schedules import tick
 from fleet.coordinator import published_metrics
 from fleet.engine.refusals import Refusals
 from fleet.errors import AccessDenied, FleetError, StaleMetrics

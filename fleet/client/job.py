@@ -98,10 +98,24 @@ class Job(Generic[R_co]):
 
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
         """The job's args and kwargs, which are kept with its outcome unless it has succeeded."""
-        info, payload = self.info(), self._backend.run(jobs.payload(self._keys, self._short_id))
-        if payload is None:
+        return self._backend.run(self._arguments())
+
+    def headers(self) -> dict[str, str]:
+        """The job's headers, which are kept for as long as its arguments."""
+        return self._backend.run(self._headers())
+
+    def _envelope(self) -> Plan[tuple[JobInfo, bytes]]:
+        info = yield from self._info()
+        if (payload := (yield from jobs.payload(self._keys, self._short_id))) is None:
             raise JobNotFound(f"job {self.id} has {info.state}, and its arguments are gone")
+        return info, payload
+
+    def _arguments(self) -> Plan[tuple[list[Any], dict[str, Any]]]:
+        info, payload = yield from self._envelope()
         return envelope.read_call(payload, self._backend.registry.task(self._keys.profile, info.task).codec)
+
+    def _headers(self) -> Plan[dict[str, str]]:
+        return envelope.read_headers((yield from self._envelope())[1])
 
     def _not_found(self) -> JobNotFound:
         return JobNotFound(f"there is no job {self.id}, or its outcome is no longer kept")
@@ -230,6 +244,12 @@ class AsyncJob(Generic[R_co]):
 
     async def discard(self) -> None:
         await AWAITING.plan(self._backend, self._job._discard())
+
+    async def arguments(self) -> tuple[list[Any], dict[str, Any]]:
+        return await AWAITING.plan(self._backend, self._job._arguments())
+
+    async def headers(self) -> dict[str, str]:
+        return await AWAITING.plan(self._backend, self._job._headers())
 
 
 async def wait_for_hook(waits: WaitMode, hook: Future[None]) -> None:

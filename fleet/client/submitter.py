@@ -16,7 +16,8 @@ from fleet.model import envelope, job_options
 from fleet.model.current import current_job
 from fleet.model.definitions import TaskDef
 from fleet.model.records import NewJob
-from fleet.store import jobs
+from fleet.model.submissions import NO_HOOKS, Submission, SubmitHooks, Via, submit_hooks
+from fleet.store import formats, jobs
 from fleet.transport.plans import Plan
 from fleet.util.ids import new_ids
 
@@ -55,6 +56,8 @@ class Submitter:
         self.backend = backend
         self.task = task
         self.options = options
+        # Headers go in the envelope, so a job that has no other option is still plain.
+        self._placing = {name: value for name, value in options.items() if name != "headers"}
 
     def with_options(self, options: job_options.JobOptions) -> "Submitter":
         return Submitter(self.backend, self.task, job_options.job_options(options, self.options))
@@ -65,7 +68,12 @@ class Submitter:
 
     # From a call to a job
 
-    def new_job(self, args: Sequence[object], kwargs: Mapping[str, object], short_id: str = "") -> NewJob:
+    def hooks(self, via: Via) -> SubmitHooks:
+        return submit_hooks(self.task.registry.submit_hooks, via)
+
+    def new_job(
+        self, args: Sequence[object], kwargs: Mapping[str, object], hooks: SubmitHooks, short_id: str = ""
+    ) -> NewJob:
         """Checks and encodes one call. Every job that has arguments is made here, whatever submits it."""
         task = self.task
         task.check_signature(args, kwargs)
@@ -75,9 +83,14 @@ class Submitter:
         if not key and task.settings.key and (found := task.settings.key(*args, **kwargs)) is not None:
             key = job_options.label(f"the key of task {task.name!r}", found)
         arguments = task.codec.encode_call(args, kwargs, task.describe_argument)
-        return NewJob(short_id or new_ids(1)[0], envelope.pack(arguments), key)
+        short_id, headers = short_id or new_ids(1)[0], self.options.get("headers")
+        if hooks is NO_HOOKS:
+            return NewJob(short_id, envelope.pack(arguments, headers), key)
+        job_id = formats.job_id(task.profile, short_id)
+        submission = Submission(task.profile, task.name, job_id, args, kwargs, hooks.via, dict(headers or ()))
+        return NewJob(short_id, hooks.run(submission, arguments), key)
 
-    def _new_jobs(self, calls: Iterable[tuple[object, ...]]) -> list[NewJob]:
+    def _new_jobs(self, calls: Iterable[tuple[object, ...]], hooks: SubmitHooks) -> list[NewJob]:
         if "unique" in self.options:
             raise ConfigError("unique= names one job, so it does not go with submit_many")
         new_jobs: list[NewJob] = []
@@ -86,14 +99,14 @@ class Submitter:
             for args, short_id in zip(calls, ids, strict=False):
                 if not isinstance(args, tuple):
                     raise BadArguments(f"give a tuple of arguments, such as (x,), not a {type(args).__name__}")
-                new_jobs.append(self.new_job(args, {}, short_id))
+                new_jobs.append(self.new_job(args, {}, hooks, short_id))
         except (BadArguments, EncodeError, ConfigError) as error:
             raise type(error)(f"item {len(new_jobs)}: {error}. Nothing was submitted.") from None
         return new_jobs
 
-    def _script_options(self) -> dict[str, object]:
+    def script_options(self) -> dict[str, object]:
         """The job options in the form that the submit script takes. Most jobs have none."""
-        options, task = self.options, self.task
+        options, task = self._placing, self.task
         written: dict[str, object] = {}
         if deadline := self.deadline:
             written["deadline"] = round(deadline * 1000)
@@ -112,35 +125,27 @@ class Submitter:
     # The ways to submit. Dispatch also runs the job, so it is in fleet/inline.
 
     async def submit(self, waits: WaitMode, args: Sequence[object], kwargs: Mapping[str, object]) -> Job[Any]:
-        new_job, settings = self.new_job(args, kwargs), self.task.settings
-        if settings.deadline or settings.fallback or settings.on_error or not jobs.can_push((new_job,), self.options):
-            return (await self.send(waits, [new_job])).jobs[0]
-        return await waits.plan(self.backend, self._enqueue_plain(new_job))
+        with self.hooks("submit") as hooks:
+            new_job, settings = self.new_job(args, kwargs, hooks), self.task.settings
+            has_safeguards = settings.deadline or settings.fallback or settings.on_error
+            if has_safeguards or not jobs.can_push((new_job,), self._placing):
+                return (await self.send(waits, [new_job])).jobs[0]
+            return await waits.plan(self.backend, self._enqueue_plain(new_job))
 
     async def submit_many(self, waits: WaitMode, calls: Iterable[tuple[Any, ...]]) -> list[Job[Any]]:
-        return (await self.send(waits, self._new_jobs(calls))).jobs
+        with self.hooks("submit_many") as hooks:
+            return (await self.send(waits, self._new_jobs(calls, hooks))).jobs
 
     async def call(self, waits: WaitMode, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
-        new_job = self.new_job(args, kwargs)
+        payload = None
         try:
-            [job] = (await self.send(waits, [new_job], call=True)).jobs
+            with self.hooks("call") as hooks:
+                new_job = self.new_job(args, kwargs, hooks)
+                payload = new_job.payload
+                [job] = (await self.send(waits, [new_job], call=True)).jobs
         except SubmitError as error:
-            return await fall_back(waits, self.task, error, new_job.payload)
+            return await fall_back(waits, self.task, error, payload)
         return await job._result(waits, None)
-
-    def tick(self) -> Plan[float]:
-        """Submits a job if the task's schedule is due, and returns the seconds until it next is.
-
-        Ticks that passed while no worker ran are made up by one job, not one each.
-        """
-        task, keys = self.task, self.backend.keys(self.task.profile)
-        assert task.settings.schedule
-        fire = partial(jobs.fire_schedule, keys, task.schedule_name, task=task.name)
-        now_ms, due = yield from fire()
-        if due is not None and due <= now_ms:
-            job, following = self.new_job((), {}), task.settings.schedule.after(now_ms)
-            now_ms, due = yield from fire(due_ms=due, following_ms=following, job=job, options=self._script_options())
-        return float("inf") if due is None else max(0, due - now_ms) / 1000
 
     # From jobs to Redis
 
@@ -157,7 +162,7 @@ class Submitter:
         With `give_back`, Redis leases the job to this process if it may start at once. If the caller has stopped
         waiting by then, `give_back` gets the result, and must return the lease.
         """
-        backend, task, options = self.backend, self.task, self._script_options()
+        backend, task, options = self.backend, self.task, self.script_options()
         deadline = self.deadline if call else None
         # Only a breaker or a deadline makes a call differ from a submit, and a job with no options is cheaper.
         if call and (deadline or ((profile := task.registry.find_profile(task.profile)) and profile.settings.breaker)):
@@ -246,11 +251,6 @@ class Submitter:
         )
         error.shed, error.shed_items = len(shed), shed
         return error
-
-
-def tick(backend: Backend, task: TaskDef) -> Plan[float]:
-    """Submits a job of a scheduled task if one is due, and returns the seconds until the next is."""
-    return Submitter(backend, task, {}).tick()
 
 
 def next_batch(new_jobs: Sequence[NewJob], start: int, most: int) -> Sequence[NewJob]:

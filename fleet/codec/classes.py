@@ -47,7 +47,7 @@ class Classes:
     def named(self, name: str) -> type | None:
         return (self._shared and self._shared.named(name)) or self._by_name.get(name)
 
-    def register(self, cls: type, name: str | None = None) -> None:
+    def register(self, cls: type, name: str | None = None, *, encode: Any = None, decode: Any = None) -> None:
         if not isinstance(cls, type) or not is_supported(cls):
             raise ConfigError(
                 f"only enums, dataclasses, named tuples and Pydantic models can be registered, not {cls!r}"

@@ -28,6 +28,7 @@ _FREE_TRIALS = 10
 _PROGRESS_SECONDS = 0.1
 # Redis may see a deadline pass a moment before this process does.
 _DEADLINE_SKEW = 0.25
+_NEWLINE = ord("\n")
 
 E = TypeVar("E", bound=JobExecutor)
 
@@ -202,7 +203,9 @@ class JobRunner(Generic[E]):
         for token in tokens:
             job = self.jobs[token]
             job.move_to(RUNNING)
-            job.started_at, job.claim.payload = now, b""
+            # The arguments may be large. The line before them has the headers, which listeners get.
+            payload = job.claim.payload
+            job.started_at, job.claim.payload = now, payload[: payload.find(_NEWLINE) + 1]
             if listeners.by_event:
                 listeners.tell(job.claim.info(self._emitter.profile, State.RUNNING, 0, None))
 

@@ -227,7 +227,7 @@ class _ForkedCode:
     """
 
     def __init__(self, registry: Registry) -> None:
-        self._unseen: dict[str, object] = {"on_child_start": registry.child_starts}
+        self._unseen: dict[str, object] = {"on_child_start": registry.child_starts, "around_job": registry.job_hooks}
         self._modules = {"__main__"}
         for name, profile in registry.profiles.items():
             self._unseen[f"on_child_start of profile {name}"] = profile.child_starts

@@ -4,6 +4,7 @@ import contextlib
 import importlib
 from collections.abc import Iterator
 from functools import reduce
+from types import TracebackType
 from typing import Any
 
 from fleet import errors
@@ -18,6 +19,7 @@ _MAX_COPY = 256 * 1024
 # Of the errors in a group, how many more its message names, and how many on_error gets.
 _MAX_NAMED = 3
 _MAX_COPIED = 100
+_CALLING_MODULES = ("fleet.executor.attempts", "fleet.executor.middleware")
 
 _classes = Classes()
 _classes.register(JobInfo)
@@ -40,8 +42,7 @@ def describe(error: BaseException, settings: TaskSettings, *, in_task: bool) -> 
     ranks: list[ErrorTypes] = [Abort, Retry, settings.retry_on]
     main = next((each for kinds in ranks for each in inside if isinstance(each, kinds)), inside[0])
     try:
-        if error.__traceback__:
-            error.__traceback__ = error.__traceback__.tb_next or error.__traceback__
+        error.__traceback__ = _without_own_frames(error.__traceback__) or error.__traceback__
         info = ErrorInfo.of(error) if main is error else _describe_group(error, main, inside)
     except BaseException:
         info = ErrorInfo(type(main).__name__, "the error could not be printed")
@@ -53,6 +54,18 @@ def describe(error: BaseException, settings: TaskSettings, *, in_task: bool) -> 
         may_retry = not isinstance(main, Abort) and (isinstance(main, wanted) or isinstance(error, wanted))
     copy = _copy(main, inside) if settings.on_error else b""
     return Failure(info.to_bytes(), may_retry, max(_waits(inside), default=None), fault, copy)
+
+
+def _without_own_frames(traceback: TracebackType | None) -> TracebackType | None:
+    """Leaves out the frames that call the hooks and the task, which are the same for every job."""
+    kept = []
+    while traceback:
+        if traceback.tb_frame.f_globals.get("__name__") not in _CALLING_MODULES:
+            kept.append(traceback)
+        traceback = traceback.tb_next
+    for each in reversed(kept):
+        traceback = TracebackType(traceback, each.tb_frame, each.tb_lasti, each.tb_lineno)
+    return traceback
 
 
 def _errors_in(error: BaseException) -> Iterator[BaseException]:

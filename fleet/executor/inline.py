@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import contextvars
 import inspect
+import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any
@@ -15,7 +16,8 @@ from typing import Any
 from fleet.executor.attempts import Attempts, Programs
 from fleet.executor.base import ExecutorOwner, JobExecutor, JobSpec, StopReason
 from fleet.executor.messages import RUN, Instruction, Report
-from fleet.model.definitions import ChildHook, ProfileDef, TaskDef
+from fleet.model.current import CurrentJob
+from fleet.model.definitions import ChildHook, ProfileDef
 from fleet.util.host import off_the_loop
 
 # The context variables that each on_child_start hook has set, by the hook's id.
@@ -85,6 +87,8 @@ Post = Callable[[Callable[[InlineExecutor], None]], None]
 class InlineCall(Attempts):
     """One job in its caller. Make it before the executor is given the job, whose payload is dropped at that point."""
 
+    in_caller = True
+
     def __init__(self, profile: ProfileDef, spec: JobSpec, post: Post, *, callers_own: bool) -> None:
         """If the caller is interrupted, its own job is cancelled, and any other goes back to the queue."""
         super().__init__(profile, Programs(), self._post_progress)
@@ -140,15 +144,19 @@ class InlineCall(Attempts):
         self._post(lambda executor: executor.ended(token, outcome, error, callers_own=self._callers_own))
 
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
+        if "django.db" in sys.modules:
+            from fleet.executor import django_jobs
+
+            return django_jobs.run_in_caller(coroutine)
         return off_the_loop(lambda: asyncio.run(coroutine))
 
-    def _succeeded(self, task: TaskDef, token: bytes, started: int, value: object) -> Report:
+    def _succeeded(self, token: bytes, started: int, value: object, body: bytes) -> Report:
         self.value = value
-        return super()._succeeded(task, token, started, value)
+        return super()._succeeded(token, started, value, body)
 
-    def _failed(self, task: TaskDef, token: bytes, started: int, error: BaseException, in_task: bool) -> Report:
+    def _failed(self, job: CurrentJob, token: bytes, started: int, error: BaseException) -> Report:
         self.error = error
-        return super()._failed(task, token, started, error, in_task)
+        return super()._failed(job, token, started, error)
 
 
 def call_start_hook(hook: ChildHook) -> object:

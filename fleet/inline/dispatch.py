@@ -11,28 +11,35 @@ from fleet.inline.inline_runner import CallerJob
 from fleet.inline.preparation import ChildReservation, run_start_hooks
 from fleet.model.definitions import ProfileDef
 from fleet.model.records import NewJob, State
+from fleet.model.submissions import SubmitHooks
 
 
 async def dispatch(
     waits: WaitMode, submitter: Submitter, args: Sequence[object], kwargs: Mapping[str, object]
 ) -> Admission[Any]:
-    backend, task, options = submitter.backend, submitter.task, submitter.options
-    if "delay" in options or "at" in options:
+    if "delay" in submitter.options or "at" in submitter.options:
         raise ConfigError("dispatch runs a job now if it can, so it does not go with delay or at")
-    new_job, profile = submitter.new_job(args, kwargs), backend.registry.profiles[task.profile]
-    runs_here = not task.missing_tool
+    with submitter.hooks("dispatch") as hooks:
+        return await _prepare_and_submit(waits, submitter, submitter.new_job(args, kwargs, hooks), hooks)
+
+
+async def _prepare_and_submit(
+    waits: WaitMode, submitter: Submitter, new_job: NewJob, hooks: SubmitHooks
+) -> Admission[Any]:
+    backend, task, options = submitter.backend, submitter.task, submitter.options
+    profile, runs_here = backend.registry.profiles[task.profile], not task.missing_tool
     if runs_here and backend.environment.needs_child(task, deadline := submitter.deadline):
         with ChildReservation(backend, profile) as reservation:
             if (left := await reservation.wait(waits, deadline)) != deadline:
                 submitter = Submitter(backend, task, options | {"deadline": left})
-            return await _submit_and_run(waits, submitter, profile, new_job, runs_here=True)
+            return await _submit_and_run(waits, submitter, profile, new_job, hooks, runs_here=True)
     if runs_here:
         await run_start_hooks(waits, backend, profile)
-    return await _submit_and_run(waits, submitter, profile, new_job, runs_here=runs_here)
+    return await _submit_and_run(waits, submitter, profile, new_job, hooks, runs_here=runs_here)
 
 
 async def _submit_and_run(
-    waits: WaitMode, submitter: Submitter, profile: ProfileDef, new_job: NewJob, *, runs_here: bool
+    waits: WaitMode, submitter: Submitter, profile: ProfileDef, new_job: NewJob, hooks: SubmitHooks, *, runs_here: bool
 ) -> Admission[Any]:
     backend, task = submitter.backend, submitter.task
 
@@ -46,7 +53,9 @@ async def _submit_and_run(
             caller_job.put_back()
 
     try:
-        submitted = await submitter.send(waits, [new_job], call=True, give_back=give_back if runs_here else None)
+        # The hooks end here, so that they cover the submit and not the run.
+        with hooks:
+            submitted = await submitter.send(waits, [new_job], call=True, give_back=give_back if runs_here else None)
     except SubmitError as error:
         shed = isinstance(error, QueueFull)
         if shed and not task.settings.fallback:

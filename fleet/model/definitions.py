@@ -13,9 +13,12 @@ from fleet.model.policies import Executor
 from fleet.model.records import CommandResult, JobInfo
 from fleet.model.settings import DEFAULT_MAX_PAYLOAD, ProfileSettings, TaskSettings
 from fleet.model.signatures import Signatures
+from fleet.model.submissions import SubmitHook
 
 Listeners = Mapping[str, Sequence[Callable[[JobInfo], object]]]
 ChildHook = Callable[[], object]
+# It takes a CurrentJob, whose module imports this one.
+JobHook = Callable[[Any], object]
 
 # A caller that makes up keyword names must not fill the cache of call shapes.
 _MAX_CACHED_SHAPES = 64
@@ -135,6 +138,8 @@ class Registry:
         self.listeners: dict[str, list[Callable[[JobInfo], object]]] = {}
         self.child_starts: list[ChildHook] = []
         self.child_stops: list[ChildHook] = []
+        self.submit_hooks: list[SubmitHook] = []
+        self.job_hooks: list[JobHook] = []
         # The modules whose import made the declarations, in order. None stands for any other code.
         self.declared_in: dict[str | None, None] = {}
 

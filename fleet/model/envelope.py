@@ -18,7 +18,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from fleet.codec import Codec
-from fleet.errors import DecodeError, PayloadTooLarge
+from fleet.errors import DecodeError, EncodeError, PayloadTooLarge
 from fleet.model.window import Window
 
 MAX_HEADER_BYTES = 8 * 1024
@@ -38,6 +38,16 @@ def split(envelope: bytes) -> tuple[dict[str, Any], bytes]:
     raise DecodeError("the job's arguments cannot be decoded: its envelope is damaged")
 
 
+def check_headers(what: str, headers: object) -> dict[str, str]:
+    """Leaves out those whose value is None."""
+    if not isinstance(headers, Mapping):
+        raise EncodeError(f"{what} must be a dict from names to text, not a {type(headers).__name__}")
+    for name, value in headers.items():
+        if not isinstance(name, str) or not (value is None or isinstance(value, str)):
+            raise EncodeError(f"{what} must be text, and {repr(name)[:60]} is a {type(value).__name__}; use str()")
+    return {name: value for name, value in headers.items() if value is not None}
+
+
 def pack(arguments: bytes, headers: Mapping[str, str] | None = None) -> bytes:
     if not headers:
         return b"\n" + arguments
@@ -49,6 +59,12 @@ def pack(arguments: bytes, headers: Mapping[str, str] | None = None) -> bytes:
 def read_headers(envelope: bytes) -> dict[str, str]:
     headers: dict[str, str] = split(envelope[: envelope.find(b"\n")])[0].get("headers", {})
     return headers
+
+
+def read_item_headers(envelope: bytes) -> list[dict[str, str]]:
+    """Those of each item of a window, in order."""
+    window = split(envelope[: envelope.find(b"\n")])[0].get("window", {})
+    return window.get("headers") or [{} for _ in window.get("lengths", ())]
 
 
 def read_call(envelope: bytes, codec: Codec) -> tuple[list[Any], dict[str, Any]]:

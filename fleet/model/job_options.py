@@ -1,7 +1,7 @@
 """The options of one job, as given to `task.options(...)`."""
 
 import enum
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any, TypedDict
@@ -9,6 +9,7 @@ from urllib.parse import quote
 from uuid import UUID
 
 from fleet.errors import ConfigError
+from fleet.model.envelope import check_headers
 from fleet.util import checks
 from fleet.util.checks import Duration
 
@@ -26,6 +27,7 @@ class JobOptions(TypedDict, total=False):
     unique: Label | None
     domain: str | Sequence[str | None] | None
     deadline: Duration | None
+    headers: Mapping[str, str | None] | None
 
 
 def label(what: str, value: object) -> str:
@@ -63,6 +65,7 @@ _CHECKS: dict[str, checks.Check] = {
     "unique": checks.optional(label),
     "domain": checks.optional(_domains),
     "deadline": checks.optional(partial(checks.seconds, minimum=0.001)),
+    "headers": checks.optional(check_headers),
 }
 
 

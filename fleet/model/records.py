@@ -103,6 +103,8 @@ class JobInfo:
     worker: str | None = None
     error: ErrorInfo | None = None
     progress: Progress | None = None
+    # Given to listeners and to on_error for an attempt. Elsewhere it is None, and `job.headers()` reads them.
+    headers: Mapping[str, str] | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,7 +1,7 @@
 """Writes and reads large arguments, results and window items with plain commands, so that Lua never copies them."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fleet.model import envelope
@@ -69,11 +69,12 @@ def upload_arguments(uploads: Uploads, place: int, whole: bytes) -> bytes:
     return envelope.join(fields | {"blob": name, "bytes": len(arguments)}, b"") if name else whole
 
 
-def upload_items(uploads: Uploads, items: Sequence[bytes], headers: Mapping[str, str] | None = None) -> list[bytes]:
+def upload_items(uploads: Uploads, envelopes: Sequence[bytes]) -> list[bytes]:
     """The payloads to give to a script that stores window items. lua/windows/lib/items.lua gives their form."""
-    line, payloads = envelope.pack(b"", headers) if headers else b"", []
-    for place, item in enumerate(items, 1):
-        name = uploads.add(str(place), item)
+    payloads = []
+    for place, whole in enumerate(envelopes, 1):
+        line, _, item = whole.partition(b"\n")
+        line, name = line and line + b"\n", uploads.add(str(place), item)
         payloads.append(b"%b:%b" % (line, name.encode()) if name else b"%b %b" % (line, item))
     return payloads
 

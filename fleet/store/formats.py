@@ -1,10 +1,13 @@
 """The lines that scripts store about a job, as lua/README.md lays them out."""
 
+import contextlib
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import repeat
 from typing import Any, NamedTuple
 
+from fleet.errors import DecodeError
+from fleet.model import envelope
 from fleet.model.records import ErrorInfo, JobInfo, Progress, State
 
 # Actions that put a job back; lua/leases/lib/settlement.lua explains them.
@@ -164,7 +167,13 @@ class Claim:
             worker=None if call_duration is None else self.worker.decode(),
             error=error or (ErrorInfo.from_bytes(self._last_error) if self._last_error and not state.ended else None),
             progress=_progress(self.progress),
+            headers=self._headers(),
         )
+
+    def _headers(self) -> dict[str, str] | None:
+        with contextlib.suppress(DecodeError):
+            return envelope.read_headers(self.payload) if self.payload else None
+        return None
 
 
 class ClaimReply(NamedTuple):

@@ -1,6 +1,6 @@
 """Plans for windows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from fleet.model.window import WindowSettings
 from fleet.store import blobs
@@ -20,19 +20,15 @@ def add(
     settings: WindowSettings,
     items: Sequence[tuple[str, bytes]],
     behind: int = 0,
-    headers: Mapping[str, str] | None = None,
 ) -> Plan[str]:
-    """Offers (id, payload) pairs. Returns a letter for each until the queue was full: "+", or "=" for a repeat.
-
-    Each item is stored with the `headers`.
-    """
+    """Offers (id, envelope) pairs. Returns a letter for each until the queue was full: "+", or "=" for a repeat."""
     ids, payloads = zip(*items, strict=True)
     arguments = {"sender": request[0], "number": request[1], "task": task, "key": key, "behind": behind, "ids": ids}
     arguments |= {"max_items": settings.max_items, "overlap": settings.overlap}
     arguments |= {f"{name}_ms": round(getattr(settings, name) * 1000) for name in ("quiet", "max_wait", "remember")}
 
     def send(uploads: blobs.Uploads) -> Plan[Reply]:
-        stored = {"payloads": blobs.upload_items(uploads, payloads, headers), "uploads": uploads.argument}
+        stored = {"payloads": blobs.upload_items(uploads, payloads), "uploads": uploads.argument}
         return call("add_items", keys, arguments | stored, before=uploads.commands, takes_over=True)
 
     letters: bytes = (yield from blobs.with_uploads(keys, send))["letters"]

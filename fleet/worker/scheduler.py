@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from fleet.client.backend import Backend
-from fleet.client.submitter import tick
+from fleet.client.schedules import tick
 from fleet.engine.session import Session
 from fleet.model.definitions import ProfileDef, TaskDef
 

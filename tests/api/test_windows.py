@@ -6,6 +6,7 @@ import pytest
 
 import fleet
 from fleet import Fleet, Window
+from fleet.model import envelope
 from fleet.model.window import WindowSettings
 from fleet.store import formats, jobs, windows
 from tests.support.invariants import check_profile
@@ -163,7 +164,7 @@ def test_on_workers_a_window_outlives_crashes_and_timeouts(project):
 
 
 def add(main, key, items, settings, ids=None):
-    pairs = list(zip(ids or [""] * len(items), items, strict=True))
+    pairs = list(zip(ids or [""] * len(items), map(envelope.pack, items), strict=True))
     return main.run(windows.add(main.keys, main.sender.next(), task="a", key=key, settings=settings, items=pairs))
 
 

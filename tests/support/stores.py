@@ -96,8 +96,8 @@ class Store:
 
     def add_items(self, items, key="k", request=None, headers=None, **settings):
         """Adds items that have no ids to a buffer of the task "a"."""
-        options = {"task": "a", "key": key, "settings": WindowSettings(**settings), "headers": headers}
-        pairs = [("", item) for item in items]
+        options = {"task": "a", "key": key, "settings": WindowSettings(**settings)}
+        pairs = [("", envelope.pack(item, headers)) for item in items]
         return self.run(windows.add(self.keys, request or self.sender.next(), items=pairs, **options))
 
     def fire_schedule(self, whole):

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from fleet.executor.attempts import Attempts
@@ -54,6 +55,9 @@ class CancellableAttempts(Attempts):
         if not hasattr(self._thread, "loop"):
             self._thread.loop = _Loop(self._sent)
         return self._thread.loop  # type: ignore[no-any-return]
+
+    def lend_loop(self) -> AbstractContextManager[asyncio.AbstractEventLoop]:
+        return nullcontext(self.loop)
 
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
         loop = self.loop

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import accumulate
 from typing import Any, Literal
 
+from fleet.model import envelope
 from fleet.store import blobs
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan, pause, plain
@@ -74,7 +75,8 @@ def _convert_window(keys: Keys, record: bytes) -> Plan[None]:
 
     def send(first: int, last: int, uploads: blobs.Uploads) -> Plan[None]:
         arguments = {"entry": entry, "first": first, "count": len(items), "overlap": overlap, "bytes": len(body)}
-        arguments |= {"payloads": blobs.upload_items(uploads, items[first:last]), "uploads": uploads.argument}
+        payloads = blobs.upload_items(uploads, list(map(envelope.pack, items[first:last])))
+        arguments |= {"payloads": payloads, "uploads": uploads.argument}
         yield keys.command("upgrade_window", arguments, before=uploads.commands)
 
     first = 0
