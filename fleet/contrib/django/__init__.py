@@ -1,0 +1,1 @@
+"""Fleet in a Django project. See docs/django.md."""
