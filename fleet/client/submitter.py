@@ -120,6 +120,8 @@ class Submitter:
             written["domains"] = options["domain"]
         if "unique" in options:
             written["unique"] = hashlib.blake2b(f"{task.name} {options['unique']}".encode(), digest_size=16).hexdigest()
+        if options.get("unique_until") == "start":
+            written["until_start"] = True
         return written | {name: options[name] for name in ("priority", "at") if name in options}
 
     # The ways to submit. Dispatch also runs the job, so it is in fleet/inline.

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any, TypedDict
+from typing import Any, Literal, TypedDict, get_args
 from urllib.parse import quote
 from uuid import UUID
 
@@ -17,6 +17,7 @@ _MAX_LABEL = 512
 _MAX_DOMAINS = 32
 
 Label = str | int | UUID
+UniqueUntil = Literal["start", "end"]
 
 
 class JobOptions(TypedDict, total=False):
@@ -25,6 +26,7 @@ class JobOptions(TypedDict, total=False):
     delay: Duration | None
     at: datetime | None
     unique: Label | None
+    unique_until: UniqueUntil
     domain: str | Sequence[str | None] | None
     deadline: Duration | None
     headers: Mapping[str, str | None] | None
@@ -57,12 +59,19 @@ def _moment(what: str, value: object) -> int:
     return max(0, round(value.timestamp() * 1000))
 
 
+def _unique_until(what: str, value: object) -> object:
+    if value not in get_args(UniqueUntil):
+        raise ConfigError(f'{what} must be "start" or "end", not {value!r}')
+    return value
+
+
 _CHECKS: dict[str, checks.Check] = {
     "key": checks.optional(label),
     "priority": partial(checks.count, minimum=-100, maximum=100),
     "delay": checks.optional(checks.signed_seconds),
     "at": checks.optional(_moment),
     "unique": checks.optional(label),
+    "unique_until": _unique_until,
     "domain": checks.optional(_domains),
     "deadline": checks.optional(partial(checks.seconds, minimum=0.001)),
     "headers": checks.optional(check_headers),
@@ -74,4 +83,6 @@ def job_options(given: JobOptions, earlier: dict[str, Any] | None = None) -> dic
     merged = (earlier or {}) | checks.options("a job", given, _CHECKS)
     if merged.get("delay") is not None and merged.get("at") is not None:
         raise ConfigError("a job has both delay and at; choose one")
+    if given.get("unique_until") and merged.get("unique") is None:
+        raise ConfigError("a job has unique_until, which only goes with unique")
     return {name: value for name, value in merged.items() if value is not None}

@@ -8,6 +8,7 @@
 --                           keys          one for each job
 --                           chosen_ids    the sender chose the ids, so a job may exist already
 --                           submitted_by  the id of the job that is submitting, if it is of this profile
+--                           until_start   a job that has started is no twin
 --                           dispatch      a worker's name: lease the job to it, if it may start and none waits ahead
 -- Lists  ids, envelopes   250 at most
 -- Reply  letters          one for each job until the queue was full: "+" accepted, "=" a job with that id exists,
@@ -18,6 +19,7 @@
 --        maintain_first   set if nothing was done
 -- Cost   O(jobs * log backlog)
 local admission = require("admission.lib.admission")
+local attempts = require("jobs.lib.attempts")
 local backlog = require("admission.lib.backlog")
 local blobs = require("core.blobs")
 local breaker = require("admission.lib.breaker")
@@ -118,6 +120,11 @@ local function meets_open_breaker(domain)
   return state ~= "closed" and (state ~= "half-open" or dequeue.survey({ args.task }, domain) > 0)
 end
 
+-- A job that was put back with nothing to show for it will start from the beginning, like one that never ran.
+local function has_started(id)
+  return util.has(keys.lease_records, id) or util.has(keys.checkpoints, id) or attempts.any_used(id)
+end
+
 -- A running job that submits its own unique value is making its successor, and hands the value on.
 local function unfinished_twin()
   local id = redis.call("HGET", keys.unique, options.unique)
@@ -125,7 +132,7 @@ local function unfinished_twin()
     return nil
   end
   terminate.expire_if_due(id)
-  return records.is_unfinished(id) and id
+  return records.is_unfinished(id) and not (options.until_start and has_started(id)) and id
 end
 
 local function submit()

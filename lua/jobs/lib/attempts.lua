@@ -10,6 +10,11 @@ function attempts.read(id)
   return { failures = failures, crashes = crashes, trials = trials, isolated = isolated, error = last_error }
 end
 
+function attempts.any_used(id)
+  local past = attempts.read(id)
+  return past.failures + past.crashes + past.trials > 0
+end
+
 function attempts.add(id, change)
   local past = attempts.read(id)
   redis.call("HSET", keys.attempts, id, string.format("%d %d %d %s %s",

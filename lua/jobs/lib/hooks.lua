@@ -22,9 +22,9 @@ function hooks.on_retry(entry)
   end
 end
 
--- The job is about to get its outcome, in whatever way it ended, and with or without a worker. What a hook writes here
--- is stored if and only if the outcome is. Returns a size as on_lease does.
-function hooks.on_end(entry)
+-- The job is about to get its outcome, in whatever state it ended, and with or without a worker. What a hook writes
+-- here is stored if and only if the outcome is. Returns a size as on_lease does.
+function hooks.on_end(entry, _state)
   -- A window that never ran takes its items now, as the arguments that are kept with its outcome.
   return is_window(entry) and windows.take_items(entry) or 0
 end

@@ -19,9 +19,10 @@ function records.is_unfinished(id)
   return util.has(keys.jobs, id) and not util.has(keys.outcomes, id)
 end
 
--- Deletes records, with the arguments that are stored apart from them.
+-- Deletes records, with their checkpoints and the arguments that are stored apart from them.
 function records.delete(ids)
   redis.call("HDEL", keys.jobs, unpack(ids))
+  redis.call("HDEL", keys.checkpoints, unpack(ids))
   blobs.delete("job", ids)
   hooks.on_deleted(ids)
 end

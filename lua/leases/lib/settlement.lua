@@ -79,7 +79,7 @@ local function settle(lease, action, report)
     put_back(id, entry, what, ms, report)
     return true
   end
-  outcomes.detach(id, entry, keeps_lease)
+  outcomes.detach(id, entry, what, keeps_lease)
   if keeps_lease then
     leases.update(lease, "state", "ended")
   end

@@ -107,9 +107,9 @@ end
 
 -- Removes a job that is ending from the keys that its entry put it in. A plain job is in none. `runs_on` says that its
 -- work has not stopped yet. Returns as hooks.on_end does.
-function outcomes.detach(id, entry, runs_on)
+function outcomes.detach(id, entry, state, runs_on)
   local _, key = entries.place(entry)
-  local unique, kib = entries.option(entry, "unique"), hooks.on_end(entry)
+  local unique, kib = entries.option(entry, "unique"), hooks.on_end(entry, state)
   redis.call("ZREM", keys.deadlines, id)
   if unique and redis.call("HGET", keys.unique, unique) == id then
     redis.call("HDEL", keys.unique, unique)
@@ -146,7 +146,7 @@ local function delete_records()
     end
   end
   -- Most profiles have nothing that goes with a record, and one command finds that out.
-  local has_more = redis.call("EXISTS", keys.attempts, keys.blob_links, keys.windows) > 0
+  local has_more = redis.call("EXISTS", keys.attempts, keys.checkpoints, keys.blob_links, keys.windows) > 0
   if has_more then
     redis.call("HDEL", keys.attempts, unpack(ended))
   end
