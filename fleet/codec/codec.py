@@ -4,25 +4,30 @@ A value that MessagePack lacks is written as an array whose first item is an emp
 Its code says what the other items make up.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgpack
 
 from fleet.codec import instances, models
-from fleet.codec.classes import Classes, Parts, is_supported
+from fleet.codec.classes import Classes, Converter, Parts, Unknown, lineage
+from fleet.codec.refusals import refusal
 from fleet.codec.standard import FORMS
-from fleet.errors import DecodeError, EncodeError, PayloadTooLarge
+from fleet.errors import DecodeError, DefinitionMismatch, EncodeError, PayloadTooLarge
 
 MAX_DEPTH = 100
 
 _INSTANCE = 64
 # An instance whose state is never shown.
 _SECRET = 65
-_TAGS = {code: msgpack.ExtType(code, b"") for code in (_INSTANCE, _SECRET, *(form.code for form in FORMS.values()))}
+# An instance as the user's own `encode` gave it.
+_CONVERTED = 66
+_JOINS = {form.code: form.join for form in FORMS.values()}
+_TAGS = {code: msgpack.ExtType(code, b"") for code in (_INSTANCE, _SECRET, _CONVERTED, *_JOINS)}
 # How MessagePack writes an empty extension value.
 _TAG_START = b"\xc7\x00"
-_JOINS = {form.code: form.join for form in FORMS.values()}
 
 
 def _pack(plain: object) -> bytes:
@@ -73,14 +78,19 @@ class _Lowering:
                 parts = form.split(value)
             except ValueError as error:
                 raise EncodeError(f"a {kind.__name__} cannot be serialized: {error}") from None
+            if form.has_contents:
+                return [_TAGS[form.code], *[self.lower(part, depth) for part in parts]]
             return [_TAGS[form.code], *self._items(parts, depth if parts is value else 0)]
+        if converter := self._classes.converter_of(kind):
+            return self._converted(value, converter, depth)
         if name := self._classes.name_of(kind):
             return self._instance(value, kind, name, depth)
-        if is_supported(kind):
-            fix = "name it in the task's annotations, or pass it to app.register()"
-        else:
-            fix = "send plain data instead, such as a list, a dict or bytes"
-        raise EncodeError(f"a value of type {kind.__module__}.{kind.__qualname__} cannot be serialized; {fix}")
+        # Django gives a lazy value the methods of the type that it stands for.
+        if "django.utils.functional.Promise" in lineage(kind) and hasattr(kind, "casefold"):
+            with _users_code(EncodeError, "a lazy string"):
+                text = str(value)
+            return self.lower(text, depth)
+        raise refusal(kind, self._classes)
 
     def _items(self, items: Any, depth: int) -> list[Any]:
         if depth >= MAX_DEPTH:
@@ -92,6 +102,24 @@ class _Lowering:
                 self._spend(8 * len(items) if kinds == {float} else 0)
                 return list(items)
         return [self.lower(item, depth + 1) for item in items]
+
+    def _converted(self, value: Any, converter: Converter, depth: int) -> list[Any]:
+        """Reads it back once, as the other side will, to see that the user's functions keep the value."""
+        name = type(value).__qualname__
+        with _users_code(EncodeError, f"encode= of {name}"):
+            state = converter.encode(value)
+        plain = [_TAGS[_CONVERTED], self._classes.name_of(converter.cls), *self._items([state], depth)]
+        read_back = functools.partial(Codec(self._classes, self._limit).decode, _pack(plain), f"this {name}")
+        try:
+            back = read_back()
+            if type(back) is not type(value):
+                raise EncodeError(f"this {name} cannot be serialized, as decode= gives a {type(back).__qualname__}")
+            # Where two copies differ too, == cannot tell: the class lacks it, or the value holds a NaN or an array.
+            if not _are_equal(back, value) and _are_equal(back, read_back()):
+                raise EncodeError(f"this {name} cannot be serialized, as decode= gives one that is not equal to it")
+        except DecodeError as error:
+            raise EncodeError(str(error)) from error.__cause__
+        return plain
 
     def _instance(self, value: Any, kind: type, name: str, depth: int) -> list[Any]:
         if models.is_secret(kind):
@@ -134,6 +162,22 @@ class _Key(list[Any]):
     __eq__ = object.__eq__
 
 
+@contextlib.contextmanager
+def _users_code(kind: type[EncodeError | DecodeError], what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, kind):
+            raise
+        raise kind(f"{what} raised {type(error).__name__}: {error}") from error
+
+
+def _are_equal(one: object, other: object) -> bool:
+    with contextlib.suppress(Exception):
+        return bool(one == other)
+    return False
+
+
 def _too_large(limit: int) -> PayloadTooLarge:
     return PayloadTooLarge(f"it is over the limit of {limit:,} bytes, which Fleet(max_payload=...) sets")
 
@@ -150,7 +194,7 @@ class Codec:
         try:
             return self._checked(_pack(_Lowering(self._classes, self._max_bytes).lower(value)))
         except EncodeError as error:
-            raise type(error)(f"{what}: {error}") from None
+            raise type(error)(f"{what}: {error}") from error.__cause__
 
     def encode_call(
         self,
@@ -171,7 +215,7 @@ class Codec:
             at = None if len(args) + len(kwargs) > 1 else at
             return self._checked(_pack((positional, named)))
         except EncodeError as error:
-            raise type(error)(f"{describe(at)}: {error}") from None
+            raise type(error)(f"{describe(at)}: {error}") from error.__cause__
 
     def _checked(self, data: bytes) -> bytes:
         if len(data) > self._max_bytes:
@@ -182,8 +226,14 @@ class Codec:
         try:
             rebuild = self._rebuild if _TAG_START in data else None
             return msgpack.unpackb(data, list_hook=rebuild, strict_map_key=False, unicode_errors="surrogatepass")
+        except DefinitionMismatch as error:
+            if not isinstance(self._classes, Unknown):
+                # Other code could decode the data only if the rest of it is sound.
+                Codec(Unknown(), self._max_bytes).decode(data, what)
+            raise DefinitionMismatch(f"{what} cannot be decoded: {error}") from error.__cause__
         except Exception as error:
-            raise DecodeError(f"{what} cannot be decoded: {str(error) or type(error).__name__}") from error
+            cause = error.__cause__ if isinstance(error, DecodeError) else error
+            raise DecodeError(f"{what} cannot be decoded: {str(error) or type(error).__name__}") from cause
 
     def decode_call(self, data: bytes) -> tuple[list[Any], dict[str, Any]]:
         call = self.decode(data, "the job's arguments")
@@ -195,15 +245,27 @@ class Codec:
         if not items or type(items[0]) is not msgpack.ExtType:
             return items
         code = items[0].code
-        if code != _INSTANCE and code != _SECRET:
-            if code not in _JOINS:
-                raise ValueError(f"type code {code} is unknown to this release of Fleet")
-            return _JOINS[code](items[1:])
+        if join := _JOINS.get(code):
+            return join(items[1:])
+        if code not in _TAGS:
+            raise DefinitionMismatch(f"type code {code} is unknown to this release of Fleet")
         _, name, state = items
+        if type(name) is not str:
+            raise ValueError("the name of a class is damaged")
         if (cls := self._classes.named(name)) is None:
-            raise ValueError(f"the class {name!r} is not in the task's annotations or registered with the app")
-        if code == _SECRET:
-            if cls is not Parts and not models.is_secret(cls):
-                raise ValueError(f"the class {name!r} was a secret when it was stored, and is none now")
-            return Parts(name, "**********") if cls is Parts else cls(state)
-        return Parts(name, instances.fields_of(state)) if cls is Parts else instances.join(cls, state)
+            raise DefinitionMismatch(
+                f"the class {name!r} is not in the task's annotations or registered with the app, or is not imported"
+            )
+        if cls is Parts:
+            shown = "**********" if code == _SECRET else instances.fields_of(state) if code == _INSTANCE else state
+            return Parts(name, shown)
+        if code == _INSTANCE:
+            return instances.join(cls, state)
+        if code == _SECRET and models.is_secret(cls):
+            return cls(state)
+        if code == _CONVERTED and (converter := self._classes.converter_of(cls)):
+            with _users_code(DecodeError, f"decode= of {cls.__qualname__}"):
+                if not isinstance(value := converter.decode(state), cls):
+                    raise DecodeError(f"decode= of {cls.__qualname__} gives a {type(value).__qualname__}")
+            return value
+        raise instances.changed_kind(cls)

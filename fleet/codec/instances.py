@@ -10,6 +10,7 @@ from typing import Any
 
 from fleet.codec import models
 from fleet.codec.classes import is_named_tuple
+from fleet.errors import DefinitionMismatch
 
 
 def split(value: Any) -> Any:
@@ -29,17 +30,56 @@ def split(value: Any) -> Any:
 
 def fields_of(state: Any) -> Any:
     """A model's state without its bookkeeping. No other state is a list."""
+    if not isinstance(state, int | str | dict | list):
+        raise ValueError("the state of an instance is damaged")
     return state[0] | (state[1] or {}) if isinstance(state, list) else state
 
 
 def join(cls: Any, state: Any) -> Any:
+    form = type(state)
     if issubclass(cls, Enum):
-        return cls(state) if issubclass(cls, Flag) else cls[state]
-    if is_named_tuple(cls):
-        return cls(**state)
-    if models.is_model(cls):
-        return models.from_json(cls, state) if isinstance(state, str) else models.join(cls, *state)
-    return models.join_url(cls, state) if models.is_url(cls) else _join_dataclass(cls, state)
+        if form is (int if issubclass(cls, Flag) else str):
+            return _member(cls, state)
+    elif form is dict:
+        if is_named_tuple(cls):
+            return _join_named_tuple(cls, state)
+        if hasattr(cls, "__dataclass_fields__"):
+            return _join_dataclass(cls, state)
+    elif form is list and models.is_model(cls):
+        return models.join(cls, *state)
+    elif form is str and models.is_model(cls):
+        return models.from_json(cls, state)
+    elif form is str and models.is_url(cls):
+        return models.join_url(cls, state)
+    raise changed_kind(cls)
+
+
+def changed_kind(cls: type) -> DefinitionMismatch:
+    return DefinitionMismatch(
+        f"{cls.__qualname__} was another kind of class, or had other functions, when it was stored"
+    )
+
+
+def _unknown_field(cls: type, name: str) -> DefinitionMismatch:
+    return DefinitionMismatch(f"{cls.__qualname__} has no field {name!r}")
+
+
+def _member(cls: Any, state: int | str) -> Any:
+    try:
+        return cls(state) if isinstance(state, int) else cls[state]
+    except (KeyError, ValueError):
+        raise DefinitionMismatch(f"{cls.__qualname__} has no member {state!r}") from None
+
+
+def _join_named_tuple(cls: Any, state: dict[str, Any]) -> Any:
+    if tuple(state) != cls._fields:
+        for name in state:
+            if name not in cls._fields:
+                raise _unknown_field(cls, name)
+        for name in cls._fields:
+            if name not in state and name not in cls._field_defaults:
+                raise models.missing_field(cls, name)
+    return cls(**state)
 
 
 def _join_dataclass(cls: Any, state: dict[str, Any]) -> Any:
@@ -59,6 +99,6 @@ def _join_dataclass(cls: Any, state: dict[str, Any]) -> Any:
         object.__setattr__(value, field.name, content)
     if state:
         if not hasattr(value, "__dict__"):
-            raise ValueError(f"{cls.__qualname__} has no field {next(iter(state))!r}")
+            raise _unknown_field(cls, next(iter(state)))
         vars(value).update(state)
     return value

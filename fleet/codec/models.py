@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
-from fleet.errors import EncodeError
+from fleet.errors import DefinitionMismatch, EncodeError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -50,7 +50,7 @@ def _without_values(cls: type) -> Iterator[None]:
         yield
     except sys.modules["pydantic_core"].ValidationError as error:
         faults = (f"{each['type']} at {each['loc'][0]}" if each["loc"] else each["type"] for each in error.errors())
-        raise ValueError(f"the stored {cls.__qualname__} is not valid: {', '.join(faults)}") from None
+        raise DefinitionMismatch(f"the stored {cls.__qualname__} is not valid: {', '.join(faults)}") from None
 
 
 def split_url(value: Any) -> str:
@@ -137,8 +137,8 @@ def join(
     return value
 
 
-def missing_field(cls: type, name: str) -> ValueError:
-    return ValueError(f"the stored {cls.__qualname__} has no field {name!r}, and the class gives no default")
+def missing_field(cls: type, name: str) -> DefinitionMismatch:
+    return DefinitionMismatch(f"the stored {cls.__qualname__} has no field {name!r}, and the class gives no default")
 
 
 def default_of(cls: type, name: str, field: Any, others: dict[str, Any]) -> Any:

@@ -3,20 +3,26 @@
 The codes are stored in Redis: never change or reuse one.
 """
 
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path, PosixPath, PurePosixPath, PureWindowsPath
+from types import NoneType
 from typing import Any, NamedTuple
 from uuid import UUID
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+from fleet.errors import DefinitionMismatch
 
 
 class Form(NamedTuple):
     code: int
     split: Callable[[Any], Iterable[Any]]
     join: Callable[[list[Any]], Any]
+    # Whether one of its parts is a list or a dict of its contents, which counts towards the depth in its place.
+    has_contents: bool = False
 
 
 def _split_clock(value: datetime | time) -> tuple[Any, ...]:
@@ -40,12 +46,32 @@ def _split_clock(value: datetime | time) -> tuple[Any, ...]:
 
 def _join_clock(kind: type[datetime] | type[time], parts: list[Any]) -> datetime | time:
     text, fold, named = parts
-    zone = None if named is None else ZoneInfo(named) if isinstance(named, str) else timezone(*named)
+    try:
+        zone = None if named is None else ZoneInfo(named) if isinstance(named, str) else timezone(*named)
+    except ZoneInfoNotFoundError:
+        raise DefinitionMismatch(f"the time zone {named!r} is not in this host's tzdata") from None
     return kind.fromisoformat(text).replace(fold=fold, tzinfo=zone)
 
 
 def _as_text(code: int, make: Callable[[str], Any]) -> Form:
     return Form(code, lambda value: (str(value),), lambda parts: make(*parts))
+
+
+_COLLECTIONS = (list, tuple, set, frozenset, dict, OrderedDict, Counter, deque)
+_FACTORIES: dict[str | None, Any] = {None: None} | {
+    factory.__name__: factory for factory in (*_COLLECTIONS, bool, int, float, complex, str, bytes, bytearray, Decimal)
+}
+
+
+def _split_defaultdict(value: defaultdict[Any, Any]) -> tuple[Any, ...]:
+    name = getattr(value.default_factory, "__name__", None)
+    if _FACTORIES.get(name) is not value.default_factory:
+        raise ValueError("its factory is not a built-in type such as list or int; convert it with dict()")
+    return dict(value), name
+
+
+def _mapping(code: int, make: Callable[[dict[Any, Any]], Any]) -> Form:
+    return Form(code, lambda value: (dict(value),), lambda parts: make(dict(*parts)), has_contents=True)
 
 
 FORMS: dict[type, Form] = {
@@ -70,4 +96,14 @@ FORMS: dict[type, Form] = {
     PosixPath: _as_text(14, Path),
     PurePosixPath: _as_text(15, PurePosixPath),
     PureWindowsPath: _as_text(16, PureWindowsPath),
+    OrderedDict: _mapping(17, OrderedDict),
+    Counter: _mapping(18, Counter),
+    defaultdict: Form(
+        19, _split_defaultdict, lambda parts: defaultdict(_FACTORIES[parts[1]], parts[0]), has_contents=True
+    ),
+    deque: Form(20, lambda value: (list(value), value.maxlen), lambda parts: deque(*parts), has_contents=True),
 }
+
+
+def is_standard(cls: type) -> bool:
+    return cls in FORMS or cls in (NoneType, bool, float, str, bytes, list, dict)

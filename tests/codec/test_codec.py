@@ -80,8 +80,14 @@ def round_trip(value):
 
 def shape(value):
     """The value with the type of every part made explicit, since 1 == 1.0 == True."""
+    if isinstance(value, collections.deque):
+        return type(value), value.maxlen, [shape(item) for item in value]
     if isinstance(value, dict):
-        return type(value), [(shape(key), shape(item)) for key, item in value.items()]
+        return (
+            type(value),
+            getattr(value, "default_factory", None),
+            [(shape(key), shape(item)) for key, item in value.items()],
+        )
     if isinstance(value, set | frozenset):
         return type(value), sorted(repr(shape(item)) for item in value)
     if isinstance(value, list | tuple):
@@ -110,9 +116,19 @@ keys = st.recursive(
     lambda inner: st.tuples(inner, inner) | st.frozensets(inner, max_size=3),
     max_leaves=4,
 )
+factories = st.sampled_from([None, list, dict, set, int, float, str, collections.Counter, collections.deque])
 values = st.recursive(
     keys,
-    lambda inner: st.lists(inner) | st.dictionaries(keys, inner) | st.sets(keys) | st.lists(inner).map(tuple),
+    lambda inner: st.one_of(
+        st.lists(inner),
+        st.dictionaries(keys, inner),
+        st.sets(keys),
+        st.lists(inner).map(tuple),
+        st.dictionaries(keys, inner, dict_class=collections.OrderedDict),
+        st.dictionaries(keys, st.integers()).map(collections.Counter),
+        st.builds(collections.defaultdict, factories, st.dictionaries(keys, inner)),
+        st.builds(collections.deque, st.lists(inner), st.none() | st.integers(0, 5)),
+    ),
     max_leaves=12,
 )
 
@@ -160,8 +176,8 @@ def test_instances_keep_their_state_without_running_init_again():
     "value",
     [
         object(),
-        collections.OrderedDict(a=1),
-        collections.defaultdict(list),
+        type("Ordered", (collections.OrderedDict,), {})(a=1),
+        collections.defaultdict(lambda: 0),
         type("Text", (str,), {})("x"),
         memoryview(b"x"),
         msgpack.ExtType(1, b""),
@@ -190,6 +206,30 @@ def test_depth_limit():
             codec().encode(value, "value")
 
 
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda inner: collections.OrderedDict(a=inner),
+        lambda inner: collections.Counter(a=inner),
+        lambda inner: collections.defaultdict(list, a=inner),
+        lambda inner: collections.deque([inner]),
+    ],
+)
+def test_a_collection_counts_as_one_level(wrap):
+    value = 0
+    for _ in range(100):
+        value = wrap(value)
+    assert shape(round_trip(value)) == shape(value)
+    with pytest.raises(PayloadTooLarge, match="100 deep"):
+        codec().encode(wrap(value), "value")
+
+
+def test_an_ordered_dict_keeps_the_order_that_it_was_given_later():
+    value = collections.OrderedDict(a=1, b=2)
+    value.move_to_end("a")
+    assert list(round_trip(value)) == ["b", "a"]
+
+
 def test_size_limit():
     assert len(codec(1000).encode(b"x" * 997, "value")) == 1000
     doubling = [0]
@@ -213,8 +253,9 @@ def test_size_limit():
         b"\x92\x01",
         b"\x91" * 5000,
         msgpack.packb([msgpack.ExtType(64, b""), "os.system", "true"]),
+        msgpack.packb([msgpack.ExtType(19, b""), {}, "eval"]),
     ],
-    ids=["empty", "reserved", "cut short", "deep", "names a function"],
+    ids=["empty", "reserved", "cut short", "deep", "names a function", "names a factory"],
 )
 def test_bad_bytes_are_a_decode_error(data):
     with pytest.raises(DecodeError):

@@ -189,7 +189,7 @@ def test_what_the_first_release_stored_still_opens():
 
 def test_a_model_that_would_change_is_refused():
     class Masked(BaseModel):
-        keys: collections.deque[SecretStr]
+        keys: typing.Annotated[list[SecretStr], pydantic.AfterValidator(collections.UserList)]
         anything: typing.Any = None
 
     for value in (Masked(keys=["hunter2"]), Masked(keys=[], anything=object())):
