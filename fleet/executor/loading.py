@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import TypeVar
 
 from fleet.errors import ConfigError, FleetError, FleetWarning
+from fleet.executor import if_django
 from fleet.executor.messages import Setup
 from fleet.model.definitions import App, ProfileDef
 from fleet.util import checks, log_setup
@@ -45,6 +46,7 @@ def load_app(spec: str, kind: type[A]) -> A:
     if folder not in sys.path:
         sys.path.insert(0, folder)
     module = _import(module_name, folder)
+    if_django.close_connections()
     apps = {name: value for name, value in vars(module).items() if isinstance(value, kind)}
     if not attribute:
         if len(set(apps.values())) != 1:
@@ -62,9 +64,15 @@ def load_app(spec: str, kind: type[A]) -> A:
 def load_for_child(setup: Setup, app: App | None) -> tuple[App, ProfileDef]:
     """Imports the app unless it is given, and gives it the supervisor's Redis and log settings."""
     warnings.simplefilter("ignore", FleetWarning)  # the supervisor has logged them
+    if app:
+        if_django.forget_parent()
+    # A task, or an executor of the user's, may fork this process.
+    os.register_at_fork(after_in_child=if_django.forget_parent)
     app = app or load_app(setup["app"], App)
     for module in setup["modules"]:
         importlib.import_module(module)
+    if setup["modules"]:
+        if_django.close_connections()
     app.backend.point_at(setup["url"])
     if setup["log_level"]:
         log_setup.set_up_child(setup["log_level"], setup["log_format"])
