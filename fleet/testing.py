@@ -4,8 +4,9 @@ Jobs go through the real scripts and codec, on an in-memory Redis. Nothing is st
 `timeout` does not apply.
 """
 
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -15,8 +16,10 @@ from fleet.client.job import Job
 from fleet.client.result_watcher import Answer
 from fleet.client.schedules import fire_all_due
 from fleet.client.wait_modes import WaitMode
-from fleet.errors import ConfigError, ResultTimeout
+from fleet.errors import Abort, ConfigError, ResultTimeout, Retry
+from fleet.inline.deadlocks import why_not_runnable
 from fleet.inline.inline_runner import InlineRunner
+from fleet.model.current import current_job
 from fleet.model.definitions import TaskDef
 from fleet.store import formats, jobs, keys
 from fleet.store.keys import Keys
@@ -26,6 +29,10 @@ from fleet.util import checks
 from fleet.util.checks import Duration
 
 _CALLBACK_SECONDS = 5
+# pytest leaves this module's frames out of a failed test's traceback.
+__tracebackhide__ = True
+
+ErrorTypes = tuple[type[BaseException], ...]
 
 
 class _TestEnvironment(Environment):
@@ -33,8 +40,10 @@ class _TestEnvironment(Environment):
 
     lua_modules = keys.SET_CLOCK
 
-    def __init__(self, run_one: Callable[[], object]) -> None:
+    def __init__(self, run_one: Callable[[], object], reraise: ErrorTypes) -> None:
         self._run_one = run_one
+        self._reraise = reraise
+        self._unraised: list[BaseException] = []
 
     def has_passed(self, moment: float) -> bool:
         return False
@@ -55,20 +64,63 @@ class _TestEnvironment(Environment):
         while (answer := backend.run(jobs.collect(keys, [short_id]))[0]) is True:
             if not self._run_one():
                 job_id = formats.job_id(keys.profile, short_id)
+                if (info := backend.run(jobs.inspect(keys, short_id))) and info.state.ended:
+                    continue
+                if reason := info and why_not_runnable(backend, info):
+                    raise ResultTimeout(f"job {job_id} cannot run: {reason}")
                 raise ResultTimeout(f"job {job_id} cannot run yet; does the test's clock need to advance?")
         return answer
 
     def needs_child(self, task: TaskDef, deadline: object = None) -> bool:
         return False
 
+    def job_ran(self, error: BaseException | None) -> None:
+        if error is not None and (found := self._for_the_test(error)):
+            self._unraised.append(found)
+        # A task that has waited for this job could catch the error, so it is kept until that task has ended too.
+        if current_job() is None:
+            self.raise_first()
+
+    def raise_first(self) -> None:
+        """The later errors are mostly its consequences."""
+        errors, self._unraised = self._unraised, []
+        if errors:
+            raise errors[0]
+
+    def _for_the_test(self, error: BaseException) -> BaseException | None:
+        if isinstance(error, BaseExceptionGroup):
+            inside = next(filter(None, map(self._for_the_test, error.exceptions)), None)
+            return inside or (error if type(error) in self._reraise else None)
+        # These are the task's decisions, and not its faults.
+        if isinstance(error, Retry | Abort) and type(error) not in self._reraise:
+            return None
+        return error if isinstance(error, self._reraise) else None
+
+
+def _exception_classes(given: object) -> ErrorTypes:
+    kinds = tuple(given) if isinstance(given, Iterable) else (given,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise ConfigError(f"reraise must be exception classes, as in reraise=[AssertionError], not {given!r}")
+    return kinds
+
+
+def _pytest_outcomes() -> ErrorTypes:
+    """What `pytest.fail`, `xfail` and `skip` raise. They are meant for the test, whatever code calls them."""
+    pytest = sys.modules.get("pytest")
+    return (pytest.fail.Exception, pytest.skip.Exception) if pytest else ()
+
 
 class Harness:
-    """While it is entered, the app uses a new, empty Redis in memory, and waiting for a job runs it."""
+    """While it is entered, the app uses a new, empty Redis in memory, and waiting for a job runs it.
 
-    def __init__(self, app: Fleet, now: datetime | None = None) -> None:
+    If a task raises one of the classes in `reraise`, such as AssertionError, the call that ran the job raises it too.
+    """
+
+    def __init__(self, app: Fleet, now: datetime | None = None, *, reraise: Iterable[type[BaseException]] = ()) -> None:
         if now is not None and now.utcoffset() is None:
             raise ConfigError("now must be a datetime with a time zone")
         self.app = app
+        self._reraise = (*_exception_classes(reraise), *_pytest_outcomes())
         self._microseconds = round((now or datetime.now(UTC)).timestamp() * 1000) * 1000
 
     @property
@@ -82,11 +134,12 @@ class Harness:
 
     def run_one(self, domain: str | None = None) -> Job[Any] | None:
         """Runs the next job that may start, with its hooks and listeners, and returns it."""
-        job = self.app.run_one(domain=domain)
-        give_up = time.monotonic() + _CALLBACK_SECONDS
-        while time.monotonic() < give_up and self._callbacks_pending():
-            time.sleep(0.001)
-        return job
+        try:
+            return self.app.run_one(domain=domain)
+        finally:
+            give_up = time.monotonic() + _CALLBACK_SECONDS
+            while time.monotonic() < give_up and self._callbacks_pending():
+                time.sleep(0.001)
 
     def drain(self, domain: str | None = None) -> int:
         """Runs jobs until none may start at this time, and returns how many ran."""
@@ -107,9 +160,11 @@ class Harness:
     def __enter__(self) -> Self:
         backend = self.app.backend
         self._before = backend.address, backend.environment
-        backend.move_to(parse_address("memory://"), _TestEnvironment(self.run_one))
+        self._environment = _TestEnvironment(self.run_one, self._reraise)
+        backend.move_to(parse_address("memory://"), self._environment)
         self.advance(0)
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.app.backend.move_to(*self._before)
+        self._environment.raise_first()

@@ -117,16 +117,28 @@ class Environment:
         """Whether a caller runs this job in a child process, which is the only place where it can be stopped."""
         return bool(task.settings.timeout or task.settings.deadline or deadline)
 
+    def job_ran(self, error: BaseException | None) -> None:
+        """Called after each job that a caller has run, with what its task raised. It may raise in that caller."""
+
 
 class Backend:
     """Connects on first use, and again in a forked process."""
 
-    def __init__(self, address: Address, namespace: str, timeout: float, registry: Registry) -> None:
+    def __init__(
+        self,
+        address: Address,
+        namespace: str,
+        timeout: float,
+        registry: Registry,
+        in_memory: Callable[[], Environment] = Environment,
+    ) -> None:
         self.address = address
         self.namespace = namespace
         self.timeout = timeout
         self.registry = registry
-        self.environment = Environment()
+        # Makes the environment for memory://, which runs jobs, and so is in a layer above this one.
+        self._in_memory = in_memory
+        self.environment = self._environment_for(address)
         self._spare_senders: list[Sender] = []
         self._keys: dict[str, Keys] = {}
         self._lock = threading.Lock()
@@ -210,7 +222,15 @@ class Backend:
 
     def point_at(self, url: str) -> None:
         if (address := parse_address(url)) != self.address:
-            self.move_to(address, self.environment)
+            self.move_to(address, self._environment_for(address))
+
+    def _environment_for(self, address: Address) -> Environment:
+        return self._in_memory() if address.in_memory else Environment()
+
+    def url_for_child(self) -> str:
+        """A Redis in this process's memory starts to listen on loopback, so that the child's jobs can use it too."""
+        is_here = self.address.in_memory and not self.address.node_url
+        return self.connections.server.share_memory() if is_here else self.address.url
 
     def move_to(self, address: Address, environment: Environment) -> None:
         """Closes the connections. The next use makes new ones, with the same credential provider."""

@@ -1,6 +1,7 @@
 """Claims queued jobs for a caller that stands in for a worker, in run_one and drain."""
 
 import time
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ from fleet.client.job import Job, wait_for_hook
 from fleet.client.wait_modes import WaitMode, start_in_background
 from fleet.engine import events
 from fleet.errors import FleetError
-from fleet.inline.inline_runner import CallerJob, InlineRunner
+from fleet.inline.inline_runner import CallerJob, InlineRunner, RunResult
 from fleet.inline.preparation import ChildReservation, run_start_hooks
 from fleet.model.definitions import ProfileDef
 from fleet.store import work
@@ -20,13 +21,19 @@ from fleet.transport.plans import Plan
 _PAYLOAD_KIB = 16
 
 
-async def run_next(waits: WaitMode, backend: Backend, profile: ProfileDef, domain: str) -> Job[Any] | None:
-    """Claims one job of this profile, if one may start, and runs it."""
+async def run_next(
+    waits: WaitMode,
+    backend: Backend,
+    profile: ProfileDef,
+    domain: str,
+    run: Callable[[CallerJob], Awaitable[RunResult]] | None = None,
+) -> Job[Any] | None:
+    """Claims one job of this profile, if one may start, and runs it. `run` takes the place of the job's own `run`."""
     if not all(backend.environment.needs_child(task) for task in profile.tasks.values()):
         await run_start_hooks(waits, backend, profile)
     while job := await _next_job(waits, backend, profile, domain):
         with ChildReservation(backend, profile) as reservation:
-            if not (await job.run(waits)).no_child:
+            if not (await (run(job) if run else job.run(waits))).no_child:
                 return Job(backend, backend.keys(profile.name), job.claim.id.decode())
             # The job has gone back to the queue, so that it holds no slot while its child loads.
             await reservation.wait(waits)

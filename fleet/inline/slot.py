@@ -1,5 +1,6 @@
 """One slot of a profile's budget, for code that is not a task."""
 
+import asyncio
 import os
 import threading
 import time
@@ -23,6 +24,13 @@ from fleet.util.checks import Duration
 
 if TYPE_CHECKING:
     from fleet.inline.slot_manager import SlotLease
+
+
+def calling_task_or_thread() -> object:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:
+        return threading.get_ident()
 
 
 class Slot:
@@ -92,6 +100,7 @@ class Slot:
 
         lease = SlotLease(self._backend, self._profile)
         if scoped:
+            lease.entered_by = calling_task_or_thread() if self._backend.address.in_memory else None
             # An interrupt can keep `with` from ever calling __exit__.
             weakref.finalize(self, lease.abandon).atexit = False
         try:

@@ -61,6 +61,8 @@ class SlotLease:
         self.id = new_ids(1)[0]
         # Empty until Redis has granted the slot.
         self.token = b""
+        # On memory://, the asyncio task or the thread whose `with` block holds it.
+        self.entered_by: object = None
         self._profile = profile
         self._backend = backend
         self._connections = self._backend.connections

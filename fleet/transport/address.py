@@ -10,6 +10,8 @@ from fleet.errors import ConfigError
 
 DEFAULT_URL = "redis://localhost:6379/0"
 _ESCAPE_HINT = "if the password holds any of / ? # @ [ ], percent-encode it"
+# After memory://, this leads a child to the Redis in its parent's memory.
+_SHARED_MEMORY = re.compile(r":\w+@127\.0\.0\.1:\d+")
 _SCHEME = re.compile(r"(?:redis|valkey)(s?)(?:\+(sentinel|cluster))?|unix|memory")
 _PATHS = {
     "": (r"(?:/([0-9]+))?/?", "a database number, as in redis://localhost:6379/0"),
@@ -72,7 +74,7 @@ def parse_address(url: str | None) -> Address:
             " valkey://, unix:// or memory://"
         )
     if scheme == "memory":
-        return Address(url, "memory://")
+        return Address(url, "memory://", f"redis://{rest}" if _SHARED_MEMORY.fullmatch(rest) else "")
     if scheme == "unix":
         parts = _split(url)
         if not parts.path or parts.hostname:

@@ -7,11 +7,14 @@ command line.
 import contextlib
 import hmac
 import os
+import secrets
 import socket
 import sys
+import threading
+import weakref
 from typing import Any
 
-from fakeredis import TcpFakeServer
+from fakeredis import FakeServer, TcpFakeServer
 
 from fleet.transport.nodes import pack
 
@@ -43,6 +46,24 @@ class PasswordServer(TcpFakeServer):
             said += more
         connection.settimeout(None)
         return hmac.compare_digest(said, self._auth)
+
+
+def share(memory: FakeServer, owner: object) -> str:
+    """Serves a Redis that this process has in memory, until `owner` is collected. Returns its URL."""
+    password = secrets.token_hex(16)
+    server = PasswordServer(0, password)
+    server.fake_server, server.daemon_threads = memory, True
+    collected = threading.Event()
+    weakref.finalize(owner, collected.set)
+
+    def serve() -> None:
+        with server:
+            server.timeout = 1
+            while not collected.is_set():
+                server.handle_request()
+
+    threading.Thread(target=serve, name="fleet-memory", daemon=True).start()
+    return f"memory://:{password}@127.0.0.1:{server.server_address[1]}"
 
 
 if __name__ == "__main__":

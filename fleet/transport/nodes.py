@@ -96,20 +96,20 @@ class Nodes:
 
     def __init__(self, address: Address) -> None:
         self._made: dict[tuple[Place | None, bool], Node] = {}
-        options = {} if address.in_memory else url_options.read(address.node_url)
+        options = url_options.read(address.node_url) if address.node_url else {}
         self._own = {name: options.pop(name) for name in url_options.OWN if name in options}
         self.wait_for_replica: bool = self._own.get("wait_for_replica", True)
         self.credentials: Credentials | None = None
         kinds: list[Any]
-        if address.in_memory:
+        if not address.node_url:
             import fakeredis
 
-            options["server"] = fakeredis.FakeServer()
+            options["server"] = self.memory = fakeredis.FakeServer()
             kinds = [fakeredis.FakeRedisConnection, fakeredis.FakeAsyncRedisConnection]
         else:
             name = _CONNECTION_CLASSES[address.node_url.partition(":")[0].lower()]
             kinds = [getattr(module, name) for module in (redis.connection, redis.asyncio.connection)]
-            if provider := address.provider or self._own.get("credential_provider"):
+            if not address.in_memory and (provider := address.provider or self._own.get("credential_provider")):
                 self.credentials = Credentials(provider)
                 options |= {"username": None, "password": None, "credential_provider": self.credentials}
         self._makers = [partial(kind, **options, **_FIXED) for kind in kinds]

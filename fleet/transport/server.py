@@ -35,7 +35,8 @@ def is_forbidden(error: exceptions.ResponseError) -> bool:
 class Server:
     def __init__(self, address: Address) -> None:
         self.address = address
-        nodes = Nodes(address)
+        nodes = self._nodes = Nodes(address)
+        self._shared_url = ""
         self.wait_for_replica = nodes.wait_for_replica
         self.credentials = nodes.credentials
         self.topology = Topology(nodes)
@@ -43,6 +44,13 @@ class Server:
             self.topology = Sentinel(nodes, address.seeds, address.service)
         elif address.topology == "cluster":
             self.topology = Cluster(nodes, address.seeds)
+
+    def share_memory(self) -> str:
+        """For memory://. Returns a URL by which other processes reach it, for as long as this object lives."""
+        from fleet.transport.fake_server import share
+
+        self._shared_url = self._shared_url or share(self._nodes.memory, self)
+        return self._shared_url
 
     def name(self, node: Node | None) -> str:
         return f"Redis at {self.address}{f' (node {node})' if node and node.place else ''}"

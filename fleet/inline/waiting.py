@@ -1,0 +1,94 @@
+"""Waits for a job where there may be no worker, as on memory://. The caller runs queued jobs meanwhile."""
+
+import math
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fleet.client.backend import Backend, Environment
+from fleet.client.result_watcher import Answer
+from fleet.client.wait_modes import WaitMode
+from fleet.errors import ResultTimeout
+from fleet.inline.deadlocks import Waits, why_never
+from fleet.inline.drain import run_next
+from fleet.inline.inline_runner import CallerJob, RunResult
+from fleet.model.current import current_job
+from fleet.model.definitions import ProfileDef
+from fleet.store import formats, profiles
+from fleet.store.keys import Keys
+
+_FIRST_PAUSE_SECONDS = 0.01
+_LONGEST_PAUSE_SECONDS = 0.2
+# Other threads may move jobs while their states are read, so one look does not prove that a job is stuck.
+_LOOKS = 3
+
+
+class RunWhileWaiting(Environment):
+    """A subclass says which jobs the caller may run."""
+
+    def __init__(self) -> None:
+        self._waits: Waits = []
+
+    async def queues(self, waits: WaitMode, backend: Backend) -> list[tuple[ProfileDef, str]]:
+        """The profiles to take jobs from, each with a domain."""
+        raise NotImplementedError
+
+    async def run(self, waits: WaitMode, job: CallerJob) -> RunResult:
+        return await job.run(waits)
+
+    async def wait_for_outcome(
+        self,
+        waits: WaitMode,
+        backend: Backend,
+        keys: Keys,
+        short_id: str,
+        timeout: float | None,
+        expires_at: float | None,
+    ) -> Answer:
+        job_id = formats.job_id(keys.profile, short_id)
+        until = min(math.inf if timeout is None else time.monotonic() + timeout, expires_at or math.inf)
+        pause, stuck = 0.0, 0
+        with self._waiting_for(job_id):
+            while True:
+                seconds = max(0, min(pause, until - time.monotonic()))
+                answer = await super().wait_for_outcome(waits, backend, keys, short_id, seconds, expires_at)
+                if answer is not True or time.monotonic() >= until:
+                    return answer
+                if await self._run_one(waits, backend, keys.profile):
+                    pause, stuck = 0, 0
+                    continue
+                pause = min(max(pause * 2, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
+                reason = await why_never(waits, backend, job_id, self._waits)
+                if (stuck := stuck + 1 if reason else 0) == _LOOKS:
+                    raise ResultTimeout(f"job {job_id} would never end: {reason}")
+
+    async def _run_one(self, waits: WaitMode, backend: Backend, first: str) -> bool:
+        async def run(job: CallerJob) -> RunResult:
+            with self._waiting_for(formats.job_id(profile.name, job.claim.id.decode())):
+                return await self.run(waits, job)
+
+        for profile, domain in sorted(await self.queues(waits, backend), key=lambda queue: queue[0].name != first):
+            if profile.tasks and await run_next(waits, backend, profile, domain, run):
+                return True
+        return False
+
+    @contextmanager
+    def _waiting_for(self, job_id: str) -> Iterator[None]:
+        running = current_job()
+        self._waits.append(wait := (running.id if running else "", job_id))
+        try:
+            yield
+        finally:
+            self._waits.remove(wait)
+
+
+class InMemory(RunWhileWaiting):
+    """No worker can serve memory://, so a caller runs the jobs of every profile and domain."""
+
+    async def queues(self, waits: WaitMode, backend: Backend) -> list[tuple[ProfileDef, str]]:
+        queues = []
+        for name in await waits.plan(backend, profiles.names(backend.namespace)):
+            if profile := backend.registry.find_profile(name):
+                metrics = await waits.plan(backend, profiles.snapshot(backend.keys(name)))
+                queues += [(profile, domain or "") for domain in dict.fromkeys([None, *metrics.unserved])]
+        return queues
