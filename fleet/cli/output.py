@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import deque
 from collections.abc import Sequence
 from datetime import date, time
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import click
 
 from fleet.codec.classes import Parts
+from fleet.codec.shown_arrays import ShownArray
 from fleet.model.window import Window
 from fleet.util.text import printable
 
@@ -40,9 +42,11 @@ def _plain(value: Any) -> Any:
         return _plain(vars(value))
     if isinstance(value, Parts):
         return _plain(value.state)
+    if isinstance(value, ShownArray):
+        return _plain(value.tolist())
     if isinstance(value, dict):
         return {key if isinstance(key, str) else repr(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | set | frozenset):
+    if isinstance(value, list | tuple | set | frozenset | deque):
         return [_plain(item) for item in value]
     if isinstance(value, int) and value.bit_length() > _DECIMAL_BITS:
         return hex(value)

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgpack
 
-from fleet.codec import instances, models
+from fleet.codec import arrays, instances, models, shown_arrays
 from fleet.codec.classes import Classes, Converter, Parts, Unknown, lineage
 from fleet.codec.refusals import refusal
 from fleet.codec.standard import FORMS
@@ -25,7 +25,7 @@ _SECRET = 65
 # An instance as the user's own `encode` gave it.
 _CONVERTED = 66
 _JOINS = {form.code: form.join for form in FORMS.values()}
-_TAGS = {code: msgpack.ExtType(code, b"") for code in (_INSTANCE, _SECRET, _CONVERTED, *_JOINS)}
+_TAGS = {code: msgpack.ExtType(code, b"") for code in (_INSTANCE, _SECRET, _CONVERTED, *_JOINS, *arrays.JOINS)}
 # How MessagePack writes an empty extension value.
 _TAG_START = b"\xc7\x00"
 
@@ -48,6 +48,10 @@ class _Lowering:
     def _spend(self, size: int) -> None:
         self._bytes_left -= size
         if self._bytes_left < 0:
+            raise _too_large(self._limit)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._bytes_left:
             raise _too_large(self._limit)
 
     def lower(self, value: Any, depth: int = 0) -> Any:
@@ -85,8 +89,11 @@ class _Lowering:
             return self._converted(value, converter, depth)
         if name := self._classes.name_of(kind):
             return self._instance(value, kind, name, depth)
+        bases = lineage(kind)
+        if ("numpy.ndarray" in bases or "numpy.generic" in bases) and (plain := self._array(value, depth)):
+            return plain
         # Django gives a lazy value the methods of the type that it stands for.
-        if "django.utils.functional.Promise" in lineage(kind) and hasattr(kind, "casefold"):
+        if "django.utils.functional.Promise" in bases and hasattr(kind, "casefold"):
             with _users_code(EncodeError, "a lazy string"):
                 text = str(value)
             return self.lower(text, depth)
@@ -102,6 +109,20 @@ class _Lowering:
                 self._spend(8 * len(items) if kinds == {float} else 0)
                 return list(items)
         return [self.lower(item, depth + 1) for item in items]
+
+    def _array(self, value: Any, depth: int) -> list[Any] | None:
+        try:
+            split = arrays.split(value, self._check_size)
+        except PayloadTooLarge:
+            raise
+        except ValueError as error:
+            raise EncodeError(f"this NumPy {type(value).__name__} cannot be serialized: {error}") from None
+        if split is None:
+            return None
+        code, parts = split
+        # MessagePack reads the bytes straight from the array.
+        self._spend(sum(len(part) for part in parts if type(part) is memoryview))
+        return [_TAGS[code], *[part if type(part) is memoryview else self.lower(part, depth) for part in parts]]
 
     def _converted(self, value: Any, converter: Converter, depth: int) -> list[Any]:
         """Reads it back once, as the other side will, to see that the user's functions keep the value."""
@@ -247,6 +268,8 @@ class Codec:
         code = items[0].code
         if join := _JOINS.get(code):
             return join(items[1:])
+        if code in arrays.JOINS:
+            return (shown_arrays if isinstance(self._classes, Unknown) else arrays).JOINS[code](*items[1:])
         if code not in _TAGS:
             raise DefinitionMismatch(f"type code {code} is unknown to this release of Fleet")
         _, name, state = items
