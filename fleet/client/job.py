@@ -20,7 +20,9 @@ from fleet.errors import (
     TaskFailed,
     Unavailable,
 )
+from fleet.executor import reraising
 from fleet.executor.failures import as_exception
+from fleet.executor.reraising import Reraise
 from fleet.model import envelope
 from fleet.model.definitions import TaskDef
 from fleet.model.records import ErrorInfo, JobInfo, State
@@ -80,9 +82,12 @@ class Job(Generic[R_co]):
         """Waits until the job has ended, in whatever way."""
         return run_blocking(self._outcome(BLOCKING, timeout, None)).info
 
-    def result(self, timeout: Duration | None = None) -> R_co:
-        """Waits for the value. Raises TaskFailed if the job failed, and ResultTimeout if it goes on."""
-        return run_blocking(self._result(BLOCKING, timeout))
+    def result(self, timeout: Duration | None = None, *, reraise: Reraise = ()) -> R_co:
+        """Waits for the value. Raises TaskFailed if the job failed, and ResultTimeout if it goes on.
+
+        If the task raised one of the classes in `reraise`, or a subclass, that class is raised in place of TaskFailed.
+        """
+        return run_blocking(self._result(BLOCKING, timeout, reraise))
 
     def cancel(self) -> bool:
         """Ends the job and stops its work. False if it had ended in another way."""
@@ -159,8 +164,8 @@ class Job(Generic[R_co]):
             raise JobExpired("JobExpired", "the deadline passed before the job had an outcome", "", self.id)
         raise ResultTimeout(f"job {self.id} did not end within {checks.show_duration(seconds or 0)}")
 
-    async def _result(self, waits: WaitMode, timeout: Duration | None) -> R_co:
-        safeguards = self._safeguards
+    async def _result(self, waits: WaitMode, timeout: Duration | None, reraise: Reraise = ()) -> R_co:
+        safeguards, named = self._safeguards, None if reraise == () else reraising.check_classes(reraise)
         try:
             info, value = await self._outcome(waits, timeout, safeguards.expires_at if safeguards else None)
         except (Unavailable, JobExpired) as error:
@@ -169,10 +174,20 @@ class Job(Generic[R_co]):
             if safeguards is None:
                 raise
             return await self._recover(waits, safeguards.task, error, None, run_hook=isinstance(error, JobExpired))
-        return await self.conclude(waits, info, value)
+        return await self.conclude(waits, info, value, named=named)
 
-    async def conclude(self, waits: WaitMode, info: JobInfo, value: bytes, cause: BaseException | None = None) -> R_co:
-        """Returns the value of an outcome or of the task's fallback, or raises the job's error."""
+    async def conclude(
+        self,
+        waits: WaitMode,
+        info: JobInfo,
+        value: bytes,
+        cause: BaseException | None = None,
+        named: dict[str, type[Exception]] | None = None,
+    ) -> R_co:
+        """Returns the value of an outcome or of the task's fallback, or raises the job's error.
+
+        `named` has the classes that the caller wants raised again.
+        """
         task = self._backend.registry.task(info.profile, info.task)
         if info.error is None:
             if not value:
@@ -188,6 +203,8 @@ class Job(Generic[R_co]):
         if isinstance(error, JobCancelled):
             raise error
         error.__cause__ = cause
+        if named and info.error.exception and isinstance(error, TaskFailed):
+            return await self._fall_back(waits, task, reraising.rebuild(error, info.error.exception, named, task.codec))
         run_hook = info.started_at is None and info.error.type != "WorkerCrashed"
         return await self._recover(waits, task, error, info, run_hook=run_hook)
 
@@ -201,6 +218,9 @@ class Job(Generic[R_co]):
         if run_hook and not self._on_error_called:
             self._on_error_called = True
             await call_on_error(waits, self._backend, task, error, info)
+        return await self._fall_back(waits, task, error)
+
+    async def _fall_back(self, waits: WaitMode, task: TaskDef, error: BaseException) -> R_co:
         payload = self._safeguards.payload if self._safeguards else None
         if payload is None and task.settings.fallback:
             with contextlib.suppress(Unavailable):
@@ -233,8 +253,8 @@ class AsyncJob(Generic[R_co]):
     async def wait(self, timeout: Duration | None = None) -> JobInfo:
         return (await self._job._outcome(AWAITING, timeout, None)).info
 
-    async def result(self, timeout: Duration | None = None) -> R_co:
-        return await self._job._result(AWAITING, timeout)
+    async def result(self, timeout: Duration | None = None, *, reraise: Reraise = ()) -> R_co:
+        return await self._job._result(AWAITING, timeout, reraise)
 
     async def cancel(self) -> bool:
         return await AWAITING.plan(self._backend, self._job._cancel())
@@ -282,7 +302,7 @@ async def call_on_error(
     await wait_for_hook(waits, connections.error_hooks.call(call_hook))
 
 
-async def fall_back(waits: WaitMode, task: TaskDef, error: FleetError, payload: bytes | None) -> Any:
+async def fall_back(waits: WaitMode, task: TaskDef, error: BaseException, payload: bytes | None) -> Any:
     """Returns what the task's fallback gives for the job's arguments. Without one, it raises the error."""
     if not (fallback := task.settings.fallback) or payload is None:
         raise error

@@ -208,6 +208,9 @@ class Codec:
         self._classes = classes
         self._max_bytes = max_bytes
 
+    def with_limit(self, max_bytes: int) -> "Codec":
+        return Codec(self._classes, max_bytes)
+
     def encode(self, value: object, what: str) -> bytes:
         kind = type(value)
         if kind is float or kind is bool or (kind is int and -(2**63) <= value < 2**64):  # type: ignore[operator]

@@ -10,6 +10,7 @@ from typing import Any
 from fleet import errors
 from fleet.codec import Classes, Codec
 from fleet.errors import Abort, EncodeError, Retry, TaskFailed
+from fleet.executor import exception_state, reraising
 from fleet.executor.messages import Failure
 from fleet.model.records import MAX_MESSAGE, ErrorInfo, JobInfo, State
 from fleet.model.settings import ENDLESS, ErrorTypes, TaskSettings
@@ -19,7 +20,7 @@ _MAX_COPY = 256 * 1024
 # Of the errors in a group, how many more its message names, and how many on_error gets.
 _MAX_NAMED = 3
 _MAX_COPIED = 100
-_CALLING_MODULES = ("fleet.executor.attempts", "fleet.executor.middleware")
+_CALLING_MODULES = ("fleet.executor.attempts", "fleet.executor.django_jobs", "fleet.executor.middleware")
 
 _classes = Classes()
 _classes.register(JobInfo)
@@ -35,7 +36,7 @@ def as_exception(error: ErrorInfo, job_id: str, state: State = State.FAILED) -> 
     return kind(error.type, error.message, error.traceback, job_id)
 
 
-def describe(error: BaseException, settings: TaskSettings, *, in_task: bool) -> Failure:
+def describe(error: BaseException, settings: TaskSettings, *, in_task: bool, codec: Codec = local_codec) -> Failure:
     """Errors that are not `in_task` come from the codec. A retry would meet them again, until the next deploy."""
     inside = list(_errors_in(error))
     # A group is described by the first of its errors that decides what becomes of the job.
@@ -46,6 +47,9 @@ def describe(error: BaseException, settings: TaskSettings, *, in_task: bool) -> 
         info = ErrorInfo.of(error) if main is error else _describe_group(error, main, inside)
     except BaseException:
         info = ErrorInfo(type(main).__name__, "the error could not be printed")
+    if in_task:
+        with contextlib.suppress(BaseException):
+            info = info.with_exception(reraising.store(main, info.message, codec))
     fault = in_task and not all(isinstance(each, Abort | BaseExceptionGroup) for each in inside)
     if not in_task:
         may_retry = settings.retries == ENDLESS
@@ -94,10 +98,6 @@ def _waits(inside: list[BaseException]) -> Iterator[float]:
                 yield max(0, checks.signed_seconds("after", error.after))
 
 
-def _builtin_base(kind: type[BaseException]) -> Any:
-    return next(base for base in kind.__mro__ if base.__module__ == "builtins")
-
-
 def _is_serializable(value: object) -> bool:
     with contextlib.suppress(EncodeError):
         return bool(local_codec.encode(value, ""))
@@ -105,12 +105,12 @@ def _is_serializable(value: object) -> bool:
 
 
 def _parts(error: BaseException) -> list[object]:
-    kind = type(error)
+    kind, (own_args, own_attributes) = type(error), exception_state.split(error)
     if isinstance(error, BaseExceptionGroup):
         args: list[object] = [error.message, [_parts(each) for each in error.exceptions[:_MAX_COPIED]]]
     else:
-        args = [arg if _is_serializable(arg) else str(arg) for arg in _builtin_base(kind).__reduce__(error)[1]]
-    attributes = {name: value for name, value in vars(error).items() if _is_serializable(value)}
+        args = [arg if _is_serializable(arg) else str(arg) for arg in own_args]
+    attributes = {name: value for name, value in own_attributes.items() if _is_serializable(value)}
     return [kind.__module__, kind.__qualname__, args, attributes]
 
 
@@ -118,12 +118,7 @@ def _from_parts(module: str, name: str, args: list[Any], attributes: dict[str, o
     kind: Any = reduce(getattr, name.split("."), importlib.import_module(module))
     if issubclass(kind, BaseExceptionGroup):
         args = [args[0], [_from_parts(*parts) for parts in args[1]]]
-    base = _builtin_base(kind)
-    error: BaseException = base.__new__(kind, *args)
-    base.__init__(error, *args)
-    vars(error).update(attributes)
-    str(error)
-    return error
+    return exception_state.join(kind, args, attributes)
 
 
 def _copy(main: BaseException, inside: list[BaseException]) -> bytes:

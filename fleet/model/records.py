@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from enum import StrEnum
-from typing import NamedTuple, Self
+from typing import ClassVar, NamedTuple, NotRequired, Self, TypedDict
 
 EVENTS = ("started", "succeeded", "failed", "retried")
 
@@ -32,13 +32,26 @@ class State(StrEnum):
         return self not in (State.QUEUED, State.DELAYED, State.PENDING, State.RUNNING)
 
 
-@dataclass(frozen=True, slots=True)
+class StoredException(TypedDict):
+    """What it takes to raise a task's exception again in a caller; see executor/reraising.py."""
+
+    # The module and qualified name of its class, as in "shop.errors.QuotaExceeded", and then those of its bases.
+    classes: list[str]
+    # Each value is encoded, and then written in base64. Without `args`, the message is the only argument.
+    args: NotRequired[list[str]]
+    attributes: NotRequired[dict[str, str]]
+
+
+@dataclass(frozen=True)
 class ErrorInfo:
-    """An exception as text, which is all of it that leaves the worker."""
+    """An exception as text."""
 
     type: str
     message: str
     traceback: str = ""
+    # Only if the task raised it, and not for a job that waits for a retry.
+    # It is not a field, so that nothing prints or logs its values.
+    exception: ClassVar[StoredException | None] = None
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
@@ -55,12 +68,21 @@ class ErrorInfo:
         kind, message, frames = (text.encode(errors="backslashreplace").decode() for text in asdict(self).values())
         return type(self)(kind, _shorten(message, 500), _shorten(frames, 2000))
 
+    def with_exception(self, exception: StoredException | None) -> Self:
+        copy = type(self)(self.type, self.message, self.traceback)
+        if exception:
+            vars(copy)["exception"] = exception
+        return copy
+
     def to_bytes(self) -> bytes:
-        return json.dumps(asdict(self)).encode()
+        return json.dumps(vars(self)).encode()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        return cls(**json.loads(data))
+        stored = json.loads(data)
+        return cls(stored["type"], stored["message"], stored.get("traceback", "")).with_exception(
+            stored.get("exception")
+        )
 
 
 def _shorten(text: str, limit: int) -> str:
