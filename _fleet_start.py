@@ -43,6 +43,10 @@ def reaper() -> None:
     _fleet_reaper.fork_child(int(lifeline), int(supervisor), own_group=mode == "jobs")
     # Only the child gets here, so the reaper never imports the package.
     if mode == "jobs":
+        if "FLEET_WRITTEN_FILES" in os.environ:
+            from fleet.util.written_files import start_noting
+
+            start_noting()
         from fleet.executor.child.main import main
 
         main(int(rest[0]), None)

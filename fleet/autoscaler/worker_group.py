@@ -4,9 +4,9 @@ import logging
 import time
 from collections.abc import Callable
 
-from fleet.autoscaler.worker_process import WorkerProcess, describe_exit
 from fleet.util.checks import show_duration
 from fleet.util.log_events import event
+from fleet.worker.worker_process import WorkerProcess, describe_exit
 
 _FIRST_BACK_OFF = 0.5
 _MAX_BACK_OFF = 30.0

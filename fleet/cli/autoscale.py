@@ -11,7 +11,7 @@ import click
 from fleet.api.app import Fleet
 from fleet.cli.parsing import FleetCommand
 from fleet.model import job_options
-from fleet.util import checks, log_setup
+from fleet.util import log_setup
 from fleet.util.log_events import event
 
 
@@ -45,15 +45,17 @@ def autoscale(
     from fleet.autoscaler.autoscaler import Autoscaler
     from fleet.autoscaler.desired_workers import DesiredWorkers
     from fleet.autoscaler.worker_group import WorkerGroup
-    from fleet.autoscaler.worker_process import WorkerProcess
     from fleet.cli import worker
     from fleet.executor.loading import load_app
+    from fleet.worker.worker_process import WorkerProcess
 
     # A wrong option is an error here and now, and not in each worker at the first burst.
     given = worker.main.make_context("fleet autoscale", list(arguments)).params
     if given["burst"] or given["control_channel"] is not None:
         raise click.UsageError("the autoscaler decides when workers leave, so it takes no --burst or --control-channel")
-    grace, where = checks.seconds("--grace", given["grace"]), job_options.domain("--domain", domain or None)
+    if given["reload"] or given["debug"]:
+        raise click.UsageError("--reload and --debug are for one worker; run fleet-worker itself")
+    grace, where = worker.read_grace(given["grace"]), job_options.domain("--domain", domain or None)
     app = load_app(given["spec"], Fleet)
     worker.point_at(app, url)
     profiles = worker.chosen(app, given["spec"], names)

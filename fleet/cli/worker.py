@@ -5,6 +5,7 @@ import contextlib
 import gc
 import logging
 import signal
+import sys
 import warnings
 
 import click
@@ -15,15 +16,17 @@ from fleet.errors import ConfigError, FleetWarning
 from fleet.executor.child.greenlets import check_threads
 from fleet.executor.child_process import AppSpec
 from fleet.executor.loading import load_app
-from fleet.executor.pool import DEFAULT_MAX_IDLE, ChildLimits
+from fleet.executor.pool import DEFAULT_GRACE, DEFAULT_MAX_IDLE, ChildLimits
 from fleet.model import job_options
 from fleet.model.definitions import ProfileDef
 from fleet.util import checks, log_setup
 from fleet.util.checks import show_duration
-from fleet.util.log_events import event
+from fleet.util.log_events import event, log
 from fleet.worker import options
 from fleet.worker.autoscaled_supervisor import AutoscaledSupervisor, ControlInbox
 from fleet.worker.supervisor import Supervisor
+
+_DEVELOPING_GRACE = 1.0
 
 
 @click.command(cls=FleetCommand, context_settings=SETTINGS)
@@ -46,7 +49,17 @@ from fleet.worker.supervisor import Supervisor
     help="End children that were not needed for this long, but for each profile's last.",
 )
 @click.option("--burst", is_flag=True, help="Exit once nothing is queued, or running here.")
-@click.option("--grace", type=DURATION, default="25s", show_default=True, help="How long a stop waits for jobs.")
+@click.option(
+    "--grace", type=DURATION, help="How long a stop waits for jobs.  [default: 25s, or 1s with --reload or --debug]"
+)
+@click.option("--reload", is_flag=True, help="For development: restart when a Python file is edited.")
+@click.option("--reload-include", multiple=True, metavar="GLOB", help="Also restart for these files. Repeatable.")
+@click.option("--reload-exclude", multiple=True, metavar="GLOB", help="Ignore these files or folders. Repeatable.")
+@click.option(
+    "--debug",
+    is_flag=True,
+    help="For development: run jobs one at a time in this process, with no timeouts, so that breakpoint() works.",
+)
 @click.option(
     "--poll-interval",
     type=DURATION,
@@ -63,7 +76,7 @@ from fleet.worker.supervisor import Supervisor
     help="Successes are logged at debug.  [default: the app's level for the fleet logger, or info]",
 )
 @log_format_option
-@click.option("--control-channel", type=int, hidden=True, help="The descriptor of a socket to `fleet autoscale`.")
+@click.option("--control-channel", type=int, hidden=True, help="The descriptor of a socket to its parent.")
 @click.version_option(package_name="fleet-worker")
 def main(
     spec: str,
@@ -74,7 +87,11 @@ def main(
     max_memory_per_child: int | None,
     max_idle_per_child: float,
     burst: bool,
-    grace: float,
+    grace: float | None,
+    reload: bool,
+    reload_include: tuple[str, ...],
+    reload_exclude: tuple[str, ...],
+    debug: bool,
     poll_interval: float,
     url: str | None,
     log_level: str | None,
@@ -84,20 +101,45 @@ def main(
     """Run the jobs of an app, such as tasks:app. The current folder is importable."""
     idle = options.max_idle("--max-idle-per-child", max_idle_per_child)
     limits = ChildLimits(max_jobs_per_child, max_memory_per_child, idle)
-    worker_options = options.WorkerOptions(checks.seconds("--grace", grace), limits, burst)
+    worker_options = options.WorkerOptions(read_grace(grace, developing=reload or debug), limits, burst)
     where = job_options.domain("--domain", domain or None)
+    if (reload_include or reload_exclude) and not reload:
+        raise click.UsageError("--reload-include and --reload-exclude need --reload")
+    if reload and burst:
+        raise click.UsageError("--reload keeps the worker running, so it does not go with --burst")
     inbox = None if control_channel is None else ControlInbox(control_channel)
+    if reload:
+        from fleet.worker.file_watcher import FileWatcher, watched
+        from fleet.worker.source_files import SourceFiles, source_folders
+
+        if inbox is None:
+            log_setup.set_up(log_level, log_format)
+            files = SourceFiles(source_folders(spec), reload_include, reload_exclude)
+            command = [sys.executable, "-P", "-m", "fleet.cli.worker", *sys.argv[1:]]
+            FileWatcher(command, files, worker_options.grace, debug=debug).run()
+            return
+        click.get_current_context().with_resource(watched(inbox))
     with warnings.catch_warnings(record=True) as caught, inbox.exit_if_closed() if inbox else contextlib.nullcontext():
         warnings.simplefilter("always", FleetWarning)
         interval = options.poll_interval(poll_interval)
         app = load_app(spec, Fleet)
-    point_at(app, inbox.url if inbox else url)
+    point_at(app, (inbox and inbox.url) or url)
     profiles = chosen(app, spec, names)
     for profile in profiles:
         check_threads(profile)
-    log_setup.set_up(log_level, log_format)
+    if debug:
+        # Tasks log as in a child, and no thread writes into the debugger's prompt later.
+        log_setup.set_up_child(log_level or "info", log_format)
+        log.setLevel(log_level.upper() if log_level else log.level or logging.INFO)
+    else:
+        log_setup.set_up(log_level, log_format)
     for warning in caught:
         event(logging.WARNING, "warning", str(warning.message))
+    if debug:
+        from fleet.worker.debugging import DebugWorker
+
+        DebugWorker(app.backend, profiles, where, worker_options, inbox).serve()
+        return
 
     async def supervise() -> None:
         app_spec = AppSpec(app, spec, [], app.backend.address.url, log_level or "info", log_format)
@@ -116,6 +158,11 @@ def main(
     gc.freeze()
     gc.set_threshold(10_000)
     asyncio.run(supervise())
+
+
+def read_grace(given: float | None, *, developing: bool = False) -> float:
+    default = _DEVELOPING_GRACE if developing else DEFAULT_GRACE
+    return default if given is None else checks.seconds("--grace", given)
 
 
 def point_at(app: Fleet, url: str | None) -> None:

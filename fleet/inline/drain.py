@@ -13,7 +13,7 @@ from fleet.engine import events
 from fleet.errors import FleetError
 from fleet.inline.inline_runner import CallerJob, InlineRunner, RunResult
 from fleet.inline.preparation import ChildReservation, run_start_hooks
-from fleet.model.definitions import ProfileDef
+from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.store import work
 from fleet.transport.plans import Plan
 
@@ -26,14 +26,15 @@ async def run_next(
     backend: Backend,
     profile: ProfileDef,
     domain: str,
-    run: Callable[[CallerJob], Awaitable[RunResult]] | None = None,
+    run: Callable[[CallerJob, TaskDef], Awaitable[RunResult]] | None = None,
 ) -> Job[Any] | None:
     """Claims one job of this profile, if one may start, and runs it. `run` takes the place of the job's own `run`."""
     if not all(backend.environment.needs_child(task) for task in profile.tasks.values()):
         await run_start_hooks(waits, backend, profile)
     while job := await _next_job(waits, backend, profile, domain):
         with ChildReservation(backend, profile) as reservation:
-            if not (await (run(job) if run else job.run(waits))).no_child:
+            running = run(job, profile.tasks[job.claim.task.decode()]) if run else job.run(waits)
+            if not (await running).no_child:
                 return Job(backend, backend.keys(profile.name), job.claim.id.decode())
             # The job has gone back to the queue, so that it holds no slot while its child loads.
             await reservation.wait(waits)

@@ -13,7 +13,7 @@ from fleet.inline.deadlocks import Waits, why_never
 from fleet.inline.drain import run_next
 from fleet.inline.inline_runner import CallerJob, RunResult
 from fleet.model.current import current_job
-from fleet.model.definitions import ProfileDef
+from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.store import formats, profiles
 from fleet.store.keys import Keys
 
@@ -33,7 +33,7 @@ class RunWhileWaiting(Environment):
         """The profiles to take jobs from, each with a domain."""
         raise NotImplementedError
 
-    async def run(self, waits: WaitMode, job: CallerJob) -> RunResult:
+    async def run(self, waits: WaitMode, job: CallerJob, task: TaskDef) -> RunResult:
         return await job.run(waits)
 
     async def wait_for_outcome(
@@ -63,9 +63,9 @@ class RunWhileWaiting(Environment):
                     raise ResultTimeout(f"job {job_id} would never end: {reason}")
 
     async def _run_one(self, waits: WaitMode, backend: Backend, first: str) -> bool:
-        async def run(job: CallerJob) -> RunResult:
-            with self._waiting_for(formats.job_id(profile.name, job.claim.id.decode())):
-                return await self.run(waits, job)
+        async def run(job: CallerJob, task: TaskDef) -> RunResult:
+            with self._waiting_for(formats.job_id(task.profile, job.claim.id.decode())):
+                return await self.run(waits, job, task)
 
         for profile, domain in sorted(await self.queues(waits, backend), key=lambda queue: queue[0].name != first):
             if profile.tasks and await run_next(waits, backend, profile, domain, run):

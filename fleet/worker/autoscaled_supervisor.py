@@ -1,4 +1,4 @@
-"""The supervisor of a worker that `fleet autoscale` has started, which follows the messages of its control channel."""
+"""The supervisor of a worker that `fleet autoscale` or `--reload` has started, which follows its control channel."""
 
 import asyncio
 import os
@@ -24,7 +24,7 @@ class ControlInbox:
         self.control_channel = ControlChannel(socket.socket(fileno=descriptor))
         # The autoscaler wrote the URL before it started this process.
         url, *self._early = self.control_channel.receive()
-        self.url: str = url
+        self.url: str | None = url
 
     def take(self) -> list[ControlMessage]:
         """The messages since the last call. If the autoscaler has gone, that counts as STOP."""

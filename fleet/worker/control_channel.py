@@ -1,4 +1,4 @@
-"""A socket between the autoscaler and one worker, with a JSON value on each line.
+"""A socket between the autoscaler or `--reload` and one worker, with a JSON value on each line.
 
 Unlike a signal, a message waits until the worker has started, and is harmless when repeated. Unlike an operator's
 order, which goes through Redis, it arrives during an outage. And the socket closes if either end dies, for any reason.

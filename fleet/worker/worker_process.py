@@ -1,4 +1,4 @@
-"""One worker process that the autoscaler has started."""
+"""One worker process that the autoscaler or `--reload` has started."""
 
 import signal
 import socket
@@ -10,7 +10,8 @@ from fleet.worker.control_channel import ControlChannel, ControlMessage, WorkerS
 
 
 class WorkerProcess:
-    def __init__(self, command: Sequence[str], url: str) -> None:
+    def __init__(self, command: Sequence[str], url: str | None, *, keeps_stdin: bool = False) -> None:
+        """With no `url`, the worker uses its own --url or the app's."""
         self.started_at = time.monotonic()
         self.draining = False
         # None until it has imported the app.
@@ -20,11 +21,11 @@ class WorkerProcess:
         self._control_channel.send(url)
         with theirs:
             try:
-                # In a session of its own, it does not get the terminal's Ctrl-C, which is for the autoscaler.
+                # In a session of its own, it does not get the terminal's Ctrl-C, which is for its parent.
                 self._process = subprocess.Popen(
                     [*command, "--control-channel", str(theirs.fileno())],
                     pass_fds=[theirs.fileno()],
-                    stdin=subprocess.DEVNULL,
+                    stdin=None if keeps_stdin else subprocess.DEVNULL,
                     start_new_session=True,
                 )
             except OSError:
