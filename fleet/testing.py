@@ -7,6 +7,7 @@ Jobs go through the real scripts and codec, on an in-memory Redis. Nothing is st
 import sys
 import time
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -17,6 +18,7 @@ from fleet.client.result_watcher import Answer
 from fleet.client.schedules import fire_all_due
 from fleet.client.wait_modes import WaitMode
 from fleet.errors import Abort, ConfigError, ResultTimeout, Retry
+from fleet.executor import if_django
 from fleet.inline.deadlocks import why_not_runnable
 from fleet.inline.inline_runner import InlineRunner
 from fleet.model.current import current_job
@@ -159,12 +161,15 @@ class Harness:
 
     def __enter__(self) -> Self:
         backend = self.app.backend
-        self._before = backend.address, backend.environment
-        self._environment = _TestEnvironment(self.run_one, self._reraise)
-        backend.move_to(parse_address("memory://"), self._environment)
-        self.advance(0)
+        environment = _TestEnvironment(self.run_one, self._reraise)
+        with ExitStack() as undo:
+            undo.callback(environment.raise_first)
+            undo.enter_context(if_django.shared_by_test())
+            undo.callback(backend.move_to, backend.address, backend.environment)
+            backend.move_to(parse_address("memory://"), environment)
+            self.advance(0)
+            self._undo = undo.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.app.backend.move_to(*self._before)
-        self._environment.raise_first()
+        self._undo.close()
