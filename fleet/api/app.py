@@ -122,13 +122,15 @@ class Fleet(App):
         *,
         encode: Callable[[T], object] | None = None,
         decode: Callable[[Any], T] | None = None,
+        subclasses: bool = False,
     ) -> type[T]:
         """Makes a class serializable in any task. Works as a decorator.
 
         An enum, dataclass, named tuple or Pydantic model needs nothing more. For any other class, `encode` turns an
-        instance into a serializable value, and `decode` turns that back.
+        instance into a serializable value, and `decode` turns that back. With `subclasses`, the same goes for every
+        subclass of it.
         """
-        self.registry.classes.register(cls, name, encode=encode, decode=decode)
+        self.registry.classes.register(cls, name, encode=encode, decode=decode, subclasses=subclasses)
         note_declaration(self.registry)
         return cls
 
