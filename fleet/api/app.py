@@ -14,7 +14,7 @@ from fleet.api import routing
 from fleet.api.catalog import Catalog, own_copy
 from fleet.api.import_names import note_declaration
 from fleet.api.profile import Hook, Profile, add_hook, profile_name
-from fleet.client.backend import Backend
+from fleet.client.backend import Backend, Environment
 from fleet.client.job import Job, split_id
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
 from fleet.errors import ConfigError
@@ -37,6 +37,13 @@ AroundJob = TypeVar("AroundJob", bound=Callable[[CurrentJob], Iterator[None] | A
 
 # Redis takes no string over 512 MiB, and a script holds several copies of a payload.
 _LARGEST_MAX_PAYLOAD = 256 * 1024 * 1024
+
+
+def _in_memory() -> Environment:
+    # This imports the engine and redis, which `import fleet` must not do.
+    from fleet.inline.waiting import InMemory
+
+    return InMemory()
 
 
 class Fleet(App):
@@ -72,7 +79,7 @@ class Fleet(App):
         self.namespace = checks.exact_name("the namespace", namespace)
         self.max_payload = checks.count("max_payload", max_payload, 64, _LARGEST_MAX_PAYLOAD)
         timeout = checks.seconds("timeout", timeout, 0.01)
-        super().__init__(Backend(address, namespace, timeout, Registry(self.max_payload)))
+        super().__init__(Backend(address, namespace, timeout, Registry(self.max_payload), _in_memory))
         self._catalog = Catalog.standard() if catalog is None else own_copy(catalog)
         self._profiles: dict[str, Profile] = {}
         self.profiles = ByProfile[Profile](self._profiles)
