@@ -7,6 +7,7 @@ Its code says what the other items make up.
 import contextlib
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import Any
 
 import msgpack
@@ -83,7 +84,7 @@ class _Lowering:
             except ValueError as error:
                 raise EncodeError(f"a {kind.__name__} cannot be serialized: {error}") from None
             if form.has_contents:
-                return [_TAGS[form.code], *[self.lower(part, depth) for part in parts]]
+                return [_TAGS[form.code], *map(self.lower, parts, repeat(depth))]
             return [_TAGS[form.code], *self._items(parts, depth if parts is value else 0)]
         if converter := self._classes.converter_of(kind):
             return self._converted(value, converter, depth)

@@ -39,7 +39,10 @@ def join(cls: Any, state: Any) -> Any:
     form = type(state)
     if issubclass(cls, Enum):
         if form is (int if issubclass(cls, Flag) else str):
-            return _member(cls, state)
+            try:
+                return cls(state) if form is int else cls[state]
+            except (KeyError, ValueError):
+                raise DefinitionMismatch(f"{cls.__qualname__} has no member {state!r}") from None
     elif form is dict:
         if is_named_tuple(cls):
             return _join_named_tuple(cls, state)
@@ -62,13 +65,6 @@ def changed_kind(cls: type) -> DefinitionMismatch:
 
 def _unknown_field(cls: type, name: str) -> DefinitionMismatch:
     return DefinitionMismatch(f"{cls.__qualname__} has no field {name!r}")
-
-
-def _member(cls: Any, state: int | str) -> Any:
-    try:
-        return cls(state) if isinstance(state, int) else cls[state]
-    except (KeyError, ValueError):
-        raise DefinitionMismatch(f"{cls.__qualname__} has no member {state!r}") from None
 
 
 def _join_named_tuple(cls: Any, state: dict[str, Any]) -> Any:

@@ -70,6 +70,12 @@ def _split_defaultdict(value: defaultdict[Any, Any]) -> tuple[Any, ...]:
     return dict(value), name
 
 
+def _join_defaultdict(items: dict[Any, Any], factory: str | None) -> defaultdict[Any, Any]:
+    if factory not in _FACTORIES:
+        raise ValueError(f"{factory!r} is not a factory that a stored defaultdict can have")
+    return defaultdict(_FACTORIES[factory], items)
+
+
 def _mapping(code: int, make: Callable[[dict[Any, Any]], Any]) -> Form:
     return Form(code, lambda value: (dict(value),), lambda parts: make(dict(*parts)), has_contents=True)
 
@@ -98,9 +104,7 @@ FORMS: dict[type, Form] = {
     PureWindowsPath: _as_text(16, PureWindowsPath),
     OrderedDict: _mapping(17, OrderedDict),
     Counter: _mapping(18, Counter),
-    defaultdict: Form(
-        19, _split_defaultdict, lambda parts: defaultdict(_FACTORIES[parts[1]], parts[0]), has_contents=True
-    ),
+    defaultdict: Form(19, _split_defaultdict, lambda parts: _join_defaultdict(*parts), has_contents=True),
     deque: Form(20, lambda value: (list(value), value.maxlen), lambda parts: deque(*parts), has_contents=True),
 }
 
