@@ -77,7 +77,11 @@ def size_of(description: Any) -> int:
         case str():
             return parse(description).size
         case {"fields": list(fields), "size": int(size), "aligned": bool(), "record": bool()}:
-            if size >= 0 and all(0 <= offset <= size - size_of(field) for _, field, offset, _ in fields):
+            fit = (
+                type(name) is str and type(at) is int and 0 <= at <= size - size_of(field)
+                for name, field, at, _ in fields
+            )
+            if size >= 0 and all(fit):
                 return size
         case {"base": base, "shape": shape}:
             return size_of(base) * count_of(shape)

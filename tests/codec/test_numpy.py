@@ -219,6 +219,7 @@ def with_field(dtype, offset=0):
         ([1], with_field("|O8"), bytes(8), "not a dtype"),
         ([1], {"base": "object", "shape": [1]}, bytes(8), "not a dtype"),
         ([1], with_field("<i8", 4), bytes(8), "dtype of an array is damaged"),
+        ([1], with_field("<i8", 0.0), bytes(8), "dtype of an array is damaged"),
         ([1], [["a", "O"]], bytes(8), "dtype of an array is damaged"),
         ([2], "<i8", bytes(8), "takes 16 bytes"),
         ([2**31], "|V2000000000", b"", "bytes, which are not what is stored"),
