@@ -24,7 +24,7 @@ from fleet.client.backend import Backend
 from fleet.client.schedules import fire_all_due
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
 from fleet.errors import AccessDenied, Unavailable, UnsafeServer
-from fleet.executor import loading
+from fleet.executor import if_django, loading
 from fleet.executor.callbacks import call_safely
 from fleet.executor.inline import call_start_hook
 from fleet.inline.drain import run_next
@@ -79,6 +79,7 @@ class DebugWorker(RunWhileWaiting):
                 for hook in _distinct(profile.start_hooks for profile in self._profiles):
                     loading.child_hooks.add(loading.hook_key(hook))
                     self._finish(call_start_hook(hook))
+                if_django.close_connections()
                 event(logging.INFO, "worker_started", message)
                 self._run_jobs()
             self._ended.set()

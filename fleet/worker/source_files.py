@@ -20,15 +20,16 @@ _MARKERS = ("pyvenv.cfg", "conda-meta", "CACHEDIR.TAG")
 
 
 def source_folders(spec: str) -> list[Path]:
-    """The current folder, and the others from which the app can import code that is not an installed copy."""
+    """The current folder, and the others that the app can import from, but for installed packages and Fleet."""
     module = spec.partition(":")[0].strip()
     beside_app = [Path(module).parent] if os.sep in module else []
     installed = [Path(each).resolve() for each in (os.path.dirname(os.__file__), *site.getsitepackages())]
-    scripts, own_source = Path(sys.executable).parent.resolve(), Path(__file__).resolve().parents[2]
+    scripts = Path(sys.executable).parent.resolve()
     others = [
         folder
         for folder in (Path(each).resolve() for each in (*sys.path, *_editable_projects()))
-        if folder not in (scripts, own_source)
+        if folder != scripts
+        and not (folder / "_fleet_start.py").exists()
         and folder.name not in _SKIPPED_FOLDERS
         and not any(map(folder.is_relative_to, installed))
     ]
