@@ -11,7 +11,7 @@ from typing import Any
 from fleet.codec import arrays, dtypes
 from fleet.codec.classes import Parts
 
-_ITEMS_SHOWN = 100
+_ITEMS_SHOWN = 20
 _NUMBERS = {"i": "int", "u": "uint", "f": "float", "c": "complex"}
 _TIMES = {"M": "datetime64", "m": "timedelta64"}
 # The struct module's letters, by kind and size.
