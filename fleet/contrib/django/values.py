@@ -15,7 +15,7 @@ from fleet import Fleet
 
 def register_values(app: Fleet) -> None:
     """Call it once Django's apps are loaded, in producers and workers alike."""
-    app.registry.classes.register(Choices, "django.Choices", subclasses=True)
+    app.register(Choices, "django.Choices", subclasses=True)
     # str() would give the SafeString itself.
     app.register(SafeString, "django.SafeString", encode=str.__str__, decode=SafeString)
     app.register(QueryDict, "django.QueryDict", encode=_encode_query, decode=_decode_query)
