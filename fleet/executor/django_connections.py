@@ -4,6 +4,7 @@ Django does this around each request, and nowhere else. It keeps one connection 
 """
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -41,13 +42,13 @@ def owned(*, keep: bool) -> Iterator[None]:
         _finish(succeeded=succeeded, keep=keep)
 
 
-@contextlib.contextmanager
-def owned_by_coroutine() -> Iterator[None]:
+def owned_by_coroutine() -> contextlib.AbstractContextManager[None]:
     """An event loop's thread has connections only under DJANGO_ALLOW_ASYNC_UNSAFE. They are context variables there."""
+    if not os.environ.get("DJANGO_ALLOW_ASYNC_UNSAFE"):
+        return contextlib.nullcontext()
     for inherited in of_this_thread():
         del connections[inherited.alias]
-    with owned(keep=False):
-        yield
+    return owned(keep=False)
 
 
 @contextlib.contextmanager
@@ -90,18 +91,21 @@ def _finish(*, succeeded: bool, keep: bool) -> None:
 
 
 @contextlib.contextmanager
-def borrowed() -> Iterator[None]:
-    """For a job on its caller's thread. The caller gets its connections back as they were, with their transactions."""
+def borrowed(*, keep: bool) -> Iterator[None]:
+    """For a task on connections that its caller or a hook is using. They get them back as they were.
+
+    Without `keep`, a connection that is new to this thread is closed, as the thread may have been started for the job.
+    """
     before = {each.alias: len(each.atomic_blocks) if _is_unfinished(each) else None for each in of_this_thread()}
     try:
         yield
     finally:
-        lost = [connection.alias for connection in of_this_thread() if _give_back(connection, before)]
+        lost = [connection.alias for connection in of_this_thread() if _give_back(connection, before, keep)]
     if lost:
         raise _uncommitted(lost)
 
 
-def _give_back(connection: Any, before: dict[str, int | None]) -> bool:
+def _give_back(connection: Any, before: dict[str, int | None], keep: bool) -> bool:
     """`before` has the depth of the caller's atomic blocks, or None if it had no transaction. True if work is lost."""
     if (depth := before.get(connection.alias)) is not None:
         left_open = connection.atomic_blocks[depth:]
@@ -116,8 +120,8 @@ def _give_back(connection: Any, before: dict[str, int | None]) -> bool:
     finally:
         if _is_unfinished(connection):
             _roll_back(connection)
-        # A thread that had no connection may have been started for this job alone.
-        if connection.alias not in before or (connection.errors_occurred and not connection.is_usable()):
+        is_broken = connection.connection is not None and connection.errors_occurred and not connection.is_usable()
+        if is_broken or not (keep or connection.alias in before):
             _close(connection)
 
 
@@ -156,11 +160,10 @@ def _loses_work(connection: Any) -> bool:
         return True
     if connection.connection is None:
         return False
-    if _has_transaction(connection) and _may_have_written(connection):
-        return True
+    if _has_transaction(connection):
+        return bool(connection.run_on_commit) or _may_have_written(connection)
     # After a manual commit, Django holds the callbacks back until autocommit is turned on again.
     if connection.run_on_commit and connection.run_commit_hooks_on_set_autocommit_on:
-        connection.commit()
         connection.set_autocommit(True)
     return bool(connection.run_on_commit)
 

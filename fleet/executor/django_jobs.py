@@ -4,7 +4,7 @@ Import this only once something else has imported `django.db`.
 """
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -15,14 +15,22 @@ from django.utils import timezone, translation
 from fleet.executor import django_connections, django_threads
 from fleet.executor.django_threads import OrmThread, run_in_caller
 from fleet.model.current import CurrentJob
+from fleet.model.definitions import JobHook
 
-__all__ = ["around_job", "call", "forget_parent", "run_in_caller"]
+__all__ = ["around", "around_job", "call", "forget_parent", "run_in_caller"]
+
+
+def around(hooks: Sequence[JobHook]) -> list[JobHook]:
+    """The app's around_job hooks, between two of Django's.
+
+    The outer one looks after the hooks' own queries. The inner one lets them see a task's missing commit as its error.
+    """
+    return [around_job, *hooks, _around_task] if hooks else [around_job]
 
 
 def around_job(job: CurrentJob) -> object:
-    """The outermost around_job hook."""
     if job.in_caller:
-        return _around_coroutine_in_caller() if job.is_async else _around_function_in_caller()
+        return _around_task(job)
     if settings.configured:
         translation.deactivate()
         timezone.deactivate()
@@ -41,19 +49,24 @@ async def _around_coroutine() -> AsyncIterator[None]:
             yield
 
 
-def _around_function_in_caller() -> Iterator[None]:
-    with django_connections.joining_test(), django_connections.borrowed(), OrmThread(keep=False):
+def _around_task(job: CurrentJob) -> object:
+    """For connections that may be in use already."""
+    return (_around_coroutine_task if job.is_async else _around_plain_task)(keep=not job.in_caller)
+
+
+def _around_plain_task(*, keep: bool) -> Iterator[None]:
+    with django_connections.joining_test(), django_connections.borrowed(keep=keep), OrmThread(keep=keep):
         yield
 
 
-async def _around_coroutine_in_caller() -> AsyncIterator[None]:
-    async with _borrowing() if django_threads.caller_has_thread() else OrmThread(keep=False):
+async def _around_coroutine_task(*, keep: bool) -> AsyncIterator[None]:
+    async with _borrowing(keep=keep) if django_threads.has_thread() else OrmThread(keep=keep):
         yield
 
 
 @asynccontextmanager
-async def _borrowing() -> AsyncIterator[None]:
-    borrowed = django_connections.borrowed()
+async def _borrowing(*, keep: bool) -> AsyncIterator[None]:
+    borrowed = django_connections.borrowed(keep=keep)
     await sync_to_async(borrowed.__enter__)()
     try:
         yield

@@ -32,6 +32,10 @@ class OrmThread(Executor):
         self._thread: ThreadPoolExecutor | None = None
         self._ended = False
 
+    @property
+    def is_used(self) -> bool:
+        return self._thread is not None and not self._ended
+
     def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         with self._lock:
             # An asyncio task may outlive the job that made it, and by then the thread may be another job's.
@@ -78,13 +82,14 @@ class OrmThread(Executor):
             _idle.append(thread)
 
 
-def caller_has_thread() -> bool:
-    """Whether this coroutine is part of an ASGI request or of an `async_to_sync` call, each of which has its own."""
-    return bool(
-        getattr(AsyncToSync.executors, "current", None)
-        or SyncToAsync.thread_sensitive_context.get(None)
-        or asyncio.get_running_loop() in AsyncToSync.loop_thread_executors
-    )
+def has_thread() -> bool:
+    """Whether this coroutine's ORM calls have a thread already: an ASGI request's, `async_to_sync`'s or a hook's."""
+    if getattr(AsyncToSync.executors, "current", None):
+        return True
+    if context := SyncToAsync.thread_sensitive_context.get(None):
+        executor = SyncToAsync.context_to_thread_executor.get(context)
+        return executor.is_used if isinstance(executor, OrmThread) else True
+    return asyncio.get_running_loop() in AsyncToSync.loop_thread_executors
 
 
 def run_in_caller(coroutine: Coroutine[Any, Any, Any]) -> Any:
