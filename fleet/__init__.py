@@ -33,7 +33,9 @@ from fleet.errors import (
     ResultTimeout,
     Retry,
     ScriptError,
+    Snooze,
     StaleMetrics,
+    Stopped,
     SubmitError,
     TaskFailed,
     TaskTimeout,
@@ -44,7 +46,7 @@ from fleet.errors import (
     WindowConflict,
 )
 from fleet.inline.slot import Slot
-from fleet.model.current import CurrentJob, current_job
+from fleet.model.current import CurrentJob, current_job, progress
 from fleet.model.policies import Breaker, Executor, Scaling
 from fleet.model.records import CommandResult, ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
 from fleet.model.submissions import Submission
@@ -109,8 +111,10 @@ __all__ = [
     "Scaling",
     "ScriptError",
     "Slot",
+    "Snooze",
     "StaleMetrics",
     "State",
+    "Stopped",
     "Submission",
     "SubmitError",
     "Task",
@@ -126,5 +130,6 @@ __all__ = [
     "Worker",
     "WorkerInfo",
     "current_job",
+    "progress",
     "receipts",
 ]

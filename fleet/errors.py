@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import timedelta
+from numbers import Real
 from typing import Any
+
+_LONGEST_SNOOZE = 10 * 366 * 86400
 
 
 class FleetError(Exception):
-    """The base of all of Fleet's errors."""
+    """The base of all of Fleet's errors. `Stopped` is not one of them."""
 
 
 class FleetWarning(UserWarning):
@@ -169,3 +172,25 @@ class Retry(FleetError):
 
 class Abort(FleetError):
     """Raised by a task to fail now, with no retry. It does not count against the circuit breaker."""
+
+
+class Snooze(FleetError):
+    """Raised by a task to run again after some seconds. It is no failure, and uses none of the task's retries."""
+
+    def __init__(self, after: float | timedelta) -> None:
+        seconds = after.total_seconds() if isinstance(after, timedelta) else after
+        if isinstance(seconds, bool) or not isinstance(seconds, Real) or not abs(float(seconds)) <= _LONGEST_SNOOZE:
+            raise ConfigError(f"Snooze takes a timedelta or a number of seconds, of ten years at most, not {after!r}")
+        self.after = max(0.0, float(seconds))
+        super().__init__(self.after)
+
+
+class Stopped(BaseException):
+    """Raised inside a task that has to stop, so that its `finally` blocks run. `except Exception` does not catch it.
+
+    `reason` is "timeout", "deadline", "cancelled", "shutdown" or "lease lost".
+    """
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason

@@ -113,7 +113,7 @@ def _troubled_jobs(p: ProfileMetrics) -> Iterator[Finding]:
         yield Finding(Kind.STUCK_KEYS, Severity.PROBLEM, "stuck keys", sentence, f"a failing window blocks {names}")
     if p.unknown:
         jobs = many(p.unknown, "job")
-        sentence = f"No worker so far knows the task, or has the tool, for {jobs}."
+        sentence = f"No worker so far knows the task, takes the arguments, or has the tool, for {jobs}."
         yield Finding(Kind.UNKNOWN_TASK, Severity.PROBLEM, "unknown task", sentence, jobs)
     if p.dead:
         letters = many(p.dead, "dead letter")

@@ -11,6 +11,7 @@ from fleet.api.import_names import note_declaration
 from fleet.api.task import CoroutineTask, Task
 from fleet.api.windows import WindowTask, WindowTaskOptions
 from fleet.client.backend import Backend
+from fleet.client.checkpoints import Checkpoints
 from fleet.client.job import Job
 from fleet.client.wait_modes import AWAITING, BLOCKING, run_blocking
 from fleet.errors import BadArguments, ConfigError
@@ -59,6 +60,7 @@ class Profile:
         self.facet: Facet | None = None
         self.tasks: dict[str, Task[..., Any]] = {}
         self._backend: Backend = app.backend
+        definition.checkpoints = Checkpoints(self._backend, definition)
 
     @property
     def capabilities(self) -> tuple[str, ...]:
@@ -101,15 +103,16 @@ class Profile:
         definition = TaskDef(self.definition.registry, self.name, settings, function)
         if settings.schedule:
             _check_takes(definition, (), "a scheduled task is called with no arguments")
-        if first := self.tasks.get(settings.name):
-            raise ConfigError(
-                f"profile {self.name!r} already has a task named {settings.name!r}, from"
-                f" {first.function.__module__}; rename one, or give it name=..."
-            )
+        for name in (settings.name, *settings.aliases):
+            if first := self.definition.tasks_and_aliases.get(name):
+                raise ConfigError(
+                    f"profile {self.name!r} already has a task {'named' if first.name == name else 'with the alias'}"
+                    f" {name!r}, from {first.function.__module__}; rename one, or give it name=..."
+                )
         return definition
 
     def _add(self, definition: TaskDef) -> Task[..., Any]:
-        self.definition.tasks[definition.name] = definition
+        self.definition.add(definition)
         self.tasks[definition.name] = Task(self, self._backend, definition)
         note_declaration(definition.registry)
         return self.tasks[definition.name]

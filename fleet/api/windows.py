@@ -87,9 +87,8 @@ class WindowTask(Generic[Item, R]):
         data = self._task.codec.encode(item, f"item {index} for {self.name}")
         if hooks is NO_HOOKS:
             return NewJob(item_id, envelope.pack(data))
-        return NewJob(
-            item_id, hooks.run(Submission(self._task.profile, self.name, None, (item,), {}, "window", {}), data)
-        )
+        submission = Submission(self._task.profile, self.name, None, (item,), {}, hooks.via, {}, hooks.shared)
+        return NewJob(item_id, hooks.run(submission, data))
 
     def _store(self, key: str, encoded: list[NewJob], items: list[Item]) -> Plan[int]:
         backend, profile = self._backend, self._task.profile

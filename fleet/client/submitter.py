@@ -87,7 +87,9 @@ class Submitter:
         if hooks is NO_HOOKS:
             return NewJob(short_id, envelope.pack(arguments, headers), key)
         job_id = formats.job_id(task.profile, short_id)
-        submission = Submission(task.profile, task.name, job_id, args, kwargs, hooks.via, dict(headers or ()))
+        submission = Submission(
+            task.profile, task.name, job_id, args, kwargs, hooks.via, dict(headers or ()), hooks.shared
+        )
         return NewJob(short_id, hooks.run(submission, arguments), key)
 
     def _new_jobs(self, calls: Iterable[tuple[object, ...]], hooks: SubmitHooks) -> list[NewJob]:

@@ -78,7 +78,7 @@ def log_maintenance(profile: str, maintained: work.MaintenanceResult) -> None:
         message = f"freed {maintained.recovered} slots of profile {profile} whose leases ran out"
         event(logging.WARNING, "leases_recovered", message, profile=profile, count=maintained.recovered)
     if maintained.given_up:
-        message = f"{maintained.given_up} jobs of profile {profile} failed: for a day, no worker knew their task"
+        message = f"{maintained.given_up} jobs of profile {profile} failed: for a day, no worker's code could run them"
         event(logging.ERROR, "tasks_unknown", message, profile=profile, count=maintained.given_up)
     if maintained.repaired:
         message = f"profile {profile} has been checked and repaired, as Redis had applied only part of a change"

@@ -36,6 +36,8 @@ class Demand(NamedTuple):
     waits: bool = False
     # Whether more exchanges are certain to follow at once.
     more_follow: bool = False
+    # That of its children's code, or "" until one has loaded it.
+    code_version: str = ""
 
 
 class Claimant:
@@ -172,6 +174,7 @@ class Exchange:
             worker=self._worker,
             domain=demand.domain,
             tasks=demand.tasks,
+            code_version=demand.code_version,
             free=demand.free,
             slots=demand.slots,
             wake_token=demand.has_wake_token,

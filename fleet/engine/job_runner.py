@@ -62,6 +62,7 @@ class JobRunner(Generic[E]):
         self.executor = make_executor(self.tasks, self)
         self._executors: list[JobExecutor] = [self.executor]
         self._session = session
+        self._worker = worker
         self._emitter = emitter
         self._caller = caller
         self._finishes_without_lease = profile.settings.on_outage == "finish"
@@ -256,6 +257,11 @@ class JobRunner(Generic[E]):
         job = self.jobs[token]
         self._settle(job, self._settlements.crashed(job, cause))
 
+    def refused(self, token: bytes, why: bytes, code_version: str) -> None:
+        # A caller's exchanges name no version, so Redis knows its code by its name.
+        job = self.jobs[token]
+        self._settle(job, self._settlements.refused(job, why, self._worker if self._caller else code_version))
+
     # Settling
 
     def _settle(self, job: ActiveJob, decision: Decision) -> None:
@@ -306,6 +312,14 @@ class JobRunner(Generic[E]):
         for executor in self._executors:
             executor.interrupt(tokens)
 
+    def stop(self, tokens: Iterable[bytes], reason: StopReason) -> None:
+        """Gives these jobs the chance to unwind."""
+        tokens = list(tokens)
+        self._downloads.drop(tokens)
+        for executor in self._executors:
+            for token in tokens:
+                executor.stop(token, reason)
+
     def on_message(self, message: bytes | None) -> bool:
         """Takes a message from the wake channel, or None if some were missed. Returns whether it was about one job.
 
@@ -330,9 +344,7 @@ class JobRunner(Generic[E]):
     def job_ended(self, token: bytes) -> None:
         expires_at = self.jobs[token].expires_at
         expired = expires_at is not None and expires_at < time.monotonic() + _DEADLINE_SKEW
-        self._downloads.drop([token])
-        for executor in self._executors:
-            executor.stop(token, StopReason.DEADLINE if expired else StopReason.CANCELLED)
+        self.stop([token], StopReason.DEADLINE if expired else StopReason.CANCELLED)
 
     def leases_lost(self, tokens: list[bytes], reason: str) -> None:
         jobs = [job for job in map(self.jobs.__getitem__, tokens) if job.has_work and not job.lease_lost]

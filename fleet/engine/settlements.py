@@ -12,7 +12,7 @@ from fleet.engine.events import EventEmitter
 from fleet.errors import TaskTimeout
 from fleet.executor import messages
 from fleet.executor.base import StopReason
-from fleet.executor.messages import FAILED, Failure, Report
+from fleet.executor.messages import FAILED, SNOOZED, SUCCEEDED, Failure, Report
 from fleet.model.definitions import TaskDef
 from fleet.model.histogram import Timings
 from fleet.model.records import ErrorInfo, State
@@ -53,8 +53,8 @@ class Settlements:
         if left_running:
             what = "left a program running, so its child is replaced; wait for it, or start it in on_child_start"
             self._emitter.log(logging.WARNING, "program_left", claim, what)
-        if kind == FAILED:
-            return self._failed(job, Failure(*messages.unpack(body)), call_us)
+        if kind != SUCCEEDED:
+            return self._unsuccessful(job, kind, body, call_us)
         self._timings.calls_us.append(call_us)
         # Describing a job is slow, so a success is described only if somebody will hear of it.
         if self._has_caller or self._emitter.listeners.by_event:
@@ -64,8 +64,25 @@ class Settlements:
         flags = KEEP_LEASE if job.state is LINGERING else b""
         return claim.succeeded(self._tasks[claim.task].settings.keep_result, call_us, body, flags), outcome
 
+    def _unsuccessful(self, job: ActiveJob, kind: int, body: bytes, call_us: int) -> Decision:
+        if kind == FAILED:
+            return self._failed(job, Failure(*messages.unpack(body)), call_us)
+        if kind != SNOOZED:
+            return self.interrupted(job)
+        self._timings.calls_us.append(call_us)
+        self._emitter.log(logging.DEBUG, "job_snoozed", job.claim, f"snoozes for {show_duration(float(body))}")
+        return self.interrupted(job, float(body))
+
+    def refused(self, job: ActiveJob, why: bytes, code_version: str) -> Decision:
+        error = ErrorInfo.from_bytes(why)
+        what = f"waits for a worker with other code, as this cannot take its arguments: {error.message[:500]}"
+        self._emitter.log(logging.WARNING, "job_refused", job.claim, what, error=error.type)
+        return job.claim.refused(error, code_version), None
+
     def stopped(self, job: ActiveJob, reason: StopReason) -> Decision:
         claim, settings = job.claim, self._tasks[job.claim.task].settings
+        if reason is StopReason.SHUTDOWN:
+            return self.interrupted(job)
         if reason is StopReason.DEADLINE:
             return self._expired(job)
         if reason is StopReason.TIMEOUT:

@@ -4,33 +4,32 @@ import asyncio
 import decimal
 import inspect
 import sys
-import threading
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Coroutine, Sequence
 from contextlib import AbstractContextManager, AsyncContextDecorator, ContextDecorator, closing
 from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
 from functools import cached_property, partial
 from time import perf_counter_ns
 from types import AsyncGeneratorType, GeneratorType, NoneType
 from typing import Any
 
-from fleet.errors import EncodeError
-from fleet.executor import failures, middleware
-from fleet.executor.messages import FAILED, PAYLOAD, SUCCEEDED, TASK, TOKEN, UNKNOWN, Instruction, Report, pack
+from fleet.errors import BadArguments, DefinitionMismatch, EncodeError, Snooze, Stopped
+from fleet.executor import failures, messages, middleware
+from fleet.executor.messages import FAILED, PAYLOAD, SNOOZED, STOPPED, SUCCEEDED, TASK, TOKEN, Instruction, Report, pack
 from fleet.executor.middleware import Ending
+from fleet.executor.progress import ProgressSink, ProgressThrottle
 from fleet.model import current, envelope
 from fleet.model.current import CurrentJob
 from fleet.model.definitions import JobHook, ProfileDef
-from fleet.util.host import start_thread
+from fleet.model.records import ErrorInfo
 
 # The commonest results, which need no closer look.
 _DATA = frozenset({NoneType, bool, int, float, str, bytes, list, tuple, dict})
 # These do their work only when somebody iterates over them, or enters them.
 _LAZY = (GeneratorType, AsyncGeneratorType, map, filter, ContextDecorator, AsyncContextDecorator)
-_PROGRESS_SECONDS = 0.1
-
-# Takes a job's id, its token and its progress.
-ProgressSink = Callable[[bytes, bytes, bytes], None]
+# A job may end just as it is told to stop, and nothing then removes the notice. One this old is dropped.
+_STOP_NOTICE_SECONDS = 3600
 
 
 async def _awaited(value: Any) -> Any:
@@ -51,6 +50,14 @@ def _encode(job: CurrentJob, value: object) -> bytes:
         raise
 
 
+def _snooze_seconds(error: BaseException) -> float | None:
+    """A group, as a TaskGroup raises, snoozes only if it has no other error."""
+    if isinstance(error, BaseExceptionGroup):
+        waits = [wait for wait in map(_snooze_seconds, error.exceptions) if wait is not None]
+        return max(waits) if len(waits) == len(error.exceptions) else None
+    return getattr(error, "after", 0) if isinstance(error, Snooze) else None
+
+
 class Programs:
     """Follows the programs that jobs start. This base class follows none, for jobs in their caller's own process."""
 
@@ -62,42 +69,12 @@ class Programs:
         pass
 
 
-class _ProgressThrottle:
-    """Passes jobs' progress on a few times a second, however often they report it."""
-
-    def __init__(self, send: ProgressSink) -> None:
-        self._send = send
-        self.unsent: dict[bytes, tuple[bytes, bytes]] = {}
-        self._lock = threading.Lock()
-        self._sending = False
-
-    def note(self, short_id: bytes, token: bytes, progress: bytes) -> None:
-        with self._lock:
-            if self._sending:
-                self.unsent[token] = short_id, progress
-                return
-            self._sending = True
-        # The first goes at once, because the job may hold the GIL from here on.
-        self._send(short_id, token, progress)
-        if not start_thread(self._follow_up, "fleet-progress"):
-            self._sending = False
-
-    def flush(self, token: bytes) -> None:
-        """A job's last progress must arrive before its report."""
-        with self._lock:
-            if last := self.unsent.pop(token, None):
-                self._send(last[0], token, last[1])
-
-    def _follow_up(self) -> None:
-        while True:
-            time.sleep(_PROGRESS_SECONDS)
-            with self._lock:
-                if not self.unsent:
-                    self._sending = False
-                    return
-                for token, (short_id, progress) in self.unsent.items():
-                    self._send(short_id, token, progress)
-                self.unsent.clear()
+@dataclass
+class _Stop:
+    reason: str
+    told_at: float
+    # Stopped is raised only once, so that the job can clean up.
+    raised: bool
 
 
 class Attempts:
@@ -109,9 +86,14 @@ class Attempts:
         # dispatched another, what it has set is left out.
         outer = current.running.get()
         self.context = outer.host.context.copy() if outer else copy_context()
+        self.checkpoints = profile.checkpoints
+        self.worker_stopping = False
+        # The jobs that were told to stop, by token.
+        self.stops: dict[bytes, _Stop] = {}
+        self._sweep_stops_at = 0.0
         self._hooks = profile.registry.job_hooks
         self._tasks = profile.tasks_by_encoded_name()
-        self._progress = _ProgressThrottle(on_progress)
+        self._progress = ProgressThrottle(on_progress)
         self.note_progress = self._progress.note
 
     def is_async(self, instruction: Instruction) -> bool:
@@ -123,8 +105,8 @@ class Attempts:
 
     def _run(self, instruction: Instruction) -> Report:
         token, started = instruction[TOKEN], perf_counter_ns()
-        if (job := self._enter(instruction)) is None:
-            return UNKNOWN, token, 0, b"", False
+        if type(job := self._enter(instruction, started)) is not CurrentJob:
+            return job  # type: ignore[return-value]
         try:
             if not (self._hooks or "django.db" in sys.modules):
                 return self._succeeded(token, started, *self._call(job, token))
@@ -140,8 +122,8 @@ class Attempts:
     async def run_async(self, instruction: Instruction) -> Report:
         """Await it in an asyncio task that was given a copy of `context`."""
         token, started = instruction[TOKEN], perf_counter_ns()
-        if (job := self._enter(instruction)) is None:
-            return UNKNOWN, token, 0, b"", False
+        if type(job := self._enter(instruction, started)) is not CurrentJob:
+            return job  # type: ignore[return-value]
         try:
             if not (self._hooks or "django.db" in sys.modules):
                 return self._succeeded(token, started, *await self._call_async(job))
@@ -158,15 +140,46 @@ class Attempts:
         """A loop for the async hooks of a plain task."""
         return closing(asyncio.new_event_loop())
 
-    def _enter(self, instruction: Instruction) -> CurrentJob | None:
-        """None if this process's code lacks the task."""
+    # Stopping
+
+    def note_stop(self, token: bytes, reason: str, *, raised: bool = False) -> None:
+        """With `raised`, the job is told in another way than by Stopped."""
+        now = time.monotonic()
+        if now > self._sweep_stops_at:
+            self._sweep_stops_at = now + _STOP_NOTICE_SECONDS
+            for old, stop in self.stops.copy().items():
+                if stop.told_at < now - _STOP_NOTICE_SECONDS:
+                    self.stops.pop(old, None)
+        self.stops.setdefault(token, _Stop(reason, now, raised))
+
+    def is_stopping(self, token: bytes) -> bool:
+        return self.worker_stopping or token in self.stops
+
+    def stop_reason(self, token: bytes) -> str | None:
+        return stop.reason if (stop := self.stops.get(token)) else None
+
+    def raise_if_stopped(self, token: bytes, *, lease_lost: bool = False) -> None:
+        if lease_lost:
+            self.note_stop(token, "lease lost")
+        if (stop := self.stops.get(token)) and (lease_lost or not stop.raised):
+            stop.raised = True
+            raise Stopped(stop.reason)
+
+    # One attempt
+
+    def _enter(self, instruction: Instruction, started: int) -> CurrentJob | Report:
+        """Returns a report if this process's code lacks the task, or cannot take its arguments."""
         if (task := self._tasks.get(instruction[TASK])) is None:
-            return None
-        current.running.set(job := CurrentJob(task, instruction, self))
+            return messages.report(messages.UNKNOWN, instruction[TOKEN])
+        current.running.set(job := CurrentJob(task, instruction, self, started))
         for var, settings in self._decimal_settings:
             var.set(settings.copy())
         try:
             job.args, job.kwargs = envelope.read_call(instruction[PAYLOAD], task.codec)
+            task.check_signature(job.args, job.kwargs)
+        except (BadArguments, DefinitionMismatch) as error:
+            why = ErrorInfo(type(error).__name__, str(error))
+            return messages.report(messages.REFUSED, instruction[TOKEN], why.to_bytes())
         except BaseException as error:
             # It is raised in the task's place, so that the hooks see it.
             job.args, job.kwargs, job.codec_error = [], {}, error
@@ -192,6 +205,8 @@ class Attempts:
     async def _call_async(self, job: CurrentJob) -> tuple[object, bytes]:
         if job.codec_error:
             raise job.codec_error
+        if job.has_checkpoint:
+            await job.aio.load_checkpoint()
         value = await job.definition.function(*job.args, **job.kwargs)
         if type(value) not in _DATA:
             value = await _awaited(value)
@@ -215,12 +230,17 @@ class Attempts:
         return self._report(SUCCEEDED, token, started, body)
 
     def _failed(self, job: CurrentJob, token: bytes, started: int, error: BaseException) -> Report:
-        body = pack(failures.describe(error, job.definition.settings, in_task=error is not job.codec_error))
         # The error's frames refer to the job, and the circle would keep its arguments in memory.
-        job.codec_error = None
+        in_task, job.codec_error = error is not job.codec_error, None
+        if (seconds := _snooze_seconds(error)) is not None:
+            return self._report(SNOOZED, token, started, repr(seconds).encode())
+        body = pack(failures.describe(error, job.definition.settings, in_task=in_task))
         return self._report(FAILED, token, started, body)
 
     def _report(self, kind: int, token: bytes, started: int, body: bytes) -> Report:
         if self._progress.unsent:
             self._progress.flush(token)
+        if token in self.stops:
+            self.stops.pop(token, None)
+            kind, body = STOPPED, b""
         return kind, token, (perf_counter_ns() - started) // 1000, body, self.programs.end(token)

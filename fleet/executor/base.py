@@ -26,6 +26,10 @@ class JobSpec(Protocol):
     @property
     def payload(self) -> bytes: ...
     @property
+    def failures(self) -> int: ...
+    @property
+    def has_checkpoint(self) -> bool: ...
+    @property
     def isolated(self) -> bool:
         """Whether it must not share a child, because it may have crashed or blocked one."""
 
@@ -37,13 +41,15 @@ class StopReason(Enum):
     CANCELLED = "cancelled"
     # The caller that was running its own job was cancelled or interrupted.
     ABANDONED = "abandoned"
+    # The worker's grace is over, and the job is to go back to the queue. If it has just ended, its outcome stands.
+    SHUTDOWN = "shutdown"
 
 
 class ExecutorOwner(Protocol):
     """Hears what becomes of the jobs that an executor was given.
 
-    Each job gets exactly one of `finished`, `stopped`, `interrupted` and `crashed`. That call comes only when the
-    job's work is gone, with every program that it started, so that its slot can be freed.
+    Each job gets exactly one of `finished`, `stopped`, `interrupted`, `crashed` and `refused`. That call comes only
+    when the job's work is gone, with every program that it started, so that its slot can be freed.
     """
 
     def started(self, tokens: list[bytes]) -> None:
@@ -67,6 +73,9 @@ class ExecutorOwner(Protocol):
 
     def crashed(self, token: bytes, cause: str) -> None:
         """The process died while it ran only this job. `cause` is a clause such as "exited with code 1"."""
+
+    def refused(self, token: bytes, why: bytes, code_version: str) -> None:
+        """The task did not run, as this version of the code cannot take its arguments. `why` is an ErrorInfo."""
 
     def changed(self) -> None:
         """Follows each series of calls that gives jobs their outcomes, and any change to how many could start."""
@@ -98,7 +107,7 @@ class JobExecutor(ABC):
 
     @abstractmethod
     def stop(self, token: bytes, reason: StopReason) -> None:
-        """Stops one job, at the least cost to the others. The first reason that a job is given stands."""
+        """Stops one job, which gets its `stop_grace` to unwind. The first reason that a job is given stands."""
 
     @abstractmethod
     def interrupt(self, tokens: Iterable[bytes]) -> None:

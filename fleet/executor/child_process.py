@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 import socket
 import subprocess
@@ -150,6 +151,11 @@ class ChildProcess:
         self._reader.feed(self._buffer[:size])
         self._on_reports(self._reader)
         return True
+
+    def send_stop_signal(self) -> None:
+        with contextlib.suppress(OSError):
+            if pid := self.pid:
+                os.kill(pid, messages.STOP_SIGNAL)
 
     def ask_to_exit(self) -> None:
         """Asks an idle child to exit."""

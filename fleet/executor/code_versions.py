@@ -103,6 +103,8 @@ class Versions:
 
     def __init__(self, on_tasks: Callable[[Tasks], None] = lambda tasks: None) -> None:
         self.stamps: Stamps = {}
+        # A word that is the same on workers that have loaded the same code, or "" until a child has loaded any.
+        self.current = ""
         # Called when the code has changed. Each retires some children, such as those of one pool.
         self.on_change: list[Callable[[], None]] = []
         self._on_tasks = on_tasks
@@ -153,6 +155,7 @@ class Versions:
                 self.stamps.setdefault(key, stamp)
         if code.tasks is not None and (changed or new_task_list or self._names is None):
             self._names = names
+            self.current = f"{zlib.crc32(repr((code.tasks, _values_of_app(code.stamps))).encode()):08x}"
             self._on_tasks(code.tasks)
         return True
 
@@ -169,6 +172,11 @@ class Versions:
         self._agreeing = self._agreeing + 1 if names == self._last_names else 1
         self._last_names = names
         return self._names not in (None, names) and (forked or self._agreeing >= 1 << self._task_list_changes)
+
+
+def _values_of_app(stamps: Stamps) -> list[int]:
+    """Leaves out the modules that hooks have loaded, which are keyed by path, and differ from profile to profile."""
+    return sorted(stamp.value for key, stamp in stamps.items() if key != stamp.path)
 
 
 class LoadedCode:
@@ -209,7 +217,7 @@ class LoadedCode:
     def note_app(self, registry: Registry, *, forked: bool) -> None:
         """Call it before the hooks run: they differ from profile to profile."""
         for name, profile in registry.profiles.items():
-            self._tasks[name] = {task.name: describe(task) for task in profile.tasks.values()}
+            self._tasks[name] = {each: describe(task) for each, task in profile.tasks_and_aliases.items()}
         self._forked = forked
         if forked:
             self._stamps |= _ForkedCode(registry).stamps

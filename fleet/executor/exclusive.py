@@ -13,7 +13,7 @@ from itertools import islice, takewhile
 from typing import NamedTuple
 
 from fleet.executor import messages
-from fleet.executor.base import ExecutorOwner
+from fleet.executor.base import ExecutorOwner, StopReason
 from fleet.executor.child_process import ChildProcess
 from fleet.executor.messages import FAILED, TOKEN, Report
 from fleet.executor.pool import ChildPool, PoolConfig, run_instructions
@@ -26,6 +26,7 @@ BRIEF_US = 100
 _SMALLEST_BUNDLE, _LARGEST_BUNDLE = 3, 32
 # The jobs of a bundle that have not started after this long are taken back.
 BUNDLE_SECONDS = 0.003
+_SIGNAL_AGAIN_SECONDS = 0.02
 
 
 class _Bundle(NamedTuple):
@@ -74,6 +75,16 @@ class ExclusiveExecutor(ChildPool):
     def _reopen(self, child: Child) -> None:
         if child not in self._bundles:
             self._open.append(child)
+
+    def _cancel(self, job: PooledJob, child: Child, reason: StopReason) -> None:
+        """The signal is repeated, since it may come before the task has begun, or while that saves a checkpoint."""
+
+        def signal(again_in: float) -> None:
+            child.process.send_stop_signal()
+            self._at(self._loop.time() + again_in, job, lambda: signal(2 * again_in))
+
+        super()._cancel(job, child, reason)
+        signal(_SIGNAL_AGAIN_SECONDS)
 
     # Bundles
 

@@ -13,10 +13,11 @@ import threading
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any
 
+from fleet.errors import Stopped
 from fleet.executor.attempts import Attempts, Programs
 from fleet.executor.base import ExecutorOwner, JobExecutor, JobSpec, StopReason
-from fleet.executor.messages import RUN, Instruction, Report
-from fleet.model.current import CurrentJob
+from fleet.executor.messages import BODY, KIND, REFUSED, RUN, Instruction, Report
+from fleet.model.current import CurrentJob, current_job
 from fleet.model.definitions import ChildHook, ProfileDef
 from fleet.util.host import off_the_loop
 
@@ -31,6 +32,7 @@ class InlineExecutor(JobExecutor):
         self._owner = owner
         # The running jobs by token, each with the reason to discard its outcome, if there is one.
         self._jobs: dict[bytes, StopReason | None] = {}
+        self._calls: dict[bytes, Attempts] = {}
 
     @property
     def busy(self) -> int:
@@ -52,9 +54,16 @@ class InlineExecutor(JobExecutor):
         pass
 
     def stop(self, token: bytes, reason: StopReason) -> None:
-        """The job runs to its end, and then counts as stopped."""
+        """The job runs to its end, or to its next checkpoint, and then counts as stopped."""
         if token in self._jobs:
             self._jobs[token] = self._jobs[token] or reason
+        if call := self._calls.get(token):
+            call.note_stop(token, reason.value)
+
+    def follow(self, token: bytes, call: Attempts) -> None:
+        """From now on the call hears if its job is stopped."""
+        if token in self._jobs:
+            self._calls[token] = call
 
     def interrupt(self, tokens: Iterable[bytes]) -> None:
         """The jobs run to their end, and their outcomes stand."""
@@ -67,13 +76,16 @@ class InlineExecutor(JobExecutor):
         """With no report, the caller was interrupted. Only the first call for a job counts."""
         if token not in self._jobs:
             return
+        self._calls.pop(token, None)
         if reason := self._jobs.pop(token):
             self._owner.stopped(token, reason)
+        elif report and report[KIND] == REFUSED:
+            self._owner.refused(token, report[BODY], "")
         elif report:
             self._owner.finished(token, report)
         elif isinstance(error, SystemExit):
             self._owner.crashed(token, "was told to exit")
-        elif error and callers_own:
+        elif error and callers_own and not isinstance(error, Stopped):
             self._owner.stopped(token, StopReason.ABANDONED)
         else:
             self._owner.interrupted(token)
@@ -97,6 +109,8 @@ class InlineCall(Attempts):
         self.value: Any = None
         self.error: BaseException | None = None
         self._spec = spec
+        self._interrupted = False
+        self._outer = current_job()
         self._post = post
         self._callers_own = callers_own
         for hook in profile.start_hooks:
@@ -128,19 +142,27 @@ class InlineCall(Attempts):
         self._post_end(None)
 
     def raise_if_interrupted(self) -> None:
-        if self.error and _is_for_caller(self.error):
+        if self.error and self._interrupted:
             raise self.error
+
+    def is_stopping(self, token: bytes) -> bool:
+        return super().is_stopping(token) or self._outer_is_stopping()
+
+    def _outer_is_stopping(self) -> bool:
+        return bool(self._outer and self._outer.stopping)
 
     def _instruction(self) -> Instruction:
         spec = self._spec
-        return RUN, spec.token, spec.id, spec.task, spec.attempt, self.payload
+        return RUN, spec.token, spec.id, spec.task, spec.attempt, self.payload, spec.failures, spec.has_checkpoint, None
 
     def _post_progress(self, short_id: bytes, token: bytes, progress: bytes) -> None:
         self._post(lambda executor: executor.progressed(token, progress))
 
     def _post_end(self, report: Report | None) -> None:
         token, error = self._spec.token, self.error
-        outcome = None if _is_for_caller(error) else report
+        # A Stopped that was not raised for this job is for the one that dispatched it.
+        self._interrupted = _is_for_caller(error) or (isinstance(error, Stopped) and self._outer_is_stopping())
+        outcome = None if self._interrupted else report
         self._post(lambda executor: executor.ended(token, outcome, error, callers_own=self._callers_own))
 
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:

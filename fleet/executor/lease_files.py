@@ -43,6 +43,11 @@ def discard(path: Path) -> None:
         path.unlink()
 
 
+def any_noted() -> bool:
+    """Whether a process of this child holds a lease."""
+    return any(names for _, _, names in os.walk(os.environ[FOLDER_VARIABLE]))
+
+
 def collect(child_folder: str) -> list[NestedLease]:
     """Reads and deletes the files of a child that is gone, and of the children that its jobs had started."""
     leases = []

@@ -1,9 +1,11 @@
 """What a supervisor and its child send each other, as a stream of MessagePack values.
 
 The supervisor sends one Setup, and then instructions. The child sends reports: some about its start, and then one for
-each instruction other than CANCEL. Both are plain tuples, because every job pays for building and packing them.
+each instruction other than CANCEL and STOPPING. Both are plain tuples, because every job pays for building and packing
+them.
 """
 
+import signal
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple, TypedDict
 
@@ -30,8 +32,8 @@ class Setup(TypedDict):
 ERROR_HOOKS = "on_error"
 IMPORT_ONLY = "import"
 
-# kind, token, job id, task, attempt, payload
-Instruction = tuple[int, bytes, bytes, bytes, int, bytes]
+# kind, token, job id, task, attempt, payload, failures so far, whether it has a checkpoint, monotonic deadline
+Instruction = tuple[int, bytes, bytes, bytes, int, bytes, int, bool, float | None]
 # kind, token, call time in µs, body, whether the job left a program running
 Report = tuple[int, bytes, int, bytes, bool]
 
@@ -47,26 +49,30 @@ LEFT_RUNNING: Final = 4
 
 # The kinds of instruction.
 RUN = 0
-CANCEL = 1
+CANCEL = 1  # the payload is the reason
 PING = 2
 ON_ERROR = 3
 BUNDLE = 4  # sent as a pair: this kind, and a list of RUN instructions
+STOPPING = 5  # the worker is stopping
 
-# The kinds of report. The first three end a job.
+# The kinds of report. Those up to STOPPED end an attempt.
 SUCCEEDED = 0  # the body is the value, or empty if that is not kept
 FAILED = 1  # the body is a Failure
-UNKNOWN = 2  # the code on disk has changed, and lacks this task
-READY = 3
-BROKEN = 4  # the child cannot start; the body says why
-PROGRESS = 5
-PONG = 6
-CLEARED = 7  # the programs that a job left running have ended
-BUNDLE_CUT = 8  # the child found no permit, and has dropped the rest of its bundle
-STEP = 9  # the body says what the child is doing to get ready
-NO_THREAD = 10  # the job did not begin, as no thread could start; the body is how many the child has for jobs
-CLOSED = 11  # never sent: it stands for the end of the stream
-CODE = 12  # the body says what code the child has loaded; see code_versions.py
-TRACEBACK = 13  # comes before BROKEN, if the user's code raised
+SNOOZED = 2  # the body is the seconds to wait
+STOPPED = 3  # it was told to stop, so whatever it returned or raised does not count
+REFUSED = 4  # the code cannot take the job's arguments; the body is an ErrorInfo
+UNKNOWN = 5  # the code on disk has changed, and lacks this task
+READY = 6
+BROKEN = 7  # the child cannot start; the body says why
+PROGRESS = 8
+PONG = 9
+CLEARED = 10  # the programs that a job left running have ended
+BUNDLE_CUT = 11  # the child found no permit, and has dropped the rest of its bundle
+STEP = 12  # the body says what the child is doing to get ready
+NO_THREAD = 13  # the job did not begin, as no thread could start; the body is how many the child has for jobs
+CLOSED = 14  # never sent: it stands for the end of the stream
+CODE = 15  # the body says what code the child has loaded; see code_versions.py
+TRACEBACK = 16  # comes before BROKEN, if the user's code raised
 
 
 class Failure(NamedTuple):
@@ -79,11 +85,15 @@ class Failure(NamedTuple):
     copy: bytes
 
 
+# Has a child that runs one job at a time look at its channel; see child/stop_signal.py. A process that has no handler
+# for this signal ignores it, and apps seldom have a use for it.
+STOP_SIGNAL = signal.SIGURG
+
 READ_SIZE = 256 * 1024
 
 
 def instruction(kind: int, token: bytes = b"", task: bytes = b"", payload: bytes = b"") -> Instruction:
-    return kind, token, b"", task, 0, payload
+    return kind, token, b"", task, 0, payload, 0, False, None
 
 
 def report(kind: int, token: bytes = b"", body: bytes = b"") -> Report:

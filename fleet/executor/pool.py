@@ -13,7 +13,7 @@ from fleet.executor import messages
 from fleet.executor.base import ExecutorOwner, JobExecutor, JobSpec, StopReason
 from fleet.executor.child_process import AppSpec, ChildProcess
 from fleet.executor.code_versions import Code, Versions
-from fleet.executor.messages import FAILED, RUN, Instruction, Report
+from fleet.executor.messages import KIND, RUN, STOPPED, Instruction, Report
 from fleet.executor.pool_children import Child, Children, IdleChildren, PooledJob
 from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.util.log_events import event
@@ -24,8 +24,6 @@ DEFAULT_MAX_IDLE = 300.0
 CHILD_WAIT_SECONDS = 0.5
 # A stopped job's outcome waits this long for its work to be gone. Then it is reported with the slot still held.
 _REPORT_SECONDS = 0.3
-# After that, a cancelled coroutine has this long to finish cleaning up.
-_CLEAN_UP_SECONDS = 1.0
 
 
 class ChildLimits(NamedTuple):
@@ -53,8 +51,8 @@ class ChildPool(JobExecutor):
         self._mode = profile.executor
         self._tasks = tasks
         self._owner = owner
-        self._versions = config.app_spec.versions or Versions()
-        self._versions.on_change.append(self._retire_ready)
+        self.versions = config.app_spec.versions or Versions()
+        self.versions.on_change.append(self._retire_ready)
         self._idle = IdleChildren(self, config.limits.idle)
         self._children = Children(profile.name, self._launch, self._idle.shrink_larger_pools)
         # The children that can take a job now.
@@ -63,6 +61,7 @@ class ChildPool(JobExecutor):
         # The jobs that have no child yet.
         self._waiting: deque[PooledJob] = deque()
         self._wait_timer: asyncio.TimerHandle | None = None
+        self._worker_stopping = False
 
     # The children
 
@@ -157,6 +156,7 @@ class ChildPool(JobExecutor):
         if len(self._jobs) > self._idle.peak:
             self._idle.peak = len(self._jobs)
         for token, deadline in deadlines.items():
+            pooled[token].deadline = deadline
             self._at(deadline, pooled[token], partial(self.stop, token, StopReason.DEADLINE))
         self._enqueue(pooled.values())
         self._assign_waiting()
@@ -225,13 +225,13 @@ class ChildPool(JobExecutor):
                 child.lingering[token], child.retiring = (job, report), True
                 if child.jobs and not job.stop_reason:
                     self._owner.lingers(token, report)
-            elif kind <= FAILED:
+            elif kind <= STOPPED:
                 self._end(child.jobs.pop(token), report)
                 may_be_free = True
                 if memory_limit and child.memory() > memory_limit:
                     child.retiring = True
             else:
-                may_be_free = may_be_free or kind in (messages.READY, messages.NO_THREAD)
+                may_be_free = may_be_free or kind in (messages.READY, messages.NO_THREAD, messages.REFUSED)
                 self._on_notice(child, kind, token, body)
         if child.retiring:
             self._retire(child)
@@ -247,17 +247,22 @@ class ChildPool(JobExecutor):
         elif kind == messages.UNKNOWN:
             child.retiring = True
             self._end(child.jobs.pop(token))
+        elif kind == messages.REFUSED:
+            self._end(child.jobs.pop(token), refusal=(body, child.code_version))
         elif kind == messages.CLEARED and token in child.lingering:
             self._end(*child.lingering.pop(token))
         elif kind == messages.READY:
             self._children.note_ready(child)
+            child.code_version = self.versions.current
             self._idle.watch()
+            if self._worker_stopping:
+                self.announce_stop()
         elif kind == messages.CLOSED and child.ready:
             # It is dead, though its programs may take a while yet to end. One that was not ready has failed to start.
             child.retiring = True
         elif kind == messages.CODE and not child.retiring:
             started_at = min((job.started_at for job in child.jobs.values()), default=child.started_at)
-            if not self._versions.accept(Code.from_bytes(body), started_at):
+            if not self.versions.accept(Code.from_bytes(body), started_at):
                 child.retiring = True
         elif kind == messages.STEP:
             child.step = body.decode()
@@ -287,22 +292,39 @@ class ChildPool(JobExecutor):
         self._assign_waiting()
         self._owner.changed()
 
-    def _end(self, job: PooledJob, report: Report | None = None, crash: str = "", delay: float = 0) -> None:
+    def _end(
+        self,
+        job: PooledJob,
+        report: Report | None = None,
+        crash: str = "",
+        delay: float = 0,
+        refusal: tuple[bytes, str] | None = None,
+    ) -> None:
         """The job's work is gone. Every job leaves the pool through here."""
         token, job.child = job.spec.token, None
         del self._jobs[token]
         for timer in job.timers:
             timer.cancel()
-        if job.stop_reason:
+        # A job that had ended before it heard of the shutdown need not run again.
+        if job.stop_reason and not (job.stop_reason is StopReason.SHUTDOWN and report and report[KIND] != STOPPED):
             self._owner.stopped(token, job.stop_reason)
         elif report:
             self._owner.finished(token, report)
+        elif refusal:
+            self._owner.refused(token, *refusal)
         elif crash:
             self._owner.crashed(token, crash)
         else:
             self._owner.interrupted(token, delay=delay, isolate=job.isolate)
 
     # Stopping jobs
+
+    def announce_stop(self) -> None:
+        """Makes `stopping` true for every job, from now on."""
+        self._worker_stopping = True
+        for child in self._children.living:
+            if child.ready:
+                child.process.send([messages.instruction(messages.STOPPING)])
 
     def interrupt(self, tokens: Iterable[bytes]) -> None:
         self.confirm_starts()
@@ -323,7 +345,7 @@ class ChildPool(JobExecutor):
         self.confirm_starts()
         if job.child and token in job.child.lingering:
             # The task has returned, so its outcome stands. This only kills its programs.
-            job.child.process.send([messages.instruction(messages.CANCEL, token)])
+            self._cancel(job, job.child, reason)
         elif job.child and reason is StopReason.TIMEOUT:
             self._on_timeout(job, job.child)
         else:
@@ -341,28 +363,30 @@ class ChildPool(JobExecutor):
         self._stop(job, StopReason.TIMEOUT, self._loop.time())
 
     def _stop(self, job: PooledJob, reason: StopReason, since: float) -> None:
-        job.stop_reason = reason
-        child, is_async = job.child, self._tasks[job.spec.task].is_async
-        if child:
-            self._at(since + _REPORT_SECONDS, job, partial(self._still_running, job, child, reason, is_async))
-        if child and (child.shared or is_async):
-            child.process.send([messages.instruction(messages.CANCEL, job.spec.token)])
-        else:
-            self.interrupt([job.spec.token])
+        token, child, job.stop_reason = job.spec.token, job.child, reason
+        if child is None or self._has_returned(job, child):
+            self.interrupt([token])
+            return
 
-    def _still_running(self, job: PooledJob, child: Child, reason: StopReason, is_async: bool) -> None:
+        def report_outcome() -> None:
+            self._owner.lingers(token, reason)
+            self._owner.changed()
+
         def give_up() -> None:
-            child.stuck.add(job.spec.token)
-            self._retire(child)
+            child.stuck.add(token)
+            self._replace(child, job)
 
-        self._owner.lingers(job.spec.token, reason)
-        self._owner.changed()
-        self._replace(child, job)
-        self._at(self._loop.time() + (_CLEAN_UP_SECONDS if is_async else 0), job, give_up)
+        self._cancel(job, child, reason)
+        if reason is not StopReason.SHUTDOWN:
+            self._at(since + _REPORT_SECONDS, job, report_outcome)
+        self._at(self._loop.time() + self._tasks[job.spec.task].settings.stop_grace, job, give_up)
+
+    def _cancel(self, job: PooledJob, child: Child, reason: StopReason) -> None:
+        child.process.send([messages.instruction(messages.CANCEL, job.spec.token, payload=reason.value.encode())])
 
     def _replace(self, child: Child, culprit: PooledJob) -> None:
         """Retires the child, and kills it after the grace unless the culprit's work has ended by then."""
-        kill_at = self._loop.time() + max(self._grace, _CLEAN_UP_SECONDS)
+        kill_at = self._loop.time() + self._grace
         # Its other jobs are isolated, or they would be killed again beside the next job that hangs.
         self._at(kill_at, culprit, partial(self._kill_and_isolate, child))
         self._retire(child)
@@ -374,4 +398,18 @@ class ChildPool(JobExecutor):
 
 
 def run_instructions(jobs: list[PooledJob]) -> list[Instruction]:
-    return [(RUN, spec.token, spec.id, spec.task, spec.attempt, spec.payload) for job in jobs for spec in [job.spec]]
+    return [
+        (
+            RUN,
+            spec.token,
+            spec.id,
+            spec.task,
+            spec.attempt,
+            spec.payload,
+            spec.failures,
+            spec.has_checkpoint,
+            job.deadline,
+        )
+        for job in jobs
+        for spec in [job.spec]
+    ]

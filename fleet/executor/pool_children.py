@@ -24,6 +24,9 @@ _LONGEST_CAUSE = 300
 class PooledJob:
     """A pool's own record of a job, from `start` until the job's work is gone."""
 
+    # A monotonic time, which means the same in every process of a host.
+    deadline: float | None = None
+
     def __init__(self, spec: JobSpec) -> None:
         self.spec = spec
         self.child: Child | None = None
@@ -44,6 +47,7 @@ class Child:
         self.error = ""
         self.traceback = ""
         self.ready = False
+        self.code_version = ""
         # Whether it may have several jobs at once, so that killing it could interrupt others.
         self.shared = False
         self.retiring = False

@@ -105,7 +105,7 @@ class CallerJob:
 
     async def _begin(self, waits: WaitMode) -> None:
         backend, claim = self._backend, self.claim
-        task = self._profile.tasks[claim.task.decode()]
+        task = self._profile.tasks_and_aliases[claim.task.decode()]
         discard_note = nested_leases.note(backend, self._profile, claim.id.decode(), token=claim.token.decode())
         self.settled.add_done_callback(lambda _: discard_note())
         needs_child = backend.environment.needs_child(task, claim.option(b"deadline"))
@@ -192,6 +192,8 @@ class InlineRunner:
 
     def adopt(self, job: CallerJob) -> None:
         self._runner.adopt(self._accept(job), self.inline_executor)
+        assert job.call
+        self.inline_executor.follow(job.claim.token, job.call)
 
     def start(self, job: CallerJob) -> None:
         self._in_children.add(job.claim.token)

@@ -2,7 +2,7 @@
 
 import inspect
 import shutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -44,7 +44,7 @@ class TaskDef:
         self.tool: str | None = None
         self.check_values: Callable[..., object] | None = None
         self._signatures = Signatures(function)
-        self._valid_shapes: set[tuple[object, ...]] = set()
+        self._valid_shapes: set[object] = set()
 
     @cached_property
     def codec(self) -> Codec:
@@ -64,7 +64,7 @@ class TaskDef:
 
     def check_signature(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         """Raises BadArguments if the function could not be called with these."""
-        shape = (len(args), *kwargs)
+        shape = (len(args), *kwargs) if kwargs else len(args)
         if shape not in self._valid_shapes:
             if mismatch := self._signatures.mismatch(args, kwargs):
                 raise BadArguments(f"{self.name}{mismatch}")
@@ -81,14 +81,27 @@ class TaskDef:
         return f"argument {at!r} of {self.name}"
 
 
+class CheckpointStore(Protocol):
+    """A save returns False if the job has ended or lost its lease. A load returns b"" if nothing was saved."""
+
+    def save(self, short_id: bytes, token: bytes, state: bytes) -> bool: ...
+    def save_async(self, short_id: bytes, token: bytes, state: bytes) -> Awaitable[bool]: ...
+    def load(self, short_id: bytes) -> bytes: ...
+    def load_async(self, short_id: bytes) -> Awaitable[bytes]: ...
+
+
 class ProfileDef:
     """One profile. If it is not in its registry, it was read from Redis and has no tasks."""
+
+    # The API sets this, since nothing in a child's own code may know Redis.
+    checkpoints: CheckpointStore
 
     def __init__(self, registry: "Registry", name: str, settings: ProfileSettings) -> None:
         self.registry = registry
         self.name = name
         self.settings = settings
         self.tasks: dict[str, TaskDef] = {}
+        self.tasks_and_aliases: dict[str, TaskDef] = {}
         self.child_starts: list[ChildHook] = []
         self.child_stops: list[ChildHook] = []
 
@@ -118,12 +131,16 @@ class ProfileDef:
 
     @property
     def runnable_task_names(self) -> list[str]:
-        """The tasks whose jobs this host may claim."""
-        return [name for name, task in self.tasks.items() if not task.missing_tool]
+        """The tasks whose jobs this host may claim, and their aliases."""
+        return [name for name, task in self.tasks_and_aliases.items() if not task.missing_tool]
+
+    def add(self, task: TaskDef) -> None:
+        self.tasks[task.name] = task
+        self.tasks_and_aliases.update(dict.fromkeys((task.name, *task.settings.aliases), task))
 
     def tasks_by_encoded_name(self) -> dict[bytes, TaskDef]:
-        """A new dict, keyed as claims name their tasks."""
-        return {name.encode(): task for name, task in self.tasks.items()}
+        """A new dict, keyed as claims name their tasks, which may be by an alias."""
+        return {name.encode(): task for name, task in self.tasks_and_aliases.items()}
 
 
 class Registry:
@@ -153,7 +170,7 @@ class Registry:
 
     def task(self, profile: str, name: str) -> TaskDef:
         """The declared task or, if there is none, a definition with only its name and the default settings."""
-        if profile in self._profiles and (declared := self._profiles[profile].tasks.get(name)):
+        if profile in self._profiles and (declared := self._profiles[profile].tasks_and_aliases.get(name)):
             return declared
         return TaskDef(self, profile, TaskSettings(name))
 

@@ -1,6 +1,7 @@
 """What users may set on a profile and on a task, with the defaults."""
 
 import random
+from asyncio import AbstractEventLoop
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import tzinfo
@@ -38,13 +39,16 @@ class ProfileOptions(TypedDict, total=False):
     breaker: Breaker | bool | None
     scaling: Scaling
     on_outage: OnOutage
+    loop_factory: Callable[[], AbstractEventLoop] | None
 
 
 class RetryOptions(TypedDict, total=False):
     """The options that tasks and windows share."""
 
     name: str
+    aliases: Iterable[str]
     timeout: Duration | None
+    stop_grace: Duration
     retries: int
     retry_delay: Duration | None
     retry_on: ErrorTypes | Iterable[type[BaseException]]
@@ -83,12 +87,15 @@ class ProfileSettings:
     breaker: Breaker | None = None
     scaling: Scaling = field(default_factory=Scaling)
     on_outage: OnOutage = "stop"
+    loop_factory: Callable[[], AbstractEventLoop] | None = None
 
 
 @dataclass(frozen=True, slots=True)
 class TaskSettings:
     name: str
+    aliases: tuple[str, ...] = ()
     timeout: float | None = None
+    stop_grace: float = 1
     deadline: float | None = None
     retries: int = 0
     retry_delay: float | None = None
@@ -147,6 +154,11 @@ def _error_types(what: str, value: object) -> tuple[type[BaseException], ...]:
     return kinds
 
 
+def _aliases(what: str, value: object) -> tuple[str, ...]:
+    names = value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+    return tuple(checks.exact_name(what, name) for name in names)
+
+
 def _zone_name(what: str, value: object) -> str:
     return checks.text(what, str(value) if isinstance(value, tzinfo) else value)
 
@@ -167,10 +179,13 @@ PROFILE_CHECKS: dict[str, checks.Check] = {
     "breaker": checks.optional(_breaker),
     "scaling": _scaling,
     "on_outage": _on_outage,
+    "loop_factory": checks.optional(checks.function),
 }
 
 _TASK_CHECKS: dict[str, checks.Check] = {
     "name": checks.exact_name,
+    "aliases": _aliases,
+    "stop_grace": checks.seconds,
     "timeout": checks.optional(_POSITIVE_SECONDS),
     "deadline": checks.optional(_POSITIVE_SECONDS),
     "retries": partial(checks.count, minimum=0),

@@ -17,7 +17,7 @@ Via = Literal["submit", "submit_many", "call", "dispatch", "schedule", "window"]
 
 @dataclass(frozen=True, slots=True)
 class Submission:
-    """A job, or an item of a window, that is about to be sent. A hook may change its `headers`, and nothing else."""
+    """A job, or an item of a window, that is about to be sent. A hook may change its `headers` and `shared`."""
 
     profile: str
     task: str
@@ -27,6 +27,8 @@ class Submission:
     kwargs: Mapping[str, Any]
     via: Via
     headers: dict[str, str | None]
+    # One dict for all that the call submits, in which a hook can keep what they have in common.
+    shared: dict[object, Any]
 
 
 SubmitHook = Callable[[Submission], object]
@@ -40,6 +42,7 @@ class SubmitHooks:
 
     def __init__(self, hooks: Sequence[SubmitHook], via: Via) -> None:
         self.via = via
+        self.shared: dict[object, Any] = {}
         self._hooks = hooks
         self._count = 0
         # Each has the place of its submission in the call.

@@ -83,11 +83,13 @@ class Claim:
         # It lacks its payload if the envelope, or the arguments, were too large to come with the claim.
         self.payload, self.lacks_payload = read_record(record) if record else (b"", True)
         self.failures = self.crashes = self.trials = 0
-        self.isolated, self.attempt, self._last_error = False, 1, b""
+        self.isolated = self.has_checkpoint = False
+        self.attempt, self._last_error = 1, b""
         if attempts:
-            *counts, isolated, self._last_error = attempts.split(b" ", 4)
+            *counts, marks, self._last_error = attempts.split(b" ", 4)
             self.failures, self.crashes, self.trials = map(int, counts)
-            self.isolated, self.attempt = isolated == b"1", self.failures + self.crashes + 1
+            self.isolated, self.has_checkpoint = marks.startswith(b"1"), marks.startswith(b",checkpoint", 1)
+            self.attempt = self.failures + self.crashes + 1
 
     @property
     def job_ended(self) -> bool:
@@ -144,6 +146,9 @@ class Claim:
 
     def failed_trial(self, error: ErrorInfo, flags: bytes) -> Settlement:
         return self.id, self.token, b"failed_trial 0" + flags, error.brief().to_bytes()
+
+    def refused(self, error: ErrorInfo, code_version: str) -> Settlement:
+        return self.id, self.token, b"refused 0 by=" + code_version.encode(), error.brief().to_bytes()
 
     def released(self, delay: float) -> Settlement:
         return self.put_back(b"released %d" % (delay * 1000))

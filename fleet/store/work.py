@@ -94,6 +94,7 @@ def exchange(
     worker: str,
     domain: str = "",
     tasks: str = "",
+    code_version: str = "",
     free: int = 0,
     slots: int = 0,
     per_slot: int = 1,
@@ -103,7 +104,10 @@ def exchange(
     waits: bool = True,
     payload_kib: int = PAYLOAD_KIB,
 ) -> Plan[Exchanged]:
-    """`free` slots can be filled now, and `slots` once the children for them have started."""
+    """`free` slots can be filled now, and `slots` once the children for them have started.
+
+    A process whose code has no known version counts as a version of its own.
+    """
     ids, tokens, actions, reports = tuple(zip(*settle, strict=True)) or ((), (), (), ())
     arguments = {
         "sender": request[0],
@@ -111,6 +115,7 @@ def exchange(
         "worker": worker,
         "domain": domain,
         "tasks": tasks,
+        "code_version": code_version or worker,
         "free": free,
         "slots": max(free, slots),
         "per_slot": per_slot,

@@ -9,6 +9,7 @@ from fleet.engine.events import EventEmitter, ListenerQueues
 from fleet.engine.exchange import Claimant, Demand
 from fleet.engine.job_runner import JobRunner
 from fleet.engine.session import Session, SharedConnections
+from fleet.executor.base import StopReason
 from fleet.executor.child_process import AppSpec
 from fleet.executor.factory import new_pool
 from fleet.executor.pool import PoolConfig
@@ -110,6 +111,19 @@ class Consumer(Claimant):
             self.wake()
         self._maintenance_pending = pending
 
+    def stop_claiming(self) -> None:
+        """From now on, its jobs see `stopping`."""
+        self.stopping = True
+        self.pool.announce_stop()
+        self.wake()
+
+    def stop_jobs(self) -> float:
+        """Asks every job to stop, as `interrupt` does by force. Returns how long the slowest may take to unwind."""
+        runner = self.runner
+        graces = [runner.tasks[job.claim.task].settings.stop_grace for job in runner.jobs.values() if job.has_work]
+        runner.stop(runner.jobs, StopReason.SHUTDOWN)
+        return max(graces, default=0)
+
     def interrupt(self) -> None:
         """Stops every job. They go back to the queue, and it does not count as an attempt."""
         self.runner.interrupt(self.runner.jobs)
@@ -137,7 +151,8 @@ class Consumer(Claimant):
         free = min(free, work.MAX_EXCHANGE)
         slots = 0 if self.pool.trouble else free_slots - self._asked_for
         more_follow = self._queued > work.MAX_EXCHANGE and self.accepting
-        demand = Demand(self.domain, self.known_tasks, free, slots, self._has_wake_token, True, more_follow)
+        has_token, version = self._has_wake_token, self.pool.versions.current
+        demand = Demand(self.domain, self.known_tasks, free, slots, has_token, True, more_follow, version)
         self._woken = self._has_wake_token = False
         self._asked_for += free
         return demand

@@ -50,6 +50,8 @@ class Supervisor:
         self._failed_consumers: set[Consumer] = set()
         # When running jobs are stopped: never while draining, and at once after a second request.
         self._stop_by = float("inf")
+        # When those that have not unwound by then are killed.
+        self._kill_at = float("inf")
 
     @property
     def _stopping(self) -> bool:
@@ -104,12 +106,12 @@ class Supervisor:
         self._told_to_stop.set()
         self._stop_by = min(self._stop_by, time.monotonic() + grace)
         for consumer, heartbeat in self.consumers.items():
-            consumer.stopping = True
-            consumer.wake()
+            consumer.stop_claiming()
             heartbeat.beat_now()
         self._changed.set()
 
     def on_signal(self) -> None:
+        self._kill_at = 0
         self.stop(self._options.grace if self._stop_by == float("inf") else 0)
 
     async def run(self) -> None:
@@ -189,6 +191,7 @@ class Supervisor:
         )
         if running := sum(consumer.runner.busy for consumer in consumers):
             event(logging.WARNING, "jobs_put_back", f"putting {running} running jobs back", count=running)
+            await self._let_jobs_unwind()
         for consumer in consumers:
             consumer.interrupt()
         by = time.monotonic() + _PUT_BACK_SECONDS
@@ -200,6 +203,11 @@ class Supervisor:
         if unsettled := sum(len(consumer.runner.jobs) for consumer in consumers):
             message = f"{unsettled} jobs could not be handed back to Redis; they run again after their lease"
             event(logging.WARNING, "jobs_unsettled", message, count=unsettled)
+
+    async def _let_jobs_unwind(self) -> None:
+        """A further signal ends the wait."""
+        self._kill_at = time.monotonic() + max(consumer.stop_jobs() for consumer in self.consumers)
+        await self.until(lambda: not any(consumer.runner.busy for consumer in self.consumers), lambda: self._kill_at)
 
     async def _close(self) -> None:
         """Ends the loops, leaves the list of workers, gives callbacks and children time to end, and kills the rest."""

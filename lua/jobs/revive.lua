@@ -1,10 +1,11 @@
--- Queues a dead letter again, as a new job under its old id: at the back, with its headers, no attempts used, and no
--- deadline or unique value.
+-- Queues a dead letter again, as a new job under its old id: at the back, with its headers and its checkpoint, no
+-- attempts used, and no deadline or unique value.
 --
 -- Args   sender, number   see dedup.lua
 --        id
 -- Reply  status           "done", "missing" if it is no dead letter, or "running" if its work has not stopped yet
 -- Cost   O(log backlog)
+local attempts = require("jobs.lib.attempts")
 local blobs = require("core.blobs")
 local enqueue = require("jobs.lib.enqueue")
 local entries = require("jobs.lib.entries")
@@ -31,6 +32,9 @@ return script.once(function()
     id = args.id, task = select(2, entries.read(old)), domain = domain, key = key, envelope = envelope,
     apart = blobs.size("job " .. args.id), replaces = true,
   }, options))
+  if util.has(keys.checkpoints, args.id) then
+    attempts.add(args.id, { has_checkpoint = true })
+  end
   outcomes.forget_dead({ args.id })
   profile.count("revived", 1)
   return "done"

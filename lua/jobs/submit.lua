@@ -120,11 +120,6 @@ local function meets_open_breaker(domain)
   return state ~= "closed" and (state ~= "half-open" or dequeue.survey({ args.task }, domain) > 0)
 end
 
--- A job that was put back with nothing to show for it will start from the beginning, like one that never ran.
-local function has_started(id)
-  return util.has(keys.lease_records, id) or util.has(keys.checkpoints, id) or attempts.any_used(id)
-end
-
 -- A running job that submits its own unique value is making its successor, and hands the value on.
 local function unfinished_twin()
   local id = redis.call("HGET", keys.unique, options.unique)
@@ -132,7 +127,8 @@ local function unfinished_twin()
     return nil
   end
   terminate.expire_if_due(id)
-  return records.is_unfinished(id) and not (options.until_start and has_started(id)) and id
+  local is_released = options.until_start and (util.has(keys.lease_records, id) or attempts.has_run(id))
+  return not is_released and records.is_unfinished(id) and id
 end
 
 local function submit()

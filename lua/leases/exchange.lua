@@ -4,6 +4,7 @@
 -- Args   sender, number    see dedup.lua
 --        worker, domain
 --        tasks             those that it knows, joined by spaces
+--        code_version      a word that differs between workers whose code differs; see unknown.lua
 --        free              how many slots it can fill now
 --        slots             its free slots, which are more if it has children to start
 --        per_slot          how many jobs a slot may carry. Rates, breakers and memory count jobs, so then it is 1.
@@ -127,6 +128,9 @@ local function exchange()
   end
 
   local tasks = util.words(args.tasks)
+  if not has_only_queue then
+    tasks.code_version = args.code_version
+  end
   local batch, room, wait = claim(tasks)
   local filled, ready, queued = math.ceil(#batch.ids / (batch.per_slot or 1)), 0, 0
   if not profile.paused then

@@ -10,6 +10,8 @@ class Spec(NamedTuple):
     payload: bytes = b""
     attempt: int = 1
     isolated: bool = False
+    failures: int = 0
+    has_checkpoint: bool = False
 
 
 class StrictOwner:
@@ -64,6 +66,9 @@ class StrictOwner:
 
     def crashed(self, token, cause):
         self._end("crashed", token, cause, ["running"])
+
+    def refused(self, token, why, code_version):
+        self._end("refused", token, why, ["running"])
 
     def stopped(self, token, reason):
         self._end("stopped", token, reason, ["waiting", "running", "lingering"])

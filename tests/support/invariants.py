@@ -7,7 +7,7 @@ from typing import NamedTuple
 from fleet.transport import scripts
 
 # Only the fields of these are read, as their values may be large.
-LARGE = ("jobs", "items", "blobs")
+LARGE = ("jobs", "items", "blobs", "checkpoints")
 
 
 class Lease(NamedTuple):
@@ -92,6 +92,7 @@ def _check_jobs(keys, unfinished, torn):
     assert sorted(keys.finished) == sorted(keys.expiry + keys.dead)
     assert sorted(keys.outcomes) == sorted(b" ".join(keys.finished).split()), "each outcome will be forgotten"
     assert set(keys.attempts) <= set(ids)
+    assert set(keys.checkpoints) <= set(keys.jobs)
     assert set(keys.deadlines) == {_id(entry) for entry in unfinished if b" deadline=" in entry}
     assert set(keys.unique.values()) <= {_id(entry) for entry in unfinished if b" unique=" in entry}
 

@@ -3,37 +3,17 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable, Coroutine
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from collections.abc import Coroutine
+from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-from fleet.executor.attempts import Attempts
+from fleet.executor.attempts import Attempts, Programs
 from fleet.executor.child.channel import Channel
-from fleet.executor.messages import TOKEN
-from fleet.model import current
-
-
-class _Loop(asyncio.SelectorEventLoop):
-    """Remembers the work that each job has sent to a thread, which goes on even if the coroutine is cancelled."""
-
-    def __init__(self, sent: dict[Future[Any], int]) -> None:
-        super().__init__()
-        self._sent = sent
-        self._pool: Executor = ThreadPoolExecutor(thread_name_prefix="asyncio")
-
-    def __del__(self) -> None:
-        """Does not close the loop. It lasts as long as its thread, and by then its sockets may have been collected."""
-
-    def set_default_executor(self, executor: Any) -> None:
-        self._pool = executor
-
-    def run_in_executor(self, executor: Executor | None, func: Callable[..., Any], *args: Any) -> asyncio.Future[Any]:  # type: ignore[override]
-        future = (executor or self._pool).submit(func, *args)
-        if job := current.running.get():
-            self._sent[future] = job.token
-            future.add_done_callback(self._sent.pop)
-        return asyncio.wrap_future(future, loop=self)
+from fleet.executor.child.loops import new_loop
+from fleet.executor.messages import CANCEL, KIND, PAYLOAD, STOPPING, TOKEN, Instruction
+from fleet.executor.progress import ProgressSink
+from fleet.model.definitions import ProfileDef
 
 
 class CancellableAttempts(Attempts):
@@ -42,10 +22,10 @@ class CancellableAttempts(Attempts):
     # Set in a child that runs one job at a time. Nothing else reads the channel there while a coroutine runs.
     channel: Channel | None = None
 
-    def __init__(self, *args: Any) -> None:
-        super().__init__(*args)
-        self.cancelled: set[bytes] = set()
-        self._coroutines: dict[bytes, asyncio.Task[Any]] = {}
+    def __init__(self, profile: ProfileDef, programs: Programs, on_progress: ProgressSink) -> None:
+        super().__init__(profile, programs, on_progress)
+        self._loop_factory = profile.settings.loop_factory
+        self.coroutines: dict[bytes, asyncio.Task[Any]] = {}
         self._sent: dict[Future[Any], int] = {}
         self._thread = threading.local()
 
@@ -53,7 +33,7 @@ class CancellableAttempts(Attempts):
     def loop(self) -> asyncio.AbstractEventLoop:
         """A thread keeps its loop from job to job, because the clients that tasks cache are tied to it."""
         if not hasattr(self._thread, "loop"):
-            self._thread.loop = _Loop(self._sent)
+            self._thread.loop = new_loop(self._loop_factory, self._sent)
         return self._thread.loop  # type: ignore[no-any-return]
 
     def lend_loop(self) -> AbstractContextManager[asyncio.AbstractEventLoop]:
@@ -61,35 +41,42 @@ class CancellableAttempts(Attempts):
 
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
         loop = self.loop
-        self._coroutines[token] = loop.create_task(coroutine)
+        self.coroutines[token] = loop.create_task(coroutine)
         if self.channel:
-            loop.add_reader(self.channel.socket, self._read_cancel, self.channel)
+            loop.add_reader(self.channel.socket, self.read_notices)
         try:
-            return loop.run_until_complete(self._coroutines[token])
+            return loop.run_until_complete(self.coroutines[token])
         finally:
-            del self._coroutines[token]
+            del self.coroutines[token]
             if self.channel:
                 loop.remove_reader(self.channel.socket)
-            while self.has_work_on_threads(token):
+            while token in self.stops and self.has_work_on_threads(token):
                 time.sleep(0.01)
 
-    def _read_cancel(self, channel: Channel) -> None:
-        if (instructions := channel.receive()) is None:
-            self.loop.remove_reader(channel.socket)
-        for instruction in instructions or ():
-            self.cancel(instruction[TOKEN])
+    def is_stopping(self, token: bytes) -> bool:
+        """While a child has its one job, the supervisor sends it nothing but notices to stop."""
+        return super().is_stopping(token) or bool(self.channel and self.channel.has_unread())
 
-    def cancel(self, token: bytes) -> None:
-        if task := self._coroutines.get(token):
-            self.cancelled.add(token)
-            task.get_loop().call_soon_threadsafe(task.cancel)
-        self.programs.kill(token)
+    def read_notices(self) -> None:
+        assert self.channel
+        if (instructions := self.channel.receive()) is None and self.coroutines:
+            self.loop.remove_reader(self.channel.socket)
+        for instruction in instructions or ():
+            self.take_notice(instruction)
+
+    def take_notice(self, instruction: Instruction) -> None:
+        """Acts on CANCEL and STOPPING, and ignores any other instruction."""
+        if instruction[KIND] == STOPPING:
+            self.worker_stopping = True
+        elif instruction[KIND] == CANCEL:
+            token = instruction[TOKEN]
+            task = self.coroutines.get(token)
+            self.note_stop(token, instruction[PAYLOAD].decode(), raised=task is not None)
+            if task:
+                # Not at once, since a task that is cancelled before its first step would never report.
+                task.get_loop().call_soon_threadsafe(task.cancel)
+            self.programs.kill(token)
 
     def has_work_on_threads(self, token: bytes) -> bool:
-        """Whether this job was cancelled and still has work on a thread. It must not report until that has ended."""
-        if token not in self.cancelled:
-            return False
-        if int(token) in list(self._sent.values()):
-            return True
-        self.cancelled.discard(token)
-        return False
+        """A coroutine that was cancelled must not report until that work has ended."""
+        return int(token) in list(self._sent.values())

@@ -1,15 +1,17 @@
 """The child's end of its socket to the supervisor."""
 
 import contextlib
+import fcntl
 import os
 import socket
+import termios
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from fleet.errors import FleetError
 from fleet.executor import messages
-from fleet.executor.messages import CANCEL, KIND, PING, RUN, TOKEN, Instruction, Report
+from fleet.executor.messages import KIND, PING, RUN, Instruction, Report
 from fleet.model.definitions import App
 
 _PONG = messages.report(messages.PONG)
@@ -42,17 +44,21 @@ class Channel:
         self._reader.feed(self._buffer[:size])
         return list(self._reader)
 
-    def handle_next(self, start: Callable[[Instruction], object], cancel: Callable[[bytes], None]) -> bool:
+    def has_unread(self) -> bool:
+        """It never waits, and takes nothing from the socket, so any thread may ask."""
+        return not self.forked and any(fcntl.ioctl(self.socket, termios.FIONREAD, bytes(4)))
+
+    def handle_next(self, start: Callable[[Instruction], object], take_notice: Callable[[Instruction], None]) -> bool:
         """Acts on what one read brings, in a child whose jobs overlap. False once the supervisor has hung up."""
         if (instructions := self.receive()) is None:
             return False
         for instruction in instructions:
             if instruction[KIND] == RUN:
                 start(instruction)
-            elif instruction[KIND] == CANCEL:
-                cancel(instruction[TOKEN])
             elif instruction[KIND] == PING:
                 self.send(_PONG)
+            else:
+                take_notice(instruction)
         return True
 
     def exit_if_forked(self) -> None:

@@ -119,7 +119,7 @@ def _serve(
     if mode == messages.IMPORT_ONLY:
         ready()
     elif mode == messages.ERROR_HOOKS:
-        error_hooks.serve(channel, profile.tasks, ready)
+        error_hooks.serve(channel, profile.tasks_and_aliases, ready)
     elif mode == "process":
         serial.serve(channel, attempts, setup["permits"], ready)
     elif mode == "thread":

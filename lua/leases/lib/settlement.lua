@@ -8,7 +8,8 @@
 --   failed_trial   it failed as the breaker's trial, which uses no attempt
 --   crashed        it crashed its child, which counts, and it runs alone from now on
 --   isolated       its child crashed or stalled, perhaps through another job's fault; it runs alone too
---   released       it goes back through no fault of its own, and waits <ms>, which is mostly 0
+--   released       it goes back through no fault of its own, or has snoozed, and waits <ms>
+--   refused        the worker's code cannot take its arguments; the flag is "by=<version>", and the report says why
 -- The flags are "fault" (it counts against the breaker), "timeout" (it is counted as one), and "keep_lease"
 -- (the job ends, but its work has not stopped yet, so the lease stays; a later action of any kind frees it).
 local attempts = require("jobs.lib.attempts")
@@ -24,14 +25,17 @@ local profile = require("core.profile")
 local queue = require("queue.lib.queue")
 local terminate = require("jobs.lib.terminate")
 local turns = require("queue.lib.turns")
+local unknown = require("queue.lib.unknown")
 local util = require("core.util")
 
 local settlement = {}
 
-local function put_back(id, entry, what, ms, report)
+local function put_back(id, entry, action, what, ms, report)
   -- Without its record the job has ended, and this lease came of an entry that half a script left behind.
   if not util.has(keys.jobs, id) then
     return
+  elseif what == "refused" then
+    return unknown.add_refused(entry, string.match(action, " by=(%S+)"), report)
   elseif what == "retried" or what == "failed_trial" then
     attempts.add(id, { [what == "retried" and "failures" or "trials"] = 1, error = report })
     turns.hold_order(entry)
@@ -61,7 +65,7 @@ local function settle(lease, action, report)
     leases.vacate(lease)
   end
   if not lease.has_job then
-    return not keeps_lease, what ~= "released"
+    return not keeps_lease, what ~= "released" and what ~= "refused"
   end
   local fault, task = string.find(action, " fault", 1, true) ~= nil, select(2, entries.read(entry))
   if profile.breaker and (fault or what == "succeeded") then
@@ -76,7 +80,7 @@ local function settle(lease, action, report)
     terminate.expire_waiting(entry, ms)
     return true
   else
-    put_back(id, entry, what, ms, report)
+    put_back(id, entry, action, what, ms, report)
     return true
   end
   outcomes.detach(id, entry, what, keeps_lease)

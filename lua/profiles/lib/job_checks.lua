@@ -188,7 +188,8 @@ function job_checks.all()
     { hash = keys.lease_records, visit = check_lease },
     -- Jobs of unknown tasks go back to the queue with all others that are nowhere, and workers set them aside again.
     { zset = keys.unknown, visit = function(member)
-      unknown.remove(string.match(member, " (.*)"))
+      local group, entry = string.match(member, "^(%S+) (.*)")
+      unknown.remove(entry, group)
     end },
     { zset = keys.unknown_since, keep = function() end },
     { zset = keys.unknown_tasks, keep = function() end },
@@ -210,6 +211,9 @@ function job_checks.all()
     end },
     { zset = keys.deadlines, keep = records.is_unfinished },
     { hash = keys.attempts, keep = records.is_unfinished },
+    { hash = keys.checkpoints, keep = function(id)
+      return util.has(keys.jobs, id)
+    end },
     { hash = keys.workers, keep = function(member)
       return redis.call("ZSCORE", keys.worker_times, member)
     end },

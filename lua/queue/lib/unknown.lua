@@ -1,44 +1,96 @@
--- Where a job waits after a worker that does not know its task found it at the head of the queue.
--- Each task is one range, so workers find what they know without reading past what they do not.
+-- Where a job waits for a worker with other code: after one that does not know its task found it at the head of the
+-- queue, or after one whose code could not take its arguments refused it.
+--
+-- Jobs wait in groups. A group's name is the task's or, for jobs that were refused, "~<task>~<versions>", as in
+-- attempts.lua. Each group is one range, so workers find what they can run without reading past what they cannot.
+-- `tasks` is the list of those that a worker knows, which may also have the `code_version` of that worker.
+local attempts = require("jobs.lib.attempts")
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
 local outcomes = require("outcomes.lib.outcomes")
+local profile = require("core.profile")
 local queue = require("queue.lib.queue")
 local terminate = require("jobs.lib.terminate")
 local turns = require("queue.lib.turns")
 local util = require("core.util")
 
+-- A job that so many versions have refused forgets them, and goes back to the queue after a delay.
+local MOST_VERSIONS = 8
+local FORGOTTEN_DELAY_MS = 60000
+-- One call looks at about this many groups for those of refused jobs.
+local MOST_GROUPS = 1000
+
 local unknown = {}
 
+local function group_of(entry)
+  local id, task = entries.read(entry)
+  local refused_by = attempts.read(id).refused_by
+  return refused_by == "" and task or "~" .. task .. "~" .. refused_by
+end
+
+local function is_listed(version, versions)
+  return string.find("~" .. versions, "~" .. version .. "~", 1, true)
+end
+
 function unknown.add(entry)
-  local _, task = entries.read(entry)
-  redis.call("ZADD", keys.unknown, 0, task .. " " .. entry)
+  local group = group_of(entry)
+  redis.call("ZADD", keys.unknown, 0, group .. " " .. entry)
   redis.call("ZADD", keys.unknown_since, clock.ms, entry)
-  redis.call("ZADD", keys.unknown_tasks, "NX", 0, task)
+  redis.call("ZADD", keys.unknown_tasks, "NX", 0, group)
   turns.hold_order(entry)
 end
 
-function unknown.remove(entry)
-  local _, task = entries.read(entry)
-  local range = task .. " " .. entries.place(entry) .. "/"
-  redis.call("ZREM", keys.unknown, task .. " " .. entry)
+-- For a job whose lease is about to be dropped. `report` is the error that says why this version refused it.
+function unknown.add_refused(entry, version, report)
+  local id = entries.read(entry)
+  local versions = attempts.read(id).refused_by
+  versions = is_listed(version, versions) and versions or versions .. version .. "~"
+  local is_too_long = select(2, string.gsub(versions, "~", "")) > MOST_VERSIONS
+  attempts.add(id, { refused_by = is_too_long and "" or versions, error = report })
+  if is_too_long then
+    turns.hold_order(entry)
+    queue.delay(entry, clock.ms + FORGOTTEN_DELAY_MS)
+  else
+    unknown.add(entry)
+    profile.publish("wake", "")
+  end
+end
+
+function unknown.remove(entry, group)
+  group = group or group_of(entry)
+  local range = group .. " " .. entries.place(entry) .. "/"
+  redis.call("ZREM", keys.unknown, group .. " " .. entry)
   redis.call("ZREM", keys.unknown_since, entry)
   if #util.first(keys.unknown, range, 1) == 0 then
     redis.call("HDEL", keys.state, "unknown:" .. range)
-    if #util.first(keys.unknown, task .. " ", 1) == 0 then
-      redis.call("ZREM", keys.unknown_tasks, task)
+    if #util.first(keys.unknown, group .. " ", 1) == 0 then
+      redis.call("ZREM", keys.unknown_tasks, group)
     end
   end
 end
 
--- The ranges that may hold jobs of these tasks in this domain. It notes that a worker knows them.
-local function ranges(tasks, domain)
-  local found = {}
+-- The groups whose jobs this worker may be able to run.
+local function groups_for(tasks)
+  local found, known = {}, {}
   for i, seen in ipairs(#tasks > 0 and redis.call("ZMSCORE", keys.unknown_tasks, unpack(tasks)) or {}) do
-    if seen then
-      redis.call("ZADD", keys.unknown_tasks, clock.ms, tasks[i])
-      found[#found + 1] = tasks[i] .. " " .. domain .. "/"
+    known[tasks[i]], found[#found + 1] = true, seen and tasks[i] or nil
+  end
+  if tasks.code_version and #util.first(keys.unknown, "~", 1) > 0 then
+    local scanned = redis.call("ZSCAN", keys.unknown_tasks, 0, "MATCH", "~*", "COUNT", MOST_GROUPS)[2]
+    for i = 1, #scanned, 2 do
+      local task, versions = string.match(scanned[i], "^~([^~]*)~(.*)")
+      found[#found + 1] = known[task] and not is_listed(tasks.code_version, versions) and scanned[i] or nil
     end
+  end
+  return found
+end
+
+-- The ranges that may hold jobs for this worker in this domain. It notes that a worker may be able to run them.
+local function ranges(tasks, domain)
+  local found = groups_for(tasks)
+  for i, group in ipairs(found) do
+    redis.call("ZADD", keys.unknown_tasks, clock.ms, group)
+    found[i] = group .. " " .. domain .. "/"
   end
   return found
 end
@@ -64,26 +116,29 @@ function unknown.requeue(tasks, domain, limit)
       if not text then
         break
       end
-      local entry = string.match(text, " (.*)")
+      local group, entry = string.match(text, "^(%S+) (.*)")
       local _, key = entries.place(entry)
       redis.call("HSET", keys.state, "unknown:" .. range, select(2, util.range(range .. key .. "/")))
-      unknown.remove(entry)
+      unknown.remove(entry, group)
       queue.add(entry)
     end
   end
 end
 
--- Fails up to `limit` jobs whose task no worker has known for `age_ms`. Returns how many, and whether more may be due.
+-- Fails up to `limit` jobs that no worker could run for `age_ms`. Returns how many, and whether more may be due.
 function unknown.give_up(age_ms, limit)
   local old, given_up, kib = util.due(keys.unknown_since, clock.ms - age_ms, limit), 0, 0
   for _, entry in ipairs(old) do
-    local _, task = entries.read(entry)
-    local known_at = tonumber(redis.call("ZSCORE", keys.unknown_tasks, task))
+    local group, task = group_of(entry), select(2, entries.read(entry))
+    local known_at = tonumber(redis.call("ZSCORE", keys.unknown_tasks, group))
     if known_at > clock.ms - age_ms then
       redis.call("ZADD", keys.unknown_since, known_at, entry)
     elseif kib <= terminate.STEP_KIB then
-      local message = "for a day, no worker knew a task named '" .. task .. "'"
-      kib, given_up = kib + terminate.stop(entry, nil, "failed", "UnknownTask", message), given_up + 1
+      local error_type, message = "UnknownTask", "for a day, no worker knew a task named '" .. task .. "'"
+      if group ~= task then
+        error_type, message = "BadArguments", "for a day, no worker's code could take the job's arguments"
+      end
+      kib, given_up = kib + terminate.stop(entry, nil, "failed", error_type, message), given_up + 1
     end
   end
   outcomes.commit()

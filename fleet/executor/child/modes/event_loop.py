@@ -2,14 +2,15 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+import types
+from collections.abc import Awaitable, Callable, Generator
 from typing import Any
 
 from fleet.executor.activity_table import LOOP_CELL, ActivityTable
 from fleet.executor.child.cancelling import CancellableAttempts
 from fleet.executor.child.channel import Channel
 from fleet.executor.child.modes.threads import JobThreads, NoThread
-from fleet.executor.messages import TOKEN, Instruction, Report
+from fleet.executor.messages import KIND, STOPPED, TOKEN, Instruction, Report
 from fleet.model import current
 
 
@@ -24,8 +25,11 @@ def serve(
     loop = attempts.loop
     asyncio.set_event_loop(loop)
     closed = loop.create_future()
-    running: dict[bytes, asyncio.Task[None]] = {}
+    running = attempts.coroutines
     reports: list[Report] = []
+
+    # Only asyncio's own loops run their steps through a Handle.
+    wraps_steps = activity_table is not None and not isinstance(loop, asyncio.BaseEventLoop)
 
     def flush() -> None:
         channel.send(*reports)
@@ -41,8 +45,9 @@ def serve(
         if activity_table:
             # The first step begins before the job is in its context, where _record_steps would find it.
             activity_table.cells[LOOP_CELL] = int(token)
-        report = await attempts.run_async(job)
-        while attempts.has_work_on_threads(token):
+        attempt: Awaitable[Report] = attempts.run_async(job)
+        report = await (_recording_steps(attempt, activity_table, int(token)) if wraps_steps else attempt)
+        while report[KIND] == STOPPED and attempts.has_work_on_threads(token):
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.sleep(0.01)
         deliver(report)
@@ -59,15 +64,8 @@ def serve(
         else:
             threads.start(job)
 
-    def cancel(token: bytes) -> None:
-        if task := running.get(token):
-            attempts.cancelled.add(token)
-            # Not at once, since a task that is cancelled before its first step would never report.
-            loop.call_soon(task.cancel)
-        attempts.cancel(token)
-
     def receive() -> None:
-        if not channel.handle_next(start, cancel):
+        if not channel.handle_next(start, attempts.take_notice):
             loop.remove_reader(channel.socket)
             closed.set_result(None)
 
@@ -97,3 +95,21 @@ def _record_steps(activity_table: ActivityTable) -> None:
         cells[cell] = 0
 
     asyncio.Handle._run = run  # type: ignore[method-assign, assignment]
+
+
+@types.coroutine
+def _recording_steps(attempt: Any, activity_table: Any, token: int) -> Generator[Any, Any, Report]:
+    """For a loop such as uvloop. It records only the job's own steps, and not those of the tasks that it starts."""
+    resume, value = attempt.send, None
+    while True:
+        activity_table.cells[LOOP_CELL] = token
+        try:
+            awaited = resume(value)
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        finally:
+            activity_table.cells[LOOP_CELL] = 0
+        try:
+            resume, value = attempt.send, (yield awaited)
+        except BaseException as error:
+            resume, value = attempt.throw, error

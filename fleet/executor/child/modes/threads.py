@@ -84,5 +84,5 @@ def serve(
     if not (start_thread(send_reports, "fleet-reports") and threads.add()):
         raise NoThread
     ready()
-    while channel.handle_next(threads.start, attempts.cancel):
+    while channel.handle_next(threads.start, attempts.take_notice):
         pass

@@ -82,5 +82,5 @@ def serve(
 
     threads_before = threading.active_count()
     ready()
-    while channel.handle_next(start, attempts.cancel):
+    while channel.handle_next(start, attempts.take_notice):
         pass
