@@ -142,7 +142,7 @@ def main(
         return
 
     async def supervise() -> None:
-        app_spec = AppSpec(app, spec, [], app.backend.address.url, log_level or "info", log_format)
+        app_spec = AppSpec(app, spec, [], app.backend.url_for_child, log_level or "info", log_format)
         supervisor = (
             AutoscaledSupervisor(app.backend, app_spec, worker_options, inbox)
             if inbox

@@ -32,7 +32,7 @@ class AppSpec(NamedTuple):
     # As in `tasks:app`; or "" if the app cannot be imported, and children must be forks.
     spec: str
     modules: list[str]
-    url: str
+    url: Callable[[], str]
     log_level: str | None = None
     log_format: str = "text"
     # Frees the leases that the processes of a dead child held.
@@ -60,6 +60,7 @@ class ChildProcess:
         with_permits: bool = False,
     ) -> None:
         self._loop = asyncio.get_running_loop()
+        url = app_spec.url()
         self._on_reports = on_reports
         self._on_gone = on_gone
         self._free_leases = app_spec.free_leases
@@ -100,7 +101,7 @@ class ChildProcess:
         setup = messages.Setup(
             app=app_spec.spec,
             modules=app_spec.modules,
-            url=app_spec.url,
+            url=url,
             profile=profile,
             executor=executor,
             activity_table=activity_table,

@@ -13,7 +13,7 @@ def app_spec_of(backend: Backend) -> AppSpec:
 
     Importing a script would run it again, and an import does not repeat what a function has declared.
     """
-    app, url = App(backend), backend.address.url
+    app, url = App(backend), backend.url_for_child
     modules = list(backend.registry.declared_in)
     if None not in modules:
         for module in filter(None, modules):

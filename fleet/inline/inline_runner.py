@@ -96,6 +96,7 @@ class CallerJob:
             await wait_for_hook(waits, self.error_hook)
         if self.call:
             self.call.raise_if_interrupted()
+            self._backend.environment.job_ran(self.call.error)
         return result
 
     def put_back(self) -> None:

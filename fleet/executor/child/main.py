@@ -15,6 +15,7 @@ from fleet.executor.activity_table import ActivityTable
 from fleet.executor.attempts import Programs
 from fleet.executor.callbacks import call_safely
 from fleet.executor.child import job_programs
+from fleet.executor.child.breakpoints import refuse_breakpoints
 from fleet.executor.child.cancelling import CancellableAttempts
 from fleet.executor.child.channel import Channel, send_progress
 from fleet.executor.child.greenlets import check_threads
@@ -42,6 +43,7 @@ def _prepare_process() -> None:
     loading.in_child = True
     job_programs.pass_folder_variable_on()
     track_only_created()
+    refuse_breakpoints()
     # A fork may have been made from inside a job.
     current.running.set(None)
     # A child may be killed at any time, and what its tasks printed should not die with it.
