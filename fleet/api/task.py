@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
+from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from fleet.api.import_names import pickle_by_name
@@ -9,8 +10,10 @@ from fleet.client.backend import Backend
 from fleet.client.job import Job
 from fleet.client.submitter import Admission, Submitter
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
+from fleet.model import envelope
 from fleet.model.definitions import TaskDef
 from fleet.model.job_options import JobOptions
+from fleet.model.submissions import NO_HOOKS
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -42,6 +45,19 @@ class Calls(Generic[P, R]):
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """Queues one job, or raises QueueFull."""
         return run_blocking(self._submitter.submit(BLOCKING, args, kwargs))
+
+    def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Callable[[], Job[R]]:
+        """Checks and copies the arguments now, and returns a function that submits the job, as after a commit.
+
+        The on_submit hooks run at that time, and see the context variables as they are now.
+        """
+        submitter, context = self._submitter, copy_context()
+        call = envelope.read_call(submitter.new_job(args, kwargs, NO_HOOKS).payload, submitter.task.codec)
+
+        def submit() -> Job[R]:
+            return context.copy().run(run_blocking, submitter.submit(BLOCKING, *call))
+
+        return submit
 
     def submit_many(self, calls: Iterable[tuple[Any, ...]]) -> list[Job[R]]:
         """Queues a job for each tuple of arguments, in order.

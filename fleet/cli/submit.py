@@ -1,5 +1,6 @@
 """`fleet submit`."""
 
+import contextlib
 import json
 from typing import Any
 
@@ -10,7 +11,13 @@ from fleet.api.app import Fleet
 from fleet.cli.jobs import error_or_progress
 from fleet.cli.output import print_json
 from fleet.cli.parsing import DURATION, FleetCommand, with_app
-from fleet.errors import ConfigError, FleetError, ResultNotKept
+from fleet.client.job import Job
+from fleet.errors import ConfigError, FleetError, ResultNotKept, ResultTimeout
+from fleet.model.records import JobInfo
+from fleet.util.checks import show_duration
+from fleet.util.text import printable
+
+_EXPLAIN_AFTER_SECONDS = 2
 
 
 def _parsed(text: str) -> Any:
@@ -55,9 +62,22 @@ def submit(
     if not wait:
         click.echo(job.id)
         return
-    info = job.wait(timeout)
+    info = _wait(job, timeout)
     if info.error:
         raise FleetError(f"job {job.id} {info.state}: {error_or_progress(info)}")
     if "result" not in (contents := app.backend.run(read_contents(app.backend, info))):
         raise ResultNotKept(contents.get("unreadable", f"job {job.id} succeeded, but its task keeps no result"))
     print_json(contents["result"])
+
+
+def _wait(job: Job[Any], timeout: float | None) -> JobInfo:
+    """A job with a mistyped argument waits for other code, for a day. So this says why, if the job is slow to end."""
+    first = _EXPLAIN_AFTER_SECONDS if timeout is None else min(timeout, _EXPLAIN_AFTER_SECONDS)
+    with contextlib.suppress(ResultTimeout):
+        return job.wait(first)
+    if (info := job.info()).error and not info.state.ended:
+        click.echo(f"job {job.id} is {info.state}, after {printable(error_or_progress(info))}", err=True)
+    try:
+        return job.wait(None if timeout is None else timeout - first)
+    except ResultTimeout:
+        raise ResultTimeout(f"job {job.id} did not end within {show_duration(timeout or 0)}") from None

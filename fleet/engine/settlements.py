@@ -132,7 +132,8 @@ class Settlements:
             outcome = self._announce(job, State.DELAYED, call_us, error, failure.copy, what_next)
             return claim.retried(delay, error, flags), outcome
         if error.type == "Retry" and failure.may_retry:
-            error = ErrorInfo(error.type, f"{error.message} (retries={settings.retries} is used up)", error.traceback)
+            message = f"{error.message} (retries={settings.retries} is used up)"
+            error = ErrorInfo(error.type, message, error.traceback).with_exception(error.exception)
         outcome = self._announce(job, State.FAILED, call_us, error, failure.copy)
         return claim.failed(error, call_us, flags + _lease_flag(job)), outcome
 

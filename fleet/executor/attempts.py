@@ -234,7 +234,7 @@ class Attempts:
         in_task, job.codec_error = error is not job.codec_error, None
         if (seconds := _snooze_seconds(error)) is not None:
             return self._report(SNOOZED, token, started, repr(seconds).encode())
-        body = pack(failures.describe(error, job.definition.settings, in_task=in_task))
+        body = pack(failures.describe(error, job.definition.settings, in_task=in_task, codec=job.definition.codec))
         return self._report(FAILED, token, started, body)
 
     def _report(self, kind: int, token: bytes, started: int, body: bytes) -> Report:

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 
+from fleet.executor import if_django
 from fleet.model.records import ErrorInfo
 from fleet.util.host import start_thread
 from fleet.util.log_events import event
@@ -18,7 +19,7 @@ _BACKLOG = 10_000
 def call_safely(what: str, callback: Callable[..., object], *args: object) -> None:
     """Calls a plain or async function, and logs what it raises."""
     try:
-        if inspect.iscoroutine(result := callback(*args)):
+        if inspect.iscoroutine(result := if_django.call(callback, *args)):
             asyncio.run(result)
     except BaseException as error:
         info = ErrorInfo.of(error)

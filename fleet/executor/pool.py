@@ -51,8 +51,8 @@ class ChildPool(JobExecutor):
         self._mode = profile.executor
         self._tasks = tasks
         self._owner = owner
-        self.versions = config.app_spec.versions or Versions()
-        self.versions.on_change.append(self._retire_ready)
+        self._versions = config.app_spec.versions or Versions()
+        self._versions.on_change.append(self._retire_ready)
         self._idle = IdleChildren(self, config.limits.idle)
         self._children = Children(profile.name, self._launch, self._idle.shrink_larger_pools)
         # The children that can take a job now.
@@ -85,6 +85,11 @@ class ChildPool(JobExecutor):
     def trouble(self) -> str:
         """What keeps children from taking jobs, as a clause such as "a child could not start: ...", or ""."""
         return self._children.trouble
+
+    @property
+    def code_version(self) -> str:
+        """That of the code which its children run, or "" until one has loaded it."""
+        return self._versions.current
 
     @property
     def expects_job(self) -> bool:
@@ -253,7 +258,7 @@ class ChildPool(JobExecutor):
             self._end(*child.lingering.pop(token))
         elif kind == messages.READY:
             self._children.note_ready(child)
-            child.code_version = self.versions.current
+            child.code_version = self._versions.current
             self._idle.watch()
             if self._worker_stopping:
                 self.announce_stop()
@@ -262,7 +267,7 @@ class ChildPool(JobExecutor):
             child.retiring = True
         elif kind == messages.CODE and not child.retiring:
             started_at = min((job.started_at for job in child.jobs.values()), default=child.started_at)
-            if not self.versions.accept(Code.from_bytes(body), started_at):
+            if not self._versions.accept(Code.from_bytes(body), started_at):
                 child.retiring = True
         elif kind == messages.STEP:
             child.step = body.decode()
@@ -364,22 +369,22 @@ class ChildPool(JobExecutor):
 
     def _stop(self, job: PooledJob, reason: StopReason, since: float) -> None:
         token, child, job.stop_reason = job.spec.token, job.child, reason
-        if child is None or self._has_returned(job, child):
+        grace = self._tasks[job.spec.task].settings.stop_grace
+        if child is None or self._has_returned(job, child) or not (grace or child.shared):
             self.interrupt([token])
-            return
+        else:
+            self._cancel(job, child, reason)
+            self._at(self._loop.time() + grace, job, partial(self._give_up_on, job, child))
+        if child and reason is not StopReason.SHUTDOWN:
+            self._at(since + _REPORT_SECONDS, job, partial(self._report_early, token, reason))
 
-        def report_outcome() -> None:
-            self._owner.lingers(token, reason)
-            self._owner.changed()
+    def _report_early(self, token: bytes, reason: StopReason) -> None:
+        self._owner.lingers(token, reason)
+        self._owner.changed()
 
-        def give_up() -> None:
-            child.stuck.add(token)
-            self._replace(child, job)
-
-        self._cancel(job, child, reason)
-        if reason is not StopReason.SHUTDOWN:
-            self._at(since + _REPORT_SECONDS, job, report_outcome)
-        self._at(self._loop.time() + self._tasks[job.spec.task].settings.stop_grace, job, give_up)
+    def _give_up_on(self, job: PooledJob, child: Child) -> None:
+        child.stuck.add(job.spec.token)
+        self._replace(child, job)
 
     def _cancel(self, job: PooledJob, child: Child, reason: StopReason) -> None:
         child.process.send([messages.instruction(messages.CANCEL, job.spec.token, payload=reason.value.encode())])

@@ -151,7 +151,7 @@ class Consumer(Claimant):
         free = min(free, work.MAX_EXCHANGE)
         slots = 0 if self.pool.trouble else free_slots - self._asked_for
         more_follow = self._queued > work.MAX_EXCHANGE and self.accepting
-        has_token, version = self._has_wake_token, self.pool.versions.current
+        has_token, version = self._has_wake_token, self.pool.code_version
         demand = Demand(self.domain, self.known_tasks, free, slots, has_token, True, more_follow, version)
         self._woken = self._has_wake_token = False
         self._asked_for += free

@@ -68,7 +68,7 @@ def test_headers_reach_the_job_on_every_path(harness, main):
     assert sorted(via for _, name, via, _ in seen if name == "task") == sorted(vias)
     assert [each[2:] for each in seen if each[1] == "window"] == [("window", ["window"] * 2)] * 2
     assert [each[2:] for each in seen if each[1] == "often"] == [("schedule", [])]
-    assert {each.id for each in submitted if each.task != "window"} == {each[0] for each in seen if each[1] != "window"}
+    assert {each.id for each in submitted if each.task == "task"} == {each[0] for each in seen if each[1] == "task"}
     assert (submitted[3].profile, submitted[3].args, submitted[3].kwargs) == ("main", (), {"x": 2})
 
 
@@ -78,7 +78,9 @@ def test_headers_survive_retries_and_dead_letters_and_reach_listeners(project):
         def failed(info):
             note("listener", info.headers)
 
-        @app.profile("main", budget=1).task(retries=1, retry_delay=0, on_error=lambda _, info: note("hook", info.headers))
+        main = app.profile("main", budget=1)
+
+        @main.task(retries=1, retry_delay=0, on_error=lambda _, info: note("hook", info.headers))
         def fails():
             note("task", fleet.current_job().headers)
             if not (HERE / "go").exists():

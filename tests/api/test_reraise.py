@@ -203,6 +203,7 @@ def test_with_a_real_worker(project):
     with pytest.raises(tasks.QuotaExceeded) as caught:
         asyncio.run(tasks.app.job(over.id).aio.result(30, reraise=[tasks.QuotaExceeded]))
     assert caught.value.__cause__.job_id == over.id
+    assert caught.value.plan is tasks.Plan.FREE
     assert repr(raised(gone, [LookupError])) == "LookupError('a')"
     assert "only_on_the_worker" not in sys.modules
     assert type(raised(slow, [TimeoutError])) is TaskTimeout

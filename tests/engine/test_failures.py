@@ -281,7 +281,7 @@ def test_dead_letters_from_the_command_line(project):
         (["jobs", "retry", jobs[1].id], "is not a dead letter"),
         (["jobs", "cancel", jobs[1].id], "has already succeeded"),
         (["submit", "main", "read", "a.png"], "is not JSON"),
-        (["submit", "main", "read", "--wait"], "TypeError"),
+        (["submit", "main", "read", "--wait", "--timeout", "2.5"], "missing a required argument"),
     ]:
         done = project.run("fleet", *command)
         assert (done.returncode, message in done.stderr) == (1, True), done.stderr

@@ -18,6 +18,7 @@ from fleet.engine.session import SharedConnections
 from fleet.executor import failures, messages
 from fleet.executor.base import JobExecutor, StopReason
 from fleet.executor.child_process import AppSpec
+from fleet.model.records import ErrorInfo
 from fleet.store import keys, work
 from fleet.transport.server import Server
 from fleet.worker import consumer as consumer_module
@@ -44,7 +45,7 @@ class ScriptedJob:
 class ScriptedExecutor(JobExecutor):
     """Each `step` does to one job something that the interface allows."""
 
-    trouble = ""
+    trouble = code_version = ""
 
     def __init__(self, chance, config, tasks, owner):
         self.jobs = {}
@@ -103,6 +104,9 @@ class ScriptedExecutor(JobExecutor):
         elif luck < 0.03 and not job.report:
             owner.not_started(token)
             self._end(token, owner.interrupted)
+        elif luck < 0.05 and not job.report and not job.reason:
+            why = ErrorInfo("BadArguments", "no").to_bytes()
+            self._end(token, partial(owner.refused, why=why, code_version="another"))
         elif luck < 0.1:
             owner.progressed(token, b"1/2")
         elif luck < 0.2 and not job.report:
@@ -124,6 +128,8 @@ class ScriptedExecutor(JobExecutor):
         if not self.calm and self._chance.random() < 0.25:
             failure = failures.describe(ValueError("no"), task.settings, in_task=True)
             return messages.FAILED, token, 1, messages.pack(failure), left_running
+        if not self.calm and self._chance.random() < 0.1:
+            return self._chance.choice([messages.SNOOZED, messages.STOPPED]), token, 1, b"0.001", left_running
         value = [job.value, self._chance.choice(["", LARGE])]
         return messages.SUCCEEDED, token, 1, task.codec.encode(value, ""), left_running
 

@@ -21,7 +21,7 @@ TASKS = """
 
     @main.task
     async def which():
-        return on_uvloop()
+        return on_uvloop(), bytes(2_000_000)
 
     @main.task(timeout=0.2, stop_grace=60)
     async def awaits_a_thread():
@@ -48,7 +48,7 @@ TASKS = """
 def test_tasks_and_hooks_run_on_it_and_a_slot_is_held_for_work_on_a_thread(project, executor, factory, policy):
     tasks = project.load(TASKS.format(executor=executor, factory=factory))
     worker = project.worker(POLICY=policy)
-    assert tasks.which.call() is True
+    assert tasks.which.call() == (True, bytes(2_000_000))
     assert project.notes("hook")[0].details == [True]
     with pytest.raises(TaskTimeout):
         tasks.awaits_a_thread.call()

@@ -62,6 +62,9 @@ class ScriptedChild:
 
     ask_to_exit = kill
 
+    def send_stop_signal(self):
+        pass
+
     def report(self, *reports):
         self._on_reports(iter(reports))
 
@@ -111,7 +114,9 @@ class ScriptedChild:
     def _finish(self, token, chance):
         if left_running := chance.random() < 0.05:
             self.programs.append(token)
-        kind = messages.UNKNOWN if not left_running and chance.random() < 0.01 else chance.randint(0, messages.FAILED)
+        kind = chance.choice([messages.SUCCEEDED, messages.FAILED] * 4 + [messages.SNOOZED, messages.STOPPED])
+        if not left_running and chance.random() < 0.03:
+            kind = chance.choice([messages.UNKNOWN, messages.REFUSED])
         self._outbox.append((kind, token, 1, b"", left_running))
 
     def _go_on_with_bundle(self):
@@ -189,7 +194,8 @@ class History:
         return self._chance.choices([*self.owner.unfinished, b"0"], k=count)
 
     def _stop(self):
-        self.pool.stop(*self._some_tokens(1), self._chance.choice([StopReason.CANCELLED, StopReason.DEADLINE]))
+        reasons = [StopReason.CANCELLED, StopReason.DEADLINE, StopReason.SHUTDOWN]
+        self.pool.stop(*self._some_tokens(1), self._chance.choice(reasons))
 
     def _interrupt(self):
         self.pool.interrupt(self._some_tokens(2))

@@ -59,7 +59,7 @@ HANGS = """
         hold()
 
     is_async = EXECUTOR == "async"
-    timed = main.task(hang_async if is_async else hang, name="timed", timeout=1)
+    timed = main.task(hang_async if is_async else hang, name="timed", timeout=1, stop_grace=0.25)
     untimed = main.task(hang_async if is_async else hang, name="untimed")
     coroutine = main.task(hang_async, name="coroutine", timeout=1)
     retried = main.task(hang, name="retried", timeout=0.5, retries=1, retry_delay=0)
@@ -107,7 +107,8 @@ def test_a_timeout_stops_the_work_before_its_slot_is_free(project, executor, way
     project.release()
     until(lambda: in_flight(tasks) == 0)
     assert not any(is_running(note.details[0]) for note in project.notes("program"))
-    assert (stops_alone and executor != "process") or not is_running(hang.pid)
+    can_unwind = way in ("sleep", "socket") if executor == "process" else stops_alone
+    assert can_unwind or not is_running(hang.pid)
     assert (bystander.wait(30).state, bystander.info().attempts) == ("succeeded", 1)
     assert (job.info().attempts, tasks.app.metrics()["main"].timed_out) == (1, 1)
 

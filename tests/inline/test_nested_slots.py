@@ -21,14 +21,14 @@ APP = """
             note("inside")
             hold()
 
-    use = main.task(hold_slot, name="use", max_crashes=1)
-    timed = main.task(hold_slot, name="timed", timeout=5)
+    use = main.task(hold_slot, name="use", max_crashes=1, stop_grace=0)
+    timed = main.task(hold_slot, name="timed", timeout=5, stop_grace=0)
 
-    @main.task
+    @main.task(stop_grace=0)
     def elsewhere():
         hold_slot(other)
 
-    @main.task
+    @main.task(stop_grace=0)
     def in_subprocess():
         process = multiprocessing.get_context("spawn").Process(target=hold_slot)
         process.start()
@@ -41,7 +41,7 @@ APP = """
 
     timed_query = db.task(query.function, name="timed_query", timeout=300)
 
-    @main.task
+    @main.task(stop_grace=0)
     def dispatching(name):
         db.tasks[name].dispatch()
 """

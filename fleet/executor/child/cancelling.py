@@ -43,7 +43,7 @@ class CancellableAttempts(Attempts):
         loop = self.loop
         self.coroutines[token] = loop.create_task(coroutine)
         if self.channel:
-            loop.add_reader(self.channel.socket, self.read_notices)
+            self.channel.watch(loop, self.read_notices)
         try:
             return loop.run_until_complete(self.coroutines[token])
         finally:

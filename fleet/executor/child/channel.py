@@ -1,5 +1,6 @@
 """The child's end of its socket to the supervisor."""
 
+import asyncio
 import contextlib
 import fcntl
 import os
@@ -43,6 +44,11 @@ class Channel:
             return None
         self._reader.feed(self._buffer[:size])
         return list(self._reader)
+
+    def watch(self, loop: asyncio.AbstractEventLoop, on_readable: Callable[[], None]) -> None:
+        loop.add_reader(self.socket, on_readable)
+        # uvloop makes a socket that it watches non-blocking, and a large report must wait for room.
+        self.socket.setblocking(True)
 
     def has_unread(self) -> bool:
         """It never waits, and takes nothing from the socket, so any thread may ask."""

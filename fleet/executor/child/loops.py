@@ -3,8 +3,10 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
+from fleet.executor import if_django
 from fleet.model import current
 
 
@@ -20,8 +22,11 @@ def new_loop(factory: Callable[[], Any] | None, sent: dict[Future[Any], int]) ->
         pool = executor
 
     def run_in_executor(self: Any, executor: Executor | None, func: Callable[..., Any], *args: Any) -> Any:
+        job = current.running.get()
+        if job and not executor:
+            func = partial(if_django.call, func, keep=True)
         future = (executor or pool).submit(func, *args)
-        if job := current.running.get():
+        if job:
             sent[future] = job.token
             future.add_done_callback(sent.pop)
         return asyncio.wrap_future(future, loop=self)

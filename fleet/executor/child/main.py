@@ -10,7 +10,7 @@ from collections.abc import Callable
 from functools import partial
 
 from fleet.errors import FleetError
-from fleet.executor import loading, messages
+from fleet.executor import if_django, loading, messages
 from fleet.executor.activity_table import ActivityTable
 from fleet.executor.attempts import Programs
 from fleet.executor.callbacks import call_safely
@@ -99,7 +99,7 @@ def _run(channel: Channel, setup: messages.Setup, app: App | None) -> None:
 
 def _run_hook(hook: ChildHook, attempts: CancellableAttempts) -> None:
     """In the context that jobs start from, and on the loop that they use, so that they see what the hook sets up."""
-    if inspect.iscoroutine(result := attempts.context.run(hook)):
+    if inspect.iscoroutine(result := attempts.context.run(if_django.call, hook, keep=True)):
         attempts.loop.run_until_complete(attempts.loop.create_task(result, context=attempts.context))
 
 

@@ -17,14 +17,17 @@ from types import FrameType
 
 from fleet.executor import lease_files
 from fleet.executor.attempts import Attempts
+from fleet.executor.child import shared_memory
 from fleet.executor.child.cancelling import CancellableAttempts
 from fleet.executor.child.channel import Channel
-from fleet.executor.messages import STOP_SIGNAL
+from fleet.executor.messages import STOP_SIGNAL, Report
 from fleet.model import current
 from fleet.model.current import CurrentJob
 
 # How long a job that has unwound gets for its threads to end, and its slots to be released.
 _SETTLE_SECONDS = 0.2
+# These start their threads on first use, which may be in a job, and keep them for the whole process.
+_LIBRARIES_WITH_LASTING_THREADS = ("opentelemetry", "psycopg_pool", "sentry_sdk", "tqdm")
 
 
 class StopSignal:
@@ -44,7 +47,8 @@ class StopSignal:
 
         @functools.wraps(start)
         def starting(thread: threading.Thread) -> None:
-            if job := current.running.get():
+            module = getattr(getattr(thread, "_target", None) or type(thread), "__module__", None) or ""
+            if (job := current.running.get()) and module.partition(".")[0] not in _LIBRARIES_WITH_LASTING_THREADS:
                 self._started_by[thread] = job.token
             start(thread)
 
@@ -65,15 +69,16 @@ class StopSignal:
             self._stopped_an_import |= any(code.co_filename == "<frozen importlib._bootstrap>" for code in codes)
             self._attempts.raise_if_stopped(tokens[-1])
 
-    def is_clean_after(self, token: bytes) -> bool:
+    def is_clean_after(self, report: Report) -> bool:
         """Whether the child may take another job, after this one was stopped. Its programs are checked elsewhere."""
-        give_up = time.monotonic() + _SETTLE_SECONDS
+        _, token, call_us, _, _ = report
+        began, give_up = time.monotonic() - call_us / 1e6, time.monotonic() + _SETTLE_SECONDS
         while self._has_work_on_threads(int(token)) or lease_files.any_noted():
             if time.monotonic() > give_up:
                 return False
             time.sleep(0.005)
         # Many a module cannot be imported again once it has been imported halfway.
-        return not self._stopped_an_import
+        return not self._stopped_an_import and not shared_memory.any_created_since(began)
 
     def _has_work_on_threads(self, token: int) -> bool:
         """A pool's idle thread may stay, whoever started it. A busy one may be working for this job."""

@@ -71,7 +71,7 @@ def serve(
 
     if activity_table:
         _record_steps(activity_table)
-    loop.add_reader(channel.socket, receive)
+    channel.watch(loop, receive)
     closed.add_done_callback(lambda _: loop.stop())
     ready()
     while not closed.done():
