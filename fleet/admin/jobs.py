@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, overload
+from typing import Any, TypeVar, overload
 
 from fleet.admin.profiles import checked_keys
 from fleet.client.backend import Backend
@@ -18,29 +18,31 @@ from fleet.util import checks
 
 LISTS = ("dead", "ended", "expired", "running", "queued", "delayed", "benched", "unknown")
 
+Item = TypeVar("Item")
+
 
 @dataclass(frozen=True)
-class Page(Sequence[JobInfo]):
-    """Some jobs. Pass `cursor` back for the next page; it is None on the last."""
+class Page(Sequence[Item]):
+    """Some jobs or schedules. Pass `cursor` back for the next page; it is None on the last."""
 
-    items: list[JobInfo]
+    items: list[Item]
     cursor: str | None
 
     @overload
-    def __getitem__(self, index: int) -> JobInfo: ...
+    def __getitem__(self, index: int) -> Item: ...
     @overload
-    def __getitem__(self, index: slice) -> list[JobInfo]: ...
-    def __getitem__(self, index: int | slice) -> JobInfo | list[JobInfo]:
+    def __getitem__(self, index: slice) -> list[Item]: ...
+    def __getitem__(self, index: int | slice) -> Item | list[Item]:
         return self.items[index]
 
-    def __iter__(self) -> Iterator[JobInfo]:
+    def __iter__(self) -> Iterator[Item]:
         return iter(self.items)
 
     def __len__(self) -> int:
         return len(self.items)
 
 
-def list_jobs(backend: Backend, profile: str, which: str, limit: int, cursor: str | None) -> Plan[Page]:
+def list_jobs(backend: Backend, profile: str, which: str, limit: int, cursor: str | None) -> Plan[Page[JobInfo]]:
     if which not in LISTS:
         raise ConfigError(f"there is no list of {which!r} jobs{checks.suggestion(which, LISTS)}")
     keys, limit = checked_keys(backend, profile), checks.count("limit", limit, 1, jobs.MAX_PAGE)

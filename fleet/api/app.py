@@ -14,6 +14,7 @@ from fleet.api import routing
 from fleet.api.catalog import Catalog, own_copy
 from fleet.api.import_names import note_declaration
 from fleet.api.profile import Hook, Profile, add_hook, profile_name
+from fleet.api.schedules import AsyncSchedules, Schedules
 from fleet.client.backend import Backend, Environment
 from fleet.client.job import Job, split_id
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
@@ -83,6 +84,7 @@ class Fleet(App):
         self._catalog = Catalog.standard() if catalog is None else own_copy(catalog)
         self._profiles: dict[str, Profile] = {}
         self.profiles = ByProfile[Profile](self._profiles)
+        self.schedules = Schedules(self.backend)
         self._drain_turn = 0
         note_declaration(self.registry)
 
@@ -226,11 +228,13 @@ class Fleet(App):
     def workers(self) -> list[WorkerInfo]:
         return self.backend.run(list_workers(self.backend))
 
-    def results(self, profile: Profile | str, limit: int = 50, cursor: str | None = None) -> Page:
+    def results(self, profile: Profile | str, limit: int = 50, cursor: str | None = None) -> Page[JobInfo]:
         """Outcomes that are still kept, newest first. `app.job(info.id).result()` gives a value."""
         return self.jobs(profile, "ended", limit, cursor)
 
-    def jobs(self, profile: Profile | str, which: str = "dead", limit: int = 50, cursor: str | None = None) -> Page:
+    def jobs(
+        self, profile: Profile | str, which: str = "dead", limit: int = 50, cursor: str | None = None
+    ) -> Page[JobInfo]:
         """A page of the dead, ended, running, queued, delayed, benched or unknown jobs."""
         return self.backend.run(list_jobs(self.backend, profile_name(profile), which, limit, cursor))
 
@@ -280,6 +284,10 @@ class AsyncFleet:
     def __init__(self, app: Fleet) -> None:
         self._app = app
 
+    @property
+    def schedules(self) -> AsyncSchedules:
+        return self._app.schedules.aio
+
     async def submit(
         self,
         profile: str | None = None,
@@ -310,12 +318,12 @@ class AsyncFleet:
     async def workers(self) -> list[WorkerInfo]:
         return await AWAITING.plan(self._app.backend, list_workers(self._app.backend))
 
-    async def results(self, profile: Profile | str, limit: int = 50, cursor: str | None = None) -> Page:
+    async def results(self, profile: Profile | str, limit: int = 50, cursor: str | None = None) -> Page[JobInfo]:
         return await self.jobs(profile, "ended", limit, cursor)
 
     async def jobs(
         self, profile: Profile | str, which: str = "dead", limit: int = 50, cursor: str | None = None
-    ) -> Page:
+    ) -> Page[JobInfo]:
         return await AWAITING.plan(
             self._app.backend, list_jobs(self._app.backend, profile_name(profile), which, limit, cursor)
         )

@@ -9,7 +9,7 @@ from fleet.client.job import Job
 from fleet.client.submitter import Submitter
 from fleet.client.wait_modes import WaitMode
 from fleet.errors import BadArguments, ConfigError, UnknownProfile
-from fleet.model.definitions import ProfileDef
+from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.model.job_options import JobOptions, job_options
 from fleet.util import checks
 
@@ -24,21 +24,30 @@ async def submit(
     capability: str | None,
     options: JobOptions,
 ) -> Job[Any]:
-    if not isinstance(args, tuple | list):
-        raise BadArguments(f"args must be a tuple, such as (x,), not a {type(args).__name__}")
-    kwargs = {} if kwargs is None else kwargs
-    if not isinstance(kwargs, Mapping) or not all(type(name) is str for name in kwargs):
-        raise BadArguments("kwargs must be a dict from names to values")
+    kwargs = checked_kwargs(args, kwargs)
     if (profile is None) == (capability is None):
         raise ConfigError("give either a profile or a capability")
     if capability is not None:
         if (found := await profile_for(waits, backend, capability)) is None:
             raise UnknownProfile(f"no profile has the capability {capability!r}")
         profile, task = found.name, task or capability.lower()
-    definition = backend.registry.task(
-        checks.name("a profile's name", profile), checks.exact_name("a task's name", task)
+    return await Submitter(backend, named_task(backend, profile, task), job_options(options)).submit(
+        waits, args, kwargs
     )
-    return await Submitter(backend, definition, job_options(options)).submit(waits, args, kwargs)
+
+
+def named_task(backend: Backend, profile: object, task: object) -> TaskDef:
+    return backend.registry.task(checks.name("a profile's name", profile), checks.exact_name("a task's name", task))
+
+
+def checked_kwargs(args: object, kwargs: Mapping[str, Any] | None) -> Mapping[str, Any]:
+    """For a call whose arguments are given as `args=` and `kwargs=`."""
+    if not isinstance(args, tuple | list):
+        raise BadArguments(f"args must be a tuple, such as (x,), not a {type(args).__name__}")
+    kwargs = {} if kwargs is None else kwargs
+    if not isinstance(kwargs, Mapping) or not all(type(name) is str for name in kwargs):
+        raise BadArguments("kwargs must be a dict from names to values")
+    return kwargs
 
 
 async def profile_for(waits: WaitMode, backend: Backend, capability: str) -> ProfileDef | None:

@@ -6,7 +6,6 @@ import time
 from collections.abc import Sequence
 
 from fleet.client.backend import Backend
-from fleet.client.schedules import tick
 from fleet.coordinator import published_metrics
 from fleet.engine.refusals import Refusals
 from fleet.errors import AccessDenied, FleetError, StaleMetrics
@@ -101,8 +100,6 @@ def _declaration(backend: Backend, profile: ProfileDef, again: bool) -> Plan[Non
     """Declares a profile as a worker would. Otherwise a new schedule or `min_workers` would never start one."""
     if again or not (yield from stored.is_declared(backend.keys(profile.name))):
         yield from backend.declare(profile, "worker")
-        for task in profile.scheduled_tasks:
-            yield from tick(backend, task)
     yield from stored.enlist(backend.keys(profile.name))
 
 

@@ -10,6 +10,7 @@ from fleet.cli.jobs import jobs
 from fleet.cli.parsing import SETTINGS, FleetGroup
 from fleet.cli.profile import profile
 from fleet.cli.run import run
+from fleet.cli.schedules import schedules
 from fleet.cli.status import status
 from fleet.cli.submit import submit
 from fleet.cli.top.command import top
@@ -19,7 +20,7 @@ from fleet.cli.workers import workers
 @click.group(
     cls=FleetGroup,
     context_settings=SETTINGS,
-    commands=[status, top, doctor, profile, jobs, submit, workers, run, coordinator, autoscale, demo],
+    commands=[status, top, doctor, profile, jobs, schedules, submit, workers, run, coordinator, autoscale, demo],
 )
 @click.version_option(package_name="fleet-worker")
 def main() -> None:

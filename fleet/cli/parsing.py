@@ -15,7 +15,11 @@ from fleet.util.text import printable
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 # A Redis scheme, or anything with a password before an @, unless it is inside JSON.
 _URL = re.compile(r"""[^"\[{]*?(?:(?:redis|valkey|unix)[\w+]*://|:[^@]*@)""", re.IGNORECASE)
-_FREE_TEXT = ("url", "key", "unique")
+_FREE_TEXT = ("url", "key", "unique", "schedule_names")
+
+
+def looks_like_url(word: object) -> bool:
+    return isinstance(word, str) and bool(_URL.match(word))
 
 
 class FleetCommand(click.Command):
@@ -32,7 +36,7 @@ class FleetCommand(click.Command):
         for name, value in given.items():
             listed = list(value) if isinstance(value, list | tuple) else [value]
             words += [] if name in _FREE_TEXT else listed[:1] if name == "command" else listed
-        if any(isinstance(word, str) and _URL.match(word) for word in words):
+        if any(map(looks_like_url, words)):
             raise click.UsageError("an argument looks like a Redis URL; put that in $FLEET_URL, or after --url", ctx)
         return super().parse_args(ctx, args)
 

@@ -103,28 +103,6 @@ def enqueue_pending(keys: Keys, short_ids: Sequence[str]) -> Plan[int]:
     return done
 
 
-def fire_schedule(
-    keys: Keys,
-    schedule: str,
-    *,
-    task: str,
-    due_ms: int = 0,
-    following_ms: int = 0,
-    job: NewJob = NewJob("", b"", ""),  # noqa: B008 - a tuple
-    options: Mapping[str, object] | None = None,
-) -> Plan[tuple[int, int | None]]:
-    """Returns the time and the next tick in ms, or None if the task has another schedule. With no job it only looks."""
-    arguments = {"schedule": schedule, "task": task, "due_ms": due_ms, "following_ms": following_ms, "id": job.id}
-    arguments["options"] = json.dumps({**(options or {}), "keys": [job.key]})
-
-    def send(uploads: blobs.Uploads) -> Plan[Reply]:
-        stored = {"envelope": blobs.upload_arguments(uploads, 1, job.payload), "uploads": uploads.argument}
-        return call("fire_schedule", keys, arguments | stored, before=uploads.commands, takes_over=True)
-
-    reply = yield from blobs.with_uploads(keys, send)
-    return reply["now_ms"], reply["next_ms"]
-
-
 def _about_job(name: str, keys: Keys, arguments: dict[str, Any], *, durable: bool = True) -> Plan[Reply]:
     """Where there is no profile, there is no job, and the reply is empty."""
     try:

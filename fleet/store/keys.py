@@ -14,6 +14,10 @@ def registry(namespace: str) -> bytes:
     return f"{namespace}:profiles".encode()
 
 
+def schedule_names(namespace: str) -> bytes:
+    return f"{namespace}:schedules".encode()
+
+
 def clock(namespace: str) -> bytes:
     return f"{namespace}:clock".encode()
 

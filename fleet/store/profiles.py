@@ -14,6 +14,7 @@ from fleet.model.records import ProfileMetrics
 from fleet.model.settings import ProfileSettings
 from fleet.store.calls import call
 from fleet.store.keys import Keys, registry
+from fleet.store.schedules import declare_schedules
 from fleet.transport.plans import Plan, failover_seconds, plain
 from fleet.util import checks
 from fleet.util.text import printable
@@ -51,12 +52,12 @@ def declare(
     if not (yield from is_declared(keys)):
         with contextlib.suppress(Unavailable):
             yield from enlist(keys)
-    yield from configure(keys, settings, role, schedules)
+    yield from configure(keys, settings, role)
+    if role == "worker":
+        yield from declare_schedules(keys, schedules)
 
 
-def configure(
-    keys: Keys, settings: ProfileSettings, role: Literal["worker", "producer"], schedules: Iterable[str] = ()
-) -> Plan[None]:
+def configure(keys: Keys, settings: ProfileSettings, role: Literal["worker", "producer"]) -> Plan[None]:
     """Writes a profile's settings, and leaves the list of profiles alone."""
     given = {name: _stored(name, getattr(settings, name)) for name in (*OPERATOR_SETTINGS, "capabilities", "breaker")}
     given |= {"scaling": json.dumps(asdict(settings.scaling)), "scale_lead": str(round(settings.scaling.lead * 1000))}
@@ -65,8 +66,7 @@ def configure(
         given["lease"] = _stored(
             "lease", max(settings.lease, LEASE_PER_OUTAGE * (yield from failover_seconds(keys.state)))
         )
-    arguments = {"role": role, "settings": json.dumps(given), "schedules": list(schedules)}
-    yield from call("configure", keys, arguments, takes_over=True)
+    yield from call("configure", keys, {"role": role, "settings": json.dumps(given)}, takes_over=True)
 
 
 def is_declared(keys: Keys) -> Plan[bool]:
@@ -83,7 +83,7 @@ def enlist(keys: Keys) -> Plan[None]:
 def override(keys: Keys, changes: Mapping[str, object], reset: Iterable[str] = ()) -> Plan[None]:
     """Changes the operator's layer of settings."""
     given = {name: _stored(name, value) for name, value in changes.items()} | dict.fromkeys(reset, False)
-    yield from call("configure", keys, {"role": "operator", "settings": json.dumps(given), "schedules": ()})
+    yield from call("configure", keys, {"role": "operator", "settings": json.dumps(given)})
 
 
 def names(namespace: str) -> Plan[list[str]]:

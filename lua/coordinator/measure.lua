@@ -115,7 +115,7 @@ local function count_due_soon()
     add_due((entries.place(entry)), 1)
   end
   add_due("", redis.call("ZCOUNT", keys.buffer_times, "-inf", soon))
-  add_due("", redis.call("ZCOUNT", keys.schedules, "-inf", soon))
+  add_due("", redis.call("ZCOUNT", keys.schedule_times, "-inf", soon))
   for _, found in pairs(domains) do
     found.due_soon = math.max(0, math.ceil(found.due_soon - 1e-6))
   end

@@ -15,4 +15,5 @@ return {
   boxes = "hash",
   box_times = "zset",
   box_expiry = "zset",
+  schedules = "zset",
 }

@@ -6,10 +6,8 @@
 --                    "operator"   changes the named settings in its layer
 --        settings    a JSON object of strings. "" stands for no value, such as no bound on the queue, and false resets
 --                    an operator's setting.
--- Lists  schedules   a worker's; see schedules.lua
 -- Cost   O(settings)
 local profile = require("core.profile")
-local schedules = require("jobs.lib.schedules")
 local script = require("core.script")
 local util = require("core.util")
 
@@ -69,9 +67,6 @@ return script.run(function()
   end
   if args.role == "worker" then
     redis.call("HSET", keys.state, "served", 1)
-    for _, schedule in ipairs(lists.schedules) do
-      schedules.declare(schedule)
-    end
   end
   -- See turns.unblock.
   if tonumber(redis.call("HGET", keys.state, "key_budget") or "") ~= profile.key_budget then

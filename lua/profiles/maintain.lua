@@ -20,7 +20,6 @@
 local awaited = require("outcomes.lib.awaited")
 local blobs = require("core.blobs")
 local breaker = require("admission.lib.breaker")
-local clock = require("core.clock")
 local dedup = require("core.dedup")
 local memory = require("outcomes.lib.memory")
 local profile = require("core.profile")
@@ -28,6 +27,7 @@ local queue = require("queue.lib.queue")
 local recovery = require("leases.lib.recovery")
 local repair = require("profiles.lib.repair")
 local retention = require("outcomes.lib.retention")
+local schedules = require("schedules.lib.schedules")
 local script = require("core.script")
 local terminate = require("jobs.lib.terminate")
 local turns = require("queue.lib.turns")
@@ -82,17 +82,10 @@ local function forget_old()
     waiters.drop_silent()
   end
   awaited.forget_lapsed()
-  local used = math.max(retention.step(STEP), dedup.expire(STEP), workers.expire(STEP), blobs.expire_uploads(STEP))
+  local used = math.max(retention.step(STEP), dedup.expire(STEP), workers.expire(STEP), blobs.expire_uploads(STEP),
+    schedules.expire_deletions(STEP))
   return redis.call("EXISTS", keys.item_ids, keys.buffer_expiry, keys.window_deletions) > 0 and windows.maintain(STEP)
     or used == STEP
-end
-
-local function note_heartbeat()
-  reply.instructions = workers.note_heartbeat(args.domain, cjson.decode(args.heartbeat))
-  -- A tick that a day's worth of workers have left unfired belongs to code that is gone.
-  if redis.call("EXISTS", keys.schedules) == 1 and workers.served_for() >= DAY_MS then
-    redis.call("ZREMRANGEBYSCORE", keys.schedules, "(0", clock.ms - DAY_MS)
-  end
 end
 
 return script.run(function()
@@ -115,7 +108,7 @@ return script.run(function()
   end
   profile.expect_maintenance(reply.next_ms == 0 or profile.result_growth, args.good_for_ms + 0)
   if args.heartbeat ~= "" then
-    note_heartbeat()
+    reply.instructions = workers.note_heartbeat(args.domain, cjson.decode(args.heartbeat))
   end
   reply.waiting = util.count(keys.queue, args.domain .. "/") > 0
     or redis.call("EXISTS", keys.unknown, keys.delayed, keys.failed_trials, keys.buffer_times) > 0

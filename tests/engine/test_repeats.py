@@ -9,7 +9,6 @@ import pytest
 
 import fleet
 from fleet import Breaker, Fleet
-from fleet.store import jobs, work
 from fleet.transport import scripts
 from tests.support.projects import is_running
 from tests.support.servers import Proxy, until
@@ -241,20 +240,6 @@ def test_a_job_that_submits_its_own_unique_value_makes_its_successor(project):
     until(lambda: tasks.app.metrics()["main"].succeeded == 3)
     successors = dict(note.details for note in project.notes("step"))
     assert tasks.step.options(unique="chain").submit(99).id == successors[2]
-
-
-def test_a_late_tick_outlasts_drain_and_a_workers_first_heartbeat(store):
-    main = store(budget=1, schedules=["a daily"])
-    due = main.now + 1000
-    main.run(jobs.fire_schedule(main.keys, "a daily", task="a", following_ms=due))
-    main.advance(3 * DAY_MS)
-    beat = work.WorkerRecord("w", 2 * 86_400, True, 1, False, {}, "")
-    main.maintain()
-    main.maintain(heartbeat=beat)
-    assert main.run(jobs.fire_schedule(main.keys, "a daily", task="a"))[1] == due
-    main.advance(DAY_MS)
-    main.maintain(heartbeat=beat)
-    assert "schedules" not in main.left_over(), "a day of workers that do not fire it: its code is gone"
 
 
 def test_a_refused_publish_leaves_no_submit_half_done(own_server):

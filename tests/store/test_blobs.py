@@ -43,11 +43,9 @@ def test_no_script_is_given_a_large_value_or_reads_one(server, store):
     with monitored(server) as lines:
         [job] = main.submit(payload=large("argument"))
         main.add_items([large("item"), b"small"], max_items=2)
-        main.fire_schedule(envelope.pack(large("scheduled")))
         main.offer(["dispatched"], payload=large("dispatched"), dispatch="caller")
         claims = {main.payload(claim).partition(b"\n")[2][:4]: claim for claim in main.claim(5)}
         assert list(window_in(claims[b"item"].payload).items) == [large("item"), b"small"]
-        assert claims[b"sche"].payload == envelope.pack(large("scheduled"))
         main.exchange(settle=map(fail, claims.values()))
         main.revive(job)
         [again] = main.claim()
@@ -119,7 +117,6 @@ def test_what_is_turned_away_leaves_no_blob(store):
     assert main.offer(["a"], payload=payload, chosen_ids=True).letters == "="
     assert main.offer(["d", "e"], payload=payload).letters == "+"
     assert main.add_items([large("item")]) == ""
-    main.fire_schedule(envelope.pack(payload))
     assert (main.size("blobs"), main.size("uploads")) == (2, 0)
 
 

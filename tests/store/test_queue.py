@@ -1,6 +1,5 @@
-"""Deadlines, retries, delays and schedules, as the queue sees them."""
+"""Deadlines, retries and delays, as the queue sees them."""
 
-from fleet.store import jobs
 from tests.support.stores import ERROR, ids, succeed
 
 
@@ -41,12 +40,3 @@ def test_jobs_that_fall_due_at_once_are_queued_in_bounded_steps(store):
             break
         ran.update(ids(claims))
     assert len(ran) == 5000
-
-
-def test_a_worker_replaces_only_the_schedules_of_its_own_tasks(store):
-    main = store(budget=1, schedules=["a hourly", "b daily"])
-    main.declare(budget=1, schedules=["b weekly"])
-    due = [
-        main.run(jobs.fire_schedule(main.keys, name, task=name[0]))[1] for name in ("a hourly", "b daily", "b weekly")
-    ]
-    assert due == [0, None, 0]

@@ -11,13 +11,14 @@ from itertools import accumulate, product
 import hiredis
 import pytest
 
-from fleet.store import work
+from fleet.store import schedules, work
 from fleet.transport.nodes import pack
 from fleet.util.ids import new_ids
 from tests.support.invariants import check_profile
-from tests.support.stores import ERROR, Store, fail, large, succeed
+from tests.support.stores import ERROR, SCHEDULE_KEYS, Store, fail, large, succeed
 
 LEASE_MS = 10_000
+YEAR = 365 * 86_400_000
 BUDGET = 40
 SETTINGS = {"budget": BUDGET, "lease": LEASE_MS / 1000, "key_budget": 1, "key_max_queue": 50, "max_queue": 500}
 PENDING = "fleet:{main}:pending"
@@ -125,6 +126,8 @@ class Scene:
         for step in range(50):
             store.maintain()
             if step == 1:
+                # A tick whose script was cut is due again by now.
+                store.fire(store.take_ticks())
                 # This also queues a job whose submit was never answered.
                 self.pending.update(entry.split()[1].decode() for entry in store.client.zrange(PENDING, 0, -1))
                 self.enqueue_pending()
@@ -146,7 +149,7 @@ class Scene:
         for days in (15, 1):
             store.advance(days * 86_400_000)
             store.maintain()
-        assert store.left_over() <= {"dedup", "dedup_times"}
+        assert store.left_over() <= {"dedup", "dedup_times", *SCHEDULE_KEYS}
 
 
 # Each sets the scene, and returns the request whose writes are cut. That can be sent again.
@@ -241,6 +244,30 @@ def configure(scene):
     return lambda: scene.store.declare(**SETTINGS, keep_dead=86_400)
 
 
+def put_schedule(scene):
+    return lambda: scene.store.put_schedule("new", b"\npayload", every=YEAR)
+
+
+def move_a_tick_forward(scene):
+    scene.store.put_schedule("moved", b"\nold", every=3 * YEAR)
+    return lambda: scene.store.put_schedule("moved", b"\nnew", every=YEAR, version=2)
+
+
+def delete_schedule(scene):
+    scene.store.put_schedule("gone", every=YEAR)
+    request = scene.store.sender.next()
+    return lambda: scene.store.run(schedules.delete(scene.store.keys, request, "gone", "2"))
+
+
+def fire_tick(scene):
+    """Intervals count from the epoch, so this one has no second tick to make up for a lost one."""
+    scene.store.put_schedule("due", b"\n<tick>", every=scene.store.now + 1000, key="k1")
+    scene.store.advance(1000)
+    scene.items.append(b"<tick>")
+    ticks, request = scene.store.take_ticks(), scene.store.sender.next()
+    return lambda: scene.store.fire(ticks, request)
+
+
 def cuts_in(written):
     """A byte into each command after MULTI. Redis keeps the whole commands before such a cut."""
     reader = hiredis.Reader()
@@ -268,6 +295,8 @@ def restart(server):
         ),
         *product([submit_pending, enqueue_pending, use_an_id_again], ["nothing", "the request again"]),
         *product([cancel_pending, claim_shared_slots, settle_a_window_and_claim_the_next], ["other work"]),
+        *product([put_schedule, move_a_tick_forward, delete_schedule, fire_tick], ["nothing"]),
+        (fire_tick, "the request again"),
     ],
 )
 def test_a_cut_at_any_command_loses_no_job_and_no_slot(own_server, tmp_path, request_of, between_restarts):

@@ -4,9 +4,10 @@ from types import SimpleNamespace
 
 from fleet.model import envelope
 from fleet.model.records import ErrorInfo, NewJob
+from fleet.model.schedule import Schedule
 from fleet.model.settings import ProfileSettings
 from fleet.model.window import WindowSettings
-from fleet.store import jobs, keys, profiles, windows, work
+from fleet.store import jobs, keys, profiles, schedules, windows, work
 from fleet.store.calls import Sender
 from fleet.transport import scripts
 from fleet.transport.address import parse_address
@@ -14,6 +15,7 @@ from fleet.transport.connection_pools import BlockingPool
 from fleet.transport.server import Server
 from fleet.util.ids import new_ids
 
+SCHEDULE_KEYS = {"schedule_states", "schedule_definitions", "schedule_times", "schedule_names"}
 DAY = 86_400_000
 ERROR = ErrorInfo("ValueError", "no", "Traceback")
 
@@ -100,12 +102,35 @@ class Store:
         pairs = [("", envelope.pack(item, headers)) for item in items]
         return self.run(windows.add(self.keys, request or self.sender.next(), items=pairs, **options))
 
+    def put_schedule(self, name, whole=b"\n.", every=1, version=1, **options):
+        """Of the task "a", every so many ms."""
+        self.run(schedules.put(self.keys, name, str(version), Schedule(None, every, "UTC"), "a", options, whole))
+
+    def schedule(self, schedule_id):
+        return self.run(schedules.find(self.keys, schedule_id))
+
+    def take_ticks(self):
+        """Takes a batch of those that are due, and makes their jobs."""
+        due, _ = self.run(schedules.due(self.keys))
+        taken = self.run(schedules.take(self.keys, self.sender.next(), due)).schedules if due else []
+        return [
+            schedules.Tick(
+                each,
+                each.schedule.after(self.now),
+                NewJob(new_ids(1)[0], each.envelope or b"\n.", each.options.get("key", "")),
+                each.options,
+            )
+            for each in taken
+        ]
+
+    def fire(self, ticks, request=None):
+        return self.run(schedules.fire(self.keys, request or self.sender.next(), ticks)) if ticks else ""
+
     def fire_schedule(self, whole):
         """Fires a tick of a new schedule of the task "a", whose job has this envelope."""
-        for due in (0, self.now + 1):
-            tick = {"due_ms": due, "following_ms": self.now + 1, "job": NewJob(new_ids(1)[0], whole)}
-            self.run(jobs.fire_schedule(self.keys, "a often", task="a", **tick))
-            self.advance(1)
+        self.put_schedule("often", whole)
+        self.advance(1)
+        return self.fire(self.take_ticks())
 
     def exchange(self, free=0, settle=(), tasks="a", worker="w", **options):
         request = self.sender.next()

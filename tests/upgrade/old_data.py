@@ -251,6 +251,8 @@ class OldData:
             for profile in PROFILES:
                 make_due(server.client, profile, "leases", "worker_times", "domains")
             self.described = json.loads(release.python(project, "describe.py"))
+            ticks = server.client.zrange("fleet:{main}:schedules", 0, -1, withscores=True)
+            self.next_ticks = {member.split()[0].decode(): tick / 1000 for member, tick in ticks}
             self.dumps = {key.decode(): server.client.dump(key) for key in server.client.scan_iter()}
         finally:
             server.stop()

@@ -2,7 +2,6 @@
 
 import json
 import re
-import time
 from collections import Counter
 
 import pytest
@@ -12,6 +11,7 @@ import fleet
 from chaos.topologies import Cluster
 from fleet.transport import scripts
 from tests.support.invariants import check_invariants
+from tests.support.schedules import make_ticks_due
 from tests.support.servers import until
 from tests.upgrade.old_data import PROFILES
 from tests.upgrade.releases import LAST_OF_FORMAT_1, RELEASED, documented_acl_rule, left_of_format_1, make_due, state
@@ -62,8 +62,6 @@ def check_that_users_see_the_same(data, project):
 
 def finish(data, project, tasks, client_of):
     jobs, before = {name: tasks.app.job(job_id) for name, job_id in data.ids.items()}, effects(tasks)
-    schedules = "fleet:{main}:schedules"
-    ticks = client_of("main").zrange(schedules, 0, -1, withscores=True)
     assert tasks.in_main.options(unique="only one").submit("twin") == jobs["unique"]
     assert not tasks.digests.add("waiting", "again", id="i1")
     assert tasks.digests.add("done", "i4")
@@ -72,7 +70,8 @@ def finish(data, project, tasks, client_of):
     project.release("mended")
     workers = [project.worker(), project.worker("--domain", "canary", "-p", "main")]
     assert jobs["queued"].result(30) == "queued"
-    assert client_of("main").zrange(schedules, 0, -1, withscores=True) == ticks, "each keeps its next tick"
+    ticks = {each.name: each.next_tick.timestamp() for each in tasks.app.schedules.list()}
+    assert (len(ticks), ticks) == (2, data.next_ticks), "each keeps its next tick"
     assert [jobs[name].status() for name in ("high", "behind the breaker", "behind a retry")] == ["queued"] * 3
 
     project.fleet("profile", "resume", "ordered")
@@ -101,7 +100,7 @@ def finish(data, project, tasks, client_of):
     for worker in workers:
         worker.stop()
 
-    client_of("main").zadd(schedules, {name: time.time() * 1000 // 1 - 1000 for name, _ in ticks})
+    make_ticks_due(client_of("main"), "main")
     project.burst("-p", "main")
     assert sorted(note.details[0] for note in project.notes("tick")) == ["cron", "interval"]
 

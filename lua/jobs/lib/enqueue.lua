@@ -10,6 +10,7 @@
 --   pending        it is stored, and waits outside the queue until enqueue_pending.lua is called for it. It is never
 --                  shed. It takes no room under max_queue, though it does count against its key's key_max_queue.
 --   window         it is a window; see windows.lua
+--   schedule       the id of the schedule whose tick it is; see schedules.lua
 local backlog = require("admission.lib.backlog")
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
@@ -18,7 +19,7 @@ local terminate = require("jobs.lib.terminate")
 local turns = require("queue.lib.turns")
 
 -- These go into the entry as they are.
-local STORED = { "call", "unique", "keep", "weight", "window" }
+local STORED = { "call", "unique", "keep", "weight", "window", "schedule" }
 
 local enqueue = {}
 

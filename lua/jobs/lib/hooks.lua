@@ -2,6 +2,7 @@
 -- knows such features only through this file. A job takes part through an option in its entry, so no hook is called
 -- for a plain job until it is deleted.
 local entries = require("jobs.lib.entries")
+local schedules = require("schedules.lib.schedules")
 local windows = require("windows.lib.windows")
 
 local hooks = {}
@@ -24,7 +25,11 @@ end
 
 -- The job is about to get its outcome, in whatever state it ended, and with or without a worker. What a hook writes
 -- here is stored if and only if the outcome is. Returns a size as on_lease does.
-function hooks.on_end(entry, _state)
+function hooks.on_end(entry, state)
+  local schedule = state == "succeeded" and entries.option(entry, "schedule")
+  if schedule then
+    schedules.note_success(schedule, entry)
+  end
   -- A window that never ran takes its items now, as the arguments that are kept with its outcome.
   return is_window(entry) and windows.take_items(entry) or 0
 end
@@ -45,7 +50,7 @@ end
 
 -- The options of an entry that a dead letter keeps when it is queued again.
 function hooks.lasting_options(entry)
-  return { window = entries.option(entry, "window") }
+  return { window = entries.option(entry, "window"), schedule = entries.option(entry, "schedule") }
 end
 
 return hooks

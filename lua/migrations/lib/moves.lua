@@ -1,5 +1,6 @@
 -- Moves each key of format 1 to its new name, or deletes it if it has none. Fleet's ACL rules do not allow RENAME.
 local entries = require("jobs.lib.entries")
+local schedules = require("schedules.lib.schedules")
 
 -- A field of `history` holds an error of up to 3 KB, and a member of `parked` a key of up to 6 KB.
 local STEP = 250
@@ -23,6 +24,17 @@ local function lease_record(id, holder)
   return table.concat({ token, state, "-", started, worker, 0, mark == "!" and "-" or mark, entry }, " ")
 end
 
+-- A schedule was "<task> <when>", scored by its next tick. One that had none yet gets it from the next worker to start.
+local function store_schedule(member, tick)
+  if tick ~= "0" then
+    local task, when = string.match(member, "^(%S+) (.*)")
+    local state = schedules.new("!" .. task, 0)
+    state.tick, state.when = tick + 0, when
+    schedules.store(state, "")
+    schedules.look_at(state.id, state.tick)
+  end
+end
+
 local MOVES = {
   { hash = keys.holders, to = keys.lease_records, convert = lease_record },
   { hash = keys.history, to = keys.attempts },
@@ -34,6 +46,7 @@ local MOVES = {
   { zset = keys.seats, to = keys.running },
   { zset = keys.box_times, to = keys.buffer_times },
   { zset = keys.box_expiry, to = keys.buffer_expiry },
+  { zset = keys.schedules, convert = store_schedule },
   -- These describe processes of format 1, none of which can go on.
   { hash = keys.hungry },
   { zset = keys.wanted },

@@ -1,7 +1,8 @@
 -- What repair.lua checks while jobs run again: that each outcome will be forgotten at its own time, and
--- nothing else with it, and that each blob has an owner.
+-- nothing else with it, that each blob has an owner, and that each schedule is whole.
 local outcomes = require("outcomes.lib.outcomes")
 local profile = require("core.profile")
+local schedule_checks = require("schedules.lib.schedule_checks")
 local util = require("core.util")
 
 local outcome_checks = {}
@@ -87,6 +88,7 @@ function outcome_checks.all()
       return redis.call("ZSCORE", keys.expiry, member) or redis.call("ZSCORE", keys.dead, member)
     end },
     { hash = keys.blob_links, visit = check_blob },
+    unpack(schedule_checks.all()),
   }
 end
 

@@ -1,0 +1,69 @@
+"""`fleet schedules`."""
+
+from dataclasses import fields
+from datetime import datetime
+
+import click
+
+from fleet.api.app import Fleet
+from fleet.cli.output import print_json, print_table
+from fleet.cli.parsing import FleetGroup, json_option, looks_like_url, with_app
+from fleet.model.schedule import ScheduleInfo
+from fleet.store.jobs import MAX_PAGE
+from fleet.util.checks import show_duration
+from fleet.util.text import printable
+
+_HEADER = ("name", "profile", "task", "from", "when", "last success (utc)", "next tick (utc)")
+
+
+@click.group(cls=FleetGroup)
+def schedules() -> None:
+    """List and delete schedules."""
+
+
+@schedules.command("list")
+@click.argument("profile", required=False)
+@click.option("--limit", type=click.IntRange(1, MAX_PAGE), default=50, show_default=True)
+@click.option("--cursor", help="Where the page before stopped.")
+@json_option
+@with_app
+def list_(app: Fleet, profile: str | None, limit: int, cursor: str | None, as_json: bool) -> None:
+    """List one page of the schedules of a profile or of all, each with its last success and its next tick."""
+    page = app.schedules.list(profile, limit, cursor)
+    if as_json:
+        listed = [{field.name: getattr(info, field.name) for field in fields(info)} for info in page]
+        print_json({"schedules": listed, "cursor": page.cursor})
+        return
+    if page:
+        print_table(_HEADER, list(map(_row, page)))
+    else:
+        click.echo("No schedules.")
+    if page.cursor:
+        click.echo(f"For more, add: --cursor '{page.cursor}'", err=True)
+
+
+def _row(info: ScheduleInfo) -> tuple[str, ...]:
+    when = f"every {show_duration(info.every)}" if info.every else f"{info.cron} {info.timezone}"
+    source = "code" if info.declared else "put"
+    return info.name, info.profile, info.task, source, when, _time(info.last_success), _time(info.next_tick)
+
+
+def _time(moment: datetime | None) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S}" if moment else "never"
+
+
+@schedules.command()
+@click.argument("schedule_names", metavar="NAMES...", nargs=-1, required=True)
+@with_app
+def delete(app: Fleet, schedule_names: tuple[str, ...]) -> None:
+    """Delete schedules that were put at run time. The jobs that they have queued still run."""
+    missing = []
+    for name in schedule_names:
+        if app.schedules.delete(name):
+            click.echo(f"{printable(name)} deleted")
+        else:
+            missing.append("a name that looks like a Redis URL" if looks_like_url(name) else repr(name))
+    if missing:
+        raise click.ClickException(
+            f"no schedule was put under {', '.join(missing)}; one that code declares must be removed there"
+        )

@@ -1,0 +1,215 @@
+"""Plans that store schedules and fire their ticks. lua/schedules/lib/schedules.lua gives their form."""
+
+import json
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from fleet.model import envelope
+from fleet.model.records import NewJob
+from fleet.model.schedule import Schedule
+from fleet.store.calls import Reply, Request, call
+from fleet.store.keys import Keys, argument_words, schedule_names
+from fleet.transport import scripts
+from fleet.transport.plans import Command, Plan, plain
+
+# How many schedules one script takes.
+BATCH = 100
+# What became of a tick; see lua/schedules/fire_ticks.lua.
+QUEUED, SKIPPED, QUEUE_FULL, KEY_FULL, STALE = "+=qk-"
+
+_DECLARED = "!"
+# A guess at Redis's time must not be ahead of it, and this host's clock may be.
+_CLOCK_MARGIN_MS = 1000
+
+
+class Stored(NamedTuple):
+    """A schedule as Redis holds it. Times are in ms, and 0 stands for never."""
+
+    id: str
+    revision: str
+    tick: int
+    last_tick: int
+    last_success: int
+    last_job: str | None
+    schedule: Schedule
+    task: str
+    # Checked job options, without the headers, which are in the envelope.
+    options: dict[str, Any]
+    # Empty for a declared schedule, whose jobs each worker makes from its own code.
+    envelope: bytes
+
+    @property
+    def name(self) -> str:
+        return declared_task(self.id) or unquote(self.id, errors="surrogatepass")
+
+
+class Tick(NamedTuple):
+    """The tick that a schedule is at, ready to be fired."""
+
+    of: Stored
+    following_ms: int
+    job: NewJob
+    # As the submit script takes them.
+    options: Mapping[str, object]
+
+
+class Taken(NamedTuple):
+    schedules: list[Stored]
+    now_ms: int
+    is_full: bool
+
+
+def declared_task(schedule_id: str) -> str | None:
+    """The task that declares this schedule, or None if it was put at run time."""
+    return schedule_id[1:] if schedule_id.startswith(_DECLARED) else None
+
+
+def _read(reply: Reply) -> list[Stored]:
+    found = []
+    for schedule_id, state, definition in zip(reply["ids"], reply["states"], reply["definitions"], strict=True):
+        if state is None or definition is None:
+            continue
+        _, revision, _, *times, last_job, when = state.decode().split(" ", 7)
+        (tick, last_tick, last_success), (fields, whole) = map(int, times), envelope.split(definition)
+        found.append(
+            Stored(
+                id=schedule_id.decode(),
+                revision=revision,
+                tick=tick,
+                last_tick=last_tick,
+                last_success=last_success,
+                last_job=last_job if last_tick else None,
+                schedule=Schedule.parse(when),
+                task=declared_task(schedule_id.decode()) or fields["task"],
+                options=fields.get("options", {}),
+                envelope=whole,
+            )
+        )
+    return found
+
+
+# Which profile holds a name; see lua/schedules/claim_name.lua
+
+
+def _call_on_names(script_name: str, namespace: str, **arguments: str) -> Plan[Reply]:
+    script, key = scripts.load(script_name), schedule_names(namespace)
+    words = (b"EVALSHA", script.sha, b"1", key, *argument_words(script, arguments))
+    return dict(zip(script.reply, (yield Command(words, key, durable=True, script=script)), strict=True))
+
+
+def claim_name(namespace: str, name: str, profile: str) -> Plan[tuple[str, list[str]]]:
+    """The version of this change, and the other profiles that may hold the name. `profile` is "" for a delete."""
+    reply = yield from _call_on_names("claim_name", namespace, name=name, profile=profile)
+    return reply["version"].decode(), [each for each in reply["profiles"].decode().split() if each != profile]
+
+
+def settle_name(namespace: str, name: str, profile: str, version: str) -> Plan[None]:
+    yield from _call_on_names("settle_name", namespace, name=name, profile=profile, version=version)
+
+
+def profiles_of(namespace: str, name: str) -> Plan[list[str]]:
+    """Those that may hold the name."""
+    stored: bytes | None = yield plain(b"HGET", schedule_names(namespace), name)
+    return (stored or b"").decode().split()[1:]
+
+
+# Changing schedules
+
+
+def put(
+    keys: Keys, name: str, version: str, schedule: Schedule, task: str, options: Mapping[str, object], whole: bytes
+) -> Plan[None]:
+    definition = envelope.join({"task": task, "options": dict(sorted(options.items()))}, whole)
+    return _put(keys, [(name, schedule, definition)], version, only_missing=False)
+
+
+def declare_schedules(keys: Keys, declared: Iterable[str], *, only_missing: bool = False) -> Plan[None]:
+    """Takes each task's `schedule_name`."""
+    rows = [(_DECLARED + task, Schedule.parse(when), b"") for task, when in (each.split(" ", 1) for each in declared)]
+    for start in range(0, len(rows), BATCH):
+        yield from _put(keys, rows[start : start + BATCH], "0", only_missing=only_missing)
+
+
+def _put(keys: Keys, rows: Sequence[tuple[str, Schedule, bytes]], version: str, *, only_missing: bool) -> Plan[None]:
+    """The first ticks are counted from this host's time, which saves a round trip. Redis checks them by its own."""
+    ids, schedules, definitions = zip(*rows, strict=True)
+    arguments = {"version": version, "only_missing": int(only_missing), "ids": ids, "definitions": definitions}
+    arguments["whens"] = list(map(str, schedules))
+
+    def send(from_ms: int, guessed_ms: int) -> Plan[Reply]:
+        times = {"guessed_ms": guessed_ms, "ticks": [str(each.after(from_ms)) for each in schedules]}
+        return call("put_schedules", keys, arguments | times, takes_over=True)
+
+    guess = int(time.time() * 1000) - _CLOCK_MARGIN_MS
+    if now_ms := (yield from send(guess, guess))["now_ms"]:
+        yield from send(now_ms, 0)
+
+
+def delete(keys: Keys, request: Request, name: str, version: str) -> Plan[bool]:
+    arguments = {"sender": request[0], "number": request[1], "id": name, "version": version}
+    return bool((yield from call("delete_schedule", keys, arguments))["existed"])
+
+
+def forget_abandoned(keys: Keys, ids: Sequence[str]) -> Plan[list[str]]:
+    """Deletes those of these declared schedules that no worker has fired for a day, and returns their ids."""
+    reply = yield from call("forget_schedules", keys, {"ids": [each for each in ids if declared_task(each)]})
+    return [each.decode() for each in reply["forgotten"]]
+
+
+# Reading them
+
+
+def page(keys: Keys, after: str, limit: int) -> Plan[list[Stored]]:
+    """Those whose ids come after this one. It gives fewer than `limit` only at the end."""
+    found: list[Stored] = []
+    while len(found) < limit:
+        reply = yield from _list(keys, f"({after}", limit - len(found))
+        if not reply["ids"]:
+            break
+        found, after = found + _read(reply), reply["ids"][-1].decode()
+    return found
+
+
+def find(keys: Keys, schedule_id: str) -> Plan[Stored | None]:
+    return next(
+        (each for each in _read((yield from _list(keys, f"[{schedule_id}", 1))) if each.id == schedule_id), None
+    )
+
+
+def _list(keys: Keys, bound: str, limit: int) -> Plan[Reply]:
+    return call("list_schedules", keys, {"from": bound, "limit": limit}, durable=False)
+
+
+# Firing them
+
+
+def due(keys: Keys, after: str = "") -> Plan[tuple[list[str], float]]:
+    """The ids of up to BATCH schedules that are due, and the seconds until one that is not will be."""
+    reply = yield from call("due_schedules", keys, {"after": after, "limit": BATCH}, durable=False)
+    return [each.decode() for each in reply["ids"]], (reply["next_ms"] or float("inf")) / 1000
+
+
+def take(keys: Keys, request: Request, ids: Sequence[str]) -> Plan[Taken]:
+    reply = yield from call("take_ticks", keys, {"sender": request[0], "number": request[1], "ids": ids}, durable=False)
+    return Taken(_read(reply), reply["now_ms"], bool(reply["is_full"]))
+
+
+def fire(keys: Keys, request: Request, ticks: Sequence[Tick]) -> Plan[str]:
+    """A letter for each tick, such as QUEUED."""
+    arguments = {
+        "sender": request[0],
+        "number": request[1],
+        "ids": [tick.of.id for tick in ticks],
+        "revisions": [tick.of.revision for tick in ticks],
+        "ticks": [str(tick.of.tick) for tick in ticks],
+        "followings": [str(tick.following_ms) for tick in ticks],
+        "tasks": [tick.of.task for tick in ticks],
+        "job_ids": [tick.job.id for tick in ticks],
+        "job_keys": [tick.job.key for tick in ticks],
+        "envelopes": [tick.job.payload for tick in ticks],
+        "options": [json.dumps(tick.options) if tick.options else "{}" for tick in ticks],
+    }
+    letters: bytes = (yield from call("fire_ticks", keys, arguments))["letters"]
+    return letters.decode()
