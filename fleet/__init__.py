@@ -50,6 +50,7 @@ from fleet.inline.slot import Slot
 from fleet.model.current import CurrentJob, current_job, progress
 from fleet.model.policies import Breaker, Executor, Scaling
 from fleet.model.records import CommandResult, ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
+from fleet.model.schedule import ScheduleInfo
 from fleet.model.submissions import Submission
 from fleet.model.window import Window
 
@@ -111,6 +112,7 @@ __all__ = [
     "ResultTimeout",
     "Retry",
     "Scaling",
+    "ScheduleInfo",
     "ScriptError",
     "Slot",
     "Snooze",

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypedDict, get_args
 from fleet.errors import ConfigError
 from fleet.model.policies import Breaker, Executor, Scaling
 from fleet.model.records import JobInfo
-from fleet.model.schedule import Schedule, make_schedule
+from fleet.model.schedule import TIMING_CHECKS, Schedule, make_schedule
 from fleet.util import checks
 from fleet.util.checks import Duration
 
@@ -159,10 +159,6 @@ def _aliases(what: str, value: object) -> tuple[str, ...]:
     return tuple(checks.exact_name(what, name) for name in names)
 
 
-def _zone_name(what: str, value: object) -> str:
-    return checks.text(what, str(value) if isinstance(value, tzinfo) else value)
-
-
 _POSITIVE_SECONDS = partial(checks.seconds, minimum=0.001)
 
 PROFILE_CHECKS: dict[str, checks.Check] = {
@@ -198,9 +194,7 @@ _TASK_CHECKS: dict[str, checks.Check] = {
     "on_error": checks.optional(checks.function),
     "fallback": checks.optional(checks.function),
     "key": checks.optional(checks.function),
-    "cron": checks.optional(checks.text),
-    "every": checks.optional(partial(checks.seconds, minimum=0.05)),
-    "timezone": _zone_name,
+    **TIMING_CHECKS,
 }
 
 
@@ -218,5 +212,5 @@ def task_settings(function_name: str, options: TaskOptions) -> TaskSettings:
     name = checks.exact_name("a task's name (set one with name=)", options.get("name", function_name))
     owner = f"task {name!r}"
     given = checks.options(owner, {**options, "name": name}, _TASK_CHECKS)
-    timing = {option: given.pop(option, None) for option in ("cron", "every", "timezone")}
+    timing = {option: given.pop(option, None) for option in TIMING_CHECKS}
     return TaskSettings(**given, schedule=make_schedule(owner, **timing))

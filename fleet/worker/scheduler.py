@@ -31,7 +31,7 @@ class Scheduler:
         profile: ProfileDef,
         session: Session,
         stopping: Callable[[], bool],
-        on_idle: Callable[[], None] = lambda: None,
+        on_idle: Callable[[], None],
     ) -> None:
         self._ticker = Ticker(backend, profile)
         self._session = session

@@ -48,6 +48,7 @@ class Supervisor:
         self._loops = [asyncio.create_task(self._reloader.run())]
         self._failure: BaseException | None = None
         self._failed_consumers: set[Consumer] = set()
+        self._schedulers: list[Scheduler] = []
         # When running jobs are stopped: never while draining, and at once after a second request.
         self._stop_by = float("inf")
         # When those that have not unwound by then are killed.
@@ -135,7 +136,10 @@ class Supervisor:
 
     async def _serve(self, consumer: Consumer) -> None:
         heartbeat = self.consumers[consumer]
-        scheduler = Scheduler(self._backend, consumer.profile, consumer.session, self._told_to_stop.is_set)
+        scheduler = Scheduler(
+            self._backend, consumer.profile, consumer.session, self._told_to_stop.is_set, self._changed.set
+        )
+        self._schedulers.append(scheduler)
         try:
             # A worker may start before Redis does, and waits for it. A `--burst` worker must not wait for ever.
             await consumer.session.declare(
@@ -160,14 +164,20 @@ class Supervisor:
             self.stop(self._options.grace)
 
     async def _until_drained(self) -> None:
-        """For `--burst`. A job may submit to a profile that was empty, so it takes a round in which none is claimed."""
-        claimed = -1
+        """For `--burst`. It takes a round in which no job is claimed and no tick is taken.
+
+        A job may submit to a profile that was empty, and a tick may have been waiting for room in the queue.
+        """
+        progress = -1
         while not self._stopping:
             await self.until(lambda: self._stopping or self._all_drained())
-            if claimed == (claimed := sum(consumer.claimed for consumer in self.consumers)):
+            ticks = sum(scheduler.taken for scheduler in self._schedulers)
+            if progress == (progress := ticks + sum(consumer.claimed for consumer in self.consumers)):
                 self.stop(self._options.grace)
             for consumer in self.consumers:
                 consumer.wake()
+            for scheduler in self._schedulers:
+                scheduler.wake()
 
     def _all_drained(self) -> bool:
         for consumer in self.consumers:
@@ -175,7 +185,7 @@ class Supervisor:
                 self._failure = FleetError(f"the children of profile {consumer.profile.name} cannot start")
                 self.stop(self._options.grace)
                 return True
-        return all(consumer.drained for consumer in self.consumers)
+        return all(each.drained for each in self.consumers) and all(each.idle for each in self._schedulers)
 
     async def _finish_jobs(self) -> None:
         """Waits out the grace, and then stops the jobs that still run and puts them back."""

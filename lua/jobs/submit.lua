@@ -19,7 +19,6 @@
 --        maintain_first   set if nothing was done
 -- Cost   O(jobs * log backlog)
 local admission = require("admission.lib.admission")
-local attempts = require("jobs.lib.attempts")
 local backlog = require("admission.lib.backlog")
 local blobs = require("core.blobs")
 local breaker = require("admission.lib.breaker")
@@ -30,13 +29,13 @@ local enqueue = require("jobs.lib.enqueue")
 local entries = require("jobs.lib.entries")
 local profile = require("core.profile")
 local queue = require("queue.lib.queue")
-local records = require("jobs.lib.records")
 local recovery = require("leases.lib.recovery")
 local retention = require("outcomes.lib.retention")
 local script = require("core.script")
 local shares = require("admission.lib.shares")
 local terminate = require("jobs.lib.terminate")
 local turns = require("queue.lib.turns")
+local unique = require("jobs.lib.unique")
 local util = require("core.util")
 local wake = require("workers.lib.wake")
 
@@ -120,19 +119,8 @@ local function meets_open_breaker(domain)
   return state ~= "closed" and (state ~= "half-open" or dequeue.survey({ args.task }, domain) > 0)
 end
 
--- A running job that submits its own unique value is making its successor, and hands the value on.
-local function unfinished_twin()
-  local id = redis.call("HGET", keys.unique, options.unique)
-  if not id or id == options.submitted_by then
-    return nil
-  end
-  terminate.expire_if_due(id)
-  local is_released = options.until_start and (util.has(keys.lease_records, id) or attempts.has_run(id))
-  return not is_released and records.is_unfinished(id) and id
-end
-
 local function submit()
-  local domain, twin = enqueue.domain(options), options.unique and unfinished_twin()
+  local domain, twin = enqueue.domain(options), options.unique and unique.twin(options)
   if twin then
     return "twin " .. twin
   elseif options.call and profile.breaker and meets_open_breaker(domain) then

@@ -7,12 +7,10 @@ import pytest
 
 from fleet import Breaker
 from fleet.model import envelope
-from fleet.model.records import NewJob
 from fleet.store import formats, jobs, profiles
-from fleet.util.ids import new_ids
 from tests.support.invariants import check_profile
 from tests.support.model import LEASE_MS, UNFINISHED, Job, Model, Slot
-from tests.support.stores import ERROR, fail, large, succeed
+from tests.support.stores import ERROR, SCHEDULE_KEYS, fail, large, succeed
 
 SEEDS = int(os.environ.get("FLEET_TEST_SEEDS", 60))
 STEPS = 200
@@ -32,7 +30,7 @@ class History:
             "burst": rate and chance.choice([1, 3]),
             "breaker": chance.choice([None, Breaker(0.5, min_calls=3, cooldown=2, window=4)]),
         }
-        self.store = make_store(lease=LEASE_MS / 1000, schedules=["tick"], **settings)
+        self.store = make_store(lease=LEASE_MS / 1000, schedules=["a every 3000ms"], **settings)
         self.model = Model(self.store.now, **settings)
         self.plain = seed % 4 == 0
         self.domains = [""] if seed % 2 == 0 else ["", "canary"]
@@ -265,17 +263,13 @@ class History:
                 model.totals["revived"] += 1
 
     def tick(self):
-        """Two workers race to fire the same tick."""
+        """A tick waits for room in the queue, and a second try at it does nothing."""
         store, model = self.store, self.model
-        _, due = store.run(jobs.fire_schedule(store.keys, "tick", task="a"))
-        before = set(store.client.hkeys("fleet:{main}:jobs"))
-        for _ in range(2):
-            job, following = NewJob(new_ids(1)[0], b"\n."), model.now + 3000
-            store.run(jobs.fire_schedule(store.keys, "tick", task="a", due_ms=due, following_ms=following, job=job))
-        made = [job.decode() for job in set(store.client.hkeys("fleet:{main}:jobs")) - before]
-        assert len(made) <= (0 < due <= model.now)
-        if 0 < due <= model.now:
-            self.expect_answer(Job(made[0] if made else "", "a"), jobs.Submitted("+" * len(made)))
+        is_due, ticks = store.schedule("!a").tick <= model.now, store.take_ticks()
+        assert len(ticks) == (is_due and model.has_room())
+        assert store.fire(ticks) + store.fire(ticks) == "+-" * len(ticks)
+        for tick in ticks:
+            self.expect_answer(Job(tick.job.id, "a"), jobs.Submitted("+"))
 
     def operate(self):
         self.model.budget, self.model.paused = self.chance.randint(1, 5), self.chance.random() < 0.2
@@ -316,7 +310,7 @@ class History:
         store.maintain()
         store.advance(3600 * 1000)
         store.maintain()
-        assert store.left_over() <= {"schedules"}, "nothing grows without a limit"
+        assert store.left_over() <= SCHEDULE_KEYS, "nothing grows without a limit"
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

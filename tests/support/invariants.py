@@ -5,6 +5,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from fleet.transport import scripts
+from tests.support.schedules import check_schedules
 
 # Only the fields of these are read, as their values may be large.
 LARGE = ("jobs", "items", "blobs", "checkpoints")
@@ -63,6 +64,7 @@ def check_profile(client, prefix, torn=False):
     _check_keys(keys, unfinished, [lease.entry for lease in leases], aside)
     _check_windows(keys, unfinished, [lease.entry for lease in leases if not lease.has_job])
     _check_blobs(keys)
+    check_schedules(keys)
 
 
 def _id(entry):
