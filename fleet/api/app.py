@@ -167,14 +167,18 @@ class Fleet(App):
             raise ConfigError("an on_submit hook cannot be async, since it also runs in blocking calls")
         return add_hook(self.registry, self.registry.submit_hooks, hook)
 
-    def around_job(self, hook: AroundJob) -> AroundJob:
-        """Runs each task at the yield of `hook(job)`, a plain or async generator. The first hook is the outermost.
+    def around_job(self, hook: AroundJob, *, outermost: bool = False) -> AroundJob:
+        """Runs each task at the yield of `hook(job)`, a plain or async generator.
 
-        The yield gives the task's value, or raises its exception.
+        The yield gives the task's value, or raises its exception. A hook runs inside those that were added before it,
+        unless it is `outermost`.
         """
         if inspect.iscoroutinefunction(hook):
             raise ConfigError("an around_job hook must have a yield, at which the task runs")
-        return add_hook(self.registry, self.registry.job_hooks, hook)
+        add_hook(self.registry, hooks := self.registry.job_hooks, hook)
+        if outermost:
+            hooks.insert(0, hooks.pop())
+        return hook
 
     def on_child_start(self, hook: Hook) -> Hook:
         """Runs in every child, of any profile, before its first job."""

@@ -190,7 +190,7 @@ class Attempts:
             return self._hooks
         from fleet.executor import django_jobs
 
-        return [django_jobs.around_job, *self._hooks]
+        return django_jobs.around(self._hooks)
 
     def _call(self, job: CurrentJob, token: bytes) -> tuple[object, bytes]:
         """Returns the task's value, as it is and encoded."""

@@ -167,7 +167,6 @@ HOOKS = """
         note(job.id, "enter", name)
         return path.set(path.get() + name)
 
-    @app.around_job
     def outer(job):
         token = entered(job, "a")
         try:
@@ -194,6 +193,8 @@ HOOKS = """
         entered(job, "c")
         job.kwargs["injected"] = job.args[0]
         yield
+
+    app.around_job(outer, outermost=True)
 
     @main.task
     def plain(how, injected=None):

@@ -6,11 +6,6 @@ local util = require("core.util")
 
 local unique = {}
 
--- A job that was put back with nothing to show for it will start from the beginning, like one that never ran.
-local function has_started(id)
-  return util.has(keys.lease_records, id) or util.has(keys.checkpoints, id) or attempts.any_used(id)
-end
-
 -- The id of the job that makes a new one with these options needless, if there is one; submit.lua lists the options.
 -- A running job that submits its own unique value is making its successor, and hands the value on.
 function unique.twin(options)
@@ -19,7 +14,8 @@ function unique.twin(options)
     return nil
   end
   terminate.expire_if_due(id)
-  return records.is_unfinished(id) and not (options.until_start and has_started(id)) and id
+  local is_released = options.until_start and (util.has(keys.lease_records, id) or attempts.has_run(id))
+  return not is_released and records.is_unfinished(id) and id
 end
 
 return unique
