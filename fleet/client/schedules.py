@@ -104,7 +104,9 @@ class Ticker:
             return job
         fields, arguments = envelope.split(stored.envelope)
         job_id, (args, kwargs) = formats.job_id(task.profile, short_id), _call_for_hooks(task, arguments)
-        submission = Submission(task.profile, task.name, job_id, args, kwargs, "schedule", fields.get("headers", {}))
+        submission = Submission(
+            task.profile, task.name, job_id, args, kwargs, "schedule", fields.get("headers", {}), hooks.shared
+        )
         return job._replace(payload=hooks.run(submission, arguments))
 
     def fire(self, batch: Batch) -> Callable[[], Plan[str]]:

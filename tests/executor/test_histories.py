@@ -240,7 +240,7 @@ def test_every_job_ends_once_and_only_when_its_work_is_gone(new_history, executo
     for seed in range(SEEDS):
         print("seed", seed)
         asyncio.run(play(seed))
-    assert ends == {"finished", "stopped", "interrupted", "crashed"}
+    assert ends == {"finished", "stopped", "interrupted", "crashed", "refused"}
 
 
 def succeeded(token):

@@ -7,7 +7,6 @@ so it imports only the standard library.
 
 import functools
 import runpy
-import time
 from contextvars import ContextVar
 from multiprocessing import resource_tracker, spawn
 from multiprocessing.shared_memory import SharedMemory
@@ -15,8 +14,8 @@ from typing import Any
 
 _IN_SPAWNED = "fleet_shared_memory"
 _attaching = ContextVar("attaching", default=False)
-# When each block was created, until it is unlinked.
-_created: dict[str, float] = {}
+# The blocks that this process has created, and not unlinked.
+created: set[str] = set()
 
 
 class _RunWhenUnpickled:
@@ -24,11 +23,6 @@ class _RunWhenUnpickled:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return runpy.run_path, (__file__, None, _IN_SPAWNED)
-
-
-def any_created_since(moment: float) -> bool:
-    """Whether such a block is still there. If nothing unlinks it, only the end of this process frees it."""
-    return any(created >= moment for created in list(_created.values()))
 
 
 def track_only_created() -> None:
@@ -47,14 +41,14 @@ def track_only_created() -> None:
         if not _attaching.get():
             register(name, rtype)
             if rtype == "shared_memory":
-                _created[name] = time.monotonic()
+                created.add(name)
 
     def unregistering(name: str, rtype: str) -> None:
         # The tracker prints a traceback for a name that it does not know.
         if rtype == "shared_memory":
             register(name, rtype)
         unregister(name, rtype)
-        _created.pop(name, None)
+        created.discard(name)
 
     SharedMemory.__init__ = opening  # type: ignore[method-assign, assignment]
     resource_tracker.register, resource_tracker.unregister = registering, unregistering  # type: ignore[assignment]

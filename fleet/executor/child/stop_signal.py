@@ -20,7 +20,7 @@ from fleet.executor.attempts import Attempts
 from fleet.executor.child import shared_memory
 from fleet.executor.child.cancelling import CancellableAttempts
 from fleet.executor.child.channel import Channel
-from fleet.executor.messages import STOP_SIGNAL, Report
+from fleet.executor.messages import STOP_SIGNAL
 from fleet.model import current
 from fleet.model.current import CurrentJob
 
@@ -39,6 +39,8 @@ class StopSignal:
         # A checkpoint is finished first, a coroutine is cancelled instead, and the handler must not interrupt itself.
         protected = (CurrentJob.checkpoint, CancellableAttempts.run_coroutine, StopSignal._handle)
         self._protected = {function.__code__ for function in protected}
+        # Those of the start-up hooks. Any other that is not unlinked is freed only when this process ends.
+        self._shared_blocks = set(shared_memory.created)
         self._follow_threads()
         signal.signal(STOP_SIGNAL, self._handle)
 
@@ -69,16 +71,15 @@ class StopSignal:
             self._stopped_an_import |= any(code.co_filename == "<frozen importlib._bootstrap>" for code in codes)
             self._attempts.raise_if_stopped(tokens[-1])
 
-    def is_clean_after(self, report: Report) -> bool:
+    def is_clean_after(self, token: bytes) -> bool:
         """Whether the child may take another job, after this one was stopped. Its programs are checked elsewhere."""
-        _, token, call_us, _, _ = report
-        began, give_up = time.monotonic() - call_us / 1e6, time.monotonic() + _SETTLE_SECONDS
+        give_up = time.monotonic() + _SETTLE_SECONDS
         while self._has_work_on_threads(int(token)) or lease_files.any_noted():
             if time.monotonic() > give_up:
                 return False
             time.sleep(0.005)
         # Many a module cannot be imported again once it has been imported halfway.
-        return not self._stopped_an_import and not shared_memory.any_created_since(began)
+        return not self._stopped_an_import and self._shared_blocks >= shared_memory.created
 
     def _has_work_on_threads(self, token: int) -> bool:
         """A pool's idle thread may stay, whoever started it. A busy one may be working for this job."""

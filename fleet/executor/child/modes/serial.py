@@ -7,7 +7,7 @@ from fleet.executor import messages, permits
 from fleet.executor.child.cancelling import CancellableAttempts
 from fleet.executor.child.channel import Channel
 from fleet.executor.child.stop_signal import StopSignal
-from fleet.executor.messages import BUNDLE, KIND, LEFT_RUNNING, RUN, STOPPED, Instruction, Report
+from fleet.executor.messages import BUNDLE, KIND, LEFT_RUNNING, RUN, STOPPED, TOKEN, Instruction, Report
 
 
 def serve(channel: Channel, attempts: CancellableAttempts, permit_pipe: int | None, ready: Callable[[], None]) -> None:
@@ -18,7 +18,7 @@ def serve(channel: Channel, attempts: CancellableAttempts, permit_pipe: int | No
 
     def run(job: Instruction) -> Report:
         report = attempts.run(job)
-        if report[KIND] == STOPPED and not stop_signal.is_clean_after(report):
+        if report[KIND] == STOPPED and not stop_signal.is_clean_after(job[TOKEN]):
             report = (*report[:LEFT_RUNNING], True)
         channel.send(report)
         return report
