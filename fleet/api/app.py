@@ -4,7 +4,7 @@ import inspect
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Self, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from fleet.admin import narration
 from fleet.admin.jobs import Page, list_jobs
@@ -14,7 +14,6 @@ from fleet.api import routing
 from fleet.api.catalog import Catalog, own_copy
 from fleet.api.import_names import note_declaration
 from fleet.api.profile import Hook, Profile, add_hook, profile_name
-from fleet.api.schedules import AsyncSchedules, Schedules
 from fleet.client.backend import Backend, Environment
 from fleet.client.job import Job, split_id
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
@@ -30,6 +29,9 @@ from fleet.model.submissions import Submission
 from fleet.transport.address import Provider, check_provider, parse_address
 from fleet.util import checks
 from fleet.util.checks import Duration
+
+if TYPE_CHECKING:
+    from fleet.api.schedules import AsyncSchedules, Schedules
 
 T = TypeVar("T")
 Listener = TypeVar("Listener", bound=Callable[[JobInfo], object])
@@ -84,13 +86,20 @@ class Fleet(App):
         self._catalog = Catalog.standard() if catalog is None else own_copy(catalog)
         self._profiles: dict[str, Profile] = {}
         self.profiles = ByProfile[Profile](self._profiles)
-        self.schedules = Schedules(self.backend)
         self._drain_turn = 0
         note_declaration(self.registry)
 
     @property
     def aio(self) -> "AsyncFleet":
         return AsyncFleet(self)
+
+    @property
+    def schedules(self) -> "Schedules":
+        """Puts, gets, deletes and lists the schedules that are made at run time."""
+        # Every child imports the app, and few use this.
+        from fleet.api.schedules import Schedules
+
+        return Schedules(self.backend)
 
     # Declaring
 
@@ -289,7 +298,7 @@ class AsyncFleet:
         self._app = app
 
     @property
-    def schedules(self) -> AsyncSchedules:
+    def schedules(self) -> "AsyncSchedules":
         return self._app.schedules.aio
 
     async def submit(

@@ -122,7 +122,7 @@ class Ticker:
             return [tick.of for tick, its in zip(batch.ticks, letters, strict=True) if its == letter]
 
         if late := [each for each in having(schedules.QUEUED) if each.schedule.after(each.tick) <= batch.now_ms]:
-            message = f"one job each makes up for the missed ticks of {_listed(late)}"
+            message = f"{_listed(late)} missed some ticks; one job for each schedule makes up for them"
             self._log(logging.INFO, "ticks_missed", message, schedules=[each.name for each in late])
         if skipped := having(schedules.SKIPPED):
             message = f"skipped a tick of {_listed(skipped)}, as a job with the same unique value has not ended"

@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 # The longest wait between two looks, in case a message was lost or Redis has lost a declared schedule.
 _REVIEW_SECONDS = 30.0
+# How often it looks for new schedules on a server that has no pub/sub.
+_POLL_SECONDS = 0.5
 # The first wait for room in a full queue. It doubles for as long as there is none.
 _ROOM_SECONDS = 0.02
 _SLOW_HOOK_SECONDS = 30.0
@@ -75,7 +77,10 @@ class Scheduler:
 
     def _on_message(self, message: bytes | None) -> None:
         """A message has the ms until a tick that is now the first. None says that some may have been missed."""
-        self._alarm.wake_by(self._loop.time() + (int(message) / 1000 if message and message.isdigit() else 0))
+        if message and message.isdigit():
+            self._alarm.wake_by(self._loop.time() + int(message) / 1000)
+        else:
+            self._alarm.wake_by(self._loop.time() + (_POLL_SECONDS if self._session.subscriber.polls else 0))
 
     async def _fire_batch(self) -> bool:
         """Returns whether more may be due. If not, it has set the alarm."""
