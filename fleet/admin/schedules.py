@@ -135,7 +135,7 @@ def _read_call(backend: Backend, profile: str, stored: Stored) -> tuple[Sequence
     if not stored.envelope:
         return (), {}
     declared = backend.registry.find_profile(profile)
-    task = declared.tasks.get(stored.task) if declared else None
+    task = declared.tasks_and_aliases.get(stored.task) if declared else None
     try:
         args, kwargs = envelope.read_call(stored.envelope, task.codec if task else Codec(Unknown(), MAX_BYTES))
     except DecodeError:

@@ -89,6 +89,18 @@ def test_a_name_moves_with_its_task_to_another_profile(kit):
     assert [(each.name, each.profile) for each in kit.app.schedules.list()] == [("acme", "other")]
 
 
+def test_a_schedule_follows_a_task_that_was_renamed(kit):
+    def renamed(tenant: Tenant):
+        kit.ran.append(tenant)
+
+    kit.app.register(Tenant)
+    kit.app.schedules.put("acme", "old_name", (Tenant(7),), profile="main", every=60)
+    kit.main.task(renamed, aliases=["old_name"])
+    kit.advance(60)
+    info = kit.app.schedules.get("acme")
+    assert (kit.drain(), kit.ran, info.task, info.args) == (1, [Tenant(7)], "old_name", (Tenant(7),))
+
+
 def test_names_are_text_and_pages_give_each_schedule_once(kit):
     kit.main.task(lambda: kit.ran.append("declared"), name="nightly", every=60)
     kit.app.profile("empty", budget=1)
