@@ -1,9 +1,11 @@
 """Waits for a job where there may be no worker, as on memory://. The caller runs queued jobs meanwhile."""
 
+import asyncio
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from fleet.client.backend import Backend, Environment
 from fleet.client.result_watcher import Answer
@@ -28,6 +30,8 @@ class RunWhileWaiting(Environment):
 
     def __init__(self) -> None:
         self._waits: Waits = []
+        # An event loop holds only weak references to its tasks.
+        self._runs: set[asyncio.Task[bool]] = set()
 
     async def queues(self, waits: WaitMode, backend: Backend) -> list[tuple[ProfileDef, str]]:
         """The profiles to take jobs from, each with a domain."""
@@ -54,13 +58,22 @@ class RunWhileWaiting(Environment):
                 answer = await super().wait_for_outcome(waits, backend, keys, short_id, seconds, expires_at)
                 if answer is not True or time.monotonic() >= until:
                     return answer
-                if await self._run_one(waits, backend, keys.profile):
+                if await self._within(waits, self._run_one(waits, backend, keys.profile), until):
                     pause, stuck = 0, 0
                     continue
                 pause = min(max(pause * 2, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
                 reason = await why_never(waits, backend, job_id, self._waits)
                 if (stuck := stuck + 1 if reason else 0) == _LOOKS:
                     raise ResultTimeout(f"job {job_id} would never end: {reason}")
+
+    async def _within(self, waits: WaitMode, run: Coroutine[Any, Any, bool], until: float) -> bool:
+        """An awaited job goes on past the end of the wait, as on a worker. A blocking caller has to finish its job."""
+        if waits.blocking or until == math.inf:
+            return await run
+        self._runs.add(task := asyncio.create_task(run))
+        task.add_done_callback(self._runs.discard)
+        await asyncio.wait([task], timeout=until - time.monotonic())
+        return not task.done() or task.result()
 
     async def _run_one(self, waits: WaitMode, backend: Backend, first: str) -> bool:
         async def run(job: CallerJob, task: TaskDef) -> RunResult:
