@@ -17,7 +17,7 @@ from fleet.client.job import Job
 from fleet.client.result_watcher import Answer
 from fleet.client.schedules import fire_all_due
 from fleet.client.wait_modes import WaitMode
-from fleet.errors import Abort, ConfigError, ResultTimeout, Retry
+from fleet.errors import Abort, ConfigError, ResultTimeout, Retry, Snooze
 from fleet.executor import if_django
 from fleet.inline.deadlocks import why_not_runnable
 from fleet.inline.inline_runner import InlineRunner
@@ -94,7 +94,7 @@ class _TestEnvironment(Environment):
             inside = next(filter(None, map(self._for_the_test, error.exceptions)), None)
             return inside or (error if type(error) in self._reraise else None)
         # These are the task's decisions, and not its faults.
-        if isinstance(error, Retry | Abort) and type(error) not in self._reraise:
+        if isinstance(error, Retry | Snooze | Abort) and type(error) not in self._reraise:
             return None
         return error if isinstance(error, self._reraise) else None
 

@@ -22,9 +22,12 @@ async def why_never(waits: WaitMode, backend: Backend, job_id: str, job_waits: W
 def why_not_runnable(backend: Backend, info: JobInfo) -> str:
     """Why this app cannot run the job's task, or ""."""
     profile = backend.registry.find_profile(info.profile)
-    if profile is None or info.task not in profile.tasks:
+    if profile is None or info.task not in profile.tasks_and_aliases:
         return f"this app has no task {info.task!r} in profile {info.profile!r}; is its module imported?"
-    tool = profile.tasks[info.task].missing_tool
+    # Only a job whose arguments were refused has an error and no attempt.
+    if info.error and not info.attempts:
+        return f"its task cannot take its arguments: {info.error.message}"
+    tool = profile.tasks_and_aliases[info.task].missing_tool
     return f"{tool} is not on PATH" if tool else ""
 
 

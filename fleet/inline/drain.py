@@ -33,7 +33,7 @@ async def run_next(
         await run_start_hooks(waits, backend, profile)
     while job := await _next_job(waits, backend, profile, domain):
         with ChildReservation(backend, profile) as reservation:
-            running = run(job, profile.tasks[job.claim.task.decode()]) if run else job.run(waits)
+            running = run(job, profile.tasks_and_aliases[job.claim.task.decode()]) if run else job.run(waits)
             if not (await running).no_child:
                 return Job(backend, backend.keys(profile.name), job.claim.id.decode())
             # The job has gone back to the queue, so that it holds no slot while its child loads.

@@ -59,7 +59,8 @@ class DebugWorker(RunWhileWaiting):
         self._options = options
         self._inbox = inbox
         # All coroutines share one loop, as they do in a child, so they can use what on_child_start has opened.
-        self._runner = asyncio.Runner()
+        factories = (profile.settings.loop_factory for profile in profiles)
+        self._runner = asyncio.Runner(loop_factory=next(filter(None, factories), None))
         self._loop = self._runner.get_loop()
         self._declared = False
         self._fire_at = 0.0

@@ -1,11 +1,14 @@
 """What the test kit puts in place of real time and real waiting."""
 
+import asyncio
+import contextlib
 import os
 import time
+import traceback
 
 import pytest
 
-from fleet import Fleet, ResultTimeout
+from fleet import ConfigError, Fleet, ResultTimeout, Retry, Snooze, TaskFailed
 from fleet.testing import Harness
 
 
@@ -28,7 +31,7 @@ def test_drain_does_not_wait_for_a_lease_that_only_the_clock_can_end(harness):
     assert job.result() == 1
 
 
-def test_after_the_harness_a_wait_no_longer_runs_jobs():
+def test_after_the_harness_a_timeout_of_zero_only_looks():
     with Fleet("memory://") as app:
         task = app.profile("main", budget=1).task(lambda: 1, name="one")
         with Harness(app):
@@ -37,3 +40,104 @@ def test_after_the_harness_a_wait_no_longer_runs_jobs():
         with pytest.raises(ResultTimeout, match="did not end within"):
             job.result(timeout=0)
         assert (app.drain(), job.result()) == (1, 1)
+
+
+def test_a_job_of_a_missing_task_is_not_blamed_on_the_clock(harness):
+    harness.app.profile("main", budget=1).task(lambda: 1, name="one")
+    with pytest.raises(ResultTimeout, match="this app has no task 'two'"):
+        harness.app.submit("main", "two").result()
+
+
+def check(value):
+    assert value == 2
+
+
+async def check_in_group(value):
+    async def inner():
+        check(value)
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(inner())
+
+
+@pytest.mark.compat
+@pytest.mark.parametrize("function", [check, check_in_group])
+def test_a_failed_assertion_reaches_the_test_with_its_frames(fleet_harness, function):
+    app, failures = Fleet("memory://"), []
+    main = app.profile("main", budget=2)
+    task = main.task(function, retries=3, fallback=lambda value: "hidden")
+    app.on("retried", failures.append)
+
+    @main.task
+    def forgiving():
+        with contextlib.suppress(BaseException):
+            task.call(1)
+
+    harness = fleet_harness(app, reraise=[AssertionError])
+    ways = [
+        lambda: task.call(1),
+        lambda: task.dispatch(1),
+        lambda: task.submit(1).wait(),
+        lambda: asyncio.run(task.aio.call(1)),
+        lambda: (task.submit(1), app.drain()),
+        lambda: (task.submit(1), asyncio.run(app.aio.drain())),
+        forgiving.call,
+        lambda: (task.submit(1), harness.drain()),
+    ]
+    for way in ways:
+        with pytest.raises(AssertionError, match="assert 1 == 2") as raised:
+            way()
+        assert traceback.extract_tb(raised.tb)[-1].line == "assert value == 2"
+    assert len(failures) == app.metrics()["main"].delayed == len(ways)
+
+
+def test_by_default_only_what_is_meant_for_pytest_reaches_the_test(fleet_harness):
+    app = Fleet("memory://")
+    main, harness = app.profile("main", budget=1), fleet_harness(app)
+    with pytest.raises(TaskFailed, match="AssertionError"):
+        main.task(check).call(1)
+    main.task(lambda: pytest.fail("no mail may be sent"), name="send", retries=2).submit()
+    with pytest.raises(pytest.fail.Exception, match="no mail may be sent"):
+        harness.drain()
+
+
+def test_reraising_every_exception_leaves_retry_and_snooze_alone(fleet_harness):
+    app = Fleet("memory://")
+    harness = fleet_harness(app, reraise=[Exception])
+
+    @app.profile("main", budget=1).task(retries=1)
+    def again():
+        raise Retry(after=5)
+
+    @app.profiles["main"].task
+    def later():
+        raise Snooze(5)
+
+    jobs = [again.submit(), later.submit()]
+    assert (harness.drain(), [job.status() for job in jobs]) == (2, ["delayed", "delayed"])
+    with pytest.raises(ConfigError, match="reraise must be exception classes"):
+        Harness(app, reraise=True)
+
+
+def test_the_pytest_setting_applies_to_every_harness(project):
+    project.load(
+        """
+        @app.profile("main", budget=1).task
+        def checked(value):
+            assert value == 2, "not two"
+
+        def test_drain(fleet_harness):
+            harness = fleet_harness(app)
+            checked.submit(1)
+            harness.drain()
+
+        def test_opting_out(fleet_harness):
+            fleet_harness(app, reraise=[])
+            assert checked.submit(1).wait().state == "failed"
+        """,
+        name="test_tasks",
+    )
+    (project.folder / "pytest.ini").write_text("[pytest]\nfleet_reraise = AssertionError json.JSONDecodeError\n")
+    done = project.run("python", "-m", "pytest", "-p", "no:django", "test_tasks.py")
+    assert "1 failed, 1 passed" in done.stdout, done.stdout
+    assert '>       assert value == 2, "not two"' in done.stdout

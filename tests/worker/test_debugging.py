@@ -10,11 +10,14 @@ import time
 
 import pytest
 
+from fleet import TaskFailed
 from tests.support.projects import BIN
 from tests.support.servers import until
 
 APP = """
-main = app.profile("main", budget=2, lease=2)
+import uvloop
+
+main = app.profile("main", budget=2, lease=2, loop_factory=uvloop.new_event_loop)
 
 @app.on_child_start
 async def connect():
@@ -38,7 +41,7 @@ async def awaited(number):
 
 @main.task
 async def inner():
-    return int(asyncio.get_running_loop() is loop)
+    return int(asyncio.get_running_loop() is loop and isinstance(loop, uvloop.Loop))
 
 @main.task
 async def sleeps():
@@ -123,3 +126,13 @@ def test_with_reload_a_save_waits_for_the_session_and_quitting_keeps_the_job(pro
         terminal.process.send_signal(signal.SIGKILL)
         until(lambda: not project.processes())
         assert (job.status(), job.info().attempts) == ("queued", 0)
+
+
+def test_an_ordinary_worker_says_how_to_reach_a_breakpoint(project):
+    tasks = project.load(APP)
+    jobs = [tasks.plain.submit(1), tasks.awaited.submit(1)]
+    project.burst("--slots", "1", PYTHONBREAKPOINT="")
+    for job in jobs:
+        with pytest.raises(TaskFailed, match=r"breakpoint\(\) needs a terminal.*fleet-worker --debug"):
+            job.result(0)
+        assert job.info().attempts == 1

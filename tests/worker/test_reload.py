@@ -124,3 +124,15 @@ def test_which_files_count_as_edited(tmp_path):
     (tmp_path / "shop").rename(tmp_path / ".trash")
     tasks.unlink()
     assert edited(tmp_path / "shop", tasks) == ["shop/migrations/0001_initial.py", "shop/models.py", "tasks.py"]
+
+
+def test_a_worker_without_the_flags_loads_none_of_this(project):
+    (project.folder / "tasks.py").write_text(
+        "import atexit, sys, fleet\n"
+        "app = fleet.Fleet()\n"
+        "app.profile('main', budget=1)\n"
+        "atexit.register(lambda: print(*sys.modules))\n"
+    )
+    loaded = set(project.run("fleet-worker", "tasks:app", "--burst").stdout.split())
+    unwanted = {"watchfiles", "bdb", "fleet.worker.file_watcher", "fleet.util.written_files", "fleet.inline.waiting"}
+    assert ("fleet.worker.supervisor" in loaded, loaded & unwanted) == (True, set())
