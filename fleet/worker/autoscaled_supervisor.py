@@ -61,6 +61,8 @@ class AutoscaledSupervisor(Supervisor):
 
     def on_signal(self) -> None:
         """A service manager signals the autoscaler and its workers alike, so its signal and the STOP count as one."""
+        if self._signalled:
+            self._kill_at = 0
         self.stop(0 if self._signalled else self._options.grace)
         self._signalled = True
 
@@ -83,6 +85,8 @@ class AutoscaledSupervisor(Supervisor):
             if message in (ControlMessage.DRAIN, ControlMessage.RESUME):
                 self._set_draining(message is ControlMessage.DRAIN)
             else:
+                if message is ControlMessage.STOP_NOW:
+                    self._kill_at = 0
                 self._stop_within(self._options.grace if message is ControlMessage.STOP else 0)
         if self._draining and not self._stopping and all(consumer.runner.quiet for consumer in self.consumers):
             self.stop(float("inf"))

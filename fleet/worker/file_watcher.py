@@ -27,6 +27,8 @@ from fleet.worker.worker_process import WorkerProcess, describe_exit
 # Changes count as one save until there is a pause of a step, but for no longer than the limit.
 _STEP_MS = 50
 _SAVE_LIMIT_MS = 400
+# A task's own stop_grace may be as long as a deploy allows. Here jobs get this long to unwind.
+_UNWIND_SECONDS = 2.0
 # How long after the grace a worker may take to put its jobs back and exit, and how long if it has no job yet.
 _EXIT_SECONDS = 15.0
 _IDLE_EXIT_SECONDS = 3.0
@@ -39,7 +41,7 @@ class FileWatcher:
         self._grace = grace
         self._debug = debug
         self._worker: WorkerProcess | None = None
-        self._kill_at = math.inf
+        self._hurry_at = self._kill_at = math.inf
         # When the last worker ended, by the clock that dates files.
         self._ended_at = math.inf
         # The file in which the worker's processes note what they write.
@@ -117,7 +119,8 @@ class FileWatcher:
         os.close(descriptor)
         os.environ[written_files.VARIABLE] = self._notes
         self._worker = WorkerProcess(self._command, None, keeps_stdin=self._debug)
-        self._start_wanted, self._edited, self._kill_at = False, set(), math.inf
+        self._start_wanted, self._edited = False, set()
+        self._hurry_at = self._kill_at = math.inf
 
     def _stop_worker(self, *, now: bool) -> None:
         if worker := self._worker:
@@ -126,12 +129,16 @@ class FileWatcher:
                 self._kill_at = min(self._kill_at, time.monotonic() + self._grace + _IDLE_EXIT_SECONDS)
             # A developer may stay in the debugger for as long as it takes.
             elif now or not self._debug:
-                self._kill_at = min(self._kill_at, time.monotonic() + (0 if now else self._grace) + _EXIT_SECONDS)
+                grace_ends = time.monotonic() + (0 if now else self._grace)
+                self._hurry_at = min(self._hurry_at, grace_ends + _UNWIND_SECONDS)
+                self._kill_at = min(self._kill_at, grace_ends + _EXIT_SECONDS)
 
     def _follow(self, worker: WorkerProcess) -> None:
         if (status := worker.poll()) is None:
             if time.monotonic() >= self._kill_at:
                 worker.kill()
+            elif time.monotonic() >= self._hurry_at:
+                worker.stop(now=True)
             return
         # Importing the app may have started programs, which would pile up with every restart.
         with contextlib.suppress(OSError):

@@ -79,18 +79,21 @@ def test_edits_take_effect_and_cost_no_job_an_attempt(project):
 
 
 @pytest.mark.compat
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_nothing_outlives_the_watcher(project, number, tmp_path_factory):
+@pytest.mark.parametrize(("number", "stop_grace"), [(signal.SIGTERM, 100), (signal.SIGKILL, 0.1)])
+def test_nothing_outlives_the_watcher(project, number, stop_grace, tmp_path_factory):
     tasks = project.load(
         """
         if "FLEET_TEST_PROJECT" in os.environ:
             helper = subprocess.Popen(["sleep", "100"])
 
-        @app.profile("main", budget=1).task
+        @app.profile("main", budget=1).task(stop_grace=STOP_GRACE)
         def held():
-            note("held")
-            hold()
-        """
+            try:
+                note("held")
+                hold()
+            finally:
+                hold()
+        """.replace("STOP_GRACE", str(stop_grace))
     )
     temporary = tmp_path_factory.mktemp("temporary")
     worker, job = project.worker("--reload", "--grace", "0", TMPDIR=str(temporary)), tasks.held.submit()
