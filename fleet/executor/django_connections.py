@@ -14,8 +14,10 @@ from django.conf import settings
 from django.db import Error, connections
 from django.db.transaction import TransactionManagementError
 
+from fleet.errors import Stopped
+
 # The transaction states of libpq, which both psycopg and psycopg2 report.
-_IDLE, _ACTIVE, _IN_TRANSACTION = range(3)
+_IDLE, _IN_TRANSACTION = 0, 2
 
 # A forked process keeps its parent's connections for good. Finalising them could write to the parent's sockets.
 _inherited: list[object] = []
@@ -205,14 +207,9 @@ def _roll_back(connection: Any) -> None:
     if connection.connection is None:
         return
     try:
-        if connection.vendor == "postgresql" and connection.connection.info.transaction_status == _ACTIVE:
-            # The job was stopped in the middle of a query, which the server would otherwise run to its end.
-            connection.connection.cancel()
-            _close(connection)
-        else:
-            connection.rollback()
-            connection.set_autocommit(connection.settings_dict["AUTOCOMMIT"])
-    except (Error, connection.Database.Error):
+        connection.rollback()
+        connection.set_autocommit(connection.settings_dict["AUTOCOMMIT"])
+    except Error:
         _close(connection)
 
 
@@ -247,6 +244,22 @@ def _check(pool: Any, check: Callable[[Any], None], connection: Any) -> None:
     except Exception:
         # The others are likely dead too. The pool would find them one by one, with a longer pause after each.
         pool.check()
+        raise
+
+
+def cancel_stopped_queries(connection: Any, **signal: object) -> None:
+    """PostgreSQL would run the query of a stopped job to its end, with its locks, even after a disconnect."""
+    if connection.vendor == "postgresql" and _cancel_if_stopped not in connection.execute_wrappers:
+        # It goes first, because the block of a user's wrapper removes the last.
+        connection.execute_wrappers.insert(0, _cancel_if_stopped)
+
+
+def _cancel_if_stopped(execute: Callable[..., object], sql: str, params: object, many: bool, context: Any) -> object:
+    try:
+        return execute(sql, params, many, context)
+    except Stopped:
+        with contextlib.suppress(context["connection"].Database.Error):
+            context["cursor"].connection.cancel()
         raise
 
 

@@ -6,10 +6,12 @@ Import this only once something else has imported `django.db`.
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
 from contextlib import asynccontextmanager
+from functools import cache
 from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.conf import settings
+from django.db.backends.signals import connection_created
 from django.utils import timezone, translation
 
 from fleet.executor import django_connections, django_threads
@@ -37,7 +39,16 @@ def around_job(job: CurrentJob) -> object:
     return _around_coroutine() if job.is_async else _around_function()
 
 
+@cache
+def _follow_connections() -> None:
+    """A child does this at its first plain job, which is the only kind that Stopped is raised in."""
+    connection_created.connect(django_connections.cancel_stopped_queries)
+    for connection in django_connections.of_this_thread():
+        django_connections.cancel_stopped_queries(connection)
+
+
 def _around_function() -> Iterator[None]:
+    _follow_connections()
     # A plain task may return a coroutine, or run one itself.
     with django_connections.owned(keep=True), OrmThread(keep=True):
         yield

@@ -63,25 +63,35 @@ class PostgresServer:
     def __init__(self):
         initdb = shutil.which("initdb") or max(glob.glob("/usr/lib/postgresql/*/bin/initdb"), default=None)
         assert initdb, "these tests need PostgreSQL; scripts/test --all installs it"
-        self._folder = tempfile.mkdtemp(prefix="fleet-postgres-")
+        self.folder = tempfile.mkdtemp(prefix="fleet-postgres-")
         # It refuses to run as root.
-        options = {"cwd": self._folder, "stdout": subprocess.DEVNULL, "user": "nobody" if os.geteuid() == 0 else None}
-        if options["user"]:
-            shutil.chown(self._folder, "nobody")
+        user = "nobody" if os.geteuid() == 0 else None
+        self._options = {"cwd": self.folder, "stdout": subprocess.DEVNULL, "user": user}
+        if user:
+            shutil.chown(self.folder, user)
         subprocess.run(
-            [initdb, "data", "-U", "fleet", "-A", "trust", "--no-sync", "--no-locale"], check=True, **options
+            [initdb, "data", "-U", "fleet", "-A", "trust", "--no-sync", "--no-locale"], check=True, **self._options
         )
-        programs = os.path.dirname(os.path.realpath(initdb))
-        command = [f"{programs}/postgres", "-D", "data", "-k", self._folder, "-h", "", "-F"]
-        self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **options)
-        self.dsn = f"host={self._folder} user=fleet dbname=postgres client_encoding=utf8"
-        ready = [f"{programs}/pg_isready", "-q", "-h", self._folder]
+        self._programs = os.path.dirname(os.path.realpath(initdb))
+        self.dsn = f"host={self.folder} user=fleet dbname=postgres client_encoding=utf8"
+        self._start()
+
+    def _start(self):
+        command = [f"{self._programs}/postgres", "-D", "data", "-k", self.folder, "-h", "", "-F"]
+        self._process = subprocess.Popen(command, stderr=subprocess.DEVNULL, **self._options)
+        ready = [f"{self._programs}/pg_isready", "-q", "-h", self.folder]
         until(lambda: subprocess.run(ready).returncode == 0, what="PostgreSQL to start")
+
+    def restart(self):
+        """Ends every session, as `pg_ctl restart` does."""
+        self._process.send_signal(signal.SIGINT)
+        self._process.wait()
+        self._start()
 
     def stop(self):
         self._process.send_signal(signal.SIGQUIT)
         self._process.wait()
-        shutil.rmtree(self._folder)
+        shutil.rmtree(self.folder)
 
 
 class _Wire:
