@@ -3,8 +3,8 @@
     with connection:                       # your transaction
         return receipts.once(connection, lambda: write_summary(connection, window), window)
 
-The receipt commits with your effects, or not at all. It works on connections of sqlite3, psycopg and
-psycopg2, and through `receipts.aio` on psycopg's asynchronous ones.
+The receipt commits with your effects, or not at all. It works on connections of sqlite3, psycopg, psycopg2
+and Django, and through `receipts.aio` on psycopg's asynchronous ones.
 """
 
 import inspect
@@ -50,16 +50,26 @@ class _Answer(NamedTuple):
 _Steps = Generator[_Sql | None, Any, T]
 
 
+def _is_django(connection: Any) -> bool:
+    return hasattr(connection, "in_atomic_block")
+
+
 def _is_sqlite(connection: Any) -> bool:
+    if _is_django(connection):
+        if connection.vendor not in ("postgresql", "sqlite"):
+            raise ConfigError(f"receipts need PostgreSQL or SQLite, not {connection.display_name}")
+        return bool(connection.vendor == "sqlite")
     if not isinstance(connection, sqlite3.Connection) and not hasattr(
         getattr(connection, "info", 0), "transaction_status"
     ):
         kind = f"{type(connection).__module__}.{type(connection).__qualname__}"
-        raise ConfigError(f"receipts need a connection of sqlite3, psycopg or psycopg2, not a {kind}")
+        raise ConfigError(f"receipts need a connection of sqlite3, psycopg, psycopg2 or Django, not a {kind}")
     return isinstance(connection, sqlite3.Connection)
 
 
 def _in_transaction(connection: Any) -> bool:
+    if _is_django(connection):
+        return bool(connection.in_atomic_block)
     return bool(connection.in_transaction if _is_sqlite(connection) else connection.info.transaction_status)
 
 
@@ -85,6 +95,23 @@ def _once(connection: Any, subject: Window[Any] | Subject | None, step: str) -> 
     if subject is None or not subject.ref:
         raise ConfigError("outside a job, say what the receipt is for: a window, or receipts.Subject(ref, hash)")
     ref = f"{subject.ref}#{step}" if step else subject.ref
+    work = _do_or_look_up(connection, ref, subject.hash, job)
+    result = yield from (_in_atomic_block if _is_django(connection) else _in_savepoint)(connection, work)
+    if job:
+        job.receipts = job.receipts or set()
+        job.receipts.add(ref)
+    return result
+
+
+def _in_atomic_block(connection: Any, work: _Steps[T]) -> _Steps[T]:
+    """Django has to know of the savepoint, to drop the on_commit callbacks of work that is rolled back."""
+    from django.db import transaction
+
+    with transaction.atomic(using=connection.alias):
+        return (yield from work)
+
+
+def _in_savepoint(connection: Any, work: _Steps[T]) -> _Steps[T]:
     if not _in_transaction(connection):
         sqlite = _is_sqlite(connection)
         if getattr(connection, "autocommit", None) is True or (sqlite and connection.isolation_level is None):
@@ -93,7 +120,7 @@ def _once(connection: Any, subject: Window[Any] | Subject | None, step: str) -> 
             yield _Sql("BEGIN IMMEDIATE")
     yield _Sql("SAVEPOINT fleet_receipt")
     try:
-        result = yield from _do_or_look_up(connection, ref, subject.hash, job)
+        result = yield from work
     except BaseException:
         # Even if the caller goes on to commit, no receipt may stand for work that was not done.
         if _in_transaction(connection):
@@ -101,9 +128,6 @@ def _once(connection: Any, subject: Window[Any] | Subject | None, step: str) -> 
             yield _Sql("RELEASE SAVEPOINT fleet_receipt")
         raise
     yield _Sql("RELEASE SAVEPOINT fleet_receipt")
-    if job:
-        job.receipts = job.receipts or set()
-        job.receipts.add(ref)
     return result
 
 
@@ -132,7 +156,8 @@ def _do_or_look_up(connection: Any, ref: str, digest: str, job: CurrentJob | Non
 
 
 def _for_driver(connection: Any, statement: _Sql) -> tuple[str, tuple[object, ...]]:
-    return statement.text if _is_sqlite(connection) else statement.text.replace("?", "%s"), statement.values
+    takes_question_marks = _is_sqlite(connection) and not _is_django(connection)
+    return statement.text if takes_question_marks else statement.text.replace("?", "%s"), statement.values
 
 
 def _as_tuple(row: Any) -> tuple[Any, ...] | None:
@@ -163,6 +188,8 @@ def _run(connection: Any, steps: _Steps[T], work: Callable[[], object] = lambda:
 
 
 async def _run_async(connection: Any, steps: _Steps[T], work: Callable[[], Awaitable[object]] | None = None) -> T:
+    if _is_django(connection):
+        raise ConfigError("Django's transactions are not asynchronous; call receipts through sync_to_async")
     try:
         step = next(steps)
         while True:
