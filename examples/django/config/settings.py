@@ -1,0 +1,19 @@
+import os
+
+SECRET_KEY = "this example signs nothing"
+ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
+ROOT_URLCONF = "config.urls"
+INSTALLED_APPS = ["fleet.contrib.django", "shop"]
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
+
+# PostgreSQL's client reads the rest from PGHOST, PGUSER and PGPASSWORD.
+DATABASES = {
+    "default": {
+        "ENGINE": "django.db.backends.postgresql",
+        "NAME": os.environ.get("PGDATABASE", "shop"),
+        "CONN_MAX_AGE": 600,
+        # This is for Gunicorn. Fleet checks its jobs' connections in any case.
+        "CONN_HEALTH_CHECKS": True,
+    }
+}
