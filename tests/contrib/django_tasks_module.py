@@ -4,6 +4,7 @@ The database aliases differ in how they connect. The first three write to one ta
 """
 
 import asyncio
+import gc
 import multiprocessing
 import os
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -122,7 +123,10 @@ def change_locale(alias, text):
     translation.activate("fr")
     timezone.activate("Asia/Tokyo")
     session(alias)
-    return [*found, len(SyncToAsync.context_to_thread_executor) < 10]
+    # asgiref has an entry for each job, which must go once nothing refers to the job.
+    if len(entries := SyncToAsync.context_to_thread_executor) >= 10:
+        gc.collect()
+    return [*found, len(entries) < 10]
 
 
 def sleep_in_transaction(alias, text):

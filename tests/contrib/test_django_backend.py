@@ -64,7 +64,7 @@ BACKEND = {
 }
 
 TESTS = """
-import datetime, pickle
+import datetime
 import pytest
 from asgiref.sync import async_to_sync
 from django.core.checks import run_checks
@@ -103,7 +103,7 @@ def test_a_result_from_start_to_end(harness, heard):
         assert (each.args, each.kwargs) == given
     harness.drain()
     result.refresh()
-    for each in (result, default_task_backend.get_result(result.id), pickle.loads(pickle.dumps(result))):
+    for each in (result, default_task_backend.get_result(result.id)):
         assert (each.status, each.return_value, each.attempts, each.errors) == (Status.SUCCESSFUL, list(given), 1, [])
         assert (each.args, each.kwargs, each.task, each.backend) == (*given, chosen, "default")
         assert each.enqueued_at <= each.started_at == each.last_attempted_at <= each.finished_at

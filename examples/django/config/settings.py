@@ -1,11 +1,18 @@
 import os
 
+import django
+
 SECRET_KEY = "this example signs nothing"
 ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
 ROOT_URLCONF = "config.urls"
 INSTALLED_APPS = ["fleet.contrib.django", "shop"]
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
-EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
+
+# Mail goes to the worker's output.
+if django.VERSION >= (6, 1):
+    MAILERS = {"default": {"BACKEND": "django.core.mail.backends.console.EmailBackend"}}
+else:
+    EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
 
 # PostgreSQL's client reads the rest from PGHOST, PGUSER and PGPASSWORD.
 DATABASES = {
