@@ -4,10 +4,11 @@ import contextlib
 import functools
 import os
 import subprocess
+import sys
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -17,6 +18,8 @@ from fleet.model import current
 from fleet.util.host import start_thread
 
 if TYPE_CHECKING:
+    import asyncio
+
     import psutil
 
 _FORK_SERVER = "from multiprocessing.forkserver import"
@@ -26,6 +29,9 @@ _MOST_UNCOLLECTED = 256
 _TOKEN_VARIABLE = "FLEET_TOKEN"
 # The position of `env` among the arguments of Popen.
 _ENV_POSITION = 10
+
+# As this child got it, since the app may change its own environment.
+_folder_variable: dict[str, str] = {}
 
 
 def _is_running(pid: int) -> bool:
@@ -49,6 +55,7 @@ class ExclusivePrograms(Programs):
         peek = os.WEXITED | os.WNOHANG | os.WNOWAIT
         self._peek = functools.partial(ctypes.PyDLL(None).waitid, os.P_ALL, 0, ctypes.create_string_buffer(256), peek)
         self._orphans = _Orphans()
+        _wrap_uvloop(_with_folder)
         self._from_start_up = (
             set() if self._has_no_programs() else {each for group in _by_parent().values() for each in group}
         )
@@ -117,26 +124,80 @@ class _Orphans:
         return found
 
 
-def pass_folder_variable_on() -> None:
-    """Adds the variable that identifies this child to the environment of a program that is given its own."""
-    original, folder = subprocess.Popen.__init__, os.environ[FOLDER_VARIABLE]
+class _Program(Protocol):
+    @property
+    def pid(self) -> int: ...
+    @property
+    def returncode(self) -> int | None: ...
+
+
+class _LoopProgram:
+    def __init__(self, transport: "asyncio.SubprocessTransport") -> None:
+        self._transport = transport
+        self.pid = transport.get_pid()
+
+    @property
+    def returncode(self) -> int | None:
+        return self._transport.get_returncode()
+
+
+# A program's environment. None stands for that of this process.
+_Env = Mapping[Any, Any] | None
+
+
+def _wrap_popen(change_env: Callable[[_Env], _Env], on_start: Callable[[_Program], None] | None = None) -> None:
+    """It changes only the arguments, so it works inside or outside the wrapper of another library, such as Sentry."""
+    original = subprocess.Popen.__init__
 
     @functools.wraps(original)
     def opening(popen: subprocess.Popen[Any], *args: Any, **kwargs: Any) -> None:
-        if (env := kwargs.get("env")) is not None:
-            kwargs["env"] = {FOLDER_VARIABLE: folder, **env}
+        if len(args) > _ENV_POSITION:
+            args = (*args[:_ENV_POSITION], change_env(args[_ENV_POSITION]), *args[_ENV_POSITION + 1 :])
+        else:
+            kwargs["env"] = change_env(kwargs.get("env"))
         original(popen, *args, **kwargs)
+        if on_start:
+            on_start(popen)
 
     subprocess.Popen.__init__ = opening  # type: ignore[method-assign, assignment]
 
 
-class _Program(Protocol):
-    pid: int
-    returncode: int | None
+def _wrap_uvloop(change_env: Callable[[_Env], _Env], on_start: Callable[[_Program], None] | None = None) -> None:
+    """If the app has imported uvloop. Unlike asyncio's own loop, it starts programs without `subprocess`."""
+
+    def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        async def starting(*args: Any, env: _Env = None, **kwargs: Any) -> Any:
+            transport, protocol = await original(*args, env=change_env(env), **kwargs)
+            if on_start:
+                on_start(_LoopProgram(transport))
+            return transport, protocol
+
+        return starting
+
+    if uvloop := sys.modules.get("uvloop"):
+        uvloop.Loop.subprocess_exec = wrap(uvloop.Loop.subprocess_exec)
+        uvloop.Loop.subprocess_shell = wrap(uvloop.Loop.subprocess_shell)
+
+
+def _with_folder(env: _Env) -> _Env:
+    return env if env is None else {**_folder_variable, **env}
+
+
+def _with_token(env: _Env) -> _Env:
+    if job := current.running.get():
+        return {**(os.environ if env is None else env), _TOKEN_VARIABLE: str(job.token)}
+    return env
+
+
+def pass_folder_variable_on() -> None:
+    """Adds the variable that identifies this child to the environment of a program that is given its own."""
+    _folder_variable[FOLDER_VARIABLE] = os.environ[FOLDER_VARIABLE]
+    _wrap_popen(_with_folder)
 
 
 class SharedPrograms(Programs):
-    """For a child whose jobs overlap. Only `subprocess` and `multiprocessing` can tell which job started a program.
+    """For a child whose jobs overlap. Only the library that starts a program can tell which job it is for.
 
     Each program's environment names its job, so that those that detach can still be told apart. A process pool
     may serve every job, so it belongs to none.
@@ -149,23 +210,16 @@ class SharedPrograms(Programs):
         self._started: dict[int, list[_Program]] = {}
         self._killed: set[int] = set()
         self._orphans = _Orphans()
-        open_program, start_process = subprocess.Popen.__init__, BaseProcess.start
-
-        @functools.wraps(open_program)
-        def opening(popen: subprocess.Popen[Any], *args: Any, **kwargs: Any) -> None:
-            if (job := current.running.get()) and len(args) <= _ENV_POSITION:
-                env = kwargs.get("env")
-                kwargs["env"] = {**(os.environ if env is None else env), _TOKEN_VARIABLE: str(job.token)}
-            open_program(popen, *args, **kwargs)
-            self._record(popen)
+        start_process = BaseProcess.start
 
         @functools.wraps(start_process)
         def starting(process: Any) -> None:
             start_process(process)
             self._record(process._popen)
 
-        subprocess.Popen.__init__ = opening  # type: ignore[method-assign, assignment]
         BaseProcess.start = starting  # type: ignore[method-assign, assignment]
+        _wrap_popen(_with_token, self._record)
+        _wrap_uvloop(lambda env: _with_folder(_with_token(env)), self._record)
 
     def _record(self, program: _Program) -> None:
         if job := current.running.get():
