@@ -1,0 +1,1 @@
+"""What the OpenTelemetry and Sentry integrations have in common."""
