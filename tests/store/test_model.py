@@ -7,13 +7,14 @@ import pytest
 
 from fleet import Breaker
 from fleet.model import envelope
-from fleet.store import formats, jobs, profiles
+from fleet.store import checkpoints, formats, jobs, profiles
 from tests.support.invariants import check_profile
 from tests.support.model import LEASE_MS, UNFINISHED, Job, Model, Slot
 from tests.support.stores import ERROR, SCHEDULE_KEYS, fail, large, succeed
 
 SEEDS = int(os.environ.get("FLEET_TEST_SEEDS", 60))
 STEPS = 200
+VERSIONS = ("v1", "v2", "v3")
 TOTALS = ("submitted", "shed", "succeeded", "failed", "expired", "cancelled", "retried", "revived", "leases_lost")
 
 
@@ -36,6 +37,7 @@ class History:
         self.domains = [""] if seed % 2 == 0 else ["", "canary"]
         # Under key_budget 1 a job of an unknown task holds up its key, which test_keys.py covers.
         self.task_sets = ["a b"] if settings["key_budget"] == 1 or seed % 3 == 0 else ["a b", "a b", "a"]
+        self.refuses = len(self.task_sets) > 1 and seed % 5 == 1
         self.weights = [1] if self.plain or seed % 5 < 2 else [1, 1, 1, 2, 3]
         self.per_slot = [1] if seed % 3 == 1 else [1, 1, 2, 3]
         self.discarded = []
@@ -121,7 +123,7 @@ class History:
             assert not idle or is_excused, "a free slot with nothing ahead admits"
             self.expect_answer(job, answer)
             return
-        assert not model.startable(job.domain, job.task), "a dispatch overtakes nobody"
+        assert all(each.refused_by for each in model.startable(job.domain, job.task)), "a dispatch overtakes nobody"
         assert job.id not in model.jobs, "an id names one job"
         model.accept(job)
         model.totals["submitted"] += 1
@@ -131,7 +133,8 @@ class History:
     def settlement(self, claim):
         """Picks one, and applies it to the model. Returns it, and whether Redis must refuse it."""
         model, token = self.model, int(claim.token)
-        kind = self.chance.choice(["succeeded"] * 4 + ["failed", "failed", "runs_on", "retried", "crashed", "released"])
+        kinds = ["succeeded"] * 4 + ["failed", "failed", "runs_on", "retried", "crashed", "released"]
+        kind, version = self.chance.choice(kinds + ["refused"] * 3 * self.refuses), self.chance.choice(VERSIONS)
         if token == model.trial and kind == "failed":
             kind = "failed_trial"
         delay, value = self.chance.choice([0, 1000]), self.some_bytes()
@@ -142,28 +145,30 @@ class History:
             "retried": claim.retried(delay / 1000, ERROR, b" fault"),
             "failed_trial": claim.failed_trial(ERROR, b" fault"),
             "crashed": claim.put_back(formats.CRASHED),
-            "released": claim.put_back(formats.RELEASED),
+            "released": claim.released(delay / 1000),
+            "refused": claim.refused(ERROR, version),
         }[kind]
         if kind != "runs_on":
             self.claims.remove(claim)
         if not (lease := model.leases.get(token)):
             return settlement, True
         job, is_over = lease.job, lease.is_over
-        if not is_over and kind != "released":
+        if not is_over and kind not in ("released", "refused"):
             model.record(token, kind != "succeeded")
         if kind != "runs_on":
             del model.leases[token]
         if is_over:
-            return settlement, kind != "released"
+            return settlement, kind not in ("released", "refused")
         if kind in ("succeeded", "failed", "runs_on"):
             model.end(job, "succeeded" if kind == "succeeded" else "failed")
             job.value = value
         else:
             job.failures += kind == "retried"
+            job.refused_by |= {version} if kind == "refused" else set()
             job.crashes += kind == "crashed"
             job.failed_trial |= kind == "failed_trial"
             model.totals["retried"] += kind == "retried"
-            job.due = model.now + (delay if kind == "retried" else 0)
+            job.due = model.now + (delay if kind in ("retried", "released") else 0)
             waits_as = "delayed" if job.due > model.now else "queued"
             model.step_aside(job, "failed_trial" if kind == "failed_trial" else waits_as)
         return settlement, False
@@ -176,7 +181,8 @@ class History:
         settlements = [self.settlement(claim) for claim in done]
         model.return_failed_trials()
         per_slot, settle = chance.choice(self.per_slot), [settlement for settlement, _ in settlements]
-        reply = self.store.exchange(free, settle, tasks, domain=domain, per_slot=per_slot)
+        version = chance.choice(VERSIONS)
+        reply = self.store.exchange(free, settle, tasks, domain=domain, per_slot=per_slot, code_version=version)
         assert reply.refused == [settlement[1] for settlement, refused in settlements if refused], "fencing"
 
         per_slot, slots = 1 if model.rate or model.breaker else per_slot, []
@@ -185,20 +191,25 @@ class History:
             job = model.jobs[claim.id.decode()]
             startable = model.startable(domain, tasks)
             assert job in startable
-            if len(self.task_sets) == 1 or not any(other.task == "b" for other in model.jobs.values()):
+            if len(self.task_sets) == 1 or not any(
+                other.task == "b" or other.refused_by for other in model.jobs.values()
+            ):
                 assert job.priority == max(other.priority for other in startable), "higher priority first"
                 same = [other for other in startable if (other.key, other.priority) == (job.key, job.priority)]
                 assert job.order == min(other.order for other in same), "then first in, first out"
                 model.take_turn(job, startable)
             assert (claim.failures, claim.crashes) == (job.failures, job.crashes)
+            assert claim.has_checkpoint == bool(job.checkpoint)
+            assert self.store.run(checkpoints.load(self.store.keys, claim.id)) == job.checkpoint
             assert self.store.payload(claim) == job.envelope, "its headers and arguments are what was sent"
             model.lease(int(claim.token), job, slots[-1])
         self.claims += reply.claim_reply.claims
         assert len(slots) <= free
         if len(slots) < free:
             # Any of them may be the next, and a job that is too heavy is not overtaken.
-            weights = [job.weight for job in model.startable(domain, tasks)]
-            if weights and model.may_start(max(weights)):
+            startable = model.startable(domain, tasks)
+            weights = [job.weight for job in startable]
+            if any(version not in job.refused_by for job in startable) and model.may_start(max(weights)):
                 asks_again = reply.startable or reply.ask_again_in == 0
                 assert asks_again or self.has_rivals((domain, tasks)), "no free slot beside work that may start"
             self.asked[domain, tasks] = model.now
@@ -212,6 +223,15 @@ class History:
             for _, lease in leases:
                 if lease:
                     lease.ends = self.model.now + LEASE_MS
+
+    def checkpoint(self):
+        if self.claims:
+            claim, state, store = self.chance.choice(self.claims), self.chance.randbytes(4), self.store
+            lease = self.model.leases.get(int(claim.token))
+            saved = store.run(checkpoints.save(store.keys, store.sender.next(), claim.id, claim.token, state))
+            assert saved == bool(lease and not lease.is_over), "fencing"
+            if saved:
+                lease.job.checkpoint = state
 
     def advance(self):
         self.store.advance(self.chance.choice([1, 250, 250, 1000, 2000, 6000]))
@@ -257,9 +277,8 @@ class History:
                 self.discarded.append(model.jobs.pop(job.id).id)
             else:
                 assert self.store.revive(job.id) == "done"
-                model.accept(
-                    Job(job.id, job.task, job.domain, job.key, job.priority, weight=job.weight, envelope=job.envelope)
-                )
+                kept = {"weight": job.weight, "envelope": job.envelope, "checkpoint": job.checkpoint}
+                model.accept(Job(job.id, job.task, job.domain, job.key, job.priority, **kept))
                 model.totals["revived"] += 1
 
     def tick(self):
@@ -317,7 +336,14 @@ class History:
 def test_random_history(store, seed):
     history = History(store, seed)
     weights = {"submit": 10, "exchange": 12, "advance": 5, "renew": 2, "dispatch": 2, "cancel": 1, "tick": 1}
-    weights |= {"acquire": 1, "release": 2, "revive_or_discard": 1, "operate": 0.5, "enqueue_pending": 1}
+    weights |= {
+        "acquire": 1,
+        "release": 2,
+        "revive_or_discard": 1,
+        "operate": 0.5,
+        "enqueue_pending": 1,
+        "checkpoint": 2,
+    }
     for step, name in enumerate(history.chance.choices(list(weights), list(weights.values()), k=STEPS)):
         history.store.twice = history.chance.random() < 0.2
         getattr(history, name)()

@@ -11,7 +11,7 @@ from itertools import accumulate, product
 import hiredis
 import pytest
 
-from fleet.store import schedules, work
+from fleet.store import checkpoints, schedules, work
 from fleet.transport.nodes import pack
 from fleet.util.ids import new_ids
 from tests.support.invariants import check_profile
@@ -87,7 +87,7 @@ class Scene:
         """One request, of any script that writes."""
         store, running = self.store, self.running
         some_job = chance.choice(self.accepted)
-        match chance.randrange(15):
+        match chance.randrange(16):
             case 0 | 1:
                 options = {"keys": [chance.choice(["", "k1", "k2"])], "delay": chance.choice([0, 0, 700])}
                 options |= chance.choice([{}, {"dispatch": "caller"}, {"priority": 2}, {"pending": True}])
@@ -100,6 +100,8 @@ class Scene:
             case 4 | 5 | 6:
                 settlements = [
                     chance.choice([succeed(each), succeed(each, value=LARGE), fail(each), each.retried(0.5, ERROR)])
+                    if chance.random() < 0.85
+                    else each.refused(ERROR, chance.choice(["v1", "v2"]))
                     for each in running
                 ]
                 self.running = self.claim(chance.randint(0, 6), settlements, per_slot=chance.choice([1, 2]))
@@ -112,6 +114,9 @@ class Scene:
                 store.exchange(3, tasks="none_of_these")
             case 10:
                 store.renew(running)
+            case 14 if running:
+                each = chance.choice(running)
+                store.run(checkpoints.save(store.keys, store.sender.next(), each.id, each.token, b"state"))
             case 11:
                 store.acquire(new_ids(1)[0])
             case 12:
@@ -343,7 +348,7 @@ def test_several_cuts_in_a_random_history(own_server, tmp_path, seed):
     scene.fill()
     [log] = tmp_path.glob("appendonlydir/*.incr.aof")
     for _ in range(3):
-        for _ in range(chance.randrange(15)):
+        for _ in range(chance.randrange(16)):
             scene.store.advance(chance.choice([1, 1, 400, 4000]))
             scene.do_anything(chance)
         server.client.pipeline().set("other", 1).delete("other").execute()
@@ -361,3 +366,13 @@ def test_several_cuts_in_a_random_history(own_server, tmp_path, seed):
     restart(server)
     scene.finish()
     scene.store.close()
+
+
+def test_a_repair_frees_a_unique_value_whose_job_no_longer_has_it(store):
+    main = store(budget=1)
+    [revived] = main.submit()
+    main.client.hset("fleet:{main}:unique", "u", revived)
+    main.client.hincrby(main.keys.state, "writes:begun")
+    for _ in range(3):
+        main.maintain()
+    assert main.offer(["another"], unique="u").letters == "+"

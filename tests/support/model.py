@@ -31,6 +31,9 @@ class Job:
     # It was the breaker's trial, and failed.
     failed_trial: bool = False
     is_dead_letter: bool = False
+    checkpoint: bytes = b""
+    # The versions of the code that could not take its arguments.
+    refused_by: frozenset = frozenset()
 
 
 @dataclass(eq=False)
@@ -169,7 +172,7 @@ class Model:
 
     def end(self, job, state):
         assert job.state in UNFINISHED, "exactly one outcome"
-        has_started = job.state == "running" or job.failures or job.crashes or job.failed_trial
+        has_started = job.state == "running" or job.failures or job.crashes or job.failed_trial or job.refused_by
         job.is_dead_letter = state == "failed" or (state == "expired" and bool(has_started))
         job.state, job.holds_key = state, False
         self.totals[state] += 1

@@ -198,7 +198,9 @@ function job_checks.all()
     check_place(keys.failed_trials),
     check_place(keys.queue),
     { hash = keys.unique, keep = function(digest)
-      return records.is_unfinished(redis.call("HGET", keys.unique, digest))
+      -- A dead letter that is queued again keeps its id, and not its unique value.
+      local entry = entry_of(redis.call("HGET", keys.unique, digest))
+      return entry and entries.option(entry, "unique") == digest
     end },
     { zset = keys.turns, visit = check_turn },
     { hash = keys.jobs, visit = check_job },
