@@ -36,7 +36,6 @@ class Demand(NamedTuple):
     waits: bool = False
     # Whether more exchanges are certain to follow at once.
     more_follow: bool = False
-    # That of its children's code, or "" until one has loaded it.
     code_version: str = ""
 
 
@@ -51,6 +50,10 @@ class Claimant:
     def demand(self, *, settling: bool) -> Demand | None:
         """Returns None if no exchange is needed. With `settling`, settlements are waiting, so one is."""
         return Demand() if settling else None
+
+    def version_for(self, code: str) -> str:
+        """How Redis knows this process while its children run that code, or "" if it goes by its name."""
+        return ""
 
     def wants_second_exchange(self) -> bool:
         return False

@@ -63,12 +63,13 @@ class JobRunner(Generic[E]):
         self._executors: list[JobExecutor] = [self.executor]
         self._session = session
         self._worker = worker
+        self._claimant = claimant or Claimant()
         self._emitter = emitter
         self._caller = caller
         self._finishes_without_lease = profile.settings.on_outage == "finish"
         self._leases = Leases(session, self)
         self._downloads = Downloads(session, self)
-        self._exchange = Exchange(session, worker, claimant or Claimant(), self)
+        self._exchange = Exchange(session, worker, self._claimant, self)
         self._settlements = Settlements(self.tasks, emitter, self._exchange.timings, has_caller=caller is not None)
 
     async def run(self) -> None:
@@ -258,9 +259,8 @@ class JobRunner(Generic[E]):
         self._settle(job, self._settlements.crashed(job, cause))
 
     def refused(self, token: bytes, why: bytes, code_version: str) -> None:
-        # A caller's exchanges name no version, so Redis knows its code by its name.
         job = self.jobs[token]
-        self._settle(job, self._settlements.refused(job, why, self._worker if self._caller else code_version))
+        self._settle(job, self._settlements.refused(job, why, self._claimant.version_for(code_version) or self._worker))
 
     # Settling
 

@@ -158,17 +158,23 @@ class Attempts:
     def stop_reason(self, token: bytes) -> str | None:
         return stop.reason if (stop := self.stops.get(token)) else None
 
-    def raise_if_stopped(self, token: bytes, *, lease_lost: bool = False) -> None:
+    def take_stop(self, token: bytes) -> str | None:
+        """The reason to raise Stopped in this job, the first time that there is one."""
+        if (stop := self.stops.get(token)) is None or stop.raised:
+            return None
+        stop.raised = True
+        return stop.reason
+
+    def raise_if_stopped(self, token: bytes, *, lease_lost: bool) -> None:
         if lease_lost:
-            self.note_stop(token, "lease lost")
-        if (stop := self.stops.get(token)) and (lease_lost or not stop.raised):
-            stop.raised = True
-            raise Stopped(stop.reason)
+            self.note_stop(token, "lease lost", raised=True)
+        if reason := self.take_stop(token) or (lease_lost and self.stop_reason(token)):
+            raise Stopped(reason)
 
     # One attempt
 
     def _enter(self, instruction: Instruction, started: int) -> CurrentJob | Report:
-        """Returns a report if this process's code lacks the task, or cannot take its arguments."""
+        """Returns a report if the job is not to begin: this code cannot run it, or it has been stopped already."""
         if (task := self._tasks.get(instruction[TASK])) is None:
             return messages.report(messages.UNKNOWN, instruction[TOKEN])
         current.running.set(job := CurrentJob(task, instruction, self, started))
@@ -183,7 +189,7 @@ class Attempts:
         except BaseException as error:
             # It is raised in the task's place, so that the hooks see it.
             job.args, job.kwargs, job.codec_error = [], {}, error
-        return job
+        return self._report(STOPPED, instruction[TOKEN], started, b"") if instruction[TOKEN] in self.stops else job
 
     def _all_hooks(self) -> Sequence[JobHook]:
         if "django.db" not in sys.modules:

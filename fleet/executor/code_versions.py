@@ -17,7 +17,7 @@ import time
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import fields
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import PathFinder, SourceFileLoader
 from itertools import islice
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -155,7 +155,9 @@ class Versions:
                 self.stamps.setdefault(key, stamp)
         if code.tasks is not None and (changed or new_task_list or self._names is None):
             self._names = names
-            self.current = f"{zlib.crc32(repr((code.tasks, _values_of_app(code.stamps))).encode()):08x}"
+            # The codec imports NumPy by itself, so some hosts may take arguments that others cannot.
+            identity = code.tasks, _values_of_app(code.stamps), PathFinder.find_spec("numpy") is None
+            self.current = f"{zlib.crc32(repr(identity).encode()):08x}"
             self._on_tasks(code.tasks)
         return True
 

@@ -109,7 +109,6 @@ class InlineCall(Attempts):
         self.value: Any = None
         self.error: BaseException | None = None
         self._spec = spec
-        self._interrupted = False
         self._outer = current_job()
         self._post = post
         self._callers_own = callers_own
@@ -142,14 +141,11 @@ class InlineCall(Attempts):
         self._post_end(None)
 
     def raise_if_interrupted(self) -> None:
-        if self.error and self._interrupted:
+        if self.error and _is_for_caller(self.error):
             raise self.error
 
     def is_stopping(self, token: bytes) -> bool:
-        return super().is_stopping(token) or self._outer_is_stopping()
-
-    def _outer_is_stopping(self) -> bool:
-        return bool(self._outer and self._outer.stopping)
+        return super().is_stopping(token) or bool(self._outer and self._outer.stopping)
 
     def _instruction(self) -> Instruction:
         spec = self._spec
@@ -160,9 +156,7 @@ class InlineCall(Attempts):
 
     def _post_end(self, report: Report | None) -> None:
         token, error = self._spec.token, self.error
-        # A Stopped that was not raised for this job is for the one that dispatched it.
-        self._interrupted = _is_for_caller(error) or (isinstance(error, Stopped) and self._outer_is_stopping())
-        outcome = None if self._interrupted else report
+        outcome = None if _is_for_caller(error) else report
         self._post(lambda executor: executor.ended(token, outcome, error, callers_own=self._callers_own))
 
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
@@ -205,7 +199,10 @@ def call_start_hook(hook: ChildHook) -> object:
 
 
 def _is_for_caller(error: BaseException | None) -> bool:
-    """Ctrl-C, a signal handler's exit and cancellation surface in the task, but are meant for its caller."""
+    """Ctrl-C, a signal handler's exit and cancellation surface in the task, but are meant for its caller.
+
+    So is the Stopped of a job that has dispatched this one, which is a KeyboardInterrupt too.
+    """
     if isinstance(error, asyncio.CancelledError):
         with contextlib.suppress(RuntimeError):
             return bool((task := asyncio.current_task()) and task.cancelling())

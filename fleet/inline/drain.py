@@ -75,7 +75,7 @@ async def _maintain(waits: WaitMode, backend: Backend, profile: ProfileDef, doma
     while has_more:
         with backend.sender() as sender:
             expired = await waits.plan(
-                backend, work.take_expired(keys, sender.next(), 0, map(str.encode, profile.tasks))
+                backend, work.take_expired(keys, sender.next(), 0, profile.tasks_by_encoded_name())
             )
         for hook in (await waits.future(start_in_background(report(expired))))[-1:]:
             await wait_for_hook(waits, hook)

@@ -63,6 +63,7 @@ class Consumer(Claimant):
         self._most_slots: int = cpu_count() if profile.executor == "process" else own
         # What Redis last said.
         self._budget = profile.settings.budget
+        self._first_reply_ms = 0
         self._queued = 0
         self._startable = 0
         # The reasons to ask Redis again.
@@ -151,11 +152,15 @@ class Consumer(Claimant):
         free = min(free, work.MAX_EXCHANGE)
         slots = 0 if self.pool.trouble else free_slots - self._asked_for
         more_follow = self._queued > work.MAX_EXCHANGE and self.accepting
-        has_token, version = self._has_wake_token, self.pool.code_version
+        has_token, version = self._has_wake_token, self.version_for(self.pool.code_version)
         demand = Demand(self.domain, self.known_tasks, free, slots, has_token, True, more_follow, version)
         self._woken = self._has_wake_token = False
         self._asked_for += free
         return demand
+
+    def version_for(self, code: str) -> str:
+        """lua/queue/lib/unknown.lua gives the form."""
+        return f"{code}@{self._first_reply_ms}" if code and self._first_reply_ms else ""
 
     def _has_reason_to_ask(self) -> bool:
         """A worker that is full has nothing to ask, unless a new budget may have given it more slots."""
@@ -169,6 +174,7 @@ class Consumer(Claimant):
 
     def answered(self, demand: Demand, reply: work.Exchanged) -> None:
         self._asked_for -= demand.free
+        self._first_reply_ms = self._first_reply_ms or reply.claim_reply.now_ms
         self.claimed += len(reply.claim_reply.claims)
         self._has_wake_token = self._has_wake_token or reply.keeps_wake_token
         self._budget, self._queued = reply.budget, reply.queued

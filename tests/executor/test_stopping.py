@@ -2,6 +2,7 @@
 
 import signal
 
+import psycopg
 import pytest
 
 from fleet import JobCancelled, JobExpired, TaskFailed, TaskTimeout
@@ -9,11 +10,27 @@ from tests.support.projects import is_running
 from tests.support.servers import until
 
 TASKS = """
+    import queue, sqlite3
     from concurrent.futures import ThreadPoolExecutor
 
     main = app.profile("main", budget=1, executor=EXECUTOR)
     other = app.profile("other", budget=1)
     pool = ThreadPoolExecutor(1)
+
+    @main.on_child_start
+    def start():
+        global database, requests
+        database, requests = sqlite3.connect(":memory:", check_same_thread=False), queue.Queue()
+        database.execute("CREATE TABLE rows (n)")
+        threading.Thread(target=lambda: (requests.get(), note("started"), hold()), daemon=True).start()
+
+    async def spin():
+        while True:
+            time.sleep(0.02)
+            await asyncio.sleep(0)
+
+    async def spin_twice():
+        await asyncio.gather(spin(), spin(), return_exceptions=True)
 
     def run(code):
         job = fleet.current_job()
@@ -28,6 +45,7 @@ TASKS = """
     plain = main.task(run, name="plain")
     timed = main.task(run, name="timed", timeout=0.3)
     patient = main.task(run, name="patient", stop_grace=60)
+    nested = other.task(run, name="nested")
     abrupt = main.task(run, name="abrupt", stop_grace=0)
 
     @main.task(stop_grace=60)
@@ -86,6 +104,8 @@ def test_a_stopped_task_unwinds_and_its_child_lives_on(project):
         f"with other.slot(): {WAIT}",
         f"try: {WAIT}\nexcept BaseException: time.sleep(0.1)",
         "note('started'); asyncio.run(asyncio.sleep(60))",
+        "note('started'); asyncio.run(spin_twice())",
+        f"with database: database.execute('INSERT INTO rows VALUES (1)'); {WAIT}",
         "note('started'); plain.options(delay=60).call('')",
     ]:
         assert cancel(project, tasks.patient, code) == child
@@ -102,9 +122,11 @@ def test_a_stopped_task_unwinds_and_its_child_lives_on(project):
         "pool.submit(hold); " + WAIT,
         "other.acquire(); " + WAIT,
         "import slow",
+        "requests.put(1); requests.join()",
+        "database.execute('INSERT INTO rows VALUES (1)'); " + WAIT,
         "signal.signal(signal.SIGURG, signal.SIG_IGN); " + WAIT,
     ],
-    ids=["goes on", "program", "thread", "pool", "slot", "import", "no handler"],
+    ids=["goes on", "program", "thread", "pool", "slot", "import", "queue", "transaction", "no handler"],
 )
 def test_the_child_is_killed_if_anything_of_the_job_is_left(project, code):
     tasks = load(project)
@@ -199,3 +221,116 @@ def test_a_thread_sees_that_it_is_out_of_time_and_keeps_its_child(project):
     assert cancel(project, tasks.patient, "note('started')\nwhile True: job.checkpoint(1)") == child
     assert tasks.pid.call() == child
     assert [note.details[0] for note in project.notes("raised")] == ["Stopped"]
+
+
+@pytest.mark.extra
+def test_a_query_is_cancelled_and_its_connection_serves_the_next_job(project, postgres):
+    tasks = project.load(f"""
+        import psycopg
+        main = app.profile("main", budget=1)
+
+        @main.on_child_start
+        def connect():
+            global database
+            database = psycopg.connect({postgres!r}, autocommit=True)
+
+        @main.task(stop_grace=60)
+        def query(text):
+            return database.execute(text).fetchone()[0], os.getpid()
+    """)
+    project.worker()
+    _, child = tasks.query.call("SELECT 1")
+    job = tasks.query.submit("SELECT pg_sleep(60)")
+    sleeping = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'PgSleep'"
+    with psycopg.connect(postgres, autocommit=True) as watcher:
+        until(lambda: watcher.execute(sleeping).fetchone()[0])
+    job.cancel()
+    assert tasks.query.call(sleeping) == (0, child)
+
+
+@pytest.mark.parametrize("executor", ["process", "thread", "async"])
+def test_the_slot_is_held_until_the_asyncio_tasks_of_a_stopped_job_are_gone(project, executor):
+    tasks = project.load(f"""
+        main = app.profile("main", budget=1, executor={executor!r})
+
+        async def part():
+            while True:
+                note("part")
+                await asyncio.sleep(0.01)
+
+        @main.task(stop_grace=0.2)
+        async def first():
+            await asyncio.wait([asyncio.create_task(part()) for _ in range(3)])
+
+        @main.task
+        async def second():
+            note("second")
+            await asyncio.sleep(0.1)
+    """)
+    project.worker()
+    job = tasks.first.submit()
+    project.noted("part")
+    job.cancel()
+    tasks.second.call()
+    assert project.notes()[-1].event == "second"
+
+
+@pytest.mark.parametrize("executor", ["process", "thread"])
+def test_a_coroutine_that_is_stopped_before_it_begins_is_not_left_to_run(project, executor):
+    tasks = project.load(f"""
+        class Slow: ...
+
+        def decode(_):
+            if job := fleet.current_job():
+                note("decoding")
+                while not job.stopping:
+                    time.sleep(0.01)
+            return Slow()
+
+        app.register(Slow, encode=lambda _: 1, decode=decode)
+
+        @app.profile("main", budget=1, executor={executor!r}).task(stop_grace=60)
+        async def job(slow):
+            await asyncio.sleep(60)
+    """)
+    project.worker()
+    job = tasks.job.submit(tasks.Slow())
+    [decoding] = project.noted("decoding")
+    job.cancel()
+    until(lambda: tasks.app.metrics()["main"].in_flight == 0)
+    assert is_running(decoding.pid)
+
+
+def test_under_gevent_a_task_that_waits_unwinds(project):
+    tasks = project.load("""
+        if os.environ.get("FLEET_CHILD"):
+            from gevent import monkey
+            monkey.patch_all()
+
+        @app.profile("main", budget=1).task(stop_grace=60)
+        def waits():
+            try:
+                note("started")
+                time.sleep(60)
+            finally:
+                note("finally")
+    """)
+    project.worker()
+    job = tasks.waits.submit()
+    project.noted("started")
+    job.cancel()
+    until(lambda: tasks.app.metrics()["main"].in_flight == 0)
+    assert project.notes("finally")
+
+
+def test_the_stop_of_a_dispatched_job_is_not_its_dispatchers(project):
+    tasks = load(project)
+    inner = "note('inner', job.id); hold(); job.checkpoint(1)"
+    job = tasks.plain.submit(f"try: nested.dispatch({inner!r})\nexcept fleet.JobCancelled: note('handled')")
+    worker = project.worker("-p", "main")
+    [started] = project.noted("inner")
+    worker.signal(signal.SIGTERM)
+    until(lambda: "stopping" in worker.log)
+    tasks.app.job(started.details[0]).cancel()
+    project.release()
+    assert (job.result(10), len(project.notes("handled"))) == (None, 1)

@@ -58,8 +58,8 @@ def test_a_job_that_old_code_cannot_take_waits_for_new_code(project, executor):
     assert "unexpected keyword argument 'urgent'" in waiting[0].info().error.message
     assert "takes the arguments" in project.run("fleet", "doctor").stdout
 
-    # A restart with the same code does not try them again.
-    assert "cannot take" not in project.burst(spec="old:app").log
+    # A worker that starts later tries them again, and then it too leaves them alone.
+    assert "cannot take" in project.burst(spec="old:app").log
     assert len(project.notes("ran")) == len(project.notes("hook")) == 1
 
     project.worker(spec="new:app")
@@ -90,6 +90,37 @@ def test_each_version_of_the_code_gets_one_try(store):
     [third] = claim("v3")
     assert (third.id.decode(), third.attempt) == (job, 1)
     assert len(claim("v1", succeed(third))) == 1
+
+
+def test_of_the_workers_with_one_code_only_those_that_started_later_try_again(store):
+    main = store(budget=1)
+    main.submit()
+
+    def tries(version):
+        claims = main.claim(code_version=version)
+        main.exchange(settle=[claim.refused(WHY, version) for claim in claims], code_version=version)
+        return bool(claims)
+
+    versions = ["a@5", "a@5", "a@4", "a@6", "a@5", "a@6", "b@1", "b@1", "a@6"]
+    assert [version for version in versions if tries(version)] == ["a@5", "a@6", "b@1"]
+
+
+def test_the_day_counts_from_the_first_refusal_since_the_job_last_ran(store):
+    main, hour = store(budget=1), 3_600_000
+    main.submit()
+
+    def refuse(version):
+        main.exchange(settle=[claim.refused(WHY, version) for claim in main.claim(code_version=version)])
+
+    refuse("a@0")
+    main.exchange(settle=[claim.released(0) for claim in main.claim(code_version="b")])
+    main.advance(100 * hour)
+    given_up = []
+    for number in range(1, 6):
+        refuse(f"a@{number}")
+        main.advance(5 * hour)
+        given_up.append(main.maintain().given_up)
+    assert given_up == [0, 0, 0, 0, 1]
 
 
 def test_a_job_that_many_versions_refuse_takes_a_rest(store):

@@ -2,9 +2,7 @@
 
 import asyncio
 import threading
-import time
 from collections.abc import Coroutine
-from concurrent.futures import Future
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -26,14 +24,14 @@ class CancellableAttempts(Attempts):
         super().__init__(profile, programs, on_progress)
         self._loop_factory = profile.settings.loop_factory
         self.coroutines: dict[bytes, asyncio.Task[Any]] = {}
-        self._sent: dict[Future[Any], int] = {}
+        self._work: dict[object, int] = {}
         self._thread = threading.local()
 
     @property
     def loop(self) -> asyncio.AbstractEventLoop:
         """A thread keeps its loop from job to job, because the clients that tasks cache are tied to it."""
         if not hasattr(self._thread, "loop"):
-            self._thread.loop = new_loop(self._loop_factory, self._sent)
+            self._thread.loop = new_loop(self._loop_factory, self._work)
         return self._thread.loop  # type: ignore[no-any-return]
 
     def lend_loop(self) -> AbstractContextManager[asyncio.AbstractEventLoop]:
@@ -41,17 +39,20 @@ class CancellableAttempts(Attempts):
 
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
         loop = self.loop
-        self.coroutines[token] = loop.create_task(coroutine)
+        task = self.coroutines[token] = loop.create_task(coroutine)
+        # The notice may have come before there was a coroutine to cancel.
+        if self.take_stop(token):
+            loop.call_soon(task.cancel)
         if self.channel:
             self.channel.watch(loop, self.read_notices)
         try:
-            return loop.run_until_complete(self.coroutines[token])
+            return loop.run_until_complete(task)
         finally:
             del self.coroutines[token]
             if self.channel:
                 loop.remove_reader(self.channel.socket)
-            while token in self.stops and self.has_work_on_threads(token):
-                time.sleep(0.01)
+            while token in self.stops and self.has_work(token):
+                loop.run_until_complete(asyncio.sleep(0.01))
 
     def is_stopping(self, token: bytes) -> bool:
         """While a child has its one job, the supervisor sends it nothing but notices to stop."""
@@ -77,6 +78,6 @@ class CancellableAttempts(Attempts):
                 task.get_loop().call_soon_threadsafe(task.cancel)
             self.programs.kill(token)
 
-    def has_work_on_threads(self, token: bytes) -> bool:
-        """A coroutine that was cancelled must not report until that work has ended."""
-        return int(token) in list(self._sent.values())
+    def has_work(self, token: bytes) -> bool:
+        """A coroutine that was cancelled must not report while it has calls on threads, or asyncio tasks."""
+        return int(token) in list(self._work.values())

@@ -1,8 +1,9 @@
 """Makes a child's event loops, of the kind that the app has chosen."""
 
 import asyncio
+import weakref
 from collections.abc import Callable
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -10,11 +11,12 @@ from fleet.executor import if_django
 from fleet.model import current
 
 
-def new_loop(factory: Callable[[], Any] | None, sent: dict[Future[Any], int]) -> asyncio.AbstractEventLoop:
-    """It notes in `sent` the work that each job sends to a thread, which goes on even if the coroutine is cancelled."""
+def new_loop(factory: Callable[[], Any] | None, work: dict[Any, int]) -> asyncio.AbstractEventLoop:
+    """It keeps in `work` what goes on when a job's coroutine is cancelled: calls on threads, and asyncio tasks."""
     loop: asyncio.AbstractEventLoop = (factory or asyncio.new_event_loop)()
     if not isinstance(loop, asyncio.AbstractEventLoop):
         raise TypeError(f"loop_factory must return an event loop, not a {type(loop).__name__}")
+    base = type(loop)
     pool: Executor = ThreadPoolExecutor(thread_name_prefix="asyncio")
 
     def set_default_executor(self: object, executor: Executor) -> None:
@@ -27,13 +29,23 @@ def new_loop(factory: Callable[[], Any] | None, sent: dict[Future[Any], int]) ->
             func = partial(if_django.call, func, keep=True)
         future = (executor or pool).submit(func, *args)
         if job:
-            sent[future] = job.token
-            future.add_done_callback(sent.pop)
+            work[future] = job.token
+            future.add_done_callback(work.pop)
         return asyncio.wrap_future(future, loop=self)
+
+    def create_task(self: Any, *args: Any, **options: Any) -> Any:
+        task = base.create_task(self, *args, **options)
+        if job := current.running.get():
+            # A task that nothing will ever wake is collected, and never done.
+            known_as = weakref.ref(task, lambda gone: work.pop(gone, None))
+            work[known_as] = job.token
+            task.add_done_callback(lambda _: work.pop(known_as, None))
+        return task
 
     def stay_open(self: object) -> None:
         """A loop lasts as long as its thread, and by then its sockets may have been collected."""
 
     methods = {"set_default_executor": set_default_executor, "run_in_executor": run_in_executor, "__del__": stay_open}
-    loop.__class__ = type(type(loop).__name__, (type(loop),), {"__module__": type(loop).__module__, **methods})
+    methods["create_task"] = create_task
+    loop.__class__ = type(base.__name__, (base,), {"__module__": base.__module__, **methods})
     return loop

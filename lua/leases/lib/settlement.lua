@@ -42,8 +42,13 @@ local function put_back(id, entry, action, what, ms, report)
     hooks.on_retry(entry)
   elseif what ~= "released" then
     attempts.add(id, { crashes = what == "crashed" and 1 or 0, isolated = "1" })
-  elseif tonumber(ms) > 0 then
-    turns.hold_order(entry)
+  else
+    if attempts.read(id).refused_since then
+      attempts.add(id, {})
+    end
+    if tonumber(ms) > 0 then
+      turns.hold_order(entry)
+    end
   end
   profile.count("retried", what == "retried" and 1 or 0)
   if what == "failed_trial" then

@@ -22,20 +22,35 @@ local MOST_GROUPS = 1000
 
 local unknown = {}
 
+-- Also returns when the job was first refused, if it was.
 local function group_of(entry)
   local id, task = entries.read(entry)
-  local refused_by = attempts.read(id).refused_by
-  return refused_by == "" and task or "~" .. task .. "~" .. refused_by
+  local past = attempts.read(id)
+  return past.refused_by == "" and task or "~" .. task .. "~" .. past.refused_by, past.refused_since
 end
 
-local function is_listed(version, versions)
-  return string.find("~" .. versions, "~" .. version .. "~", 1, true)
+-- A version is "<code>@<when its worker started>", or any word without the "@". A refusal stands for the workers with
+-- that code that had started by then. A later one tries again, since its host or its packages may differ.
+local function read_version(version)
+  local code, started = string.match(version, "^([^@]*)@?(%d*)")
+  return code, tonumber(started) or 0
+end
+
+local function has_refused(version, versions)
+  local code, started = read_version(version)
+  for other in string.gmatch(versions, "[^~]+") do
+    local its_code, its_start = read_version(other)
+    if its_code == code and its_start >= started then
+      return true
+    end
+  end
+  return false
 end
 
 function unknown.add(entry)
-  local group = group_of(entry)
+  local group, refused_since = group_of(entry)
   redis.call("ZADD", keys.unknown, 0, group .. " " .. entry)
-  redis.call("ZADD", keys.unknown_since, clock.ms, entry)
+  redis.call("ZADD", keys.unknown_since, refused_since or clock.ms, entry)
   redis.call("ZADD", keys.unknown_tasks, "NX", 0, group)
   turns.hold_order(entry)
 end
@@ -43,10 +58,15 @@ end
 -- For a job whose lease is about to be dropped. `report` is the error that says why this version refused it.
 function unknown.add_refused(entry, version, report)
   local id = entries.read(entry)
-  local versions = attempts.read(id).refused_by
-  versions = is_listed(version, versions) and versions or versions .. version .. "~"
-  local is_too_long = select(2, string.gsub(versions, "~", "")) > MOST_VERSIONS
-  attempts.add(id, { refused_by = is_too_long and "" or versions, error = report })
+  local versions, kept = attempts.read(id).refused_by, { version }
+  for other in string.gmatch(versions, "[^~]+") do
+    kept[#kept + 1] = read_version(other) ~= read_version(version) and other or nil
+  end
+  table.sort(kept)
+  local is_known = has_refused(version, versions)
+  local is_too_long = not is_known and #kept > MOST_VERSIONS
+  versions = is_known and versions or is_too_long and "" or table.concat(kept, "~") .. "~"
+  attempts.add(id, { refused_by = versions, error = report })
   if is_too_long then
     turns.hold_order(entry)
     queue.delay(entry, clock.ms + FORGOTTEN_DELAY_MS)
@@ -57,7 +77,7 @@ function unknown.add_refused(entry, version, report)
 end
 
 function unknown.remove(entry, group)
-  group = group or group_of(entry)
+  group = group or (group_of(entry))
   local range = group .. " " .. entries.place(entry) .. "/"
   redis.call("ZREM", keys.unknown, group .. " " .. entry)
   redis.call("ZREM", keys.unknown_since, entry)
@@ -79,7 +99,7 @@ local function groups_for(tasks)
     local scanned = redis.call("ZSCAN", keys.unknown_tasks, 0, "MATCH", "~*", "COUNT", MOST_GROUPS)[2]
     for i = 1, #scanned, 2 do
       local task, versions = string.match(scanned[i], "^~([^~]*)~(.*)")
-      found[#found + 1] = known[task] and not is_listed(tasks.code_version, versions) and scanned[i] or nil
+      found[#found + 1] = known[task] and not has_refused(tasks.code_version, versions) and scanned[i] or nil
     end
   end
   return found
@@ -131,7 +151,7 @@ function unknown.give_up(age_ms, limit)
   for _, entry in ipairs(old) do
     local group, task = group_of(entry), select(2, entries.read(entry))
     local known_at = tonumber(redis.call("ZSCORE", keys.unknown_tasks, group))
-    if known_at > clock.ms - age_ms then
+    if known_at > clock.ms - age_ms and group == task then
       redis.call("ZADD", keys.unknown_since, known_at, entry)
     elseif kib <= terminate.STEP_KIB then
       local error_type, message = "UnknownTask", "for a day, no worker knew a task named '" .. task .. "'"

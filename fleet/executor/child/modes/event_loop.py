@@ -26,6 +26,8 @@ def serve(
     asyncio.set_event_loop(loop)
     closed = loop.create_future()
     running = attempts.coroutines
+    # A job's own task need not be noted as its work.
+    create_task = super(type(loop), loop).create_task  # type: ignore[misc]
     reports: list[Report] = []
 
     # Only asyncio's own loops run their steps through a Handle.
@@ -47,7 +49,7 @@ def serve(
             activity_table.cells[LOOP_CELL] = int(token)
         attempt: Awaitable[Report] = attempts.run_async(job)
         report = await (_recording_steps(attempt, activity_table, int(token)) if wraps_steps else attempt)
-        while report[KIND] == STOPPED and attempts.has_work_on_threads(token):
+        while report[KIND] == STOPPED and attempts.has_work(token):
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.sleep(0.01)
         deliver(report)
@@ -60,7 +62,7 @@ def serve(
 
     def start(job: Instruction) -> None:
         if attempts.is_async(job):
-            running[job[TOKEN]] = loop.create_task(run(job), context=attempts.context.copy())
+            running[job[TOKEN]] = create_task(run(job), context=attempts.context.copy())
         else:
             threads.start(job)
 
