@@ -1,5 +1,6 @@
 """Saves and loads checkpoints from the process that runs the job, so that each is in Redis when its call returns."""
 
+import math
 import time
 from collections.abc import Callable, Coroutine
 from functools import partial
@@ -47,7 +48,8 @@ class Checkpoints:
 
         The lease in force may be longer than the one that the code declares, as it is where a failover needs that.
         """
-        give_up = time.monotonic() + 2 * self._profile.settings.lease
+        settings = self._profile.settings
+        give_up = math.inf if settings.on_outage == "finish" else time.monotonic() + 2 * settings.lease
         while True:
             try:
                 return await waits.plan(self._backend, plan())

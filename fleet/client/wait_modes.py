@@ -20,7 +20,7 @@ from typing import Any, Protocol, TypeVar
 
 from fleet.errors import ResultTimeout, SubmitError, TaskFailed
 from fleet.transport.plans import Plan
-from fleet.util.host import off_the_loop
+from fleet.util.host import off_the_loop, wait_for_future
 
 T = TypeVar("T")
 
@@ -101,7 +101,9 @@ class _Blocking:
         return backend.run(plan)
 
     async def future(self, future: Future[T], timeout: float | None = None) -> T:
-        return future.result(timeout)
+        if not wait_for_future(future, timeout):
+            raise TimeoutError
+        return future.result()
 
     async def call_user(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         value = function(*args, **kwargs)

@@ -184,8 +184,7 @@ class Attempts:
             job.args, job.kwargs = envelope.read_call(instruction[PAYLOAD], task.codec)
             task.check_signature(job.args, job.kwargs)
         except (BadArguments, DefinitionMismatch) as error:
-            why = ErrorInfo(type(error).__name__, str(error))
-            return messages.report(messages.REFUSED, instruction[TOKEN], why.to_bytes())
+            return self._refused(instruction[TOKEN], started, error)
         except BaseException as error:
             # It is raised in the task's place, so that the hooks see it.
             job.args, job.kwargs, job.codec_error = [], {}, error
@@ -238,10 +237,15 @@ class Attempts:
     def _failed(self, job: CurrentJob, token: bytes, started: int, error: BaseException) -> Report:
         # The error's frames refer to the job, and the circle would keep its arguments in memory.
         in_task, job.codec_error = error is not job.codec_error, None
+        if not in_task and isinstance(error, DefinitionMismatch):
+            return self._refused(token, started, error)
         if (seconds := _snooze_seconds(error)) is not None:
             return self._report(SNOOZED, token, started, repr(seconds).encode())
         body = pack(failures.describe(error, job.definition.settings, in_task=in_task, codec=job.definition.codec))
         return self._report(FAILED, token, started, body)
+
+    def _refused(self, token: bytes, started: int, error: Exception) -> Report:
+        return self._report(messages.REFUSED, token, started, ErrorInfo(type(error).__name__, str(error)).to_bytes())
 
     def _report(self, kind: int, token: bytes, started: int, body: bytes) -> Report:
         if self._progress.unsent:

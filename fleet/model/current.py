@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextvars import Context, ContextVar
 from typing import Any, Protocol
 
-from fleet.errors import PayloadTooLarge
+from fleet.errors import DefinitionMismatch, PayloadTooLarge
 from fleet.model import envelope
 from fleet.model.definitions import CheckpointStore, TaskDef
 from fleet.util.log_events import NO_JOB
@@ -81,7 +81,7 @@ class CurrentJob:
         self.host = host
         # The refs of the receipts that this attempt has used.
         self.receipts: set[str] | None = None
-        # Why its arguments could not be decoded, or its result encoded.
+        # Why its arguments or its checkpoint could not be decoded, or its result encoded.
         self.codec_error: BaseException | None = None
         self._headers: dict[str, str] | None = None
         self._checkpoint: bytes | None = None
@@ -172,7 +172,11 @@ class CurrentJob:
             self._checkpoint = self.host.checkpoints.load(self._short_id)
         if not self._checkpoint:
             return None
-        return self.definition.codec.decode(self._checkpoint, f"the checkpoint of job {self.id}")
+        try:
+            return self.definition.codec.decode(self._checkpoint, f"the checkpoint of job {self.id}")
+        except DefinitionMismatch as error:
+            self.codec_error = error
+            raise
 
     def checkpoint(self, state: object) -> None:
         """Saves a serializable value in Redis, for a later attempt to go on from.

@@ -72,3 +72,13 @@ def off_the_loop(function: Callable[[], T]) -> T:
         return function()
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
         return thread.submit(contextvars.copy_context().run, function).result()
+
+
+def wait_for_future(future: "concurrent.futures.Future[T]", timeout: float | None) -> bool:
+    """False at the timeout. An interrupt in `future.result()` can leave the future locked, and one here cannot."""
+    if future.done():
+        return True
+    done = threading.Lock()
+    done.acquire()
+    future.add_done_callback(lambda _: done.release())
+    return done.acquire(timeout=-1 if timeout is None else max(0, timeout))

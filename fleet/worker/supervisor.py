@@ -29,6 +29,7 @@ from fleet.worker.scheduler import Scheduler
 _PUT_BACK_SECONDS = 3.0
 _CALLBACK_SECONDS = 5.0
 _BURST_FAILED_STARTS = 3
+_CATCH_UP_SECONDS = 1.0
 
 
 class Supervisor:
@@ -149,13 +150,16 @@ class Supervisor:
             consumer.session.subscriber.subscribe(
                 consumer.session.keys.wake_token(consumer.domain, self.name), consumer.take_wake_token
             )
-            await scheduler.catch_up()
-            await heartbeat.beat()
             async with asyncio.TaskGroup() as group:
+                # A slow on_submit hook may hold up the ticks, but no job.
+                catching_up = group.create_task(scheduler.catch_up())
+                await asyncio.wait([catching_up], timeout=_CATCH_UP_SECONDS)
+                await heartbeat.beat()
                 group.create_task(consumer.runner.run())
                 group.create_task(heartbeat.run())
                 group.create_task(keep_listed(consumer.session))
-                group.create_task(scheduler.run())
+                await catching_up
+                await scheduler.run()
         except Exception as error:
             self._failure = self._failure or _first_error(error)
             # Nothing renews this consumer's leases any more. The other consumers' jobs may still finish.

@@ -7,7 +7,17 @@
 -- Cost   O(1)
 local attempts = require("jobs.lib.attempts")
 local leases = require("leases.lib.leases")
+local profile = require("core.profile")
 local script = require("core.script")
+
+local SMALL = 4096
+
+-- A job keeps its checkpoint while it waits, so a backlog of large ones could take Redis far past its limit. A full
+-- Redis still takes those that let running jobs go on without needing much more.
+local function admit()
+  profile.begin(#args.state > math.max(SMALL, redis.call("HSTRLEN", keys.checkpoints, args.id)))
+  return true
+end
 
 return script.once(function()
   local lease = leases.find(args.id)
@@ -19,4 +29,4 @@ return script.once(function()
   return "saved"
 end, function(summary)
   reply.saved = summary == "saved"
-end)
+end, admit)

@@ -2,6 +2,7 @@
 
 import sys
 from types import FrameType
+from typing import Any
 
 from fleet.errors import ConfigError
 from fleet.model.definitions import ProfileDef
@@ -15,12 +16,23 @@ def patcher() -> str | None:
     return None
 
 
-def main_frame() -> FrameType | None:
-    """Where the main greenlet waits, if another is running. That one passes a KeyboardInterrupt on to it."""
+def _waiting_main() -> Any:
+    """The main greenlet, in which a task runs, if another is running now."""
     main = module.getcurrent() if (module := sys.modules.get("greenlet")) else None
     while main is not None and main.parent is not None:
         main = main.parent
-    return None if main is None else main.gr_frame
+    return main if main is not None and main.gr_frame else None
+
+
+def main_frame() -> FrameType | None:
+    return None if (main := _waiting_main()) is None else main.gr_frame
+
+
+def raise_in_main(error: BaseException) -> None:
+    # Other libraries, such as SQLAlchemy, run part of the task in a greenlet, and pass its errors on themselves.
+    if not patcher() or (main := _waiting_main()) is None:
+        raise error
+    main.throw(error)
 
 
 def check_threads(profile: ProfileDef) -> None:

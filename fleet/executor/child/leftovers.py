@@ -50,8 +50,7 @@ class Leftovers:
         modules = [str(frame.f_globals.get("__name__")) for frame in frames]
         # Many a module cannot be imported again once it has been imported halfway.
         self._stopped_an_import = "importlib._bootstrap" in modules
-        in_client = any(module.startswith("fleet.client.") for module in modules)
-        self._waited_for_a_thread = modules[0] == "threading" and not in_client
+        self._waited_for_a_thread = modules[0] == "threading"
 
     def exist(self, token: bytes) -> bool:
         give_up = time.monotonic() + _SETTLE_SECONDS

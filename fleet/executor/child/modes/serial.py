@@ -7,14 +7,14 @@ from fleet.executor import messages, permits
 from fleet.executor.child.cancelling import CancellableAttempts
 from fleet.executor.child.channel import Channel
 from fleet.executor.child.leftovers import Leftovers
-from fleet.executor.child.stop_signal import raise_on_signal
+from fleet.executor.child.stop_signal import StopSignal
 from fleet.executor.messages import BUNDLE, KIND, LEFT_RUNNING, RUN, STOPPED, TOKEN, Instruction, Report
 
 
 def serve(channel: Channel, attempts: CancellableAttempts, permit_pipe: int | None, ready: Callable[[], None]) -> None:
     attempts.channel = channel
     leftovers = Leftovers()
-    raise_on_signal(channel, attempts, leftovers)
+    StopSignal(channel, attempts, leftovers)
     if permit_pipe is not None:
         os.set_inheritable(permit_pipe, False)
 
