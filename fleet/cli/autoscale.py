@@ -12,6 +12,7 @@ from fleet.api.app import Fleet
 from fleet.cli.parsing import FleetCommand
 from fleet.model import job_options
 from fleet.util import log_setup
+from fleet.util.host import run_service
 from fleet.util.log_events import event
 
 
@@ -79,4 +80,4 @@ def autoscale(
         event(logging.INFO, "autoscaler_started", message)
         await autoscaler.run()
 
-    asyncio.run(run())
+    run_service(run())

@@ -21,6 +21,7 @@ from fleet.model import job_options
 from fleet.model.definitions import ProfileDef
 from fleet.util import checks, log_setup
 from fleet.util.checks import show_duration
+from fleet.util.host import run_service
 from fleet.util.log_events import event, log
 from fleet.worker import options
 from fleet.worker.autoscaled_supervisor import AutoscaledSupervisor, ControlInbox
@@ -157,7 +158,7 @@ def main(
     # threshold, the collector would look at every batch of them, and now and then at all that the app has imported.
     gc.freeze()
     gc.set_threshold(10_000)
-    asyncio.run(supervise())
+    run_service(supervise())
 
 
 def read_grace(given: float | None, *, developing: bool = False) -> float:

@@ -9,9 +9,9 @@ import math
 import os
 import resource
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
@@ -82,3 +82,9 @@ def wait_for_future(future: "concurrent.futures.Future[T]", timeout: float | Non
     done.acquire()
     future.add_done_callback(lambda _: done.release())
     return done.acquire(timeout=-1 if timeout is None else max(0, timeout))
+
+
+def run_service(main: Coroutine[Any, Any, T]) -> T:
+    """Runs Fleet's own loops on asyncio's, whatever policy the app has set. They count on its clock and its timers."""
+    with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+        return runner.run(main)

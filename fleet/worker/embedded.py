@@ -17,6 +17,7 @@ from fleet.model import job_options
 from fleet.model.definitions import ProfileDef
 from fleet.util import checks
 from fleet.util.checks import Duration
+from fleet.util.host import run_service
 from fleet.worker import options as worker_options
 from fleet.worker.consumer import Consumer
 from fleet.worker.supervisor import Supervisor
@@ -187,7 +188,7 @@ class Worker:
 
         def run() -> None:
             try:
-                asyncio.run(supervise())
+                run_service(supervise())
             except BaseException as error:
                 (self._ended if started.done() else started).set_exception(error)
             else:

@@ -10,7 +10,7 @@ import fleet
 from fleet import ConfigError, Snooze, TaskFailed, current_job
 from fleet.store import checkpoints
 from tests.support.servers import until
-from tests.support.stores import ERROR, fail, succeed
+from tests.support.stores import ERROR, Store, fail, succeed
 
 TEN_STEPS = """
     main = app.profile("main", budget=1, executor=EXECUTOR)
@@ -229,3 +229,42 @@ def test_progress_works_in_a_job_and_in_a_direct_call(harness):
 
     assert count() == "done"
     assert count.submit().wait().progress == (1, 2)
+
+
+def test_a_full_redis_takes_only_checkpoints_that_need_little_more_memory(own_server):
+    server = own_server()
+    main = Store(server, budget=1)
+    main.submit()
+    [claim] = main.claim()
+
+    def save(size):
+        return main.run(checkpoints.save(main.keys, main.sender.next(), claim.id, claim.token, bytes(size)))
+
+    save(50_000)
+    server.client.config_set("maxmemory", 1)
+    with pytest.raises(fleet.Unavailable):
+        save(60_000)
+    assert (save(50_000), save(10), save(4000)) == (True, True, True)
+    main.close()
+
+
+def test_a_job_whose_checkpoint_old_code_cannot_read_waits_for_new_code(project):
+    source = """
+        import enum
+        Step = app.register(enum.Enum("Step", STEPS))
+
+        @app.profile("main", budget=1).task
+        def long():
+            job = fleet.current_job()
+            if not job.last_checkpoint:
+                job.checkpoint(list(Step)[-1])
+                raise fleet.Snooze(0)
+            return job.last_checkpoint.name
+    """
+    old = project.load(source.replace("STEPS", "'A'"), "old")
+    new = project.load(source.replace("STEPS", "'A B'"), "new")
+    job = new.long.submit()
+    new.app.run_one()
+    old.app.drain()
+    assert (job.status(), job.info().error.type) == ("queued", "DefinitionMismatch")
+    assert (new.app.drain(), job.result(0), job.info().attempts) == (1, "B", 1)

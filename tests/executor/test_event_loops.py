@@ -6,7 +6,7 @@ from fleet import TaskTimeout
 from tests.support.servers import until
 
 TASKS = """
-    import uvloop
+    import gc, uvloop
 
     main = app.profile("main", budget=4, executor={executor!r}, loop_factory={factory})
     if os.environ.get("POLICY"):
@@ -14,6 +14,10 @@ TASKS = """
 
     def on_uvloop():
         return isinstance(asyncio.get_running_loop(), uvloop.Loop)
+
+    @app.on("started")
+    def started(info):
+        note("supervisor", any(type(each) is uvloop.Loop for each in gc.get_objects()))
 
     @main.on_child_start
     async def start():
@@ -50,6 +54,7 @@ def test_tasks_and_hooks_run_on_it_and_a_slot_is_held_for_work_on_a_thread(proje
     worker = project.worker(POLICY=policy)
     assert tasks.which.call() == (True, bytes(2_000_000))
     assert project.notes("hook")[0].details == [True]
+    assert project.noted("supervisor")[0].details == [False], "uvloop's timers would crash it now and then"
     with pytest.raises(TaskTimeout):
         tasks.awaits_a_thread.call()
     assert tasks.app.metrics()["main"].in_flight == 1

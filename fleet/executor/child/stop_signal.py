@@ -89,4 +89,4 @@ def _is_delicate(frames: list[FrameType]) -> bool:
     module, function = _module(frames[0]), frames[0].f_code.co_name
     if module in ("threading", "logging") and function.strip("_").startswith(("enter", "exit", "acquire", "release")):
         return True
-    return module in ("weakref", "_weakrefset") or any(each.f_code.co_name == "__del__" for each in frames)
+    return any(each.f_code.co_name == "__del__" or _module(each) in ("weakref", "_weakrefset") for each in frames)
