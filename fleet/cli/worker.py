@@ -16,7 +16,7 @@ from fleet.errors import ConfigError, FleetWarning
 from fleet.executor.child.greenlets import check_threads
 from fleet.executor.child_process import AppSpec
 from fleet.executor.loading import load_app
-from fleet.executor.pool import DEFAULT_GRACE, DEFAULT_MAX_IDLE, ChildLimits
+from fleet.executor.pool_lifecycle import DEFAULT_GRACE, DEFAULT_MAX_IDLE, ChildLimits
 from fleet.model import job_options
 from fleet.model.definitions import ProfileDef
 from fleet.util import checks, log_setup

@@ -16,8 +16,9 @@ from fleet.executor import messages
 from fleet.executor.base import ExecutorOwner, StopReason
 from fleet.executor.child_process import ChildProcess
 from fleet.executor.messages import FAILED, TOKEN, Report
-from fleet.executor.pool import ChildPool, PoolConfig, run_instructions
+from fleet.executor.pool import ChildPool, run_instructions
 from fleet.executor.pool_children import Child, PooledJob
+from fleet.executor.pool_lifecycle import PoolConfig
 from fleet.model.definitions import TaskDef
 
 # Permits cost two descriptors a child, and a supervisor cannot keep more children than this busy with brief jobs.

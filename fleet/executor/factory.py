@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from fleet.executor.base import ExecutorOwner
 from fleet.executor.exclusive import ExclusiveExecutor
-from fleet.executor.pool import ChildPool, PoolConfig
+from fleet.executor.pool import ChildPool
+from fleet.executor.pool_lifecycle import PoolConfig
 from fleet.executor.shared import SharedExecutor
 from fleet.model.definitions import TaskDef
 

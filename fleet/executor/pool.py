@@ -7,147 +7,40 @@ from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
 
 from fleet.executor import messages
-from fleet.executor.base import ExecutorOwner, JobExecutor, JobSpec, StopReason
-from fleet.executor.child_process import AppSpec, ChildProcess
-from fleet.executor.code_versions import Code, Versions
+from fleet.executor.base import ExecutorOwner, JobSpec, StopReason
+from fleet.executor.code_versions import Code
 from fleet.executor.messages import KIND, RUN, STOPPED, Instruction, Report
-from fleet.executor.pool_children import Child, Children, IdleChildren, PooledJob
-from fleet.model.definitions import ProfileDef, TaskDef
+from fleet.executor.pool_children import Child, PooledJob
+from fleet.executor.pool_lifecycle import ChildLifecycle, PoolConfig
+from fleet.model.definitions import TaskDef
 from fleet.util.log_events import event
 
-DEFAULT_GRACE = 25.0
-DEFAULT_MAX_IDLE = 300.0
 # A job waits for a child for between this long and twice as long. Then it goes back to the queue, to free its slot.
 CHILD_WAIT_SECONDS = 0.5
 # A stopped job's outcome waits this long for its work to be gone. Then it is reported with the slot still held.
 _REPORT_SECONDS = 0.3
 
 
-class ChildLimits(NamedTuple):
-    jobs: int | None = None
-    memory: int | None = None
-    idle: float = DEFAULT_MAX_IDLE
-
-
-class PoolConfig(NamedTuple):
-    app_spec: AppSpec
-    profile: ProfileDef
-    # How long the other jobs of a child may run on when one of its jobs cannot be stopped.
-    grace: float = DEFAULT_GRACE
-    limits: ChildLimits = ChildLimits()
-
-
-class ChildPool(JobExecutor):
+class ChildPool(ChildLifecycle):
     """A subclass decides how many children there are, and which of them gets each job."""
 
     def __init__(self, config: PoolConfig, tasks: Mapping[bytes, TaskDef], owner: ExecutorOwner) -> None:
         """`tasks` may change later, as it does when the code is reloaded."""
-        self._app_spec, profile, self._grace, self._limits = config
-        self._loop = asyncio.get_running_loop()
-        self._profile = profile.name
-        self._mode = profile.executor
+        super().__init__(config, owner)
         self._tasks = tasks
-        self._owner = owner
-        self._versions = config.app_spec.versions or Versions()
-        self._versions.on_change.append(self._retire_ready)
-        self._idle = IdleChildren(self, config.limits.idle)
-        self._children = Children(profile.name, self._launch, self._idle.shrink_larger_pools)
-        # The children that can take a job now.
-        self._open: list[Child] = []
+        self._grace = config.grace
         self._jobs: dict[bytes, PooledJob] = {}
         # The jobs that have no child yet.
         self._waiting: deque[PooledJob] = deque()
         self._wait_timer: asyncio.TimerHandle | None = None
         self._worker_stopping = False
 
-    # The children
-
-    @property
-    def size(self) -> int:
-        return len(self._children.living)
-
-    @property
-    def empty(self) -> bool:
-        return not self._children.living
-
-    @property
-    def starting(self) -> bool:
-        return bool(self._children.starting)
-
-    @property
-    def failed_starts(self) -> int:
-        return self._children.failed_starts
-
-    @property
-    def trouble(self) -> str:
-        """What keeps children from taking jobs, as a clause such as "a child could not start: ...", or ""."""
-        return self._children.trouble
-
-    @property
-    def code_version(self) -> str:
-        """That of the code which its children run, or "" until one has loaded it."""
-        return self._versions.current
-
     @property
     def expects_job(self) -> bool:
         """Whether a job that this pool has delayed is yet to come due."""
         return False
-
-    @abstractmethod
-    def shrink_to(self, slots: int) -> None:
-        """Retires the children that this many slots do not need."""
-
-    def keep_only(self, count: int) -> None:
-        """Retires the idle children beyond those that this many jobs need."""
-        self.shrink_to(count)
-        self._owner.changed()
-
-    def replace_children(self, app_spec: AppSpec) -> None:
-        self._app_spec = app_spec
-        self.close()
-
-    def close(self, *, now: bool = False) -> None:
-        """Ends the present children once their jobs have ended, or `now`. The pool may start others later."""
-        for child in self._children.living:
-            (self._kill if now else self._retire)(child)
-
-    @abstractmethod
-    def _launch(self, child: Child) -> ChildProcess: ...
-
-    def _new_process(self, child: Child, **features: bool) -> ChildProcess:
-        on_reports, on_gone = partial(self._on_reports, child), partial(self._on_gone, child)
-        return ChildProcess(self._app_spec, self._profile, self._mode, on_reports, on_gone, **features)
-
-    def _retire_ready(self) -> None:
-        """The code has changed. Children that are still loading are compared with it when they are ready."""
-        for child in self._children.living:
-            if child.ready:
-                self._retire(child)
-
-    def _retire(self, child: Child) -> None:
-        """The child takes no more jobs, and ends once it has none left but those that are stuck."""
-        child.retiring = True
-        self._recall(child)
-        if child in self._open:
-            self._open.remove(child)
-            self._owner.changed()
-        if not child.stuck.issuperset(child.jobs):
-            return
-        if child.jobs or child.lingering or not child.ready:
-            child.killed = True
-            child.process.kill()
-        else:
-            child.process.ask_to_exit()
-
-    def _kill(self, child: Child) -> None:
-        self._recall(child)
-        child.stuck.update(child.jobs)
-        self._retire(child)
-        child.killed = True
-        child.process.kill()
 
     # Starting jobs
 
@@ -168,9 +61,6 @@ class ChildPool(JobExecutor):
 
     def confirm_starts(self) -> None:
         pass
-
-    def _recall(self, child: Child) -> None:
-        """Takes back any jobs that were sent to this child ahead of their turn."""
 
     def _enqueue(self, jobs: Iterable[PooledJob]) -> None:
         self._waiting.extend(jobs)

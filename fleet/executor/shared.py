@@ -15,8 +15,9 @@ from fleet.executor import messages
 from fleet.executor.activity_table import Sample
 from fleet.executor.base import ExecutorOwner, StopReason
 from fleet.executor.child_process import ChildProcess
-from fleet.executor.pool import CHILD_WAIT_SECONDS, ChildPool, PoolConfig
+from fleet.executor.pool import CHILD_WAIT_SECONDS, ChildPool
 from fleet.executor.pool_children import Child, PooledJob
+from fleet.executor.pool_lifecycle import PoolConfig
 from fleet.model.definitions import TaskDef
 from fleet.util.host import cpu_count
 from fleet.util.log_events import event

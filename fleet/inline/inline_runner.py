@@ -25,7 +25,7 @@ from fleet.errors import FleetError
 from fleet.executor import failures
 from fleet.executor.factory import new_pool
 from fleet.executor.inline import InlineCall, InlineExecutor
-from fleet.executor.pool import PoolConfig
+from fleet.executor.pool_lifecycle import PoolConfig
 from fleet.inline import nested_leases
 from fleet.inline.app_spec import app_spec_of
 from fleet.model.definitions import ProfileDef, TaskDef

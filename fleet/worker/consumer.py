@@ -12,7 +12,7 @@ from fleet.engine.session import Session, SharedConnections
 from fleet.executor.base import StopReason
 from fleet.executor.child_process import AppSpec
 from fleet.executor.factory import new_pool
-from fleet.executor.pool import PoolConfig
+from fleet.executor.pool_lifecycle import PoolConfig
 from fleet.model.definitions import ProfileDef
 from fleet.store import work
 from fleet.util.host import cpu_count

@@ -11,7 +11,7 @@ from fleet.api.app import Fleet
 from fleet.api.profile import Profile
 from fleet.errors import ConfigError, FleetError
 from fleet.executor import loading
-from fleet.executor.pool import DEFAULT_GRACE, DEFAULT_MAX_IDLE, ChildLimits
+from fleet.executor.pool_lifecycle import DEFAULT_GRACE, DEFAULT_MAX_IDLE, ChildLimits
 from fleet.inline.app_spec import app_spec_of
 from fleet.model import job_options
 from fleet.model.definitions import ProfileDef

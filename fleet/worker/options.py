@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from fleet.executor.pool import DEFAULT_GRACE, ChildLimits
+from fleet.executor.pool_lifecycle import DEFAULT_GRACE, ChildLimits
 from fleet.util import checks
 
 DEFAULT_POLL_INTERVAL = 1.0

@@ -12,7 +12,8 @@ from fleet.executor import messages
 from fleet.executor.base import StopReason
 from fleet.executor.factory import new_pool
 from fleet.executor.inline import InlineCall, InlineExecutor
-from fleet.executor.pool import ChildPool, PoolConfig
+from fleet.executor.pool import ChildPool
+from fleet.executor.pool_lifecycle import PoolConfig
 from fleet.inline.app_spec import app_spec_of
 from fleet.model import envelope
 from fleet.model.records import ErrorInfo

@@ -11,10 +11,11 @@ from collections import deque
 import pytest
 
 from fleet import Fleet
-from fleet.executor import messages, pool, pool_children, shared
+from fleet.executor import messages, pool_children, pool_lifecycle, shared
 from fleet.executor.base import StopReason
 from fleet.executor.child_process import AppSpec
 from fleet.executor.factory import new_pool
+from fleet.executor.pool_lifecycle import ChildLimits, PoolConfig
 from tests.executor.owners import Spec, StrictOwner
 
 SLOTS = 8
@@ -140,8 +141,8 @@ class History:
         self._loop.time = lambda: self.now
         self._loop.set_exception_handler(lambda _, context: self.owner.faults.append(context))
         self._tasks = {name.encode(): task for name, task in profile.tasks.items()}
-        limits = pool.ChildLimits(jobs=5 if seed % 4 == 3 else None, idle=3)
-        self.pool = new_pool(pool.PoolConfig(AppSpec(None, "", [], ""), profile, 2, limits), self._tasks, self.owner)
+        limits = ChildLimits(jobs=5 if seed % 4 == 3 else None, idle=3)
+        self.pool = new_pool(PoolConfig(AppSpec(None, "", [], ""), profile, 2, limits), self._tasks, self.owner)
 
     async def play(self):
         actions = {self._step_child: 60, self._start: 8, self._stop: 3, self._interrupt: 1, self._reshape: 1}
@@ -222,7 +223,9 @@ def new_history(monkeypatch):
         main.task(name="timed", timeout=0.2)(lambda: None)
         main.task(timeout=0.2)(coroutine)
         history = History(app.registry.profiles["main"], seed)
-        monkeypatch.setattr(pool, "ChildProcess", lambda *args, **features: ScriptedChild(history, *args, **features))
+        monkeypatch.setattr(
+            pool_lifecycle, "ChildProcess", lambda *args, **features: ScriptedChild(history, *args, **features)
+        )
         return history
 
     return make
