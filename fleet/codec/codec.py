@@ -249,7 +249,7 @@ class Codec:
 
     def decode(self, data: bytes, what: str) -> Any:
         try:
-            rebuild = self._rebuild if _TAG_START in data else None
+            rebuild = self._rebuild if data.find(_TAG_START) >= 0 else None
             return msgpack.unpackb(data, list_hook=rebuild, strict_map_key=False, unicode_errors="surrogatepass")
         except DefinitionMismatch as error:
             if not isinstance(self._classes, Unknown):

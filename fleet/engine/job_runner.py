@@ -206,8 +206,8 @@ class JobRunner(Generic[E]):
             job = self.jobs[token]
             job.move_to(RUNNING)
             # The arguments may be large. The line before them has the headers, which listeners get.
-            payload = job.claim.payload
-            job.started_at, job.claim.payload = now, payload[: payload.find(_NEWLINE) + 1]
+            payload, job.started_at = job.claim.payload, now
+            job.claim.payload = b"\n" if payload and payload[0] == _NEWLINE else payload[: payload.find(_NEWLINE) + 1]
             if listeners.by_event:
                 listeners.tell(job.claim.info(self._emitter.profile, State.RUNNING, 0, None))
 

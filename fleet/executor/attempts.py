@@ -16,7 +16,19 @@ from typing import Any
 
 from fleet.errors import BadArguments, DefinitionMismatch, EncodeError, Snooze, Stopped
 from fleet.executor import failures, messages, middleware
-from fleet.executor.messages import FAILED, PAYLOAD, SNOOZED, STOPPED, SUCCEEDED, TASK, TOKEN, Instruction, Report, pack
+from fleet.executor.messages import (
+    FAILED,
+    HAS_CHECKPOINT,
+    PAYLOAD,
+    SNOOZED,
+    STOPPED,
+    SUCCEEDED,
+    TASK,
+    TOKEN,
+    Instruction,
+    Report,
+    pack,
+)
 from fleet.executor.middleware import Ending
 from fleet.executor.progress import ProgressSink, ProgressThrottle
 from fleet.model import current, envelope
@@ -109,7 +121,8 @@ class Attempts:
             return job  # type: ignore[return-value]
         try:
             if not (self._hooks or "django.db" in sys.modules):
-                return self._succeeded(token, started, *self._call(job, token))
+                value, body = self._call(job, token)
+                return self._report(SUCCEEDED, token, started, body, value)
             if job.is_async:
                 ending = self.run_coroutine(self._call_async_in_hooks(job), token)
             else:
@@ -126,7 +139,8 @@ class Attempts:
             return job  # type: ignore[return-value]
         try:
             if not (self._hooks or "django.db" in sys.modules):
-                return self._succeeded(token, started, *await self._call_async(job))
+                value, body = await self._call_async(job)
+                return self._report(SUCCEEDED, token, started, body, value)
             ending = await self._call_async_in_hooks(job)
         except BaseException as error:
             return self._failed(job, token, started, error)
@@ -181,8 +195,9 @@ class Attempts:
         for var, settings in self._decimal_settings:
             var.set(settings.copy())
         try:
-            job.args, job.kwargs = envelope.read_call(instruction[PAYLOAD], task.codec)
-            task.check_signature(job.args, job.kwargs)
+            job.args, job.kwargs = args, kwargs = envelope.read_call(instruction[PAYLOAD], task.codec)
+            if kwargs or len(args) not in task.valid_shapes:
+                task.check_signature(args, kwargs)
         except (BadArguments, DefinitionMismatch) as error:
             return self._refused(instruction[TOKEN], started, error)
         except BaseException as error:
@@ -210,7 +225,7 @@ class Attempts:
     async def _call_async(self, job: CurrentJob) -> tuple[object, bytes]:
         if job.codec_error:
             raise job.codec_error
-        if job.has_checkpoint:
+        if job.instruction[HAS_CHECKPOINT]:
             await job.aio.load_checkpoint()
         value = await job.definition.function(*job.args, **job.kwargs)
         if type(value) not in _DATA:
@@ -227,12 +242,9 @@ class Attempts:
 
     def _ended(self, job: CurrentJob, token: bytes, started: int, ending: Ending) -> Report:
         value, body, error = ending
-        return (
-            self._succeeded(token, started, value, body) if error is None else self._failed(job, token, started, error)
-        )
-
-    def _succeeded(self, token: bytes, started: int, value: object, body: bytes) -> Report:
-        return self._report(SUCCEEDED, token, started, body)
+        if error is None:
+            return self._report(SUCCEEDED, token, started, body, value)
+        return self._failed(job, token, started, error)
 
     def _failed(self, job: CurrentJob, token: bytes, started: int, error: BaseException) -> Report:
         # The error's frames refer to the job, and the circle would keep its arguments in memory.
@@ -247,7 +259,7 @@ class Attempts:
     def _refused(self, token: bytes, started: int, error: Exception) -> Report:
         return self._report(messages.REFUSED, token, started, ErrorInfo(type(error).__name__, str(error)).to_bytes())
 
-    def _report(self, kind: int, token: bytes, started: int, body: bytes) -> Report:
+    def _report(self, kind: int, token: bytes, started: int, body: bytes, value: object = None) -> Report:
         if self._progress.unsent:
             self._progress.flush(token)
         if token in self.stops:

@@ -166,9 +166,9 @@ class InlineCall(Attempts):
             return django_jobs.run_in_caller(coroutine)
         return off_the_loop(lambda: asyncio.run(coroutine))
 
-    def _succeeded(self, token: bytes, started: int, value: object, body: bytes) -> Report:
+    def _report(self, kind: int, token: bytes, started: int, body: bytes, value: object = None) -> Report:
         self.value = value
-        return super()._succeeded(token, started, value, body)
+        return super()._report(kind, token, started, body)
 
     def _failed(self, job: CurrentJob, token: bytes, started: int, error: BaseException) -> Report:
         self.error = error

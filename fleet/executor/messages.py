@@ -43,6 +43,7 @@ TOKEN: Final = 1
 # in an instruction,
 TASK: Final = 3
 PAYLOAD: Final = 5
+HAS_CHECKPOINT: Final = 7
 # and in a report.
 BODY: Final = 3
 LEFT_RUNNING: Final = 4

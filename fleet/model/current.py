@@ -6,7 +6,8 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from contextvars import Context, ContextVar
-from typing import Any, Protocol
+from functools import cached_property
+from typing import Any, NamedTuple, Protocol
 
 from fleet.errors import DefinitionMismatch, PayloadTooLarge
 from fleet.model import envelope
@@ -34,57 +35,46 @@ class JobHost(Protocol):
     def note_progress(self, short_id: bytes, token: bytes, progress: bytes, /) -> None: ...
 
 
+class _Given(NamedTuple):
+    """The fields of the plain tuple that has a job run; see fleet/executor/messages.py."""
+
+    kind: int
+    token: bytes
+    short_id: bytes
+    task: bytes
+    attempt: int
+    payload: bytes
+    failures: int
+    has_checkpoint: bool
+    deadline: float | None
+
+
 class CurrentJob:
-    __slots__ = (
-        "_checkpoint",
-        "_deadline",
-        "_failures",
-        "_headers",
-        "_payload",
-        "_short_id",
-        "_started_ns",
-        "_token",
-        "args",
-        "attempt",
-        "codec_error",
-        "definition",
-        "has_checkpoint",
-        "host",
-        "kwargs",
-        "receipts",
-    )
+    """Every job makes one, and few look at it. So it does next to nothing until it is asked."""
 
     # What the task is called with. Both are empty if the arguments cannot be decoded.
     args: list[Any]
     kwargs: dict[str, Any]
-    attempt: int
-    # Whether an earlier attempt has saved one.
-    has_checkpoint: bool
-    _failures: int
-    _deadline: float | None
+    # The refs of the receipts that this attempt has used.
+    receipts: set[str] | None = None
+    _checkpoint: bytes | None = None
 
     def __init__(self, task: TaskDef, instruction: tuple[Any, ...], host: JobHost, started_ns: int) -> None:
-        """Takes an instruction as in fleet/executor/messages.py, and the time by `perf_counter_ns`."""
-        (
-            _,
-            self._token,
-            self._short_id,
-            _,
-            self.attempt,
-            self._payload,
-            self._failures,
-            self.has_checkpoint,
-            self._deadline,
-        ) = instruction
-        self._started_ns = started_ns
+        """`started_ns` is by `perf_counter_ns`."""
         self.definition = task
+        self.instruction = instruction
         self.host = host
-        # The refs of the receipts that this attempt has used.
-        self.receipts: set[str] | None = None
+        self._started_ns = started_ns
         # Why its arguments or its checkpoint could not be decoded, or its result encoded.
         self.codec_error: BaseException | None = None
-        self._headers: dict[str, str] | None = None
-        self._checkpoint: bytes | None = None
+
+    @cached_property
+    def _given(self) -> _Given:
+        return _Given(*self.instruction)
+
+    @property
+    def attempt(self) -> int:
+        return self._given.attempt
 
     @property
     def aio(self) -> "AsyncCurrentJob":
@@ -108,59 +98,57 @@ class CurrentJob:
         """Whether it runs in the process that called `dispatch`, `run_one` or `drain`, and not in a child."""
         return self.host.in_caller
 
-    @property
+    @cached_property
     def headers(self) -> Mapping[str, str]:
         """As they were at the submit. A window has those of its last item."""
-        if self._headers is None:
-            self._headers = envelope.read_headers(self._payload)
-        return self._headers
+        return envelope.read_headers(self._given.payload)
 
     @property
     def item_headers(self) -> Sequence[Mapping[str, str]]:
         """For a window, the headers of each of its items. It is empty for any other job."""
-        return envelope.read_item_headers(self._payload)
+        return envelope.read_item_headers(self._given.payload)
 
     @property
     def hash(self) -> str:
         """A digest of the job's arguments, the same on every attempt."""
-        return envelope.digest(self._payload)
+        return envelope.digest(self._given.payload)
 
     @property
     def id(self) -> str:
-        return f"{self.profile}:{self._short_id.decode()}"
+        return f"{self.profile}:{self._given.short_id.decode()}"
 
     @property
     def token(self) -> int:
         """The fencing token: higher for each later lease in the profile."""
-        return int(self._token)
+        return int(self.instruction[1])
 
     def progress(self, done: float, total: float | None = None) -> None:
         """Shows in `job.info().progress`. It never waits for Redis, so call it as often as you like."""
         self.host.note_progress(
-            self._short_id,
-            self._token,
+            self._given.short_id,
+            self._given.token,
             f"{_format_number(done)}/{'' if total is None else _format_number(total)}".encode(),
         )
 
     @property
     def stopping(self) -> bool:
         """True once the worker is stopping, or the job is cancelled or out of time."""
-        return self.host.is_stopping(self._token)
+        return self.host.is_stopping(self._given.token)
 
     @property
     def stop_reason(self) -> str | None:
         """Why this attempt has been told to stop, as in `Stopped.reason`. Its own outcome then does not count."""
-        return self.host.stop_reason(self._token)
+        return self.host.stop_reason(self._given.token)
 
     @property
     def retries_left(self) -> int:
         """How many more times the job may be tried if this attempt fails."""
-        return max(0, self.definition.settings.retries - self._failures)
+        return max(0, self.definition.settings.retries - self._given.failures)
 
     @property
     def time_left(self) -> float | None:
         """The seconds until the timeout or the deadline stops this attempt, or None if neither will."""
-        left = [] if self._deadline is None else [self._deadline - time.monotonic()]
+        left = [] if self._given.deadline is None else [self._given.deadline - time.monotonic()]
         if (timeout := self.definition.settings.timeout) and not self.in_caller:
             left.append(timeout - (time.perf_counter_ns() - self._started_ns) / 1e9)
         return max(0, min(left)) if left else None
@@ -168,8 +156,8 @@ class CurrentJob:
     @property
     def last_checkpoint(self) -> Any:
         """The state that this or an earlier attempt saved last, or None."""
-        if self._checkpoint is None and self.has_checkpoint:
-            self._checkpoint = self.host.checkpoints.load(self._short_id)
+        if self._checkpoint is None and self._given.has_checkpoint:
+            self._checkpoint = self.host.checkpoints.load(self._given.short_id)
         if not self._checkpoint:
             return None
         try:
@@ -184,7 +172,7 @@ class CurrentJob:
         Raises Stopped afterwards if the job has been told to stop, and instead if it has ended or lost its lease.
         """
         encoded = self._encode_checkpoint(state)
-        self._after_checkpoint(encoded, self.host.checkpoints.save(self._short_id, self._token, encoded))
+        self._after_checkpoint(encoded, self.host.checkpoints.save(self._given.short_id, self._given.token, encoded))
 
     def _encode_checkpoint(self, state: object) -> bytes:
         encoded = self.definition.codec.encode(state, f"the checkpoint of {self.task}")
@@ -198,7 +186,7 @@ class CurrentJob:
     def _after_checkpoint(self, encoded: bytes, saved: bool) -> None:
         if saved:
             self._checkpoint = encoded
-        self.host.raise_if_stopped(self._token, lease_lost=not saved)
+        self.host.raise_if_stopped(self._given.token, lease_lost=not saved)
 
     def __repr__(self) -> str:
         return f"<CurrentJob {self.id}, attempt {self.attempt}>"
@@ -213,7 +201,7 @@ class AsyncCurrentJob:
     async def checkpoint(self, state: object) -> None:
         job = self._job
         encoded = job._encode_checkpoint(state)
-        saving = asyncio.ensure_future(job.host.checkpoints.save_async(job._short_id, job._token, encoded))
+        saving = asyncio.ensure_future(job.host.checkpoints.save_async(job._given.short_id, job._given.token, encoded))
         try:
             job._after_checkpoint(encoded, await asyncio.shield(saving))
         except asyncio.CancelledError:
@@ -227,7 +215,7 @@ class AsyncCurrentJob:
         """Fleet awaits this before a coroutine starts, so that `last_checkpoint` does not block its loop."""
         job = self._job
         if job._checkpoint is None:
-            job._checkpoint = await job.host.checkpoints.load_async(job._short_id)
+            job._checkpoint = await job.host.checkpoints.load_async(job._given.short_id)
 
 
 def _format_number(number: float) -> str:

@@ -44,7 +44,8 @@ class TaskDef:
         self.tool: str | None = None
         self.check_values: Callable[..., object] | None = None
         self._signatures = Signatures(function)
-        self._valid_shapes: set[object] = set()
+        # Calls that are known to fit: the number of positional arguments, alone or with the keywords.
+        self.valid_shapes: set[object] = set()
 
     @cached_property
     def codec(self) -> Codec:
@@ -65,11 +66,11 @@ class TaskDef:
     def check_signature(self, args: Sequence[object], kwargs: Mapping[str, object]) -> None:
         """Raises BadArguments if the function could not be called with these."""
         shape = (len(args), *kwargs) if kwargs else len(args)
-        if shape not in self._valid_shapes:
+        if shape not in self.valid_shapes:
             if mismatch := self._signatures.mismatch(args, kwargs):
                 raise BadArguments(f"{self.name}{mismatch}")
-            if len(self._valid_shapes) < _MAX_CACHED_SHAPES:
-                self._valid_shapes.add(shape)
+            if len(self.valid_shapes) < _MAX_CACHED_SHAPES:
+                self.valid_shapes.add(shape)
 
     def describe_argument(self, at: int | str | None) -> str:
         """Names an argument for an error message, given its position or keyword. None stands for all of them."""

@@ -69,7 +69,7 @@ def read_item_headers(envelope: bytes) -> list[dict[str, str]]:
 
 def read_call(envelope: bytes, codec: Codec) -> tuple[list[Any], dict[str, Any]]:
     """The args and kwargs to call the task with."""
-    fields, arguments = split(envelope)
+    fields, arguments = (None, envelope[1:]) if envelope[:1] == b"\n" else split(envelope)
     if not fields or "window" not in fields:
         return codec.decode_call(arguments)
     window = fields["window"]

@@ -26,6 +26,8 @@ BARE_OUTCOME_SECONDS = 60
 # Bytes find a number faster than they find other bytes.
 _NEWLINE, _BRACE, _EQUALS = b"\n{="
 
+_ENDED_STATES = (b"ended", b"expired")
+
 # id, token, action, report
 Settlement = tuple[bytes, bytes, bytes, bytes]
 
@@ -64,10 +66,14 @@ def read_record(record: bytes) -> tuple[bytes, bool]:
 class Claim:
     """A leased job. Its methods make the settlements that the exchange takes."""
 
+    # These are seldom read, and every job would pay for setting them.
+    trials = 0
+    _last_error = b""
+
     def __init__(self, lease: bytes, record: bytes | None, attempts: bytes | None) -> None:
         (
             self.token,
-            self._state,
+            state,
             self.slot,
             self._started,
             self.worker,
@@ -80,21 +86,18 @@ class Claim:
         ) = lease.split(b" ", 10)
         self.has_options = _EQUALS in self._size_and_options
         self.submitted_ms = int(self._place[-13:], 16) // 1000
+        # The job may end between its claim and a second send of that claim.
+        self.job_ended = state in _ENDED_STATES
         # It lacks its payload if the envelope, or the arguments, were too large to come with the claim.
         self.payload, self.lacks_payload = read_record(record) if record else (b"", True)
-        self.failures = self.crashes = self.trials = 0
+        self.failures = self.crashes = 0
         self.isolated = self.has_checkpoint = False
-        self.attempt, self._last_error = 1, b""
+        self.attempt = 1
         if attempts:
             *counts, marks, self._last_error = attempts.split(b" ", 4)
             self.failures, self.crashes, self.trials = map(int, counts)
             self.isolated, self.has_checkpoint = marks.startswith(b"1"), marks.startswith(b",checkpoint", 1)
             self.attempt = self.failures + self.crashes + 1
-
-    @property
-    def job_ended(self) -> bool:
-        """The job ended between its claim and a second send of that claim."""
-        return self._state in (b"ended", b"expired")
 
     @property
     def started_ms(self) -> int:

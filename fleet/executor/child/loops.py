@@ -16,14 +16,13 @@ def new_loop(factory: Callable[[], Any] | None, work: dict[Any, int]) -> asyncio
     loop: asyncio.AbstractEventLoop = (factory or asyncio.new_event_loop)()
     if not isinstance(loop, asyncio.AbstractEventLoop):
         raise TypeError(f"loop_factory must return an event loop, not a {type(loop).__name__}")
-    base = type(loop)
     pool: Executor = ThreadPoolExecutor(thread_name_prefix="asyncio")
 
-    def set_default_executor(self: object, executor: Executor) -> None:
+    def set_default_executor(executor: Executor) -> None:
         nonlocal pool
         pool = executor
 
-    def run_in_executor(self: Any, executor: Executor | None, func: Callable[..., Any], *args: Any) -> Any:
+    def run_in_executor(executor: Executor | None, func: Callable[..., Any], *args: Any) -> Any:
         job = current.running.get()
         if job and not executor:
             func = partial(if_django.call, func, keep=True)
@@ -31,10 +30,10 @@ def new_loop(factory: Callable[[], Any] | None, work: dict[Any, int]) -> asyncio
         if job:
             work[future] = job.token
             future.add_done_callback(work.pop)
-        return asyncio.wrap_future(future, loop=self)
+        return asyncio.wrap_future(future, loop=loop)
 
-    def create_task(self: Any, *args: Any, **options: Any) -> Any:
-        task = base.create_task(self, *args, **options)
+    def create_task(*args: Any, **options: Any) -> Any:
+        task = type(loop).create_task(loop, *args, **options)
         if job := current.running.get():
             # A task that nothing will ever wake is collected, and never done.
             known_as = weakref.ref(task, lambda gone: work.pop(gone, None))
@@ -42,10 +41,10 @@ def new_loop(factory: Callable[[], Any] | None, work: dict[Any, int]) -> asyncio
             task.add_done_callback(lambda _: work.pop(known_as, None))
         return task
 
-    def stay_open(self: object) -> None:
-        """A loop lasts as long as its thread, and by then its sockets may have been collected."""
+    def close() -> None:
+        """Does nothing. A loop lasts as long as its thread, and by then its sockets may have been collected."""
 
-    methods = {"set_default_executor": set_default_executor, "run_in_executor": run_in_executor, "__del__": stay_open}
-    methods["create_task"] = create_task
-    loop.__class__ = type(base.__name__, (base,), {"__module__": base.__module__, **methods})
+    # The app may have chosen any class, so the methods are set on the instance.
+    for method in (set_default_executor, run_in_executor, create_task, close):
+        setattr(loop, method.__name__, method)
     return loop

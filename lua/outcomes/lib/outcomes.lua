@@ -145,8 +145,9 @@ local function delete_records()
       succeeded[#succeeded + 1] = not keeps_arguments[id] and id or nil
     end
   end
-  -- Most profiles have nothing that goes with a record, and one command finds that out.
-  local has_more = redis.call("EXISTS", keys.attempts, keys.checkpoints, keys.blob_links, keys.windows) > 0
+  -- Most profiles have nothing that goes with a record, and one command finds that out. A job with a checkpoint has
+  -- a record of attempts too.
+  local has_more = redis.call("EXISTS", keys.attempts, keys.blob_links, keys.windows) > 0
   if has_more then
     redis.call("HDEL", keys.attempts, unpack(ended))
   end

@@ -27,7 +27,7 @@ def serve(
     closed = loop.create_future()
     running = attempts.coroutines
     # A job's own task need not be noted as its work.
-    create_task = super(type(loop), loop).create_task  # type: ignore[misc]
+    create_task = types.MethodType(type(loop).create_task, loop)
     reports: list[Report] = []
 
     # Only asyncio's own loops run their steps through a Handle.
