@@ -99,13 +99,6 @@ class _TestEnvironment(Environment):
         return error if isinstance(error, self._reraise) else None
 
 
-def _exception_classes(given: object) -> ErrorTypes:
-    kinds = tuple(given) if isinstance(given, Iterable) else (given,)
-    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
-        raise ConfigError(f"reraise must be exception classes, as in reraise=[AssertionError], not {given!r}")
-    return kinds
-
-
 def _pytest_outcomes() -> ErrorTypes:
     """What `pytest.fail`, `xfail` and `skip` raise. They are meant for the test, whatever code calls them."""
     pytest = sys.modules.get("pytest")
@@ -122,7 +115,7 @@ class Harness:
         if now is not None and now.utcoffset() is None:
             raise ConfigError("now must be a datetime with a time zone")
         self.app = app
-        self._reraise = (*_exception_classes(reraise), *_pytest_outcomes())
+        self._reraise = (*checks.exception_classes("reraise", reraise), *_pytest_outcomes())
         self._microseconds = round((now or datetime.now(UTC)).timestamp() * 1000) * 1000
 
     @property

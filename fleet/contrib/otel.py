@@ -14,7 +14,7 @@ try:
     from opentelemetry.context import Context
     from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TracerProvider
 except ModuleNotFoundError as error:
-    raise ImportError("fleet.contrib.otel needs OpenTelemetry: pip install 'fleet-worker[otel]'") from error
+    raise ImportError("fleet.contrib.otel needs OpenTelemetry; install Fleet with its extra [otel]") from error
 
 __all__ = ["instrument"]
 

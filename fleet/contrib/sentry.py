@@ -20,7 +20,7 @@ try:
     import sentry_sdk
     from sentry_sdk.scope import Scope, ScopeType, use_isolation_scope, use_scope
 except ModuleNotFoundError as error:
-    raise ImportError("fleet.contrib.sentry needs Sentry's SDK: pip install 'fleet-worker[sentry]'") from error
+    raise ImportError("fleet.contrib.sentry needs Sentry's SDK; install Fleet with its extra [sentry]") from error
 
 if TYPE_CHECKING:
     from sentry_sdk.types import Event, Hint

@@ -147,13 +147,6 @@ def _scaling(what: str, value: object) -> Scaling:
     return value
 
 
-def _error_types(what: str, value: object) -> tuple[type[BaseException], ...]:
-    kinds: tuple[Any, ...] = tuple(value) if isinstance(value, Iterable) else (value,)
-    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
-        raise ConfigError(f"{what} must be an exception class or a tuple of them, not {value!r}")
-    return kinds
-
-
 def _aliases(what: str, value: object) -> tuple[str, ...]:
     names = value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
     return tuple(checks.exact_name(what, name) for name in names)
@@ -186,7 +179,7 @@ _TASK_CHECKS: dict[str, checks.Check] = {
     "deadline": checks.optional(_POSITIVE_SECONDS),
     "retries": partial(checks.count, minimum=0),
     "retry_delay": checks.optional(checks.seconds),
-    "retry_on": _error_types,
+    "retry_on": checks.exception_classes,
     "backoff": _POSITIVE_SECONDS,
     "max_backoff": _POSITIVE_SECONDS,
     "max_crashes": partial(checks.count, minimum=1),

@@ -57,6 +57,13 @@ def function(what: str, value: object) -> object:
     return value
 
 
+def exception_classes(what: str, value: object) -> tuple[type[BaseException], ...]:
+    kinds: tuple[Any, ...] = tuple(value) if isinstance(value, Iterable) else (value,)
+    if not all(isinstance(kind, type) and issubclass(kind, BaseException) for kind in kinds):
+        raise ConfigError(f"{what} must be an exception class or a tuple of them, not {value!r}")
+    return kinds
+
+
 def text(what: str, value: object) -> str:
     if not isinstance(value, str) or not value.strip():
         raise ConfigError(f"{what} must be text, not {value!r}")

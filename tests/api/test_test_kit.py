@@ -115,7 +115,7 @@ def test_reraising_every_exception_leaves_retry_and_snooze_alone(fleet_harness):
 
     jobs = [again.submit(), later.submit()]
     assert (harness.drain(), [job.status() for job in jobs]) == (2, ["delayed", "delayed"])
-    with pytest.raises(ConfigError, match="reraise must be exception classes"):
+    with pytest.raises(ConfigError, match="reraise must be an exception class"):
         Harness(app, reraise=True)
 
 

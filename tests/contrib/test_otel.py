@@ -218,7 +218,7 @@ def test_jobs_run_with_no_sdk_set_up(harness):
 def test_a_missing_extra_is_named(extra, package):
     code = f"import sys; sys.modules[{package!r}] = None; from fleet.contrib import {extra}"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert done.stderr.endswith(f"pip install 'fleet-worker[{extra}]'\n")
+    assert done.stderr.endswith(f"install Fleet with its extra [{extra}]\n")
 
 
 def test_a_worker_sends_the_spans_of_jobs_that_time_out_crash_or_are_cancelled(project):
