@@ -87,15 +87,17 @@ end
 -- Clients list their uploads with a score of 0, since only Redis's clock counts. This dates up to `limit` of them, and
 -- deletes those that are old. Returns how many it looked at.
 function blobs.expire_uploads(limit)
-  list_unlisted(limit)
   local names = util.due(keys.uploads, clock.ms - UPLOAD_MS, limit)
   for _, name in ipairs(names) do
-    if redis.call("ZSCORE", keys.uploads, name) == "0" then
+    -- A listing whose blob was refused, or has an owner, would spoil the counts by which others are found.
+    local is_waiting = util.has(keys.blobs, name) and not util.has(keys.blob_links, name)
+    if is_waiting and redis.call("ZSCORE", keys.uploads, name) == "0" then
       redis.call("ZADD", keys.uploads, clock.ms, name)
     else
       end_upload(name)
     end
   end
+  list_unlisted(limit)
   return #names
 end
 

@@ -250,3 +250,15 @@ def test_a_batch_with_a_large_job_goes_in_calls_that_the_general_script_can_take
         task = app.profile("main", budget=1).task(lambda value: None, name="a")
         assert len(task.submit_many([(large("first"),), *[(b"",)] * 999])) == 1000
     assert max(sizes) == 250
+
+
+@pytest.mark.parametrize("stale", ["no blob", "has an owner"])
+def test_a_listing_that_stands_for_no_upload_does_not_hide_a_blob_that_has_none(store, stale):
+    """At its memory limit, Redis can take either of an upload's two commands and refuse the other."""
+    main = store(budget=1)
+    main.submit(payload=large("arguments"))
+    blobs, uploads = main.keys.named("blobs"), main.keys.named("uploads")
+    main.client.zadd(uploads, {"refused" if stale == "no blob" else main.client.hkeys(blobs)[0]: 0})
+    main.client.hset(blobs, "unlisted", "data")
+    main.maintain()
+    assert main.client.zrange(uploads, 0, -1) == [b"unlisted"]
