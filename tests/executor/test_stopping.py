@@ -10,7 +10,7 @@ from tests.support.projects import is_running
 from tests.support.servers import until
 
 TASKS = """
-    import queue, sqlite3
+    import gc, queue, sqlite3
     from concurrent.futures import ThreadPoolExecutor
 
     main = app.profile("main", budget=1, executor=EXECUTOR)
@@ -22,6 +22,7 @@ TASKS = """
         global database, requests
         database, requests = sqlite3.connect(":memory:", check_same_thread=False), queue.Queue()
         database.execute("CREATE TABLE rows (n)")
+        gc.freeze()
         threading.Thread(target=lambda: (requests.get(), note("started"), hold()), daemon=True).start()
 
     async def spin():

@@ -91,7 +91,12 @@ def _is_lasting(thread: threading.Thread) -> bool:
 
 def _has_open_transaction() -> bool:
     """Stopped passes `except Exception: rollback()` by, and the next job would commit the half that was written."""
+    # Objects that the app has frozen are left out of the list.
+    was_frozen = gc.get_freeze_count()
+    gc.unfreeze()
     everything = gc.get_objects()
+    if was_frozen:
+        gc.freeze()
     kinds = set(filter(_holds_transactions, set(map(type, everything))))
     return bool(kinds) and any(_may_be_in_transaction(each) for each in everything if type(each) in kinds)
 
