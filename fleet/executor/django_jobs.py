@@ -15,11 +15,9 @@ from django.db.backends.signals import connection_created
 from django.utils import timezone, translation
 
 from fleet.executor import django_connections, django_threads
-from fleet.executor.django_threads import OrmThread, run_in_caller
+from fleet.executor.django_threads import OrmThread
 from fleet.model.current import CurrentJob
 from fleet.model.definitions import JobHook
-
-__all__ = ["around", "around_job", "call", "forget_parent", "run_in_caller"]
 
 
 def around(hooks: Sequence[JobHook]) -> list[JobHook]:

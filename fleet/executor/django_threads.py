@@ -15,7 +15,7 @@ from typing import Any, Self
 from asgiref.sync import AsyncToSync, SyncToAsync, ThreadSensitiveContext, async_to_sync
 
 from fleet.executor import django_connections
-from fleet.util.host import off_the_loop
+from fleet.util.host import loop_is_running, off_the_loop
 
 # Each has one thread, which no job is using. There are never more than the jobs that have needed one at once.
 _idle: list[ThreadPoolExecutor] = []
@@ -94,7 +94,7 @@ def has_thread() -> bool:
 
 def run_in_caller(coroutine: Coroutine[Any, Any, Any]) -> Any:
     """Runs a job's coroutine from code that is not async. If that has a connection open, the ORM calls use it."""
-    if any(each.connection is not None for each in django_connections.of_this_thread()) and not _loop_is_running():
+    if any(each.connection is not None for each in django_connections.of_this_thread()) and not loop_is_running():
         return _run_with_this_thread(coroutine)
 
     async def run() -> Any:
@@ -104,12 +104,6 @@ def run_in_caller(coroutine: Coroutine[Any, Any, Any]) -> Any:
             return await coroutine
 
     return off_the_loop(lambda: asyncio.run(run()))
-
-
-def _loop_is_running() -> bool:
-    with contextlib.suppress(RuntimeError):
-        return bool(asyncio.get_running_loop())
-    return False
 
 
 def _run_with_this_thread(coroutine: Coroutine[Any, Any, Any]) -> Any:

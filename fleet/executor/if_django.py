@@ -1,8 +1,15 @@
-"""Looks after Django's database connections outside jobs, in a process that uses Django. Any other never imports it."""
+"""Looks after Django's database connections for the rest of Fleet, in a process that uses Django.
 
+Any other process never imports it.
+"""
+
+import asyncio
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from fleet.util.host import off_the_loop
 
 
 def call(function: Callable[..., object], *args: object, keep: bool = False) -> object:
@@ -15,6 +22,15 @@ def call(function: Callable[..., object], *args: object, keep: bool = False) -> 
     from fleet.executor import django_jobs
 
     return django_jobs.call(function, *args, keep=keep)
+
+
+def run_in_caller(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """Runs a job's coroutine from code that is not async. Its ORM calls use the connections of this thread."""
+    if "django.db" not in sys.modules:
+        return off_the_loop(lambda: asyncio.run(coroutine))
+    from fleet.executor import django_threads
+
+    return django_threads.run_in_caller(coroutine)
 
 
 def close_connections() -> None:

@@ -8,18 +8,17 @@ import asyncio
 import contextlib
 import contextvars
 import inspect
-import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from typing import Any
 
 from fleet.errors import Stopped
+from fleet.executor import if_django
 from fleet.executor.attempts import Attempts, Programs
 from fleet.executor.base import ExecutorOwner, JobExecutor, JobSpec, StopReason
 from fleet.executor.messages import BODY, KIND, REFUSED, RUN, Instruction, Report
 from fleet.model.current import CurrentJob, current_job
 from fleet.model.definitions import ChildHook, ProfileDef
-from fleet.util.host import off_the_loop
 
 # The context variables that each on_child_start hook has set, by the hook's id.
 _set_by_hook: dict[int, dict[contextvars.ContextVar[Any], object]] = {}
@@ -160,11 +159,7 @@ class InlineCall(Attempts):
         self._post(lambda executor: executor.ended(token, outcome, error, callers_own=self._callers_own))
 
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
-        if "django.db" in sys.modules:
-            from fleet.executor import django_jobs
-
-            return django_jobs.run_in_caller(coroutine)
-        return off_the_loop(lambda: asyncio.run(coroutine))
+        return if_django.run_in_caller(coroutine)
 
     def _report(self, kind: int, token: bytes, started: int, body: bytes, value: object = None) -> Report:
         self.value = value

@@ -64,11 +64,17 @@ def _cpu_quotas(root: Path) -> Iterator[float]:
                     yield int(quota) / int(period)
 
 
-def off_the_loop(function: Callable[[], T]) -> T:
-    """Calls a function that runs an event loop: on another thread, if this one runs a loop already."""
+def loop_is_running() -> bool:
     try:
         asyncio.get_running_loop()
     except RuntimeError:
+        return False
+    return True
+
+
+def off_the_loop(function: Callable[[], T]) -> T:
+    """Calls a function that runs an event loop: on another thread, if this one runs a loop already."""
+    if not loop_is_running():
         return function()
     with concurrent.futures.ThreadPoolExecutor(1) as thread:
         return thread.submit(contextvars.copy_context().run, function).result()

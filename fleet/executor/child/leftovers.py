@@ -11,7 +11,6 @@ import time
 import traceback
 import weakref
 from concurrent.futures import thread as thread_pools
-from types import FrameType
 from typing import Any
 
 from fleet.executor import lease_files
@@ -45,9 +44,8 @@ class Leftovers:
 
         threading.Thread.start = starting  # type: ignore[method-assign, assignment]
 
-    def note_stop(self, frames: list[FrameType]) -> None:
-        """Takes the stack at which Stopped is raised, from its innermost frame."""
-        modules = [str(frame.f_globals.get("__name__")) for frame in frames]
+    def note_stop(self, modules: list[str]) -> None:
+        """Takes the module of each frame in which Stopped is raised, from the innermost."""
         # Many a module cannot be imported again once it has been imported halfway.
         self._stopped_an_import = "importlib._bootstrap" in modules
         self._waited_for_a_thread = modules[0] == "threading"

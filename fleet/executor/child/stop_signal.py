@@ -62,7 +62,7 @@ class StopSignal:
         if in_client and not (_WAIT in codes and _module(frames[0]) not in _FUTURES):
             self._stop_after(in_client[-1], token)
         elif reason := self._attempts.take_stop(token):
-            self._leftovers.note_stop(frames)
+            self._leftovers.note_stop(list(map(_module, frames)))
             greenlets.raise_in_main(Stopped(reason))
 
     def _stop_after(self, frame: FrameType, token: bytes) -> None:
