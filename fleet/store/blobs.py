@@ -29,7 +29,7 @@ class Uploads:
         self._names: dict[str, str] = {}
         self._fields: list[Word] = []
 
-    def add(self, label: str, data: bytes) -> str | None:
+    def add(self, label: str, data: bytes | memoryview) -> str | None:
         """Returns the name of the blob, or None if the data is to go as an argument of the script."""
         if not self._allowed or len(data) <= MAX_INLINE:
             return None
@@ -64,7 +64,8 @@ def upload_arguments(uploads: Uploads, place: int, whole: bytes) -> bytes:
     """The envelope to store in the record of the job that has this place in its request, from 1."""
     if len(whole) <= MAX_INLINE:
         return whole
-    fields, arguments = envelope.split(whole)
+    start = whole.index(b"\n") + 1
+    fields, arguments = envelope.split(whole[:start])[0], memoryview(whole)[start:]
     name = uploads.add(str(place), arguments)
     return envelope.join(fields | {"blob": name, "bytes": len(arguments)}, b"") if name else whole
 
@@ -73,9 +74,10 @@ def upload_items(uploads: Uploads, envelopes: Sequence[bytes]) -> list[bytes]:
     """The payloads to give to a script that stores window items. lua/windows/lib/items.lua gives their form."""
     payloads = []
     for place, whole in enumerate(envelopes, 1):
-        line, _, item = whole.partition(b"\n")
-        line, name = line and line + b"\n", uploads.add(str(place), item)
-        payloads.append(b"%b:%b" % (line, name.encode()) if name else b"%b %b" % (line, item))
+        start = whole.index(b"\n") + 1
+        line, item = whole[:start] if start > 1 else b"", memoryview(whole)[start:]
+        name = uploads.add(str(place), item)
+        payloads.append(b"%b:%b" % (line, name.encode()) if name else b"".join((line, b" ", item)))
     return payloads
 
 

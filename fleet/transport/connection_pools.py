@@ -5,18 +5,21 @@ import contextlib
 import threading
 import time
 from collections import defaultdict, deque
+from functools import cached_property
 from queue import Empty, SimpleQueue
 from typing import Any
 
 from redis import ResponseError
 
 from fleet.transport import transfers
-from fleet.transport.nodes import ERRORS, Attempt, Node
+from fleet.transport.loop_connections import LoopConnection, MemoryConnection
+from fleet.transport.nodes import ERRORS, Attempt, Node, raise_errors
 from fleet.transport.plans import Plan, T
 from fleet.transport.resending import attempts
 from fleet.transport.server import Server, is_reply
 
 CONNECTIONS = 8
+_READ_BYTES = 256 * 1024
 
 
 def _time_left(attempt: Attempt, waiting_since: float) -> float:
@@ -107,8 +110,8 @@ class BlockingPool:
                 if not self._server.address.in_memory:
                     connection.update_current_socket_timeout(time_limit)
             try:
-                if len(attempt.packed) > transfers.CHUNK and not self._server.address.in_memory:
-                    transfers.send_in_chunks(connection, attempt)
+                if transfers.is_large(attempt):
+                    self._send_large(connection, attempt)
                 else:
                     connection.send_packed_command((attempt.packed,), check_health=False)
                 if attempt.count == 1:
@@ -124,6 +127,16 @@ class BlockingPool:
             return reply
         finally:
             pool.give_back(connection)
+
+    def _send_large(self, connection: Any, attempt: Attempt) -> None:
+        if self._server.address.in_memory:
+            connection.send_packed_command((attempt.whole(),), check_health=False)
+            return
+        began = time.monotonic()
+        connection.connect_check_health(check_health=False)
+        for chunk in transfers.chunks(attempt, connection._sock):
+            connection.send_packed_command((chunk,), check_health=False)
+            attempt.progressed_for = time.monotonic() - began
 
     @staticmethod
     def _read_or_error(connection: Any) -> Any:
@@ -147,7 +160,11 @@ class AsyncPool:
     def __init__(self, server: Server, connections: int = CONNECTIONS) -> None:
         self._server = server
         self._turns: dict[Node, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(connections))
-        self._idle: dict[Node, list[tuple[Any, transfers.SilenceLimit]]] = defaultdict(list)
+        self._idle: dict[Node, list[LoopConnection | MemoryConnection]] = defaultdict(list)
+
+    @cached_property
+    def _buffer(self) -> memoryview:
+        return memoryview(bytearray(_READ_BYTES))
 
     async def run(self, plan: Plan[T], timeout: float) -> T:
         steps = attempts(self._server, plan, timeout)
@@ -169,40 +186,20 @@ class AsyncPool:
         waiting_since = time.monotonic() if turns.locked() else 0
         async with turns:
             time_limit = _time_left(attempt, waiting_since) if waiting_since else attempt.time_limit
-            connection, limit = idle.pop() if idle else transfers.limited_connection(node)
+            connection = idle.pop() if idle else self._new_connection(node)
             try:
-                async with asyncio.timeout(None) as timeout:
-                    limit.begin(attempt, timeout, time_limit)
-                    try:
-                        if len(attempt.packed) > transfers.CHUNK and not self._server.address.in_memory:
-                            await limit.send_in_chunks(connection)
-                        else:
-                            await connection.send_packed_command(attempt.packed, check_health=False)
-                        if attempt.count == 1:
-                            reply = await connection.read_response()
-                        else:
-                            reply = [await self._read_or_error(connection) for _ in range(attempt.count)]
-                    finally:
-                        limit.end()
-            except BaseException as error:
-                if not is_reply(error):
-                    await connection.disconnect(nowait=True)
+                replies = await connection.request(attempt, time_limit)
+            except BaseException:
+                await connection.close()
                 raise
-            finally:
-                idle.append((connection, limit))
+            idle.append(connection)
         node.answered_at = time.monotonic()
-        return reply
+        return replies if attempt.count > 1 else raise_errors(replies)[0]
 
-    @staticmethod
-    async def _read_or_error(connection: Any) -> Any:
-        try:
-            return await connection.read_response()
-        except ResponseError as error:
-            if not is_reply(error):
-                raise
-            return error
+    def _new_connection(self, node: Node) -> LoopConnection | MemoryConnection:
+        return LoopConnection(node, self._buffer) if self._server.address.node_url else MemoryConnection(node)
 
     async def close(self) -> None:
         for idle in list(self._idle.values()):
             while idle:
-                await idle.pop()[0].disconnect(nowait=True)
+                await idle.pop().close()

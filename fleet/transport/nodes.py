@@ -1,7 +1,7 @@
 """One Redis process as this process knows it, and one try at talking to it."""
 
 from collections import deque
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,9 @@ from fleet.transport.credentials import Credentials
 from fleet.transport.plans import T, Word
 
 ERRORS = (redis.RedisError, OSError)
+
+# A part of a request, ready to be sent.
+Piece = bytes | memoryview
 
 # RESP2 needs no handshake, and gives replies one shape. The pools set their own time limits.
 _FIXED: dict[str, Any] = {"protocol": 2, "socket_timeout": None, "socket_connect_timeout": None, "driver_info": None}
@@ -62,17 +65,24 @@ class Attempt:
     that has the errors in their places. It gives up after `time_limit` seconds in which nothing gets through.
     """
 
-    __slots__ = ("count", "node", "packed", "progressed_for", "sent_at", "time_limit")
+    __slots__ = ("count", "first", "node", "packed", "progressed_for", "sent_at", "time_limit")
 
-    def __init__(self, node: Node, time_limit: float, packed: bytes, count: int = 1) -> None:
+    def __init__(
+        self, node: Node, time_limit: float, packed: bytes, count: int = 1, first: Sequence[Piece] = ()
+    ) -> None:
         self.node = node
         self.time_limit = time_limit
+        # A large request starts with pieces, which it would take a copy to join to the rest.
+        self.first = first
         self.packed = packed
         self.count = count
         # Set by the pool, if the attempt had to wait for a connection.
         self.sent_at = 0.0
         # Set by the pool: for how long chunks of the request or the reply kept getting through.
         self.progressed_for = 0.0
+
+    def whole(self) -> bytes:
+        return b"".join((*self.first, self.packed))
 
 
 # Yields attempts, and seconds to pause for.

@@ -10,7 +10,7 @@ from fleet.errors import FleetError
 from fleet.transport import scripts
 
 T = TypeVar("T")
-Word = bytes | str
+Word = bytes | memoryview | str
 
 
 # What decides the node: a key, a Cluster slot, or None for any node.

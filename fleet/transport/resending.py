@@ -6,8 +6,8 @@ from typing import Any
 import redis.exceptions
 
 from fleet.errors import AccessDenied, FleetError
-from fleet.transport import durability, safety
-from fleet.transport.nodes import ERRORS, Attempt, Steps, Unconfirmed, pack, raise_errors
+from fleet.transport import durability, safety, transfers
+from fleet.transport.nodes import ERRORS, Attempt, Piece, Steps, Unconfirmed, pack, raise_errors
 from fleet.transport.plans import Command, Head, Plan, T
 from fleet.transport.server import Server
 
@@ -32,21 +32,23 @@ def attempts(server: Server, plan: Plan[T], timeout: float) -> Steps[T]:
         return end.value  # type: ignore[no-any-return]
 
 
-def _packed(command: Command, *, with_source: bool = False) -> bytes:
+def _packed(command: Command, *, with_source: bool = False) -> tuple[list[Piece], bytes]:
+    """The request, as the `first` and the `packed` of an attempt."""
     words, head = command.words, command.head
+    first = transfers.pieces(command.before) if command.before else []
     if with_source and command.script:
         words, head = (b"EVAL", command.script.source, *(head.words + words)[2:]), Head()
-    if command.before:
-        return b"".join(map(pack, (*command.before, head.words + words)))
     if not (head.words and words):
-        return pack(head.words + words)
+        return first, pack(head.words + words)
     rest = pack(words)
-    return b"".join((b"*%d\r\n" % (len(head.words) + len(words)), head.packed, memoryview(rest)[rest.index(b"$") :]))
+    parts = b"*%d\r\n" % (len(head.words) + len(words)), head.packed, memoryview(rest)[rest.index(b"$") :]
+    return (first, b"".join(parts)) if len(rest) <= transfers.CHUNK else ([*first, *parts], b"")
 
 
 def _deliver(server: Server, command: Command, timeout: float) -> Steps[Any]:
-    packed, route, topology = _packed(command), command.route, server.topology
-    extra, free_transfers = min(len(packed) * _EXTRA_SECONDS_PER_BYTE, _MOST_EXTRA_SECONDS), _FREE_TRANSFERS
+    (first, packed), route, topology = _packed(command), command.route, server.topology
+    size = sum(map(len, first), len(packed))
+    extra, free_transfers = min(size * _EXTRA_SECONDS_PER_BYTE, _MOST_EXTRA_SECONDS), _FREE_TRANSFERS
     started = time.monotonic()
     deadline = started + timeout + extra
     node = topology.last(route) if command.one_of_many else None
@@ -67,7 +69,7 @@ def _deliver(server: Server, command: Command, timeout: float) -> Steps[Any]:
                     yield from durability.prepare(server, node, command, limit)
                 if node.needs_rewrite and command.profile and isinstance(route, bytes):
                     yield from safety.rewrite_file(node, route, limit)
-            attempt = Attempt(node, limit, packed, len(command.before) + 1)
+            attempt = Attempt(node, limit, packed, len(command.before) + 1, first)
             waited_for = node.replicas
             if command.durable and waited_for:
                 reply = yield from durability.confirmed(server, command, attempt)
@@ -88,7 +90,7 @@ def _deliver(server: Server, command: Command, timeout: float) -> Steps[Any]:
             if isinstance(error, redis.exceptions.NoScriptError) and command.script:
                 # What went before it has arrived, and may be large.
                 command = command._replace(before=())
-                packed = _packed(command, with_source=True)
+                first, packed = _packed(command, with_source=True)
                 continue
             if isinstance(error, redis.AuthenticationError) and server.credentials:
                 # The token that was used may just have expired.
