@@ -57,17 +57,18 @@ class Connections:
         self.error_hooks = Callbacks("on_error", threads=32)
         # The on_child_start hooks that a caller has begun, each with whether it succeeded.
         self.started_hooks: dict[object, Future[bool]] = {}
+        self._services: dict[tuple[type, str], Service] = {}
         # Only the background loop may use the rest.
         self.on_loop = AsyncPool(self.server)
         self.for_leases = session.SharedConnections(self.server, in_caller=True)
         self.results = ResultWatcher(self.on_loop, self.for_leases.subscriber, timeout)
-        self._services: dict[tuple[type, str], Service] = {}
 
     def service(self, kind: type[S], profile: str, make: Callable[[], S]) -> S:
-        """The profile's service of this kind, which is made on first use and closed with the connections."""
-        if (kind, profile) not in self._services:
-            self._services[kind, profile] = make()
-        return cast(S, self._services[kind, profile])
+        """The profile's service of this kind, which is made on first use and closed with the connections.
+
+        Any thread may ask for it.
+        """
+        return cast(S, self._services.get((kind, profile)) or self._services.setdefault((kind, profile), make()))
 
     def find_service(self, kind: type[S], profile: str) -> S | None:
         return cast(S | None, self._services.get((kind, profile)))
