@@ -7,7 +7,6 @@ from typing import Any, Generic, TypeVar
 
 from fleet.api.import_names import pickle_by_name
 from fleet.client.backend import Backend
-from fleet.client.submitter import next_batch
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
 from fleet.errors import BadArguments, QueueFull, SubmitError
 from fleet.model import envelope, job_options
@@ -96,7 +95,7 @@ class WindowTask(Generic[Item, R]):
         keys, letters = backend.keys(profile), ""
         try:
             while (done := len(letters)) < len(encoded):
-                batch = [each[:2] for each in next_batch(encoded, done, windows.MAX_ADD)]
+                batch = [each[:2] for each in jobs.next_batch(encoded, done, windows.MAX_ADD)]
                 behind = len(encoded) - done - len(batch)
                 with backend.sender() as sender:
                     add = partial(windows.add, keys, sender.next(), task=self.name, key=key, items=batch)

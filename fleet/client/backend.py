@@ -5,7 +5,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import Literal, Protocol, TypeVar, cast
@@ -47,6 +47,7 @@ class Connections:
     def __init__(self, address: Address, timeout: float) -> None:
         # These import redis, which takes a fifth of a second that a worker's children rarely need to spend.
         from fleet.engine import session
+        from fleet.transport.borrowing_pool import BorrowingPool
         from fleet.transport.connection_pools import AsyncPool, BlockingPool
         from fleet.transport.server import Server
 
@@ -58,9 +59,10 @@ class Connections:
         # The on_child_start hooks that a caller has begun, each with whether it succeeded.
         self.started_hooks: dict[object, Future[bool]] = {}
         self._services: dict[tuple[type, str], Service] = {}
-        # Only the background loop may use the rest.
+        # Only the background loop may use these two.
         self.on_loop = AsyncPool(self.server)
         self.for_leases = session.SharedConnections(self.server, in_caller=True)
+        self.borrowing = BorrowingPool(self.server, self.blocking, self.on_loop, start_in_background)
         self.results = ResultWatcher(self.on_loop, self.for_leases.subscriber, timeout)
 
     def service(self, kind: type[S], profile: str, make: Callable[[], S]) -> S:
@@ -172,8 +174,8 @@ class Backend:
     def run(self, plan: Plan[T]) -> T:
         return self.connections.blocking.run(plan, self.timeout)
 
-    def start(self, plan: Plan[T]) -> Future[T]:
-        return start_in_background(self.connections.on_loop.run(plan, self.timeout))
+    def run_awaited(self, plan: Plan[T], timeout: float | None = None) -> Awaitable[T]:
+        return self.connections.borrowing.run(plan, timeout or self.timeout)
 
     async def run_within(
         self, waits: WaitMode, plan: Plan[T], seconds: float | None, if_abandoned: Callable[[T], object]

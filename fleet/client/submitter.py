@@ -8,6 +8,7 @@ from functools import partial
 from itertools import chain, repeat
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from fleet.client import shared_submits
 from fleet.client.backend import Backend
 from fleet.client.job import Job, Safeguards, call_on_error, fall_back
 from fleet.client.wait_modes import WaitMode
@@ -17,7 +18,7 @@ from fleet.model.current import current_job
 from fleet.model.definitions import TaskDef
 from fleet.model.records import NewJob
 from fleet.model.submissions import NO_HOOKS, Submission, SubmitHooks, Via, submit_hooks
-from fleet.store import formats, jobs
+from fleet.store import blobs, formats, jobs
 from fleet.transport.plans import Plan
 from fleet.util.ids import new_ids
 
@@ -130,11 +131,7 @@ class Submitter:
 
     async def submit(self, waits: WaitMode, args: Sequence[object], kwargs: Mapping[str, object]) -> Job[Any]:
         with self.hooks("submit") as hooks:
-            new_job, settings = self.new_job(args, kwargs, hooks), self.task.settings
-            has_safeguards = settings.deadline or settings.fallback or settings.on_error
-            if has_safeguards or not jobs.can_push((new_job,), self._placing):
-                return (await self.send(waits, [new_job])).jobs[0]
-            return await waits.plan(self.backend, self._enqueue_plain(new_job))
+            return await self._send_one(waits, self.new_job(args, kwargs, hooks))
 
     async def submit_many(self, waits: WaitMode, calls: Iterable[tuple[Any, ...]]) -> list[Job[Any]]:
         with self.hooks("submit_many") as hooks:
@@ -146,7 +143,7 @@ class Submitter:
             with self.hooks("call") as hooks:
                 new_job = self.new_job(args, kwargs, hooks)
                 payload = new_job.payload
-                [job] = (await self.send(waits, [new_job], call=True)).jobs
+                job = await self._send_one(waits, new_job, call=True)
         except SubmitError as error:
             return await fall_back(waits, self.task, error, payload)
         return await job._result(waits, None)
@@ -166,13 +163,8 @@ class Submitter:
         With `give_back`, Redis leases the job to this process if it may start at once. If the caller has stopped
         waiting by then, `give_back` gets the result, and must return the lease.
         """
-        backend, task, options = self.backend, self.task, self.script_options()
+        backend, task, options = self.backend, self.task, self._request_options(call=call)
         deadline = self.deadline if call else None
-        # Only a breaker or a deadline makes a call differ from a submit, and a job with no options is cheaper.
-        if call and (deadline or ((profile := task.registry.find_profile(task.profile)) and profile.settings.breaker)):
-            options["call"] = True
-        if "unique" in options and (running := current_job()) and running.id.startswith(f"{task.profile}:"):
-            options["submitted_by"] = running.id.partition(":")[2]
         if give_back:
             options["dispatch"] = backend.connections.name
         plan = self._enqueue(new_jobs, options, time.monotonic())
@@ -184,44 +176,67 @@ class Submitter:
             await call_on_error(waits, backend, task, error)
             raise
 
-    def _enqueue_plain(self, new_job: NewJob) -> Plan[Job[Any]]:
-        """The commonest case of `_enqueue`: one job, with no options and no safeguards.
-
-        It is worth its own path, because the general one costs a single submit a fifth more CPU.
-        """
+    async def _send_one(self, waits: WaitMode, new_job: NewJob, *, call: bool = False) -> Job[Any]:
+        """The commonest case of `send`. It costs less, and on an event loop it shares requests with other callers."""
         backend, task = self.backend, self.task
-        keys = backend.keys(task.profile)
+        if "unique" in self._placing or (call and self.deadline):
+            return (await self.send(waits, [new_job], call=call)).jobs[0]
+        options = self._request_options(call=call)
+        try:
+            if waits.blocking:
+                reply = backend.run(self._offer(options, (new_job,)))
+            elif len(new_job.payload) > blobs.MAX_INLINE:
+                reply = await backend.run_awaited(self._offer(options, (new_job,)))
+            else:
+                most = jobs.most_at_once((new_job,), options)
+                kind = task.profile, task.name, most, repr(options)
+                reply = await shared_submits.submit(backend, kind, most, partial(self._offer, options), new_job)
+            if reply.letters != jobs.ACCEPTED:
+                self._check_breaker(reply)
+                raise self._queue_full([0], 1, of_key=bool(reply.letters))
+        except SubmitError as error:
+            error.accepted = []
+            await call_on_error(waits, backend, task, error)
+            raise
+        guarded = "deadline" in options or task.settings.fallback
+        safeguards = self._safeguards(new_job, options, 0) if guarded else None
+        return Job(backend, backend.keys(task.profile), new_job.id, safeguards)
+
+    def _request_options(self, *, call: bool) -> dict[str, object]:
+        task, options = self.task, self.script_options()
+        # Only a breaker or a deadline makes a call differ from a submit, and a job with no options is cheaper.
+        if call and (self.deadline or ((own := task.registry.find_profile(task.profile)) and own.settings.breaker)):
+            options["call"] = True
+        if "unique" in options and (running := current_job()) and running.id.startswith(f"{task.profile}:"):
+            options["submitted_by"] = running.id.partition(":")[2]
+        return options
+
+    def _offer(self, options: Mapping[str, Any], batch: Sequence[NewJob], behind: int = 0) -> Plan[jobs.Submitted]:
+        """One request."""
+        backend, task = self.backend, self.task
         with backend.sender() as sender:
-            plan = partial(jobs.push, keys, sender.next(), task.name, (new_job.id,), (new_job.payload,))
-            if not (yield from backend.declaring(task.profile, plan)):
-                raise self._queue_full([0], 1)
-        return Job(backend, keys, new_job.id)
+            keys, request = backend.keys(task.profile), sender.next()
+            plan = partial(jobs.submit, keys, request, task=task.name, jobs=batch, behind=behind, options=options)
+            return (yield from backend.declaring(task.profile, plan))
+
+    def _check_breaker(self, reply: jobs.Submitted) -> None:
+        if reply.breaker_open:
+            raise CircuitOpen(f"the circuit breaker of profile {self.task.profile!r} is open")
 
     def _enqueue(self, new_jobs: Sequence[NewJob], options: Mapping[str, Any], started: float) -> Plan[SubmitResult]:
         backend, task = self.backend, self.task
         accepted: list[Job[Any]] = []
         shed: list[int] = []
         reply, keys, done = jobs.Submitted(), backend.keys(task.profile), 0
-        most = jobs.MAX_PUSH if jobs.can_push(new_jobs, options) else jobs.MAX_SUBMIT
+        most = jobs.most_at_once(new_jobs, options)
         guarded = "deadline" in options or task.settings.fallback
         try:
             while done < len(new_jobs):
-                batch = next_batch(new_jobs, done, most)
-                with backend.sender() as sender:
-                    plan = partial(
-                        jobs.submit,
-                        keys,
-                        sender.next(),
-                        task=task.name,
-                        jobs=batch,
-                        behind=len(new_jobs) - done - len(batch),
-                        options=options,
-                    )
-                    reply = yield from backend.declaring(task.profile, plan)
+                batch = jobs.next_batch(new_jobs, done, most)
+                reply = yield from self._offer(options, batch, len(new_jobs) - done - len(batch))
                 if reply.twin:
                     return SubmitResult([Job(backend, keys, reply.twin)], reply, started)
-                if reply.breaker_open:
-                    raise CircuitOpen(f"the circuit breaker of profile {task.profile!r} is open")
+                self._check_breaker(reply)
                 for index, letter in enumerate(reply.letters):
                     if letter == jobs.ACCEPTED:
                         safeguards = self._safeguards(batch[index], options, started) if guarded else None
@@ -255,13 +270,3 @@ class Submitter:
         )
         error.shed, error.shed_items = len(shed), shed
         return error
-
-
-def next_batch(new_jobs: Sequence[NewJob], start: int, most: int) -> Sequence[NewJob]:
-    """As many jobs from `start` on as one script call may take."""
-    batch, size = new_jobs[start : start + most], 0
-    for count, new_job in enumerate(batch):
-        size += len(new_job.payload)
-        if count and size > jobs.MAX_BYTES:
-            return batch[:count]
-    return batch

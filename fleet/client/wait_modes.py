@@ -1,10 +1,10 @@
-"""How a caller waits: by blocking its thread, or by awaiting work that runs on the background loop.
+"""How a caller waits: by blocking its thread, or by awaiting.
 
 The client's logic is written once, as coroutines that wait only through a `WaitMode`. Given `BLOCKING` they never
 suspend, so `run_blocking()` runs them with no event loop. The `.aio` twins give them `AWAITING`.
 
-Each process has one background loop, on a thread of its own. `.aio` calls, waits for results and lease renewals run
-there and not on the caller's loop. So connections outlive the caller's loop, and all threads and loops share them.
+Each process has one background loop, on a thread of its own. Waits for results and lease renewals run there, and so
+does any `.aio` call that takes more than small requests. So they go on whatever a caller does to its own loop.
 """
 
 import asyncio
@@ -14,7 +14,7 @@ import os
 import selectors
 import socket
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
@@ -78,8 +78,8 @@ class PlanRunner(Protocol):
     def run(self, plan: Plan[T]) -> T:
         """Runs the plan on this thread."""
 
-    def start(self, plan: Plan[T]) -> Future[T]:
-        """Starts the plan on the background loop."""
+    def run_awaited(self, plan: Plan[T]) -> Awaitable[T]:
+        """Runs the plan without blocking this thread's event loop."""
 
 
 class WaitMode(Protocol):
@@ -114,7 +114,7 @@ class _Awaiting:
     blocking = False
 
     async def plan(self, backend: PlanRunner, plan: Plan[T]) -> T:
-        return await asyncio.wrap_future(backend.start(plan))
+        return await backend.run_awaited(plan)
 
     async def future(self, future: Future[T], timeout: float | None = None) -> T:
         wrapped = asyncio.wrap_future(future)

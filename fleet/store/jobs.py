@@ -40,6 +40,21 @@ class Submitted(NamedTuple):
     claim_reply: formats.ClaimReply | None = None
     lease: float = 0
 
+    def for_each(self, count: int) -> list["Submitted"]:
+        """The reply that each of the `count` jobs would have got by itself. It is not for a twin or a lease."""
+        alone = {letter: self._replace(letters=letter) for letter in {*self.letters, ""}}
+        return [alone[self.letters[place : place + 1]] for place in range(count)]
+
+
+def next_batch(new_jobs: Sequence[NewJob], start: int, most: int) -> Sequence[NewJob]:
+    """As many jobs from `start` on as one script call may take."""
+    batch, size = new_jobs[start : start + most], 0
+    for count, new_job in enumerate(batch):
+        size += len(new_job.payload)
+        if count and size > MAX_BYTES:
+            return batch[:count]
+    return batch
+
 
 def can_push(jobs: Sequence[NewJob], options: Mapping[str, object] | None) -> bool:
     """Whether these jobs will be plain, and need no blob."""
@@ -47,6 +62,11 @@ def can_push(jobs: Sequence[NewJob], options: Mapping[str, object] | None) -> bo
         if job.key or len(job.payload) > blobs.MAX_INLINE:
             return False
     return not options
+
+
+def most_at_once(jobs: Sequence[NewJob], options: Mapping[str, object]) -> int:
+    """How many such jobs one request may have."""
+    return MAX_PUSH if can_push(jobs, options) else MAX_SUBMIT
 
 
 def push(

@@ -5,6 +5,7 @@ import contextlib
 import threading
 import time
 from collections import defaultdict, deque
+from collections.abc import Coroutine
 from functools import cached_property
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -13,10 +14,11 @@ from redis import ResponseError
 
 from fleet.transport import transfers
 from fleet.transport.loop_connections import LoopConnection, MemoryConnection
-from fleet.transport.nodes import ERRORS, Attempt, Node, raise_errors
+from fleet.transport.nodes import ERRORS, Attempt, Node, Steps, raise_errors
 from fleet.transport.plans import Plan, T
 from fleet.transport.resending import attempts
 from fleet.transport.server import Server, is_reply
+from fleet.util.host import start_thread
 
 CONNECTIONS = 8
 _READ_BYTES = 256 * 1024
@@ -31,6 +33,16 @@ def _time_left(attempt: Attempt, waiting_since: float) -> float:
     return left
 
 
+def read_or_error(connection: Any, **options: Any) -> Any:
+    """The next reply on a blocking connection. An error that leaves the connection good counts as one."""
+    try:
+        return connection.read_response(**options)
+    except ResponseError as error:
+        if not is_reply(error):
+            raise
+        return error
+
+
 class _Connections:
     """The blocking connections to one node. None stands for one that has not been made.
 
@@ -39,7 +51,9 @@ class _Connections:
     """
 
     def __init__(self) -> None:
-        self.lock = threading.Lock()
+        # The garbage collector can end a borrower, and so give a connection back, while its thread has the lock.
+        self.lock = threading.RLock()
+        self.is_opening = False
         self.idle: list[Any] = [None] * CONNECTIONS
         self._waiting: deque[SimpleQueue[Any]] = deque()
 
@@ -105,10 +119,7 @@ class BlockingPool:
         try:
             connection = connection or node.blocking_connection()
             time_limit = _time_left(attempt, waiting_since) if waiting_since else attempt.time_limit
-            if abs((connection.socket_timeout or 0) - time_limit) > time_limit / 10:
-                connection.socket_timeout = connection.socket_connect_timeout = time_limit
-                if not self._server.address.in_memory:
-                    connection.update_current_socket_timeout(time_limit)
+            self._set_time_limit(connection, time_limit)
             try:
                 if transfers.is_large(attempt):
                     self._send_large(connection, attempt)
@@ -117,7 +128,7 @@ class BlockingPool:
                 if attempt.count == 1:
                     reply = connection.read_response()
                 else:
-                    reply = [self._read_or_error(connection) for _ in range(attempt.count)]
+                    reply = [read_or_error(connection) for _ in range(attempt.count)]
             except BaseException as error:
                 # A reply that came late would be taken for the next command's.
                 if not is_reply(error):
@@ -138,14 +149,44 @@ class BlockingPool:
             connection.send_packed_command((chunk,), check_health=False)
             attempt.progressed_for = time.monotonic() - began
 
-    @staticmethod
-    def _read_or_error(connection: Any) -> Any:
-        try:
-            return connection.read_response()
-        except ResponseError as error:
-            if not is_reply(error):
-                raise
-            return error
+    def _set_time_limit(self, connection: Any, time_limit: float) -> None:
+        if abs((connection.socket_timeout or 0) - time_limit) > time_limit / 10:
+            connection.socket_timeout = connection.socket_connect_timeout = time_limit
+            if not self._server.address.in_memory:
+                connection.update_current_socket_timeout(time_limit)
+
+    def lend(self, attempt: Attempt) -> Any:
+        """A connection that is open and can be spared, or None. It never waits, and may open one for a later call."""
+        node = attempt.node
+        pool = self._connections.get(node) or self._connections.setdefault(node, _Connections())
+        with pool.lock:
+            # Half of them stay, since a borrower can keep its connection for any length of time.
+            if len(pool.idle) <= CONNECTIONS // 2 or self._server.address.in_memory:
+                return None
+            if (connection := pool.idle[-1]) and connection._sock:
+                return pool.idle.pop()
+            if pool.is_opening:
+                return None
+            pool.is_opening, connection = True, pool.idle.pop()
+
+        def end_opening(opened: Any) -> None:
+            pool.give_back(opened)
+            pool.is_opening = False
+
+        def open_one() -> None:
+            opened = connection or node.blocking_connection()
+            self._set_time_limit(opened, attempt.time_limit)
+            # The request goes another way meanwhile, and meets any error there.
+            with contextlib.suppress(*ERRORS):
+                opened.connect()
+            end_opening(opened)
+
+        if not start_thread(open_one, "fleet-connect"):
+            end_opening(connection)
+        return None
+
+    def take_back(self, node: Node, connection: Any) -> None:
+        self._connections[node].give_back(connection)
 
     def close(self) -> None:
         for pool in list(self._connections.values()):
@@ -166,10 +207,13 @@ class AsyncPool:
     def _buffer(self) -> memoryview:
         return memoryview(bytearray(_READ_BYTES))
 
-    async def run(self, plan: Plan[T], timeout: float) -> T:
-        steps = attempts(self._server, plan, timeout)
+    def run(self, plan: Plan[T], timeout: float) -> Coroutine[Any, Any, T]:
+        return self.resume(attempts(self._server, plan, timeout), None)
+
+    async def resume(self, steps: Steps[T], step: Attempt | float | None) -> T:
+        """`step` is what `steps` has yielded last, or None if it has not started."""
         try:
-            step = next(steps)
+            step = next(steps) if step is None else step
             while True:
                 try:
                     reply = await (self._try(step) if isinstance(step, Attempt) else asyncio.sleep(step))

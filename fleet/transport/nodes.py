@@ -65,7 +65,7 @@ class Attempt:
     that has the errors in their places. It gives up after `time_limit` seconds in which nothing gets through.
     """
 
-    __slots__ = ("count", "first", "node", "packed", "progressed_for", "sent_at", "time_limit")
+    __slots__ = ("count", "first", "is_command", "node", "packed", "progressed_for", "sent_at", "time_limit")
 
     def __init__(
         self, node: Node, time_limit: float, packed: bytes, count: int = 1, first: Sequence[Piece] = ()
@@ -76,6 +76,8 @@ class Attempt:
         self.first = first
         self.packed = packed
         self.count = count
+        # Whether it carries a plan's own command, and not a question about the server.
+        self.is_command = False
         # Set by the pool, if the attempt had to wait for a connection.
         self.sent_at = 0.0
         # Set by the pool: for how long chunks of the request or the reply kept getting through.

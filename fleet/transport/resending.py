@@ -70,7 +70,7 @@ def _deliver(server: Server, command: Command, timeout: float) -> Steps[Any]:
                 if node.needs_rewrite and command.profile and isinstance(route, bytes):
                     yield from safety.rewrite_file(node, route, limit)
             attempt = Attempt(node, limit, packed, len(command.before) + 1, first)
-            waited_for = node.replicas
+            attempt.is_command, waited_for = True, node.replicas
             if command.durable and waited_for:
                 reply = yield from durability.confirmed(server, command, attempt)
             else:
