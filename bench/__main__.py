@@ -1,88 +1,110 @@
 """The command line of `scripts/bench`."""
 
+import fnmatch
 import signal
 import tempfile
 import textwrap
-from dataclasses import replace
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
 
 from bench import machine
+from bench.catalog import MEASURES, Measure
 from bench.contenders import CONTENDERS
 from bench.errors import BenchError
 from bench.figures import Run
-from bench.measures import MEASURES
 from bench.processes import STOP_SIGNALS
-from bench.race import race
-from bench.report import plot, report
+from bench.race import Card, Race
+from bench.report import page, report
 from bench.server import own_server
 
-_NAMES = list(dict.fromkeys(name for each in CONTENDERS for name in (each.library, each.name)))
-_MEASURES = "\n".join(f"  {measure.name:<10} {measure.about}" for measure in MEASURES)
-_CONTENDERS = textwrap.fill(", ".join(_NAMES), 76, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
-_OUTPUT = click.Path(dir_okay=False, writable=True, path_type=Path)
+_NAMES = [each.name for each in CONTENDERS]
+
+
+def _listed(title: str, names: Iterable[str]) -> str:
+    lines = textwrap.fill(", ".join(names), 76, initial_indent="  ", subsequent_indent="  ", break_on_hyphens=False)
+    return f"\b\n{title}:\n{lines}"
 
 
 @click.command(
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
-    epilog=f"\b\nMeasures:\n{_MEASURES}\n\n\b\nContenders:\n{_CONTENDERS}",
+    epilog=f"{_listed('Measures', (each.name for each in MEASURES))}\n\n{_listed('Contenders', _NAMES)}",
 )
 @click.argument("names", nargs=-1, type=click.Choice(_NAMES), metavar="[CONTENDER]...")
+@click.option("--quick", is_flag=True, help="Give only the headline table, from one round with the nearest peers.")
+@click.option("-m", "--measure", "patterns", multiple=True, help="Take only this one, or such as 'call/*'. Repeatable.")
+@click.option("-r", "--rounds", type=click.IntRange(min=1), help="[default: 3, and 1 with --quick or --measure]")
+@click.option("--seed", type=int, default=1, help="Decides the payloads' contents and shapes.")
+@click.option("-s", "--seconds", type=click.FloatRange(0.1, 5), default=1, help="How long each rate is timed.")
 @click.option(
-    "-m",
-    "--measure",
-    "measures",
-    multiple=True,
-    type=click.Choice([measure.name for measure in MEASURES]),
-    metavar="MEASURE",
-    help="Take only this measure, with everybody in every round. May be repeated.",
+    "--json",
+    "json_path",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    help="Save the raw figures here after each trial.",
 )
-@click.option("-r", "--rounds", type=click.IntRange(min=1), default=3, help="Trials of each contender.")
-@click.option("--json", "json_path", type=_OUTPUT, help="Save the raw figures here, even if the run is interrupted.")
-@click.option("--plot", "plot_path", type=_OUTPUT, help="Draw the figures here, as .png or .svg.")
 @click.option(
     "--load",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="Measure nothing, and report the figures that --json saved here.",
+    help="Start from the figures that --json saved here, and measure only what --measure names, in place of theirs.",
 )
+@click.option("--docs", is_flag=True, help="Put the report and its picture into docs/performance.md.")
 def main(
     names: tuple[str, ...],
-    measures: tuple[str, ...],
-    rounds: int,
+    quick: bool,
+    patterns: tuple[str, ...],
+    rounds: int | None,
+    seed: int,
+    seconds: float,
     json_path: Path | None,
-    plot_path: Path | None,
     load: Path | None,
+    docs: bool,
 ) -> None:
     """Race Fleet against its peers, judge it by its targets, and print the figures as Markdown.
 
-    Everybody takes part, unless contenders are named. A library's name stands for its usual contenders.
-    Progress goes to standard error.
+    Each measure has its usual contenders, unless some are named. Progress goes to standard error.
     """
-    for path in filter(None, (json_path, plot_path)):
-        if not path.parent.is_dir():
-            raise click.UsageError(f"there is no folder {path.parent}")
-    run = Run.load(load) if load else _measure(names, measures, rounds, json_path)
-    click.echo(report(run))
-    if plot_path:
-        plot.draw(run, plot_path)
+    if json_path and not json_path.parent.is_dir():
+        raise click.UsageError(f"there is no folder {json_path.parent}")
+    run = Run.load(load) if load else None
+    if patterns or not run:
+        cards = _cards(_measures(patterns), names, rounds or (1 if quick or patterns else 3), quick=quick)
+        run = _race(run, cards, seed, seconds, json_path)
+    click.echo(report(run, headline_only=quick))
+    if docs:
+        page.update(run)
     if run.failures:
         raise BenchError("some trials failed, so the figures are incomplete")
 
 
-def _measure(names: tuple[str, ...], measures: tuple[str, ...], rounds: int, json_path: Path | None) -> Run:
-    wanted = {*measures, "drain"} if "results" in measures else measures
-    chosen = [replace(each, once=()) for each in MEASURES if each.name in wanted] or MEASURES
-    card = {measure: measure.entrants(names) for measure in chosen}
-    if not any(card.values()):
+def _measures(patterns: tuple[str, ...]) -> list[Measure]:
+    for pattern in patterns:
+        if not fnmatch.filter((each.name for each in MEASURES), pattern):
+            raise click.UsageError(f"no measure is named {pattern!r}; --help lists them")
+    return [each for each in MEASURES if any(fnmatch.fnmatch(each.name, pattern) for pattern in patterns or "*")]
+
+
+def _cards(measures: list[Measure], names: tuple[str, ...], rounds: int, *, quick: bool) -> list[Card]:
+    """Named contenders run in every round. Otherwise those with no headline figure run in the middle one."""
+
+    def card(*, everybody: bool) -> Card:
+        return {each: each.entrants(names or (each.usual if everybody else each.headline.split())) for each in measures}
+
+    cards = [card(everybody=not quick and index == rounds // 2) for index in range(rounds)]
+    if not any(any(each.values()) for each in cards):
         raise click.UsageError("none of those contenders takes part in those measures")
+    return cards
+
+
+def _race(run: Run | None, cards: list[Card], seed: int, seconds: float, json_path: Path | None) -> Run:
     for number in STOP_SIGNALS:
         signal.signal(number, signal.default_int_handler)
     with tempfile.TemporaryDirectory(prefix="fleet-bench-") as folder, own_server(Path(folder)) as server:
-        run = Run(rounds, f"{machine.hardware()}. {server.version}, {machine.versions()}.")
-        try:
-            race(run, card, server, Path(folder))
-        finally:
+        run = run or Run(seed, f"{machine.hardware()}. {server.version}, {machine.versions()}.")
+        for card in cards:
+            for measure, entrants in card.items():
+                run.forget(measure.name, [each.name for each in entrants])
+        for _ in Race(run, server, Path(folder), seconds).trials(cards):
             if json_path:
                 run.save(json_path)
     return run

@@ -2,6 +2,9 @@
 
 import click
 
+# Any one wait is given up after this many seconds.
+PATIENCE = 60
+
 
 class BenchError(click.ClickException):
     """The race cannot give an honest figure, so it gives none."""

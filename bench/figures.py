@@ -2,7 +2,6 @@
 
 import json
 import statistics
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
@@ -13,7 +12,7 @@ Figures = dict[str, float]
 
 @dataclass(frozen=True)
 class Run:
-    rounds: int
+    seed: int
     # The hardware and the versions.
     machine: str
     # By "measure.figure" and then by contender, one sample a round.
@@ -28,6 +27,13 @@ class Run:
         for name, figure in figures.items():
             self.samples.setdefault(f"{measure}.{name}", {}).setdefault(contender, []).append(figure)
 
+    def forget(self, measure: str, contenders: list[str]) -> None:
+        for contender in contenders:
+            for figure, samples in self.samples.items():
+                if figure.startswith(f"{measure}."):
+                    samples.pop(contender, None)
+            self.failures[:] = [each for each in self.failures if each != f"{measure} of {contender}"]
+
     def medians(self, figure: str) -> dict[str, float]:
         return {name: statistics.median(samples) for name, samples in self.samples.get(figure, {}).items()}
 
@@ -36,12 +42,6 @@ class Run:
 
     def peers(self, figure: str) -> dict[str, float]:
         return {name: median for name, median in self.medians(figure).items() if not name.startswith("fleet")}
-
-    def fastest(self, executors: Sequence[str] = ("thread", "async", "process")) -> list[str]:
-        """For each of Fleet's executors, the contender with the slot count that drained fastest."""
-        rates = self.fleet("drain.rate")
-        groups = ([name for name in rates if name.startswith(f"fleet-{executor}")] for executor in executors)
-        return [max(group, key=rates.__getitem__) for group in groups if group]
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(asdict(self), indent=1) + "\n")

@@ -1,109 +1,253 @@
-"""Submits jobs from a process of its own: `python -m bench.producer APP OUTPUT ACTION [NUMBER]...`.
+"""Submits jobs and reads their results, in a process of its own.
 
-An action that times single submits hands the app a generator. So the app connects once, in its own
-way, and the clock is read between one submit and the next.
+Each action is written once, as a coroutine. For a blocking library it never suspends, so it runs with no event loop.
 """
 
+import asyncio
+import contextlib
 import importlib
-import json
+import multiprocessing
 import os
 import random
+import signal
 import statistics
-import sys
 import time
-from collections.abc import Callable, Iterator
+import traceback
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from multiprocessing.pool import Pool
 from pathlib import Path
-from types import ModuleType
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import redis
 
-from bench.apps.work import tally
+from bench.errors import PATIENCE, BenchError
 from bench.figures import Figures
+from bench.payloads import PAYLOADS, is_answer
 from bench.server import Server
+from bench.tally import Tally
+from bench.work import Work
 
-_FILL_BATCH, _BATCH = 10_000, 2000
-_TIMED_SECONDS = 1
-_MOST_TIMED = 1_000_000
+P = ParamSpec("P")
+R = TypeVar("R")
 
-# Untimed: these open connections, load scripts and start children.
-_WARM_UP = 20
+# Untimed calls, which open connections and load scripts. They end early once they have taken this long.
+_WARM_UP, _WARM_UP_SECONDS = 20, 0.05
+
+# About how many results of a trial are checked.
+_CHECKED = 30
 
 # How many gaps a job may take to start.
 _MOST_GAPS = 5000
 
 
-def fill(app: ModuleType, first: int, stop: int) -> Figures:
-    submit = getattr(app, "submit_many", app.submit)
-    for start in range(first, stop, _FILL_BATCH):
-        submit(range(start, min(start + _FILL_BATCH, stop)))
-    return {}
+class Producer:
+    def __init__(self, module: str) -> None:
+        work = Work.from_environment()
+        self._app = importlib.import_module(module)
+        self._loop = self._app.new_loop() if hasattr(self._app, "new_loop") else None
+        self._server = Server(work.url, redis.Redis.from_url(work.url))
+        self._tally, self._payload = Tally(Path(work.tally)), PAYLOADS[work.payload]
+        self._values = self._payload.values(work.seed)
+        self._checks = work.keeps_results and self._has("result")
+        self._submitted = 0
+        # By number, a sample of the jobs.
+        self._handles: dict[int, Any] = {}
+        # Redis takes memory for a command's statistics on its first use, which must not count as the jobs'.
+        self._server.data_bytes()
+        if self._has("connect"):
+            self.finish(self._function("connect")())
 
+    def finish(self, action: Coroutine[Any, Any, R]) -> R:
+        if self._loop:
+            return self._loop.run_until_complete(action)  # type: ignore[no-any-return]
+        try:
+            action.send(None)
+        except StopIteration as stop:
+            return stop.value  # type: ignore[no-any-return]
+        raise BenchError("a blocking library's function was suspended")
 
-def singly(app: ModuleType) -> Figures:
-    server, figures = _server(), {}
+    async def fill(self, seconds: float) -> Figures:
+        """Times single submits, and then batches if the library has them."""
+        submit, batched = self._function("submit"), self._has("submit_many")
 
-    def numbers() -> Iterator[int]:
-        yield from range(_WARM_UP)
-        memory, cpu, start = server.data_bytes(), server.cpu_seconds(), time.perf_counter()
-        for count in range(1, _MOST_TIMED):
-            yield _WARM_UP + count
-            if (seconds := time.perf_counter() - start) > _TIMED_SECONDS:
-                break
-        figures["rate"] = count / seconds
-        figures["redis_us"] = (server.cpu_seconds() - cpu) / count * 1e6
-        figures["bytes"] = (server.data_bytes() - memory) / count
+        async def singly() -> None:
+            number, value = self._next()
+            handle = await submit(number, value)
+            if number % 16 == 0 or number < 16:
+                self._handles[number] = handle
 
-    app.submit(numbers())
-    return figures
+        room = self._tally.jobs // (3 if batched else 1)
+        singles = await self._time(singly, 1, seconds * (0.6 if batched else 1), room)
+        figures = {f"submit_{name}": figure for name, figure in singles.items()}
+        if batched:
+            batch = self._payload.batch
+            batches = await self._time(lambda: self.queue(batch), batch, seconds, self._tally.jobs)
+            figures |= {f"batch_{name}": figure for name, figure in batches.items()}
+        return figures | {"jobs": self._submitted}
 
+    async def queue(self, count: int, values: Mapping[int, Any] | None = None) -> None:
+        """In the library's fastest way. `values` gives some jobs, by number, a value of their own."""
+        for start in range(0, count, self._payload.batch):
+            calls = [self._next() for _ in range(min(self._payload.batch, count - start))]
+            if values is not None:
+                calls = [(number, values[number]) for number, _ in calls]
+            handles = await self._submit_many(calls)
+            if self._checks and values is None:
+                self._handles[calls[-1][0]] = handles[-1]
 
-def singly_then_in_batches(app: ModuleType) -> Figures:
-    figures = singly(app)
-    if not hasattr(app, "submit_many"):
+    async def check(self) -> None:
+        """Reads some results of the jobs that have run."""
+        if self._checks:
+            numbers = [number for number in self._handles if self._tally.runs[number]]
+            for number in numbers[:: len(numbers) // _CHECKED + 1]:
+                self._check({number: await self._function("result")(self._handles[number])})
+
+    async def one_at_a_time(self, name: str, seconds: float) -> Figures:
+        """Times `call`, `dispatch` or `slot`."""
+        act = self._function(name) if self._has(name) else self._submit_and_wait
+        results: dict[int, tuple[int, Any]] = {}
+
+        async def step() -> None:
+            number, value = self._next()
+            results[number % _CHECKED] = number, await act(number, value)
+
+        figures = await self._time(step, 1, seconds, self._tally.jobs)
+        if name != "slot":
+            self._check({number: each.result if name == "dispatch" else each for number, each in results.values()})
         return figures
-    server = _server()
-    app.submit_many(range(_WARM_UP))
-    cpu, start = server.cpu_seconds(), time.perf_counter()
-    for count in range(_BATCH, _MOST_TIMED, _BATCH):
-        app.submit_many(range(count - _BATCH, count))
-        if (seconds := time.perf_counter() - start) > _TIMED_SECONDS:
-            break
-    return figures | {"batch_rate": count / seconds, "batch_redis_us": (server.cpu_seconds() - cpu) / count * 1e6}
+
+    async def submit_then_read(self, count: int, seconds: float) -> Figures:
+        """Times a batch of submits, followed by a wait for each result in turn."""
+        result = self._function("result")
+        results: dict[int, Any] = {}
+
+        async def step() -> None:
+            calls = [self._next() for _ in range(count)]
+            values = [await result(handle) for handle in await self._submit_many(calls)]
+            results.update((calls[at][0], values[at]) for at in range(0, count, count // _CHECKED + 1))
+
+        figures = await self._time(step, count, seconds, self._tally.jobs)
+        self._check(results)
+        return figures
+
+    async def gather(self, count: int, seconds: float) -> Figures:
+        submit = self._function("submit")
+
+        def step() -> Awaitable[object]:
+            return asyncio.gather(*(submit(*self._next()) for _ in range(count)))
+
+        return await self._time(step, count, seconds, self._tally.jobs)
+
+    async def paced(self, count: int, gap_ms: int) -> Figures:
+        """Submits each job once the last has started, and times from the call to the task's first line."""
+        submit, waits = self._function("submit"), []
+        for _ in range(count):
+            (number, value), called = self._next(), time.monotonic_ns()
+            await submit(number, value)
+            self._await_start(number, gap_ms)
+            waits.append((self._tally.starts[number] - called) / 1e6)
+        timed = waits[min(_WARM_UP, len(waits) // 2) :]
+        p99 = statistics.quantiles(timed, n=100, method="inclusive")[98]
+        return {"median_ms": statistics.median(timed), "p99_ms": p99}
+
+    def _await_start(self, number: int, gap_ms: int) -> None:
+        for _ in range(_MOST_GAPS):
+            # Uneven, so that submits do not fall into step with a worker's poll.
+            time.sleep(gap_ms * random.uniform(0.7, 1.3) / 1000)
+            if self._tally.runs[number]:
+                return
+        raise BenchError(f"job {number} did not start")
+
+    async def _time(self, step: Callable[[], Awaitable[object]], jobs: int, seconds: float, room: int) -> Figures:
+        """Repeats a step of that many jobs for that long, or until no more of the first `room` jobs are left."""
+        if jobs == 1:
+            await self._repeat(step, _WARM_UP, _WARM_UP_SECONDS)
+        memory, redis_cpu, own_cpu = self._server.data_bytes(), self._server.cpu_seconds(), time.process_time()
+        steps, took = await self._repeat(step, (room - self._submitted) // jobs, seconds)
+        return {
+            "rate": steps * jobs / took,
+            "producer_us": (time.process_time() - own_cpu) / (steps * jobs) * 1e6,
+            "redis_us": (self._server.cpu_seconds() - redis_cpu) / (steps * jobs) * 1e6,
+            "bytes": (self._server.data_bytes() - memory) / (steps * jobs),
+        }
+
+    @staticmethod
+    async def _repeat(step: Callable[[], Awaitable[object]], most: int, seconds: float) -> tuple[int, float]:
+        steps, took, start = 0, 0.0, time.perf_counter()
+        while steps < most and took < seconds:
+            await step()
+            steps, took = steps + 1, time.perf_counter() - start
+        return steps, took
+
+    async def _submit_many(self, calls: list[tuple[int, Any]]) -> Any:
+        if self._has("submit_many"):
+            return await self._function("submit_many")(calls)
+        submit = self._function("submit")
+        return [await submit(*call) for call in calls]
+
+    async def _submit_and_wait(self, number: int, value: Any) -> Any:
+        return await self._function("result")(await self._function("submit")(number, value))
+
+    def _next(self) -> tuple[int, Any]:
+        number, self._submitted = self._submitted, self._submitted + 1
+        return number, self._values[number % len(self._values)]
+
+    def _check(self, results: Mapping[int, Any]) -> None:
+        for number, result in results.items():
+            if not is_answer(result, self._values[number % len(self._values)]):
+                raise BenchError(f"job {number} gave a wrong result: {result!r:.200}")
+
+    def _has(self, name: str) -> bool:
+        return hasattr(self._app, name)
+
+    def _function(self, name: str) -> Callable[..., Coroutine[Any, Any, Any]]:
+        function = getattr(self._app, name)
+
+        async def blocking(*arguments: Any) -> Any:
+            return function(*arguments)
+
+        return function if self._loop else blocking
 
 
-def paced(app: ModuleType, first: int, stop: int, gap_ms: int) -> Figures:
-    """Submits each job once the last has started, and times from the call to the task's first line."""
-    waits: list[float] = []
+class ProducerProcess:
+    def __init__(self, pool: Pool) -> None:
+        self._pool = pool
 
-    def numbers() -> Iterator[int]:
-        for number in range(first, stop):
-            called = time.monotonic_ns()
-            yield number
-            _await_start(number, gap_ms)
-            waits.append((tally.starts[number] - called) / 1e6)
-
-    app.submit(numbers())
-    timed = waits[min(_WARM_UP, len(waits) // 2) :]
-    return {"median_ms": statistics.median(timed), "p99_ms": statistics.quantiles(timed, n=100, method="inclusive")[98]}
+    def run(
+        self, action: Callable[Concatenate[Producer, P], Coroutine[Any, Any, R]], *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        return _wait(self._pool, _act, action, args, kwargs)  # type: ignore[no-any-return]
 
 
-def _await_start(number: int, gap_ms: int) -> None:
-    for _ in range(_MOST_GAPS):
-        # Uneven, so that submits do not fall into step with a worker's poll.
-        time.sleep(gap_ms * random.uniform(0.7, 1.3) / 1000)
-        if tally.runs[number]:
-            return
-    sys.exit(f"job {number} did not start")
+@contextlib.contextmanager
+def producer_process(module: str, environment: Mapping[str, str]) -> Iterator[ProducerProcess]:
+    # Forked from a server that has imported this module, which saves a third of a second in each trial.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    with context.Pool(1, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        _wait(pool, _open, module, environment)
+        yield ProducerProcess(pool)
 
 
-def _server() -> Server:
-    url = os.environ["BENCH_URL"]
-    return Server(url, redis.Redis.from_url(url))
+def _wait(pool: Pool, function: Callable[..., Any], *arguments: Any) -> Any:
+    try:
+        return pool.apply_async(function, arguments).get(PATIENCE)
+    except multiprocessing.TimeoutError:
+        raise BenchError(f"the producer took over {PATIENCE} s") from None
 
 
-_ACTIONS: list[Callable[..., Figures]] = [fill, singly, singly_then_in_batches, paced]
+_producer: Producer
 
-if __name__ == "__main__":
-    module, output, name, *arguments = sys.argv[1:]
-    [action] = (each for each in _ACTIONS if each.__name__ == name)
-    Path(output).write_text(json.dumps(action(importlib.import_module(module), *map(int, arguments))))
+
+def _open(module: str, environment: Mapping[str, str]) -> None:
+    global _producer
+    os.environ.update(environment)
+    _producer = Producer(module)
+
+
+def _act(action: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        return _producer.finish(action(_producer, *args, **kwargs))
+    except Exception as error:
+        # A library's own error may not survive pickling, and the pool would then wait for ever.
+        raise BenchError(f"the producer failed: {traceback.format_exc()}") from error

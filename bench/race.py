@@ -1,46 +1,53 @@
-"""Runs every measure for every contender, in interleaved rounds."""
+"""Runs every measure for its contenders, in interleaved rounds."""
 
 import time
-from collections.abc import Mapping, Sequence
+import traceback
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
 
+from bench.catalog import Measure
 from bench.contenders import Contender
 from bench.errors import BenchError
 from bench.figures import Run
-from bench.measures import Measure
 from bench.server import Server
 from bench.trial import Trial
+from bench.work import Work
+
+# For one round: who takes each measure.
+Card = Mapping[Measure, Sequence[Contender]]
 
 
-def race(run: Run, card: Mapping[Measure, Sequence[Contender]], server: Server, folder: Path) -> None:
-    """Adds its figures to `run` as it goes, so that an interruption does not lose them."""
-    for index in range(run.rounds):
-        for measure, entrants in card.items():
-            for contender in _line_up(run, index, measure, entrants):
-                click.echo(f"{index + 1}/{run.rounds} {measure.name:<9} {contender.name:<16}", err=True, nl=False)
-                click.echo(_try(run, measure, contender, server, folder), err=True)
+@dataclass(frozen=True)
+class Race:
+    run: Run
+    server: Server
+    folder: Path
+    seconds: float
 
+    def trials(self, rounds: Sequence[Card]) -> Iterator[None]:
+        """Adds to the run, and yields after each trial, so that the figures can be saved as they come."""
+        for index, card in enumerate(rounds):
+            for measure, entrants in card.items():
+                # Each round starts further down the list, so that nobody is always first or last.
+                first = index * len(entrants) // len(rounds)
+                for contender in [*entrants[first:], *entrants[:first]]:
+                    click.echo(f"{index + 1}/{len(rounds)} {measure.name:<18} {contender.name:<16}", err=True, nl=False)
+                    click.echo(self._try(measure, contender), err=True)
+                    yield
 
-def _line_up(run: Run, index: int, measure: Measure, entrants: Sequence[Contender]) -> list[Contender]:
-    due = [each for each in entrants if each.name not in measure.once or index == run.rounds // 2]
-    if measure.name == "results":
-        # Only these are judged. If the medians change their order, the new leader joins in.
-        due = [each for each in due if each.name in run.fastest()]
-    # Each round starts further down the list, so that nobody is always first or last.
-    first = index * len(due) // run.rounds
-    return due[first:] + due[:first]
-
-
-def _try(run: Run, measure: Measure, contender: Contender, server: Server, folder: Path) -> str:
-    setting, start = contender.setting_for(measure.name), time.monotonic()
-    trial = Trial(contender, setting, server, folder, f"bench.apps.{contender.library}_app", "noop", server.url)
-    try:
-        figures = measure.run(trial)
-    except BenchError as error:
-        run.failures.append(f"{measure.name} of {contender.name}")
-        return f" failed: {error.message}"
-    run.add(measure.name, contender.name, str(setting), figures)
-    shown = "  ".join(f"{name} {figure:,.{0 if figure >= 100 else 2}f}" for name, figure in figures.items())
-    return f" {time.monotonic() - start:4.1f} s  {shown}"
+    def _try(self, measure: Measure, contender: Contender) -> str:
+        setting, start = contender.setting_for(measure.feature, measure.payload), time.monotonic()
+        serializer, tally = contender.serializers[measure.payload], str(self.folder / "tally")
+        work = Work(measure.feature, measure.payload, self.run.seed, serializer, self.server.url, tally)
+        seconds = self.seconds * (1 if measure.headline or measure.label else 0.5)
+        try:
+            figures = measure.run(Trial(contender, setting, work, seconds, self.server, self.folder))
+        except Exception as error:
+            self.run.failures.append(f"{measure.name} of {contender.name}")
+            return f" failed: {error.message if isinstance(error, BenchError) else traceback.format_exc()}"
+        self.run.add(measure.name, contender.name, str(setting), figures)
+        shown = "  ".join(f"{name} {figure:,.{0 if figure >= 100 else 2}f}" for name, figure in figures.items())
+        return f" {time.monotonic() - start:4.1f} s  {shown}"

@@ -32,6 +32,17 @@ class Server:
         info = self.client.info("cpu")
         return float(info["used_cpu_user"] + info["used_cpu_sys"])
 
+    def empty(self) -> None:
+        """Also gives the memory back, so that no trial finds pages that the one before it has paid for."""
+        self.client.flushall()
+        self.client.memory_purge()
+        self.client.config_resetstat()
+
+    def script_ms(self) -> dict[str, float]:
+        """The longest script call since the statistics were reset, and the 99th percentile, in wall time."""
+        spread = self.client.info("latencystats").get("latency_percentiles_usec_evalsha", {"p99": 0, "p100": 0})
+        return {"slowest_script_ms": spread["p100"] / 1000, "p99_script_ms": spread["p99"] / 1000}
+
     def data_bytes(self) -> int:
         """Memory in use, less the clients' buffers."""
         clients = sum(int(client["tot-mem"]) for client in self.client.client_list())
@@ -48,6 +59,7 @@ def own_server(folder: Path) -> Iterator[Server]:
     command = [binary, "--bind", "127.0.0.1", "--port", str(port), "--dir", str(folder), "--save", ""]
     with running(command, folder / "redis.log", {}) as program, redis.Redis.from_url(url) as client:
         await_answer(program, client, program.process.pid)
+        client.config_set("latency-tracking-info-percentiles", "99 100")
         yield Server(url, client)
 
 

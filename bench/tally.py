@@ -5,24 +5,14 @@ release of the GIL, which some kinds of worker bear much better than others. The
 no lock: two runs of one job within the same few nanoseconds would count as one.
 """
 
-import bisect
 import mmap
+import os
 import time
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Self
 
 _TIME_BYTES = 8
 _JOB_BYTES = 2 * _TIME_BYTES + 1
-
-
-class Span(NamedTuple):
-    jobs: int
-    since: int
-    until: int
-
-    @property
-    def seconds(self) -> float:
-        return (self.until - self.since) / 1e9
 
 
 class Tally:
@@ -39,21 +29,22 @@ class Tally:
     @classmethod
     def create(cls, path: Path, jobs: int) -> Self:
         path.unlink(missing_ok=True)
-        path.write_bytes(bytes(jobs * _JOB_BYTES + _TIME_BYTES))
+        path.touch()
+        os.truncate(path, jobs * _JOB_BYTES + _TIME_BYTES)
         return cls(path)
 
     def note_import(self) -> None:
         """Every process calls this as it loads the tasks."""
         self._times[-1] = time.monotonic_ns()
 
-    def span(self, first: int, stop: int) -> Span:
-        """These jobs in the order of their starts, less any from before the newest process had come up."""
-        starts = sorted(filter(None, self.starts))[first:stop]
-        starts = starts[bisect.bisect(starts, self._times[-1]) :]
-        return Span(len(starts) - 1, starts[0], starts[-1]) if starts else Span(0, 0, 0)
+    @property
+    def last_import(self) -> int:
+        return self._times[-1]
 
-    def done(self) -> int:
-        return self.jobs - self.runs.tobytes().count(0)
+    def done(self, among: int | None = None) -> int:
+        """How many jobs have started. Counting only among the first that many is quicker."""
+        runs = self.runs[:among].tobytes()
+        return len(runs) - runs.count(0)
 
     def repeated(self) -> int:
         return self.done() - self.runs.tobytes().count(1)

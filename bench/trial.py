@@ -1,8 +1,7 @@
-"""What a measure works with: one contender's workers and producers, around a Redis."""
+"""What a measure works with: one contender's workers and producer, around a Redis."""
 
 import contextlib
-import json
-import subprocess
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,13 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench.contenders import Contender, Setting
-from bench.figures import Figures
+from bench.errors import PATIENCE
+from bench.payloads import PAYLOADS
 from bench.processes import Program, cpu_seconds, running
+from bench.producer import ProducerProcess, producer_process
 from bench.server import Server
 from bench.tally import Tally
-
-# Any one wait is given up after this many seconds.
-_PATIENCE = 120
+from bench.work import Work
 
 # Workers are at rest once they use less than this share of a core, and a little more for each, over one glance.
 _RESTING, _RESTING_EACH, _GLANCE = 0.2, 0.005, 0.2
@@ -26,52 +25,48 @@ _RESTING, _RESTING_EACH, _GLANCE = 0.2, 0.005, 0.2
 class Trial:
     contender: Contender
     setting: Setting
+    work: Work
+    # About how long each thing is timed.
+    seconds: float
     server: Server
     folder: Path
-    # The module in apps/, the kind of work in apps/work.py, and where the app finds Redis.
-    app: str
-    work: str
-    url: str
+    # A module in apps/, in place of the contender's own.
+    app: str = ""
 
-    def begin(self, jobs: int) -> Tally:
-        """Empties Redis, and makes room for the marks of this many jobs."""
-        self.server.client.flushall()
-        return Tally.create(self.folder / "tally", jobs)
+    def begin(self, jobs: int | None = None) -> Tally:
+        """Empties Redis, and makes room for the marks of this many jobs, or of the most that the payload allows."""
+        self.server.empty()
+        return Tally.create(Path(self.work.tally), jobs or PAYLOADS[self.work.payload].most)
 
-    def produce(self, action: str, *arguments: int) -> Figures:
-        """Runs an action of producer.py to its end."""
-        output = self.folder / "producer.json"
-        command = [sys.executable, "-m", "bench.producer", self.app, str(output), action, *map(str, arguments)]
-        with running(command, self.folder / "producer.log", self._environment()) as producer:
-            try:
-                if producer.process.wait(_PATIENCE) != 0:
-                    raise producer.failure("the producer failed")
-            except subprocess.TimeoutExpired:
-                raise producer.failure(f"the producer took over {_PATIENCE} s") from None
-        return dict(json.loads(output.read_text()))
+    def producer(self) -> contextlib.AbstractContextManager[ProducerProcess]:
+        return producer_process(self._module("cli" if self.contender.is_command else "app"), self.environment())
 
     @contextlib.contextmanager
     def workers(self, tally: Tally, count: int | None = None) -> Iterator["Workers"]:
-        command = [*self.contender.command.format(app=self.app, url=self.url).split(), *self.setting.options.split()]
+        command = f"{self.contender.command} {self.setting.options}".format(app=self._module("app"), url=self.work.url)
         with contextlib.ExitStack() as stack:
             programs = [
-                stack.enter_context(running(command, self.folder / f"worker-{index}.log", self._environment()))
+                stack.enter_context(running(command.split(), self.folder / f"worker-{index}.log", self.environment()))
                 for index in range(count or self.setting.copies)
             ]
             yield Workers(programs, tally)
         if repeated := tally.repeated():
             raise programs[0].failure(f"{repeated:,} jobs ran more than once")
 
-    def _environment(self) -> dict[str, str]:
+    def environment(self) -> dict[str, str]:
         return {
             **self.contender.variant,
             **self.setting.environment,
-            "BENCH_URL": self.url,
-            "BENCH_WORK": self.work,
-            "BENCH_TALLY": str(self.folder / "tally"),
+            **self.work.environment(),
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            # Celery refuses pickle as root without it.
+            "C_FORCE_ROOT": "1",
             # A worker that is killed cannot remove its temporary files.
             "TMPDIR": str(self.folder),
         }
+
+    def _module(self, suffix: str) -> str:
+        return f"bench.apps.{self.app or f'{self.contender.library}_{suffix}'}"
 
 
 @dataclass(frozen=True)
@@ -85,8 +80,8 @@ class Workers:
     def await_jobs(self, count: int) -> None:
         self.await_that(lambda: self.tally.done() >= count, f"the workers had not run {count:,} jobs")
 
-    def await_that(self, condition: Callable[[], bool], complaint: str) -> None:
-        for _ in self._glances(0.1, complaint):
+    def await_that(self, condition: Callable[[], object], complaint: str) -> None:
+        for _ in self._glances(0.05, complaint):
             if condition():
                 return
 
@@ -100,11 +95,11 @@ class Workers:
             before = now
 
     def _glances(self, interval: float, complaint: str) -> Iterator[None]:
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + PATIENCE
         while time.monotonic() < deadline:
             for program in self.programs:
                 if program.process.poll() is not None:
                     raise program.failure("a worker exited")
             yield
             time.sleep(interval)
-        raise self.programs[0].failure(f"{complaint} after {_PATIENCE} s")
+        raise self.programs[0].failure(f"{complaint} after {PATIENCE} s")

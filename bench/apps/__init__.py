@@ -1,5 +1,13 @@
 """One module for each library, as its user would write it. The producer and the worker both import it.
 
-Each has `submit(numbers)`, which queues a job for each number, one call at a time. One whose library
-has a batch call also has `submit_many(numbers)`. Redis is at $BENCH_URL, and work.py has the tasks.
+It sets itself up for the feature in `tasks.WORK`, and has the functions that the library can give. A job's arguments
+are its number and a value.
+
+    submit(number, value)   queues one job, and returns a handle
+    submit_many(calls)      queues a job for each pair of those, and returns the handles
+    result(handle)          waits for the job's result
+    call(number, value)     does both, where the library has one call for that
+    dispatch(number, value), slot(number, value), connect()
+
+If the module has `new_loop`, they return awaitables, and the producer awaits them on a loop that this makes.
 """

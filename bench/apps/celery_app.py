@@ -1,19 +1,31 @@
-"""Celery, with late acknowledgement and no result back end."""
+"""Celery, with late acknowledgement, and Redis as its result back end."""
 
-import os
-from collections.abc import Iterable
+from typing import Any
 
 from celery import Celery
 
-from bench.apps import work
+from bench.apps import tasks
+from bench.apps.tasks import WORK
 
-app = Celery("bench", broker=os.environ["BENCH_URL"])
-app.conf.update(task_acks_late=True, task_ignore_result=True, worker_enable_remote_control=False)
-task = app.task(work.noop, name="job")
+app = Celery("bench", broker=WORK.url, backend=WORK.url if WORK.keeps_results else None)
+app.conf.update(
+    task_acks_late=True,
+    task_ignore_result=not WORK.keeps_results,
+    worker_enable_remote_control=False,
+    task_serializer=WORK.serializer,
+    result_serializer=WORK.serializer,
+    accept_content=[WORK.serializer],
+)
+task = app.task(tasks.plain, name="job")
+
+# Holding one producer saves a trip to the pool for each job.
+_producer = app.producer_pool.acquire()
 
 
-def submit(numbers: Iterable[int]) -> None:
-    # Holding one producer saves a trip to the pool for each job.
-    with app.producer_or_acquire() as producer:
-        for number in numbers:
-            task.apply_async((number,), producer=producer)
+def submit(number: int, value: Any) -> Any:
+    # By default it would also write the arguments out as text, for its logs.
+    return task.apply_async((number, value), producer=_producer, argsrepr="")
+
+
+def result(handle: Any) -> Any:
+    return handle.get()

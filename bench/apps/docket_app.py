@@ -1,56 +1,56 @@
-"""Docket, which keeps nothing of a finished job. Its own command cannot be told that, so this module is the worker."""
+"""Docket. Its own command cannot be told how long to keep results, so running this module is the worker."""
 
-import os
-from collections.abc import Iterable
+from collections.abc import Sequence
 from datetime import timedelta
+from typing import Any
 
 import click
 import uvloop
 from docket import ConcurrencyLimit, Docket, Worker
 
-from bench.apps import work
-from bench.contenders import BUDGET
+from bench.apps import tasks
+from bench.apps.tasks import FEATURE, WORK
+from bench.work import BUDGET
 
-# The default pool of 100 connections runs dry at high concurrency.
-_URL = os.environ["BENCH_URL"] + "?max_connections=1000"
+new_loop = uvloop.new_event_loop
+
 _LIMIT = ConcurrencyLimit(max_concurrent=BUDGET)
 
-
-async def limited(number: int, limit: ConcurrencyLimit = _LIMIT) -> None:
-    await work.async_sleep(number)
-
-
-task = limited if work.KIND == "sleep" else work.async_noop
+# The default pool of 100 connections runs dry at high concurrency.
+_docket = Docket("bench", WORK.url + "?max_connections=1000", execution_ttl=timedelta(hours=WORK.keeps_results))
+connect = _docket.__aenter__
 
 
-def _docket() -> Docket:
-    return Docket("bench", _URL, execution_ttl=timedelta(0))
+async def limited(number: int, value: float, limit: ConcurrencyLimit = _LIMIT) -> Any:
+    return await tasks.coroutine(number, value)
 
 
-def submit(numbers: Iterable[int]) -> None:
-    async def in_turn() -> None:
-        async with _docket() as docket:
-            for number in numbers:
-                await docket.add(task)(number)
-
-    uvloop.run(in_turn())
+task = limited if FEATURE == "budget" else tasks.coroutine
 
 
-def submit_many(numbers: Iterable[int]) -> None:
-    async def at_once() -> None:
-        async with _docket() as docket:
-            await docket.add_many(docket.call(task)(number) for number in numbers)
+def _key(number: int) -> str | None:
+    return f"job-{number}" if FEATURE == "unique" else None
 
-    uvloop.run(at_once())
+
+def submit(number: int, value: Any) -> Any:
+    return _docket.add(task, key=_key(number))(number, value)
+
+
+def submit_many(calls: Sequence[tuple[int, Any]]) -> Any:
+    return _docket.add_many(_docket.call(task, key=_key(call[0]))(*call) for call in calls)
+
+
+def result(execution: Any) -> Any:
+    return execution.get_result()
 
 
 @click.command()
 @click.option("--concurrency", type=int, required=True)
 def main(concurrency: int) -> None:
     async def serve() -> None:
-        async with _docket() as docket:
-            docket.register(task)
-            async with Worker(docket, concurrency=concurrency) as worker:
+        async with _docket:
+            _docket.register(task)
+            async with Worker(_docket, concurrency=concurrency) as worker:
                 await worker.run_forever()
 
     uvloop.run(serve())

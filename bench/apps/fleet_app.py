@@ -1,31 +1,108 @@
-"""Fleet, on the executor that $BENCH_EXECUTOR names, with a profile for each kind of work in $BENCH_WORK."""
+"""Fleet, on the executor that $BENCH_EXECUTOR names. With the async one, the producer uses `.aio`."""
 
+import asyncio
 import os
-from collections.abc import Callable, Iterable
-from typing import Any, Literal, cast
+from collections.abc import Callable, Sequence
+from operator import attrgetter
+from typing import Any
 
-from bench.apps import work
-from bench.contenders import BUDGET
-from fleet import Fleet, Task
+from bench.apps import tasks
+from bench.apps.tasks import FEATURE, WORK
+from bench.work import BUDGET, DELAY_SECONDS, KEYS, SLEEP_SECONDS
+from fleet import Fleet, Window, current_job
 
-executor = cast(Literal["thread", "async", "process"], os.environ["BENCH_EXECUTOR"])
-app = Fleet(os.environ["BENCH_URL"])
+_EXECUTOR: Any = os.environ["BENCH_EXECUTOR"]
+_AIO = _EXECUTOR == "async"
+_through: Callable[[Any], Any] = attrgetter("aio") if _AIO else lambda target: target
+if _AIO:
+    new_loop = asyncio.new_event_loop
+
+# The default executor has the README's profile and task. The others have a budget that leaves their slots the limit.
+# With a timeout, `dispatch` would run the task in a child.
+_README = _EXECUTOR == "process"
+_settings: dict[str, Any] = {"timeout": 30, "retries": 3} if _README and FEATURE != "dispatch" else {}
+_BY_FEATURE: dict[str, dict[str, Any]] = {
+    "unkept": {"keep_result": 0},
+    "keys": {"key": lambda number, value: number % KEYS},
+    "retries": {"retries": 1, "retry_delay": 0},
+}
+_settings |= _BY_FEATURE.get(FEATURE, {})
+
+# A job's options, by its number.
+OPTIONS: dict[str, Callable[[int], dict[str, Any]]] = {
+    "priorities": lambda number: {"priority": tasks.priority(number)},
+    "delays": lambda number: {"delay": DELAY_SECONDS},
+    "unique": lambda number: {"unique": str(number)},
+}
 
 
-def _declare(kind: str) -> Task[..., Any]:
-    # The wide budget is enforced too, but the worker's slots are the limit.
-    profile = app.profile(kind, budget=BUDGET if kind == "sleep" else 1024, executor=executor)
-    function: Callable[[int], object] = getattr(work, f"async_{kind}" if executor == "async" else kind)
-    return profile.task(function, name="job", keep_result=3600 if kind == "value" else 0)
+def _checkpoint(number: int, value: Any) -> Any:
+    current_job().checkpoint(value)  # type: ignore[union-attr]
+    return tasks.plain(number, value)
 
 
-task, *_ = map(_declare, work.KIND.split())
+async def _async_checkpoint(number: int, value: Any) -> Any:
+    await current_job().aio.checkpoint(value)  # type: ignore[union-attr]
+    return tasks.plain(number, value)
 
 
-def submit(numbers: Iterable[int]) -> None:
-    for number in numbers:
-        task.submit(number)
+def _consume(window: Window[tuple[int, Any]]) -> None:
+    for item in window.items:
+        tasks.plain(*item)
 
 
-def submit_many(numbers: Iterable[int]) -> None:
-    task.submit_many([(number,) for number in numbers])
+app = Fleet(WORK.url)
+profile = app.profile("bench", budget=BUDGET if FEATURE == "budget" else 4 if _README else 1024, executor=_EXECUTOR)
+_plain, _coroutine = (_checkpoint, _async_checkpoint) if FEATURE == "checkpoints" else (tasks.plain, tasks.coroutine)
+task = profile.task(_coroutine if _AIO else _plain, name="job", **_settings)
+_calls, _options = _through(task), OPTIONS.get(FEATURE)
+call, dispatch = _calls.call, _calls.dispatch
+
+
+def submit(number: int, value: Any) -> Any:
+    return (_calls.options(**_options(number)) if _options else _calls).submit(number, value)
+
+
+def submit_many(calls: Sequence[tuple[int, Any]]) -> Any:
+    return (_calls.options(**_options(calls[0][0])) if _options else _calls).submit_many(calls)
+
+
+def result(job: Any) -> Any:
+    return _through(job).result()
+
+
+def _slot(number: int, value: Any) -> None:
+    with profile.slot():
+        pass
+
+
+async def _async_slot(number: int, value: Any) -> None:
+    async with profile.slot():
+        pass
+
+
+slot = _async_slot if _AIO else _slot
+
+if FEATURE == "unique":
+    # The jobs of one batch would have one value.
+    del submit_many
+elif FEATURE == "schedules":
+    del submit_many, result
+
+    def submit(number: int, value: Any) -> Any:
+        return _through(app.schedules).put(f"tenant-{number}", task, (number, value), cron="0 9 * * *")
+elif FEATURE == "windows":
+    del result
+    _windows = _through(profile.window(_consume, quiet=DELAY_SECONDS))
+
+    def submit(number: int, value: Any) -> Any:
+        return _windows.add(number % KEYS, (number, value), id=number)
+
+    def submit_many(calls: Sequence[tuple[int, Any]]) -> Any:
+        return _windows.add_many(calls[0][0], calls, ids=[number for number, _ in calls])
+elif FEATURE == "isolation":
+    _flooded = app.profile("flooded", budget=BUDGET, executor=_EXECUTOR).task(tasks.sleep)
+
+    def submit_many(calls: Sequence[tuple[int, Any]]) -> Any:
+        """The batches are the flood."""
+        return _through(_flooded).submit_many([(number, SLEEP_SECONDS) for number, _ in calls])

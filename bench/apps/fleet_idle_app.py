@@ -1,15 +1,13 @@
 """Fleet, with a profile for each job in the tally, all at default settings."""
 
-import os
-from collections.abc import Iterable
+from typing import Any
 
-from bench.apps import work
+from bench.apps.tasks import WORK, quick, tally
 from fleet import Fleet
 
-app = Fleet(os.environ["BENCH_URL"])
-tasks = [app.profile(f"idle-{number}", budget=4).task(work.noop) for number in range(work.tally.jobs)]
+app = Fleet(WORK.url)
+tasks = [app.profile(f"idle-{number}", budget=4).task(quick) for number in range(tally.jobs)]
 
 
-def submit(numbers: Iterable[int]) -> None:
-    for number in numbers:
-        tasks[number].submit(number)
+def submit(number: int, value: Any) -> None:
+    tasks[number].submit(number, value)

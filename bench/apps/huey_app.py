@@ -1,16 +1,26 @@
-"""Huey, on a Redis list."""
+"""Huey, on a Redis list, or on a sorted set for priorities."""
 
-import os
-from collections.abc import Iterable
+from typing import Any
 
-from huey import RedisHuey
+from huey import PriorityRedisHuey, RedisHuey
 
-from bench.apps import work
+from bench.apps import tasks
+from bench.apps.tasks import FEATURE, WORK
+from bench.work import DELAY_SECONDS
 
-huey = RedisHuey("bench", url=os.environ["BENCH_URL"], results=False)
-task = huey.task()(work.noop)
+_class = PriorityRedisHuey if FEATURE == "priorities" else RedisHuey
+huey = _class("bench", url=WORK.url, results=WORK.keeps_results, notify_result=tasks.AWAITED)
+task = huey.task(retries=int(FEATURE == "retries"))(tasks.plain)
 
 
-def submit(numbers: Iterable[int]) -> None:
-    for number in numbers:
-        task(number)
+def submit(number: int, value: Any) -> Any:
+    if FEATURE == "delays":
+        return task.schedule((number, value), delay=DELAY_SECONDS)
+    if FEATURE == "priorities":
+        return task(number, value, priority=tasks.priority(number))
+    return task(number, value)
+
+
+def result(handle: Any) -> Any:
+    # Deleting the result as it is read would take a second command.
+    return handle.get(blocking=True, preserve=True)

@@ -1,27 +1,35 @@
-"""RQ, which keeps nothing of a finished job."""
+"""RQ."""
 
-import os
-from collections.abc import Iterable
+from collections.abc import Sequence
+from typing import Any
 
 from redis import Redis
 from rq import Queue
 from rq.rate_limit import RateLimit
 
-from bench.apps import work
-from bench.contenders import BUDGET
+from bench.apps import tasks
+from bench.apps.tasks import FEATURE, WORK
+from bench.work import BUDGET
 
-queue = Queue(connection=Redis.from_url(os.environ["BENCH_URL"]))
-task, limit = (work.sleep, RateLimit("budget", BUDGET)) if work.KIND == "sleep" else (work.noop, None)
+queue = Queue(connection=Redis.from_url(WORK.url))
+_limit = RateLimit("budget", BUDGET) if FEATURE == "budget" else None
+
+# With no description, it would write the arguments out as text.
+_OPTIONS = {"result_ttl": 3600 if WORK.keeps_results else 0, "description": "job"}
 
 
-def submit(numbers: Iterable[int]) -> None:
-    for number in numbers:
-        queue.enqueue_call(task, (number,), result_ttl=0, rate_limit=limit)
+def submit(number: int, value: Any) -> Any:
+    return queue.enqueue_call(tasks.plain, (number, value), rate_limit=_limit, **_OPTIONS)
 
 
-def submit_many(numbers: Iterable[int]) -> None:
-    if limit:
-        # The batch call takes no limit.
-        submit(numbers)
-    else:
-        queue.enqueue_many([Queue.prepare_data(task, (number,), result_ttl=0) for number in numbers])
+def submit_many(calls: Sequence[tuple[int, Any]]) -> Any:
+    return queue.enqueue_many([Queue.prepare_data(tasks.plain, call, **_OPTIONS) for call in calls])
+
+
+def result(job: Any) -> Any:
+    return job.latest_result(timeout=4).return_value
+
+
+# The batch call takes no limit.
+if _limit:
+    del submit_many

@@ -1,26 +1,29 @@
-"""Taskiq, on the broker that $BENCH_BROKER names, with no result back end."""
+"""Taskiq, on the broker that $BENCH_BROKER names."""
 
 import os
-from collections.abc import Iterable
+from typing import Any
 
 import uvloop
-from taskiq_redis import ListQueueBroker, RedisStreamBroker
+from taskiq.serializers import ORJSONSerializer
+from taskiq_redis import ListQueueBroker, RedisAsyncResultBackend, RedisStreamBroker
 
-from bench.apps import work
+from bench.apps import tasks
+from bench.apps.tasks import WORK
+
+new_loop = uvloop.new_event_loop
 
 if os.environ["BENCH_BROKER"] == "stream":
     # From "0", the consumer group also gets the jobs that were queued before the worker made it.
-    broker = RedisStreamBroker(os.environ["BENCH_URL"], consumer_id="0")
+    broker = RedisStreamBroker(WORK.url, consumer_id="0")
 else:
-    broker = ListQueueBroker(os.environ["BENCH_URL"])
-task = broker.register_task(work.async_noop, task_name="job")
+    broker = ListQueueBroker(WORK.url)
+broker.with_serializer(ORJSONSerializer())
+if WORK.keeps_results:
+    broker.with_result_backend(RedisAsyncResultBackend(WORK.url, serializer=ORJSONSerializer()))
+task = broker.register_task(tasks.coroutine, task_name="job")
+submit = task.kiq
 
 
-def submit(numbers: Iterable[int]) -> None:
-    async def in_turn() -> None:
-        for number in numbers:
-            await task.kiq(number)
-        # Its connection belongs to this loop.
-        await broker.connection_pool.disconnect()
-
-    uvloop.run(in_turn())
+async def result(handle: Any) -> Any:
+    # It can only poll.
+    return (await handle.wait_result(check_interval=0)).return_value

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from bench.errors import BenchError
 from bench.figures import Figures
+from bench.producer import Producer
 from bench.trial import Trial
 from fleet import Fleet
 
@@ -30,19 +31,14 @@ class _Watched:
 
 def crowd(trial: Trial) -> Figures:
     tally = trial.begin(_WARM_UP + _SUBMITS)
-    producing = _watch(trial, lambda: trial.produce("fill", 0, 1))
-    with trial.workers(tally, WORKERS) as workers, Fleet(trial.url) as app:
+    with trial.producer() as producer, trial.workers(tally, WORKERS) as workers, Fleet(trial.work.url) as app:
         workers.await_that(lambda: len(app.workers()) == WORKERS, "not all workers were listed")
-        trial.produce("paced", 1, _WARM_UP, _GAP_MS)
+        producer.run(Producer.paced, _WARM_UP, _GAP_MS)
         workers.await_rest()
         idle = _watch(trial, lambda: time.sleep(_IDLE_SECONDS))
-        busy = _watch(trial, lambda: trial.produce("paced", _WARM_UP, tally.jobs, _GAP_MS))
-    # Of the workers' scripts, the exchange is the one that submits add most calls to.
-    added = max(
-        calls - idle.calls[script] * busy.seconds / idle.seconds
-        for script, calls in busy.calls.items()
-        if script not in producing.calls
-    )
+        busy = _watch(trial, lambda: producer.run(Producer.paced, _SUBMITS, _GAP_MS))
+    # Of the scripts that idle workers call, the exchange is the one that submits add most calls to.
+    added = max(busy.calls[script] - calls * busy.seconds / idle.seconds for script, calls in idle.calls.items())
     return {"exchanges": added / _SUBMITS}
 
 

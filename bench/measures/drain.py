@@ -1,45 +1,97 @@
-"""A producer fills an empty Redis, and then the workers drain it."""
+"""A producer fills an empty Redis, and then the workers drain it. Both are timed."""
 
+import bisect
 import time
-from dataclasses import replace
-from functools import partial
+from collections.abc import Callable
+from dataclasses import dataclass
 
+from bench.errors import BenchError
 from bench.figures import Figures
-from bench.sizing import long_enough
-from bench.trial import Trial
+from bench.producer import Producer
+from bench.tally import Tally
+from bench.trial import Trial, Workers
 
-# The share of the jobs that run before the clock starts, while threads and connections come up.
-_WARM_UP = 0.2
+# Nanoseconds that are not timed after the first job and each process's start, while threads and connections come up.
+_WARM_UP = 200_000_000
 
-# How long workers stay after the last job, to report it, and so that a job that is queued twice shows.
-_LINGER = 0.1
+# The share of the jobs that are left when timing ends at the latest, so that every worker has work to the end.
+_TAIL = 0.05
 
+# A queue that ran out too soon is filled again, for this many times as long.
+_GROWTH, _TRIES = 3, 3
 
-def drain(trial: Trial) -> Figures:
-    return long_enough(("drain", trial.contender.name), trial.contender.jobs, partial(fill_and_drain, trial))
-
-
-def results(trial: Trial) -> Figures:
-    """Straight after a plain drain of as many jobs, as a machine's speed drifts within a round."""
-    plain_rate = drain(trial)["rate"]
-    return {**drain(replace(trial, work="value")), "plain_rate": plain_rate}
+# By trial, the seconds of filling that were enough, so that later rounds start from them.
+_enough: dict[tuple[str, ...], float] = {}
 
 
-def fill_and_drain(trial: Trial, jobs: int) -> Figures:
-    tally, warm_up = trial.begin(jobs), int(jobs * _WARM_UP)
-    # Filling is not timed, so it never goes by way of a proxy.
-    replace(trial, url=trial.server.url).produce("fill", 0, jobs)
-    redis_cpu = trial.server.cpu_seconds()
-    with trial.workers(tally) as workers:
-        workers.await_jobs(warm_up)
-        worker_cpu, left = workers.cpu_seconds(), jobs - tally.done()
-        workers.await_jobs(jobs)
-        time.sleep(_LINGER)
-        redis_cpu, worker_cpu = trial.server.cpu_seconds() - redis_cpu, workers.cpu_seconds() - worker_cpu
-    timed = tally.span(warm_up, jobs)
-    return {
-        "rate": timed.jobs / timed.seconds if timed.jobs else 0,
-        "redis_us": redis_cpu / jobs * 1e6,
-        "worker_us": worker_cpu / max(left, 1) * 1e6,
-        "seconds": timed.seconds,
-    }
+@dataclass(frozen=True)
+class Span:
+    """The timed part of a drain, in the tally's nanoseconds."""
+
+    since: int
+    until: int
+    figures: Figures
+
+
+def fill(trial: Trial) -> Figures:
+    trial.begin()
+    with trial.producer() as producer:
+        return producer.run(Producer.fill, trial.seconds)
+
+
+def drain(
+    trial: Trial, workers: int | None = None, judge: Callable[[Tally, Span], Figures] | None = None, filling: float = 1
+) -> Figures:
+    """The queue is filled for `filling` times the trial's time. `judge` adds figures from the jobs' own records."""
+    if trial.contender.is_command:
+        # A command queues too few jobs to drain.
+        return fill(trial)
+    key = trial.contender.name, trial.work.feature, trial.work.payload
+    for _ in range(_TRIES):
+        tally, seconds = trial.begin(), _enough.get(key, filling * trial.seconds)
+        with trial.producer() as producer:
+            filled = producer.run(Producer.fill, seconds)
+            with trial.workers(tally, workers) as running:
+                span = timed_span(trial, running, int(filled["jobs"]))
+                scripts = trial.server.script_ms()
+                producer.run(Producer.check)
+        if span:
+            return filled | span.figures | scripts | (judge(tally, span) if judge else {})
+        _enough[key] = seconds * _GROWTH
+    raise BenchError(f"even {filled['jobs']:,} jobs were gone too soon to be timed")
+
+
+def timed_span(trial: Trial, workers: Workers, jobs: int) -> Span | None:
+    """Waits while the workers drain that many jobs for the trial's time. None if they lasted under a third of it."""
+    tally, last = workers.tally, int(jobs * (1 - _TAIL))
+
+    def reached(moment: int) -> bool:
+        return time.monotonic_ns() > moment or tally.done(jobs) >= last
+
+    def reading() -> tuple[int, float, float]:
+        return tally.done(jobs), trial.server.cpu_seconds(), workers.cpu_seconds()
+
+    def watch() -> tuple[int, tuple[int, float, float]] | None:
+        workers.await_that(lambda: reached(max(first, tally.last_import) + _WARM_UP), "processes were still starting")
+        since, before = time.monotonic_ns(), reading()
+        end = since + int(trial.seconds * 1e9)
+        workers.await_that(lambda: reached(end) or tally.last_import > since, "the clock stood still")
+        return (since, before) if tally.last_import < since else None
+
+    workers.await_that(lambda: tally.done(jobs), "no job had started")
+    first = time.monotonic_ns()
+    # A process that comes up meanwhile starts the clock again.
+    while not (watched := watch()):
+        pass
+    (since, before), until, after = watched, time.monotonic_ns(), reading()
+    starts = sorted(filter(None, tally.starts[:jobs]))
+    if len(starts) >= last:
+        until = min(until, starts[last - 1])
+    timed, seconds = bisect.bisect(starts, until) - bisect.bisect(starts, since), (until - since) / 1e9
+    if seconds < trial.seconds / 3:
+        return None
+    if not timed:
+        raise workers.programs[0].failure("the workers stood still")
+    done, redis_cpu, worker_cpu = (late - early for early, late in zip(before, after, strict=True))
+    figures = {"rate": timed / seconds, "redis_us": redis_cpu / done * 1e6, "worker_us": worker_cpu / done * 1e6}
+    return Span(since, until, figures)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import psutil
 
 from bench.figures import Figures
+from bench.producer import Producer
 from bench.trial import Trial
 
 PROFILES = 20
@@ -15,10 +16,10 @@ _SECONDS = 10
 
 
 def idle(trial: Trial) -> Figures:
-    trial = replace(trial, app="bench.apps.fleet_idle_app")
-    with trial.workers(trial.begin(PROFILES)) as workers:
+    trial = replace(trial, app="fleet_idle_app")
+    with trial.workers(trial.begin(PROFILES)) as workers, trial.producer() as producer:
         # A job for each profile first, so that the worker has the children that it would have in service.
-        trial.produce("fill", 0, PROFILES)
+        producer.run(Producer.queue, PROFILES)
         workers.await_jobs(PROFILES)
         workers.await_rest()
         cpu, start = workers.cpu_seconds(), time.monotonic()

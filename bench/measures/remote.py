@@ -4,7 +4,7 @@ import contextlib
 import statistics
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from urllib.parse import urlsplit
@@ -12,10 +12,9 @@ from urllib.parse import urlsplit
 import redis
 
 from bench.figures import Figures
-from bench.measures.drain import fill_and_drain
+from bench.measures.drain import drain
 from bench.processes import running
 from bench.server import await_answer
-from bench.sizing import long_enough
 from bench.trial import Trial
 from chaos.nodes import free_port
 
@@ -25,22 +24,21 @@ _PINGS = 100
 
 
 def remote(trial: Trial) -> Figures:
+    # Submits are slow from there, so it takes longer to queue enough.
+    return at_a_distance(trial, partial(drain, filling=4 if trial.contender.is_peer else 1))
+
+
+def at_a_distance(trial: Trial, measure: Callable[[Trial], Figures]) -> Figures:
     with _proxy(trial) as (url, client):
         added = _round_trip_ms(client) - _round_trip_ms(trial.server.client)
-        distant = replace(trial, url=url)
-        distant.begin(1)
-        submits = distant.produce("singly")
-        drained = long_enough(
-            ("remote", trial.contender.name), trial.contender.jobs * 2 // 5, partial(fill_and_drain, distant)
-        )
-    return {"rate": drained["rate"], "submit_rate": submits["rate"], "added_ms": added}
+        return measure(replace(trial, work=replace(trial.work, url=url))) | {"added_ms": added}
 
 
 @contextlib.contextmanager
 def _proxy(trial: Trial) -> Iterator[tuple[str, redis.Redis]]:
     port = free_port()
     url = f"redis://127.0.0.1:{port}/0"
-    command = [sys.executable, "-m", "bench.proxy", str(port), str(urlsplit(trial.url).port), str(_HELD_SECONDS)]
+    command = [sys.executable, "-m", "bench.proxy", str(port), str(urlsplit(trial.server.url).port), str(_HELD_SECONDS)]
     with running(command, trial.folder / "proxy.log", {}) as program, redis.Redis.from_url(url) as client:
         await_answer(program, client, trial.server.client.info("server")["process_id"])
         yield url, client

@@ -8,12 +8,12 @@ from bench.contenders import CONTENDERS
 from bench.errors import BenchError
 from bench.figures import Run
 
-# By figure: the title, and the decimal places.
+# By figure, the title.
 _PANELS = {
-    "drain.rate": ("No-op jobs a second\n(more is better)", 0),
-    "drain.redis_us": ("Redis CPU a job, µs\n(less is better)", 1),
-    "submit.rate": ("Single submits a second\n(more is better)", 0),
-    "latency.median_ms": ("Median from submit to start, ms\n(less is better)", 2),
+    "drain/small.rate": "The README's task",
+    "drain/nested.rate": "4 to 8 KB of nested dicts",
+    "drain/dataclasses.rate": "200 dataclasses",
+    "drain/bytes.rate": "700 KB of bytes",
 }
 _FLEET, _PEER = "#2563eb", "#a3aab5"
 
@@ -24,23 +24,22 @@ def draw(run: Run, path: Path) -> None:
 
     panels = [figure for figure in _PANELS if figure in run.samples]
     if not panels:
-        raise BenchError("there is nothing to plot: that takes drain, submit or latency")
+        raise BenchError("there is nothing to plot: that takes a drain")
     names = [each.name for each in CONTENDERS if any(each.name in run.samples[figure] for figure in panels)]
     picture = Figure(figsize=(1.5 + 2.6 * len(panels), 1 + 0.27 * len(names)), layout="constrained")
     for axes, figure in zip(picture.subplots(1, len(panels), sharey=True, squeeze=False)[0], panels, strict=True):
         _panel(axes, run, figure, names)
-    picture.savefig(path, dpi=120, metadata={"Software": None} if path.suffix == ".png" else None)
+    picture.savefig(path, dpi=120, metadata={"Software": None})
 
 
 def _panel(axes: Any, run: Run, figure: str, names: list[str]) -> None:
-    title, places = _PANELS[figure]
     for row, name in enumerate(names):
         if samples := run.samples[figure].get(name):
             median = statistics.median(samples)
             axes.barh(row, median, color=_FLEET if name in run.fleet(figure) else _PEER)
             axes.hlines(row, min(samples), max(samples), color="black", linewidth=1)
-            axes.text(max(samples), row, f" {median:,.{places}f}", va="center", fontsize=9)
-    axes.set_title(title, loc="left", fontsize=10)
+            axes.text(max(samples), row, f" {median:,.0f}", va="center", fontsize=9)
+    axes.set_title(f"{_PANELS[figure]}\njobs a second", loc="left", fontsize=10)
     axes.set_yticks(range(len(names)), names)
     axes.set_ylim(len(names) - 0.4, -0.6)
     axes.set_xlim(0, 1.3 * max(map(max, run.samples[figure].values())))

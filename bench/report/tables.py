@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
+from bench.catalog import HEADLINE
 from bench.contenders import CONTENDERS
 from bench.figures import Run
-from bench.measures import MEASURES
 from bench.report.markdown import paragraph, table
 
 # A contender's best round over its worst, past which the machine was probably busy with something else.
@@ -14,27 +14,49 @@ _NOISY = 1.5
 Columns = Mapping[str, tuple[str, int]]
 
 
-def race(run: Run) -> str:
+def small_jobs(run: Run) -> str:
     draining = {
-        "drain.rate": ("Jobs/s", 0),
-        "drain.redis_us": ("Redis µs a job", 1),
-        "drain.worker_us": ("Worker µs a job", 0),
+        "drain/small.rate": ("Jobs/s", 0),
+        "unkept/small.rate": ("With results off", 0),
+        "drain/small.redis_us": ("Redis µs a job", 1),
+        "drain/small.worker_us": ("Worker µs a job", 0),
     }
     submitting = {
-        "submit.rate": ("Submits/s", 0),
-        "submit.batch_rate": ("In batches, jobs/s", 0),
-        "submit.bytes": ("Bytes a queued job", 0),
+        "drain/small.submit_rate": ("Submits/s", 0),
+        "drain/small.batch_rate": ("In batches, jobs/s", 0),
+        "drain/small.submit_bytes": ("Bytes a queued job", 0),
+        "call/small.rate": ("Calls/s", 0),
         "latency.median_ms": ("Submit to start, ms", 2),
         "latency.p99_ms": ("p99", 2),
     }
-    tables = [_table(run, draining, settings_of="drain"), _table(run, submitting), _own_latency_settings(run)]
-    return "\n\n".join(filter(None, tables))
+    return "\n\n".join(filter(None, [_table(run, draining, settings=True), _table(run, submitting)]))
+
+
+def payloads(run: Run) -> str:
+    """Jobs a second, and in brackets those submitted a second in the contender's fastest way."""
+    measures = [each for each in HEADLINE if each.feature == "drain" and each.payload != "small"]
+    rows = []
+    for contender in CONTENDERS:
+        cells, name = [], contender.name
+        for measure in measures:
+            rate, *submits = (
+                run.medians(f"{measure.name}.{figure}").get(name, 0) for figure in ("rate", "submit_rate", "batch_rate")
+            )
+            cells.append(f"{rate:,.0f} ({max(submits):,.0f})" if rate else "")
+        if any(cells):
+            carried = [contender.serializers.get(each.payload) for each in measures]
+            shown = [cell if serializer else "cannot carry it" for cell, serializer in zip(cells, carried, strict=True)]
+            rows.append([name, ", ".join(dict.fromkeys(filter(None, carried))), *shown])
+    note = "Jobs run a second, and in brackets jobs submitted a second, in batches where that is faster."
+    return (
+        f"{note}\n\n{table(['Contender', 'Serializer', *(each.payload for each in measures)], rows, 2)}" if rows else ""
+    )
 
 
 def budget(run: Run) -> str:
     """Only of use beside a peer: Fleet's own figures are among the targets."""
-    columns = {"budget.percent": ("In use, %", 0), "budget.peak": ("Most at once", 0)}
-    return _table(run, columns, "budget") if run.peers("budget.percent") else ""
+    columns = {"budget.percent": ("In use, %", 1), "budget.peak": ("Most at once", 0)}
+    return _table(run, columns, settings=True) if run.peers("budget.percent") else ""
 
 
 def remote(run: Run) -> str:
@@ -43,35 +65,35 @@ def remote(run: Run) -> str:
         "remote.submit_rate": ("Submits/s", 0),
         "remote.added_ms": ("Added to a round trip, ms", 2),
     }
-    return _table(run, columns, "remote")
+    return _table(run, columns, settings=True)
 
 
 def doubts(run: Run) -> str:
     """Why the verdicts may not be trusted."""
     notes = [f"**Failed:** {', '.join(dict.fromkeys(run.failures))}."] if run.failures else []
     absent = {
-        peer: None
-        for measure in MEASURES
-        for peer in measure.peers
-        if measure.name in run.settings and peer not in run.settings[measure.name]
+        each.name: None
+        for measure in HEADLINE
+        for each in measure.entrants(measure.usual)
+        if each.is_peer and measure.name in run.settings and each.name not in run.settings[measure.name]
     }
     if absent:
-        notes.append(f"Peers left out, which may be better: {', '.join(absent)}.")
-    if noisy := [name for name, rates in run.samples.get("drain.rate", {}).items() if max(rates) > _NOISY * min(rates)]:
+        notes.append(f"Peers left out of some measures, in which they may be better: {', '.join(absent)}.")
+    noisy = [
+        f"{measure.name} of {name}"
+        for measure in HEADLINE
+        for name, rates in run.samples.get(f"{measure.name}.rate", {}).items()
+        if max(rates) > _NOISY * min(rates)
+    ]
+    if noisy:
         notes.append(f"Too noisy to trust, so repeat on a quiet machine: {', '.join(noisy)}.")
     return paragraph(" ".join(notes))
 
 
-def _table(run: Run, columns: Columns, settings_of: str = "") -> str:
+def _table(run: Run, columns: Columns, *, settings: bool = False) -> str:
     medians, rows = {figure: run.medians(figure) for figure in columns}, []
-    for name in (each.name for each in CONTENDERS):
+    for name in (each.name for each in CONTENDERS if not each.is_command):
         cells = [f"{medians[key][name]:,.{columns[key][1]}f}" if name in medians[key] else "" for key in columns]
-        if any(cells):
-            rows.append([name, run.settings.get(settings_of, {}).get(name, ""), *cells])
+        if measures := [key.partition(".")[0] for key in columns if name in medians[key]]:
+            rows.append([name, run.settings[measures[0]][name] if settings else "", *cells])
     return table(["Contender", "Worker settings", *(heading for heading, _ in columns.values())], rows, 2)
-
-
-def _own_latency_settings(run: Run) -> str:
-    tuned = {each.name for each in CONTENDERS if "latency" in each.tuned}
-    own = [f"{name} with {setting}" for name, setting in run.settings.get("latency", {}).items() if name in tuned]
-    return paragraph(f"Submit to start is timed for {'; '.join(own)}.") if own else ""

@@ -1,12 +1,13 @@
 """Judges Fleet against its targets. Every figure is rounded against Fleet before it is judged."""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from bench.contenders import BUDGET
 from bench.figures import Run
 from bench.report.markdown import rounded, table
+from bench.report.ratios import best_peer
+from bench.work import BUDGET, KEYS
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Target:
 
     def row(self) -> list[str]:
         figures = {
-            name.removeprefix("fleet-"): rounded(figure, self.places, up=self.bound.is_ceiling)
+            _short(name): rounded(figure, self.places, up=self.bound.is_ceiling)
             for name, figure in self.figures.items()
         }
         shown = ", ".join(f"{figure:,.{self.places}f}{self.unit} ({name})" for name, figure in figures.items())
@@ -42,51 +43,85 @@ class Target:
         return [self.work, f"{self.bound.words} {self.limit:g}{self.unit}", shown, verdict if missed else "met"]
 
 
-def section(run: Run) -> str:
-    targets = [*_draining(run), *_submitting(run), *_promptness(run), *_costs(run)]
+def headline(run: Run) -> str:
+    return _table([*_draining(run), *_calling(run), *_scheduling(run)])
+
+
+def others(run: Run) -> str:
+    return _table([*_promptness(run), *_costs(run)])
+
+
+def _table(targets: Iterable[Target]) -> str:
     return table(["Work", "Target", "Figure", "Verdict"], [each.row() for each in targets if each.figures], 4)
 
 
 def _draining(run: Run) -> Iterator[Target]:
-    shared, process = run.fastest(["thread", "async"]), run.fastest(["process"])
-    peer, ratios = _to_peer(run, "drain.rate", max)
-    yield Target(f"No-op jobs/s, to the fastest peer ({peer})", AT_LEAST, 5, "x", _only(ratios, shared), 2)
-    yield Target("The same, on the process executor", AT_LEAST, 2.5, "x", _only(ratios, process), 2)
-    kept = _quotients(run.fleet("results.rate"), run.fleet("results.plain_rate"), 100)
-    yield Target("With results kept, to the rate without", AT_LEAST, 75, "%", _only(kept, shared + process))
-    deep = _quotients(run.fleet("backlog.deep_rate"), run.fleet("backlog.shallow_rate"), 100)
-    yield Target("With 1,000,000 queued, to the rate with 100,000", AT_LEAST, 90, "%", deep)
+    def against_peers(work: str, figure: str, limit: float, names: str = "fleet", bound: Bound = AT_LEAST) -> Target:
+        peer, base = best_peer(run, figure)
+        return Target(f"{work}, to {peer}", bound, limit, "x", _over(_only(run.fleet(figure), names), base), 2)
+
+    yield against_peers("The README's task, on the default executor: jobs/s", "drain/small.rate", 4)
+    yield against_peers("On threads or async: jobs/s", "drain/small.rate", 6, "fleet-thread fleet-async")
+    unkept = run.fleet("unkept/small.rate")
+    best = max(unkept, key=unkept.__getitem__, default="")
+    yield against_peers("At the best setting, with results off: jobs/s", "unkept/small.rate", 10, best)
+    yield against_peers("4 to 8 KB of nested dicts, in and out: jobs/s", "drain/nested.rate", 1.25)
+    yield against_peers("The same: `submit_many`", "drain/nested.batch_rate", 1.5)
+    yield against_peers("200 dataclasses, in and out: jobs/s", "drain/dataclasses.rate", 1, bound=OVER)
+    yield against_peers("200 Pydantic models, in and out: jobs/s", "drain/models.rate", 1, bound=OVER)
+    yield against_peers("700 KB of bytes, in and out: submits/s", "drain/bytes.submit_rate", 1)
+    yield against_peers("The same: jobs/s", "drain/bytes.rate", 1)
+    slowest = _only(_worst(run, "drain/bytes.slowest_script_ms"), "fleet")
+    yield Target("The same: the slowest script call", AT_MOST, 5, " ms", slowest, 1)
 
 
-def _submitting(run: Run) -> Iterator[Target]:
-    singles, others = run.fleet("submit.rate"), run.peers("submit.rate")
-    if huey := others.pop("huey", None):
-        yield Target("Single submits/s, to Huey's", AT_LEAST, 0.8, "x", _over(singles, huey), 2)
-    if others:
-        peer = max(others, key=others.__getitem__)
-        yield Target(f"The same, to the best other peer ({peer})", OVER, 1, "x", _over(singles, others[peer]), 2)
-    if huey:
-        batches = _over(run.fleet("submit.batch_rate"), huey)
-        yield Target("`submit_many` jobs/s, to Huey's single submits", AT_LEAST, 6, "x", batches, 1)
+def _calling(run: Run) -> Iterator[Target]:
+    singles = run.fleet("drain/small.submit_rate").get("fleet")
+
+    def to_submits(work: str, figure: str, name: str, limit: float) -> Target:
+        ratios = _over(_only(run.fleet(figure), name), singles)
+        return Target(f"{work}, to blocking submits", AT_LEAST, limit, "x", ratios, 2)
+
+    yield to_submits("`aio.submit`, one by one", "drain/small.submit_rate", "fleet-async", 0.7)
+    yield to_submits("`aio.submit`, 10,000 gathered", "gather/small.rate", "fleet-async", 1.5)
+    reading = _quotients(run.fleet("result/small.rate"), run.fleet("drain/small.rate"), 100)
+    yield Target("`submit_many`, then every `result()`, to the drain rate", AT_LEAST, 50, "%", reading)
+    calls = _over(_only(run.fleet("call/small.rate"), "fleet"), run.peers("call/small.rate").get("celery"))
+    yield Target("`call`, one at a time, to celery", AT_LEAST, 2.5, "x", calls, 2)
+    yield to_submits("`slot()`", "slot/small.rate", "fleet", 0.35)
+    yield to_submits("`dispatch`", "dispatch/small.rate", "fleet", 0.3)
+
+
+def _scheduling(run: Run) -> Iterator[Target]:
+    keyed = _quotients(run.fleet("keys/small.rate"), run.fleet("drain/small.rate"), 100)
+    yield Target(f"{KEYS} keys, to the rate without", AT_LEAST, 80, "%", keyed)
+    work = f"Budget {BUDGET}, three workers, 10 ms jobs: share of the budget in use"
+    yield Target(work, AT_LEAST, 98, "%", run.fleet("budget.percent"), 1)
+    yield Target("The same, with Redis 1 ms away", AT_LEAST, 95, "%", run.fleet("remote-budget.percent"), 1)
+    peaks = _worst(run, "budget.peak", "remote-budget.peak")
+    yield Target("The most of those jobs at once", AT_MOST, BUDGET, "", peaks)
+    work = "A short job turns slow: the longest delay of another, while a slot is free"
+    yield Target(work, AT_MOST, 50, " ms", _worst(run, "slow-job.delay_ms"))
 
 
 def _promptness(run: Run) -> Iterator[Target]:
-    peer, ratios = _to_peer(run, "latency.median_ms", min)
-    yield Target(f"Idle fleet, median from submit to start, to the best peer ({peer})", AT_MOST, 1.5, "x", ratios, 2)
-    work = f"Budget {BUDGET}, three workers, 10 ms jobs: share of the budget in use"
-    yield Target(work, AT_LEAST, 92, "%", run.fleet("budget.percent"), 1)
-    peaks = {name: max(run.samples["budget.peak"][name]) for name in run.fleet("budget.peak")}
-    yield Target("The most of those jobs at once, in any round", AT_MOST, BUDGET, "", peaks)
+    singles = _only(run.fleet("drain/small.submit_rate"), "fleet")
+    huey = run.peers("drain/small.submit_rate").get("huey")
+    yield Target("Single submits/s, to huey", AT_LEAST, 0.8, "x", _over(singles, huey), 2)
+    peer, base = best_peer(run, "latency.median_ms", min)
+    waits = _over(run.fleet("latency.median_ms"), base)
+    yield Target(f"Idle fleet, median from submit to start, to {peer}", AT_MOST, 1.5, "x", waits, 2)
     flooded = _quotients(run.fleet("isolation.flooded_p99_ms"), run.fleet("isolation.alone_p99_ms"))
     yield Target("A quiet profile's p99 wait beside a flooded one, to its wait alone", AT_MOST, 2, "x", flooded, 2)
+    deep = _quotients(run.fleet("backlog.deep_rate"), run.fleet("backlog.shallow_rate"), 100)
+    yield Target("Jobs/s with 1,000,000 queued, to the rate with 100,000", AT_LEAST, 90, "%", deep)
 
 
 def _costs(run: Run) -> Iterator[Target]:
-    peer, ratios = _to_peer(run, "drain.redis_us", min)
-    ratios = _only(ratios, run.fastest())
-    yield Target(f"Redis CPU a job, draining, to the best peer ({peer})", AT_MOST, 0.5, "x", ratios, 2)
-    cases = {"submitted singly": run.fleet("submit.bytes"), "1,000,000 queued": run.fleet("backlog.bytes")}
-    sizes = {case: max(sizes.values()) for case, sizes in cases.items() if sizes}
+    peer, base = best_peer(run, "drain/small.redis_us", min)
+    yield Target(f"Redis CPU a job, to {peer}", AT_MOST, 0.5, "x", _over(run.fleet("drain/small.redis_us"), base), 2)
+    cases = {"submitted singly": run.fleet("drain/small.submit_bytes"), "1,000,000 queued": run.fleet("backlog.bytes")}
+    sizes = {case: each[min(each)] for case, each in cases.items() if each}
     yield Target("Redis memory a queued job", AT_MOST, 300, " bytes", sizes)
     yield Target("An idle worker with 20 profiles: share of a core", UNDER, 1, "%", run.fleet("idle.percent"), 1)
     yield Target("Its supervisor's resident memory", UNDER, 60, " MB", run.fleet("idle.supervisor_mb"), 1)
@@ -94,20 +129,26 @@ def _costs(run: Run) -> Iterator[Target]:
     yield Target(work, UNDER, 10, "", run.fleet("crowd.exchanges"), 1)
 
 
-def _to_peer(run: Run, figure: str, best: Callable[..., str]) -> tuple[str, dict[str, float]]:
-    if not (peers := run.peers(figure)):
-        return "", {}
-    peer = best(peers, key=peers.__getitem__)
-    return peer, _over(run.fleet(figure), peers[peer])
+def _short(name: str) -> str:
+    return "process" if name == "fleet" else name.removeprefix("fleet-")
 
 
-def _over(figures: Mapping[str, float], base: float) -> dict[str, float]:
-    return {name: figure / base for name, figure in figures.items()}
+def _worst(run: Run, *figures: str) -> dict[str, float]:
+    """The highest of any round, for a figure that is a promise."""
+    worst: dict[str, float] = {}
+    for figure in figures:
+        for name in run.fleet(figure):
+            worst[name] = max(worst.get(name, 0), *run.samples[figure][name])
+    return worst
+
+
+def _over(figures: Mapping[str, float], base: float | None) -> dict[str, float]:
+    return {name: figure / base for name, figure in figures.items()} if base else {}
 
 
 def _quotients(figures: Mapping[str, float], bases: Mapping[str, float], scale: float = 1) -> dict[str, float]:
     return {name: scale * figure / bases[name] for name, figure in figures.items() if name in bases}
 
 
-def _only(figures: Mapping[str, float], names: list[str]) -> dict[str, float]:
-    return {name: figures[name] for name in names if name in figures}
+def _only(figures: Mapping[str, float], names: str) -> dict[str, float]:
+    return {name: figures[name] for name in names.split() if name in figures}

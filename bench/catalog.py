@@ -1,0 +1,107 @@
+"""The measures, and who takes part in each."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+
+from bench.contenders import CONTENDERS, Contender
+from bench.figures import Figures
+from bench.measures import backlog, budget, calls, crowd, drain, idle, latency, remote, slow_job
+from bench.trial import Trial
+
+
+@dataclass(frozen=True)
+class Measure:
+    feature: str
+    payload: str
+    run: Callable[[Trial], Figures]
+    # The contenders on which a headline figure rests. They run in every round, and in a quick run.
+    headline: str = ""
+    # Those that run once, in a whole run: the peers that are far behind, and all in a measure that has no headline.
+    others: str = ""
+    # In place of "feature/payload".
+    label: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.label or f"{self.feature}/{self.payload}"
+
+    @property
+    def usual(self) -> list[str]:
+        return f"{self.headline} {self.others}".split()
+
+    def entrants(self, names: Collection[str]) -> list[Contender]:
+        """Those of the named contenders that can take part: the usual ones, and for most, any of Fleet's workers."""
+        return [
+            each
+            for each in CONTENDERS
+            if each.name in names
+            and self.payload in each.serializers
+            and (each.name in self.usual or not (each.is_peer or each.is_command or self.feature == "gather"))
+        ]
+
+
+def _alone(feature: str, run: Callable[[Trial], Figures], others: str) -> Measure:
+    return Measure(feature, "small", run, others=others, label=feature)
+
+
+_EXECUTORS = "fleet fleet-thread fleet-async"
+_FAR = "celery rq bullmq docket"
+_PEERS = f"huey dramatiq taskiq-stream taskiq-list {_FAR}"
+_CLI = "fleet-cli rq-cli"
+_BULK = f"fleet-async taskiq-stream taskiq-list {_FAR}"
+
+HEADLINE = [
+    Measure("drain", "small", drain.drain, f"{_EXECUTORS} huey dramatiq", f"{_CLI} taskiq-stream taskiq-list {_FAR}"),
+    Measure("unkept", "small", drain.drain, "fleet-thread-256 dramatiq", "fleet-async-256 huey taskiq-list"),
+    Measure("drain", "nested", drain.drain, "fleet huey dramatiq", f"fleet-thread {_CLI} {_BULK}"),
+    Measure("drain", "dataclasses", drain.drain, "fleet huey dramatiq", _BULK),
+    Measure("drain", "models", drain.drain, "fleet huey dramatiq", _BULK),
+    Measure("drain", "bytes", drain.drain, "fleet huey dramatiq", _BULK),
+    Measure("gather", "small", calls.gather, "fleet-async", "taskiq-list"),
+    Measure("result", "small", calls.submit_then_read, "fleet fleet-thread", "fleet-async fleet-cli huey dramatiq"),
+    Measure("call", "small", calls.call, "fleet celery", "fleet-async fleet-cli huey dramatiq taskiq-list bullmq"),
+    Measure("keys", "small", drain.drain, "fleet fleet-thread", "fleet-async fleet-cli"),
+    Measure("slot", "small", calls.in_caller, "fleet", "fleet-async fleet-cli dramatiq"),
+    Measure("dispatch", "small", calls.in_caller, "fleet", "fleet-async"),
+    Measure("budget", "sleep", budget.budget, "fleet", "fleet-thread fleet-async dramatiq rq bullmq docket", "budget"),
+    Measure("budget", "sleep", budget.remote_budget, "fleet", "fleet-thread fleet-async", "remote-budget"),
+    Measure("slow-job", "sleep", slow_job.slow_job, _EXECUTORS, label="slow-job"),
+]
+
+_BOTH = ("small", "nested")
+
+# The other features: how each is timed, on what, and who has it besides Fleet's blocking and `.aio` interfaces.
+# Of the peers that have a feature, those take part that are the fastest on plain jobs.
+_FEATURES: list[tuple[str, Callable[[Trial], Figures], tuple[str, ...], str]] = [
+    ("drain", drain.drain, ("vector",), "huey dramatiq"),
+    ("result", calls.submit_then_read, ("nested",), "fleet-cli huey dramatiq"),
+    ("call", calls.call, ("nested", "bytes", "array"), "fleet-cli huey celery"),
+    ("call", calls.call, ("array-bytes",), "huey"),
+    ("dispatch", calls.in_caller, ("nested", "bytes"), ""),
+    ("keys", drain.drain, ("nested",), "fleet-cli"),
+    ("priorities", drain.drain, _BOTH, "fleet-cli huey bullmq"),
+    ("delays", drain.drain, _BOTH, f"{_CLI} huey bullmq"),
+    ("unique", partial(drain.drain, filling=3), _BOTH, "fleet-cli bullmq"),
+    ("retries", calls.submit_then_read, _BOTH, "huey dramatiq"),
+    ("windows", drain.drain, _BOTH, ""),
+    ("schedules", drain.fill, _BOTH, "bullmq"),
+    ("checkpoints", drain.drain, _BOTH, "bullmq"),
+]
+
+FEATURES = [
+    Measure(feature, payload, run, others=f"fleet fleet-async {others}")
+    for feature, run, payloads, others in _FEATURES
+    for payload in payloads
+]
+
+MEASURES = [
+    *HEADLINE,
+    *FEATURES,
+    _alone("latency", latency.latency, f"{_EXECUTORS} {_PEERS}"),
+    _alone("isolation", latency.isolation, "fleet fleet-thread"),
+    _alone("backlog", backlog.backlog, "fleet-thread"),
+    _alone("remote", remote.remote, "fleet fleet-thread huey dramatiq"),
+    _alone("idle", idle.idle, "fleet"),
+    _alone("crowd", crowd.crowd, "fleet-thread"),
+]

@@ -1,0 +1,48 @@
+"""What a caller waits for: a result, a slot, or many submits at once."""
+
+from collections.abc import Callable
+
+from bench.figures import Figures
+from bench.payloads import PAYLOADS
+from bench.producer import Producer, ProducerProcess
+from bench.trial import Trial
+
+_GATHERED = 10_000
+
+
+def in_caller(trial: Trial) -> Figures:
+    """`slot` or `dispatch`, with no worker."""
+    trial.begin()
+    with trial.producer() as producer:
+        return producer.run(Producer.one_at_a_time, trial.work.feature, trial.seconds)
+
+
+def gather(trial: Trial) -> Figures:
+    trial.begin()
+    with trial.producer() as producer:
+        producer.run(Producer.gather, 100, 0.01)
+        return producer.run(Producer.gather, min(_GATHERED, 10 * PAYLOADS[trial.work.payload].batch), trial.seconds)
+
+
+def call(trial: Trial) -> Figures:
+    return _with_workers(trial, lambda producer, seconds: producer.run(Producer.one_at_a_time, "call", seconds))
+
+
+def submit_then_read(trial: Trial) -> Figures:
+    # Those who read one result at a time gain nothing from a long batch, and would take long over it.
+    batch = PAYLOADS[trial.work.payload].batch
+    slow = trial.contender.is_peer or trial.work.feature == "retries"
+    count = 1 if trial.contender.is_command else batch // 2 if slow else batch * 10
+
+    def act(producer: ProducerProcess, seconds: float) -> Figures:
+        return producer.run(Producer.submit_then_read, count if seconds == trial.seconds else count // 5 + 1, seconds)
+
+    return _with_workers(trial, act)
+
+
+def _with_workers(trial: Trial, act: Callable[[ProducerProcess, float], Figures]) -> Figures:
+    """Acts briefly first, which starts the workers' children."""
+    with trial.workers(trial.begin()) as workers, trial.producer() as producer:
+        act(producer, trial.seconds / 5)
+        workers.await_rest()
+        return act(producer, trial.seconds)

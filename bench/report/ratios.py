@@ -1,0 +1,61 @@
+"""Every feature through every interface, beside the fastest peer that has it. The worst ratios come first."""
+
+from collections.abc import Callable
+
+from bench.catalog import FEATURES, HEADLINE, Measure
+from bench.figures import Run
+from bench.report.markdown import rounded, table
+
+_STEPS = {"submit_rate": "submit", "batch_rate": "in batches", "rate": "run"}
+_INTERFACES = {"fleet": "Blocking", "fleet-async": "`.aio`", "fleet-cli": "Command line"}
+
+# Their jobs are plain ones until they run, or have a row among the targets.
+_LEFT_OUT = ("unkept", "budget", "slow-job")
+_PLAIN_SUBMITS = ("checkpoints",)
+
+
+def best_peer(run: Run, figure: str, best: Callable[..., str] = max, *, command: bool = False) -> tuple[str, float]:
+    """Commands are compared only with commands. Batches are compared with each peer's fastest way to submit."""
+    singles = run.peers(figure.replace(".batch_rate", ".submit_rate"))
+    peers = {
+        name: max(single, run.peers(figure).get(name, 0))
+        for name, single in singles.items()
+        if name.endswith("-cli") == command
+    }
+    peer = best(peers, key=peers.__getitem__, default="")
+    return peer, peers.get(peer, 0)
+
+
+def section(run: Run) -> str:
+    rows = [
+        _row(run, measure, step)
+        for measure in [*HEADLINE, *FEATURES]
+        for step in _STEPS
+        if measure.feature not in _LEFT_OUT
+        and (step == "rate" or measure.feature not in _PLAIN_SUBMITS)
+        and run.fleet(f"{measure.name}.{step}")
+    ]
+    return table(["Measure", "Step", *_INTERFACES.values()], [cells for _, cells in sorted(rows)], 5)
+
+
+def _row(run: Run, measure: Measure, step: str) -> tuple[tuple[float, float], list[str]]:
+    """Sorts by the worst ratio to a peer, and then by the worst to Fleet's own plain jobs."""
+    figure, cells, to_peers, to_plain = f"{measure.name}.{step}", [], [], []
+    rates, in_caller = run.fleet(figure), measure.feature in ("dispatch", "slot", "call", "result", "gather")
+    for name in _INTERFACES:
+        if name not in rates:
+            cells.append("")
+            continue
+        cell = f"{rates[name]:,.{0 if rates[name] >= 100 else 1}f}"
+        peer, base = best_peer(run, figure, command=name == "fleet-cli")
+        plain_step = "submit_rate" if in_caller else step
+        plain = measure.feature != "drain" and run.fleet(f"drain/{measure.payload}.{plain_step}").get(name)
+        if base:
+            to_peers.append(rates[name] / base)
+            cell += f" ({rounded(to_peers[-1], 2, up=False):.2f}x {peer})"
+        elif plain:
+            to_plain.append(rates[name] / plain)
+            cell += f" ({rounded(to_plain[-1], 2, up=False):.2f}x plain{' submits' if in_caller else ''})"
+        cells.append(cell)
+    worst = min(to_peers, default=float("inf")), min(to_plain, default=float("inf"))
+    return worst, [measure.name, _STEPS[step], *cells]
