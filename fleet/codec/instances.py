@@ -5,27 +5,55 @@ each time that they see it.
 """
 
 import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
 from enum import Enum, Flag
 from typing import Any
 
 from fleet.codec import models
 from fleet.codec.classes import is_named_tuple
+from fleet.codec.models import remembered
 from fleet.errors import DefinitionMismatch
 
 
+@remembered
+def has_fields(cls: type) -> bool:
+    """Whether its state is its fields, and not a name or a text."""
+    if issubclass(cls, Enum) or models.is_secret(cls) or models.is_url(cls):
+        return False
+    return is_named_tuple(cls) or dataclasses.is_dataclass(cls) or models.is_model(cls)
+
+
+@remembered
+def dataclass_fields(cls: Any) -> tuple[str, ...] | None:
+    """Their names, or None if its instances are not stored as those of a dataclass."""
+    if not has_fields(cls) or is_named_tuple(cls) or models.is_model(cls):
+        return None
+    return tuple(field.name for field in dataclasses.fields(cls))
+
+
+@remembered
+def fields_in_dict(cls: Any) -> tuple[str, ...] | None:
+    """The fields of a dataclass, if to get or set each is to do that in the instance's `__dict__`."""
+    names = dataclass_fields(cls) or ()
+    is_direct = cls.__dictoffset__ and cls.__getattribute__ is object.__getattribute__
+    has_descriptor = any(inspect.isdatadescriptor(vars(base).get(name)) for base in cls.__mro__ for name in names)
+    return names if is_direct and not has_descriptor else None
+
+
 def split(value: Any) -> Any:
-    """For all but models, whose fields the codec takes one by one."""
-    cls = type(value)
+    """For all but models, whose fields the codec may take one by one."""
+    cls: Any = type(value)
+    if (names := dataclass_fields(cls)) is not None:
+        state = dict(getattr(value, "__dict__", ()))
+        state.pop("__orig_class__", None)
+        for name in names:
+            state[name] = getattr(value, name)
+        return state
     if isinstance(value, Enum):
         return value.value if isinstance(value, Flag) else value.name
-    if is_named_tuple(cls):
-        return value._asdict()
-    if models.is_url(cls):
-        return models.split_url(value)
-    state = dict(getattr(value, "__dict__", {}))
-    state.pop("__orig_class__", None)
-    state.update((field.name, getattr(value, field.name)) for field in dataclasses.fields(value))
-    return state
+    return value._asdict() if is_named_tuple(cls) else models.split_url(value)
 
 
 def fields_of(state: Any) -> Any:
@@ -35,7 +63,30 @@ def fields_of(state: Any) -> Any:
     return state[0] | (state[1] or {}) if isinstance(state, list) else state
 
 
-def join(cls: Any, state: Any) -> Any:
+@remembered
+def joiner(cls: Any) -> Callable[[Any], Any]:
+    """The function that makes an instance from its state. It is quickest for a state with the class's own fields."""
+    if models.is_model(cls):
+        return lambda state: models.join(cls, *state) if type(state) is list else _join(cls, state)
+    if (names := dataclass_fields(cls)) is None:
+        return functools.partial(_join, cls)
+    is_in_dict, new, set_attribute = fields_in_dict(cls), object.__new__, object.__setattr__
+
+    def join(state: Any) -> Any:
+        if type(state) is not dict or tuple(state) != names:
+            return _join(cls, state)
+        value = new(cls)
+        if is_in_dict:
+            set_attribute(value, "__dict__", state)
+        else:
+            for name in names:
+                set_attribute(value, name, state[name])
+        return value
+
+    return join
+
+
+def _join(cls: Any, state: Any) -> Any:
     form = type(state)
     if issubclass(cls, Enum):
         if form is (int if issubclass(cls, Flag) else str):
@@ -48,8 +99,6 @@ def join(cls: Any, state: Any) -> Any:
             return _join_named_tuple(cls, state)
         if hasattr(cls, "__dataclass_fields__"):
             return _join_dataclass(cls, state)
-    elif form is list and models.is_model(cls):
-        return models.join(cls, *state)
     elif form is str and models.is_model(cls):
         return models.from_json(cls, state)
     elif form is str and models.is_url(cls):

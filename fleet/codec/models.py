@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar, cast
@@ -12,12 +13,12 @@ from fleet.errors import DefinitionMismatch, EncodeError
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def _remembered(function: Function) -> Function:
+def remembered(function: Function) -> Function:
     """For what is asked about the class of every instance that is sent or read."""
     return cast(Function, functools.lru_cache(maxsize=1024)(function))
 
 
-@_remembered
+@remembered
 def is_model(cls: type) -> bool:
     pydantic = sys.modules.get("pydantic")
     return pydantic is not None and issubclass(cls, pydantic.BaseModel)
@@ -27,12 +28,12 @@ def is_pydantics_own(cls: type) -> bool:
     return cls.__module__.partition(".")[0] in ("pydantic", "pydantic_core")
 
 
-@_remembered
+@remembered
 def is_secret(cls: type) -> bool:
     return any(is_pydantics_own(base) and "get_secret_value" in vars(base) for base in cls.__mro__)
 
 
-@_remembered
+@remembered
 def is_url(cls: type) -> bool:
     return any(is_pydantics_own(base) and "unicode_string" in vars(base) for base in cls.__mro__)
 
@@ -65,7 +66,7 @@ def join_url(cls: type, text: str) -> Any:
         return cls(text)
 
 
-@_remembered
+@remembered
 def _adapter(cls: Any, name: str) -> Any:
     # In a tuple, since Pydantic takes no config for a type that has its own.
     kind = tuple[cls.model_fields[name].rebuild_annotation()]  # type: ignore[misc, valid-type]
@@ -100,9 +101,28 @@ def from_json(cls: Any, text: str) -> Any:
         return cls.model_validate_json(text)
 
 
+# They are the first four arguments of `join` after the class.
+ATTRIBUTES = ("__dict__", "__pydantic_extra__", "__pydantic_fields_set__", "__pydantic_private__")
+split = operator.attrgetter(*ATTRIBUTES)
+
+
 def unset_private(value: Any) -> list[str]:
     """The private attributes that the class has and the instance lacks."""
     return [name for name in value.__private_attributes__ if name not in (value.__pydantic_private__ or ())]
+
+
+@remembered
+def _layout(cls: Any) -> tuple[tuple[str, ...], bool, bool]:
+    """The names of its fields, whether it allows others, and whether it has private attributes."""
+    return tuple(cls.model_fields), cls.model_config.get("extra") == "allow", bool(cls.__private_attributes__)
+
+
+def are_only_attributes(cls: Any, fields: list[str], extras: list[Any]) -> bool:
+    """Whether `join` would do no more for these models than set their ATTRIBUTES."""
+    if not is_model(cls) or cls.__setstate__ is not sys.modules["pydantic"].BaseModel.__setstate__:
+        return False
+    names, allows_extra, has_private = _layout(cls)
+    return tuple(fields) == names and not has_private and not (allows_extra and None in extras)
 
 
 def join(
@@ -114,22 +134,26 @@ def join(
     in_json: Sequence[str] = (),
     unset: Sequence[str] = (),
 ) -> Any:
-    declared = cls.model_fields
+    names, allows_extra, has_private = _layout(cls)
     for name in in_json:
-        if name in declared:
+        if name in names:
             with _without_values(cls):
                 [fields[name]] = _adapter(cls, name).validate_json(fields[name])
-    if not declared.keys() <= fields.keys():
-        for name, field in declared.items():
+    if tuple(fields) != names and not fields.keys() >= set(names):
+        for name, field in cls.model_fields.items():
             if name not in fields:
                 fields[name] = _default(cls, name, field, fields)
-        fields = {name: fields[name] for name in declared} | fields
-    if extra is None and cls.model_config.get("extra") == "allow":
-        extra = {}
+        fields = {name: fields[name] for name in names} | fields
     value = object.__new__(cls)
-    state = {"__dict__": fields, "__pydantic_fields_set__": fields_set}
-    value.__setstate__(state | {"__pydantic_extra__": extra, "__pydantic_private__": None})
-    if cls.__private_attributes__:
+    value.__setstate__(
+        {
+            "__dict__": fields,
+            "__pydantic_fields_set__": fields_set,
+            "__pydantic_extra__": {} if extra is None and allows_extra else extra,
+            "__pydantic_private__": None,
+        }
+    )
+    if has_private:
         private = private or {}
         if new := cls.__private_attributes__.keys() - private.keys() - set(unset):
             private |= {name: content for name, content in _first_private(value).items() if name in new}

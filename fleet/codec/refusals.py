@@ -1,7 +1,10 @@
 """What to tell the user to do about a value that cannot be serialized."""
 
+import contextlib
+from collections.abc import Iterator
+
 from fleet.codec.classes import Classes, full_name, is_supported, lineage
-from fleet.errors import EncodeError
+from fleet.errors import DecodeError, EncodeError
 
 _PASS_KEYS = 'pass the primary keys, as in list(rows.values_list("pk", flat=True)), and load the rows in the task'
 _PASS_KEY = "pass its primary key, and load the row in the task"
@@ -30,3 +33,13 @@ def refusal(cls: type, classes: Classes) -> EncodeError:
             " or pass its class to app.register() with encode= and decode="
         )
     return EncodeError(f"a value of type {full_name(cls)} cannot be serialized; {fix}")
+
+
+@contextlib.contextmanager
+def users_code(kind: type[EncodeError | DecodeError], what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, kind):
+            raise
+        raise kind(f"{what} raised {type(error).__name__}: {error}") from error

@@ -3,6 +3,7 @@
 The codes are stored in Redis: never change or reuse one.
 """
 
+import functools
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta, timezone
@@ -33,15 +34,22 @@ def _split_clock(value: datetime | time) -> tuple[Any, ...]:
     elif isinstance(zone, ZoneInfo) and zone.key:
         named = zone.key
     elif isinstance(zone, timezone):
-        plain = timezone(zone.utcoffset(None))
-        named = (zone.utcoffset(None),) + (() if str(zone) == str(plain) else (str(zone),))
+        named = _fixed_zone(zone.utcoffset(None), str(zone))
     else:
         # Another library's zone is stored as its offset, where that leaves the value equal.
         offset = value.utcoffset()
         if offset is None or value.replace(tzinfo=timezone(offset)) != value:
             raise ValueError("its time zone is neither a zoneinfo.ZoneInfo nor a fixed offset")
         named = (offset,)
-    return value.replace(tzinfo=None).isoformat(), value.fold, named
+    # `combine` is several times as fast as `replace`.
+    naive = datetime.combine(value, value.time()) if isinstance(value, datetime) else value.replace(tzinfo=None)
+    return naive.isoformat(), value.fold, named
+
+
+@functools.lru_cache(maxsize=64)
+def _fixed_zone(offset: timedelta, name: str) -> tuple[Any, ...]:
+    """Gives the same object each time, which a payload then lowers once."""
+    return (offset,) if name == str(timezone(offset)) else (offset, name)
 
 
 def _join_clock(kind: type[datetime] | type[time], parts: list[Any]) -> datetime | time:
@@ -50,7 +58,10 @@ def _join_clock(kind: type[datetime] | type[time], parts: list[Any]) -> datetime
         zone = None if named is None else ZoneInfo(named) if isinstance(named, str) else timezone(*named)
     except ZoneInfoNotFoundError:
         raise DefinitionMismatch(f"the time zone {named!r} is not in this host's tzdata") from None
-    return kind.fromisoformat(text).replace(fold=fold, tzinfo=zone)
+    naive = kind.fromisoformat(text)
+    if isinstance(naive, datetime) and fold == 0:
+        return datetime.combine(naive, naive.time(), zone)
+    return naive.replace(fold=fold, tzinfo=zone)
 
 
 def _as_text(code: int, make: Callable[[str], Any]) -> Form:

@@ -12,16 +12,18 @@ While the arguments are stored apart from the job, the store adds where they are
 import contextlib
 import hashlib
 import json
-from collections.abc import Mapping
-from itertools import accumulate
+from collections.abc import Iterable, Mapping
+from itertools import accumulate, pairwise
 from typing import Any
 from urllib.parse import unquote
 
-from fleet.codec import Codec
+from fleet.codec import Codec, tables
 from fleet.errors import DecodeError, EncodeError, PayloadTooLarge
 from fleet.model.window import Window
 
 MAX_HEADER_BYTES = 8 * 1024
+# To copy fewer bytes than this is quicker than to make a view of them.
+_WORTH_A_VIEW = 4096
 
 
 def join(fields: Mapping[str, object], arguments: bytes) -> bytes:
@@ -29,7 +31,14 @@ def join(fields: Mapping[str, object], arguments: bytes) -> bytes:
 
 
 def split(envelope: bytes) -> tuple[dict[str, Any], bytes]:
-    line, _, arguments = envelope.partition(b"\n")
+    fields, arguments = _view(envelope)
+    return fields, bytes(arguments)
+
+
+def _view(envelope: bytes) -> tuple[dict[str, Any], memoryview]:
+    """Does not copy the arguments."""
+    end = len(envelope) if (found := envelope.find(b"\n")) < 0 else found
+    line, arguments = envelope[:end], memoryview(envelope)[end + 1 :]
     if not line:
         return {}, arguments
     with contextlib.suppress(ValueError, RecursionError):
@@ -57,33 +66,50 @@ def pack(arguments: bytes, headers: Mapping[str, str] | None = None) -> bytes:
 
 
 def read_headers(envelope: bytes) -> dict[str, str]:
-    headers: dict[str, str] = split(envelope[: envelope.find(b"\n")])[0].get("headers", {})
+    headers: dict[str, str] = _view(envelope)[0].get("headers", {})
     return headers
 
 
 def read_item_headers(envelope: bytes) -> list[dict[str, str]]:
     """Those of each item of a window, in order."""
-    window = split(envelope[: envelope.find(b"\n")])[0].get("window", {})
+    window = _view(envelope)[0].get("window", {})
     return window.get("headers") or [{} for _ in window.get("lengths", ())]
 
 
 def read_call(envelope: bytes, codec: Codec) -> tuple[list[Any], dict[str, Any]]:
     """The args and kwargs to call the task with."""
-    fields, arguments = (None, envelope[1:]) if envelope[:1] == b"\n" else split(envelope)
-    if not fields or "window" not in fields:
+    if envelope[:1] == b"\n":
+        return codec.decode_call(envelope[1:] if len(envelope) < _WORTH_A_VIEW else memoryview(envelope)[1:])
+    fields, arguments = _view(envelope)
+    if "window" not in fields:
         return codec.decode_call(arguments)
     window = fields["window"]
-    ends = list(accumulate(window["lengths"]))
-    items = [codec.decode(arguments[start:end], "an item of the window") for start, end in zip([0, *ends], ends)]  # noqa: B905
-    digest = hashlib.sha256(f"{window['key']} {window['overlap']} ".encode() + arguments).hexdigest()
+    encoded = _items(window, arguments)
+    items = [codec.decode(item, "an item of the window") for item in encoded]
+    digest = _hash(f"{window['key']} {window['overlap']} ", map(tables.expand, encoded))
     key = unquote(window["key"], errors="surrogatepass")
     return [Window(key, items, window["overlap"], window["ref"], digest)], {}
 
 
 def digest(envelope: bytes) -> str:
-    """Of the arguments alone. Users' receipts hold these digests, so how they are made can never change."""
-    fields, arguments = split(envelope)
-    if window := fields.get("window"):
-        lengths = " ".join(map(str, window["lengths"]))
-        arguments = f"window {window['ref']} {window['key']} {window['overlap']} {lengths}\n".encode() + arguments
-    return hashlib.sha256(arguments).hexdigest()
+    """Of the arguments alone. Users' receipts hold these digests, so how they are made can never change.
+
+    That is why tables are expanded: the digest is of the form that has each instance by itself.
+    """
+    fields, arguments = _view(envelope)
+    if not (window := fields.get("window")):
+        return _hash("", [tables.expand(bytes(arguments))])
+    items = list(map(tables.expand, _items(window, arguments)))
+    lengths = " ".join(str(len(item)) for item in items)
+    return _hash(f"window {window['ref']} {window['key']} {window['overlap']} {lengths}\n", items)
+
+
+def _items(window: Mapping[str, Any], arguments: memoryview) -> list[bytes]:
+    return [bytes(arguments[start:end]) for start, end in pairwise([0, *accumulate(window["lengths"])])]
+
+
+def _hash(start: str, parts: Iterable[bytes]) -> str:
+    hashed = hashlib.sha256(start.encode())
+    for part in parts:
+        hashed.update(part)
+    return hashed.hexdigest()

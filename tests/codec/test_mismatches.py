@@ -1,6 +1,7 @@
 """Data that other code could decode is a DefinitionMismatch. Damaged data is a plain DecodeError."""
 
 import collections
+import copy
 import dataclasses
 import enum
 
@@ -51,8 +52,9 @@ def model(**fields):
         (pydantic.SecretStr("a"), dataclass("a"), "another kind of class"),
     ],
 )
-def test_sound_data_for_other_code(value, reader, message):
-    data = codec_for(type(value)).encode([value, "more"], "it")
+@pytest.mark.parametrize("count", [1, 20], ids=["alone", "in a table"])
+def test_sound_data_for_other_code(value, reader, message, count):
+    data = codec_for(type(value)).encode([[copy.copy(value) for _ in range(count)], "more"], "it")
     with pytest.raises(DefinitionMismatch, match=f"^it cannot be decoded: .*{message}"):
         codec_for(reader).decode(data, "it")
     with pytest.raises(DecodeError) as caught:
@@ -60,7 +62,21 @@ def test_sound_data_for_other_code(value, reader, message):
     assert type(caught.value) is DecodeError
 
 
-@pytest.mark.parametrize("parts", [(64, "It"), (64, 5, {}), (64, "It", 1.5), (64, "Other", None), (8, "no number")])
+@pytest.mark.parametrize(
+    "parts",
+    [
+        (64, "It"),
+        (64, 5, {}),
+        (64, "It", 1.5),
+        (64, "Other", None),
+        (8, "no number"),
+        (67, "It", ["a"]),
+        (67, "It", ["a"], "text"),
+        (67, "It", ["a"], [1], [2]),
+        (67, "It", ["a", "b"], [1], [2, 3]),
+        (67, "It", ["a"], [1], [None], [7], [None]),
+    ],
+)
 def test_damaged_data(parts):
     with pytest.raises(DecodeError) as caught:
         codec_for(dataclass("a")).decode(msgpack.packb([msgpack.ExtType(parts[0], b""), *parts[1:]]), "it")
