@@ -125,8 +125,8 @@ CONTENDERS = [
     ),
     Contender(
         "rq",
-        # Its default worker forks for every job.
-        "rq worker-pool --url {url} --logging-level WARNING",
+        # Its default worker forks for every job. Its settings module is where it can import the class of the rows.
+        "rq worker-pool --url {url} --logging-level WARNING --config bench.apps.tasks",
         _PICKLE,
         Setting(f"-w rq.worker.SimpleWorker -n {2 * CORES}"),
         {"latency": Setting("-w rq.worker.SimpleWorker -n 2"), "budget": Setting("-w rq.worker.SimpleWorker -n 3")},

@@ -1,33 +1,26 @@
-"""Submits jobs and reads their results, in a process of its own.
+"""Submits jobs and reads their results, through one of the modules in apps/.
 
 Each action is written once, as a coroutine. For a blocking library it never suspends, so it runs with no event loop.
 """
 
 import asyncio
-import contextlib
 import importlib
-import multiprocessing
-import os
 import random
-import signal
 import statistics
 import time
-import traceback
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
-from multiprocessing.pool import Pool
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
 import redis
 
-from bench.errors import PATIENCE, BenchError
+from bench.errors import BenchError
 from bench.figures import Figures
 from bench.payloads import PAYLOADS, is_answer
 from bench.server import Server
 from bench.tally import Tally
 from bench.work import Work
 
-P = ParamSpec("P")
 R = TypeVar("R")
 
 # Untimed calls, which open connections and load scripts. They end early once they have taken this long.
@@ -207,47 +200,3 @@ class Producer:
             return function(*arguments)
 
         return function if self._loop else blocking
-
-
-class ProducerProcess:
-    def __init__(self, pool: Pool) -> None:
-        self._pool = pool
-
-    def run(
-        self, action: Callable[Concatenate[Producer, P], Coroutine[Any, Any, R]], *args: P.args, **kwargs: P.kwargs
-    ) -> R:
-        return _wait(self._pool, _act, action, args, kwargs)  # type: ignore[no-any-return]
-
-
-@contextlib.contextmanager
-def producer_process(module: str, environment: Mapping[str, str]) -> Iterator[ProducerProcess]:
-    # Forked from a server that has imported this module, which saves a third of a second in each trial.
-    context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__])
-    with context.Pool(1, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
-        _wait(pool, _open, module, environment)
-        yield ProducerProcess(pool)
-
-
-def _wait(pool: Pool, function: Callable[..., Any], *arguments: Any) -> Any:
-    try:
-        return pool.apply_async(function, arguments).get(PATIENCE)
-    except multiprocessing.TimeoutError:
-        raise BenchError(f"the producer took over {PATIENCE} s") from None
-
-
-_producer: Producer
-
-
-def _open(module: str, environment: Mapping[str, str]) -> None:
-    global _producer
-    os.environ.update(environment)
-    _producer = Producer(module)
-
-
-def _act(action: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    try:
-        return _producer.finish(action(_producer, *args, **kwargs))
-    except Exception as error:
-        # A library's own error may not survive pickling, and the pool would then wait for ever.
-        raise BenchError(f"the producer failed: {traceback.format_exc()}") from error

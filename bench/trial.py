@@ -12,7 +12,7 @@ from bench.contenders import Contender, Setting
 from bench.errors import PATIENCE
 from bench.payloads import PAYLOADS
 from bench.processes import Program, cpu_seconds, running
-from bench.producer import ProducerProcess, producer_process
+from bench.producer_process import ProducerProcess, producer_process
 from bench.server import Server
 from bench.tally import Tally
 from bench.work import Work

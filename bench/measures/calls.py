@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 from bench.figures import Figures
 from bench.payloads import PAYLOADS
-from bench.producer import Producer, ProducerProcess
+from bench.producer import Producer
+from bench.producer_process import ProducerProcess
 from bench.trial import Trial
 
 _GATHERED = 10_000

@@ -1,0 +1,67 @@
+"""Keeps a producer in a process of its own, since a module in apps/ is set up for one trial as it is imported."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import traceback
+from collections.abc import Callable, Coroutine, Iterator, Mapping
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from bench.errors import PATIENCE, BenchError
+from bench.producer import Producer
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class ProducerProcess:
+    pipe: Connection
+
+    def run(
+        self, action: Callable[Concatenate[Producer, P], Coroutine[Any, Any, R]], *args: P.args, **kwargs: P.kwargs
+    ) -> R:
+        self.pipe.send((action, args, kwargs))
+        return self.reply()  # type: ignore[no-any-return]
+
+    def reply(self) -> Any:
+        if not self.pipe.poll(PATIENCE):
+            raise BenchError(f"the producer took over {PATIENCE} s")
+        if isinstance(reply := self.pipe.recv(), BenchError):
+            raise reply
+        return reply
+
+
+@contextlib.contextmanager
+def producer_process(module: str, environment: Mapping[str, str]) -> Iterator[ProducerProcess]:
+    # Forked from a server that has imported this module, which saves a third of a second in each trial.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__])
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_serve, args=(theirs, module, environment))
+    with theirs:
+        process.start()
+    try:
+        producer = ProducerProcess(ours)
+        producer.reply()
+        yield producer
+    finally:
+        process.kill()
+        process.join()
+        ours.close()
+
+
+def _serve(pipe: Connection, module: str, environment: Mapping[str, str]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    os.environ.update(environment)
+    try:
+        producer = Producer(module)
+        pipe.send(None)
+        while True:
+            action, args, kwargs = pipe.recv()
+            pipe.send(producer.finish(action(producer, *args, **kwargs)))
+    except Exception:
+        pipe.send(BenchError(f"the producer failed: {traceback.format_exc()}"))
