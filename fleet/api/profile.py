@@ -176,7 +176,13 @@ class Profile:
         return Slot(self._backend, self.definition, wait)
 
     def acquire(self, wait: Duration | None = None) -> Slot:
-        return run_blocking(self.slot(wait)._acquire(BLOCKING))
+        slot = self.slot(wait)
+        try:
+            return run_blocking(slot._acquire(BLOCKING))
+        except BaseException:
+            # A job's Stopped is held back until the client returns, by which time the slot has been granted.
+            slot._abandon()
+            raise
 
     def release(self, slot: Slot) -> None:
         slot.release()

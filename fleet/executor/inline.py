@@ -100,8 +100,19 @@ class InlineCall(Attempts):
 
     in_caller = True
 
-    def __init__(self, profile: ProfileDef, spec: JobSpec, post: Post, *, callers_own: bool) -> None:
-        """If the caller is interrupted, its own job is cancelled, and any other goes back to the queue."""
+    def __init__(
+        self,
+        profile: ProfileDef,
+        spec: JobSpec,
+        post: Post,
+        *,
+        callers_own: bool,
+        keep_report: Callable[[Report], bool] = lambda report: False,
+    ) -> None:
+        """If the caller is interrupted, its own job is cancelled, and any other goes back to the queue.
+
+        If `keep_report` returns True for the job's report, the executor is not told of it.
+        """
         super().__init__(profile, Programs(), self._post_progress)
         self.payload = spec.payload
         # What the task returned or raised, as it is, and not as a copy.
@@ -111,6 +122,7 @@ class InlineCall(Attempts):
         self._outer = current_job()
         self._post = post
         self._callers_own = callers_own
+        self._keep_report = keep_report
         for hook in profile.start_hooks:
             for variable, value in _set_by_hook.get(id(hook), {}).items():
                 self.context.run(variable.set, value)
@@ -118,8 +130,8 @@ class InlineCall(Attempts):
     def run_here(self) -> None:
         self._post_end(self.run(self._instruction()))
 
-    async def run_from_loop(self, before_thread_ends: Callable[[], None]) -> None:
-        """Awaits a coroutine function. Any other is started on a thread, and may still run when this returns."""
+    async def run_from_loop(self, before_thread_ends: Callable[[], None]) -> bool:
+        """Awaits a coroutine function, and returns True. Any other is only started, on a thread."""
         instruction = self._instruction()
 
         async def run_async() -> None:
@@ -131,9 +143,10 @@ class InlineCall(Attempts):
 
         if self.is_async(instruction):
             await asyncio.create_task(run_async(), context=self.context.copy())
-        else:
-            # It gets a thread of its own, because in a busy pool it would wait while it holds a slot.
-            threading.Thread(target=contextvars.copy_context().run, args=(run_on_thread,), name="fleet-job").start()
+            return True
+        # It gets a thread of its own, because in a busy pool it would wait while it holds a slot.
+        threading.Thread(target=contextvars.copy_context().run, args=(run_on_thread,), name="fleet-job").start()
+        return False
 
     def abandon(self) -> None:
         """Ends the job of a caller that was interrupted outside the task. It does nothing if the job has ended."""
@@ -156,7 +169,8 @@ class InlineCall(Attempts):
     def _post_end(self, report: Report | None) -> None:
         token, error = self._spec.token, self.error
         outcome = None if _is_for_caller(error) else report
-        self._post(lambda executor: executor.ended(token, outcome, error, callers_own=self._callers_own))
+        if not (outcome and self._keep_report(outcome)):
+            self._post(lambda executor: executor.ended(token, outcome, error, callers_own=self._callers_own))
 
     def run_coroutine(self, coroutine: Coroutine[Any, Any, Any], token: bytes) -> Any:
         return if_django.run_in_caller(coroutine)

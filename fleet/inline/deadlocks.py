@@ -82,4 +82,5 @@ class _Search:
     def _own_slots(self, profile: str) -> int:
         """How many `with profile.slot()` blocks the caller is inside."""
         manager = self._backend.connections.find_service(SlotManager, profile)
-        return sum(lease.entered_by == self._caller for lease in list(manager.held.values())) if manager else 0
+        leases = list(manager.in_use) if manager else []
+        return sum(lease.entered_by == self._caller for lease in leases if lease.granted)

@@ -1,8 +1,10 @@
 """Submits a job and, if it may start at once, runs it in the caller."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
+from fleet.client.backend import Backend
 from fleet.client.job import fall_back
 from fleet.client.submitter import Admission, SubmitResult, Submitter
 from fleet.client.wait_modes import WaitMode
@@ -38,33 +40,38 @@ async def _prepare_and_submit(
     return await _submit_and_run(waits, submitter, profile, new_job, hooks, runs_here=runs_here)
 
 
+def _leased(backend: Backend, profile: ProfileDef, submitted: SubmitResult) -> CallerJob | None:
+    if not (reply := submitted.reply.claim_reply) or not reply.claims:
+        return None
+    return CallerJob(backend, profile, reply, submitted.sent, submitted.reply.lease, callers_own=True)
+
+
+def _give_back(backend: Backend, profile: ProfileDef, submitted: SubmitResult) -> None:
+    if caller_job := _leased(backend, profile, submitted):
+        caller_job.put_back()
+
+
 async def _submit_and_run(
     waits: WaitMode, submitter: Submitter, profile: ProfileDef, new_job: NewJob, hooks: SubmitHooks, *, runs_here: bool
 ) -> Admission[Any]:
     backend, task = submitter.backend, submitter.task
-
-    def leased(submitted: SubmitResult) -> CallerJob | None:
-        if not (reply := submitted.reply.claim_reply) or not reply.claims:
-            return None
-        return CallerJob(backend, profile, reply, submitted.sent, submitted.reply.lease, callers_own=True)
-
-    def give_back(submitted: SubmitResult) -> None:
-        if caller_job := leased(submitted):
-            caller_job.put_back()
-
+    give_back = partial(_give_back, backend, profile) if runs_here else None
     try:
         # The hooks end here, so that they cover the submit and not the run.
         with hooks:
-            submitted = await submitter.send(waits, [new_job], call=True, give_back=give_back if runs_here else None)
+            submitted = await submitter.send(waits, [new_job], call=True, give_back=give_back)
     except SubmitError as error:
         shed = isinstance(error, QueueFull)
         if shed and not task.settings.fallback:
             return Admission(shed=True)
         return Admission(shed=shed, result=await fall_back(waits, task, error, new_job.payload))
     [job] = submitted.jobs
-    if not (caller_job := leased(submitted)):
+    if not (caller_job := _leased(backend, profile, submitted)):
         return Admission(queued=True, job=job)
-    info, value, accepted, _ = await caller_job.run(waits)
+    info, value, accepted, _, settled_directly = await caller_job.run(waits)
+    if accepted and caller_job.call and (settled_directly or (info and info.state is State.SUCCEEDED)):
+        job.note_read(value)
+        return Admission(admitted=True, result=caller_job.call.value, job=job)
     if info is None or not accepted:
         stored = await waits.plan(backend, job._info())
         if stored.state in (State.CANCELLED, State.EXPIRED):
@@ -73,7 +80,4 @@ async def _submit_and_run(
             raise LeaseLost(f"job {job.id} lost its lease while it ran here, and was given to another")
     if info is None or not info.state.ended:
         return Admission(queued=True, job=job)
-    if info.error is None and caller_job.call:
-        job.note_read(value)
-        return Admission(admitted=True, result=caller_job.call.value, job=job)
     return Admission(admitted=True, result=await job.conclude(waits, info, value, caller_job.raised), job=job)

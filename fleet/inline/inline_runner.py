@@ -2,12 +2,14 @@
 
 The engine renews the lease and settles the job, as it does in a worker, but on the background loop. The job's code
 runs in the caller, unless it has a timeout or a deadline. Then it goes to a child, where it can really be stopped.
+A short job that succeeds in its caller does not reach the engine; see direct_settlement.py.
 """
 
 import asyncio
 import contextvars
 import logging
 import math
+import os
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -16,18 +18,21 @@ from typing import NamedTuple
 
 from fleet.client.backend import Backend
 from fleet.client.job import wait_for_hook
-from fleet.client.wait_modes import WaitMode, background_loop, before_exit
+from fleet.client.wait_modes import BLOCKING, WaitMode, background_loop, before_exit, run_blocking
 from fleet.engine import events
 from fleet.engine.active_job import SETTLED, ActiveJob
 from fleet.engine.job_runner import JobRunner
 from fleet.engine.session import Session
-from fleet.errors import FleetError
+from fleet.errors import FleetError, LeaseLost
 from fleet.executor import failures
 from fleet.executor.factory import new_pool
 from fleet.executor.inline import InlineCall, InlineExecutor
+from fleet.executor.messages import BODY, Report
 from fleet.executor.pool_lifecycle import PoolConfig
 from fleet.inline import nested_leases
 from fleet.inline.app_spec import app_spec_of
+from fleet.inline.caller_leases import CallerLease, CallerLeases
+from fleet.inline.direct_settlement import DirectSettlement
 from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.model.records import JobInfo
 from fleet.store import jobs, work
@@ -43,13 +48,15 @@ _SUBSCRIBE_AFTER_SECONDS = 0.05
 
 
 class RunResult(NamedTuple):
-    # None if the job went back to the queue, or ended with no attempt here.
+    # None if the job went back to the queue, ended with no attempt here, or was settled directly.
     info: JobInfo | None
     value: bytes
     # False if Redis refused the settlement.
     accepted: bool
     # It needed a child, and none was ready in time.
     no_child: bool
+    # It succeeded in its caller, who then sent the settlement.
+    settled_directly: bool = False
 
 
 class CallerJob:
@@ -70,11 +77,16 @@ class CallerJob:
         self.handed_over = False
         # Set if the job runs in the caller.
         self.call: InlineCall | None = None
+        self.started_at = 0.0
         # The call of the task's on_error, if the attempt failed.
         self.error_hook: Future[None] | None = None
         self._backend = backend
         self._profile = profile
         self._callers_own = callers_own
+        self._pid = os.getpid()
+        # These are set if the job begins without the engine.
+        self._leases: CallerLeases | None = None
+        self._direct: DirectSettlement | None = None
 
     @property
     def raised(self) -> BaseException | None:
@@ -82,15 +94,19 @@ class CallerJob:
 
     async def run(self, waits: WaitMode) -> RunResult:
         try:
-            await self._begin(waits)
-            result = await waits.future(self.result)
+            result = await self._begin(waits)
+            if self.call and os.getpid() != self._pid:
+                self.call.raise_if_interrupted()
+                raise LeaseLost("the task has forked, and its job belongs to the parent process")
+            result = result or await waits.future(self.result)
         except BaseException:
             # An interrupt may land before the engine has the job, whose slot would then stay taken for a whole lease.
-            self._post(lambda runner: runner.put_back(self))
+            if not self.call:
+                self._post(lambda runner: runner.put_back(self))
             raise
         finally:
             # If the process exited before Redis had the settlement, the job would run again.
-            if not self.settled.done() and (self.call or self.result.done()):
+            if not self.settled.done() and (self.call or self.result.done()) and os.getpid() == self._pid:
                 before_exit(self._wait_until_settled)
         if self.error_hook:
             await wait_for_hook(waits, self.error_hook)
@@ -104,7 +120,8 @@ class CallerJob:
         self._post(lambda runner: runner.put_back(self))
         before_exit(self._wait_until_settled)
 
-    async def _begin(self, waits: WaitMode) -> None:
+    async def _begin(self, waits: WaitMode) -> RunResult | None:
+        """Returns the result if the caller has settled the job already."""
         backend, claim = self._backend, self.claim
         task = self._profile.tasks_and_aliases[claim.task.decode()]
         discard_note = nested_leases.note(backend, self._profile, claim.id.decode(), token=claim.token.decode())
@@ -116,33 +133,91 @@ class CallerJob:
         elif needs_child or task.settings.gives_up_after(claim.crashes):
             self._post(lambda runner: runner.start(self))
         else:
-            await self._run_in_caller(waits)
+            return await self._run_in_caller(waits)
+        return None
 
-    async def _run_in_caller(self, waits: WaitMode) -> None:
-        def post(action: Callable[[InlineExecutor], None]) -> None:
-            self._post(lambda runner: action(runner.inline_executor))
-
-        call = self.call = InlineCall(self._profile, self.claim, post, callers_own=self._callers_own)
+    async def _run_in_caller(self, waits: WaitMode) -> RunResult | None:
+        backend, claim = self._backend, self.claim
         try:
-            self._post(lambda runner: runner.adopt(self))
-            if self.claim.lacks_payload:
-                plan = jobs.payload(self._backend.keys(self._profile.name), self.claim.id.decode())
-                payload = await waits.plan(self._backend, plan)
+            self.started_at = time.monotonic()
+            call = self.call = InlineCall(
+                self._profile, claim, self._tell_executor, callers_own=self._callers_own, keep_report=self._keep_report
+            )
+            self._keep_lease()
+            if claim.lacks_payload:
+                payload = await waits.plan(backend, jobs.payload(backend.keys(self._profile.name), claim.id.decode()))
                 call.payload = payload or b""
             if waits.blocking:
                 call.run_here()
-            else:
-                # The caller may leave before the job's thread ends, and then only that thread keeps the process alive.
-                await call.run_from_loop(before_thread_ends=self._wait_until_settled)
+            elif not await call.run_from_loop(before_thread_ends=self._end_on_thread):
+                return None
+            return await self._settle_directly(waits)
         except BaseException:
-            # An interrupt can land anywhere, and the engine would go on renewing the lease for ever.
-            call.abandon()
+            # An interrupt can land anywhere, and the lease would be renewed for ever.
+            if self._direct and self._direct.report:
+                self._direct.send_in_background()
+            elif self.call:
+                self.call.abandon()
             raise
 
-    def _post(self, action: Callable[["InlineRunner"], object]) -> None:
-        background_loop().call_soon_threadsafe(
-            lambda: action(InlineRunner.of(self._backend, self._profile)), context=contextvars.Context()
+    def _end_on_thread(self) -> None:
+        """The caller may leave before the job's thread ends, and then only that thread keeps the process alive."""
+        if result := run_blocking(self._settle_directly(BLOCKING)):
+            self.result.set_result(result)
+        self._wait_until_settled()
+
+    def _keep_lease(self) -> None:
+        """The engine gets the job now, or else once it turns out that the caller will not settle it."""
+        backend, claim = self._backend, self.claim
+        runner = backend.connections.find_service(InlineRunner, self._profile.name)
+        if not (runner and runner.lets_callers_settle):
+            self._post(lambda runner: self._hand_over())
+            return
+        self._leases = runner.leases
+        self._direct = DirectSettlement(
+            backend, self._profile, runner.session, runner.emitter, self.reply, self._note_settled
         )
+        self._leases.add(CallerLease(claim.id, claim.token, self.sent, self.lease, hand_over=self._hand_over))
+
+    def _keep_report(self, report: Report) -> bool:
+        return bool(self._direct and os.getpid() == self._pid and self._direct.take(report))
+
+    async def _settle_directly(self, waits: WaitMode) -> RunResult | None:
+        if not (self._direct and (report := self._direct.report)):
+            return None
+        return RunResult(None, report[BODY], await self._direct.send(waits), no_child=False, settled_directly=True)
+
+    def _note_settled(self) -> None:
+        assert self._leases
+        self._leases.remove(self.claim.token)
+        if not self.settled.done():
+            self.settled.set_result(None)
+
+    def _engine_settles(self) -> bool:
+        return not self._direct or self._direct.leave_to_engine()
+
+    def _hand_over(self) -> bool:
+        """Gives the job to the engine, unless its caller is settling it. Only the background loop may call it."""
+        if not self.handed_over and self._engine_settles():
+            InlineRunner.of(self._backend, self._profile).adopt(self)
+            if self._leases:
+                self._leases.remove(self.claim.token)
+        return self.handed_over
+
+    def _tell_executor(self, action: Callable[[InlineExecutor], None]) -> None:
+        def tell(runner: InlineRunner) -> None:
+            self._hand_over()
+            action(runner.inline_executor)
+
+        if self._engine_settles():
+            self._post(tell)
+
+    def _post(self, action: Callable[["InlineRunner"], object]) -> None:
+        """A task may fork, and the copy must leave its parent's job alone."""
+        if os.getpid() == self._pid:
+            background_loop().call_soon_threadsafe(
+                lambda: action(InlineRunner.of(self._backend, self._profile)), context=contextvars.Context()
+            )
 
     def _wait_until_settled(self) -> None:
         try:
@@ -161,11 +236,13 @@ class InlineRunner:
         self._loop = asyncio.get_running_loop()
         connections, declare = backend.connections, partial(backend.declare, profile, "producer")
         self._error_hooks = connections.error_hooks
-        self._session = Session(connections.for_leases, backend.keys(profile.name), profile.settings.lease, declare)
+        self.session = Session(connections.for_leases, backend.keys(profile.name), profile.settings.lease, declare)
         self.listeners = events.ListenerQueues(backend.registry.listeners)
-        emitter = events.EventEmitter(profile.name, self.listeners, self._on_error)
+        emitter = self.emitter = events.EventEmitter(profile.name, self.listeners, self._on_error)
+        # Those of the jobs that the engine does not have.
+        self.leases = CallerLeases(self.session)
         make_pool = partial(new_pool, PoolConfig(app_spec_of(backend), profile))
-        self._runner = JobRunner(profile, self._session, emitter, make_pool, worker=connections.name, caller=self)
+        self._runner = JobRunner(profile, self.session, emitter, make_pool, worker=connections.name, caller=self)
         self.pool = self._runner.executor
         self.inline_executor = InlineExecutor(self._runner)
         # All three are keyed by token. A job stays in the first two until Redis has freed its slot.
@@ -181,8 +258,13 @@ class InlineRunner:
     def of(cls, backend: Backend, profile: ProfileDef) -> "InlineRunner":
         return backend.connections.service(cls, profile.name, lambda: cls(backend, profile))
 
+    @property
+    def lets_callers_settle(self) -> bool:
+        """Listeners hear of a job from the engine, and a sweep follows a settlement that the engine has sent."""
+        return not (self.listeners.by_event or self._backend.environment.has_passed(self._sweep_at))
+
     def close_if_idle(self) -> bool:
-        if self._runner.jobs:
+        if self._runner.jobs or self.leases.held:
             return False
         self.pool.close()
         for task in self._loops:
@@ -192,7 +274,8 @@ class InlineRunner:
     # Handing a job to the engine
 
     def adopt(self, job: CallerJob) -> None:
-        self._runner.adopt(self._accept(job), self.inline_executor)
+        self._runner.adopt(active := self._accept(job), self.inline_executor)
+        active.started_at = job.started_at
         assert job.call
         self.inline_executor.follow(job.claim.token, job.call)
 
@@ -211,15 +294,15 @@ class InlineRunner:
             # The task was declared after this runner was made, so its children do not know it either.
             self._runner.tasks.update(self._profile.tasks_by_encoded_name())
             self.pool.replace_children(app_spec_of(self._backend))
-        self._session.lease = job.lease
+        self.session.lease = job.lease
         self._jobs[job.claim.token], job.handed_over = job, True
         return self._runner.accept(job.reply, job.sent)[0]
 
     def _update_subscription(self) -> None:
         if self._subscribed != bool(self._in_children):
-            subscriber = self._session.subscriber
+            subscriber = self.session.subscriber
             change = subscriber.unsubscribe if self._subscribed else subscriber.subscribe
-            change(self._session.keys.wake, self._on_message)
+            change(self.session.keys.wake, self._on_message)
             self._subscribed = not self._subscribed
 
     def _on_message(self, message: bytes | None) -> None:
@@ -300,8 +383,8 @@ class InlineRunner:
             await self._sweep_alarm.wait()
             pause = _SWEEP_SECONDS
             try:
-                maintained, _ = await self._session.persist(partial(work.maintain, self._session.keys, recover=False))
+                maintained, _ = await self.session.persist(partial(work.maintain, self.session.keys, recover=False))
                 pause = min(maintained.next_in, pause)
             except FleetError as error:
-                self._session.drop_request(error, "old outcomes were not swept")
+                self.session.drop_request(error, "old outcomes were not swept")
             self._sweep_at = time.monotonic() + pause

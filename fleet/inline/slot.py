@@ -9,14 +9,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Self
 
 from fleet.client.backend import Backend
-from fleet.client.wait_modes import (
-    AWAITING,
-    BLOCKING,
-    WaitMode,
-    in_background,
-    run_blocking,
-    start_in_background,
-)
+from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
 from fleet.errors import FleetError, LeaseLost
 from fleet.model.definitions import ProfileDef
 from fleet.util import checks
@@ -48,7 +41,9 @@ class Slot:
     @property
     def token(self) -> int:
         """The fencing token: higher for each later lease in the profile."""
-        return int(self._held().token)
+        granted = self._held().granted
+        assert granted
+        return int(granted.token)
 
     @property
     def lost(self) -> bool:
@@ -104,7 +99,7 @@ class Slot:
             # An interrupt can keep `with` from ever calling __exit__.
             weakref.finalize(self, lease.abandon).atexit = False
         try:
-            await in_background(waits, lease.acquire(self._wait))
+            await lease.acquire(waits, self._wait)
         except BaseException:
             # Redis may have granted it, or still list it among the waiters.
             lease.abandon()
@@ -112,13 +107,21 @@ class Slot:
         self._lease = lease
         return self
 
+    def _abandon(self) -> None:
+        if self._lease:
+            self._lease.abandon()
+
     async def _release(self, waits: WaitMode, error: BaseException | None = None) -> None:
         lease, lost = self._held(), self.lost
         # A forked copy of the holder must not give its parent's slot away.
         if os.getpid() != self._pid or not self._releasing.acquire(blocking=False):
             return
-        if await waits.future(start_in_background(lease.release())) and not lost:
-            return
+        try:
+            if await lease.release(waits) and not lost:
+                return
+        except BaseException:
+            lease.abandon()
+            raise
         lease.lost.set()
         message = f"the slot of profile {self._profile.name!r} was lost while it was in use"
         if error is None:

@@ -1,168 +1,186 @@
-"""Waits for slots and keeps their leases, on the background loop."""
+"""Takes and releases slots. A caller sends its own requests, and turns to the background loop only to wait."""
 
 import asyncio
 import contextlib
+import contextvars
 import threading
 import time
+from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
 from fleet.client.backend import Backend
-from fleet.client.wait_modes import background_loop, start_in_background
-from fleet.engine.leases import NO_PROGRESS, Leases
+from fleet.client.wait_modes import WaitMode, background_loop, in_background, start_in_background
 from fleet.engine.session import Session
 from fleet.errors import FleetError, NoSlot
 from fleet.inline import nested_leases
+from fleet.inline.caller_leases import CallerLease, CallerLeases
 from fleet.model.definitions import ProfileDef
 from fleet.store import work
 from fleet.store.calls import Sender
+from fleet.transport.plans import Plan
 from fleet.util.checks import show_duration
 from fleet.util.ids import new_ids
+
+RunPlan = Callable[[Plan[Any]], Awaitable[Any]]
 
 
 class SlotManager:
     """One profile's slots in this process."""
 
     def __init__(self, backend: Backend, profile: ProfileDef) -> None:
-        connections = backend.connections
+        self.connections = backend.connections
+        self.keys = backend.keys(profile.name)
+        self.loop = background_loop()
         declare = partial(backend.declare, profile, "producer")
-        self.session = Session(connections.for_leases, backend.keys(profile.name), profile.settings.lease, declare)
-        self.leases = Leases(self.session, self)
-        # Every slot from the wait for it until its release, and by token those that are held.
+        self.leases = CallerLeases(Session(self.connections.for_leases, self.keys, profile.settings.lease, declare))
+        # Every slot from the first request for it until its release, and those of them that wait in line.
         self.in_use: set[SlotLease] = set()
-        self.held: dict[bytes, SlotLease] = {}
+        self.waiting: set[SlotLease] = set()
+        # Only the background loop may use the rest.
         # Only the first of this process's waiters is a waiter in Redis, so that a free slot wakes one and not all.
         self.turn = asyncio.Lock()
-        self._loops = [asyncio.create_task(loop()) for loop in (self.leases.renew, self.leases.guard)]
+        self.woken = asyncio.Event()
+        self._subscribed = False
 
-    def describe_lease(self, token: bytes) -> tuple[bytes, bytes]:
-        return self.held[token].id.encode(), NO_PROGRESS
+    def subscribe(self) -> None:
+        """The subscription lasts until the line is empty."""
+        if not self._subscribed:
+            self._subscribed = True
+            self.connections.for_leases.subscriber.subscribe(self.keys.wake, self._on_message)
 
-    def leases_lost(self, tokens: list[bytes], reason: str) -> None:
-        for token in tokens:
-            self.held[token].lost.set()
+    def leave_line(self, lease: "SlotLease") -> None:
+        self.waiting.discard(lease)
+        if self._subscribed and not self.waiting:
+            self._subscribed = False
+            self.connections.for_leases.subscriber.unsubscribe(self.keys.wake, self._on_message)
 
-    def job_ended(self, token: bytes) -> None:
-        """A slot has no job."""
+    def _on_message(self, message: bytes | None) -> None:
+        self.woken.set()
 
     def close_if_idle(self) -> bool:
-        if self.in_use:
-            return False
-        for task in self._loops:
-            task.cancel()
-        return True
+        return not self.in_use
 
 
 class SlotLease:
-    """One slot, from the wait for it to its release."""
+    """One slot, from the first request for it to its release. If a call of it raises, `abandon` must follow."""
 
     def __init__(self, backend: Backend, profile: ProfileDef) -> None:
         self.lost = threading.Event()
-        self.id = new_ids(1)[0]
-        # Empty until Redis has granted the slot.
-        self.token = b""
+        # Set once Redis has granted the slot.
+        self.granted: CallerLease | None = None
         # On memory://, the asyncio task or the thread whose `with` block holds it.
         self.entered_by: object = None
+        self._id = new_ids(1)[0]
         self._profile = profile
         self._backend = backend
-        self._connections = self._backend.connections
-        self._manager: SlotManager | None = None
+        self._manager = backend.connections.service(SlotManager, profile.name, partial(SlotManager, backend, profile))
+        # Set from the first request until the release.
         self._sender: Sender | None = None
-        self._clean_up = contextlib.ExitStack()
-        self._loop = background_loop()
-        self._acquiring: asyncio.Task[Any] | None = None
+        self._discard_note: Callable[[], None] | None = None
+        self._waiting: asyncio.Task[Any] | None = None
         self._released = False
 
     @property
     def safe_until(self) -> float:
-        return self._manager.leases.safe_until(self.token) if self._manager else 0
+        return self._manager.leases.safe_until(self.granted) if self.granted else 0
 
-    async def acquire(self, wait: float | None) -> None:
-        if self._released:
-            return
-        self._acquiring = asyncio.current_task()
-        name, make = self._profile.name, partial(SlotManager, self._backend, self._profile)
-        manager = self._manager = self._connections.service(SlotManager, name, make)
+    async def acquire(self, waits: WaitMode, wait: float | None) -> None:
+        manager, until = self._manager, None if wait is None else time.monotonic() + wait
         manager.in_use.add(self)
-        until = None if wait is None else time.monotonic() + wait
-        if wait == 0:
-            await self._ask(manager, waits=False)
-        else:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout_at(until):
-                    await manager.turn.acquire()
-                try:
-                    await self._wait_for_slot(manager, until)
-                finally:
-                    manager.turn.release()
-        if not self.token:
-            raise NoSlot(f"no slot of profile {name!r} came free within {show_duration(wait or 0)}")
+        # Nobody overtakes the line. And a crowd that cannot fit joins it at once, since its requests would only delay
+        # those of the holders.
+        if wait == 0 or not (manager.waiting or len(manager.in_use) > self._profile.settings.budget):
+            await self._ask(partial(waits.plan, self._backend), waits=False)
+        if not self.granted and wait != 0:
+            manager.waiting.add(self)
+            await in_background(waits, self._wait_in_line(until))
+        if not self.granted:
+            raise NoSlot(f"no slot of profile {self._profile.name!r} came free within {show_duration(wait or 0)}")
 
-    async def _wait_for_slot(self, manager: SlotManager, until: float | None) -> None:
-        woken = asyncio.Event()
-
-        def wake(message: bytes | None) -> None:
-            woken.set()
-
-        with contextlib.ExitStack() as subscription:
-            subscribed = False
-            while True:
-                woken.clear()
-                pause = await self._ask(manager, waits=True)
-                left = work.ASK_AGAIN_SECONDS if until is None else until - time.monotonic()
-                if self.token or left <= 0:
-                    return
-                if not subscribed:
-                    subscribed, channel = True, manager.session.keys.wake
-                    manager.session.subscriber.subscribe(channel, wake)
-                    subscription.callback(manager.session.subscriber.unsubscribe, channel, wake)
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(min(pause, left)):
-                        await woken.wait()
-
-    async def _ask(self, manager: SlotManager, *, waits: bool) -> float:
-        """Returns how long to wait before asking again."""
-        if not self._sender:
-            self._sender = self._clean_up.enter_context(self._backend.sender())
-            # The lease is noted before Redis hears of it, because this process may be killed at any moment after that.
-            self._clean_up.callback(
-                nested_leases.note(self._backend, self._profile, self.id, sender=self._sender.next()[0])
-            )
-        sender = self._sender
-        keys, sent = manager.session.keys, time.monotonic()
-        plan = partial(work.acquire, keys, sender.next(), short_id=self.id, holder=self._connections.name, waits=waits)
-        declaring = self._backend.declaring(self._profile.name, plan)
-        reply = await self._connections.on_loop.run(declaring, self._backend.timeout)
-        if reply.token and time.monotonic() < sent + reply.lease / 2:
-            manager.session.lease = reply.lease
-            self.token, manager.held[reply.token] = reply.token, self
-            manager.leases.add([self.token], sent)
-        elif reply.token:
-            # Too much of the lease may have gone. Asking again renews it, if it still stands.
-            return await self._ask(manager, waits=waits)
-        return min(work.ASK_AGAIN_SECONDS, work.ASK_AGAIN_SECONDS if reply.ask_again_in is None else reply.ask_again_in)
+    async def release(self, waits: WaitMode) -> bool:
+        """False if Redis says that the slot was no longer held. If it cannot be told, the lease runs out."""
+        return await self._release(partial(waits.plan, self._backend))
 
     def abandon(self) -> None:
         """Releases from any thread, or from a finaliser, without waiting. In a forked copy it does nothing."""
         if not self._released:
-            self._loop.call_soon_threadsafe(lambda: start_in_background(self.release()))
+            self._manager.loop.call_soon_threadsafe(
+                lambda: start_in_background(self._give_up()), context=contextvars.Context()
+            )
 
-    async def release(self) -> bool:
-        """False if Redis says that the slot was no longer held. If it cannot be told, the lease runs out."""
-        if self._released:
-            return True
+    async def _ask(self, run: RunPlan, *, waits: bool) -> float:
+        """Returns how long to wait before asking again."""
+        backend, manager = self._backend, self._manager
+        if not self._sender:
+            self._sender = backend.sender()
+            # The lease is noted before Redis hears of it, because this process may be killed at any moment after that.
+            self._discard_note = nested_leases.note(backend, self._profile, self._id, sender=self._sender.next()[0])
+        request, holder, sent = self._sender.next(), manager.connections.name, time.monotonic()
+        plan = partial(work.acquire, manager.keys, request, short_id=self._id, holder=holder, waits=waits)
+        reply: work.Acquired = await run(backend.declaring(self._profile.name, plan))
+        if reply.token and time.monotonic() < sent + reply.lease / 2:
+            self.granted = CallerLease(self._id.encode(), reply.token, sent, reply.lease, on_lost=self.lost.set)
+            manager.leases.add(self.granted)
+        elif reply.token:
+            # Too much of the lease may have gone. Asking again renews it, if it still stands.
+            return await self._ask(run, waits=waits)
+        return min(work.ASK_AGAIN_SECONDS, work.ASK_AGAIN_SECONDS if reply.ask_again_in is None else reply.ask_again_in)
+
+    async def _release(self, run: RunPlan) -> bool:
+        manager, was_held = self._manager, True
+        if self.granted:
+            manager.leases.remove(self.granted.token)
+        if sender := self._sender:
+            with contextlib.suppress(FleetError):
+                was_held = await run(work.release(manager.keys, sender.next(), self._id))
+            # If an interrupt has this done again, the sender must not be used once another may have it.
+            self._sender = None
+            sender.__exit__()
+        if self._discard_note:
+            self._discard_note()
+        manager.in_use.discard(self)
         self._released = True
-        if self._acquiring and self._acquiring.cancel():
-            await asyncio.wait([self._acquiring])
-        if self.token and self._manager:
-            self._manager.leases.remove([self.token])
-            del self._manager.held[self.token]
+        return was_held
+
+    # On the background loop
+
+    def _run_on_loop(self, plan: Plan[Any]) -> Awaitable[Any]:
+        return self._manager.connections.on_loop.run(plan, self._backend.timeout)
+
+    async def _wait_in_line(self, until: float | None) -> None:
+        if self._released:
+            return
+        manager, self._waiting = self._manager, asyncio.current_task()
         try:
-            with self._clean_up, contextlib.suppress(FleetError):
-                if self._sender:
-                    plan = work.release(self._backend.keys(self._profile.name), self._sender.next(), self.id)
-                    return await self._connections.on_loop.run(plan, self._backend.timeout)
-            return True
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout_at(until):
+                    await manager.turn.acquire()
+                try:
+                    await self._wait_for_slot(until)
+                finally:
+                    manager.turn.release()
         finally:
-            if self._manager:
-                self._manager.in_use.discard(self)
+            manager.leave_line(self)
+
+    async def _wait_for_slot(self, until: float | None) -> None:
+        manager = self._manager
+        while True:
+            manager.woken.clear()
+            pause = await self._ask(self._run_on_loop, waits=True)
+            left = work.ASK_AGAIN_SECONDS if until is None else until - time.monotonic()
+            if self.granted or left <= 0:
+                return
+            manager.subscribe()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(pause, left)):
+                    await manager.woken.wait()
+
+    async def _give_up(self) -> None:
+        if self._released:
+            return
+        self._released = True
+        if self._waiting and self._waiting.cancel():
+            await asyncio.wait([self._waiting])
+        self._manager.leave_line(self)
+        await self._release(self._run_on_loop)

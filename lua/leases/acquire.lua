@@ -28,19 +28,21 @@ local function ask()
   end
   -- There may be no worker to do it.
   recovery.step(200)
-  waiters.drop_silent()
-  waiters.join(id, returns_in)
+  local place, others = waiters.find(id)
 
   local room, wait = admission.room()
-  local is_granted = waiters.place(id) < shares.allowance("*", room, math.min(waiters.count(), 1000))
+  local is_granted = (place or others) < shares.allowance("*", room, math.min(others + 1, 1000))
   if is_granted then
     local entry = entries.make(entries.prefix("*", "", 0), clock.us, id, "slot", 0, "")
     admission.grant({ ids = { id }, entries = { entry }, not_plain = { true } }, args.holder, "*")
   end
-  if is_granted or returns_in == 0 then
+  local waiting = others
+  if not is_granted and returns_in > 0 then
+    waiters.join(id, returns_in)
+    waiting = others + 1
+  elseif place then
     waiters.leave(id)
   end
-  local waiting = waiters.count()
   shares.note("*", is_granted and 1 or 0, returns_in > 0 and waiting or 0, waiting, returns_in)
   -- The next waiter may fit too, or has a timer to set for the rate.
   profile.wake_needed = profile.wake_needed

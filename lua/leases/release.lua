@@ -6,7 +6,6 @@
 -- Reply  was_held
 -- Cost   O(log budget)
 local leases = require("leases.lib.leases")
-local profile = require("core.profile")
 local script = require("core.script")
 local shares = require("admission.lib.shares")
 local waiters = require("leases.lib.waiters")
@@ -16,11 +15,10 @@ return script.once(function()
   if lease then
     leases.vacate(lease)
     leases.drop({ args.id })
-  end
-  if waiters.leave(args.id) then
+  elseif waiters.leave(args.id) then
     shares.note("*", 0, 0, waiters.count(), 0)
   end
-  profile.wake_needed = redis.call("EXISTS", keys.queue, keys.unknown, keys.waiters) > 0
+  waiters.wake_for_free_slot()
   return lease and "held" or ""
 end, function(summary)
   reply.was_held = summary == "held"

@@ -22,12 +22,23 @@ function waiters.drop_silent()
   end
 end
 
-function waiters.place(id)
-  return redis.call("ZRANK", keys.waiters, id)
-end
-
 function waiters.count()
   return redis.call("ZCARD", keys.waiters)
+end
+
+-- How many are ahead of this one, or false if it is not waiting; and how many others wait.
+function waiters.find(id)
+  if redis.call("EXISTS", keys.waiters, keys.waiter_times) == 0 then
+    return false, 0
+  end
+  waiters.drop_silent()
+  local place = redis.call("ZRANK", keys.waiters, id)
+  return place, waiters.count() - (place and 1 or 0)
+end
+
+-- For a script that frees a slot and offers it to nobody itself. Waiters and workers hear of it, if any could use it.
+function waiters.wake_for_free_slot()
+  profile.wake_needed = profile.wake_needed or redis.call("EXISTS", keys.queue, keys.unknown, keys.waiters) > 0
 end
 
 return waiters
