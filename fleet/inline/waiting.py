@@ -48,6 +48,7 @@ class RunWhileWaiting(Environment):
         short_id: str,
         timeout: float | None,
         expires_at: float | None,
+        ahead: object = None,
     ) -> Answer:
         job_id = formats.job_id(keys.profile, short_id)
         until = min(math.inf if timeout is None else time.monotonic() + timeout, expires_at or math.inf)
