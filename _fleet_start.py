@@ -3,9 +3,13 @@
 It is outside the package, so that it runs before any of the package's imports.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def _exit_on_sigterm(code: int) -> None:
@@ -17,6 +21,9 @@ def _exit_on_sigterm(code: int) -> None:
 
 def fleet() -> None:
     _exit_on_sigterm(128 + signal.SIGTERM)
+    # Most commands spend their time importing, which makes no garbage. Looking for it would cost them a fifth more.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     from fleet.cli.main import main
 
     main()

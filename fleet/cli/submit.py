@@ -36,7 +36,7 @@ def _parsed(text: str) -> Any:
 @click.option("--wait", is_flag=True, help="Wait, and print the result as JSON in place of the id.")
 @click.option("--timeout", type=DURATION, help="With --wait: stop waiting after this long.")
 @click.option("--key", help="The tenant.")
-@click.option("--priority", type=int, default=0)
+@click.option("--priority", type=int)
 @click.option("--delay", type=DURATION)
 @click.option("--deadline", type=DURATION)
 @click.option("--unique")
@@ -58,7 +58,8 @@ def submit(
     if wrong := [keyword for keyword in keywords if "=" not in keyword]:
         raise ConfigError(f"--kwarg takes NAME=JSON, not {wrong[0]!r}")
     kwargs = {name: _parsed(text) for name, _, text in (keyword.partition("=") for keyword in keywords)}
-    job = app.submit(profile, task, [_parsed(text) for text in arguments], kwargs, **options)
+    given = {name: value for name, value in options.items() if value is not None}
+    job = app.submit(profile, task, [_parsed(text) for text in arguments], kwargs, **given)
     if not wait:
         click.echo(job.id)
         return
