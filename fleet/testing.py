@@ -61,9 +61,10 @@ class _TestEnvironment(Environment):
         short_id: str,
         timeout: float | None,
         expires_at: float | None,
+        ahead: object = None,
     ) -> Answer:
         """Runs jobs until this one has ended."""
-        while (answer := backend.run(jobs.collect(keys, [short_id]))[0]) is True:
+        while (answer := backend.run(jobs.collect_up_to(keys, [short_id], 0)).answers[0]) is True:
             if not self._run_one():
                 job_id = formats.job_id(keys.profile, short_id)
                 if (info := backend.run(jobs.inspect(keys, short_id))) and info.state.ended:
@@ -71,7 +72,7 @@ class _TestEnvironment(Environment):
                 if reason := info and why_not_runnable(backend, info):
                     raise ResultTimeout(f"job {job_id} cannot run: {reason}")
                 raise ResultTimeout(f"job {job_id} cannot run yet; does the test's clock need to advance?")
-        return answer
+        return answer or False
 
     def needs_child(self, task: TaskDef, deadline: object = None) -> bool:
         return False

@@ -10,8 +10,10 @@ from concurrent.futures import Future
 from dataclasses import replace
 from typing import Literal, Protocol, TypeVar, cast
 
-from fleet.client.result_watcher import Answer, ReadMarks, ResultWatcher
-from fleet.client.wait_modes import WaitMode, in_background, start_in_background
+from fleet.client.read_ahead import ReadAhead
+from fleet.client.read_marks import ReadMarks
+from fleet.client.result_watcher import Answer, ResultWatcher
+from fleet.client.wait_modes import WaitMode, start_in_background
 from fleet.errors import Unavailable, UnknownProfile
 from fleet.executor.callbacks import Callbacks
 from fleet.model.definitions import ProfileDef, Registry, TaskDef
@@ -113,8 +115,9 @@ class Environment:
         short_id: str,
         timeout: float | None,
         expires_at: float | None,
+        ahead: ReadAhead | None = None,
     ) -> Answer:
-        return await in_background(waits, backend.connections.results.outcome(keys, short_id, timeout, expires_at))
+        return await backend.connections.results.outcome(waits, keys, short_id, timeout, expires_at, ahead)
 
     def needs_child(self, task: TaskDef, deadline: object = None) -> bool:
         """Whether a caller runs this job in a child process, which is the only place where it can be stopped."""

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fleet.client.backend import Backend
+from fleet.client.read_ahead import InOrder
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
 from fleet.errors import (
     CircuitOpen,
@@ -53,8 +54,8 @@ class Safeguards(NamedTuple):
     expires_at: float | None
 
 
-class Job(Generic[R_co]):
-    __slots__ = ("_backend", "_keys", "_on_error_called", "_safeguards", "_short_id")
+class Job(InOrder, Generic[R_co]):
+    __slots__ = ("_backend", "_keys", "_on_error_called", "_safeguards")
 
     def __init__(self, backend: Backend, keys: Keys, short_id: str, safeguards: Safeguards | None = None) -> None:
         self._backend = backend
@@ -62,6 +63,8 @@ class Job(Generic[R_co]):
         self._short_id = short_id
         self._safeguards = safeguards
         self._on_error_called = False
+        self._next = self._early = None
+        self._streak = 0
 
     @property
     def id(self) -> str:
@@ -80,7 +83,7 @@ class Job(Generic[R_co]):
 
     def wait(self, timeout: Duration | None = None) -> JobInfo:
         """Waits until the job has ended, in whatever way."""
-        return run_blocking(self._outcome(BLOCKING, timeout, None)).info
+        return self._read(run_blocking(self._outcome(BLOCKING, timeout, None)))
 
     def result(self, timeout: Duration | None = None, *, reraise: Reraise = ()) -> R_co:
         """Waits for the value. Raises TaskFailed if the job failed, and ResultTimeout if it goes on.
@@ -150,14 +153,17 @@ class Job(Generic[R_co]):
         if not (yield from jobs.discard(self._keys, self._short_id)):
             raise (yield from self._not_a_dead_letter())
 
-    async def _outcome(self, waits: WaitMode, timeout: Duration | None, expires_at: float | None) -> formats.Outcome:
+    async def _outcome(self, waits: WaitMode, timeout: Duration | None, expires_at: float | None) -> jobs.Ended:
         backend = self._backend
         seconds = None if timeout is None else max(0, checks.signed_seconds("timeout", timeout))
+        if early := self._take_early():
+            return early
         answer = await backend.environment.wait_for_outcome(
-            waits, backend, self._keys, self._short_id, seconds, expires_at
+            waits, backend, self._keys, self._short_id, seconds, expires_at, self._read_ahead()
         )
-        if isinstance(answer, bytes):
-            return formats.read_outcome(self._keys.profile, self._short_id, answer)
+        if isinstance(answer, tuple):
+            self._pass_on(1)
+            return answer
         if not answer:
             raise self._not_found()
         if expires_at is not None and expires_at <= time.monotonic():
@@ -167,14 +173,31 @@ class Job(Generic[R_co]):
     async def _result(self, waits: WaitMode, timeout: Duration | None, reraise: Reraise = ()) -> R_co:
         safeguards, named = self._safeguards, None if reraise == () else reraising.check_classes(reraise)
         try:
-            info, value = await self._outcome(waits, timeout, safeguards.expires_at if safeguards else None)
+            ended = await self._outcome(waits, timeout, safeguards.expires_at if safeguards else None)
         except (Unavailable, JobExpired) as error:
             if isinstance(error, Unavailable):
                 error.accepted = [self]
             if safeguards is None:
                 raise
             return await self._recover(waits, safeguards.task, error, None, run_hook=isinstance(error, JobExpired))
-        return await self.conclude(waits, info, value, named=named)
+        if task_name := jobs.task_of_success(ended):
+            return self._decode(task_name, ended[1])
+        return await self.conclude(waits, self._read(ended), b"", named=named)
+
+    def _read(self, ended: jobs.Ended) -> JobInfo:
+        stored = ended[0] if jobs.task_of_success(ended) else b"\n".join(ended)
+        return formats.read_outcome(self._keys.profile, self._short_id, stored).info
+
+    def _decode(self, task_name: str, value: bytes) -> R_co:
+        if not value:
+            raise ResultNotKept(
+                f"job {self.id} succeeded, but its value is not kept: task {task_name!r} has keep_result=0,"
+                " or the value had been read and Redis needed the memory"
+            )
+        codec = self._backend.registry.task(self._keys.profile, task_name).codec
+        decoded: R_co = codec.decode(value, f"the result of job {self.id}")
+        self.note_read(value)
+        return decoded
 
     async def conclude(
         self,
@@ -188,16 +211,9 @@ class Job(Generic[R_co]):
 
         `named` has the classes that the caller wants raised again.
         """
-        task = self._backend.registry.task(info.profile, info.task)
         if info.error is None:
-            if not value:
-                raise ResultNotKept(
-                    f"job {self.id} succeeded, but its value is not kept: task {info.task!r} has keep_result=0,"
-                    " or the value had been read and Redis needed the memory"
-                )
-            decoded: R_co = task.codec.decode(value, f"the result of job {self.id}")
-            self.note_read(value)
-            return decoded
+            return self._decode(info.task, value)
+        task = self._backend.registry.task(info.profile, info.task)
         rejected = info.state is State.CANCELLED and info.error.type == "CircuitOpen"
         error = CircuitOpen(info.error.message) if rejected else as_exception(info.error, self.id, info.state)
         if isinstance(error, JobCancelled):
@@ -251,7 +267,7 @@ class AsyncJob(Generic[R_co]):
         return await AWAITING.plan(self._backend, self._job._info())
 
     async def wait(self, timeout: Duration | None = None) -> JobInfo:
-        return (await self._job._outcome(AWAITING, timeout, None)).info
+        return self._job._read(await self._job._outcome(AWAITING, timeout, None))
 
     async def result(self, timeout: Duration | None = None, *, reraise: Reraise = ()) -> R_co:
         return await self._job._result(AWAITING, timeout, reraise)

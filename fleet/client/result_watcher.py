@@ -1,21 +1,27 @@
-"""Reads outcomes for every caller in the process, with one subscription for each profile and batched reads."""
+"""Reads outcomes for every caller in the process, with one subscription for each profile and batched reads.
+
+The reading is done on the background loop. A caller hands its waiter over through a queue, and keeps its own time.
+"""
 
 import asyncio
-import contextlib
-import threading
+import contextvars
+import math
 import time
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Iterable
 from functools import partial
 from itertools import islice
 from typing import TYPE_CHECKING
 
-from fleet.client.wait_modes import before_exit
+from fleet.client.read_ahead import ReadAhead
+from fleet.client.wait_modes import WaitMode, Wakeup, background_loop, wake_all
 from fleet.errors import FleetError, Unavailable
 from fleet.store import jobs
 from fleet.store.keys import Keys
+from fleet.util.alarm import Alarm
 
 if TYPE_CHECKING:
-    from fleet.transport.connection_pools import AsyncPool, BlockingPool
+    from fleet.transport.connection_pools import AsyncPool
     from fleet.transport.subscriber import Subscriber
 
 POLL_SECONDS = 1.0
@@ -24,212 +30,261 @@ _CLOSED = "the app was closed during the wait"
 _FIRST_READ_SECONDS = 0.5
 # At a deadline, Redis has this long to say how the job really ended.
 _LAST_READ_SECONDS = 0.08
+# A job that was just submitted is not read for this long, unless a message says that it has ended.
+_NEW_JOB_SECONDS = 0.02
 # A larger outcome is read by itself, on another connection, so that the other waiters are not held up.
 _LARGE_BYTES = 128 * 1024
 _LARGE_READS = 3
-# How long read marks are gathered before they are sent.
-_GATHER_SECONDS = 0.02
 
 # The stored outcome or, if there is none, whether the job exists.
-Answer = bytes | bool
+Answer = jobs.Ended | bool
 
 
 class _Waiter:
-    """One caller that waits for one job."""
+    """One caller that waits for one job. Each side writes its own fields before it reads the other's."""
 
-    def __init__(self) -> None:
-        self.answer: asyncio.Future[Answer] = asyncio.get_running_loop().create_future()
-        self.was_read = False
-        self.timed_out = False
+    # The caller writes these.
+    wants_read = True
+    timed_out = False
+    has_left = False
+    wakeup: Wakeup | None = None
+    # The background loop writes these.
+    answer: Answer | FleetError | None = None
+    has_joined = False
+    was_read = False
+    is_large = False
 
-    def deliver(self, answer: Answer | FleetError) -> None:
-        self.was_read = True
-        if self.answer.done():
-            return
-        if isinstance(answer, FleetError):
-            # Each waiter gets a copy, since a caller adds its own traceback and `accepted` to the error.
-            self.answer.set_exception(type(answer)(*answer.args))
-        elif answer is not True or self.timed_out:
-            self.answer.set_result(answer)
+    def __init__(self, waits: WaitMode, keys: Keys, short_id: str, ahead: ReadAhead | None) -> None:
+        self.waits = waits
+        self.keys = keys
+        self.short_id = short_id
+        self.ahead = ahead
 
-    def time_out(self) -> None:
-        """Ends the wait once the job has been read at least once."""
-        self.timed_out = True
-        if self.was_read:
-            self.deliver(True)
-
-    def give_up(self) -> None:
-        """Ends the wait now."""
-        self.was_read = True
-        self.time_out()
+    async def wait(self, until: float) -> bool:
+        """Returns whether there is an answer by this monotonic time."""
+        wakeup = self.wakeup = self.waits.new_wakeup()
+        if self.answer is None:
+            await self.waits.sleep_until_woken(wakeup, None if until == math.inf else until - time.monotonic())
+        return self.answer is not None
 
 
 class _Watch:
     """The waiters of one profile."""
 
     def __init__(self) -> None:
-        self.waiters: dict[str, set[_Waiter]] = {}
+        self.waiters: dict[str, list[_Waiter]] = {}
         # The ids to read next, as an ordered set.
         self.to_read: dict[str, None] = {}
-        self.wake = asyncio.Event()
+        # Jobs that this process has submitted, and whose end no message can have told of yet. Callers add to it.
+        self.new_jobs: set[str] = set()
+        self.alarm = Alarm()
         # The reads of large outcomes, by id. Only a few run at once, to leave connections for other requests.
         self.large_reads: dict[str, asyncio.Task[None]] = {}
         self.large_read_limit = asyncio.Semaphore(_LARGE_READS)
 
-    def on_ended(self, message: bytes | None) -> None:
-        """The message lists jobs that have ended. With none, any job may have."""
-        ids = self.waiters.keys() if not message else self.waiters.keys() & message.decode().split()
+    def read_soon(self, ids: Iterable[str]) -> None:
         self.to_read.update(dict.fromkeys(ids))
         if self.to_read:
-            self.wake.set()
+            self.alarm.wake()
 
-    def time_out(self, short_id: str, waiter: _Waiter, end_wait: Callable[[], None]) -> None:
-        """The timeout is for the job to end. If its outcome is on its way, the caller waits for that."""
-        waiter.timed_out = True
-        if short_id not in self.large_reads:
-            end_wait()
-
-    def deliver(self, short_id: str, answer: Answer | FleetError) -> None:
-        for waiter in self.waiters.get(short_id, ()):
-            waiter.deliver(answer)
+    def deliver(self, answers: Iterable[tuple[str, Answer | FleetError]]) -> None:
+        wakeups = []
+        for short_id, answer in answers:
+            staying = []
+            for waiter in self.waiters.pop(short_id, ()):
+                waiter.was_read, waiter.is_large = True, False
+                if answer is True and not waiter.timed_out:
+                    staying.append(waiter)
+                else:
+                    waiter.answer = answer
+                    wakeups.append(waiter.wakeup)
+            if staying:
+                self.waiters[short_id] = staying
+        wake_all(filter(None, wakeups))
 
     def fail_all(self, error: FleetError) -> None:
         self.to_read.clear()
-        for short_id in self.waiters:
-            self.deliver(short_id, error)
+        self.deliver([(short_id, error) for short_id in self.waiters])
+
+    def forget_those_who_left(self) -> None:
+        staying = ((short_id, [each for each in its if not each.has_left]) for short_id, its in self.waiters.items())
+        self.waiters = {short_id: its for short_id, its in staying if its}
 
 
 class ResultWatcher:
-    """Runs on the background loop. It also polls, because a published message can be lost."""
+    """It also polls, because a published message can be lost."""
 
     def __init__(self, pool: "AsyncPool", subscriber: "Subscriber", timeout: float) -> None:
         self._pool = pool
         self._subscriber = subscriber
         self._timeout = timeout
         self._watches: dict[str, tuple[_Watch, asyncio.Task[None]]] = {}
+        self._arrivals: deque[_Waiter] = deque()
+        self._is_called = False
 
-    async def outcome(self, keys: Keys, short_id: str, timeout: float | None, expires_at: float | None) -> Answer:
+    # In the caller
+
+    def note_submit(self, keys: Keys, short_id: str) -> None:
+        """Call it before the job is sent. A wait for it then needs no first read, which would find it unfinished."""
+        if watching := self._watches.get(keys.profile):
+            watching[0].new_jobs.add(short_id)
+
+    async def outcome(
+        self,
+        waits: WaitMode,
+        keys: Keys,
+        short_id: str,
+        timeout: float | None,
+        expires_at: float | None,
+        ahead: ReadAhead | None,
+    ) -> Answer:
         """`expires_at` is the job's deadline on this host's clock. The wait ends then, whatever Redis does."""
-        if keys.profile not in self._watches:
-            watch = _Watch()
-            self._watches[keys.profile] = watch, asyncio.create_task(self._read_outcomes(keys, watch))
-        watch, waiter = self._watches[keys.profile][0], _Waiter()
-        watch.waiters.setdefault(short_id, set()).add(waiter)
-        watch.on_ended(short_id.encode())
-        later, timers = asyncio.get_running_loop().call_later, []
-        if timeout is not None:
-            timers.append(later(timeout, watch.time_out, short_id, waiter, waiter.time_out))
-            timers.append(later(max(timeout, _FIRST_READ_SECONDS), watch.time_out, short_id, waiter, waiter.give_up))
-        if expires_at is not None:
-            left = expires_at - time.monotonic()
-            # A caller that comes back after the deadline may well have an outcome waiting.
-            last_read = left + _LAST_READ_SECONDS if left > -_LAST_READ_SECONDS else self._timeout * 2
-            timers += [later(left, watch.on_ended, short_id.encode()), later(last_read, waiter.give_up)]
+        waiter, began = _Waiter(waits, keys, short_id, ahead), time.monotonic()
+        ends_at, gives_up_at = math.inf if timeout is None else began + timeout, math.inf
         try:
-            return await waiter.answer
+            if not self._join_if_new(waiter) or not await waiter.wait(
+                min(began + _NEW_JOB_SECONDS, ends_at, expires_at or math.inf)
+            ):
+                self._ask_for(waiter)
+            if expires_at is not None:
+                # A caller that comes back after the deadline may well have an outcome waiting.
+                gives_up_at = began + self._timeout * 2
+                if expires_at > began - _LAST_READ_SECONDS:
+                    if expires_at <= ends_at and not await waiter.wait(expires_at):
+                        self._ask_for(waiter)
+                    gives_up_at = max(expires_at, time.monotonic()) + _LAST_READ_SECONDS
+            if waiter.answer is None and not await waiter.wait(min(ends_at, gives_up_at)):
+                waiter.timed_out = True
+                if not waiter.was_read:
+                    await waiter.wait(min(began + _FIRST_READ_SECONDS, gives_up_at))
+                # The timeout is for the job to end. If its outcome is on its way, the caller waits for that.
+                if waiter.is_large:
+                    await waiter.wait(gives_up_at)
         finally:
-            for timer in timers:
-                timer.cancel()
-            watch.waiters[short_id].remove(waiter)
-            if not watch.waiters[short_id]:
-                del watch.waiters[short_id]
+            waiter.has_left = True
+        if isinstance(answer := waiter.answer, FleetError):
+            # Each waiter gets a copy, since a caller adds its own traceback and `accepted` to the error.
+            raise type(answer)(*answer.args)
+        return True if answer is None else answer
+
+    def _join_if_new(self, waiter: _Waiter) -> bool:
+        """Returns whether the waiter is sure to be there when the message of its job's end is looked at."""
+        if not (watching := self._watches.get(waiter.keys.profile)) or waiter.short_id not in watching[0].new_jobs:
+            return False
+        waiter.wants_read = False
+        self._arrivals.append(waiter)
+        return waiter.short_id in watching[0].new_jobs
+
+    def _ask_for(self, waiter: _Waiter) -> None:
+        waiter.wants_read = True
+        self._arrivals.append(waiter)
+        if not self._is_called:
+            self._is_called = True
+            try:
+                background_loop().call_soon_threadsafe(self._take_arrivals, context=contextvars.Context())
+            except BaseException:
+                self._is_called = False
+                raise
+
+    # On the background loop
+
+    def _take_arrivals(self) -> None:
+        self._is_called = False
+        while self._arrivals:
+            waiter = self._arrivals.popleft()
+            if waiter.has_left or waiter.answer is not None:
+                continue
+            keys, short_id = waiter.keys, waiter.short_id
+            if keys.profile not in self._watches:
+                watch = _Watch()
+                self._watches[keys.profile] = watch, asyncio.create_task(self._read_outcomes(keys, watch))
+            watch = self._watches[keys.profile][0]
+            if not waiter.has_joined:
+                waiter.has_joined = True
+                watch.waiters.setdefault(short_id, []).append(waiter)
+            if short_id in watch.large_reads:
+                waiter.is_large = True
+            elif waiter.wants_read:
+                watch.to_read[short_id] = None
+                watch.alarm.wake()
+
+    def _on_ended(self, watch: _Watch, message: bytes | None) -> None:
+        """The message lists jobs that have ended. With none, any job may have."""
+        ids = message.decode().split() if message else None
+        watch.new_jobs.difference_update(ids) if ids else watch.new_jobs.clear()
+        self._take_arrivals()
+        watch.read_soon(watch.waiters.keys() & ids if ids else watch.waiters)
 
     async def _read_outcomes(self, keys: Keys, watch: _Watch) -> None:
         """Runs until a whole poll interval has passed with nobody waiting."""
-        loop = asyncio.get_running_loop()
-        self._subscriber.subscribe(keys.ended, watch.on_ended)
+        on_ended = partial(self._on_ended, watch)
+        self._subscriber.subscribe(keys.ended, on_ended)
         try:
-            had_waiters, poll_at = False, loop.time() + POLL_SECONDS
+            had_waiters, poll_at = False, time.monotonic() + POLL_SECONDS
             while True:
-                if loop.time() >= poll_at:
+                if time.monotonic() >= poll_at:
+                    watch.forget_those_who_left()
+                    on_ended(None)
                     if not had_waiters and not watch.waiters:
                         return
-                    had_waiters, poll_at = False, loop.time() + POLL_SECONDS
-                    watch.on_ended(None)
+                    had_waiters, poll_at = False, time.monotonic() + POLL_SECONDS
                 if watch.to_read:
                     had_waiters = True
                     await self._collect(keys, watch)
-                    continue
-                watch.wake.clear()
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout_at(poll_at):
-                        await watch.wake.wait()
+                else:
+                    watch.alarm.wake_by(poll_at)
+                    await watch.alarm.wait()
         finally:
-            del self._watches[keys.profile]
             for read in watch.large_reads.values():
                 read.cancel()
-            self._subscriber.unsubscribe(keys.ended, watch.on_ended)
-            watch.fail_all(Unavailable(_CLOSED))
+            self._subscriber.unsubscribe(keys.ended, on_ended)
+            self._end_watch(keys.profile)
+
+    def _end_watch(self, profile: str) -> None:
+        self._watches.pop(profile)[0].fail_all(Unavailable(_CLOSED))
 
     async def _collect(self, keys: Keys, watch: _Watch) -> None:
         ids = list(islice(watch.to_read, jobs.MAX_COLLECT))
         for short_id in ids:
             del watch.to_read[short_id]
-        if not (ids := [short_id for short_id in ids if short_id not in watch.large_reads]):
+        if not (ids := [each for each in ids if each in watch.waiters and each not in watch.large_reads]):
             return
+        # The script reads on from its last id, if that job has ended.
+        ahead, sent = watch.waiters[ids[-1]][-1].ahead, time.monotonic()
         try:
-            answers = await self._pool.run(jobs.collect_up_to(keys, ids, _LARGE_BYTES), self._timeout)
+            plan = jobs.collect_up_to(keys, ids, _LARGE_BYTES, ahead.ids if ahead else "")
+            answers, successes = await self._pool.run(plan, self._timeout)
         except FleetError as error:
             watch.fail_all(error)
             return
-        watch.to_read.update(dict.fromkeys(ids[len(answers) :]))
-        for short_id, answer in zip(ids, answers, strict=False):
-            if answer is None:
-                watch.large_reads[short_id] = asyncio.create_task(self._collect_large(keys, watch, short_id))
-            else:
-                watch.deliver(short_id, answer)
+        if ahead:
+            ahead.keep(successes, sent)
+        watch.read_soon(ids[len(answers) :])
+        watch.deliver((each, answer) for each, answer in zip(ids, answers, strict=False) if answer is not None)
+        for short_id in (each for each, answer in zip(ids, answers, strict=False) if answer is None):
+            for waiter in watch.waiters.get(short_id, ()):
+                waiter.is_large = True
+            watch.large_reads[short_id] = asyncio.create_task(self._collect_large(keys, watch, short_id))
 
     async def _collect_large(self, keys: Keys, watch: _Watch, short_id: str) -> None:
         try:
             async with watch.large_read_limit:
-                if short_id in watch.waiters:
-                    [answer] = await self._pool.run(jobs.collect(keys, [short_id]), self._timeout)
-                    watch.deliver(short_id, answer)
+                if not all(waiter.has_left for waiter in watch.waiters.get(short_id, ())):
+                    [answer], _ = await self._pool.run(jobs.collect_up_to(keys, [short_id], 0), self._timeout)
+                    assert answer is not None
+                    watch.deliver([(short_id, answer)])
         except FleetError as error:
-            watch.deliver(short_id, error)
+            watch.deliver([(short_id, error)])
         finally:
             del watch.large_reads[short_id]
 
     async def close(self) -> None:
+        self._take_arrivals()
         if tasks := [task for _, task in self._watches.values()]:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
         # A task that is cancelled before its first step never reaches its `finally`.
-        for name, (watch, task) in list(self._watches.items()):
+        for profile, (_, task) in list(self._watches.items()):
             if task.done():
-                del self._watches[name]
-                watch.fail_all(Unavailable(_CLOSED))
-
-
-class ReadMarks:
-    """Tells Redis, in batches, which large values have been read, so that it may drop them when memory is short."""
-
-    def __init__(self, pool: "BlockingPool", timeout: float) -> None:
-        self._pool = pool
-        self._timeout = timeout
-        self._lock = threading.Lock()
-        self._unsent: dict[str, list[str]] = {}
-
-    def add(self, keys: Keys, short_id: str, value: bytes) -> None:
-        if len(value) < jobs.LEAST_DROPPED:
-            return
-        # A daemon thread that reads on and on must not keep the process from exiting.
-        if threading.current_thread().daemon and not threading.main_thread().is_alive():
-            return
-        with self._lock:
-            batch = self._unsent.setdefault(keys.profile, [])
-            batch.append(short_id)
-            is_first = len(batch) == 1
-        if is_first and not before_exit(partial(self._send, keys)):
-            self._take(keys)
-
-    def _take(self, keys: Keys) -> list[str]:
-        with self._lock:
-            return self._unsent.pop(keys.profile)
-
-    def _send(self, keys: Keys) -> None:
-        time.sleep(_GATHER_SECONDS)
-        # If a mark is lost, the value is only kept for its full time.
-        with contextlib.suppress(FleetError):
-            self._pool.run(jobs.mark_read(keys, self._take(keys)), self._timeout)
+                self._end_watch(profile)

@@ -11,6 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from fleet.client import shared_submits
 from fleet.client.backend import Backend
 from fleet.client.job import Job, Safeguards, call_on_error, fall_back
+from fleet.client.read_ahead import SubmitOrder
 from fleet.client.wait_modes import WaitMode
 from fleet.errors import BadArguments, CircuitOpen, ConfigError, EncodeError, QueueFull, SubmitError
 from fleet.model import envelope, job_options
@@ -53,15 +54,18 @@ class SubmitResult(NamedTuple):
 class Submitter:
     """Submits jobs of one task, with one set of checked job options."""
 
-    def __init__(self, backend: Backend, task: TaskDef, options: dict[str, Any]) -> None:
+    def __init__(
+        self, backend: Backend, task: TaskDef, options: dict[str, Any], order: SubmitOrder | None = None
+    ) -> None:
         self.backend = backend
         self.task = task
         self.options = options
+        self._order = order or SubmitOrder()
         # Headers go in the envelope, so a job that has no other option is still plain.
         self._placing = {name: value for name, value in options.items() if name != "headers"}
 
     def with_options(self, options: job_options.JobOptions) -> "Submitter":
-        return Submitter(self.backend, self.task, job_options.job_options(options, self.options))
+        return Submitter(self.backend, self.task, job_options.job_options(options, self.options), self._order)
 
     @property
     def deadline(self) -> float | None:
@@ -131,11 +135,15 @@ class Submitter:
 
     async def submit(self, waits: WaitMode, args: Sequence[object], kwargs: Mapping[str, object]) -> Job[Any]:
         with self.hooks("submit") as hooks:
-            return await self._send_one(waits, self.new_job(args, kwargs, hooks))
+            job = await self._send_one(waits, self.new_job(args, kwargs, hooks))
+        self._order.add((job,))
+        return job
 
     async def submit_many(self, waits: WaitMode, calls: Iterable[tuple[Any, ...]]) -> list[Job[Any]]:
         with self.hooks("submit_many") as hooks:
-            return (await self.send(waits, self._new_jobs(calls, hooks))).jobs
+            accepted = (await self.send(waits, self._new_jobs(calls, hooks))).jobs
+        self._order.add(accepted)
+        return accepted
 
     async def call(self, waits: WaitMode, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
         payload = None
@@ -179,6 +187,8 @@ class Submitter:
     async def _send_one(self, waits: WaitMode, new_job: NewJob, *, call: bool = False) -> Job[Any]:
         """The commonest case of `send`. It costs less, and on an event loop it shares requests with other callers."""
         backend, task = self.backend, self.task
+        keys = backend.keys(task.profile)
+        backend.connections.results.note_submit(keys, new_job.id)
         if "unique" in self._placing or (call and self.deadline):
             return (await self.send(waits, [new_job], call=call)).jobs[0]
         options = self._request_options(call=call)
@@ -200,7 +210,7 @@ class Submitter:
             raise
         guarded = "deadline" in options or task.settings.fallback
         safeguards = self._safeguards(new_job, options, 0) if guarded else None
-        return Job(backend, backend.keys(task.profile), new_job.id, safeguards)
+        return Job(backend, keys, new_job.id, safeguards)
 
     def _request_options(self, *, call: bool) -> dict[str, object]:
         task, options = self.task, self.script_options()

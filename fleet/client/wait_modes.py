@@ -8,13 +8,14 @@ does any `.aio` call that takes more than small requests. So they go on whatever
 """
 
 import asyncio
+import contextlib
 import contextvars
 import inspect
 import os
 import selectors
 import socket
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from typing import Any, Protocol, TypeVar
 
@@ -23,6 +24,9 @@ from fleet.transport.plans import Plan
 from fleet.util.host import off_the_loop, wait_for_future
 
 T = TypeVar("T")
+
+# What one caller sleeps on, until another thread wakes it.
+Wakeup = Future[None] | asyncio.Future[None]
 
 _lock = threading.Lock()
 _loop: asyncio.AbstractEventLoop | None = None
@@ -90,6 +94,11 @@ class WaitMode(Protocol):
     async def future(self, future: Future[T], timeout: float | None = None) -> T:
         """Raises TimeoutError after `timeout`. The future is not cancelled if the wait ends early."""
 
+    def new_wakeup(self) -> Wakeup: ...
+
+    async def sleep_until_woken(self, wakeup: Any, timeout: float | None) -> None:
+        """Takes what `new_wakeup` gave, which serves for one sleep. It also returns after `timeout`."""
+
     async def call_user(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Calls a function of the user's, which may be a coroutine function."""
 
@@ -105,6 +114,12 @@ class _Blocking:
             raise TimeoutError
         return future.result()
 
+    def new_wakeup(self) -> Wakeup:
+        return Future()
+
+    async def sleep_until_woken(self, wakeup: Future[None], timeout: float | None) -> None:
+        wait_for_future(wakeup, timeout)
+
     async def call_user(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         value = function(*args, **kwargs)
         return off_the_loop(lambda: asyncio.run(value)) if inspect.iscoroutine(value) else value
@@ -117,12 +132,26 @@ class _Awaiting:
         return await backend.run_awaited(plan)
 
     async def future(self, future: Future[T], timeout: float | None = None) -> T:
-        wrapped = asyncio.wrap_future(future)
-        # If the wait ends early, nobody reads the exception, and asyncio would log it.
-        wrapped.add_done_callback(lambda done: done.cancelled() or done.exception())
-        if not (await asyncio.wait([wrapped], timeout=timeout))[0]:
-            raise TimeoutError
-        return wrapped.result()
+        if not future.done():
+            wakeup = self.new_wakeup()
+            future.add_done_callback(lambda _: wake_all([wakeup]))
+            await self.sleep_until_woken(wakeup, timeout)
+            if not future.done():
+                raise TimeoutError
+        if future.cancelled():
+            raise asyncio.CancelledError
+        return future.result()
+
+    def new_wakeup(self) -> asyncio.Future[None]:
+        return asyncio.get_running_loop().create_future()
+
+    async def sleep_until_woken(self, wakeup: asyncio.Future[None], timeout: float | None) -> None:
+        timer = None if timeout is None else wakeup.get_loop().call_later(timeout, _wake_here, wakeup)
+        try:
+            await wakeup
+        finally:
+            if timer:
+                timer.cancel()
 
     async def call_user(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         value = function(*args, **kwargs)
@@ -131,6 +160,26 @@ class _Awaiting:
 
 BLOCKING: WaitMode = _Blocking()
 AWAITING: WaitMode = _Awaiting()
+
+
+def wake_all(wakeups: Iterable[Wakeup]) -> None:
+    """Any thread may call it, once for each wakeup. An event loop is disturbed once for all its callers."""
+    by_loop: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
+    for wakeup in wakeups:
+        if isinstance(wakeup, Future):
+            wakeup.set_result(None)
+        else:
+            by_loop.setdefault(wakeup.get_loop(), []).append(wakeup)
+    for loop, its_own in by_loop.items():
+        # The loop may have been closed.
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(_wake_here, *its_own)
+
+
+def _wake_here(*wakeups: asyncio.Future[None]) -> None:
+    for wakeup in wakeups:
+        if not wakeup.done():
+            wakeup.set_result(None)
 
 
 def run_blocking(logic: Coroutine[Any, Any, T]) -> T:

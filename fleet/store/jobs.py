@@ -27,9 +27,20 @@ LEAST_DROPPED = 256
 
 ACCEPTED = "+"
 
-# An outcome that has only its first line, and names the blob of its value there.
-_BLOB_OUTCOME = re.compile(rb"[^\n]* blob=(\w+) bytes=(\d+)\n")
+# The end of an outcome's first line, if its value is in a blob.
+_BLOB_LABELS = re.compile(rb" blob=(\w+) bytes=(\d+)$")
 _NO_OUTCOME = {b"unfinished": True, b"missing": False, b"large": None}
+
+
+# A stored outcome's first line, and the value or the error that follows it.
+Ended = tuple[bytes, bytes]
+
+
+class Collected(NamedTuple):
+    # For each of the first ids its outcome, or None if that is too large, or else whether the job exists.
+    answers: list[Ended | bool | None]
+    # The successes of the first ids that were to be read ahead, each with the seconds for which it stays readable.
+    successes: list[tuple[Ended, float]]
 
 
 class Submitted(NamedTuple):
@@ -142,32 +153,46 @@ def inspect(keys: Keys, short_id: str) -> Plan[JobInfo | None]:
 
 def collect(keys: Keys, short_ids: Sequence[str]) -> Plan[list[bytes | bool]]:
     """For each of the first ids its outcome with its value, or else whether the job exists."""
-    return [answer for answer in (yield from collect_up_to(keys, short_ids, 0)) if answer is not None]
+    answers = (yield from collect_up_to(keys, short_ids, 0)).answers
+    return [b"\n".join(answer) if isinstance(answer, tuple) else bool(answer) for answer in answers]
 
 
-def collect_up_to(keys: Keys, short_ids: Sequence[str], largest: int) -> Plan[list[bytes | bool | None]]:
-    """The same, with None for an outcome of more than `largest` bytes, unless that is 0."""
-    arguments = {"largest": largest, "ids": short_ids}
+def collect_up_to(keys: Keys, short_ids: Sequence[str], largest: int, ahead: str = "") -> Plan[Collected]:
+    """It leaves out an outcome of more than `largest` bytes, unless that is 0. `ahead` has ids, with spaces between."""
+    arguments = {"largest": largest, "ahead": ahead, "ids": short_ids}
     reply = yield from _about_job("collect", keys, arguments)
     if reply and reply["answers"] is None:
         reply = yield from _about_job("collect_and_end", keys, arguments)
     answers: list[Any] = []
     names, size = {}, 0
-    for answer in reply.get("answers") or [b"missing"] * len(short_ids):
-        if answer[0] > ord("9"):
-            answer = _NO_OUTCOME[answer]
-        elif answer.endswith(b"\n") and (blob := _BLOB_OUTCOME.fullmatch(answer)):
-            if largest and int(blob[2]) > largest:
-                answer = None
-            elif size > MAX_BYTES:
+    for stored in reply.get("answers") or [b"missing"] * len(short_ids):
+        line, has_ended, body = stored.partition(b"\n")
+        answer = (line, body) if has_ended else _NO_OUTCOME[line]
+        if has_ended and not body and (blob := _BLOB_LABELS.search(line)):
+            is_large = largest and int(blob[2]) > largest
+            if size > MAX_BYTES or (is_large and len(answers) >= len(short_ids)):
                 break
+            if is_large:
+                answer = None
             else:
                 names[len(answers)], size = blob[1], size + int(blob[2])
         answers.append(answer)
     if names:
         for place, value in zip(names, (yield from blobs.read(keys, list(names.values()))), strict=True):
-            answers[place] += value or b""
-    return answers
+            answers[place] = answers[place][0], value or b""
+    successes = []
+    for ended in answers[len(short_ids) :]:
+        _, readable_until, state, _ = ended[0].split(b" ", 3)
+        if state != b"succeeded":
+            break
+        successes.append((ended, (int(readable_until) - reply["now_ms"] - 1) / 1000))
+    return Collected(answers[: len(short_ids)], successes)
+
+
+def task_of_success(ended: Ended) -> str | None:
+    """The name of the job's task, if it has succeeded."""
+    _, _, state, task, _ = ended[0].split(b" ", 4)
+    return task.decode() if state == b"succeeded" else None
 
 
 def mark_read(keys: Keys, short_ids: Sequence[str]) -> Plan[None]:

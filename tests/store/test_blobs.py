@@ -226,7 +226,7 @@ def test_one_read_of_outcomes_brings_a_bounded_size(store):
     short_ids = main.submit(10)
     main.exchange(settle=[succeed(claim, value=value) for claim in main.claim(10)])
     assert [outcome.partition(b"\n")[2] for outcome in main.run(jobs.collect(main.keys, short_ids))] == [value] * 3
-    assert main.run(jobs.collect_up_to(main.keys, short_ids, 100_000)) == [None] * 10
+    assert main.run(jobs.collect_up_to(main.keys, short_ids, 100_000)).answers == [None] * 10
 
 
 def test_one_step_of_maintenance_forgets_a_bounded_number_of_blobs(server, store):
