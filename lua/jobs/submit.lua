@@ -27,6 +27,7 @@ local clock = require("core.clock")
 local dequeue = require("queue.lib.dequeue")
 local enqueue = require("jobs.lib.enqueue")
 local entries = require("jobs.lib.entries")
+local fast_paths = require("core.fast_paths")
 local profile = require("core.profile")
 local queue = require("queue.lib.queue")
 local recovery = require("leases.lib.recovery")
@@ -92,21 +93,27 @@ local function queue_all(domain)
   return table.concat(letters)
 end
 
+local function must_wait(domain, key)
+  queue.promote()
+  return dequeue.survey({ args.task }, domain) > 0 or not is_subqueue_empty(domain, key) or turns.room(key) == 0
+    or shares.allowance(domain, admission.room_for_jobs(), 1) == 0
+end
+
 -- Returns the token, if the job may start.
 local function lease_now(domain)
   local key, weight = key_of(1), options.weight or 1
   -- There may be no worker to do either.
   recovery.step(200)
-  queue.promote()
-  if dequeue.survey({ args.task }, domain) > 0 or not is_subqueue_empty(domain, key) or turns.room(key) == 0
-    or shares.allowance(domain, admission.room_for_jobs(), 1) == 0 or admission.free_budget() < weight
+  if (key ~= "" or redis.call("EXISTS", keys.queue) == 1 or not fast_paths.has_only_queue()) and must_wait(domain, key)
+    or admission.room_for_jobs() == 0 or admission.free_budget() < weight
     or options.chosen_ids and is_taken(ids[1]) then
     return nil
   end
   local entry = store(1, domain)
   local batch = { ids = { ids[1] }, entries = { entry }, not_plain = { not entries.is_plain(entry) } }
   batch.weights = weight > 1 and { weight } or nil
-  local _, token = admission.grant(batch, options.dispatch, domain)
+  local granted, token = admission.grant(batch, options.dispatch, domain)
+  claims.reply_with(batch.ids, granted, 0)
   if key ~= "" then
     turns.count_as_running(key, ids[1])
   end
@@ -131,12 +138,12 @@ local function submit()
   return token and string.format("leased %d", token) or "queued " .. queue_all(domain)
 end
 
-local function answer(summary)
+local function answer(summary, is_repeat)
   local what, detail = string.match(summary, "^(%a+) (.*)")
   reply.letters = what == "queued" and detail or what == "leased" and "+" or ""
   reply.twin, reply.breaker_open = what == "twin" and detail, what == "open"
-  if what == "leased" then
-    reply.lease_ms = profile.lease
+  reply.lease_ms = what == "leased" and profile.lease
+  if what == "leased" and is_repeat then
     claims.reply_again({ ids[1] }, detail)
   end
 end
