@@ -209,11 +209,14 @@ class ResultWatcher:
                 watch.alarm.wake()
 
     def _on_ended(self, watch: _Watch, message: bytes | None) -> None:
-        """The message lists jobs that have ended. With none, any job may have."""
-        ids = message.decode().split() if message else None
+        """The message lists jobs that have ended, or has one with its outcome. With none, any job may have."""
+        ids, ended = jobs.read_ended_message(message or b"")
         watch.new_jobs.difference_update(ids) if ids else watch.new_jobs.clear()
         self._take_arrivals()
-        watch.read_soon(watch.waiters.keys() & ids if ids else watch.waiters)
+        if ended and self._subscriber.messages_last:
+            watch.deliver([(ids[0], ended)])
+        else:
+            watch.read_soon(watch.waiters.keys() & ids if ids else watch.waiters)
 
     async def _read_outcomes(self, keys: Keys, watch: _Watch) -> None:
         """Runs until a whole poll interval has passed with nobody waiting."""

@@ -189,6 +189,13 @@ def collect_up_to(keys: Keys, short_ids: Sequence[str], largest: int, ahead: str
     return Collected(answers[: len(short_ids)], successes)
 
 
+def read_ended_message(message: bytes) -> tuple[list[str], Ended | None]:
+    """The ids in a message on the `ended` channel, and the outcome if one came along."""
+    ids, _, outcome = message.partition(b"\n")
+    line, _, value = outcome.partition(b"\n")
+    return ids.decode().split(), (line, value) if outcome else None
+
+
 def task_of_success(ended: Ended) -> str | None:
     """The name of the job's task, if it has succeeded."""
     _, _, state, task, _ = ended[0].split(b" ", 4)

@@ -51,10 +51,19 @@ def _info(node: Node, time_limit: float, *sections: str) -> Steps[Info]:
     # Before Redis 7, INFO takes one section.
     replies = yield from ask(node, time_limit, *(("INFO", section) for section in sections))
     info, now, offsets = Info(b"\n".join(replies)), time.monotonic(), list(node.offsets)
+    node.has_had_replicas = node.has_had_replicas or bool(info.replicas)
     info.due_offset = next((offset for at, offset in reversed(offsets) if at < now - TRAILING_SECONDS), 0)
     if not offsets or offsets[-1][0] < now - TRAILING_SECONDS / 4:
         node.offsets.append((now, info.offset))
     return info
+
+
+def cannot_fail_over(server: Server) -> bool:
+    """Whether the server is known to stand alone, so that what it publishes needs no replica's confirmation."""
+    node = None if server.address.topology else server.topology.cached(None)
+    if node is None or node.has_had_replicas:
+        return False
+    return node.checked and time.monotonic() <= node.recount_at + OVERDUE_SECONDS
 
 
 def confirmed(server: Server, command: Command, attempt: Attempt) -> Steps[Any]:

@@ -47,6 +47,7 @@ class Node:
         # How many replicas must confirm a write; None until they have been counted.
         self.replicas: int | None = None
         self.recount_at = 0.0
+        self.has_had_replicas = False
         # `Info.stragglers` when a write last went unconfirmed.
         self.stragglers: object = None
         # Its replication offset at some recent times.

@@ -14,6 +14,7 @@ from typing import Any
 
 from redis.exceptions import ResponseError
 
+from fleet.transport import durability
 from fleet.transport.nodes import ERRORS, Node, pack
 from fleet.transport.server import Server, is_forbidden
 from fleet.util.log_events import event
@@ -35,7 +36,7 @@ class _Subscriptions:
 
     def __init__(self, node: Node, handlers: dict[bytes, list[Handler]], on_refusal: Callable[[], None]) -> None:
         self._on_refusal = on_refusal
-        self._round_trip = 0.0
+        self._round_trip = self._heard_at = 0.0
         self._node = node
         self._handlers = handlers
         self._wanted: set[bytes] = set()
@@ -91,8 +92,11 @@ class _Subscriptions:
             await asyncio.sleep(max(_POLL_SECONDS, min(_POLL_ROUND_TRIPS * self._round_trip, 1)))
 
     async def _write(self, connection: Any) -> None:
-        ping_at = 0.0
+        ping_at, self._heard_at = 0.0, time.monotonic()
         while True:
+            # Reviews come often enough to watch for silence, which saves each message a timer.
+            if time.monotonic() > self._heard_at + 2 * _PING_SECONDS:
+                raise TimeoutError
             self._review.clear()
             # One channel a command, as they are in different hash slots.
             commands = [pack((b"SSUBSCRIBE", channel)) for channel in self._wanted - self._asked]
@@ -106,14 +110,15 @@ class _Subscriptions:
     async def _read(self, connection: Any) -> None:
         while True:
             try:
-                async with asyncio.timeout(2 * _PING_SECONDS):
-                    reply = await connection.read_response()
+                reply = await connection.read_response()
             except ResponseError as error:
                 if is_forbidden(error):
                     raise
                 # A channel's slot is elsewhere. It is asked for again at the next review.
                 self._asked &= self._granted
                 continue
+            finally:
+                self._heard_at = time.monotonic()
             kind, channel = reply[:2]
             if kind == b"ssubscribe":
                 self._granted.add(channel)
@@ -128,11 +133,16 @@ class _Subscriptions:
 class Subscriber:
     def __init__(self, server: Server) -> None:
         self.polls = False
-        self._address = server.address
+        self._server = server
         self._topology = server.topology
         self._handlers: dict[bytes, list[Handler]] = {}
         self._changed = asyncio.Event()
         self._task: asyncio.Task[None] | None = None
+
+    @property
+    def messages_last(self) -> bool:
+        """Whether no failover can undo what a message says now."""
+        return durability.cannot_fail_over(self._server)
 
     def subscribe(self, channel: bytes, handler: Handler) -> None:
         self._handlers.setdefault(channel, []).append(handler)
@@ -154,7 +164,7 @@ class Subscriber:
     def _note_refusal(self) -> None:
         if not self.polls:
             self.polls = True
-            message = f"Redis at {self._address} allows this user no sharded pub/sub, so Fleet polls it"
+            message = f"Redis at {self._server.address} allows this user no sharded pub/sub, so Fleet polls it"
             event(logging.INFO, "redis_polled", message)
 
     async def _run(self) -> None:

@@ -10,6 +10,7 @@ import fleet
 from fleet.client import read_ahead, result_watcher
 from fleet.store import jobs as stored_jobs
 from fleet.store import keys
+from fleet.transport import durability
 from tests.support.servers import until
 from tests.support.stores import fail, succeed
 
@@ -118,18 +119,22 @@ def test_large_results_are_read_ahead_only_so_far_and_count_as_read_once_returne
     assert until(lambda: (count := main.size("read")) >= 20 and count) == 20
 
 
-def test_a_job_that_was_just_submitted_is_read_once_it_has_ended(main, task, reads, server, monkeypatch):
+@pytest.mark.parametrize(("value", "had_replica", "expected"), [(1, False, 0), ("x" * 600, False, 1), (1, True, 1)])
+def test_a_call_reads_once_at_most_and_trusts_a_message_only_without_replicas(
+    app, main, task, reads, server, monkeypatch, value, had_replica, expected
+):
     monkeypatch.setattr(result_watcher, "_NEW_JOB_SECONDS", 60)
     monkeypatch.setattr(result_watcher, "POLL_SECONDS", 3600)
+    monkeypatch.setattr(durability, "OVERDUE_SECONDS", 3600)
 
-    async def call(value):
+    async def call():
         waiting = asyncio.create_task(task.aio.call())
         await asyncio.to_thread(until, lambda: main.size("queue") and server.client.pubsub_shardchannels())
         finish(main, task, [value])
         return await waiting
 
-    assert asyncio.run(call(1)) == 1
     # The first wait begins the subscription, whose start can cost the next wait a read.
-    assert asyncio.run(call(2)) == 2
+    assert [asyncio.run(call()) for _ in range(2)] == [value] * 2
+    app.backend.connections.server.topology.last(None).has_had_replicas = had_replica
     reads.clear()
-    assert (asyncio.run(call(3)), len(reads)) == (3, 1)
+    assert (asyncio.run(call()), len(reads)) == (value, expected)

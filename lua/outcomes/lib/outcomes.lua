@@ -181,7 +181,8 @@ function outcomes.commit()
     redis.call("ZADD", keys.finished, string.format("%d", profile.stamps(1)), member)
   end
   count_totals()
-  profile.publish("ended", all)
+  -- One small success goes along, which saves its caller a request.
+  profile.publish("ended", count == 1 and not large and not keeps_arguments and all .. "\n" .. fields[2] or all)
   batches, ended, fields, count, totals = {}, {}, {}, 0, {}
   keeps_arguments, unwanted, large, large_bytes = nil, nil, nil, 0
 end
