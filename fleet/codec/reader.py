@@ -1,21 +1,37 @@
 """Decodes one payload."""
 
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import msgpack
+import msgspec
 
 from fleet.codec import arrays, instances, models, shown_arrays, tables
 from fleet.codec.classes import Classes, Parts, Unknown
 from fleet.codec.refusals import users_code
 from fleet.codec.standard import FORMS
+from fleet.codec.survey import SAFE_RECURSION
 from fleet.codec.tags import CONVERTED, INSTANCE, SECRET, TABLE, TAGS, read_tag
 from fleet.errors import DecodeError, DefinitionMismatch
 
 _JOINS = {form.code: form.join for form in FORMS.values()}
 
 
+def _stop_at_tag(code: int, data: object) -> NoReturn:
+    raise NotImplementedError
+
+
+_read_plain = msgspec.msgpack.Decoder(ext_hook=_stop_at_tag).decode
+
+
 def read(data: bytes | memoryview, classes: Classes, what: str) -> Any:
+    try:
+        if len(data) <= SAFE_RECURSION or sys.getrecursionlimit() <= SAFE_RECURSION:
+            return _read_plain(data)
+    except Exception:
+        # It has a tag or a lone surrogate, or is damaged. The slower msgpack deals with all three.
+        pass
     try:
         rebuild = _Reader(classes).rebuild
         return msgpack.unpackb(

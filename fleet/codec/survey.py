@@ -1,17 +1,17 @@
 """Finds out what a list or a dict holds, with no Python code run for each item.
 
-A dry run of pickle stops a value that is huge or holds itself many times over. The types are then checked a level at a
-time.
+msgspec writes it into a buffer that cannot grow, which stops a value that is huge or holds itself many times over.
+The types are then checked a level at a time, since msgspec would write a tuple or a date as something else.
 """
 
 import gc
-import pickle
 import sys
 from collections import defaultdict
 from itertools import chain
 from typing import Any, NamedTuple
 
 import msgpack
+import msgspec
 
 from fleet.codec import instances, tables
 
@@ -19,7 +19,8 @@ MIN_INT, MAX_INT = -(2**63), 2**64 - 1
 
 # What `glance` gives in place of a size.
 NOT_PLAIN, TOO_MANY = -1, -2
-_FEW = 64
+# Up to about this many items, a glance is quicker than a survey.
+_FEW = 32
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes, list, dict})
 # These need a tag, which the writer adds by itself.
@@ -29,9 +30,17 @@ _CONTAINERS = COLLECTIONS | {list, dict}
 # msgpack writes these without asking, even in its strict mode.
 _UNCHECKED = frozenset({bytearray, memoryview, msgpack.ExtType, msgpack.Timestamp})
 
-_MOST_BYTES = 16 * 1024 * 1024
-# Before Python 3.12, only the recursion limit keeps pickle from running off the stack in a very deep value.
+_FIRST_BUFFER = 16 * 1024
+_LAST_BUFFER = 16 * 1024 * 1024
+# No MessagePack value starts with this byte.
+_UNUSED = b"\xc1"
+_UNUSED_END = _UNUSED * 4096
+# Before Python 3.12, only the recursion limit keeps msgspec from running off the stack in a very deep value.
 SAFE_RECURSION = 10_000 if sys.version_info < (3, 12) else sys.maxsize
+
+# Any built-in function that gives a small value would do. While one written in Python ran, another thread could change
+# the list that msgspec is in the middle of.
+_encoder = msgspec.msgpack.Encoder(enc_hook=callable)
 
 
 class Survey(NamedTuple):
@@ -44,7 +53,7 @@ class Survey(NamedTuple):
 
 
 class Overflow(Exception):
-    """The value needs more bytes than a dry run may write."""
+    """The value needs more than the largest buffer."""
 
 
 def glance(values: list[Any], max_depth: int) -> int:
@@ -98,6 +107,7 @@ def survey(value: object, max_depth: int, max_bytes: int) -> Survey | None:
                     if len(items) >= tables.MIN_ROWS and instances.has_fields(kind) and _has_table(holders):
                         return None
                     others.append((depth, items))
+                    size -= len(_encoder.encode(items))
         holders, level = level, _contents(*level)
         if not level:
             return Survey(bytes(data) if is_plain else None, max(size, 0), others)
@@ -108,33 +118,26 @@ def _has_table(values: list[Any]) -> bool:
     return any(type(value) is list and may_be_table(value) for value in values)
 
 
-class _DryRun(pickle.Pickler):
-    def reducer_override(self, obj: Any) -> Any:
-        raise TypeError
-
-
-class _Counter:
-    def __init__(self, bytes_left: int) -> None:
-        self._bytes_left = bytes_left
-
-    def write(self, data: Any) -> None:
-        self._bytes_left -= len(data)
-        if self._bytes_left < 0:
-            raise Overflow
-
-
-def _write(value: object, max_bytes: int) -> bytes | None:
+def _write(value: object, max_bytes: int) -> bytearray | None:
     if sys.getrecursionlimit() > SAFE_RECURSION:
         return None
-    dry_run = _DryRun(_Counter(min(2 * max_bytes, _MOST_BYTES)), 4)
-    dry_run.fast = True
-    try:
-        dry_run.dump(value)
-        return msgpack.packb(value)
-    except Overflow:
-        raise
-    except Exception:
-        return None
+    size = _FIRST_BUFFER
+    while True:
+        buffer = bytearray(_UNUSED) * size
+        try:
+            # A bytearray cannot be resized while there is a view of it.
+            with memoryview(buffer):
+                _encoder.encode_into(value, buffer)
+            return buffer
+        except BufferError:
+            # What did not fit is one long string. Those are cheap to take one by one, and would be copied here.
+            if buffer.endswith(_UNUSED_END):
+                return None
+        except Exception:
+            return None
+        if size >= min(max_bytes, _LAST_BUFFER):
+            raise Overflow
+        size *= 4
 
 
 def _contents_by_iterating(*items: Any) -> list[Any]:

@@ -22,6 +22,7 @@ from fleet.codec.tags import INSTANCE, TABLE, TAGS, Key, read_tag
 MIN_ROWS = 8
 
 _TABLE_TAG = msgpack.packb(TAGS[TABLE])
+_dict_of = attrgetter("__dict__")
 
 
 class Table(NamedTuple):
@@ -38,7 +39,7 @@ def split(values: list[Any]) -> Table | None:
         return _split_models(cls, values)
     if not instances.has_fields(cls):
         return Table(None, [], [list(map(instances.split, values))])
-    if (names := instances.fields_in_dict(cls)) and (table := _split_dicts(list(names), list(map(vars, values)))):
+    if (names := instances.fields_in_dict(cls)) and (table := _split_dicts(list(names), list(map(_dict_of, values)))):
         return table
     if (names := instances.dataclass_fields(cls)) and not cls.__dictoffset__:
         return Table(list(names), [list(map(attrgetter(name), values)) for name in names], [])

@@ -1,7 +1,7 @@
 """Encodes one payload: checks it against the limits, and lowers it, which is to rewrite it in MessagePack's own types.
 
 Only `Writer` refuses a value. It asks survey.py whether a container needs any work, and takes it item by item if not
-told that it is sound.
+told that it is sound. msgspec writes a plain payload, as it is faster. msgpack writes any other, as it checks types.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import msgpack
+import msgspec
 
 from fleet.codec import arrays, instances, models, reader, survey, tables
 from fleet.codec.classes import Classes, Converter, lineage
@@ -26,9 +27,7 @@ _MANY = 16
 # After this many surveys have come to nothing, the rest of the payload is taken item by item.
 _SURVEY_FAILURES = 4
 
-
-def _write_plain(payload: object) -> bytes:
-    return msgpack.Packer(buf_size=256).pack(payload)  # type: ignore[call-arg]
+_write_plain = msgspec.msgpack.Encoder().encode
 
 
 def write_small(payload: object, values: list[Any], limit: int) -> bytes | None:
@@ -139,8 +138,12 @@ class Writer:
         if size >= 0:
             self._spend(size)
             return value
-        if size == survey.TOO_MANY and self._survey(value, depth):
-            return value
+        if size == survey.TOO_MANY and (found := self._survey(value, depth)):
+            if not (self._is_plain and found.data):
+                return value
+            raw = msgspec.Raw(found.data)
+            self._forms[id(raw)] = (raw, value)
+            return raw
         if kind is list:
             return self._items(value, depth)
         pairs = zip(self._items(value.keys(), depth), self._items(value.values(), depth), strict=True)

@@ -12,6 +12,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 import msgpack
+import msgspec
 import numpy
 import pydantic
 
@@ -87,6 +88,8 @@ REFUSED = [
     memoryview(b"x"),
     msgpack.ExtType(1, b""),
     msgpack.Timestamp(1),
+    msgspec.Raw(b"\x01"),
+    msgspec.msgpack.Ext(1, b""),
     enum.IntEnum("Other", "A").A,
     *(type("Subclass", (base,), {})() for base in (str, bytes, int, float, list, dict, tuple, set)),
 ]
