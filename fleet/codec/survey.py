@@ -14,6 +14,7 @@ import msgpack
 import msgspec
 
 from fleet.codec import instances, tables
+from fleet.codec.standard import FORMS
 
 MIN_INT, MAX_INT = -(2**63), 2**64 - 1
 
@@ -29,6 +30,7 @@ _KNOWN = _PLAIN | COLLECTIONS
 _CONTAINERS = COLLECTIONS | {list, dict}
 # msgpack writes these without asking, even in its strict mode.
 _UNCHECKED = frozenset({bytearray, memoryview, msgpack.ExtType, msgpack.Timestamp})
+_WITHOUT_ITEMS = {kind for kind, form in FORMS.items() if not form.has_contents} - COLLECTIONS - _UNCHECKED
 
 _FIRST_BUFFER = 16 * 1024
 _LAST_BUFFER = 16 * 1024 * 1024
@@ -56,16 +58,18 @@ class Overflow(Exception):
     """The value needs more than the largest buffer."""
 
 
-def glance(values: list[Any], max_depth: int) -> int:
-    """The bytes that a few plain values take at the least. It adds their items to `values`, as it gets to them."""
+def glance(values: list[Any], max_depth: int, others: list[Any] | None = None) -> int:
+    """The bytes that a few plain values take at the least. It adds their items to `values`, as it gets to them.
+
+    If it is given `others`, it puts there the standard values that hold no items, such as dates, and goes on.
+    """
     size = 0
     for value in values:
         kind = type(value)
         if kind is str or kind is bytes:
             size += len(value)
-        elif kind is int:
-            if not MIN_INT <= value <= MAX_INT:
-                return NOT_PLAIN
+        elif kind is int and MIN_INT <= value <= MAX_INT:
+            continue
         elif kind is list or kind is dict:
             # Each level adds an item, so to bound the items is to bound the depth.
             if (count := len(values) + len(value)) > _FEW or count > max_depth:
@@ -77,7 +81,9 @@ def glance(values: list[Any], max_depth: int) -> int:
         elif kind is float:
             size += 8
         elif not (value is None or kind is bool):
-            return NOT_PLAIN
+            if others is None or kind not in _WITHOUT_ITEMS:
+                return NOT_PLAIN
+            others.append(value)
     return size
 
 

@@ -134,9 +134,11 @@ class Writer:
             return [TAGS[FORMS[kind].code], *self._items(value, depth)]
         if kind is list and survey.may_be_table(value) and len(set(map(type, value))) == 1:
             return self._table(value, depth) or self._items(value, depth)
-        size = survey.glance([value], MAX_DEPTH - depth)
-        if size >= 0:
+        others: list[Any] = []
+        if (size := survey.glance([value], MAX_DEPTH - depth, others)) >= 0:
             self._spend(size)
+            if others:
+                self._add_forms(others, depth)
             return value
         if size == survey.TOO_MANY and (found := self._survey(value, depth)):
             if not (self._is_plain and found.data):
@@ -165,9 +167,12 @@ class Writer:
         if found.data is None:
             self._is_plain = False
         for below, others in found.others:
-            for other, form in zip(others, self.lower_each(others, depth + below), strict=True):
-                self._forms[id(other)] = (other, form)
+            self._add_forms(others, depth + below)
         return found
+
+    def _add_forms(self, values: list[Any], depth: int) -> None:
+        for value, form in zip(values, self.lower_each(values, depth), strict=True):
+            self._forms[id(value)] = (value, form)
 
     def _enter(self, items: Collection[object], depth: int) -> None:
         if depth >= MAX_DEPTH:
