@@ -63,13 +63,10 @@ class Submitter:
         self._order = order or SubmitOrder()
         # Headers go in the envelope, so a job that has no other option is still plain.
         self._placing = {name: value for name, value in options.items() if name != "headers"}
+        self.deadline: float | None = options.get("deadline", task.settings.deadline)
 
     def with_options(self, options: job_options.JobOptions) -> "Submitter":
         return Submitter(self.backend, self.task, job_options.job_options(options, self.options), self._order)
-
-    @property
-    def deadline(self) -> float | None:
-        return self.options.get("deadline", self.task.settings.deadline)
 
     # From a call to a job
 
@@ -191,7 +188,7 @@ class Submitter:
         backend.connections.results.note_submit(keys, new_job.id)
         if "unique" in self._placing or (call and self.deadline):
             return (await self.send(waits, [new_job], call=call)).jobs[0]
-        options = self._request_options(call=call)
+        options = self._request_options(call=call) if call or self._placing or self.deadline else {}
         try:
             if waits.blocking:
                 reply = backend.run(self._offer(options, (new_job,)))
@@ -225,8 +222,7 @@ class Submitter:
         """One request."""
         backend, task = self.backend, self.task
         with backend.sender() as sender:
-            keys, request = backend.keys(task.profile), sender.next()
-            plan = partial(jobs.submit, keys, request, task=task.name, jobs=batch, behind=behind, options=options)
+            plan = partial(jobs.submit, backend.keys(task.profile), sender.next(), task.name, batch, options, behind)
             return (yield from backend.declaring(task.profile, plan))
 
     def _check_breaker(self, reply: jobs.Submitted) -> None:

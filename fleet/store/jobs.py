@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from fleet.errors import ConfigError, UnknownProfile
@@ -57,6 +58,9 @@ class Submitted(NamedTuple):
         return [alone[self.letters[place : place + 1]] for place in range(count)]
 
 
+_ONE_ACCEPTED = Submitted(ACCEPTED)
+
+
 def next_batch(new_jobs: Sequence[NewJob], start: int, most: int) -> Sequence[NewJob]:
     """As many jobs from `start` on as one script call may take."""
     batch, size = new_jobs[start : start + most], 0
@@ -82,40 +86,41 @@ def most_at_once(jobs: Sequence[NewJob], options: Mapping[str, object]) -> int:
 
 def push(
     keys: Keys, request: Request, task: str, ids: Sequence[str], envelopes: Sequence[bytes], behind: int = 0
-) -> Plan[int]:
-    """Offers jobs that `can_push`, and returns how many were accepted."""
+) -> Plan[Submitted]:
+    """Offers jobs that `can_push`."""
     sender, number = request
     arguments = {"sender": sender, "number": number, "task": task, "behind": behind, "ids": ids, "envelopes": envelopes}
-    accepted: int = (yield from call("push", keys, arguments, takes_over=True))["accepted"]
-    return accepted
+    accepted = (yield from call("push", keys, arguments, takes_over=True))["accepted"]
+    return _ONE_ACCEPTED if accepted == 1 else Submitted(ACCEPTED * accepted)
 
 
 def submit(
     keys: Keys,
     request: Request,
-    *,
     task: str,
     jobs: Sequence[NewJob],
-    behind: int = 0,
     options: Mapping[str, object] | None = None,
+    behind: int = 0,
 ) -> Plan[Submitted]:
     """lua/jobs/submit.lua lists the options. `behind` is how many more jobs the sender holds behind these."""
-    ids, envelopes, job_keys = zip(*jobs, strict=True)
-    if options and options.get("chosen_ids"):
+    ids, envelopes, job_keys = zip(*jobs)  # noqa: B905 - strict would cost each call 0.2 µs
+    if can_push(jobs, options):
+        return push(keys, request, task, ids, envelopes, behind)
+    options = {**(options or {}), "keys": job_keys} if any(job_keys) else options or {}
+    if options.get("chosen_ids"):
         for short_id in ids:
             checks.exact_name("a job id", short_id)
-    if can_push(jobs, options):
-        return Submitted(ACCEPTED * (yield from push(keys, request, task, ids, envelopes, behind)))
-    if any(job_keys):
-        options = {**(options or {}), "keys": job_keys}
+    arguments = {"sender": request[0], "number": request[1], "task": task, "behind": behind, "ids": ids}
+    arguments["options"] = json.dumps(options) if options else "{}"
+    return blobs.with_uploads(keys, partial(_submit, keys, arguments, envelopes))
 
-    def send(uploads: blobs.Uploads) -> Plan[Reply]:
-        stored = [blobs.upload_arguments(uploads, *each) for each in enumerate(envelopes, 1)]
-        arguments = {"sender": request[0], "number": request[1], "task": task, "behind": behind, "ids": ids}
-        arguments |= {"envelopes": stored, "options": json.dumps(options or {}), "uploads": uploads.argument}
-        return call("submit", keys, arguments, before=uploads.commands, takes_over=True)
 
-    reply = yield from blobs.with_uploads(keys, send)
+def _submit(
+    keys: Keys, arguments: dict[str, Any], envelopes: Sequence[bytes], uploads: blobs.Uploads
+) -> Plan[Submitted]:
+    stored = [blobs.upload_arguments(uploads, *each) for each in enumerate(envelopes, 1)]
+    arguments = {**arguments, "envelopes": stored, "uploads": uploads.argument}
+    reply = yield from call("submit", keys, arguments, before=uploads.commands, takes_over=True)
     if not reply["lease_ms"]:
         twin = reply["twin"] and reply["twin"].decode()
         return Submitted(reply["letters"].decode(), twin, bool(reply["breaker_open"]))

@@ -27,7 +27,7 @@ def add(
     arguments |= {"max_items": settings.max_items, "overlap": settings.overlap}
     arguments |= {f"{name}_ms": round(getattr(settings, name) * 1000) for name in ("quiet", "max_wait", "remember")}
 
-    def send(uploads: blobs.Uploads) -> Plan[Reply]:
+    def send(uploads: blobs.Uploads) -> "Plan[Reply]":
         stored = {"payloads": blobs.upload_items(uploads, payloads), "uploads": uploads.argument}
         return call("add_items", keys, arguments | stored, before=uploads.commands, takes_over=True)
 

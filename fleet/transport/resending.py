@@ -41,14 +41,17 @@ def _packed(command: Command, *, with_source: bool = False) -> tuple[list[Piece]
     if not (head.words and words):
         return first, pack(head.words + words)
     rest = pack(words)
-    parts = b"*%d\r\n" % (len(head.words) + len(words)), head.packed, memoryview(rest)[rest.index(b"$") :]
-    return (first, b"".join(parts)) if len(rest) <= transfers.CHUNK else ([*first, *parts], b"")
+    count, start = len(head.words) + len(words), rest.index(b"$")
+    if len(rest) <= transfers.CHUNK:
+        return first, b"*%d\r\n%b%b" % (count, head.packed, rest[start:])
+    return [*first, b"*%d\r\n%b" % (count, head.packed), memoryview(rest)[start:]], b""
 
 
 def _deliver(server: Server, command: Command, timeout: float) -> Steps[Any]:
     (first, packed), route, topology = _packed(command), command.route, server.topology
-    size = sum(map(len, first), len(packed))
-    extra, free_transfers = min(size * _EXTRA_SECONDS_PER_BYTE, _MOST_EXTRA_SECONDS), _FREE_TRANSFERS
+    extra, free_transfers = len(packed) * _EXTRA_SECONDS_PER_BYTE, _FREE_TRANSFERS
+    if first or extra > _MOST_EXTRA_SECONDS:
+        extra = min(extra + sum(map(len, first)) * _EXTRA_SECONDS_PER_BYTE, _MOST_EXTRA_SECONDS)
     started = time.monotonic()
     deadline = started + timeout + extra
     node = topology.last(route) if command.one_of_many else None
@@ -59,7 +62,7 @@ def _deliver(server: Server, command: Command, timeout: float) -> Steps[Any]:
     pause, time_limit, reason, may_sign_in_again = 0.0, timeout / 4 + extra, "", True
     while True:
         node = attempt = None
-        limit = min(time_limit, max(deadline - started, 0.001))
+        limit = time_limit if started + time_limit < deadline else max(deadline - started, 0.001)
         try:
             node = topology.cached(route) or (yield from topology.find(route, limit))
             if command.asks_failover:
