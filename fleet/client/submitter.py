@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, repeat
@@ -20,6 +20,7 @@ from fleet.model.definitions import TaskDef
 from fleet.model.records import NewJob
 from fleet.model.submissions import NO_HOOKS, Submission, SubmitHooks, Via, submit_hooks
 from fleet.store import blobs, formats, jobs
+from fleet.store.calls import Request
 from fleet.transport.plans import Plan
 from fleet.util.ids import new_ids
 
@@ -161,21 +162,21 @@ class Submitter:
         new_jobs: list[NewJob],
         *,
         call: bool = False,
-        give_back: Callable[[SubmitResult], object] | None = None,
+        lease_request: Request | None = None,
     ) -> SubmitResult:
         """With `call`, the caller is going to wait for the outcome.
 
-        With `give_back`, Redis leases the job to this process if it may start at once. If the caller has stopped
-        waiting by then, `give_back` gets the result, and must return the lease.
+        With `lease_request`, which numbers the request, Redis leases the job to this process if it may start at once.
+        A caller that gets no answer must withdraw that request.
         """
         backend, task, options = self.backend, self.task, self._request_options(call=call)
         deadline = self.deadline if call else None
-        if give_back:
+        if lease_request:
             options["dispatch"] = backend.connections.name
-        plan = self._enqueue(new_jobs, options, time.monotonic())
+        plan = self._enqueue(new_jobs, options, time.monotonic(), lease_request)
         try:
-            if deadline or (give_back and not waits.blocking):
-                return await backend.run_within(waits, plan, deadline, give_back or (lambda result: None))
+            if deadline:
+                return await backend.run_within(waits, plan, deadline, lambda result: None)
             return await waits.plan(backend, plan)
         except SubmitError as error:
             await call_on_error(waits, backend, task, error)
@@ -218,18 +219,23 @@ class Submitter:
             options["submitted_by"] = running.id.partition(":")[2]
         return options
 
-    def _offer(self, options: Mapping[str, Any], batch: Sequence[NewJob], behind: int = 0) -> Plan[jobs.Submitted]:
+    def _offer(
+        self, options: Mapping[str, Any], batch: Sequence[NewJob], behind: int = 0, request: Request | None = None
+    ) -> Plan[jobs.Submitted]:
         """One request."""
         backend, task = self.backend, self.task
         with backend.sender() as sender:
-            plan = partial(jobs.submit, backend.keys(task.profile), sender.next(), task.name, batch, options, behind)
+            keys, request = backend.keys(task.profile), request or sender.next()
+            plan = partial(jobs.submit, keys, request, task.name, batch, options, behind)
             return (yield from backend.declaring(task.profile, plan))
 
     def _check_breaker(self, reply: jobs.Submitted) -> None:
         if reply.breaker_open:
             raise CircuitOpen(f"the circuit breaker of profile {self.task.profile!r} is open")
 
-    def _enqueue(self, new_jobs: Sequence[NewJob], options: Mapping[str, Any], started: float) -> Plan[SubmitResult]:
+    def _enqueue(
+        self, new_jobs: Sequence[NewJob], options: Mapping[str, Any], started: float, request: Request | None
+    ) -> Plan[SubmitResult]:
         backend, task = self.backend, self.task
         accepted: list[Job[Any]] = []
         shed: list[int] = []
@@ -239,7 +245,7 @@ class Submitter:
         try:
             while done < len(new_jobs):
                 batch = jobs.next_batch(new_jobs, done, most)
-                reply = yield from self._offer(options, batch, len(new_jobs) - done - len(batch))
+                reply = yield from self._offer(options, batch, len(new_jobs) - done - len(batch), request)
                 if reply.twin:
                     return SubmitResult([Job(backend, keys, reply.twin)], reply, started)
                 self._check_breaker(reply)

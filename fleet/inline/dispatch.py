@@ -1,15 +1,13 @@
 """Submits a job and, if it may start at once, runs it in the caller."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from typing import Any
 
-from fleet.client.backend import Backend
 from fleet.client.job import fall_back
-from fleet.client.submitter import Admission, SubmitResult, Submitter
+from fleet.client.submitter import Admission, Submitter
 from fleet.client.wait_modes import WaitMode
 from fleet.errors import ConfigError, LeaseLost, QueueFull, SubmitError
-from fleet.inline.inline_runner import CallerJob
+from fleet.inline.lease_request import LeaseRequest
 from fleet.inline.preparation import ChildReservation, run_start_hooks
 from fleet.model.definitions import ProfileDef
 from fleet.model.records import NewJob, State
@@ -40,35 +38,34 @@ async def _prepare_and_submit(
     return await _submit_and_run(waits, submitter, profile, new_job, hooks, runs_here=runs_here)
 
 
-def _leased(backend: Backend, profile: ProfileDef, submitted: SubmitResult) -> CallerJob | None:
-    if not (reply := submitted.reply.claim_reply) or not reply.claims:
-        return None
-    return CallerJob(backend, profile, reply, submitted.sent, submitted.reply.lease, callers_own=True)
-
-
-def _give_back(backend: Backend, profile: ProfileDef, submitted: SubmitResult) -> None:
-    if caller_job := _leased(backend, profile, submitted):
-        caller_job.put_back()
-
-
 async def _submit_and_run(
     waits: WaitMode, submitter: Submitter, profile: ProfileDef, new_job: NewJob, hooks: SubmitHooks, *, runs_here: bool
 ) -> Admission[Any]:
     backend, task = submitter.backend, submitter.task
-    give_back = partial(_give_back, backend, profile) if runs_here else None
+    asking = LeaseRequest(backend, profile, task.name, new_job.id)
     try:
         # The hooks end here, so that they cover the submit and not the run.
         with hooks:
-            submitted = await submitter.send(waits, [new_job], call=True, give_back=give_back)
+            request = asking.request if runs_here else None
+            submitted = await submitter.send(waits, [new_job], call=True, lease_request=request)
+        [job] = submitted.jobs
+        if not (caller_job := asking.answered(submitted.reply)):
+            return Admission(queued=True, job=job)
     except SubmitError as error:
+        asking.failed(error)
         shed = isinstance(error, QueueFull)
         if shed and not task.settings.fallback:
             return Admission(shed=True)
         return Admission(shed=shed, result=await fall_back(waits, task, error, new_job.payload))
-    [job] = submitted.jobs
-    if not (caller_job := _leased(backend, profile, submitted)):
-        return Admission(queued=True, job=job)
-    info, value, accepted, _, settled_directly = await caller_job.run(waits)
+    except BaseException as error:
+        asking.failed(error)
+        raise
+    try:
+        info, value, accepted, _, settled_directly = await caller_job.run(waits)
+    except BaseException:
+        # An interrupt may land as `run` is called.
+        caller_job.put_back_unless_begun()
+        raise
     if accepted and caller_job.call and (settled_directly or (info and info.state is State.SUCCEEDED)):
         job.note_read(value)
         return Admission(admitted=True, result=caller_job.call.value, job=job)

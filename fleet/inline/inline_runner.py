@@ -100,9 +100,7 @@ class CallerJob:
                 raise LeaseLost("the task has forked, and its job belongs to the parent process")
             result = result or await waits.future(self.result)
         except BaseException:
-            # An interrupt may land before the engine has the job, whose slot would then stay taken for a whole lease.
-            if not self.call:
-                self._post(lambda runner: runner.put_back(self))
+            self.put_back_unless_begun()
             raise
         finally:
             # If the process exited before Redis had the settlement, the job would run again.
@@ -119,6 +117,11 @@ class CallerJob:
         """Returns a job that will not run here, such as one that was leased after its caller had gone."""
         self._post(lambda runner: runner.put_back(self))
         before_exit(self._wait_until_settled)
+
+    def put_back_unless_begun(self) -> None:
+        """An interrupt may land before the engine has the job, whose slot would then stay taken for a whole lease."""
+        if not self.call:
+            self._post(lambda runner: runner.put_back(self))
 
     async def _begin(self, waits: WaitMode) -> RunResult | None:
         """Returns the result if the caller has settled the job already."""

@@ -10,6 +10,8 @@
 --                           submitted_by  the id of the job that is submitting, if it is of this profile
 --                           until_start   a job that has started is no twin
 --                           dispatch      a worker's name: lease the job to it, if it may start and none waits ahead
+--                           withdrawn     take in nothing. Sent under the number of an unanswered request, it either
+--                                         brings that answer, or keeps that request from being carried out.
 -- Lists  ids, envelopes   250 at most
 -- Reply  letters          one for each job until the queue was full: "+" accepted, "=" a job with that id exists,
 --                         "k" shed as its key is full
@@ -128,7 +130,9 @@ end
 
 local function submit()
   local domain, twin = enqueue.domain(options), options.unique and unique.twin(options)
-  if twin then
+  if options.withdrawn then
+    return "queued "
+  elseif twin then
     return "twin " .. twin
   elseif options.call and profile.breaker and meets_open_breaker(domain) then
     profile.count("rejected", 1)

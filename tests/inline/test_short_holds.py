@@ -10,7 +10,8 @@ import pytest
 import fleet
 from fleet import Fleet
 from fleet.client.wait_modes import background_loop
-from fleet.inline.inline_runner import CallerJob, InlineRunner
+from fleet.inline.dispatch import dispatch
+from fleet.inline.inline_runner import InlineRunner
 from fleet.inline.slot import Slot
 from fleet.store import successes
 from tests.store.test_fast_paths import assert_same, stored_data
@@ -122,7 +123,7 @@ def test_a_lost_reply_is_no_lost_lease(proxy, direct, caplog, fate, options):
 @pytest.mark.parametrize("way", ["slot", "dispatch"])
 def test_an_interrupt_frees_the_slot_wherever_it_lands(app, direct, server, way):
     task = direct(app, lambda: None)
-    first = (Slot.__enter__ if way == "slot" else CallerJob.run).__code__
+    first = (Slot.__enter__ if way == "slot" else dispatch).__code__
 
     def interrupt_at(number):
         calls = []
@@ -159,6 +160,33 @@ def test_an_interrupt_frees_the_slot_wherever_it_lands(app, direct, server, way)
     assert 10 < number < 99
     spares = app.backend._spare_senders
     assert len(spares) == len(set(spares)), "two requests would share their numbers"
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, fleet.Unavailable])
+@pytest.mark.parametrize("arrives", ["before", "after"])
+def test_a_dispatch_that_never_hears_of_its_lease_leaves_no_slot_taken(app, direct, monkeypatch, error, arrives):
+    """Its request arrives before or after the caller has withdrawn it."""
+    task, run, commands = direct(app, lambda: None), app.backend.run, []
+
+    def send_first_command():
+        yield commands[0]
+
+    def fail(plan):
+        monkeypatch.delattr(app.backend, "run")
+        commands.append(next(plan))
+        if arrives == "before":
+            run(send_first_command())
+        raise error("no answer")
+
+    monkeypatch.setattr(app.backend, "run", fail)
+    app.backend._spare_senders.clear()
+    with pytest.raises(error):
+        task.dispatch()
+    until(lambda: len(app.backend._spare_senders) == 2, what="the end of the withdrawal")
+    if arrives == "after":
+        run(send_first_command())
+    until(lambda: totals(app) == (0, 0), 5)
+    assert app.drain() == (arrives == "before")
 
 
 def test_a_forked_copy_of_a_task_does_not_settle_its_parents_job(project):
