@@ -75,7 +75,7 @@ class Connections:
         return cast(S, self._services.get((kind, profile)) or self._services.setdefault((kind, profile), make()))
 
     def find_service(self, kind: type[S], profile: str) -> S | None:
-        return cast(S | None, self._services.get((kind, profile)))
+        return cast("S | None", self._services.get((kind, profile)))
 
     def close(self) -> None:
         async def close_on_loop() -> None:

@@ -48,8 +48,6 @@ class Admission(Generic[R]):
 class SubmitResult(NamedTuple):
     jobs: list[Job[Any]]
     reply: jobs.Submitted
-    # A time at which Redis had not yet seen the request.
-    sent: float
 
 
 class Submitter:
@@ -247,7 +245,7 @@ class Submitter:
                 batch = jobs.next_batch(new_jobs, done, most)
                 reply = yield from self._offer(options, batch, len(new_jobs) - done - len(batch), request)
                 if reply.twin:
-                    return SubmitResult([Job(backend, keys, reply.twin)], reply, started)
+                    return SubmitResult([Job(backend, keys, reply.twin)], reply)
                 self._check_breaker(reply)
                 for index, letter in enumerate(reply.letters):
                     if letter == jobs.ACCEPTED:
@@ -263,7 +261,7 @@ class Submitter:
         except SubmitError as error:
             error.accepted = accepted
             raise
-        return SubmitResult(accepted, reply, started)
+        return SubmitResult(accepted, reply)
 
     def _safeguards(self, new_job: NewJob, options: Mapping[str, Any], started: float) -> Safeguards:
         payload = new_job.payload if self.task.settings.fallback else None

@@ -243,9 +243,7 @@ def test_one_step_of_maintenance_forgets_a_bounded_number_of_blobs(server, store
 
 def test_a_batch_with_a_large_job_goes_in_calls_that_the_general_script_can_take(server, monkeypatch):
     sizes, submit = [], jobs.submit
-    monkeypatch.setattr(
-        jobs, "submit", lambda *args: sizes.append(len(args[3])) or submit(*args)
-    )
+    monkeypatch.setattr(jobs, "submit", lambda *args: sizes.append(len(args[3])) or submit(*args))
     with fleet.Fleet(server.url) as app:
         task = app.profile("main", budget=1).task(lambda value: None, name="a")
         assert len(task.submit_many([(large("first"),), *[(b"",)] * 999])) == 1000
