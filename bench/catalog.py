@@ -6,7 +6,20 @@ from functools import partial
 
 from bench.contenders import CONTENDERS, Contender
 from bench.figures import Figures
-from bench.measures import backlog, budget, calls, crowd, drain, idle, latency, remote, slow_job
+from bench.measures import (
+    backlog,
+    budget,
+    calls,
+    crowd,
+    drain,
+    idle,
+    integrations,
+    latency,
+    promptness,
+    remote,
+    scale,
+    slow_job,
+)
 from bench.trial import Trial
 
 
@@ -95,6 +108,14 @@ FEATURES = [
     for payload in payloads
 ]
 
+PROMPTNESS_AND_SCALE = [
+    _alone(run.__name__.replace("_", "-"), run, "fleet")
+    for run in (
+        *(promptness.timeouts, promptness.fallbacks, promptness.recovery, promptness.rate),
+        *(scale.due_at_once, scale.due_schedules, scale.capped_keys, scale.open_windows, scale.coordinator),
+    )
+]
+
 MEASURES = [
     *HEADLINE,
     *FEATURES,
@@ -103,5 +124,8 @@ MEASURES = [
     _alone("backlog", backlog.backlog, "fleet-thread"),
     _alone("remote", remote.remote, "fleet fleet-thread huey dramatiq"),
     _alone("idle", idle.idle, "fleet"),
+    _alone("tracing", integrations.tracing, "fleet"),
+    _alone("django", integrations.django, "fleet fleet-async"),
+    *PROMPTNESS_AND_SCALE,
     _alone("crowd", crowd.crowd, "fleet-thread"),
 ]

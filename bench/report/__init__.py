@@ -1,5 +1,6 @@
 """Turns a run into Markdown for docs/performance.md. What a run did not measure is left out."""
 
+from bench.catalog import PROMPTNESS_AND_SCALE
 from bench.figures import Run
 from bench.report import ratios, tables, targets
 from bench.report.markdown import paragraph
@@ -15,6 +16,9 @@ def report(run: Run, *, headline_only: bool = False) -> str:
             "Payloads": tables.payloads(run),
             "A budget under contention": tables.budget(run),
             "With Redis 1 ms away": tables.remote(run),
+            "Promptness and scale": tables.named(run, "Measure", [each.name for each in PROMPTNESS_AND_SCALE]),
+            "Tracing": tables.named(run, "CPU time for one job, µs", ["tracing"]),
+            "Django": tables.named(run, "Time for one job, µs", ["django"]),
         }
     parts = [paragraph(f"Seed {run.seed}. {run.machine}"), tables.doubts(run)]
     parts += [f"### {title}\n\n{body}" for title, body in sections.items() if body]

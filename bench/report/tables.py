@@ -1,6 +1,6 @@
 """The medians themselves, a row for each contender."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from bench.catalog import HEADLINE
 from bench.contenders import CONTENDERS
@@ -66,6 +66,21 @@ def remote(run: Run) -> str:
         "remote.added_ms": ("Added to a round trip, ms", 2),
     }
     return _table(run, columns, settings=True)
+
+
+def named(run: Run, corner: str, measures: Sequence[str]) -> str:
+    """For measures whose figures are named "row" or "row|column"."""
+    rows: dict[str, dict[str, str]] = {}
+    for figure in run.samples:
+        measure, _, name = figure.partition(".")
+        row, _, column = name.partition("|")
+        for median in run.medians(figure).values() if measure in measures else ():
+            places = 0 if median >= 100 or median % 1 == 0 else 1 if median >= 3 else 2
+            rows.setdefault(row, {})[column or "Figure"] = f"{median:,.{places}f}"
+    columns = list(dict.fromkeys(column for cells in rows.values() for column in cells))
+    return table(
+        [corner, *columns], [[row, *(cells.get(each, "") for each in columns)] for row, cells in rows.items()], 1
+    )
 
 
 def doubts(run: Run) -> str:

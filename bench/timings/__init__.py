@@ -1,1 +1,0 @@
-"""How promptly Fleet keeps its promises. Each measure yields rows of a table."""
