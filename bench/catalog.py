@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import partial
 
 from bench.contenders import CONTENDERS, Contender
 from bench.figures import Figures
@@ -62,14 +61,14 @@ _EXECUTORS = "fleet fleet-thread fleet-async"
 _FAR = "celery rq bullmq docket"
 _PEERS = f"huey dramatiq taskiq-stream taskiq-list {_FAR}"
 _CLI = "fleet-cli rq-cli"
-_BULK = f"fleet-async taskiq-stream taskiq-list {_FAR}"
+_BULK = f"fleet-async dramatiq taskiq-stream taskiq-list {_FAR}"
 
 HEADLINE = [
     Measure("drain", "small", drain.drain, f"{_EXECUTORS} huey dramatiq", f"{_CLI} taskiq-stream taskiq-list {_FAR}"),
     Measure("unkept", "small", drain.drain, "fleet-thread-256 dramatiq", "fleet-async-256 huey taskiq-list"),
-    Measure("drain", "nested", drain.drain, "fleet huey dramatiq", f"fleet-thread {_CLI} {_BULK}"),
-    Measure("drain", "dataclasses", drain.drain, "fleet huey dramatiq", _BULK),
-    Measure("drain", "models", drain.drain, "fleet huey dramatiq", _BULK),
+    Measure("drain", "nested", drain.drain, "fleet huey", f"fleet-thread {_CLI} {_BULK}"),
+    Measure("drain", "dataclasses", drain.drain, "fleet huey", _BULK),
+    Measure("drain", "models", drain.drain, "fleet huey", _BULK),
     Measure("drain", "bytes", drain.drain, "fleet huey dramatiq", _BULK),
     Measure("gather", "small", calls.gather, "fleet-async", "taskiq-list"),
     Measure("result", "small", calls.submit_then_read, "fleet fleet-thread", "fleet-async fleet-cli huey dramatiq"),
@@ -89,13 +88,13 @@ _BOTH = ("small", "nested")
 _FEATURES: list[tuple[str, Callable[[Trial], Figures], tuple[str, ...], str]] = [
     ("drain", drain.drain, ("vector",), "huey dramatiq"),
     ("result", calls.submit_then_read, ("nested",), "fleet-cli huey dramatiq"),
-    ("call", calls.call, ("nested", "bytes", "array"), "fleet-cli huey celery"),
+    ("call", calls.call, ("nested", "bytes", "array"), "fleet-cli huey celery taskiq-list bullmq"),
     ("call", calls.call, ("array-bytes",), "huey"),
     ("dispatch", calls.in_caller, ("nested", "bytes"), ""),
     ("keys", drain.drain, ("nested",), "fleet-cli"),
     ("priorities", drain.drain, _BOTH, "fleet-cli huey bullmq"),
     ("delays", drain.drain, _BOTH, f"{_CLI} huey bullmq"),
-    ("unique", partial(drain.drain, filling=3), _BOTH, "fleet-cli bullmq"),
+    ("unique", drain.drain, _BOTH, "fleet-cli bullmq"),
     ("retries", calls.submit_then_read, _BOTH, "huey dramatiq"),
     ("windows", drain.drain, _BOTH, ""),
     ("schedules", drain.fill, _BOTH, "bullmq"),

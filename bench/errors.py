@@ -3,7 +3,7 @@
 import click
 
 # Any one wait is given up after this many seconds.
-PATIENCE = 60
+PATIENCE = 90
 
 
 class BenchError(click.ClickException):

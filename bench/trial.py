@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bench.contenders import Contender, Setting
@@ -18,7 +18,7 @@ from bench.tally import Tally
 from bench.work import Work
 
 # Workers are at rest once they use less than this share of a core, and a little more for each, over one glance.
-_RESTING, _RESTING_EACH, _GLANCE = 0.2, 0.005, 0.2
+_RESTING, _RESTING_EACH, _GLANCE = 0.4, 0.005, 0.2
 
 
 @dataclass(frozen=True)
@@ -37,6 +37,9 @@ class Trial:
         """Empties Redis, and makes room for the marks of this many jobs, or of the most that the payload allows."""
         self.server.empty()
         return Tally.create(Path(self.work.tally), jobs or PAYLOADS[self.work.payload].most)
+
+    def at(self, url: str) -> "Trial":
+        return replace(self, work=replace(self.work, url=url))
 
     def producer(self) -> contextlib.AbstractContextManager[ProducerProcess]:
         return producer_process(self._module("cli" if self.contender.is_command else "app"), self.environment())

@@ -9,7 +9,9 @@ from bench.apps.tasks import FEATURE, WORK
 from bench.work import DELAY_SECONDS
 
 _class = PriorityRedisHuey if FEATURE == "priorities" else RedisHuey
-huey = _class("bench", url=WORK.url, results=WORK.keeps_results, notify_result=tasks.AWAITED)
+huey = _class(
+    "bench", url=WORK.url, results=WORK.keeps_results, notify_result=tasks.AWAITED, store_intermediate_errors=False
+)
 task = huey.task(retries=int(FEATURE == "retries"))(tasks.plain)
 
 

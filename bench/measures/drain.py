@@ -39,17 +39,18 @@ def fill(trial: Trial) -> Figures:
         return producer.run(Producer.fill, trial.seconds)
 
 
-def drain(
-    trial: Trial, workers: int | None = None, judge: Callable[[Tally, Span], Figures] | None = None, filling: float = 1
-) -> Figures:
-    """The queue is filled for `filling` times the trial's time. `judge` adds figures from the jobs' own records."""
+def drain(trial: Trial, workers: int | None = None, judge: Callable[[Tally, Span], Figures] | None = None) -> Figures:
+    """`judge` adds figures from the jobs' own records."""
     if trial.contender.is_command:
         # A command queues too few jobs to drain.
         return fill(trial)
     key = trial.contender.name, trial.work.feature, trial.work.payload
+    # Fleet runs jobs far faster than one thread can submit them singly, and unique jobs have no batches.
+    first_try = trial.seconds * (6 if trial.work.feature == "unique" and not trial.contender.is_peer else 1)
     for _ in range(_TRIES):
-        tally, seconds = trial.begin(), _enough.get(key, filling * trial.seconds)
-        with trial.producer() as producer:
+        tally, seconds = trial.begin(), _enough.get(key, first_try)
+        # Only the workers go by way of a proxy.
+        with trial.at(trial.server.url).producer() as producer:
             filled = producer.run(Producer.fill, seconds)
             with trial.workers(tally, workers) as running:
                 span = timed_span(trial, running, int(filled["jobs"]))

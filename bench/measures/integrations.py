@@ -27,7 +27,7 @@ _CONNECTIONS: dict[str, dict[str, object]] = {
 
 
 def tracing(trial: Trial) -> Figures:
-    figures = {}
+    figures: Figures = {}
     for set_up in _SET_UPS:
         found = _drain(trial, "fleet_traced_app", BENCH_SET_UP=set_up)
         figures |= {f"{set_up}|{column}": found[name] for name, column in _CPU_TIMES.items()}

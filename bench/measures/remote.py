@@ -6,13 +6,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
 from urllib.parse import urlsplit
 
 import redis
 
 from bench.figures import Figures
-from bench.measures.drain import drain
+from bench.measures.drain import drain, fill
 from bench.processes import running
 from bench.server import await_answer
 from bench.trial import Trial
@@ -24,14 +23,16 @@ _PINGS = 100
 
 
 def remote(trial: Trial) -> Figures:
-    # Submits are slow from there, so it takes longer to queue enough.
-    return at_a_distance(trial, partial(drain, filling=4 if trial.contender.is_peer else 1))
+    def both(distant: Trial) -> Figures:
+        return {"rate": drain(distant)["rate"], "submit_rate": fill(replace(distant, seconds=0.5))["submit_rate"]}
+
+    return at_a_distance(trial, both)
 
 
 def at_a_distance(trial: Trial, measure: Callable[[Trial], Figures]) -> Figures:
     with _proxy(trial) as (url, client):
         added = _round_trip_ms(client) - _round_trip_ms(trial.server.client)
-        return measure(replace(trial, work=replace(trial.work, url=url))) | {"added_ms": added}
+        return measure(trial.at(url)) | {"added_ms": added}
 
 
 @contextlib.contextmanager
