@@ -111,7 +111,7 @@ PAYLOADS = {
     "vector": Payload(functools.partial(_array, (384,), "f4"), 500, 300_000),
     "array": Payload(functools.partial(_array, (1250, 1000), "f8"), 1, 60, different=1),
     "array-bytes": Payload(lambda rng, seed: rng.randbytes(10_000_000), 1, 60, different=1),
-    "sleep": Payload(lambda rng, seed: SLEEP_SECONDS, 500, 20_000),
+    "sleep": Payload(lambda rng, seed: SLEEP_SECONDS, 1000, 12_000),
 }
 
 

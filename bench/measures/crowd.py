@@ -1,6 +1,6 @@
 """How many requests for work one submit causes, among a hundred idle workers of one profile.
 
-Scripts are told apart by who calls them and when, so that nothing here depends on their text.
+Scripts are told apart by how often they are called, so that nothing here depends on their text.
 """
 
 import time
@@ -37,8 +37,8 @@ def crowd(trial: Trial) -> Figures:
         workers.await_rest()
         idle = _watch(trial, lambda: time.sleep(_IDLE_SECONDS))
         busy = _watch(trial, lambda: producer.run(Producer.paced, _SUBMITS, _GAP_MS))
-    # Of the scripts that idle workers call, the exchange is the one that submits add most calls to.
-    added = max(busy.calls[script] - calls * busy.seconds / idle.seconds for script, calls in idle.calls.items())
+    # The exchange is the script that submits add most calls to: at least one to claim, and one to settle.
+    added = max(calls - idle.calls[script] * busy.seconds / idle.seconds for script, calls in busy.calls.items())
     return {"exchanges": added / _SUBMITS}
 
 

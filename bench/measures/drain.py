@@ -39,8 +39,13 @@ def fill(trial: Trial) -> Figures:
         return producer.run(Producer.fill, trial.seconds)
 
 
-def drain(trial: Trial, workers: int | None = None, judge: Callable[[Tally, Span], Figures] | None = None) -> Figures:
-    """`judge` adds figures from the jobs' own records."""
+def drain(
+    trial: Trial,
+    workers: int | None = None,
+    judge: Callable[[Tally, Span], Figures] | None = None,
+    most: int | None = None,
+) -> Figures:
+    """`judge` adds figures from the jobs' own records, and `most` bounds the jobs that are queued."""
     if trial.contender.is_command:
         # A command queues too few jobs to drain.
         return fill(trial)
@@ -48,7 +53,7 @@ def drain(trial: Trial, workers: int | None = None, judge: Callable[[Tally, Span
     # Fleet runs jobs far faster than one thread can submit them singly, and unique jobs have no batches.
     first_try = trial.seconds * (6 if trial.work.feature == "unique" and not trial.contender.is_peer else 1)
     for _ in range(_TRIES):
-        tally, seconds = trial.begin(), _enough.get(key, first_try)
+        tally, seconds = trial.begin(most), _enough.get(key, first_try)
         # Only the workers go by way of a proxy.
         with trial.at(trial.server.url).producer() as producer:
             filled = producer.run(Producer.fill, seconds)

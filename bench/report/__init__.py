@@ -13,7 +13,7 @@ def report(run: Run, *, headline_only: bool = False) -> str:
             "Every feature, worst ratio first": ratios.section(run),
             "Other targets": targets.others(run),
             "Small jobs": tables.small_jobs(run),
-            "Payloads": tables.payloads(run),
+            "Large payloads": tables.payloads(run),
             "A budget under contention": tables.budget(run),
             "With Redis 1 ms away": tables.remote(run),
             "Promptness and scale": tables.named(run, "Measure", [each.name for each in PROMPTNESS_AND_SCALE]),
