@@ -103,6 +103,7 @@ class ProfileDef:
         self.settings = settings
         self.tasks: dict[str, TaskDef] = {}
         self.tasks_and_aliases: dict[str, TaskDef] = {}
+        self._by_encoded_name: dict[bytes, TaskDef] = {}
         self.child_starts: list[ChildHook] = []
         self.child_stops: list[ChildHook] = []
 
@@ -137,11 +138,12 @@ class ProfileDef:
 
     def add(self, task: TaskDef) -> None:
         self.tasks[task.name] = task
-        self.tasks_and_aliases.update(dict.fromkeys((task.name, *task.settings.aliases), task))
+        for name in (task.name, *task.settings.aliases):
+            self.tasks_and_aliases[name] = self._by_encoded_name[name.encode()] = task
 
     def tasks_by_encoded_name(self) -> dict[bytes, TaskDef]:
         """A new dict, keyed as claims name their tasks, which may be by an alias."""
-        return {name.encode(): task for name, task in self.tasks_and_aliases.items()}
+        return self._by_encoded_name.copy()
 
 
 class Registry:
