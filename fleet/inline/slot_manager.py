@@ -100,6 +100,9 @@ class SlotLease:
 
     async def release(self, waits: WaitMode) -> bool:
         """False if Redis says that the slot was no longer held. If it cannot be told, the lease runs out."""
+        # The app may have moved to another Redis meanwhile, as it does when the test kit is left.
+        if self._backend.connections is not self._manager.connections:
+            return await waits.future(start_in_background(self._release(self._run_on_loop)))
         return await self._release(partial(waits.plan, self._backend))
 
     def abandon(self) -> None:
