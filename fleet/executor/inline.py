@@ -167,7 +167,8 @@ class InlineCall(Attempts):
         self._post(lambda executor: executor.progressed(token, progress))
 
     def _post_end(self, report: Report | None) -> None:
-        token, error = self._spec.token, self.error
+        # This object is part of a cycle, which would keep large arguments in memory until the next collection.
+        token, error, self.payload = self._spec.token, self.error, b""
         outcome = None if _is_for_caller(error) else report
         if not (outcome and self._keep_report(outcome)):
             self._post(lambda executor: executor.ended(token, outcome, error, callers_own=self._callers_own))

@@ -77,7 +77,11 @@ class DirectSettlement:
             timings=timings.take(),
             likely_plain=claim.slot == b"plain" and not self._profile.settings.breaker,
         )
-        return self._choice.setdefault(None, report) is report
+        if self._choice.setdefault(None, report) is not report:
+            return False
+        # The arguments may be large, and nothing reads them any more.
+        claim.payload = b""
+        return True
 
     async def send(self, waits: WaitMode) -> bool:
         """False if Redis refused it. If Redis does not take it in time, the background loop goes on trying."""

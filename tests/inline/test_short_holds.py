@@ -1,9 +1,11 @@
 """A caller sends the requests of a short slot or dispatch itself, and every promise holds all the same."""
 
 import asyncio
+import gc
 import itertools
 import random
 import sys
+import tracemalloc
 
 import pytest
 
@@ -66,6 +68,27 @@ def test_the_outcome_is_stored_and_the_slot_free_when_dispatch_returns(app, dire
             admission = asyncio.run(task.aio.options(**options).dispatch(value))
         assert (admission.result, totals(app), app.job(admission.job.id).result(0)) == (value, (0, number), value)
     assert server.client.hget("fleet:{main}:timings", "count") == b"8", "a wait and a call for each job"
+
+
+def test_arguments_are_freed_without_the_garbage_collector(app, direct):
+    task, value = direct(app, lambda value: None), bytes(1_000_000)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        for _ in range(10):
+            task.dispatch(value)
+        assert tracemalloc.get_traced_memory()[0] < 3 * len(value)
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+
+
+def test_a_slot_is_released_where_it_was_taken(app, own_server):
+    slot, url = app.profile("main", budget=1).acquire(), app.backend.address.url
+    app.backend.point_at(own_server().url)
+    slot.release()
+    app.backend.point_at(url)
+    assert app.metrics()["main"].in_flight == 0
 
 
 def test_holders_that_block_their_loop_keep_their_leases(app, direct, server):
