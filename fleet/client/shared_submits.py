@@ -87,8 +87,14 @@ def _fail(waiting: _Waiting, error: BaseException) -> None:
         waiting.reply.set_exception(copy.copy(error))
 
 
-# Only its callers keep a line alive, so that nothing stays behind a loop that was closed with submits under way.
+# Both are by loop and kind of job. Most submits go alone, so a line is made only for a second. Only its callers keep it
+# alive, so that nothing stays behind a loop that was closed with submits under way.
+_going_alone: set[Hashable] = set()
 _lines: "weakref.WeakValueDictionary[Hashable, _Line]" = weakref.WeakValueDictionary()
+
+
+def _open_line(name: Hashable) -> _Line | None:
+    return line if _lines and (line := _lines.get(name)) and line.is_open else None
 
 
 async def submit(backend: Backend, kind: Hashable, most: int, offer: Offer, job: NewJob) -> jobs.Submitted:
@@ -97,22 +103,24 @@ async def submit(backend: Backend, kind: Hashable, most: int, offer: Offer, job:
     A job goes at once unless a request for its kind is under way. Those that come meanwhile go together in the next,
     so they are queued in the order of their submits.
     """
-    loop = asyncio.get_running_loop()
+    loop, began = asyncio.get_running_loop(), time.monotonic()
     name = id(loop), backend, kind
-    if (line := _lines.get(name)) and line.is_open:
-        line.waiting.append(waiting := _Waiting(job, time.monotonic(), loop.create_future()))
+    if (line := _open_line(name)) or name in _going_alone:
+        if line is None:
+            line = _lines[name] = _Line()
+        line.waiting.append(waiting := _Waiting(job, began, loop.create_future()))
         reply = await waiting.reply
         return await backend.run_awaited(offer((job,)), reply) if isinstance(reply, float) else reply
-    line = _lines[name] = _Line()
-    sent = time.monotonic()
+    _going_alone.add(name)
     try:
         return await backend.run_awaited(offer((job,)))
     except FleetError as error:
-        line.disperse(error, sent, backend.timeout)
+        if line := _open_line(name):
+            line.disperse(error, began, backend.timeout)
         raise
     finally:
-        line.is_open = bool(line.waiting) and not loop.is_closed()
-        if line.is_open:
+        _going_alone.remove(name)
+        if (line := _open_line(name)) and not loop.is_closed():
             # The task serves many callers, so it gets the context of none.
             line.sender = contextvars.Context().run(loop.create_task, line.send_all(backend, most, offer))
             line.sender.add_done_callback(line.end)

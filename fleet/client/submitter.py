@@ -137,9 +137,7 @@ class Submitter:
 
     async def submit_many(self, waits: WaitMode, calls: Iterable[tuple[Any, ...]]) -> list[Job[Any]]:
         with self.hooks("submit_many") as hooks:
-            accepted = (await self.send(waits, self._new_jobs(calls, hooks))).jobs
-        self._order.add(accepted)
-        return accepted
+            return (await self.send(waits, self._new_jobs(calls, hooks))).jobs
 
     async def call(self, waits: WaitMode, args: Sequence[object], kwargs: Mapping[str, object]) -> Any:
         payload = None
@@ -191,11 +189,12 @@ class Submitter:
         try:
             if waits.blocking:
                 reply = backend.run(self._offer(options, (new_job,)))
-            elif len(new_job.payload) > blobs.MAX_INLINE:
+            elif "call" in options or len(new_job.payload) > blobs.MAX_INLINE:
+                # A breaker judges one call at a time, and a large job would hold up those behind it.
                 reply = await backend.run_awaited(self._offer(options, (new_job,)))
             else:
                 most = jobs.most_at_once((new_job,), options)
-                kind = task.profile, task.name, most, repr(options)
+                kind = task.profile, task.name, most, repr(options) if options else ""
                 reply = await shared_submits.submit(backend, kind, most, partial(self._offer, options), new_job)
             if reply.letters != jobs.ACCEPTED:
                 self._check_breaker(reply)
@@ -261,6 +260,8 @@ class Submitter:
         except SubmitError as error:
             error.accepted = accepted
             raise
+        finally:
+            self._order.add(accepted)
         return SubmitResult(accepted, reply)
 
     def _safeguards(self, new_job: NewJob, options: Mapping[str, Any], started: float) -> Safeguards:

@@ -19,7 +19,9 @@ MAX_SUBMIT = 250
 MAX_COLLECT = 500
 MAX_PAGE = 500
 # A request takes more than one job only while they stay under this size together.
-MAX_BYTES = 512 * 1024
+MAX_BYTES = 256 * 1024
+# One read of outcomes takes on no more blobs once they come to this size.
+_MOST_BLOB_BYTES = 512 * 1024
 # How long Redis keeps an outcome that no worker reported, unless the job's options say otherwise.
 DEFAULT_KEEP_SECONDS = 3600
 
@@ -53,8 +55,8 @@ class Submitted(NamedTuple):
     lease: float = 0
 
     def for_each(self, count: int) -> list["Submitted"]:
-        """The reply that each of the `count` jobs would have got by itself. It is not for a twin or a lease."""
-        alone = {letter: self._replace(letters=letter) for letter in {*self.letters, ""}}
+        """The reply that each of the `count` jobs would have got by itself, if this one has only letters."""
+        alone = {letter: Submitted(letter) for letter in {*self.letters, ""}}
         return [alone[self.letters[place : place + 1]] for place in range(count)]
 
 
@@ -175,7 +177,7 @@ def collect_up_to(keys: Keys, short_ids: Sequence[str], largest: int, ahead: str
         answer = (line, body) if has_ended else _NO_OUTCOME[line]
         if has_ended and not body and (blob := _BLOB_LABELS.search(line)):
             is_large = largest and int(blob[2]) > largest
-            if size > MAX_BYTES or (is_large and len(answers) >= len(short_ids)):
+            if size > _MOST_BLOB_BYTES or (is_large and len(answers) >= len(short_ids)):
                 break
             if is_large:
                 answer = None

@@ -174,12 +174,15 @@ class BlockingPool:
             pool.is_opening = False
 
         def open_one() -> None:
-            opened = connection or node.blocking_connection()
-            self._set_time_limit(opened, attempt.time_limit)
-            # The request goes another way meanwhile, and meets any error there.
-            with contextlib.suppress(*ERRORS):
-                opened.connect()
-            end_opening(opened)
+            opened = connection
+            try:
+                opened = opened or node.blocking_connection()
+                self._set_time_limit(opened, attempt.time_limit)
+                # The request goes another way meanwhile, and meets any error there.
+                with contextlib.suppress(*ERRORS):
+                    opened.connect()
+            finally:
+                end_opening(opened)
 
         if not start_thread(open_one, "fleet-connect"):
             end_opening(connection)

@@ -91,6 +91,14 @@ def test_jobs_keep_their_own_options(app, server):
     assert len(set(jobs[3::4])) == 1
 
 
+def test_each_call_that_an_open_breaker_turns_away_is_counted(app, server):
+    task = declare(app, breaker=fleet.Breaker(min_calls=1, cooldown=3600))
+    with pytest.raises(fleet.TaskFailed):
+        task.profile.task(int, name="fail").dispatch("no number")
+    errors = asyncio.run(together(*map(task.aio.call, range(5))))
+    assert ({type(error) for error in errors}, app.metrics()["main"].rejected) == ({fleet.CircuitOpen}, 5)
+
+
 def test_a_cancelled_submit_takes_no_other_with_it(app, server):
     task = declare(app)
 
@@ -175,7 +183,7 @@ def test_loops_that_end_with_submits_under_way_leave_nothing_behind(app, server)
 
     def is_clean():
         gc.collect()
-        return not shared_submits._lines
+        return not (shared_submits._lines or shared_submits._going_alone)
 
     until(is_clean)
     assert psutil.Process().num_fds() <= before + 20

@@ -196,12 +196,20 @@ def test_a_failover_loses_no_job_and_no_lease(project, tmp_path, kind, how):
         project.noted("ran")
         accepted, stop = {}, threading.Event()
 
+        async def submit(n):
+            with contextlib.suppress(fleet.Unavailable):
+                accepted[n] = await task.aio.submit(n)
+
+        async def submit_together(numbers):
+            await asyncio.gather(*map(submit, numbers))
+
         def produce():
-            for n in range(1_000_000):
+            for n in range(0, 1_000_000, 4):
                 if stop.is_set():
                     return
                 with contextlib.suppress(fleet.Unavailable):
                     accepted[n] = task.submit(n)
+                asyncio.run(submit_together(range(n + 1, n + 4)))
 
         producer = threading.Thread(target=produce)
         producer.start()
