@@ -1,5 +1,6 @@
 """What a caller waits for: a result, a slot, or many submits at once."""
 
+import math
 from collections.abc import Callable
 
 from bench.figures import Figures
@@ -26,7 +27,9 @@ def gather(trial: Trial) -> Figures:
 
 
 def call(trial: Trial) -> Figures:
-    return _with_workers(trial, lambda producer, seconds: producer.run(Producer.one_at_a_time, "call", seconds))
+    return _with_workers(
+        trial, lambda producer, share: producer.run(Producer.one_at_a_time, "call", share * trial.seconds)
+    )
 
 
 def submit_then_read(trial: Trial) -> Figures:
@@ -35,15 +38,15 @@ def submit_then_read(trial: Trial) -> Figures:
     slow = trial.contender.is_peer or trial.work.feature == "retries"
     count = 1 if trial.contender.is_command else batch // 2 if slow else batch * 10
 
-    def act(producer: ProducerProcess, seconds: float) -> Figures:
-        return producer.run(Producer.submit_then_read, count if seconds == trial.seconds else count // 5 + 1, seconds)
+    def act(producer: ProducerProcess, share: float) -> Figures:
+        return producer.run(Producer.submit_then_read, math.ceil(share * count), share * trial.seconds)
 
     return _with_workers(trial, act)
 
 
 def _with_workers(trial: Trial, act: Callable[[ProducerProcess, float], Figures]) -> Figures:
-    """Acts briefly first, which starts the workers' children."""
+    """`act` takes a share of the whole work. A fifth goes first and is not timed, since it starts the children."""
     with trial.workers(trial.begin()) as workers, trial.producer() as producer:
-        act(producer, trial.seconds / 5)
+        act(producer, 0.2)
         workers.await_rest()
-        return act(producer, trial.seconds)
+        return act(producer, 1)

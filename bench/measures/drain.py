@@ -4,6 +4,7 @@ import bisect
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from bench.errors import BenchError
 from bench.figures import Figures
@@ -13,6 +14,9 @@ from bench.trial import Trial, Workers
 
 # Nanoseconds that are not timed after the first job and each process's start, while threads and connections come up.
 _WARM_UP = 200_000_000
+
+# A process that comes up during the timing starts the clock again, at most this often.
+_RESTARTS = 30
 
 # The share of the jobs that are left when timing ends at the latest, so that every worker has work to the end.
 _TAIL = 0.05
@@ -59,10 +63,9 @@ def drain(
             filled = producer.run(Producer.fill, seconds)
             with trial.workers(tally, workers) as running:
                 span = timed_span(trial, running, int(filled["jobs"]))
-                scripts = trial.server.script_ms()
                 producer.run(Producer.check)
         if span:
-            return filled | span.figures | scripts | (judge(tally, span) if judge else {})
+            return filled | span.figures | trial.server.script_ms() | (judge(tally, span) if judge else {})
         _enough[key] = seconds * _GROWTH
     raise BenchError(f"even {filled['jobs']:,} jobs were gone too soon to be timed")
 
@@ -74,22 +77,23 @@ def timed_span(trial: Trial, workers: Workers, jobs: int) -> Span | None:
     def reached(moment: int) -> bool:
         return time.monotonic_ns() > moment or tally.done(jobs) >= last
 
+    def is_over(since: int) -> bool:
+        return reached(since + int(trial.seconds * 1e9)) or tally.last_import > since
+
     def reading() -> tuple[int, float, float]:
         return tally.done(jobs), trial.server.cpu_seconds(), workers.cpu_seconds()
 
-    def watch() -> tuple[int, tuple[int, float, float]] | None:
-        workers.await_that(lambda: reached(max(first, tally.last_import) + _WARM_UP), "processes were still starting")
-        since, before = time.monotonic_ns(), reading()
-        end = since + int(trial.seconds * 1e9)
-        workers.await_that(lambda: reached(end) or tally.last_import > since, "the clock stood still")
-        return (since, before) if tally.last_import < since else None
-
     workers.await_that(lambda: tally.done(jobs), "no job had started")
     first = time.monotonic_ns()
-    # A process that comes up meanwhile starts the clock again.
-    while not (watched := watch()):
-        pass
-    (since, before), until, after = watched, time.monotonic_ns(), reading()
+    for _ in range(_RESTARTS):
+        workers.await_that(lambda: reached(max(first, tally.last_import) + _WARM_UP), "processes were still starting")
+        since, before = time.monotonic_ns(), reading()
+        workers.await_that(partial(is_over, since), "the clock stood still")
+        if tally.last_import < since:
+            break
+    else:
+        raise workers.programs[0].failure("the workers kept starting processes")
+    until, after = time.monotonic_ns(), reading()
     starts = sorted(filter(None, tally.starts[:jobs]))
     if len(starts) >= last:
         until = min(until, starts[last - 1])

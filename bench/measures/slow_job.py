@@ -1,11 +1,11 @@
 """How long a job that turns slow among short ones delays the others, while a slot is free for them."""
 
+from functools import partial
 from itertools import accumulate
 from random import Random
 
 from bench.figures import Figures
 from bench.producer import Producer
-from bench.tally import Tally
 from bench.trial import Trial
 
 _BATCHES, _JOBS, _SLOW_SECONDS = 6, 3000, 0.25
@@ -26,18 +26,17 @@ def slow_job(trial: Trial) -> Figures:
         for first, place in zip(range(_WARM_UP, tally.jobs, _JOBS), places, strict=True):
             numbers, slow = range(first, first + _JOBS), first + place
             producer.run(Producer.queue, _JOBS, dict.fromkeys(numbers, 0.0) | {slow: _SLOW_SECONDS})
-            workers.await_that(lambda stop=numbers.stop: all(tally.ends[stop - _JOBS : stop]), "jobs were left")  # type: ignore[misc]
-            delays.append(_longest_delay(tally, numbers, tally.starts[slow]))
+            workers.await_that(partial(all, tally.ends[first : numbers.stop]), "jobs were left")
+            delays.append(longest_delay(tally.starts[first : numbers.stop].tolist(), place))
     return {"delay_ms": max(delays) / 1e6}
 
 
-def _longest_delay(tally: Tally, numbers: range, slow_start: int) -> int:
+def longest_delay(starts: list[int], slow: int) -> int:
     """A job is delayed from when the slow one has started, and either a later job has or no other is starting."""
-    starts = tally.starts[numbers.start : numbers.stop].tolist()
     overtaken = list(accumulate(reversed(starts), min))[::-1]
     in_time = sorted(starts)
     previous = dict(zip(in_time[1:], in_time, strict=False))
     return max(
-        start - max(slow_start, min(later, previous.get(start, start)))
+        start - max(starts[slow], min(later, previous.get(start, start)))
         for start, later in zip(starts, overtaken, strict=True)
     )

@@ -4,14 +4,21 @@ from collections.abc import Callable
 
 from bench.catalog import FEATURES, HEADLINE, Measure
 from bench.figures import Run
-from bench.report.markdown import rounded, table
+from bench.report.markdown import paragraph, rounded, table
 
 _STEPS = {"submit_rate": "submit", "batch_rate": "in batches", "rate": "run"}
 _INTERFACES = {"fleet": "Blocking", "fleet-async": "`.aio`", "fleet-cli": "Command line"}
 
-# Their jobs are plain ones until they run, or have a row among the targets.
-_LEFT_OUT = ("unkept", "budget", "slow-job")
-_PLAIN_SUBMITS = ("checkpoints",)
+_NOTE = (
+    "Jobs or calls a second, and the ratio to the fastest peer that has the feature. Where none has it, the ratio is to"
+    " Fleet's plain jobs through the same interface. The `.aio` column has the async executor."
+)
+
+# These submit plain jobs, so only their running is listed.
+_PLAIN_SUBMITS = ("checkpoints", "unkept")
+
+# With no peer, these are compared with single submits.
+_CALLS = ("dispatch", "slot", "call", "result", "gather", "retries")
 
 
 def best_peer(run: Run, figure: str, best: Callable[..., str] = max, *, command: bool = False) -> tuple[str, float]:
@@ -31,17 +38,17 @@ def section(run: Run) -> str:
         _row(run, measure, step)
         for measure in [*HEADLINE, *FEATURES]
         for step in _STEPS
-        if measure.feature not in _LEFT_OUT
-        and (step == "rate" or measure.feature not in _PLAIN_SUBMITS)
-        and run.fleet(f"{measure.name}.{step}")
+        if (step == "rate" or measure.feature not in _PLAIN_SUBMITS)
+        and run.fleet(f"{measure.name}.{step}").keys() & _INTERFACES
     ]
-    return table(["Measure", "Step", *_INTERFACES.values()], [cells for _, cells in sorted(rows)], 5)
+    shown = table(["Measure", "Step", *_INTERFACES.values()], [cells for _, cells in sorted(rows)], 5)
+    return shown and f"{paragraph(_NOTE)}\n\n{shown}"
 
 
 def _row(run: Run, measure: Measure, step: str) -> tuple[tuple[float, float], list[str]]:
     """Sorts by the worst ratio to a peer, and then by the worst to Fleet's own plain jobs."""
     figure, cells, to_peers, to_plain = f"{measure.name}.{step}", [], [], []
-    rates, in_caller = run.fleet(figure), measure.feature in ("dispatch", "slot", "call", "result", "gather")
+    rates, in_caller = run.fleet(figure), measure.feature in _CALLS
     for name in _INTERFACES:
         if name not in rates:
             cells.append("")
