@@ -3,7 +3,7 @@
 from enum import IntEnum, auto
 
 from fleet.executor.base import StopReason
-from fleet.store.formats import Claim, Outcome, Settlement
+from fleet.store.formats import HAS_SLOT, Claim, Outcome, Settlement
 
 
 class JobState(IntEnum):
@@ -11,6 +11,8 @@ class JobState(IntEnum):
     CLAIMED = auto()
     # Its payload was too large to come with the claim, and is being fetched.
     DOWNLOADING = auto()
+    # An executor has it, and it has no slot yet.
+    RESERVED = auto()
     # An executor has it, and has not started it.
     WAITING = auto()
     RUNNING = auto()
@@ -22,10 +24,11 @@ class JobState(IntEnum):
 
 
 # Looking a member up through its class is slow enough to show in the cost of a job.
-CLAIMED, DOWNLOADING, WAITING, RUNNING, LINGERING, SETTLING, SETTLED = JobState
+CLAIMED, DOWNLOADING, RESERVED, WAITING, RUNNING, LINGERING, SETTLING, SETTLED = JobState
 
 _NEXT_STATES = {
-    CLAIMED: (WAITING, DOWNLOADING, SETTLING),
+    CLAIMED: (WAITING, RESERVED, DOWNLOADING, SETTLING),
+    RESERVED: (RUNNING, WAITING, SETTLING),
     DOWNLOADING: (WAITING, SETTLING),
     WAITING: (RUNNING, SETTLING),
     # It goes back to WAITING if its child could not start a thread for it.
@@ -42,6 +45,8 @@ class ActiveJob:
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
         self.state = CLAIMED
+        # The token of the lease whose slot it is using, if any; see handovers.py.
+        self.holder = claim.token if claim.state in HAS_SLOT else b""
         # Monotonic times. `started_at` is 0 until the job starts.
         self.started_at = 0.0
         self.expires_at: float | None = None

@@ -56,6 +56,10 @@ class EventEmitter:
             job, task = formats.job_id(self.profile, claim.id.decode()), claim.task.decode()
             event(level, name, f"job {job} ({task}) {what}", profile=self.profile, task=task, job=job, **fields)
 
+    def outcome_refused(self, claim: Claim) -> None:
+        what = "had ended or lost its lease, so its outcome from here was refused"
+        self.log(logging.WARNING, "outcome_refused", claim, what)
+
     def attempt_failed(self, task: TaskDef, claim: Claim, info: JobInfo, copy: bytes, what_next: str = "") -> None:
         error = info.error
         assert error

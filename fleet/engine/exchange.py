@@ -12,7 +12,7 @@ from fleet.errors import FleetError
 from fleet.model.histogram import Timings
 from fleet.store import work
 from fleet.store.calls import Sender
-from fleet.store.formats import KEEP_LEASE, ClaimReply, Settlement
+from fleet.store.formats import KEEP_LEASE, Claim, ClaimReply, Settlement
 from fleet.util.alarm import Alarm
 
 # A worker hears that memory is short only in a reply, so it must not send much at once.
@@ -37,6 +37,9 @@ class Demand(NamedTuple):
     # Whether more exchanges are certain to follow at once.
     more_follow: bool = False
     code_version: str = ""
+    # How many jobs it would reserve, and of which tasks.
+    reserve: int = 0
+    short_tasks: bytes = b""
 
 
 class Claimant:
@@ -45,6 +48,11 @@ class Claimant:
     @property
     def lets_results_wait(self) -> bool:
         """Whether large results may stay in this process while Redis is short of memory."""
+        return False
+
+    @property
+    def keeps_reserved(self) -> bool:
+        """Whether reserved jobs may start."""
         return False
 
     def demand(self, *, settling: bool) -> Demand | None:
@@ -80,6 +88,12 @@ class ExchangeOwner(Protocol):
     def claimed(self, reply: ClaimReply, sent: float, free_slots: int, ended: set[bytes | None]) -> None: ...
     def result_may_wait(self, settlement: Settlement) -> bool: ...
 
+    def hand_over(self, batch: list[Settlement]) -> list[tuple[Claim, Claim]]:
+        """Called just before the batch is sent. Returns the handovers that must go with it."""
+
+    def slots_refused(self, tokens: list[bytes]) -> None:
+        """These jobs did not get the slots that were handed to them."""
+
 
 def keeps_lease(settlement: Settlement) -> bool:
     """Whether it records an outcome but leaves the slot taken. In a batch, only the last settlement can do that."""
@@ -99,7 +113,7 @@ class Exchange:
         self._owner = owner
         self._results = WaitingResults(session, owner.result_may_wait, self._resend)
         self._alarm = Alarm()
-        # A settlement that keeps its lease is under way, and the one that frees the lease must not overtake it.
+        # A handover, or a settlement that keeps its lease, is under way. What frees that lease must not overtake it.
         self._no_overtaking = False
         self._timings_at = 0.0
         self._slow_until = 0.0
@@ -170,6 +184,7 @@ class Exchange:
 
     async def _exchange(self, sender: Sender, demand: Demand) -> None:
         batch = self._next_batch()
+        handovers = self._owner.hand_over(batch)
         plan = partial(
             work.exchange,
             self._session.keys,
@@ -180,13 +195,16 @@ class Exchange:
             code_version=demand.code_version,
             free=demand.free,
             slots=demand.slots,
+            reserve=demand.reserve,
+            short_tasks=demand.short_tasks,
+            handovers=handovers,
             wake_token=demand.has_wake_token,
             waits=demand.waits,
             settle=batch,
             timings=self._take_timings(may_wait=bool(batch) and demand.more_follow),
             payload_kib=0 if time.monotonic() < self._slow_until else work.PAYLOAD_KIB,
         )
-        forbids_overtaking = bool(batch) and keeps_lease(batch[-1])
+        forbids_overtaking = bool(handovers) or (bool(batch) and keeps_lease(batch[-1]))
         self._no_overtaking = self._no_overtaking or forbids_overtaking
         ended = self._under_way[sender] = set()
         self.wake_if_free()
@@ -204,6 +222,8 @@ class Exchange:
         self._session.lease, self._results.space = reply.lease, reply.result_space
         self._claimant.answered(demand, reply)
         self._owner.settled(batch, reply.refused)
+        if reply.refused and handovers:
+            self._owner.slots_refused([new.token for _, new in handovers if new.token in reply.refused])
         if reply.claim_reply.claims:
             # The payloads may be what took so long. If they are fetched apart, their leases are renewed meanwhile.
             if time.monotonic() > sent + reply.lease / 4:

@@ -10,18 +10,30 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Generic, Protocol, TypeVar
 
-from fleet.engine.active_job import DOWNLOADING, LINGERING, RUNNING, SETTLED, SETTLING, WAITING, ActiveJob
+from fleet.engine.active_job import (
+    DOWNLOADING,
+    LINGERING,
+    RESERVED,
+    RUNNING,
+    SETTLED,
+    SETTLING,
+    WAITING,
+    ActiveJob,
+    JobState,
+)
 from fleet.engine.downloads import Downloads
 from fleet.engine.events import EventEmitter
 from fleet.engine.exchange import Claimant, Exchange, keeps_lease
+from fleet.engine.forecast import Forecast
+from fleet.engine.handovers import Handovers
 from fleet.engine.leases import Leases
 from fleet.engine.session import Session
 from fleet.engine.settlements import Decision, Settlements
 from fleet.executor.base import ExecutorOwner, JobExecutor, StopReason
-from fleet.executor.messages import Report
+from fleet.executor.messages import CALL_US, Report
 from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.model.records import State
-from fleet.store.formats import ClaimReply, Settlement
+from fleet.store.formats import HAS_NO_SLOT, Claim, ClaimReply, Settlement
 
 # A job that has failed this many of the breaker's trials may be at fault itself, and must not hold its key for ever.
 _FREE_TRIALS = 10
@@ -68,6 +80,12 @@ class JobRunner(Generic[E]):
         self._caller = caller
         self._finishes_without_lease = profile.settings.on_outage == "finish"
         self._leases = Leases(session, self)
+        self.forecast = Forecast(self.tasks)
+        self._handovers = Handovers(self.jobs)
+        # Jobs that may be running on without a slot. Nothing may be reserved, or it could start in their place.
+        self._without_slots: list[ActiveJob] = []
+        # Redis's clock less this process's, in ms.
+        self._clock_ahead_ms = 0.0
         self._downloads = Downloads(session, self)
         self._exchange = Exchange(session, worker, self._claimant, self)
         self._settlements = Settlements(self.tasks, emitter, self._exchange.timings, has_caller=caller is not None)
@@ -102,6 +120,13 @@ class JobRunner(Generic[E]):
     def prepare_for(self, jobs: int) -> None:
         self.executor.prepare_for(jobs + len(self._downloads.under_way))
 
+    def reservable(self) -> int:
+        """How many jobs it should have reserved."""
+        if self._without_slots:
+            self._without_slots = [job for job in self._without_slots if job.has_work]
+            return 0
+        return self.forecast.starts(self.executor.busy + len(self._handovers.idle))
+
     # From a claim to the start
 
     def claimed(self, reply: ClaimReply, sent: float, free_slots: int, ended: set[bytes | None]) -> None:
@@ -112,12 +137,32 @@ class JobRunner(Generic[E]):
         if ended:
             self.put_back([job for job in jobs if job.claim.id in ended])
             jobs = [job for job in jobs if job.claim.id not in ended]
+        now = time.monotonic()
+        self.forecast.round_trip, self._clock_ahead_ms = now - sent, reply.now_ms - now * 1000
+        if any(job.claim.runs_singly for job in jobs):
+            self.forecast.pause()
+        if reserved := [job for job in jobs if not job.holder]:
+            jobs = [job for job in jobs if job.holder]
+            self._reserve(reserved, reply.now_ms, self.forecast.start_by(sent))
         # Slots may have been taken away while the request was under way.
         if len(jobs) > free_slots:
             self.put_back(jobs[free_slots:])
             del jobs[free_slots:]
         if jobs:
             self.start(jobs, reply.now_ms)
+        if self.executor.reserved:
+            self.executor.start([], {})
+
+    def _reserve(self, jobs: list[ActiveJob], now_ms: int, start_by: float) -> None:
+        """Jobs keep their order, so those behind one that cannot be reserved go back with it."""
+        now, count = time.monotonic(), 0
+        if now < start_by and self._claimant.keeps_reserved and not self._without_slots:
+            unfit = (n for n, job in enumerate(jobs) if not job.claim.may_wait_reserved)
+            count = next(unfit, len(jobs))
+        if count < len(jobs):
+            self.put_back(jobs[count:])
+        self._set_deadlines(jobs[:count], now, now_ms)
+        self.executor.reserve(*self._admit(jobs[:count], RESERVED), start_by)
 
     def accept(self, reply: ClaimReply, sent: float) -> list[ActiveJob]:
         """Takes over the leases. Each job must go to `start`, `adopt` or `put_back` before the loop runs again."""
@@ -125,7 +170,9 @@ class JobRunner(Generic[E]):
         new = {claim.token: ActiveJob(claim) for claim in claims}
         self.jobs.update(new)
         self._leases.add(new, sent)
-        self._exchange.timings.waits_ms += [claim.waited_ms(now_ms) for claim in claims if claim.attempt == 1]
+        self._exchange.timings.waits_ms += [
+            claim.waited_ms(now_ms) for claim in claims if claim.state != HAS_NO_SLOT and claim.attempt == 1
+        ]
         if reply.trial:
             trial = new[reply.trial]
             # The caller of a `call` is waiting, so that job must end with its answer.
@@ -140,13 +187,10 @@ class JobRunner(Generic[E]):
         if self._leases.safe_until(jobs[0].claim.token) - now < self._session.lease / 3:
             self.put_back(jobs)
             return
+        self._set_deadlines(jobs, now, now_ms)
         ready = []
         for job in jobs:
             claim = job.claim
-            if claim.has_options and (asked := claim.option(b"deadline")):
-                job.expires_at = now + (int(asked) - now_ms) / 1000
-            elif deadline := self.tasks[claim.task].settings.deadline:
-                job.expires_at = now + deadline - max(0, now_ms - claim.submitted_ms) / 1000
             if claim.job_ended:
                 self.put_back([job])
             elif claim.lacks_payload:
@@ -156,7 +200,19 @@ class JobRunner(Generic[E]):
                 ready.append(job)
         self._execute(ready)
 
+    def _set_deadlines(self, jobs: list[ActiveJob], now: float, now_ms: int) -> None:
+        for job in jobs:
+            claim = job.claim
+            if claim.has_options and (asked := claim.option(b"deadline")):
+                job.expires_at = now + (int(asked) - now_ms) / 1000
+            elif deadline := self.tasks[claim.task].settings.deadline:
+                job.expires_at = now + deadline - max(0, now_ms - claim.submitted_ms) / 1000
+
     def _execute(self, jobs: list[ActiveJob]) -> None:
+        self.executor.start(*self._admit(jobs, WAITING))
+
+    def _admit(self, jobs: list[ActiveJob], state: JobState) -> tuple[list[Claim], dict[bytes, float]]:
+        """Settles the jobs that must not run. Returns what the executor needs of the others."""
         claims, deadlines = [], {}
         for job in jobs:
             if job.claim.crashes or job.expires_at is not None:
@@ -166,16 +222,17 @@ class JobRunner(Generic[E]):
                     continue
                 if job.expires_at is not None:
                     deadlines[job.claim.token] = job.expires_at
-            job.move_to(WAITING)
+            job.move_to(state)
             claims.append(job.claim)
-        self.executor.start(claims, deadlines)
+        return claims, deadlines
 
-    def adopt(self, job: ActiveJob, executor: JobExecutor) -> None:
+    def adopt(self, job: ActiveJob, executor: JobExecutor, started_at: float) -> None:
         """Takes over a job that its caller has checked, and has started already with this executor."""
         if executor not in self._executors:
             self._executors.append(executor)
         job.move_to(WAITING)
         executor.start([job.claim], {})
+        job.started_at = started_at
 
     def put_back(self, jobs: Iterable[ActiveJob]) -> None:
         """Sends jobs that no executor has back to the queue. It does not count as an attempt."""
@@ -202,14 +259,30 @@ class JobRunner(Generic[E]):
 
     def started(self, tokens: list[bytes]) -> None:
         now, listeners = time.monotonic(), self._emitter.listeners
+        now_ms, waits_ms = int(now * 1000 + self._clock_ahead_ms), self._exchange.timings.waits_ms
+        started = b"%d" % now_ms
         for token in tokens:
             job = self.jobs[token]
             job.move_to(RUNNING)
+            if (claim := job.claim).state == HAS_NO_SLOT:
+                claim.started = started
+                if claim.attempt == 1:
+                    waits_ms.append(claim.waited_ms(now_ms))
             # The arguments may be large. The line before them has the headers, which listeners get.
             payload, job.started_at = job.claim.payload, now
             job.claim.payload = b"\n" if payload and payload[0] == _NEWLINE else payload[: payload.find(_NEWLINE) + 1]
             if listeners.by_event:
                 listeners.tell(job.claim.info(self._emitter.profile, State.RUNNING, 0, None))
+
+    def followed(self, pairs: Iterable[tuple[bytes, bytes]]) -> None:
+        self._handovers.follow(pairs)
+
+    def idle_slots(self) -> int:
+        return min(len(self._handovers.idle), self._claimant.free_slots()) if self._handovers.idle else 0
+
+    def takes_idle_slot(self, token: bytes) -> None:
+        self.jobs[token].move_to(WAITING)
+        self._handovers.fill_idle(self.jobs[token])
 
     def not_started(self, token: bytes) -> None:
         job = self.jobs[token]
@@ -243,6 +316,7 @@ class JobRunner(Generic[E]):
 
     def finished(self, token: bytes, report: Report) -> None:
         job = self.jobs[token]
+        self.forecast.note(job.claim.task, report[CALL_US])
         self._settle(job, (job.release, None) if job.release else self._settlements.finished(job, report))
 
     def stopped(self, token: bytes, reason: StopReason) -> None:
@@ -266,6 +340,8 @@ class JobRunner(Generic[E]):
 
     def _settle(self, job: ActiveJob, decision: Decision) -> None:
         job.move_to(SETTLING)
+        if job.holder:
+            self._handovers.vacate(job)
         settlement, outcome = decision
         self._exchange.pending.append(settlement)
         if outcome:
@@ -277,6 +353,13 @@ class JobRunner(Generic[E]):
         """A deadline does not wait, and a settlement that keeps its lease must not be overtaken by the release."""
         _, token, _, report = settlement
         return report.startswith(b"succeeded") and self.jobs[token].expires_at is None and not keeps_lease(settlement)
+
+    def hand_over(self, batch: list[Settlement]) -> list[tuple[Claim, Claim]]:
+        freed = batch[:-1] if batch and keeps_lease(batch[-1]) else batch
+        return self._handovers.take(settlement[1] for settlement in freed)
+
+    def slots_refused(self, tokens: list[bytes]) -> None:
+        self.leases_lost(tokens, "the lease of its slot had ended")
 
     def settled(self, batch: list[Settlement], refused: list[bytes]) -> None:
         freed = [settlement[1] for settlement in batch]
@@ -295,8 +378,7 @@ class JobRunner(Generic[E]):
         accepted = not refused or job.stop_reason is StopReason.DEADLINE
         was_told_to_stop = job.lease_lost and not self._finishes_without_lease
         if not accepted and not was_told_to_stop and job.stop_reason in (None, StopReason.ABANDONED):
-            what = "had ended or lost its lease, so its outcome from here was refused"
-            self._emitter.log(logging.WARNING, "outcome_refused", job.claim, what)
+            self._emitter.outcome_refused(job.claim)
         if job.outcome and accepted:
             self._emitter.listeners.tell(job.outcome.info)
         if self._caller:
@@ -329,6 +411,7 @@ class JobRunner(Generic[E]):
         if kind == b"stop":
             self._exchange.note_ended(short_id)
             if any(job.claim.id == short_id for job in self.jobs.values()):
+                self.executor.withdraw_reserved()
                 self._leases.renew_within(0)
         elif kind == b"renew" or message is None:
             self._exchange.note_ended(None)
@@ -347,11 +430,16 @@ class JobRunner(Generic[E]):
         self.stop([token], StopReason.DEADLINE if expired else StopReason.CANCELLED)
 
     def leases_lost(self, tokens: list[bytes], reason: str) -> None:
-        jobs = [job for job in map(self.jobs.__getitem__, tokens) if job.has_work and not job.lease_lost]
-        if not jobs:
+        lost = set(tokens)
+        self._handovers.idle -= lost
+        jobs = [job for job in self.jobs.values() if (job.claim.token in lost or job.holder in lost) and job.has_work]
+        if all(job.lease_lost for job in jobs):
             return
-        for executor in self._executors:
-            executor.confirm_starts()
+        self.executor.withdraw_reserved()
+        # A job that has only just started may be in any slot.
+        jobs += [job for job in self.jobs.values() if job.has_work and not job.holder and job not in jobs]
+        jobs = [job for job in jobs if job.has_work and not job.lease_lost]
+        self._without_slots = [job for job in self._without_slots if job.has_work] + jobs
         to_stop = []
         for job in jobs:
             job.lease_lost = True

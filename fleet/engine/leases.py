@@ -27,7 +27,7 @@ class LeaseHolder(Protocol):
         """Redis has ended the job. The lease stands, so that the slot stays taken until the work is gone."""
 
 
-def _safe_until(sent: float, lease: float) -> float:
+def safe_end(sent: float, lease: float) -> float:
     """Leaves enough time for the work to be gone before Redis can give its slot away."""
     return sent + lease - min(lease / 5, 3)
 
@@ -45,7 +45,7 @@ class Leases:
 
     def add(self, tokens: Iterable[bytes], sent: float) -> None:
         """`sent` is a time at which Redis had not yet granted them."""
-        until = _safe_until(sent, self._session.lease)
+        until = safe_end(sent, self._session.lease)
         self._safe_until.update(dict.fromkeys(tokens, until))
         self._renewal.wake_by(sent + self._session.lease / 4)
         self._expiry.wake_by(until)
@@ -77,7 +77,7 @@ class Leases:
             self._session.drop_request(error, "these leases were not renewed")
             return
         self._session.lease = renewed.lease
-        held, until = self._safe_until, _safe_until(sent, renewed.lease)
+        held, until = self._safe_until, safe_end(sent, renewed.lease)
         for token in (held.keys() & tokens).difference(renewed.lost):
             held[token] = max(held[token], until)
         self._expiry.wake_by(until)

@@ -48,7 +48,7 @@ class Settlements:
         return None
 
     def finished(self, job: ActiveJob, report: Report) -> Decision:
-        kind, _, call_us, body, left_running = report
+        kind, _, call_us, body, left_running, _ = report
         claim, outcome = job.claim, None
         if left_running:
             what = "left a program running, so its child is replaced; wait for it, or start it in on_child_start"

@@ -265,4 +265,4 @@ class Attempts:
         if token in self.stops:
             self.stops.pop(token, None)
             kind, body = STOPPED, b""
-        return kind, token, (perf_counter_ns() - started) // 1000, body, self.programs.end(token)
+        return kind, token, (perf_counter_ns() - started) // 1000, body, self.programs.end(token), 0

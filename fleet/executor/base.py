@@ -55,6 +55,15 @@ class ExecutorOwner(Protocol):
     def started(self, tokens: list[bytes]) -> None:
         """The executor no longer needs the payloads of these jobs."""
 
+    def followed(self, pairs: Iterable[tuple[bytes, bytes]]) -> None:
+        """In each pair, a reserved job, the second, has started in the slot of the first, which is about to end."""
+
+    def idle_slots(self) -> int:
+        """How many slots of jobs that have ended a reserved job could still take."""
+
+    def takes_idle_slot(self, token: bytes) -> None:
+        """This reserved job now waits to start, like any other."""
+
     def not_started(self, token: bytes) -> None:
         """Takes `started` back, because the child could not begin the job after all."""
 
@@ -87,7 +96,7 @@ class JobExecutor(ABC):
     @property
     @abstractmethod
     def busy(self) -> int:
-        """How many jobs it has, whether or not they have started."""
+        """How many jobs it has, whether or not they have started, other than reserved ones."""
 
     @abstractmethod
     def capacity(self, wanted: int) -> int:
@@ -101,9 +110,20 @@ class JobExecutor(ABC):
     def start(self, jobs: Sequence[JobSpec], deadlines: Mapping[bytes, float]) -> None:
         """Takes jobs to run. `deadlines` has the monotonic time, by token, of those that have one."""
 
-    @abstractmethod
-    def confirm_starts(self) -> None:
-        """After this call, the owner has heard of every job that has started."""
+    @property
+    def reserved(self) -> int:
+        """How many reserved jobs it has."""
+        return 0
+
+    def reserve(self, jobs: Sequence[JobSpec], deadlines: Mapping[bytes, float], start_by: float) -> None:
+        """Takes jobs to run in the slots of others, as those end. A call of `start` must follow, if only with no jobs.
+
+        If one has not started by that monotonic time, all are withdrawn.
+        """
+        raise NotImplementedError
+
+    def withdraw_reserved(self) -> None:  # noqa: B027 - an executor that takes none has nothing to do
+        """After this call, each reserved job has been interrupted, or else the owner has heard that it has started."""
 
     @abstractmethod
     def stop(self, token: bytes, reason: StopReason) -> None:

@@ -49,9 +49,6 @@ class InlineExecutor(JobExecutor):
         self._jobs.update(dict.fromkeys(tokens))
         self._owner.started(tokens)
 
-    def confirm_starts(self) -> None:
-        pass
-
     def stop(self, token: bytes, reason: StopReason) -> None:
         """The job runs to its end, or to its next checkpoint, and then counts as stopped."""
         if token in self._jobs:

@@ -1,8 +1,8 @@
 """What a supervisor and its child send each other, as a stream of MessagePack values.
 
 The supervisor sends one Setup, and then instructions. The child sends reports: some about its start, and then one for
-each instruction other than CANCEL and STOPPING. Both are plain tuples, because every job pays for building and packing
-them.
+each instruction that it carries out, other than the notices. Both are plain tuples, because every job pays for building
+and packing them.
 """
 
 import signal
@@ -34,8 +34,8 @@ IMPORT_ONLY = "import"
 
 # kind, token, job id, task, attempt, payload, failures so far, whether it has a checkpoint, monotonic deadline
 Instruction = tuple[int, bytes, bytes, bytes, int, bytes, int, bool, float | None]
-# kind, token, call time in µs, body, whether the job left a program running
-Report = tuple[int, bytes, int, bytes, bool]
+# kind, token, call time in µs, body, whether the job left a program running, the permit of the job that follows it or 0
+Report = tuple[int, bytes, int, bytes, bool, int]
 
 # Positions in both,
 KIND: Final = 0
@@ -45,16 +45,20 @@ TASK: Final = 3
 PAYLOAD: Final = 5
 HAS_CHECKPOINT: Final = 7
 # and in a report.
+CALL_US: Final = 2
 BODY: Final = 3
 LEFT_RUNNING: Final = 4
+PERMIT: Final = 5
 
 # The kinds of instruction.
 RUN = 0
-CANCEL = 1  # the payload is the reason
-PING = 2
-ON_ERROR = 3
-BUNDLE = 4  # sent as a pair: this kind, and a list of RUN instructions
-STOPPING = 5  # the worker is stopping
+PING = 1
+ON_ERROR = 2
+# The rest are notices.
+CANCEL = 3  # the payload is the reason
+STOPPING = 4  # the worker is stopping
+RESERVE = 5  # sent as this kind, the first job's permit, the monotonic time to start by, and a list of RUN instructions
+FORGET = 6  # sent as this kind, and a list of permits that were taken back
 
 # The kinds of report. Those up to STOPPED end an attempt.
 SUCCEEDED = 0  # the body is the value, or empty if that is not kept
@@ -68,12 +72,11 @@ BROKEN = 7  # the child cannot start; the body says why
 PROGRESS = 8
 PONG = 9
 CLEARED = 10  # the programs that a job left running have ended
-BUNDLE_CUT = 11  # the child found no permit, and has dropped the rest of its bundle
-STEP = 12  # the body says what the child is doing to get ready
-NO_THREAD = 13  # the job did not begin, as no thread could start; the body is how many the child has for jobs
-CLOSED = 14  # never sent: it stands for the end of the stream
-CODE = 15  # the body says what code the child has loaded; see code_versions.py
-TRACEBACK = 16  # comes before BROKEN, if the user's code raised
+STEP = 11  # the body says what the child is doing to get ready
+NO_THREAD = 12  # the job did not begin, as no thread could start; the body is how many the child has for jobs
+CLOSED = 13  # never sent: it stands for the end of the stream
+CODE = 14  # the body says what code the child has loaded; see code_versions.py
+TRACEBACK = 15  # comes before BROKEN, if the user's code raised
 
 
 class Failure(NamedTuple):
@@ -98,7 +101,7 @@ def instruction(kind: int, token: bytes = b"", task: bytes = b"", payload: bytes
 
 
 def report(kind: int, token: bytes = b"", body: bytes = b"") -> Report:
-    return kind, token, 0, body, False
+    return kind, token, 0, body, False, 0
 
 
 def reader() -> "msgpack.Unpacker":

@@ -11,9 +11,10 @@ from functools import partial
 from fleet.executor import messages
 from fleet.executor.base import ExecutorOwner, JobSpec, StopReason
 from fleet.executor.code_versions import Code
-from fleet.executor.messages import KIND, RUN, STOPPED, Instruction, Report
-from fleet.executor.pool_children import Child, PooledJob
+from fleet.executor.messages import KIND, PERMIT, STOPPED, TOKEN, Report
+from fleet.executor.pool_children import Child, PooledJob, run_instructions
 from fleet.executor.pool_lifecycle import ChildLifecycle, PoolConfig
+from fleet.executor.reserved_jobs import ReservedJobs
 from fleet.model.definitions import TaskDef
 from fleet.util.log_events import event
 
@@ -35,6 +36,7 @@ class ChildPool(ChildLifecycle):
         # The jobs that have no child yet.
         self._waiting: deque[PooledJob] = deque()
         self._wait_timer: asyncio.TimerHandle | None = None
+        self._reserved = ReservedJobs(self.withdraw_reserved)
         self._worker_stopping = False
 
     @property
@@ -46,21 +48,20 @@ class ChildPool(ChildLifecycle):
 
     @property
     def busy(self) -> int:
-        return len(self._jobs)
+        return len(self._jobs) - self._reserved.count
 
     def start(self, jobs: Sequence[JobSpec], deadlines: Mapping[bytes, float]) -> None:
+        self._enqueue(self._add(jobs, deadlines))
+        self._idle.peak = max(self._idle.peak, self.busy)
+        self._assign_waiting()
+
+    def _add(self, jobs: Sequence[JobSpec], deadlines: Mapping[bytes, float]) -> list[PooledJob]:
         pooled = {spec.token: PooledJob(spec) for spec in jobs}
         self._jobs.update(pooled)
-        if len(self._jobs) > self._idle.peak:
-            self._idle.peak = len(self._jobs)
         for token, deadline in deadlines.items():
             pooled[token].deadline = deadline
             self._at(deadline, pooled[token], partial(self.stop, token, StopReason.DEADLINE))
-        self._enqueue(pooled.values())
-        self._assign_waiting()
-
-    def confirm_starts(self) -> None:
-        pass
+        return list(pooled.values())
 
     def _enqueue(self, jobs: Iterable[PooledJob]) -> None:
         self._waiting.extend(jobs)
@@ -74,7 +75,12 @@ class ChildPool(ChildLifecycle):
         """The child has become ready, or has ended a job that had it to itself."""
 
     def _assign_waiting(self) -> None:
-        if left := self._assign():
+        if self._reserved.count:
+            self._fill_idle_slots()
+        left = self._assign()
+        if self._reserved.count:
+            self._offer_reserved()
+        if left:
             self.prepare_for(len(self._waiting))
             if not self._wait_timer:
                 self._wait_timer = self._loop.call_later(CHILD_WAIT_SECONDS, self._stop_waiting, left)
@@ -94,7 +100,11 @@ class ChildPool(ChildLifecycle):
             self._end(job)
 
     def _send(self, child: Child, jobs: list[PooledJob]) -> None:
-        child.process.send(run_instructions(jobs))
+        # Reserved jobs go first, or a short job could end before the child had any to follow it with.
+        reserved = (
+            self._reserved.offer(child, self._share()) if self._reserved.unsent and self._may_follow(child) else []
+        )
+        child.process.send([*reserved, *run_instructions(jobs)])
         self._note_started(child, jobs)
         if self._limits.jobs is not None and child.served >= self._limits.jobs:
             self._retire(child)
@@ -109,12 +119,65 @@ class ChildPool(ChildLifecycle):
         child.served += len(jobs)
         self._owner.started(tokens)
 
+    # Reserved jobs
+
+    @property
+    def reserved(self) -> int:
+        return self._reserved.count
+
+    def reserve(self, jobs: Sequence[JobSpec], deadlines: Mapping[bytes, float], start_by: float) -> None:
+        self._reserved.add(self._add(jobs, deadlines), start_by)
+
+    def withdraw_reserved(self) -> None:
+        if self._reserved.count:
+            unstarted, started = self._reserved.withdraw()
+            for child, jobs in started.items():
+                self._note_started(child, jobs)
+            for job in unstarted:
+                self._end(job)
+            self._owner.changed()
+
+    def _recall(self, child: Child) -> None:
+        if child.reserved:
+            self.withdraw_reserved()
+
+    @abstractmethod
+    def _share(self) -> int:
+        """How many reserved jobs one child should have."""
+
+    def _may_follow(self, child: Child) -> bool:
+        """Whether reserved jobs can expect to start soon in this child, if it has jobs to follow."""
+        return not child.retiring
+
+    def _fill_idle_slots(self) -> None:
+        """A slot is idle if its job ended before the child had a permit for another."""
+        self._reserved.check_time()
+        if self._reserved.count and (count := self.capacity(self._owner.idle_slots())):
+            for job in self._reserved.take(count):
+                self._owner.takes_idle_slot(job.spec.token)
+                self._waiting.append(job)
+
+    def _offer_reserved(self) -> None:
+        if not self.busy:
+            self.withdraw_reserved()
+        for child in self._children.living if self._reserved.unsent else ():
+            if child.jobs and self._may_follow(child) and (offer := self._reserved.offer(child, self._share())):
+                child.process.send(offer)
+
+    def _note_followers(self, child: Child, reports: list[Report]) -> None:
+        followed = [report for report in reports if report[PERMIT]]
+        jobs = self._reserved.note_taken(child, [report[PERMIT] for report in followed])
+        self._note_started(child, [job for job in jobs if not job.child])
+        self._owner.followed([(report[TOKEN], job.spec.token) for report, job in zip(followed, jobs, strict=True)])
+
     # Following jobs to their end
 
     def _on_reports(self, child: Child, reports: Iterable[Report]) -> None:
         may_be_free, memory_limit = False, self._limits.memory
+        if child.reserved or child.unnamed:
+            self._note_followers(child, reports := list(reports))
         for report in reports:
-            kind, token, _, body, left_running = report
+            kind, token, _, body, left_running, _ = report
             if left_running:
                 job = child.jobs.pop(token)
                 child.lingering[token], child.retiring = (job, report), True
@@ -168,6 +231,7 @@ class ChildPool(ChildLifecycle):
 
     def _on_gone(self, child: Child, cause: str) -> None:
         self._recall(child)
+        self._reserved.forget(child)
         if child in self._open:
             self._open.remove(child)
         self._children.forget(child, cause)
@@ -222,7 +286,7 @@ class ChildPool(ChildLifecycle):
                 child.process.send([messages.instruction(messages.STOPPING)])
 
     def interrupt(self, tokens: Iterable[bytes]) -> None:
-        self.confirm_starts()
+        self.withdraw_reserved()
         for job in [self._jobs[token] for token in tokens if token in self._jobs]:
             if job.child is None:
                 self._end_if_waiting(job)
@@ -235,9 +299,10 @@ class ChildPool(ChildLifecycle):
         return False
 
     def stop(self, token: bytes, reason: StopReason) -> None:
+        if token in self._jobs:
+            self.withdraw_reserved()
         if (job := self._jobs.get(token)) is None or job.stop_reason:
             return
-        self.confirm_starts()
         if job.child and token in job.child.lingering:
             # The task has returned, so its outcome stands. This only kills its programs.
             self._cancel(job, job.child, reason)
@@ -290,21 +355,3 @@ class ChildPool(ChildLifecycle):
         for job in child.jobs.values():
             job.isolate = True
         self._kill(child)
-
-
-def run_instructions(jobs: list[PooledJob]) -> list[Instruction]:
-    return [
-        (
-            RUN,
-            spec.token,
-            spec.id,
-            spec.task,
-            spec.attempt,
-            spec.payload,
-            spec.failures,
-            spec.has_checkpoint,
-            job.deadline,
-        )
-        for job in jobs
-        for spec in [job.spec]
-    ]

@@ -10,7 +10,7 @@ from typing import Protocol
 
 from fleet.executor.base import JobSpec, StopReason
 from fleet.executor.child_process import ChildProcess
-from fleet.executor.messages import Report
+from fleet.executor.messages import RUN, Instruction, Report
 from fleet.util import host
 from fleet.util.checks import show_duration
 from fleet.util.log_events import event
@@ -26,6 +26,8 @@ class PooledJob:
 
     # A monotonic time, which means the same in every process of a host.
     deadline: float | None = None
+    # For a reserved job, the monotonic time after which it must not start.
+    start_by = 0.0
 
     def __init__(self, spec: JobSpec) -> None:
         self.spec = spec
@@ -35,6 +37,24 @@ class PooledJob:
         self.stop_reason: StopReason | None = None
         # If it is interrupted, it should not share a child again.
         self.isolate = False
+
+
+def run_instructions(jobs: list[PooledJob]) -> list[Instruction]:
+    return [
+        (
+            RUN,
+            spec.token,
+            spec.id,
+            spec.task,
+            spec.attempt,
+            spec.payload,
+            spec.failures,
+            spec.has_checkpoint,
+            job.deadline,
+        )
+        for job in jobs
+        for spec in [job.spec]
+    ]
 
 
 class Child:
@@ -55,6 +75,9 @@ class Child:
         self.served = 0
         # The jobs that it is running, by token, oldest first.
         self.jobs: dict[bytes, PooledJob] = {}
+        # By permit: the reserved jobs that it has been sent, and those that it has started without saying so yet.
+        self.reserved: dict[int, PooledJob] = {}
+        self.unnamed: dict[int, PooledJob] = {}
         # The tokens of jobs that were told to stop and did not.
         self.stuck: set[bytes] = set()
         # Jobs that have returned but whose programs run on, with their reports.

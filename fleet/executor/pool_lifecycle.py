@@ -29,11 +29,16 @@ class PoolConfig(NamedTuple):
     # How long the other jobs of a child may run on when one of its jobs cannot be stopped.
     grace: float = DEFAULT_GRACE
     limits: ChildLimits = ChildLimits()
+    # Whether it may be given reserved jobs.
+    reserves: bool = False
 
 
 class ChildLifecycle(JobExecutor):
     def __init__(self, config: PoolConfig, owner: ExecutorOwner) -> None:
-        self._app_spec, profile, _, self._limits = config
+        self._app_spec, profile, _, self._limits, _ = config
+        # Without permits, the supervisor sends each reserved job when its turn comes. A child with permits would run
+        # past its limits.
+        self._has_permits = config.reserves and not (self._limits.jobs or self._limits.memory or profile.own_executor)
         self._loop = asyncio.get_running_loop()
         self._profile = profile.name
         self._mode = profile.executor
@@ -92,8 +97,9 @@ class ChildLifecycle(JobExecutor):
     @abstractmethod
     def _launch(self, child: Child) -> ChildProcess: ...
 
-    def _new_process(self, child: Child, **features: bool) -> ChildProcess:
+    def _new_process(self, child: Child, *, with_activity_table: bool = False) -> ChildProcess:
         on_reports, on_gone = partial(self._on_reports, child), partial(self._on_gone, child)
+        features = {"with_activity_table": with_activity_table, "with_permits": self._has_permits}
         return ChildProcess(self._app_spec, self._profile, self._mode, on_reports, on_gone, **features)
 
     def _retire_ready(self) -> None:
@@ -124,8 +130,9 @@ class ChildLifecycle(JobExecutor):
         child.killed = True
         child.process.kill()
 
+    @abstractmethod
     def _recall(self, child: Child) -> None:
-        """Takes back any jobs that were sent to this child ahead of their turn."""
+        """Takes back any reserved jobs that were sent to this child."""
 
     @abstractmethod
     def _on_reports(self, child: Child, reports: Iterable[Report]) -> None: ...

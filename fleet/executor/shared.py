@@ -109,6 +109,12 @@ class SharedExecutor(ChildPool):
         child.shared = True
         self._open.append(child)
 
+    def _share(self) -> int:
+        return self._reserved.count
+
+    def _may_follow(self, child: Child) -> bool:
+        return self._open[:1] == [child] and child not in self._thread_limits
+
     def _end_if_waiting(self, job: PooledJob, *, waited_too_long: bool = False) -> None:
         if job in self._waiting_isolated:
             self._waiting_isolated.remove(job)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from fleet.client.wait_modes import background_loop
-from fleet.engine.leases import NO_PROGRESS, Leases, _safe_until
+from fleet.engine.leases import NO_PROGRESS, Leases, safe_end
 from fleet.engine.session import Session
 
 # The share of its length after which the background loop takes a lease over. The first renewal is due after a quarter.
@@ -55,7 +55,7 @@ class CallerLeases:
     def safe_until(self, lease: CallerLease) -> float:
         """A lease that has been removed can no longer run out."""
         until = self._leases.safe_until(lease.token) if self._leases else math.inf
-        return _safe_until(lease.sent, lease.length) if until == math.inf and lease.token in self.held else until
+        return safe_end(lease.sent, lease.length) if until == math.inf and lease.token in self.held else until
 
     # On the background loop
 

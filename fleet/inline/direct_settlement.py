@@ -4,7 +4,6 @@ The engine settles every other job: one that does not succeed, has a large resul
 lease needs renewal.
 """
 
-import logging
 from collections.abc import Callable
 from functools import partial
 
@@ -111,6 +110,5 @@ class DirectSettlement:
         if sender:
             sender.__exit__()
         if not accepted:
-            what = "had ended or lost its lease, so its outcome from here was refused"
-            self._emitter.log(logging.WARNING, "outcome_refused", self._reply.claims[0], what)
+            self._emitter.outcome_refused(self._reply.claims[0])
         self._on_answer()

@@ -277,8 +277,7 @@ class InlineRunner:
     # Handing a job to the engine
 
     def adopt(self, job: CallerJob) -> None:
-        self._runner.adopt(active := self._accept(job), self.inline_executor)
-        active.started_at = job.started_at
+        self._runner.adopt(self._accept(job), self.inline_executor, job.started_at)
         assert job.call
         self.inline_executor.follow(job.claim.token, job.call)
 

@@ -26,6 +26,9 @@ BARE_OUTCOME_SECONDS = 60
 # Bytes find a number faster than they find other bytes.
 _NEWLINE, _BRACE, _EQUALS = b"\n{="
 
+# States of a lease; lua/leases/lib/leases.lua explains them.
+HAS_SLOT = (b"running", b"reserving")
+HAS_NO_SLOT = b"reserved"
 _ENDED_STATES = (b"ended", b"expired")
 
 # id, token, action, report
@@ -67,15 +70,19 @@ class Claim:
     """A leased job. Its methods make the settlements that the exchange takes."""
 
     # These are seldom read, and every job would pay for setting them.
-    trials = 0
+    failures = crashes = trials = 0
+    attempt = 1
+    isolated = has_checkpoint = False
+    # It may be what ended a worker or a child, so it must not start as a reserved job.
+    runs_singly = False
     _last_error = b""
 
     def __init__(self, lease: bytes, record: bytes | None, attempts: bytes | None) -> None:
         (
             self.token,
-            state,
+            self.state,
             self.slot,
-            self._started,
+            self.started,
             self.worker,
             _,
             self.progress,
@@ -86,22 +93,27 @@ class Claim:
         ) = lease.split(b" ", 10)
         self.has_options = _EQUALS in self._size_and_options
         self.submitted_ms = int(self._place[-13:], 16) // 1000
-        # The job may end between its claim and a second send of that claim.
-        self.job_ended = state in _ENDED_STATES
         # It lacks its payload if the envelope, or the arguments, were too large to come with the claim.
         self.payload, self.lacks_payload = read_record(record) if record else (b"", True)
-        self.failures = self.crashes = 0
-        self.isolated = self.has_checkpoint = False
-        self.attempt = 1
         if attempts:
             *counts, marks, self._last_error = attempts.split(b" ", 4)
             self.failures, self.crashes, self.trials = map(int, counts)
             self.isolated, self.has_checkpoint = marks.startswith(b"1"), marks.startswith(b",checkpoint", 1)
             self.attempt = self.failures + self.crashes + 1
+            self.runs_singly = self.crashes > 0 or not marks.startswith(b"0")
+
+    @property
+    def job_ended(self) -> bool:
+        """The job may end between its claim and a second send of that claim."""
+        return self.state in _ENDED_STATES
+
+    @property
+    def may_wait_reserved(self) -> bool:
+        return self.state == HAS_NO_SLOT and not (self.runs_singly or self.lacks_payload)
 
     @property
     def started_ms(self) -> int:
-        return int(self._started)
+        return int(self.started)
 
     @property
     def kib(self) -> int:
@@ -119,7 +131,7 @@ class Claim:
 
     def _report(self, state: bytes, call_us: int | None, body: bytes) -> bytes:
         """A `call_us` of None says that the job did not run under this lease."""
-        attempts, started, last = self.attempt, self._started, self.progress
+        attempts, started, last = self.attempt, self.started, self.progress
         if call_us is None:
             attempts, started, call_us = attempts - 1, b"0", 0
         if self._place[:2] != b"//":

@@ -19,6 +19,8 @@ MAX_RENEW = 1000
 PAYLOAD_KIB = 1024
 # Of that, the script's own reply carries this much, and plain commands the rest.
 _REPLY_KIB = 128
+# A reserved job must come with its arguments. The scripts round the size of each down to whole KiB.
+_RESERVED_KIB = PAYLOAD_KIB - MAX_EXCHANGE
 # Whoever is turned away asks again this often. Its share of the budget is kept for a little longer.
 ASK_AGAIN_SECONDS = 1.0
 _KEEP_SHARE_MS = 2500
@@ -98,6 +100,9 @@ def exchange(
     free: int = 0,
     slots: int = 0,
     per_slot: int = 1,
+    reserve: int = 0,
+    short_tasks: bytes = b"",
+    handovers: Iterable[tuple[Claim, Claim]] = (),
     wake_token: bool = False,
     settle: Iterable[Settlement] = (),
     timings: str = "",
@@ -106,6 +111,7 @@ def exchange(
 ) -> Plan[Exchanged]:
     """`free` slots can be filled now, and `slots` once the children for them have started.
 
+    Each of the `handovers` is a job that is being settled, and the reserved job that now runs in its slot.
     A process whose code has no known version counts as a version of its own.
     """
     ids, tokens, actions, reports = tuple(zip(*settle, strict=True)) or ((), (), (), ())
@@ -119,6 +125,10 @@ def exchange(
         "free": free,
         "slots": max(free, slots),
         "per_slot": per_slot,
+        "reserve": reserve if payload_kib else 0,
+        "short_tasks": short_tasks,
+        "reserve_kib": _RESERVED_KIB,
+        "handovers": b" ".join([b"%b %b %b %b" % (old.id, old.token, new.id, new.token) for old, new in handovers]),
         "wake_token": wake_token,
         "returns_in_ms": _KEEP_SHARE_MS if waits else 0,
         "reply_kib": min(payload_kib, _REPLY_KIB),

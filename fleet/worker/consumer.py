@@ -15,6 +15,7 @@ from fleet.executor.factory import new_pool
 from fleet.executor.pool_lifecycle import PoolConfig
 from fleet.model.definitions import ProfileDef
 from fleet.store import work
+from fleet.store.formats import HAS_NO_SLOT
 from fleet.util.host import cpu_count
 from fleet.worker.error_hooks import ErrorHooks
 from fleet.worker.options import DEFAULT_POLL_INTERVAL, WorkerOptions
@@ -53,7 +54,7 @@ class Consumer(Claimant):
         declare = partial(backend.declare, profile, "worker")
         self.session = Session(connections, backend.keys(profile.name), profile.settings.lease, declare)
         emitter = EventEmitter(profile.name, listeners, self.error_hooks.call)
-        make_pool = partial(new_pool, PoolConfig(app_spec, profile, options.grace, options.limits))
+        make_pool = partial(new_pool, PoolConfig(app_spec, profile, options.grace, options.limits, reserves=True))
         self.runner = JobRunner(profile, self.session, emitter, make_pool, worker=worker, claimant=self)
         self.pool = self.runner.executor
         self._on_change = on_change
@@ -72,6 +73,7 @@ class Consumer(Claimant):
         self._ask_at: float | None = None
         # How many jobs the exchanges that are under way have asked for.
         self._asked_for = 0
+        self._is_reserving = False
         self._maintenance_pending = False
 
     @property
@@ -94,6 +96,8 @@ class Consumer(Claimant):
     def wake(self) -> None:
         """There may be new jobs, or this consumer's settings may have changed."""
         self._woken = True
+        if not self.keeps_reserved:
+            self.pool.withdraw_reserved()
         self.runner.wake()
 
     def on_message(self, message: bytes | None) -> None:
@@ -136,6 +140,10 @@ class Consumer(Claimant):
         """A result that stayed in a worker that is stopping would be lost."""
         return not self.stopping
 
+    @property
+    def keeps_reserved(self) -> bool:
+        return self.accepting and self.runner.busy <= self.slots
+
     def free_slots(self) -> int:
         return max(0, self.slots - self.runner.busy) if self.accepting else 0
 
@@ -146,14 +154,19 @@ class Consumer(Claimant):
         free = max(0, self.runner.capacity(free_slots) - self._asked_for)
         if not (settling or (self._startable and free) or (self._woken and self._has_reason_to_ask())):
             return None
-        if self._queued > self.slots >= _LEAST_FOR_HALVES:
+        reservable = self.runner.reservable() if self._queued and self.keeps_reserved else 0
+        reserve = max(0, min(reservable - self.pool.reserved, work.MAX_EXCHANGE))
+        short_tasks = self.runner.forecast.short_tasks() if reserve else b""
+        if not self._is_reserving and self._queued > self.slots >= _LEAST_FOR_HALVES:
             # Behind a backlog the slots work in two halves, so that Redis serves one while the other runs.
             free = min(free, (self.slots + 1) // 2)
         free = min(free, work.MAX_EXCHANGE)
         slots = 0 if self.pool.trouble else free_slots - self._asked_for
         more_follow = self._queued > work.MAX_EXCHANGE and self.accepting
         has_token, version = self._has_wake_token, self.version_for(self.pool.code_version)
-        demand = Demand(self.domain, self.known_tasks, free, slots, has_token, True, more_follow, version)
+        demand = Demand(
+            self.domain, self.known_tasks, free, slots, has_token, True, more_follow, version, reserve, short_tasks
+        )
         self._woken = self._has_wake_token = False
         self._asked_for += free
         return demand
@@ -167,7 +180,12 @@ class Consumer(Claimant):
         return self._has_wake_token or (self.accepting and self.runner.busy < (self._slots or self._most_slots))
 
     def wants_second_exchange(self) -> bool:
-        """Only behind a backlog, and for a good share of the slots. Fewer wait for the first exchange to return."""
+        """Only behind a backlog, and for a good share of the slots. Fewer wait for the first exchange to return.
+
+        So do the slots of a worker that reserves jobs, since those can start in them.
+        """
+        if self._is_reserving:
+            return False
         slots = self.slots
         least = slots / 4 if slots >= _LEAST_FOR_HALVES else slots / 2
         return self._queued > slots and slots - self.runner.busy - self._asked_for >= least
@@ -175,6 +193,8 @@ class Consumer(Claimant):
     def answered(self, demand: Demand, reply: work.Exchanged) -> None:
         self._asked_for -= demand.free
         self._first_reply_ms = self._first_reply_ms or reply.claim_reply.now_ms
+        claims = reply.claim_reply.claims
+        self._is_reserving = bool(self.pool.reserved or (claims and claims[-1].state == HAS_NO_SLOT))
         self.claimed += len(reply.claim_reply.claims)
         self._has_wake_token = self._has_wake_token or reply.keeps_wake_token
         self._budget, self._queued = reply.budget, reply.queued

@@ -112,7 +112,7 @@ class Heartbeat:
 
     def _plan(self) -> Plan[work.MaintenanceResult]:
         consumer, name = self._consumer, self._consumer.profile.name
-        running = (job.claim.id.decode() for job in consumer.runner.jobs.values() if job.has_work)
+        running = (job.claim.id.decode() for job in consumer.runner.jobs.values() if job.has_work and job.holder)
         record = {
             "host": socket.gethostname(),
             "pid": os.getpid(),

@@ -83,7 +83,7 @@ class Reloader:
         started_at, gone = time.monotonic(), asyncio.Event()
 
         def on_reports(reports: Iterable[messages.Report]) -> None:
-            for kind, _, _, body, _ in reports:
+            for kind, _, _, body, *_ in reports:
                 if kind == messages.CODE:
                     self.versions.accept(Code.from_bytes(body), started_at)
                     child.kill()

@@ -4,9 +4,9 @@ local entries = require("jobs.lib.entries")
 
 local fast_paths = {}
 
--- Whether this is the lease of a plain job that runs in a slot of its own. Its success then changes no other key.
+-- Whether this is the lease of a plain job that has not ended and shares no slot. Its success changes no other key.
 function fast_paths.is_plain_lease(record, token)
-  return string.find(record, " running plain ", 1, true) == #token + 1
+  return string.find(record, "^ r%a+ plain ", #token + 1) ~= nil
 end
 
 -- The batch has just taken the first entry of this page of the queue, which is plain and has this id. Takes the entries

@@ -18,6 +18,7 @@ return {
   unknown_tasks = "zset",
   unknown_since = "zset",
   leases = "zset",
+  reserved = "zset",
   lease_records = "hash",
   running = "zset",
   demand = "hash",

@@ -10,6 +10,14 @@ function util.words(text)
   return words
 end
 
+function util.set(list)
+  local set = {}
+  for _, member in ipairs(list) do
+    set[member] = true
+  end
+  return set
+end
+
 -- Up to `limit` members of a sorted set whose time, their score, has come.
 function util.due(key, time, limit)
   return redis.call("ZRANGEBYSCORE", key, "-inf", string.format("%d", time), "LIMIT", 0, limit)

@@ -28,7 +28,8 @@ return script.run(function()
   end
   local entry, lease = terminate.find(args.id)
   if entry then
-    reply.state, reply.line = lease and "running" or waiting_state(entry), lease and lease.record or entry
+    local is_running = lease and not lease.is_reserved
+    reply.state, reply.line = is_running and "running" or waiting_state(entry), is_running and lease.record or entry
     reply.attempts = redis.call("HGET", keys.attempts, args.id)
   end
 end)

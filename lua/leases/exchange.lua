@@ -8,6 +8,8 @@
 --        free              how many slots it can fill now
 --        slots             its free slots, which are more if it has children to start
 --        per_slot          how many jobs a slot may carry. Rates, breakers and memory count jobs, so then it is 1.
+--        reserve           how many more jobs it would reserve, of its `short_tasks` and of `reserve_kib` in all
+--        handovers         the slots in which reserved jobs have started; see reservations.lua
 --        wake_token        1 if it holds one; see wake.lua
 --        returns_in_ms     within which it will ask again if it is turned away, or 0
 --        reply_kib         how much of the jobs' records the reply may carry
@@ -16,7 +18,7 @@
 -- Lists  ids, tokens, actions, reports   the jobs to settle; see settlement.lua
 --        A call settles 256 jobs at most, and claims as many.
 -- Reply  the fields of claims.lua, and
---        refused           the tokens whose settlement did not count, joined by spaces
+--        refused           the tokens whose settlement or handover did not count, joined by spaces
 --        lease_ms, budget
 --        queued            how many jobs are queued for this worker
 --        ready             how many of those could start, given slots
@@ -36,9 +38,11 @@ local memory = require("outcomes.lib.memory")
 local outcomes = require("outcomes.lib.outcomes")
 local profile = require("core.profile")
 local queue = require("queue.lib.queue")
+local reservations = require("leases.lib.reservations")
 local script = require("core.script")
 local settlement = require("leases.lib.settlement")
 local shares = require("admission.lib.shares")
+local timings = require("leases.lib.timings")
 local util = require("core.util")
 local wake = require("workers.lib.wake")
 
@@ -52,12 +56,6 @@ local function ask_again_in(ms)
   reply.ask_again_ms = ms and math.min(ms, reply.ask_again_ms or ms) or reply.ask_again_ms
 end
 
-local function add_timings()
-  for field, amount in string.gmatch(args.timings, "(%S+) (%d+)") do
-    redis.call("HINCRBY", keys.timings, field, amount)
-  end
-end
-
 local function claimant()
   return domain .. "/" .. string.sub(redis.sha1hex(args.tasks), 1, 8)
 end
@@ -66,7 +64,27 @@ local function allowance(room, wanted)
   return has_only_queue and math.min(room, wanted) or shares.allowance(claimant(), room, wanted)
 end
 
--- Returns the batch, how many more jobs may start, and the ms until more may if time alone holds them back.
+-- Returns the jobs to reserve behind this batch, if any, and the state for the batch's own leases.
+local function reserve(batch, tasks)
+  local limit = math.min(args.reserve + 0, MOST_CLAIMED - #batch.ids)
+  -- A slot that is handed on never comes free for a rival, or for a job that is too heavy.
+  if limit == 0 or batch.next_is_too_heavy or not reservations.are_open()
+    or not has_only_queue and shares.has_rivals(claimant()) then
+    return nil
+  end
+  local short = util.set(util.words(args.short_tasks))
+  local reserved = dequeue.take_to_reserve(tasks, domain, limit, short, args.reserve_kib - batch.kib, has_only_queue)
+  batch.passed = batch.passed + reserved.passed
+  for _, entry in ipairs(batch.entries) do
+    if not reservations.allow(entry, short) then
+      return reserved
+    end
+  end
+  return reserved, #reserved.ids > 0 and "reserving"
+end
+
+-- Returns the batch with any reserved jobs after the rest, how many more jobs may start, and the ms until more may if
+-- time alone holds them back.
 local function claim(tasks)
   local room, wait = admission.room_for_jobs()
   -- Until the repair has checked it, the queue may list a job that is running or has ended.
@@ -77,13 +95,26 @@ local function claim(tasks)
     and args.per_slot + 0 or nil
   local limit = math.min(allowance(room, free) * (per_slot or 1), MOST_CLAIMED)
   local batch = dequeue.take(tasks, domain, limit, per_slot, has_only_queue)
+  local reserved, state
+  if args.reserve ~= "0" then
+    reserved, state = reserve(batch, tasks)
+  end
   if batch.passed > 0 then
     has_only_queue = false
     outcomes.commit()
   end
+  batch.filled, batch.granted = math.ceil(#batch.ids / (per_slot or 1)), {}
   if #batch.ids > 0 then
-    batch.granted, batch.first_token = admission.grant(batch, args.worker, domain)
+    batch.granted, batch.first_token = admission.grant(batch, args.worker, domain, state)
     room, wait = admission.room_for_jobs()
+  end
+  if reserved and #reserved.ids > 0 then
+    local ids, granted, taken = batch.ids, batch.granted, #batch.ids
+    local records, first_token = leases.grant(reserved, args.worker, domain, "reserved")
+    for i, id in ipairs(reserved.ids) do
+      ids[taken + i], granted[taken + i] = id, records[i]
+    end
+    batch.first_token, batch.kib = batch.first_token or first_token, batch.kib + reserved.kib
   end
   if batch.next_is_too_heavy then
     redis.call("HSET", keys.state, "heavy_job_waits", 1)
@@ -113,11 +144,12 @@ end
 local function exchange()
   local ids, usage_before, refused = lists.ids, leases.usage(), ""
   if #ids > 0 then
-    refused = settlement.apply(ids, lists.tokens, lists.actions, lists.reports)
+    local without_slots = args.handovers ~= "" and reservations.hand_over(util.words(args.handovers)) or {}
+    refused = settlement.apply(ids, lists.tokens, lists.actions, lists.reports, without_slots)
   end
   local has_freed = profile.usage < usage_before
   if args.timings ~= "" then
-    add_timings()
+    timings.add(args.timings)
   end
 
   has_only_queue = fast_paths.has_only_queue()
@@ -132,7 +164,7 @@ local function exchange()
     tasks.code_version = args.code_version
   end
   local batch, room, wait = claim(tasks)
-  local filled, ready, queued = math.ceil(#batch.ids / (batch.per_slot or 1)), 0, 0
+  local filled, ready, queued = batch.filled, 0, 0
   if not profile.paused then
     ready, queued = dequeue.survey(tasks, domain, has_only_queue)
   end
@@ -154,7 +186,7 @@ local function exchange()
   profile.wake_needed = (room > 0 or wait) and is_news
     and (has_rivals or redis.call("EXISTS", keys.queue, keys.unknown) > 0)
 
-  claims.reply_with(batch.ids, batch.granted or {}, args.reply_kib + 0, batch.kib)
+  claims.reply_with(batch.ids, batch.granted, args.reply_kib + 0, batch.kib)
   return string.format("%s;%d;%s", refused, batch.first_token or 0, table.concat(batch.ids, " "))
 end
 

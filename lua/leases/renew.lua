@@ -5,9 +5,13 @@
 --        lost                    the tokens that no longer hold their lease
 --        ended                   those that do, and have no unfinished job
 -- Cost   O(leases * log budget)
+local clock = require("core.clock")
 local leases = require("leases.lib.leases")
 local profile = require("core.profile")
 local script = require("core.script")
+
+-- A job that still has its slot after this long has nothing reserved behind it.
+local RESERVING_MS = 100
 
 local ids, tokens, progress = lists.ids, lists.tokens, lists.progress
 
@@ -22,6 +26,9 @@ return script.write(function()
       ended[#ended + 1] = tokens[i]
     elseif progress[i] ~= "-" and progress[i] ~= lease.progress then
       leases.update(lease, "progress", progress[i])
+    end
+    if lease and lease.state == "reserving" and clock.ms - lease.started > RESERVING_MS then
+      leases.update(lease, "state", "running")
     end
   end
   leases.extend(held)

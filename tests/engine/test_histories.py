@@ -11,7 +11,7 @@ from functools import partial
 import pytest
 
 from fleet import Fleet, JobNotFound
-from fleet.engine import waiting_results
+from fleet.engine import forecast, waiting_results
 from fleet.engine.events import ListenerQueues
 from fleet.engine.exchange import keeps_lease
 from fleet.engine.session import SharedConnections
@@ -48,7 +48,8 @@ class ScriptedExecutor(JobExecutor):
     trouble = code_version = ""
 
     def __init__(self, chance, config, tasks, owner):
-        self.jobs = {}
+        self.jobs, self._reserved = {}, {}
+        self.followed = 0
         # While this is set, jobs do nothing but succeed.
         self.calm = False
         self._chance = chance
@@ -71,17 +72,41 @@ class ScriptedExecutor(JobExecutor):
     def start(self, jobs, deadlines):
         assert all(spec.payload and spec.token not in self.jobs for spec in jobs)
         self.jobs.update({spec.token: ScriptedJob(spec) for spec in jobs})
+        self._fill_idle_slots()
 
-    def confirm_starts(self):
-        for token, job in self.jobs.items():
-            if not job.started and self._chance.random() < 0.3:
-                self._begin(token, job)
+    @property
+    def reserved(self):
+        return len(self._reserved)
+
+    def reserve(self, jobs, deadlines, start_by):
+        assert all(spec.payload for spec in jobs)
+        self._reserved.update({spec.token: ScriptedJob(spec) for spec in jobs})
+
+    def withdraw_reserved(self):
+        for token in list(self._reserved):
+            del self._reserved[token]
+            self._owner.interrupted(token)
+        self._owner.changed()
+
+    def _next_reserved(self):
+        token = next(iter(self._reserved))
+        self.jobs[token] = self._reserved.pop(token)
+        self.followed += 1
+        return token
+
+    def _fill_idle_slots(self):
+        for _ in range(min(self._owner.idle_slots(), self.reserved)):
+            self._owner.takes_idle_slot(self._next_reserved())
+        if self._reserved and not self.jobs:
+            self.withdraw_reserved()
 
     def stop(self, token, reason):
+        self.withdraw_reserved()
         if job := self.jobs.get(token):
             job.reason = job.reason or (None if job.report else reason)
 
     def interrupt(self, tokens):
+        self.withdraw_reserved()
         for token in tokens:
             if (job := self.jobs.get(token)) and job.started:
                 job.interrupted = True
@@ -93,6 +118,7 @@ class ScriptedExecutor(JobExecutor):
         if self.jobs:
             token = self._chance.choice(list(self.jobs))
             self._act(token, self.jobs[token], 1 if self.calm else self._chance.random())
+            self._fill_idle_slots()
             self._owner.changed()
 
     def _act(self, token, job, luck):
@@ -117,6 +143,9 @@ class ScriptedExecutor(JobExecutor):
         elif luck < 0.45 and not job.report:
             self._end(token, partial(owner.crashed, cause="exited with code 1"))
         else:
+            if self._reserved and not job.report and luck > 0.6:
+                self._begin(following := self._next_reserved(), self.jobs[following])
+                owner.followed([(token, following)])
             self._end(token, partial(owner.finished, report=self._report(token, job)))
 
     def _begin(self, token, job):
@@ -127,11 +156,11 @@ class ScriptedExecutor(JobExecutor):
         task = self._tasks[job.task]
         if not self.calm and self._chance.random() < 0.25:
             failure = failures.describe(ValueError("no"), task.settings, in_task=True)
-            return messages.FAILED, token, 1, messages.pack(failure), left_running
+            return messages.FAILED, token, 1, messages.pack(failure), left_running, 0
         if not self.calm and self._chance.random() < 0.1:
-            return self._chance.choice([messages.SNOOZED, messages.STOPPED]), token, 1, b"0.001", left_running
+            return self._chance.choice([messages.SNOOZED, messages.STOPPED]), token, 1, b"0.001", left_running, 0
         value = [job.value, self._chance.choice(["", LARGE])]
-        return messages.SUCCEEDED, token, 1, task.codec.encode(value, ""), left_running
+        return messages.SUCCEEDED, token, 1, task.codec.encode(value, ""), left_running, 0
 
     def _end(self, token, tell):
         job = self.jobs.pop(token)
@@ -144,7 +173,8 @@ class ScriptedExecutor(JobExecutor):
 
 
 class History:
-    def __init__(self, app, store, seed, monkeypatch):
+    def __init__(self, app, store, seed, monkeypatch, horizon):
+        """With a long `horizon`, jobs are reserved however slow the machine is."""
         self.chance = random.Random(seed)
         self.jobs, self.faults = [], []
         # By token, the settlements that were sent: True for one that keeps the lease.
@@ -153,10 +183,13 @@ class History:
         self.most_exchanges = self._exchanges = 0
         self._app, self._store = app, store
         self._under_way = set()
-        self._short_of_memory = False
+        self._short_of_memory = self._leases_ended = False
         self._exchange = work.exchange
         monkeypatch.setattr(work, "exchange", self._checked_exchange)
         monkeypatch.setattr(work, "PAYLOAD_KIB", 2)
+        monkeypatch.setattr(work, "_RESERVED_KIB", 8)
+        monkeypatch.setattr(forecast, "HORIZON_SECONDS", horizon)
+        monkeypatch.setattr(forecast, "START_BY_SECONDS", horizon)
         monkeypatch.setattr(waiting_results, "_ASK_SECONDS", 0.005)
         monkeypatch.setattr(consumer_module, "new_pool", partial(ScriptedExecutor, self.chance))
         main = app.profile("main", budget=BUDGET, lease=LEASE, executor="thread")
@@ -181,8 +214,14 @@ class History:
         reply = yield from self._exchange(*args, settle=settle, **options)
         self._exchanges -= 1
         self._under_way -= {settlement[1] for settlement in settle}
+        self._check_slots()
         self.sent.update({claim.token: [] for claim in reply.claim_reply.claims})
         return reply._replace(result_space=0) if self._short_of_memory else reply
+
+    def _check_slots(self):
+        """Redis counts a slot for each job that has one here, unless its lease was ended under it."""
+        if not self._leases_ended and len(self.executor.jobs) > self._store.metrics().in_flight:
+            self.faults.append("a job has a slot that Redis does not count")
 
     async def play(self):
         asyncio.get_running_loop().set_exception_handler(lambda _, context: self.faults.append(context))
@@ -223,6 +262,7 @@ class History:
             self._change_memory: 3,
             self._end_leases: 0.5,
         }
+        self.jobs += self._tasks[1].submit_many([("",)] * 100)
         for _ in range(STEPS):
             for action in self.chance.choices(list(actions), list(actions.values()), k=3):
                 action()
@@ -280,6 +320,7 @@ class History:
         self._short_of_memory = not self._short_of_memory
 
     def _end_leases(self):
+        self._leases_ended = True
         for _ in range(2):
             self._store.advance(LEASE * 1000)
             self._store.maintain()
@@ -291,11 +332,12 @@ def test_every_lease_is_settled_once_after_its_work_and_every_job_ends(server, s
     main = store(budget=BUDGET, lease=LEASE)
     with Fleet(server.url) as app:
         app.backend.environment.lua_modules = keys.SET_CLOCK
-        history = History(app, main, seed, monkeypatch)
+        history = History(app, main, seed, monkeypatch, horizon=LEASE)
         asyncio.run(history.play())
 
         assert {tuple(sent) for sent in history.sent.values()} == {(False,), (True, False)}
         assert main.metrics().in_flight == 0
+        assert history.executor.followed
         assert set(history.heard.values()) == {1}
         for job in history.jobs:
             if (info := main.info(short_id := job.id.partition(":")[2])) and info.state == "succeeded":
@@ -327,7 +369,7 @@ def test_behind_a_backlog_free_slots_do_not_wait_for_the_exchange_of_others(
     main = store(budget=BUDGET, lease=LEASE)
     with Fleet(server.url) as app:
         app.backend.environment.lua_modules = keys.SET_CLOCK
-        history = Backlog(app, main, 0, monkeypatch)
+        history = Backlog(app, main, 0, monkeypatch, horizon=1e-9)
         history.slots = slots
         asyncio.run(history.play())
     assert history.most_behind_backlog == exchanges

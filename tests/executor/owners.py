@@ -25,10 +25,15 @@ class StrictOwner:
         self.faults = []
         # Whether a job has ended or begun to linger since the last `changed`.
         self.owed_a_change = False
+        # The jobs that are using a slot, and how many slots of jobs that have ended are still to be freed.
+        self.in_slots = set()
+        self.idle = 0
         self._has_work = has_work
 
-    def give(self, specs):
-        self.states.update(dict.fromkeys((spec.token for spec in specs), "waiting"))
+    def give(self, specs, state="waiting"):
+        tokens = [spec.token for spec in specs]
+        self.states.update(dict.fromkeys(tokens, state))
+        self.in_slots.update(tokens if state == "waiting" else ())
 
     @property
     def unfinished(self):
@@ -44,11 +49,27 @@ class StrictOwner:
         self._move(call, token, before, "ended")
         if self._has_work(token):
             self.faults.append(f"{call} for job {token}, whose work goes on")
+        self.idle += token in self.in_slots
+        self.in_slots.discard(token)
         self.ends[token], self.owed_a_change = (call, detail), True
 
     def started(self, tokens):
         for token in tokens:
-            self._move("started", token, ["waiting"], "running")
+            self._move("started", token, ["waiting", "reserved"], "running")
+
+    def followed(self, pairs):
+        for token, next_token in pairs:
+            if token not in self.in_slots or next_token in self.in_slots or self.states[next_token] == "reserved":
+                self.faults.append(f"job {next_token} cannot follow job {token}")
+            self.in_slots ^= {token, next_token}
+
+    def idle_slots(self):
+        return self.idle
+
+    def takes_idle_slot(self, token):
+        self._move("takes_idle_slot", token, ["reserved"] if self.idle else [], "waiting")
+        self.in_slots.add(token)
+        self.idle -= 1
 
     def not_started(self, token):
         self._move("not_started", token, ["running", "lingering"], "waiting")
@@ -74,7 +95,7 @@ class StrictOwner:
         self._end("stopped", token, reason, ["waiting", "running", "lingering"])
 
     def interrupted(self, token, *, delay=0, isolate=False):
-        self._end("interrupted", token, isolate, ["waiting", "running"])
+        self._end("interrupted", token, isolate, ["reserved", "waiting", "running"])
 
     def changed(self):
         self.owed_a_change = False

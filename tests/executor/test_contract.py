@@ -69,7 +69,6 @@ class Rig:
         spec = Spec(token, b"id" + token, b"job", envelope.pack(arguments))
         self.owner.give([spec])
         self.executor.start([spec], {})
-        self.executor.confirm_starts()
         assert self.owner.states[token] == "running"
         if self.inline:
             loop = asyncio.get_running_loop()

@@ -24,14 +24,16 @@ STEPS = 300
 
 
 class Permits:
-    count = 0
+    def __init__(self):
+        self.numbers = deque()
 
-    def issue(self, count):
-        self.count += count
+    def issue(self, numbers):
+        """Its pipe is small."""
+        self.numbers += (numbers := numbers[: 12 - len(self.numbers)])
+        return numbers
 
-    def withdraw(self):
-        count, self.count = self.count, 0
-        return count
+    def withdraw(self, most):
+        return [self.numbers.popleft() for _ in range(min(most, len(self.numbers)))]
 
 
 class ScriptedChild:
@@ -47,14 +49,16 @@ class ScriptedChild:
         self._history = history
         self._shared = mode != "process"
         self._on_reports, self._on_gone = on_reports, on_gone
-        self._inbox, self._bundle = deque(), deque()
+        self._inbox = deque()
+        # Reserved jobs by permit, and the permits that were taken for jobs which have yet to begin.
+        self._reserved, self._taken = {}, []
         self._outbox = [messages.report(messages.READY)]
         self._closed = False
         history.children.append(self)
 
     def send(self, instructions):
         for instruction in instructions:
-            if self._closed and instruction[0] in (messages.RUN, messages.BUNDLE):
+            if self._closed and instruction[0] in (messages.RUN, messages.RESERVE):
                 self._history.owner.faults.append("a job was sent to a child that is known to be dead")
             self._inbox.append(instruction)
 
@@ -83,12 +87,12 @@ class ScriptedChild:
             self.report(messages.report(messages.CLOSED))
         elif chance.random() < (0.4 if self.ending else self._history.crash_rate):
             self.dead = True
-        elif self._inbox and (self._shared or not (self.running or self._bundle)) and chance.random() < 0.8:
+        elif self._taken and self._taken[0] in self._reserved:
+            self._begin(self._reserved.pop(self._taken.pop(0)))
+        elif self._inbox and (self._shared or not self.running) and chance.random() < 0.8:
             self._obey(self._inbox.popleft(), chance)
         elif self.running:
             self._finish(self.running.pop(chance.randrange(len(self.running))), chance)
-        elif self._bundle:
-            self._go_on_with_bundle()
         elif self.programs and self._shared:
             self._outbox.append(messages.report(messages.CLEARED, self.programs.pop()))
 
@@ -96,9 +100,11 @@ class ScriptedChild:
         kind, token = instruction[:2]
         if kind == messages.PING:
             self._outbox.append(messages.report(messages.PONG))
-        elif kind == messages.BUNDLE:
-            self._bundle.extend(each[messages.TOKEN] for each in token)
-            self._begin(self._bundle.popleft())
+        elif kind == messages.RESERVE:
+            self._reserved.update(enumerate((each[messages.TOKEN] for each in instruction[3]), instruction[1]))
+        elif kind == messages.FORGET:
+            for permit in instruction[1]:
+                del self._reserved[permit]
         elif kind == messages.RUN and self._shared and chance.random() < 0.03:
             self._outbox.append(messages.report(messages.NO_THREAD, token, b"4"))
         elif kind == messages.RUN:
@@ -109,6 +115,8 @@ class ScriptedChild:
             self._history.owner.faults.append(f"job {token} began twice, or after its end")
         self._history.begun.add(token)
         self.running.append(token)
+        if len(self.running) > 1 and not self._shared:
+            self._history.owner.faults.append(f"job {token} began beside another")
         if int(token) % 3 == 0:
             self._outbox.append(messages.report(messages.PROGRESS, token, b"1/2"))
 
@@ -118,20 +126,17 @@ class ScriptedChild:
         kind = chance.choice([messages.SUCCEEDED, messages.FAILED] * 4 + [messages.SNOOZED, messages.STOPPED])
         if not left_running and chance.random() < 0.03:
             kind = chance.choice([messages.UNKNOWN, messages.REFUSED])
-        self._outbox.append((kind, token, 1, b"", left_running))
-
-    def _go_on_with_bundle(self):
-        if self.permits.count and not self.programs:
-            self.permits.count -= 1
-            self._begin(self._bundle.popleft())
-        else:
-            self._bundle.clear()
-            self._outbox.append(messages.report(messages.BUNDLE_CUT))
+        permit = 0
+        if kind <= messages.SNOOZED and not left_running and self.permits and chance.random() < 0.9:
+            [permit] = self.permits.withdraw(1) or [0]
+            self._taken += [permit] if permit else []
+            self._history.followed += bool(permit)
+        self._outbox.append((kind, token, 1, b"", left_running, permit))
 
 
 class History:
     def __init__(self, profile, seed):
-        self.children, self.begun = [], set()
+        self.children, self.begun, self.followed = [], set(), 0
         self.owner = StrictOwner(lambda token: any(token in c.running or token in c.programs for c in self.children))
         self._chance = random.Random(seed)
         self.crash_rate = self._chance.choice([0, 0.01, 0.05])
@@ -142,7 +147,7 @@ class History:
         self._loop.set_exception_handler(lambda _, context: self.owner.faults.append(context))
         self._tasks = {name.encode(): task for name, task in profile.tasks.items()}
         limits = ChildLimits(jobs=5 if seed % 4 == 3 else None, idle=3)
-        self.pool = new_pool(PoolConfig(AppSpec(None, "", [], ""), profile, 2, limits), self._tasks, self.owner)
+        self.pool = new_pool(PoolConfig(AppSpec(None, "", [], ""), profile, 2, limits, True), self._tasks, self.owner)
 
     async def play(self):
         actions = {self._step_child: 60, self._start: 8, self._stop: 3, self._interrupt: 1, self._reshape: 1}
@@ -153,7 +158,9 @@ class History:
                 assert not self.owner.owed_a_change
             await asyncio.sleep(0)
             assert self.owner.faults == []
-            assert self.pool.busy == len(self.owner.unfinished)
+            assert self.pool.busy + self.pool.reserved == len(self.owner.unfinished)
+            running = sum(len(child.running) for child in self.children)
+            assert running <= len(self.owner.in_slots), "no job runs without a slot"
         self.pool.interrupt(self.owner.unfinished)
         self.pool.close()
         for _ in range(2000):
@@ -181,7 +188,11 @@ class History:
             self._chance.choice(self.children).step(self._chance)
 
     def _start(self):
-        chance, free = self._chance, SLOTS - self.pool.busy
+        chance, free = self._chance, max(0, SLOTS - self.pool.busy)
+        if chance.random() < 0.5:
+            self.owner.idle = 0
+        if chance.random() < 0.5:
+            self._reserve(chance.randint(1, 12))
         self.pool.prepare_for(free)
         # A child may have gone while the claim was under way.
         count = free if chance.random() < 0.1 else self.pool.capacity(free)
@@ -190,6 +201,12 @@ class History:
             isolated=lambda: chance.random() < 0.05,
             deadline=lambda: self.now + chance.random() if chance.random() < 0.2 else None,
         )
+
+    def _reserve(self, count):
+        tokens = [b"%d" % next(self._tokens) for _ in range(count)]
+        specs = [Spec(token, token, self._chance.choice(list(self._tasks))) for token in tokens]
+        self.owner.give(specs, "reserved")
+        self.pool.reserve(specs, {}, self.now + self._chance.choice([0.03, 5]))
 
     def _some_tokens(self, count):
         return self._chance.choices([*self.owner.unfinished, b"0"], k=count)
@@ -202,7 +219,7 @@ class History:
         self.pool.interrupt(self._some_tokens(2))
 
     def _reshape(self):
-        self._chance.choice([self.pool.close, self.pool.confirm_starts, lambda: self.pool.shrink_to(2)])()
+        self._chance.choice([self.pool.close, self.pool.withdraw_reserved, lambda: self.pool.shrink_to(2)])()
 
     def _wait(self):
         self.now += self._chance.choice([0.004, 0.1, 0.3, 1])
@@ -238,33 +255,17 @@ def test_every_job_ends_once_and_only_when_its_work_is_gone(new_history, executo
     async def play(seed):
         history = new_history(executor, seed)
         await history.play()
+        ends.update(["followed"] if history.followed else [])
         ends.update(call for call, _ in history.owner.ends.values())
 
     for seed in range(SEEDS):
         print("seed", seed)
         asyncio.run(play(seed))
-    assert ends == {"finished", "stopped", "interrupted", "crashed", "refused"}
+    assert ends == {"finished", "stopped", "interrupted", "crashed", "refused", "followed"}
 
 
 def succeeded(token):
-    return messages.SUCCEEDED, token, 1, b"", False
-
-
-def test_a_child_that_dies_between_two_jobs_of_a_bundle_gets_no_more(new_history):
-    async def play():
-        history = new_history("process")
-        history.pool.prepare_for(1)
-        [child] = history.children
-        child.report(messages.report(messages.READY))
-        child.report(succeeded(*history.give(b"plain")))
-        first, *behind = history.give(b"plain", b"plain", b"plain")
-        child.report(succeeded(first))
-        child.report(messages.report(messages.CLOSED))
-        await history.advance(0.1)
-        # They would have been blamed for the crash.
-        assert [history.owner.states[token] for token in behind] == ["waiting", "waiting"]
-
-    asyncio.run(play())
+    return messages.SUCCEEDED, token, 1, b"", False, 0
 
 
 def test_a_timer_that_is_overdue_ends_with_its_job(new_history, monkeypatch):

@@ -19,7 +19,7 @@ class Lease(NamedTuple):
 
     @property
     def has_job(self):
-        return self.state in (b"running", b"recalled")
+        return self.state in (b"running", b"reserved", b"reserving", b"recalled")
 
 
 def check_invariants(client):
@@ -45,7 +45,7 @@ def check_profile(client, prefix, torn=False):
 
     assert keys.state[b"writes:begun"] == keys.state[b"writes:finished"], "no script stopped halfway"
     assert not keys.state.keys() & {b"repair", b"upgrade"}
-    assert set(keys.leases) == set(keys.lease_records)
+    assert sorted(keys.leases + keys.reserved) == sorted(keys.lease_records)
     assert set(keys.arrivals) == {entry for entry in keys.queue if entry[:4] != b"//80" or b"=" in entry}
     assert set(keys.dedup) == set(keys.dedup_times) or (torn and set(keys.dedup) < set(keys.dedup_times))
     assert set(keys.waiters) == set(keys.waiter_times)
@@ -57,11 +57,13 @@ def check_profile(client, prefix, torn=False):
     leases = [Lease(job, each[1], each[2], each[7]) for job, each in fields.items()]
     aside = keys.unknown_since + keys.delayed + keys.failed_trials + keys.pending
     unfinished = keys.queue + aside + [lease.entry for lease in leases if lease.has_job]
-    _check_usage(keys, leases)
+    with_slots = [lease for lease in leases if lease.id not in keys.reserved]
+    assert all(lease.state != b"reserved" for lease in with_slots) or torn
+    _check_usage(keys, with_slots)
     _check_jobs(keys, unfinished, torn)
     if not torn:
         _check_totals(keys, unfinished)
-    _check_keys(keys, unfinished, [lease.entry for lease in leases], aside)
+    _check_keys(keys, unfinished, [lease.entry for lease in leases], [lease.entry for lease in with_slots], aside)
     _check_windows(keys, unfinished, [lease.entry for lease in leases if not lease.has_job])
     _check_blobs(keys)
     check_schedules(keys)
@@ -106,14 +108,14 @@ def _check_totals(keys, unfinished):
     assert total("submitted", "revived") == len(unfinished) + total("succeeded", "failed", "expired", "cancelled")
 
 
-def _check_keys(keys, unfinished, leased, aside):
+def _check_keys(keys, unfinished, leased, with_slots, aside):
     assert {key: int(count) for key, count in keys.key_jobs.items()} == Counter(filter(None, map(_key, unfinished)))
 
     def of_keys(entries):
         return {b"key/%b/%b" % (_key(entry), _id(entry)) for entry in entries if _key(entry)}
 
     running = {member for member in keys.running if not member.startswith(b"slot/")}
-    of_domains = {b"domain/%b/%b" % (entry.split(b"/")[0], _id(entry)) for entry in leased if entry[:1] != b"/"}
+    of_domains = {b"domain/%b/%b" % (entry.split(b"/")[0], _id(entry)) for entry in with_slots if entry[:1] != b"/"}
     assert of_keys(leased) | of_domains <= running <= of_keys(leased + aside) | of_domains
 
     assert sorted(keys.turns) == sorted(keys.turn_of.values())

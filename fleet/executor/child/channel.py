@@ -2,20 +2,16 @@
 
 import asyncio
 import contextlib
-import fcntl
 import os
 import socket
-import termios
 import threading
 from collections.abc import Callable
 from typing import Any
 
 from fleet.errors import FleetError
 from fleet.executor import messages
-from fleet.executor.messages import KIND, PING, RUN, Instruction, Report
+from fleet.executor.messages import Report
 from fleet.model.definitions import App
-
-_PONG = messages.report(messages.PONG)
 
 
 class Channel:
@@ -27,6 +23,8 @@ class Channel:
         self._buffer = memoryview(bytearray(messages.READ_SIZE))
         self._pack = messages.packer()
         self._sending = threading.Lock()
+        # For a child in which more than one thread may read.
+        self.reading = threading.Lock()
         self.forked = False
         os.register_at_fork(after_in_child=self._after_fork)
 
@@ -34,10 +32,13 @@ class Channel:
         self.forked = True
         self.socket.close()
 
-    def receive(self) -> list[Any] | None:
-        """The messages that one read completes, or None once the supervisor has hung up."""
+    def receive(self, *, wait: bool = True) -> list[Any] | None:
+        """The messages that one read completes, or None once the supervisor has hung up.
+
+        Unless it may `wait`, it raises BlockingIOError if there is nothing to read.
+        """
         try:
-            size = self.socket.recv_into(self._buffer)
+            size = self.socket.recv_into(self._buffer, 0, 0 if wait else socket.MSG_DONTWAIT)
         except ConnectionError:
             size = 0
         if not size:
@@ -49,23 +50,6 @@ class Channel:
         loop.add_reader(self.socket, on_readable)
         # uvloop makes a socket that it watches non-blocking, and a large report must wait for room.
         self.socket.setblocking(True)
-
-    def has_unread(self) -> bool:
-        """It never waits, and takes nothing from the socket, so any thread may ask."""
-        return not self.forked and any(fcntl.ioctl(self.socket, termios.FIONREAD, bytes(4)))
-
-    def handle_next(self, start: Callable[[Instruction], object], take_notice: Callable[[Instruction], None]) -> bool:
-        """Acts on what one read brings, in a child whose jobs overlap. False once the supervisor has hung up."""
-        if (instructions := self.receive()) is None:
-            return False
-        for instruction in instructions:
-            if instruction[KIND] == RUN:
-                start(instruction)
-            elif instruction[KIND] == PING:
-                self.send(_PONG)
-            else:
-                take_notice(instruction)
-        return True
 
     def exit_if_forked(self) -> None:
         """If a task forks and returns in both processes, only the original may report."""

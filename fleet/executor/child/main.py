@@ -76,7 +76,8 @@ def _run(channel: Channel, setup: messages.Setup, app: App | None) -> None:
         app, profile = loading.load_for_child(setup, app)
         loaded.note_app(app.registry, forked=forked)
         # No program is followed yet, since those that the hooks start belong to no job.
-        attempts = CancellableAttempts(profile, Programs(), partial(send_progress, app, profile.name, channel))
+        on_progress = partial(send_progress, app, profile.name, channel)
+        attempts = CancellableAttempts(profile, Programs(), on_progress, channel, setup["permits"])
         for hook in profile.start_hooks if runs_jobs else ():
             say(messages.STEP, f"running on_child_start hook {getattr(hook, '__name__', type(hook).__name__)}")
             loading.child_hooks.add(loading.hook_key(hook))
@@ -123,7 +124,7 @@ def _serve(
     elif mode == messages.ERROR_HOOKS:
         error_hooks.serve(channel, profile.tasks_and_aliases, ready)
     elif mode == "process":
-        serial.serve(channel, attempts, setup["permits"], ready)
+        serial.serve(channel, attempts, ready)
     elif mode == "thread":
         threads.serve(channel, attempts, activity_table, ready)
     elif mode == "async":

@@ -41,8 +41,12 @@ class StopSignal:
         self._channel = channel
         self._attempts = attempts
         self._leftovers = leftovers
-        # A checkpoint is finished first, a coroutine is cancelled instead, and the handler must not interrupt itself.
-        protected = (CurrentJob.checkpoint, CancellableAttempts.run_coroutine, self._handle, self._raise_at_return)
+        # A checkpoint or a read is finished first, a coroutine is cancelled instead, and the handler must not interrupt
+        # itself.
+        protected = (
+            *(CurrentJob.checkpoint, CancellableAttempts.read_notices, CancellableAttempts.run_coroutine),
+            *(self._handle, self._raise_at_return),
+        )
         self._protected = {each.__code__ for each in protected}
         signal.signal(STOP_SIGNAL, self._handle)
 
@@ -52,8 +56,7 @@ class StopSignal:
         codes = {each.f_code for each in frames}
         if Attempts._run.__code__ not in codes or self._channel.forked or not codes.isdisjoint(self._protected):
             return
-        if self._channel.has_unread():
-            self._attempts.read_notices()
+        self._attempts.read_notices()
         # The outermost is this child's job. Any other is one that it has dispatched.
         calls = [each for each in frames if each.f_code is Attempts._call.__code__]
         if not calls or (token := calls[-1].f_locals["token"]) not in self._attempts.stops or _is_delicate(frames):

@@ -39,9 +39,9 @@ function admission.room_for_jobs()
 end
 
 -- Leases a batch that there is room for. It takes and returns what leases.grant does.
-function admission.grant(batch, worker, domain)
+function admission.grant(batch, worker, domain, state)
   local has_jobs = domain ~= "*"
-  local granted, first_token = leases.grant(batch, worker, domain, has_jobs and "running" or "slot")
+  local granted, first_token = leases.grant(batch, worker, domain, state or has_jobs and "running" or "slot")
   if profile.rate then
     rate.spend(#batch.ids)
   end

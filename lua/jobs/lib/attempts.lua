@@ -1,8 +1,9 @@
 -- What earlier attempts did to an unfinished job:
 --   <failures> <crashes> <failed trials> <isolated>[,checkpoint][,refused=<since>~<versions>] <the last error>
--- `isolated` is 1 once the job was in a child that crashed. From then on it gets a child to itself. `versions` are
--- those of the code that could not take its arguments since it last ran, each followed by "~"; see unknown.lua.
--- Most jobs have no such record, and cost nothing here.
+-- `isolated` is 1 once the job was in a child that crashed, and from then on it gets a child to itself. It is 2 once
+-- the job was lost among reserved jobs. With either, it runs singly: no worker starts it as a reserved job.
+-- `versions` are those of the code that could not take its arguments since it last ran, each followed by "~"; see
+-- unknown.lua. Most jobs have no such record, and cost nothing here.
 local clock = require("core.clock")
 
 local attempts = {}
@@ -34,6 +35,16 @@ function attempts.add(id, change)
     past.failures + (change.failures or 0), past.crashes + (change.crashes or 0), past.trials + (change.trials or 0),
     change.isolated or past.isolated, (change.has_checkpoint or past.has_checkpoint) and ",checkpoint" or "",
     refusals or "", change.error or past.error))
+end
+
+-- For a job that was lost among reserved jobs. Returns false if it had been lost or had crashed before.
+function attempts.note_lost(id)
+  local past = attempts.read(id)
+  local is_first = past.isolated == "0" and past.crashes == "0"
+  if is_first then
+    attempts.add(id, { isolated = "2" })
+  end
+  return is_first
 end
 
 return attempts

@@ -34,13 +34,13 @@ local function list_expired(id)
   end
 end
 
--- `lease` is given if the job is running, and `keep_ms` by a worker, which knows the task. Returns how much work that
+-- `lease` is given if the job has one, and `keep_ms` by a worker, which knows the task. Returns how much work that
 -- was, in KiB.
 function terminate.record(entry, lease, state, error_type, message, keep_ms)
   local id, task, kib = entries.read(entry)
   local past = attempts.read(id)
   local count, started, call_us, worker, progress = past.failures + past.crashes, 0, 0, "-", "-"
-  if lease then
+  if lease and not lease.is_reserved then
     started, worker, progress = lease.started, lease.worker, lease.progress
     count, call_us = count + 1, math.max(0, clock.ms - started) * 1000
   end
@@ -75,7 +75,7 @@ function terminate.expire_waiting(entry, keep_ms)
   terminate.record(entry, nil, "expired", "JobExpired", "the deadline passed while the job waited", keep_ms)
 end
 
--- The entry of a job that has not ended, and its lease if it is running.
+-- The entry of a job that has not ended, and its lease if it has one.
 function terminate.find(id)
   if util.has(keys.outcomes, id) then
     return nil
@@ -116,7 +116,7 @@ local function expire(id)
     redis.call("ZREM", keys.deadlines, id)
     return 0
   end
-  local message = "the deadline passed while the job " .. (lease and "ran" or "waited")
+  local message = "the deadline passed while the job " .. (lease and not lease.is_reserved and "ran" or "waited")
   -- The worker's own settlement will come too late to count, and a hang is what a breaker is for.
   if lease and profile.breaker then
     breaker.record(lease.token, true)

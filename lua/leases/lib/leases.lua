@@ -4,6 +4,8 @@
 -- The slot is "<name>/<weight>", unless it weighs 1 and has only this lease. Then it is "plain" for a plain job, and
 -- "-" for anything else. recovery.lua sets `extended to`. The state is one of
 --   running
+--   reserved   the job waits in its worker, and has no slot; see reservations.lua
+--   reserving  it runs with reserved jobs behind it, so by now it may have ended, and one of those be running
 --   recalled   an upgrade has shut its worker out, so losing the lease uses no attempt
 --   ended      the job has its outcome, but the slot is taken until the work has stopped
 --   expired    the same, after a deadline that no worker has reported yet
@@ -24,6 +26,8 @@ local format = string.format
 -- Redis keeps a small sorted set as a flat list, which it scans twice for each new member. A member that
 -- is too long for that list turns the set into a skip list until it is next empty. For a batch, that pays.
 local LEAST_FOR_SKIP_LIST = 12
+
+local HAS_JOB = { running = true, reserved = true, reserving = true, recalled = true }
 
 local leases = {}
 
@@ -63,7 +67,8 @@ function leases.read(id, record)
     string.match(record, "^(%d+) (%a+) (%S+) (%d+) (%S+) (%d+) (%S+) (.*)")
   return {
     id = id, record = record, token = token, state = state, slot = slot, started = started, worker = worker,
-    extended_to = extended_to, progress = progress, entry = entry, has_job = state == "running" or state == "recalled",
+    extended_to = extended_to, progress = progress, entry = entry, has_job = HAS_JOB[state] or false,
+    is_reserved = state == "reserved",
   }
 end
 
@@ -72,11 +77,15 @@ function leases.find(id)
   return record and leases.read(id, record) or nil
 end
 
+function leases.write(lease)
+  return table.concat({
+    lease.token, lease.state, lease.slot, lease.started, lease.worker, lease.extended_to, lease.progress, lease.entry,
+  }, " ")
+end
+
 function leases.update(lease, field, value)
   lease[field] = value
-  redis.call("HSET", keys.lease_records, lease.id, table.concat({
-    lease.token, lease.state, lease.slot, lease.started, lease.worker, lease.extended_to, lease.progress, lease.entry,
-  }, " "))
+  redis.call("HSET", keys.lease_records, lease.id, leases.write(lease))
 end
 
 -- For each id, its lease's record if the token beside it is the current one, else false. The clock plays no
@@ -90,14 +99,32 @@ function leases.check(ids, tokens)
   return found
 end
 
--- Never shortens a lease: its worker may not have heard that the setting was lowered.
-function leases.extend(ids)
+local function with_ends(ids)
   local members, ends = {}, format("%d", clock.ms + profile.lease)
   for i = 1, #ids do
     members[2 * i - 1], members[2 * i] = ends, ids[i]
   end
+  return unpack(members)
+end
+
+-- Adds leases to `key`, which is `leases` or `reserved`.
+function leases.list(key, ids)
+  local long_member = #ids >= LEAST_FOR_SKIP_LIST and string.rep(" ", 65)
+  if long_member then
+    redis.call("ZADD", key, "0", long_member)
+  end
+  local added = redis.call("ZADD", key, "GT", with_ends(ids))
+  profile.usage = profile.usage + (key == keys.leases and added or 0)
+  if long_member then
+    redis.call("ZREM", key, long_member)
+  end
+end
+
+-- Never shortens a lease: its worker may not have heard that the setting was lowered.
+function leases.extend(ids)
   if #ids > 0 then
-    profile.usage = profile.usage + redis.call("ZADD", keys.leases, "GT", unpack(members))
+    redis.call("ZADD", keys.leases, "XX", "GT", with_ends(ids))
+    redis.call("ZADD", keys.reserved, "XX", "GT", with_ends(ids))
   end
 end
 
@@ -131,15 +158,8 @@ end
 -- Returns the records, and the first of their consecutive tokens.
 function leases.grant(batch, worker, domain, state)
   local ids, first = batch.ids, profile.stamps(#batch.ids)
-  local long_member = #ids >= LEAST_FOR_SKIP_LIST and string.rep(" ", 65)
-  if long_member then
-    redis.call("ZADD", keys.leases, "0", long_member)
-  end
-  -- The member of `leases` is written first and removed last, so that recovery finds whatever half a script leaves.
-  leases.extend(ids)
-  if long_member then
-    redis.call("ZREM", keys.leases, long_member)
-  end
+  -- The lease is listed first and unlisted last, so that recovery finds whatever half a script leaves.
+  leases.list(state == "reserved" and keys.reserved or keys.leases, ids)
   local slots = (batch.per_slot or batch.weights) and fill_slots(batch, first)
   local after_slot, granted, fields, listed = format(" %d %s 0 - ", clock.ms, worker), {}, {}, batch.entries
   local plain_middle, not_plain = " " .. state .. " plain" .. after_slot, batch.not_plain
@@ -150,7 +170,7 @@ function leases.grant(batch, worker, domain, state)
     granted[i], fields[2 * i - 1], fields[2 * i] = record, ids[i], record
   end
   redis.call("HSET", keys.lease_records, unpack(fields))
-  for i = 1, (slots or domain ~= "") and #ids or 0 do
+  for i = 1, (slots or domain ~= "" and state ~= "reserved") and #ids or 0 do
     leases.index(ids[i], domain, slots and slots[i] or "-")
   end
   return granted, first
@@ -182,7 +202,11 @@ end
 function leases.drop(ids)
   if #ids > 0 then
     redis.call("HDEL", keys.lease_records, unpack(ids))
-    profile.usage = profile.usage - redis.call("ZREM", keys.leases, unpack(ids))
+    local with_slots = redis.call("ZREM", keys.leases, unpack(ids))
+    profile.usage = profile.usage - with_slots
+    if with_slots < #ids then
+      redis.call("ZREM", keys.reserved, unpack(ids))
+    end
   end
 end
 

@@ -95,9 +95,9 @@ local function settle(lease, action, report)
   return not keeps_lease
 end
 
--- Returns the tokens that were refused, joined by spaces.
-function settlement.apply(ids, tokens, actions, reports)
-  local found, refused, freed = leases.check(ids, tokens), {}, {}
+-- Adds the tokens that it refuses to the list `refused`, and returns that joined by spaces.
+function settlement.apply(ids, tokens, actions, reports, refused)
+  local found, freed = leases.check(ids, tokens), {}
   local is_plain_lease, keep = fast_paths.is_plain_lease, outcomes.keep
   -- Most actions of a batch are the same, so each is read once. `task` is set for a success with no flags.
   local action, keep_ms, task

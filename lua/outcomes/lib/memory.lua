@@ -85,7 +85,7 @@ local function jobs_that_fit()
   if bytes == math.huge or used - profile.counter("results:bytes") > HOLD * limit then
     return math.huge
   end
-  local running = redis.call("ZCARD", keys.leases) - leases.count_in("*")
+  local running = redis.call("HLEN", keys.lease_records) - leases.count_in("*")
   return math.max(0, math.ceil(bytes / profile.result_growth) - running)
 end
 
@@ -135,7 +135,7 @@ end
 -- Looks at the server's memory, makes space if it is short, and notes how things stand for other scripts.
 function memory.review(large, count)
   local growth = measure() and growth_after(large or {}, count or 0)
-  if growth and used + growth * (redis.call("ZCARD", keys.leases) + 1) > HOLD * limit then
+  if growth and used + growth * (redis.call("HLEN", keys.lease_records) + 1) > HOLD * limit then
     drop_read_values()
     if not count then
       recount_if_few()

@@ -36,16 +36,26 @@ local function places_of(entry)
   return count
 end
 
+local function keep_listed(key, id)
+  if not redis.call("ZSCORE", key, id) then
+    leases.list(key, { id })
+  end
+end
+
 local function check_lease(id)
   local lease = leases.find(id)
   local domain, key = entries.place(lease.entry)
   if lease.has_job ~= records.is_unfinished(id) then
     leases.update(lease, "state", lease.has_job and "ended" or "running")
   end
-  if not redis.call("ZSCORE", keys.leases, id) then
-    leases.extend({ id })
+  -- A lease that may have a slot keeps it.
+  if redis.call("ZSCORE", keys.leases, id) or not (lease.is_reserved or redis.call("ZSCORE", keys.reserved, id)) then
+    redis.call("ZREM", keys.reserved, id)
+    keep_listed(keys.leases, id)
+    leases.index(id, domain, lease.slot)
+  else
+    keep_listed(keys.reserved, id)
   end
-  leases.index(id, domain, lease.slot)
   if key ~= "" then
     turns.count_as_running(key, id)
   end
@@ -111,7 +121,7 @@ end
 local function check_running(member)
   local kind, name, id = string.match(member, "^(%a+)/(.*)/([^/]*)$")
   local lease = leases.find(id)
-  if lease and (kind ~= "slot" or lease.slot == name) then
+  if lease and (kind == "key" or redis.call("ZSCORE", keys.leases, id) and (kind ~= "slot" or lease.slot == name)) then
     return
   end
   local entry, bytes = entry_of(id)

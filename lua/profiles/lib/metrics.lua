@@ -31,7 +31,7 @@ function metrics.read()
   local list, set_aside = redis.call("HGETALL", keys.state), redis.call("ZCARD", keys.unknown)
   for name, value in pairs({
     in_flight = leases.usage(),
-    queued = redis.call("ZCARD", keys.queue) + set_aside,
+    queued = redis.call("ZCARD", keys.queue) + redis.call("ZCARD", keys.reserved) + set_aside,
     unknown = set_aside,
     delayed = redis.call("ZCARD", keys.delayed) + redis.call("ZCARD", keys.failed_trials),
     dead = redis.call("ZCARD", keys.dead),

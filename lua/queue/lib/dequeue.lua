@@ -5,6 +5,7 @@ local entries = require("jobs.lib.entries")
 local fast_paths = require("core.fast_paths")
 local hooks = require("jobs.lib.hooks")
 local profile = require("core.profile")
+local reservations = require("leases.lib.reservations")
 local terminate = require("jobs.lib.terminate")
 local turns = require("queue.lib.turns")
 local unknown = require("queue.lib.unknown")
@@ -16,6 +17,8 @@ local MAX_KIB = 8192
 local MAX_PASSED = 200
 -- Jobs that take turns cost several commands each.
 local MAX_IN_TURNS = 100
+-- So do those that were set aside for their task.
+local MAX_REQUEUED = 100
 
 local dequeue = {}
 
@@ -62,6 +65,7 @@ local function take(batch, known, entry, key)
     unknown.add(entry)
     batch.passed = batch.passed + 1
   elseif count == batch.limit or count > 0 and batch.kib + kib > MAX_KIB
+    or batch.short and (batch.kib + kib > batch.most_kib or not reservations.allow(entry, batch.short))
     or weight and not add_weight(batch, weight + 0) then
     batch.limit = count
     return false
@@ -116,19 +120,7 @@ local function take_in_turns(batch, known, domain)
   end
 end
 
--- Removes up to `limit` jobs of the given tasks from the queue. Returns a batch for leases.grant, which also says how
--- many jobs were `passed` over, the size in `kib` of those that were taken, and whether the `next_is_too_heavy`.
-function dequeue.take(tasks, domain, limit, per_slot, has_only_queue)
-  local batch, known = { ids = {}, entries = {}, per_slot = per_slot, limit = limit, passed = 0, kib = 0 }, {}
-  if limit == 0 then
-    return batch
-  end
-  for _, task in ipairs(tasks) do
-    known[task] = true
-  end
-  if not has_only_queue and redis.call("EXISTS", keys.unknown) == 1 then
-    unknown.requeue(tasks, domain, math.min(limit, MAX_IN_TURNS))
-  end
+local function fill(batch, known, domain, has_only_queue)
   if not has_only_queue and #util.first(keys.turns, domain .. "/", 1) > 0 then
     take_in_turns(batch, known, domain)
     return batch
@@ -138,6 +130,26 @@ function dequeue.take(tasks, domain, limit, per_slot, has_only_queue)
     local has_more = take_from(batch, known, domain, "", batch.limit - #batch.ids)
   until not has_more or #batch.ids == batch.limit or batch.passed >= MAX_PASSED
   return batch
+end
+
+-- Removes up to `limit` jobs of the given tasks from the queue. Returns a batch for leases.grant, which also says how
+-- many jobs were `passed` over, the size in `kib` of those that were taken, and whether the `next_is_too_heavy`.
+function dequeue.take(tasks, domain, limit, per_slot, has_only_queue)
+  local batch = { ids = {}, entries = {}, per_slot = per_slot, limit = limit, passed = 0, kib = 0 }
+  if limit == 0 then
+    return batch
+  end
+  if not has_only_queue and redis.call("EXISTS", keys.unknown) == 1 then
+    unknown.requeue(tasks, domain, math.min(limit, MAX_REQUEUED))
+  end
+  return fill(batch, util.set(tasks), domain, has_only_queue)
+end
+
+-- The same for jobs to reserve, of `most_kib` in all. It stops at the first that is not of a `short` task, or that may
+-- not be reserved, so that no job is overtaken.
+function dequeue.take_to_reserve(tasks, domain, limit, short, most_kib, has_only_queue)
+  local batch = { ids = {}, entries = {}, limit = limit, passed = 0, kib = 0, short = short, most_kib = most_kib }
+  return fill(batch, util.set(tasks), domain, has_only_queue)
 end
 
 return dequeue

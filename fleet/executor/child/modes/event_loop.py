@@ -25,7 +25,7 @@ def serve(
     loop = attempts.loop
     asyncio.set_event_loop(loop)
     closed = loop.create_future()
-    running = attempts.coroutines
+    running, next_jobs = attempts.coroutines, attempts.next_jobs
     # A job's own task need not be noted as its work.
     create_task = types.MethodType(type(loop).create_task, loop)
     reports: list[Report] = []
@@ -40,7 +40,9 @@ def serve(
     def deliver(report: Report) -> None:
         if not reports:
             loop.call_soon(flush)
-        reports.append(report)
+        reports.append(report := next_jobs.permit(report))
+        if job := next_jobs.take(report):
+            start(job)
 
     async def run(job: Instruction) -> None:
         token = job[TOKEN]
@@ -67,7 +69,7 @@ def serve(
             threads.start(job)
 
     def receive() -> None:
-        if not channel.handle_next(start, attempts.take_notice):
+        if not attempts.obey_next(start):
             loop.remove_reader(channel.socket)
             closed.set_result(None)
 

@@ -1,6 +1,7 @@
 """Runs each job on a thread. This is `executor="thread"`."""
 
 from collections.abc import Callable
+from functools import partial
 from queue import SimpleQueue
 
 from fleet.errors import FleetError
@@ -9,7 +10,8 @@ from fleet.executor.activity_table import ActivityTable
 from fleet.executor.attempts import Attempts
 from fleet.executor.child.cancelling import CancellableAttempts
 from fleet.executor.child.channel import Channel
-from fleet.executor.messages import TOKEN, Instruction, Report
+from fleet.executor.child.next_jobs import NextJobs
+from fleet.executor.messages import PERMIT, TOKEN, Instruction, Report
 from fleet.util.host import start_thread
 
 
@@ -28,8 +30,14 @@ class JobThreads:
     """Grows to one thread for each job that is running. The supervisor bounds their number."""
 
     def __init__(
-        self, attempts: Attempts, activity_table: ActivityTable | None, deliver: Callable[[Report], object]
+        self,
+        attempts: Attempts,
+        activity_table: ActivityTable | None,
+        deliver: Callable[[Report], object],
+        next_jobs: NextJobs | None = None,
     ) -> None:
+        """With `next_jobs`, a thread goes straight on to the next reserved job."""
+        self._next_jobs = next_jobs
         self._attempts = attempts
         self._activity_table = activity_table
         self._deliver = deliver
@@ -55,15 +63,20 @@ class JobThreads:
     def _work(self) -> None:
         activity_table = self._activity_table
         cell = activity_table.add_thread() if activity_table else 0
+        next_jobs, note_idle = self._next_jobs, partial(self._idle.append, None)
+        job: Instruction | None = None
         while True:
-            job = self._jobs.get()
+            job = job or self._jobs.get()
             if activity_table:
                 activity_table.cells[cell] = int(job[TOKEN])
-            report = self._attempts.run(job)
-            self._idle.append(None)
+            report = next_jobs.permit(self._attempts.run(job)) if next_jobs else self._attempts.run(job)
+            # It must count as idle before another job can be sent for its slot, or that job would get a new thread.
+            if not report[PERMIT]:
+                note_idle()
             self._deliver(report)
-            # An idle thread must not keep a large payload or result alive.
-            del job, report
+            job = next_jobs.take(report, note_idle) if next_jobs else None
+            # An idle thread must not keep a large result alive.
+            del report
 
 
 def serve(
@@ -80,9 +93,9 @@ def serve(
         channel.exit_if_forked()
         reports.put(report)
 
-    threads = JobThreads(attempts, activity_table, deliver)
+    threads = JobThreads(attempts, activity_table, deliver, attempts.next_jobs)
     if not (start_thread(send_reports, "fleet-reports") and threads.add()):
         raise NoThread
     ready()
-    while channel.handle_next(threads.start, attempts.take_notice):
+    while attempts.obey_next(threads.start):
         pass

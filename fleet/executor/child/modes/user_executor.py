@@ -82,5 +82,5 @@ def serve(
 
     threads_before = threading.active_count()
     ready()
-    while channel.handle_next(start, attempts.take_notice):
+    while attempts.obey_next(start):
         pass

@@ -1,0 +1,60 @@
+"""Says how many jobs a worker's busy slots can expect to start soon, from the jobs that they have just finished."""
+
+import math
+import time
+from collections.abc import Mapping
+
+from fleet.model.definitions import TaskDef
+
+# A job is reserved only if it should start within this long of being asked for. It goes back after START_BY_SECONDS.
+HORIZON_SECONDS = 0.02
+START_BY_SECONDS = 0.03
+# Two exchanges' worth, so that the slots have work while Redis is asked for more.
+_MOST = 512
+# Long enough for every reserved job to have started or gone back.
+_PAUSE_SECONDS = 0.03
+
+
+class Forecast:
+    def __init__(self, tasks: Mapping[bytes, TaskDef]) -> None:
+        # That of the last exchange that brought jobs, in seconds.
+        self.round_trip = 0.0
+        self._tasks = tasks
+        self._short_us = HORIZON_SECONDS * 1e6
+        # The tasks whose last job was short.
+        self._short: set[bytes] = set()
+        # The number of short jobs and their time: since the last forecast, and before it with the older counting less.
+        self._new = self._new_us = 0
+        self._recent = self._recent_us = 0.0
+        self._at = 0.0
+        self._paused_until = 0.0
+
+    def note(self, task: bytes, call_us: int) -> None:
+        if call_us < self._short_us:
+            self._short.add(task)
+            self._new += 1
+            self._new_us += call_us
+        else:
+            self._short.discard(task)
+
+    def pause(self) -> None:
+        """Lets the slots come free, so that they can claim a job that must not be reserved."""
+        self._paused_until = time.monotonic() + _PAUSE_SECONDS
+
+    def start_by(self, asked_at: float) -> float:
+        return asked_at + START_BY_SECONDS
+
+    def short_tasks(self) -> bytes:
+        """A task that must not run again after one loss is left out, as the loss of a reserved job does not count."""
+        return b" ".join([task for task in self._short if not self._tasks[task].settings.gives_up_after(1)])
+
+    def starts(self, slots: int) -> int:
+        """The durations give the most that so many slots could start. The recent rate allows for a busy CPU too."""
+        now = time.monotonic()
+        weight = math.exp((self._at - now) / HORIZON_SECONDS)
+        self._recent, self._recent_us = self._recent * weight + self._new, self._recent_us * weight + self._new_us
+        self._at, self._new, self._new_us = now, 0, 0
+        if self._recent < 1 or now < self._paused_until:
+            return 0
+        mean = max(self._recent_us / self._recent, 1) / 1e6
+        return min(slots * max(0, int((HORIZON_SECONDS - self.round_trip) / mean)), int(self._recent), _MOST)
