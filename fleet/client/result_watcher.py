@@ -73,6 +73,8 @@ class _Watch:
 
     def __init__(self) -> None:
         self.waiters: dict[str, list[_Waiter]] = {}
+        # Whether one has come since the last poll.
+        self.had_waiters = False
         # The ids to read next, as an ordered set.
         self.to_read: dict[str, None] = {}
         # Jobs that this process has submitted, and whose end no message can have told of yet. Callers add to it.
@@ -200,7 +202,7 @@ class ResultWatcher:
                 self._watches[keys.profile] = watch, asyncio.create_task(self._read_outcomes(keys, watch))
             watch = self._watches[keys.profile][0]
             if not waiter.has_joined:
-                waiter.has_joined = True
+                waiter.has_joined = watch.had_waiters = True
                 watch.waiters.setdefault(short_id, []).append(waiter)
             if short_id in watch.large_reads:
                 waiter.is_large = True
@@ -223,16 +225,15 @@ class ResultWatcher:
         on_ended = partial(self._on_ended, watch)
         self._subscriber.subscribe(keys.ended, on_ended)
         try:
-            had_waiters, poll_at = False, time.monotonic() + POLL_SECONDS
+            poll_at = time.monotonic() + POLL_SECONDS
             while True:
                 if time.monotonic() >= poll_at:
                     watch.forget_those_who_left()
                     on_ended(None)
-                    if not had_waiters and not watch.waiters:
+                    if not watch.had_waiters and not watch.waiters:
                         return
-                    had_waiters, poll_at = False, time.monotonic() + POLL_SECONDS
+                    watch.had_waiters, poll_at = False, time.monotonic() + POLL_SECONDS
                 if watch.to_read:
-                    had_waiters = True
                     await self._collect(keys, watch)
                 else:
                     watch.alarm.wake_by(poll_at)
