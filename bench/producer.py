@@ -42,6 +42,9 @@ class Producer:
         self._tally, self._payload = Tally(Path(work.tally)), PAYLOADS[work.payload]
         self._values = self._payload.values(work.seed)
         self._checks = work.keeps_results and self._has("result")
+        # Until it has freed a large block, as any long-lived process has, glibc may return each payload's memory to the
+        # system. That would make the rate of large submits a matter of luck.
+        bytes(30_000_000)
         self._submitted = 0
         # By number, a sample of the jobs.
         self._handles: dict[int, Any] = {}
