@@ -42,8 +42,8 @@ class Producer:
         self._tally, self._payload = Tally(Path(work.tally)), PAYLOADS[work.payload]
         self._values = self._payload.values(work.seed)
         self._checks = work.keeps_results and self._has("result")
-        # Until it has freed a large block, as any long-lived process has, glibc may return each payload's memory to the
-        # system. That would make the rate of large submits a matter of luck.
+        # Until it has freed a large block, glibc may return each payload's memory to the system, which would make the
+        # rate of large submits a matter of luck.
         bytes(30_000_000)
         self._submitted = 0
         # By number, a sample of the jobs.
@@ -69,7 +69,7 @@ class Producer:
         async def singly() -> None:
             number, value = self._next()
             handle = await submit(number, value)
-            if number % 16 == 0 or number < 16:
+            if number % 17 == 0:
                 self._handles[number] = handle
 
         room = self._tally.jobs // (3 if batched else 1)

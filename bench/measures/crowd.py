@@ -14,7 +14,7 @@ from bench.producer import Producer
 from bench.trial import Trial
 from fleet import Fleet
 
-WORKERS = 8
+WORKERS = 100
 
 _WARM_UP, _SUBMITS, _GAP_MS = 5, 30, 100
 _IDLE_SECONDS = 3
