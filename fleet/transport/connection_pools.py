@@ -13,7 +13,7 @@ from typing import Any
 from redis import ResponseError
 
 from fleet.transport import transfers
-from fleet.transport.loop_connections import LoopConnection, MemoryConnection
+from fleet.transport.loop_connections import Connection, new_connection
 from fleet.transport.nodes import ERRORS, Attempt, Node, Steps, raise_errors
 from fleet.transport.plans import Plan, T
 from fleet.transport.resending import attempts
@@ -204,7 +204,7 @@ class AsyncPool:
     def __init__(self, server: Server, connections: int = CONNECTIONS) -> None:
         self._server = server
         self._turns: dict[Node, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(connections))
-        self._idle: dict[Node, list[LoopConnection | MemoryConnection]] = defaultdict(list)
+        self._idle: dict[Node, list[Connection]] = defaultdict(list)
 
     @cached_property
     def _buffer(self) -> memoryview:
@@ -233,7 +233,7 @@ class AsyncPool:
         waiting_since = time.monotonic() if turns.locked() else 0
         async with turns:
             time_limit = _time_left(attempt, waiting_since) if waiting_since else attempt.time_limit
-            connection = idle.pop() if idle else self._new_connection(node)
+            connection = idle.pop() if idle else new_connection(self._server, node, self._buffer)
             try:
                 replies = await connection.request(attempt, time_limit)
             except BaseException:
@@ -242,9 +242,6 @@ class AsyncPool:
             idle.append(connection)
         node.answered_at = time.monotonic()
         return replies if attempt.count > 1 else raise_errors(replies)[0]
-
-    def _new_connection(self, node: Node) -> LoopConnection | MemoryConnection:
-        return LoopConnection(node, self._buffer) if self._server.address.node_url else MemoryConnection(node)
 
     async def close(self) -> None:
         for idle in list(self._idle.values()):

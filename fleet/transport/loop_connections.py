@@ -1,7 +1,7 @@
-"""A connection that belongs to one event loop, and carries one attempt at a time."""
+"""A connection that belongs to one event loop, and carries one attempt at a time, or subscriptions."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import hiredis
@@ -10,7 +10,7 @@ from redis.asyncio.connection import DefaultParser
 
 from fleet.transport import transfers
 from fleet.transport.nodes import Attempt, Node, Piece
-from fleet.transport.server import is_reply
+from fleet.transport.server import Server, is_reply
 
 # The parser keeps a buffer of up to this size. Getting fresh memory for each large reply costs more than reading it.
 _KEPT_BYTES = 4 * 1024 * 1024
@@ -34,6 +34,7 @@ class LoopConnection(asyncio.BufferedProtocol):
         self._parser.setmaxbuf(_KEPT_BYTES)
         # Setting a timer is a good part of a quick request's cost. So one timer serves attempt after attempt.
         self._timer: asyncio.TimerHandle | None = None
+        self._listener: Callable[[Any], None] | None = None
         # The rest describes the attempt that is under way.
         self._done: asyncio.Future[None] | None = None
         self._replies: list[Any] = []
@@ -42,26 +43,23 @@ class LoopConnection(asyncio.BufferedProtocol):
         self._may_write = True
         self._progress_at = self._time_limit = 0.0
 
+    async def connect(self, time_limit: float) -> None:
+        async with asyncio.timeout(time_limit):
+            await self._connection.connect()
+        self._transport = self._connection._writer.transport
+        self._transport.set_protocol(self)
+
     async def request(self, attempt: Attempt, time_limit: float) -> list[Any]:
         """The replies, with the errors that leave the connection good in their places."""
         if self._transport is None:
-            async with asyncio.timeout(time_limit):
-                await self._connection.connect()
-            self._transport = self._connection._writer.transport
-            self._transport.set_protocol(self)
-        if self._is_lost:
-            raise redis.ConnectionError("the connection was closed")
-        done = self._done = self._loop.create_future()
-        replies = self._replies
-        self._count, self._time_limit = attempt.count, time_limit
-        began = self._progress_at = self._loop.time()
+            await self.connect(time_limit)
+        done, replies, self._count = self._begin(time_limit), self._replies, attempt.count
+        began = self._progress_at
         if transfers.is_large(attempt):
             self._unsent = transfers.chunks(attempt, self._transport.get_extra_info("socket"))
             self._write_chunks()
         else:
             self._transport.write(attempt.packed)
-        if self._timer is None or self._timer.when() > began + time_limit:
-            self._set_timer(began + time_limit)
         try:
             await done
         finally:
@@ -70,12 +68,31 @@ class LoopConnection(asyncio.BufferedProtocol):
                 attempt.progressed_for = self._progress_at - began
         return replies
 
+    async def listen(self, listener: Callable[[Any], None], time_limit: float) -> None:
+        """Follows a request. It passes on each reply, until there is an error, or silence for `time_limit`."""
+        self._listener = listener
+        await self._begin(time_limit)
+
+    async def send(self, packed: bytes) -> None:
+        """For commands whose replies go to the listener."""
+        if not self._is_lost:
+            self._transport.write(packed)
+
     async def close(self) -> None:
         if self._timer:
             self._timer.cancel()
         if self._transport and not self._is_lost:
             self._transport.abort()
         await self._connection.disconnect(nowait=True)
+
+    def _begin(self, time_limit: float) -> asyncio.Future[None]:
+        if self._is_lost:
+            raise redis.ConnectionError("the connection was closed")
+        self._time_limit, self._progress_at = time_limit, self._loop.time()
+        if self._timer is None or self._timer.when() > self._progress_at + time_limit:
+            self._set_timer(self._progress_at + time_limit)
+        self._done = self._loop.create_future()
+        return self._done
 
     def _write_chunks(self) -> None:
         while self._may_write and not self._transport.is_closing() and (chunk := next(self._unsent, None)):
@@ -105,14 +122,14 @@ class LoopConnection(asyncio.BufferedProtocol):
     def buffer_updated(self, nbytes: int) -> None:
         self._parser.feed(self._buffer, 0, nbytes)  # type: ignore[arg-type]
         try:
-            while len(self._replies) < self._count:
+            while self._listener or len(self._replies) < self._count:
                 if (reply := self._parser.gets()) is False:
                     self._progress_at = self._loop.time()
                     return
                 if isinstance(reply, Exception) and not is_reply(reply):
                     raise reply
-                self._replies.append(reply)
-        except redis.RedisError as error:
+                (self._listener or self._replies.append)(reply)
+        except Exception as error:
             self._end(error)
         else:
             self._end()
@@ -135,16 +152,33 @@ class MemoryConnection:
     def __init__(self, node: Node) -> None:
         self._connection = node.async_connection()
 
+    async def connect(self, time_limit: float) -> None:
+        await self._connection.connect()
+
     async def request(self, attempt: Attempt, time_limit: float) -> list[Any]:
-        replies = []
         async with asyncio.timeout(time_limit):
-            await self._connection.send_packed_command(attempt.whole(), check_health=False)
-            for _ in range(attempt.count):
-                try:
-                    replies.append(await self._connection.read_response())
-                except redis.ResponseError as error:
-                    replies.append(error)
-        return replies
+            await self.send(attempt.whole())
+            return [await self._read() for _ in range(attempt.count)]
+
+    async def listen(self, listener: Callable[[Any], None], time_limit: float) -> None:
+        while True:
+            listener(await self._read())
+
+    async def send(self, packed: bytes) -> None:
+        await self._connection.send_packed_command(packed, check_health=False)
 
     async def close(self) -> None:
         await self._connection.disconnect(nowait=True)
+
+    async def _read(self) -> Any:
+        try:
+            return await self._connection.read_response()
+        except redis.ResponseError as error:
+            return error
+
+
+Connection = LoopConnection | MemoryConnection
+
+
+def new_connection(server: Server, node: Node, buffer: memoryview) -> Connection:
+    return LoopConnection(node, buffer) if server.address.node_url else MemoryConnection(node)

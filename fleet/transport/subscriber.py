@@ -15,7 +15,8 @@ from typing import Any
 from redis.exceptions import ResponseError
 
 from fleet.transport import durability
-from fleet.transport.nodes import ERRORS, Node, pack
+from fleet.transport.loop_connections import Connection, new_connection
+from fleet.transport.nodes import ERRORS, Attempt, Node, pack
 from fleet.transport.server import Server, is_forbidden
 from fleet.util.log_events import event
 
@@ -26,6 +27,7 @@ _UNPLACED_SECONDS = 0.02
 _POLL_SECONDS = 0.1
 _POLL_ROUND_TRIPS = 5
 _TRY_AGAIN_SECONDS = 60
+_READ_BYTES = 64 * 1024
 
 # Called with each message, and with None when the subscription starts or messages may have been missed.
 Handler = Callable[[bytes | None], None]
@@ -34,9 +36,12 @@ Handler = Callable[[bytes | None], None]
 class _Subscriptions:
     """Those on one node."""
 
-    def __init__(self, node: Node, handlers: dict[bytes, list[Handler]], on_refusal: Callable[[], None]) -> None:
+    def __init__(
+        self, server: Server, node: Node, handlers: dict[bytes, list[Handler]], on_refusal: Callable[[], None]
+    ) -> None:
         self._on_refusal = on_refusal
-        self._round_trip = self._heard_at = 0.0
+        self._round_trip = 0.0
+        self._server = server
         self._node = node
         self._handlers = handlers
         self._wanted: set[bytes] = set()
@@ -50,36 +55,34 @@ class _Subscriptions:
         self._review.set()
 
     async def _run(self) -> None:
+        buffer = memoryview(bytearray(_READ_BYTES))
         while True:
-            connection, self._asked, self._granted = self._node.async_connection(), set(), set()
+            connection, self._asked, self._granted = new_connection(self._server, self._node, buffer), set(), set()
             # No TaskGroup: on Python 3.11, one that fails just as it is cancelled swallows the cancellation.
             tasks: list[asyncio.Task[None]] = []
             refused = False
             try:
-                async with asyncio.timeout(_PING_SECONDS):
-                    await connection.connect()
-                    await self._try_publishing(connection)
-                tasks += [asyncio.create_task(side(connection)) for side in (self._write, self._read)]
+                await self._try_publishing(connection)
+                tasks += map(
+                    asyncio.create_task, (connection.listen(self._take, 2 * _PING_SECONDS), self._write(connection))
+                )
                 await asyncio.gather(*tasks)
             except ERRORS as error:
                 refused = isinstance(error, ResponseError) and is_forbidden(error)
             finally:
                 for task in tasks:
                     task.cancel()
-                await connection.disconnect(nowait=True)
+                await connection.close()
             await (self._poll() if refused else asyncio.sleep(_RECONNECT_SECONDS))
 
-    async def _try_publishing(self, connection: Any) -> None:
+    async def _try_publishing(self, connection: Connection) -> None:
         """A subscription is of no use if scripts cannot publish. Nobody listens on this channel."""
-        sent = time.monotonic()
-        await connection.send_packed_command(pack((b"SPUBLISH", min(self._wanted) + b":", b"")), check_health=False)
-        try:
-            await connection.read_response()
-        except ResponseError as error:
-            if is_forbidden(error):
-                raise
-        finally:
-            self._round_trip = time.monotonic() - sent
+        await connection.connect(_PING_SECONDS)
+        sent, command = time.monotonic(), pack((b"SPUBLISH", min(self._wanted) + b":", b""))
+        [reply] = await connection.request(Attempt(self._node, _PING_SECONDS, command), _PING_SECONDS)
+        self._round_trip = time.monotonic() - sent
+        if isinstance(reply, ResponseError) and is_forbidden(reply):
+            raise reply
 
     async def _poll(self) -> None:
         self._on_refusal()
@@ -91,12 +94,9 @@ class _Subscriptions:
             # On a distant server too, the requests of one poll should end well before the next.
             await asyncio.sleep(max(_POLL_SECONDS, min(_POLL_ROUND_TRIPS * self._round_trip, 1)))
 
-    async def _write(self, connection: Any) -> None:
-        ping_at, self._heard_at = 0.0, time.monotonic()
+    async def _write(self, connection: Connection) -> None:
+        ping_at = 0.0
         while True:
-            # Reviews come often enough to watch for silence, which saves each message a timer.
-            if time.monotonic() > self._heard_at + 2 * _PING_SECONDS:
-                raise TimeoutError
             self._review.clear()
             # One channel a command, as they are in different hash slots.
             commands = [pack((b"SSUBSCRIBE", channel)) for channel in self._wanted - self._asked]
@@ -104,30 +104,25 @@ class _Subscriptions:
             self._asked = set(self._wanted)
             if commands or time.monotonic() > ping_at:
                 ping_at = time.monotonic() + _PING_SECONDS
-                await connection.send_packed_command(commands or pack((b"PING",)), check_health=False)
+                await connection.send(b"".join(commands) or pack((b"PING",)))
             await self._review.wait()
 
-    async def _read(self, connection: Any) -> None:
-        while True:
-            try:
-                reply = await connection.read_response()
-            except ResponseError as error:
-                if is_forbidden(error):
-                    raise
-                # A channel's slot is elsewhere. It is asked for again at the next review.
-                self._asked &= self._granted
-                continue
-            finally:
-                self._heard_at = time.monotonic()
-            kind, channel = reply[:2]
-            if kind == b"ssubscribe":
-                self._granted.add(channel)
-            elif kind == b"sunsubscribe":
-                # Redis also sends this by itself, when it gives the slot away.
-                self._granted.discard(channel)
-                self._asked.discard(channel)
-            for handler in self._handlers.get(channel, ()) if kind in (b"smessage", b"ssubscribe") else ():
-                handler(reply[2] if kind == b"smessage" else None)
+    def _take(self, reply: Any) -> None:
+        if isinstance(reply, ResponseError):
+            if is_forbidden(reply):
+                raise reply
+            # A channel's slot is elsewhere. It is asked for again at the next review.
+            self._asked &= self._granted
+            return
+        kind, channel = reply[:2]
+        if kind == b"ssubscribe":
+            self._granted.add(channel)
+        elif kind == b"sunsubscribe":
+            # Redis also sends this by itself, when it gives the slot away.
+            self._granted.discard(channel)
+            self._asked.discard(channel)
+        for handler in self._handlers.get(channel, ()) if kind in (b"smessage", b"ssubscribe") else ():
+            handler(reply[2] if kind == b"smessage" else None)
 
 
 class Subscriber:
@@ -178,7 +173,9 @@ class Subscriber:
                 for node in on_node.keys() - wanted.keys():
                     on_node.pop(node).task.cancel()
                 for node in filter(None, wanted):
-                    on_node[node] = on_node.get(node) or _Subscriptions(node, self._handlers, self._note_refusal)
+                    on_node[node] = on_node.get(node) or _Subscriptions(
+                        self._server, node, self._handlers, self._note_refusal
+                    )
                     on_node[node].want(wanted[node])
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(_UNPLACED_SECONDS if None in wanted else _REVIEW_SECONDS):
