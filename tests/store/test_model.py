@@ -42,6 +42,8 @@ class History:
         self.per_slot = [1] if seed % 3 == 1 else [1, 1, 2, 3]
         self.discarded = []
         self.claims = []
+        # The tokens of the claims that were reserved, and that no slot has been handed to.
+        self.reserved = set()
         self.holders = {}
         self.asked = {}
         self.count = 0
@@ -130,10 +132,11 @@ class History:
         self.claims += answer.claim_reply.claims
         model.lease(int(self.claims[-1].token), job)
 
-    def settlement(self, claim):
+    def settlement(self, claim, hands_over):
         """Picks one, and applies it to the model. Returns it, and whether Redis must refuse it."""
         model, token = self.model, int(claim.token)
-        kinds = ["succeeded"] * 4 + ["failed", "failed", "runs_on", "retried", "crashed", "released"]
+        kinds = ["succeeded"] * 4 + ["failed", "failed", "retried", "crashed", "released"]
+        kinds += [] if hands_over else ["runs_on"]
         kind, version = self.chance.choice(kinds + ["refused"] * 3 * self.refuses), self.chance.choice(VERSIONS)
         if token == model.trial and kind == "failed":
             kind = "failed_trial"
@@ -173,45 +176,79 @@ class History:
             model.step_aside(job, "failed_trial" if kind == "failed_trial" else waits_as)
         return settlement, False
 
+    def handovers(self, done):
+        """Picks some, and applies them to the model. Returns them, and the tokens that Redis must refuse."""
+        model, pairs = self.model, []
+        waiting = [claim for claim in self.claims if claim.token in self.reserved and claim not in done]
+        for holder in done:
+            may_hold = holder.token not in self.reserved and not model.shares_slot(int(holder.token))
+            if waiting and may_hold and self.chance.random() < 0.8:
+                pairs.append((holder, waiting.pop(0)))
+        self.reserved -= {claim.token for _, claim in pairs}
+        return pairs, [new.token for old, new in pairs if not model.hand_over(int(old.token), int(new.token))]
+
+    def keeps_order(self):
+        """Jobs that were set aside for their task come back out of turn."""
+        return len(self.task_sets) == 1 or not any(
+            job.task == "b" or job.refused_by for job in self.model.jobs.values()
+        )
+
+    def job_of(self, claim, domain, tasks):
+        """Checks that it was the next job's turn, and that the claim says what is known of that job."""
+        job, startable = self.model.jobs[claim.id.decode()], self.model.startable(domain, tasks)
+        assert job in startable
+        if self.keeps_order():
+            assert job.priority == max(other.priority for other in startable), "higher priority first"
+            same = [other for other in startable if (other.key, other.priority) == (job.key, job.priority)]
+            assert job.order == min(other.order for other in same), "then first in, first out"
+            self.model.take_turn(job, startable)
+        assert (claim.failures, claim.crashes, claim.runs_singly) == (job.failures, job.crashes, job.runs_singly)
+        assert claim.has_checkpoint == bool(job.checkpoint)
+        assert self.store.run(checkpoints.load(self.store.keys, claim.id)) == job.checkpoint
+        assert self.store.payload(claim) == job.envelope, "its headers and arguments are what was sent"
+        return job
+
     def exchange(self):
         chance, model = self.chance, self.model
         domain, tasks, free = chance.choice(self.domains), chance.choice(self.task_sets), chance.randint(0, 3)
+        per_slot, version = chance.choice(self.per_slot), chance.choice(VERSIONS)
+        reserve, short = chance.choice([0, 1, 2, 4]) * (per_slot == 1), chance.choice(["a b", "a b", "a"])
         # A worker may still hold an attempt whose job it has claimed again.
-        done = [claim for claim in self.claims if chance.random() < 0.5]
-        settlements = [self.settlement(claim) for claim in done]
+        done = [claim for claim in self.claims if chance.random() < (0.25 if claim.token in self.reserved else 0.5)]
+        handovers, refused = self.handovers(done)
+        settlements = [self.settlement(claim, claim in dict(handovers)) for claim in done]
+        refused += [settlement[1] for settlement, is_refused in settlements if is_refused]
         model.return_failed_trials()
-        per_slot, settle = chance.choice(self.per_slot), [settlement for settlement, _ in settlements]
-        version = chance.choice(VERSIONS)
-        reply = self.store.exchange(free, settle, tasks, domain=domain, per_slot=per_slot, code_version=version)
-        assert reply.refused == [settlement[1] for settlement, refused in settlements if refused], "fencing"
+        options = {"domain": domain, "per_slot": per_slot, "code_version": version}
+        options |= {"reserve": reserve, "short_tasks": short.encode(), "handovers": handovers}
+        reply = self.store.exchange(free, [settlement for settlement, _ in settlements], tasks, **options)
+        assert reply.refused == refused, "fencing"
 
-        per_slot, slots = 1 if model.rate or model.breaker else per_slot, []
-        for place, claim in enumerate(reply.claim_reply.claims):
+        claims, per_slot, slots = reply.claim_reply.claims, 1 if model.rate or model.breaker else per_slot, []
+        reserved = [claim for claim in claims if claim.state == formats.HAS_NO_SLOT]
+        started = claims[: len(claims) - len(reserved)]
+        for place, claim in enumerate(started):
             slots += [Slot()] if place % per_slot == 0 else []
-            job = model.jobs[claim.id.decode()]
-            startable = model.startable(domain, tasks)
-            assert job in startable
-            if len(self.task_sets) == 1 or not any(
-                other.task == "b" or other.refused_by for other in model.jobs.values()
-            ):
-                assert job.priority == max(other.priority for other in startable), "higher priority first"
-                same = [other for other in startable if (other.key, other.priority) == (job.key, job.priority)]
-                assert job.order == min(other.order for other in same), "then first in, first out"
-                model.take_turn(job, startable)
-            assert (claim.failures, claim.crashes) == (job.failures, job.crashes)
-            assert claim.has_checkpoint == bool(job.checkpoint)
-            assert self.store.run(checkpoints.load(self.store.keys, claim.id)) == job.checkpoint
-            assert self.store.payload(claim) == job.envelope, "its headers and arguments are what was sent"
-            model.lease(int(claim.token), job, slots[-1])
-        self.claims += reply.claim_reply.claims
-        assert len(slots) <= free
+            model.lease(int(claim.token), self.job_of(claim, domain, tasks), slots[-1])
+        for claim in reserved:
+            model.reserve(int(claim.token), self.job_of(claim, domain, tasks), short)
+        leases = [model.leases[int(claim.token)] for claim in started]
+        if reserved and all(model.may_reserve(lease.job, short) for lease in leases):
+            for lease in leases:
+                lease.reserving_since = model.now
+        self.claims += claims
+        self.reserved.update(claim.token for claim in reserved)
+
+        # Any of them may be the next, and a job that is too heavy or too long is not overtaken.
+        startable, has_rivals = model.startable(domain, tasks), self.has_rivals((domain, tasks))
+        assert len(slots) <= free and len(reserved) <= reserve
+        if len(reserved) < reserve and startable and model.reserves() and self.keeps_order() and not has_rivals:
+            assert not all(model.may_reserve(job, short) for job in startable), "it reserves what it may"
         if len(slots) < free:
-            # Any of them may be the next, and a job that is too heavy is not overtaken.
-            startable = model.startable(domain, tasks)
             weights = [job.weight for job in startable]
             if any(version not in job.refused_by for job in startable) and model.may_start(max(weights)):
                 asks_again = reply.startable or reply.ask_again_in == 0
-                assert asks_again or self.has_rivals((domain, tasks)), "no free slot beside work that may start"
+                assert asks_again or has_rivals, "no free slot beside work that may start"
             self.asked[domain, tasks] = model.now
 
     def renew(self):
@@ -222,7 +259,7 @@ class History:
             assert renewed.ended == [token for token, lease in leases if lease and lease.is_over]
             for _, lease in leases:
                 if lease:
-                    lease.ends = self.model.now + LEASE_MS
+                    self.model.renew(lease)
 
     def checkpoint(self):
         if self.claims:
@@ -300,7 +337,7 @@ class History:
         assert {name: getattr(metrics, name) for name in TOTALS} == {name: model.totals[name] for name in TOTALS}
         assert (metrics.in_flight, metrics.queued, metrics.delayed, metrics.dead) == (
             model.usage(),
-            len(model.having("queued")),
+            len(model.having("queued")) + len(model.reserved()),
             len(model.having("delayed", "failed_trial")),
             len(model.dead_letters()),
         )
@@ -311,7 +348,9 @@ class History:
         """Whatever has happened, healthy workers end every job and leave no slot taken."""
         store = self.store
         for job in self.model.jobs.values():
-            assert store.info(job.id).state == job.state.replace("failed_trial", "delayed")
+            assert store.info(job.id).state == {"failed_trial": "delayed", "reserved": "queued"}.get(
+                job.state, job.state
+            )
             assert job.state != "succeeded" or store.value(job.id) == job.value
         store.run(profiles.override(store.keys, {"budget": 5}, ["paused"]))
         for _ in range(200):
@@ -320,7 +359,7 @@ class History:
             store.maintain()
             for domain in self.domains:
                 store.exchange(settle=[succeed(claim) for claim in store.claim(5, tasks="a b", domain=domain)])
-            if not store.left_over() & {"pending", "queue", "unknown", "delayed", "failed_trials", "leases"}:
+            if not store.left_over() & {"pending", "queue", "unknown", "delayed", "failed_trials", "lease_records"}:
                 break
         assert all(store.info(job.id).state.ended for job in self.model.jobs.values())
         check_profile(store.client, "fleet:{main}:")

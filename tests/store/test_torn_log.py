@@ -12,6 +12,7 @@ import hiredis
 import pytest
 
 from fleet.store import checkpoints, schedules, work
+from fleet.store.formats import HAS_NO_SLOT, HAS_SLOT
 from fleet.transport.nodes import pack
 from fleet.util.ids import new_ids
 from tests.support.invariants import check_profile
@@ -68,8 +69,8 @@ class Scene:
         self.offer(new_ids(1), keys=["k4"], pending=True)
         self.add(4)
 
-    def claim(self, free=BUDGET, settle=(), request=None, per_slot=1):
-        options = {"worker": "w", "tasks": "a", "free": free, "settle": settle, "per_slot": per_slot}
+    def claim(self, free=BUDGET, settle=(), request=None, **options):
+        options |= {"worker": "w", "tasks": "a", "short_tasks": b"a", "free": free, "settle": settle}
         plan = work.exchange(self.store.keys, request or self.store.sender.next(), **options)
         claims = self.store.run(plan).claim_reply.claims
         assert all(claim.payload.partition(b"\n")[2] for claim in claims), "a job that had ended was handed out"
@@ -104,7 +105,14 @@ class Scene:
                     else each.refused(ERROR, chance.choice(["v1", "v2"]))
                     for each in running
                 ]
-                self.running = self.claim(chance.randint(0, 6), settlements, per_slot=chance.choice([1, 2]))
+                options = chance.choice([{}, {"per_slot": 2}, {"reserve": 3}, {"reserve": 3}])
+                holders = [each for each in running if each.state in HAS_SLOT and b"/" not in each.slot]
+                handovers = list(
+                    zip(holders, [each for each in running if each.state == HAS_NO_SLOT][:2], strict=False)
+                )
+                going_on = [each for _, each in handovers]
+                settlements = [each for each, claim in zip(settlements, running, strict=True) if claim not in going_on]
+                self.running = going_on + self.claim(chance.randint(0, 6), settlements, handovers=handovers, **options)
             case 7:
                 self.stopped.add(some_job)
                 store.cancel(some_job)
@@ -137,7 +145,7 @@ class Scene:
                 self.pending.update(entry.split()[1].decode() for entry in store.client.zrange(PENDING, 0, -1))
                 self.enqueue_pending()
             self.claim(0, [succeed(claim) for claim in self.claim()])
-            if not store.left_over() & {"pending", "queue", "unknown", "delayed", "leases", "buffer_times"}:
+            if not store.left_over() & {"pending", "queue", "unknown", "delayed", "leases", "reserved", "buffer_times"}:
                 break
             store.advance(200_000)
         for short_id in self.accepted:
@@ -212,6 +220,19 @@ def claim_shared_slots(scene):
     return lambda: scene.running.extend(scene.claim(1, request=request, per_slot=3))
 
 
+def reserve(scene):
+    request = scene.store.sender.next()
+    return lambda: scene.running.extend(scene.claim(1, request=request, reserve=3))
+
+
+def hand_over(scene):
+    """One reserved job has run, one runs on in the slot, and one goes back."""
+    scene.offer(new_ids(3), keys=["k5", "k6", "k7"], priority=2)
+    scene.running = holder, finished, running, unstarted = scene.claim(1, reserve=3)
+    settlements, request = [succeed(holder), succeed(finished), unstarted.released(0)], scene.store.sender.next()
+    return lambda: scene.claim(0, settlements, request, handovers=[(holder, running)])
+
+
 def settle(scene):
     scene.running = first, second, third, *rest, last = scene.claim(4, per_slot=2)
     settlements = [fail(first), second.retried(0.5, ERROR), third.released(0), *map(succeed, rest)]
@@ -231,7 +252,7 @@ def settle_a_window_and_claim_the_next(scene):
 
 
 def recover(scene):
-    scene.running = scene.claim(5)
+    scene.running = scene.claim(3) + scene.claim(1, reserve=2)
     for _ in range(3):
         scene.store.maintain(recover=False)
         scene.store.advance(LEASE_MS // 2)
@@ -299,7 +320,8 @@ def restart(server):
             ["nothing", "the request again", "other work"],
         ),
         *product([submit_pending, enqueue_pending, use_an_id_again], ["nothing", "the request again"]),
-        *product([cancel_pending, claim_shared_slots, settle_a_window_and_claim_the_next], ["other work"]),
+        *product([reserve, hand_over], ["the request again"]),
+        *product([cancel_pending, claim_shared_slots, hand_over, settle_a_window_and_claim_the_next], ["other work"]),
         *product([put_schedule, move_a_tick_forward, delete_schedule, fire_tick], ["nothing"]),
         (fire_tick, "the request again"),
     ],

@@ -3,9 +3,13 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-UNFINISHED = ("pending", "queued", "delayed", "failed_trial", "running")
+UNFINISHED = ("pending", "queued", "delayed", "failed_trial", "reserved", "running")
 LEASE_MS = 10_000
 GRACE_MS = 5_000
+# A job is reserved only this long before its deadline.
+LEAST_MS_TO_DEADLINE = 1_000
+# A job that is renewed after this long in its slot is known to be the one that runs there.
+RESERVING_MS = 100
 
 
 @dataclass
@@ -26,6 +30,8 @@ class Job:
     order: int = 0
     failures: int = 0
     crashes: int = 0
+    # It was lost with a worker that may not have been running it, which used no attempt.
+    was_spared: bool = False
     # It has stepped out of the queue, and under key_budget 1 its key waits for it.
     holds_key: bool = False
     # It was the breaker's trial, and failed.
@@ -34,6 +40,10 @@ class Job:
     checkpoint: bytes = b""
     # The versions of the code that could not take its arguments.
     refused_by: frozenset = frozenset()
+
+    @property
+    def runs_singly(self):
+        return bool(self.crashes or self.was_spared)
 
 
 @dataclass(eq=False)
@@ -46,9 +56,12 @@ class Slot:
 class Lease:
     job: Job | None
     ends: int
-    slot: "Slot"
+    # None while it is reserved.
+    slot: Slot | None
     # It has no job that has yet to end.
     is_over: bool = False
+    # When it got its slot, for as long as a reserved job may be running there in its place.
+    reserving_since: int | None = None
 
 
 @dataclass
@@ -116,7 +129,14 @@ class Model:
         )
 
     def usage(self):
-        return sum(slot.weight for slot in {lease.slot for lease in self.leases.values()})
+        return sum(slot.weight for slot in {lease.slot for lease in self.leases.values()} if slot)
+
+    def reserved(self):
+        return [lease for lease in self.leases.values() if not lease.slot]
+
+    def shares_slot(self, token):
+        slot = token in self.leases and self.leases[token].slot
+        return bool(slot) and sum(lease.slot is slot for lease in self.leases.values()) > 1
 
     def may_start(self, weight=1, grace_ms=0):
         return (
@@ -125,6 +145,13 @@ class Model:
             and self.breaker_state() in ("closed", "half-open")
             and self.rate_allows(grace_ms)
         )
+
+    def reserves(self):
+        return not (self.paused or self.rate or self.breaker) and self.usage() <= self.budget
+
+    def may_reserve(self, job, short_tasks):
+        has_time = job.deadline is None or job.deadline - self.now >= LEAST_MS_TO_DEADLINE
+        return job.task in short_tasks.split() and job.weight == 1 and has_time
 
     def has_room(self):
         return self.max_queue is None or len(self.waiting()) < self.max_queue
@@ -152,6 +179,29 @@ class Model:
         self.last_token = token
         self.leases[token] = Lease(job, self.now + LEASE_MS, slot, is_over=job is None)
         self.starts.append(self.now)
+
+    def reserve(self, token, job, short_tasks):
+        assert self.reserves(), "a rate, a breaker, a pause and a lowered budget decide on every start"
+        assert self.may_reserve(job, short_tasks), "only short and light jobs, well before their deadlines"
+        assert token > self.last_token, "tokens only rise"
+        assert self.key_has_room(job.key), "never over a key's budget"
+        job.state, self.last_token = "reserved", token
+        self.leases[token] = Lease(job, self.now + LEASE_MS, None)
+
+    def hand_over(self, token, next_token):
+        """Returns whether the second lease gets the slot. The first must be settled next."""
+        holder, lease = self.leases.get(token), self.leases.get(next_token)
+        if not (holder and holder.slot and lease):
+            return False
+        lease.slot, lease.ends, lease.reserving_since = Slot(1), self.now + LEASE_MS, self.now
+        if not lease.is_over:
+            lease.job.state = "running"
+        return True
+
+    def renew(self, lease):
+        lease.ends = self.now + LEASE_MS
+        if lease.reserving_since is not None and self.now - lease.reserving_since > RESERVING_MS:
+            lease.reserving_since = None
 
     def take_turn(self, job, startable):
         """While a subqueue could start a job, no other gets more than its own turn and one that it was owed."""
@@ -221,7 +271,8 @@ class Model:
 
     def silence_until(self, now):
         """Half a lease in which nobody reached Redis may have been an outage, so holders get time to come back."""
-        if now - self.now > LEASE_MS / 2 and any(lease.ends > self.now for lease in self.leases.values()):
+        has_holders = any(lease.slot and lease.ends > self.now for lease in self.leases.values())
+        if now - self.now > LEASE_MS / 2 and has_holders:
             self.grace_from, self.grace_until = self.now, now + GRACE_MS
         self.now = now
 
@@ -231,5 +282,13 @@ class Model:
                 del self.leases[token]
                 self.totals["leases_lost"] += 1
                 if not lease.is_over:
-                    lease.job.state = "queued"
-                    lease.job.crashes += 1
+                    self.lose(lease)
+
+    def lose(self, lease):
+        """It uses an attempt if the job is known to have been running, or if it may have been and was lost before."""
+        job = lease.job
+        job.state = "queued"
+        if not lease.slot or (lease.reserving_since is not None and not job.runs_singly):
+            job.was_spared = True
+        else:
+            job.crashes += 1

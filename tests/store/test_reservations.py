@@ -1,0 +1,120 @@
+"""What the scripts promise of reserved jobs, beyond what the model states."""
+
+import pytest
+
+from fleet.store import work
+from fleet.store.formats import HAS_NO_SLOT
+from tests.support.invariants import check_invariants
+from tests.support.stores import Store, ids, succeed
+
+LEASE_MS = 4000
+
+
+def reserve(store, count, free=0, **options):
+    return store.claim(free, reserve=count, short_tasks=b"a", **options)
+
+
+def pass_time(store, seconds):
+    """In steps too short to be taken for an outage."""
+    for _ in range(seconds):
+        store.advance(1000)
+        store.maintain()
+
+
+def test_nothing_is_reserved_while_another_domain_waits_for_a_slot(store):
+    main = store(budget=1)
+    main.submit(5)
+    [holder] = main.claim()
+    main.submit(domains=["canary"])
+    assert main.claim(domain="canary") == []
+    assert reserve(main, 3) == []
+    main.exchange(settle=[succeed(holder)])
+    main.exchange(settle=[succeed(claim) for claim in main.claim(domain="canary")], domain="canary")
+    assert len(reserve(main, 3, free=1)) == 4
+
+
+def test_nothing_is_reserved_while_a_caller_waits_for_a_slot(store):
+    main = store(budget=1)
+    main.submit(5)
+    main.claim()
+    assert not main.acquire("waiter")
+    assert reserve(main, 3) == []
+
+
+def test_nothing_is_reserved_during_a_repair(store):
+    main = store(budget=1)
+    main.submit(5)
+    main.claim()
+    main.client.hincrby(main.keys.state, "writes:begun")
+    assert reserve(main, 3) == []
+    main.maintain()
+    assert len(reserve(main, 3)) == 3
+
+
+def test_nothing_is_reserved_while_results_are_short_of_memory(own_server):
+    main = Store(server := own_server("--maxmemory", "16mb"), budget=1)
+    main.submit(60)
+    while claims := main.claim():
+        main.exchange(settle=[succeed(claims[0], value=bytes(2**20))])
+    assert main.metrics().held_by_results
+    assert reserve(main, 3) == []
+    main.close()
+    check_invariants(server.client)
+
+
+def test_it_reserves_only_as_many_jobs_as_can_come_with_their_arguments(store):
+    main = store(budget=1)
+    jobs = main.submit(10, payload=bytes(200_000))
+    claims = reserve(main, 9, free=1)
+    assert 1 < len(claims) < 10 and ids(claims) == jobs[: len(claims)]
+    assert all(claim.may_wait_reserved for claim in claims[1:])
+
+
+def test_one_exchange_brings_no_more_jobs_than_one_can_settle(store):
+    main = store(budget=10)
+    main.submit(300)
+    assert len(reserve(main, 300, free=10)) == work.MAX_EXCHANGE
+
+
+def test_a_reserved_job_has_no_slot_to_hand_over(store):
+    main = store(budget=1)
+    main.submit(3)
+    _, first, second = reserve(main, 2, free=1)
+    assert main.exchange(settle=[succeed(first)], handovers=[(first, second)]).refused == [second.token]
+    assert (main.metrics().in_flight, main.info(second.id.decode()).state) == (1, "queued")
+
+
+@pytest.mark.parametrize("state", ["cancelled", "expired"])
+def test_a_job_that_ends_while_it_is_reserved_has_not_started(store, state):
+    main = store(budget=1)
+    _, job = main.submit() + main.submit(deadline=2000)
+    _, reserved = reserve(main, 1, free=1)
+    main.cancel(job) if state == "cancelled" else main.advance(2000)
+    info = main.info(job)
+    assert (info.state, info.attempts, info.started_at, main.metrics().dead) == (state, 0, None, 0)
+    assert state == "cancelled" or "while the job waited" in info.error.message
+    main.exchange(settle=[reserved.released(0)])
+    assert (main.metrics().queued, main.size("unreported")) == (0, state == "expired")
+
+
+def test_a_reserved_job_is_recovered_on_time_when_no_slot_is_taken(store):
+    main = store(budget=1, lease=LEASE_MS / 1000)
+    main.submit(2)
+    holder, reserved = reserve(main, 1, free=1)
+    main.exchange(settle=[succeed(holder)])
+    main.advance(LEASE_MS - 100)
+    assert main.maintain().next_in == 0.1
+    main.advance(100)
+    main.maintain()
+    [again] = main.claim()
+    assert (again.id, again.attempt, again.runs_singly) == (reserved.id, 1, True)
+
+
+def test_work_that_runs_on_through_an_outage_keeps_its_reserved_jobs_as_long_as_its_slot(store):
+    main = store(budget=1, lease=LEASE_MS / 1000, on_outage="finish")
+    main.submit(2)
+    holder, reserved = reserve(main, 1, free=1)
+    pass_time(main, 6)
+    assert (reserved.state, main.metrics().in_flight) == (HAS_NO_SLOT, 1)
+    assert main.exchange(settle=[succeed(holder)], handovers=[(holder, reserved)]).refused == []
+    assert main.info(reserved.id.decode()).state == "running"
