@@ -111,7 +111,8 @@ def main() -> int:
     folder, status = Path(tempfile.mkdtemp(prefix="fleet-chaos-")), 2
     try:
         results = _run_all(options, folder, abandon)
-        violated, short = any(each.findings.counts for each in results), any(each.shortfall for each in results)
+        violated = any(each.findings.counts for each in results)
+        short = any(each.shortfall or each.never_reserved for each in results)
         status = 1 if violated else 2 if short else 0
     except Abandoned:
         print("Interrupted.", file=sys.stderr)

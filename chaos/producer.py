@@ -48,6 +48,7 @@ STREAMS = (
     Stream("coroutines", workload.on_loop, 500, 2000, fast=True),
     Stream("tenants", workload.for_tenant, 4, 24, fast=False),
     Stream("processes", workload.in_process, 1, 4, fast=False),
+    Stream("short", workload.briefly, 10, 30, fast=False),
     Stream("large", workload.with_large_values, 1, 6, fast=False, large=True),
 )
 

@@ -25,6 +25,8 @@ class Kind(IntEnum):
     END = 4  # `detail` is an Ending
     ITEM = 5  # after a window's START: item `number`, of `extra` in all; `detail` is 1 for overlap
     DAMAGED = 11  # job or item `number` is not what was sent; or, by a producer, its result
+    # By workers.
+    RESERVED = 13  # lease `token` came with no slot
     # By producers.
     DUE = 6  # job `number` is about to be submitted with a delay of `extra` ms
     ACCEPTED = 7  # `extra` is a digest of the job's id, and `detail` is 1 if its outcome will be read

@@ -13,10 +13,12 @@ def _jobs(result: Result) -> int:
 
 def describe(result: Result) -> Iterator[str]:
     yield f"\n{result.topology}: {_jobs(result):,} jobs, {result.played.total()} faults, {result.seconds:.0f} s"
-    yield f"  {'profile':<12}{'jobs':>10}{'attempts':>10}{'slot()':>8}{'most at once':>14}  excused: frozen  torn"
+    counts = f"{'jobs':>10}{'attempts':>10}{'reserved':>10}{'slot()':>8}"
+    yield f"  {'profile':<12}{counts}{'most at once':>14}  excused: frozen  torn"
     for name, each in result.tallies.items():
         peak, excused = f"{each.peak} of {each.budget}", f"{each.excused:>17,}{each.torn:>6,}"
-        yield f"  {name:<12}{each.jobs:>10,}{each.attempts:>10,}{each.holds:>8,}{peak:>14}{excused}"
+        counts = f"{each.jobs:>10,}{each.attempts:>10,}{each.reserved:>10,}{each.holds:>8,}"
+        yield f"  {name:<12}{counts}{peak:>14}{excused}"
     if result.played["full-redis"]:
         refused = sum(each.refused for each in result.tallies.values())
         yield f"  short of memory: {refused:,} submits refused, {result.dropped:,} values dropped after they were read"
@@ -33,6 +35,8 @@ def describe(result: Result) -> Iterator[str]:
         yield from (textwrap.indent(example, "    ") for example in result.findings.examples[kind])
     if result.shortfall:
         yield "  It ended before it had had all its jobs and faults."
+    if result.never_reserved:
+        yield f"  No reserved job started in {', '.join(result.never_reserved)}, so reservations were not tested there."
 
 
 def conclude(results: Sequence[Result]) -> Iterator[str]:

@@ -21,6 +21,7 @@ from chaos.faults import schedule
 from chaos.hosts import Deployment, Program
 from chaos.network.base import Network
 from chaos.records import Kind, path_of, read
+from chaos.reservations import reserved_starts
 from chaos.setting import PROFILES, Setting
 from chaos.stage import Stage
 from chaos.topologies import Cluster, Sentinel, Standalone, Topology
@@ -63,6 +64,11 @@ class Result:
     memory: dict[str, soak.Trend | None] = field(default_factory=dict)
     findings: Findings = field(default_factory=Findings)
 
+    @property
+    def never_reserved(self) -> list[str]:
+        """The profiles of short jobs in which none started as a reserved job."""
+        return [name for name, tally in self.tallies.items() if PROFILES[name].reserves and not tally.reserved]
+
 
 def run(plan: Plan, new_network: Callable[[], Network], abandon: threading.Event) -> Result:
     result, started, folder = Result(plan.topology), time.monotonic(), Path(plan.setting.folder)
@@ -81,6 +87,8 @@ def run(plan: Plan, new_network: Callable[[], Network], abandon: threading.Event
             _soak(stage, plan.soak, result)
         else:
             result.shortfall = not _storm(stage, plan)
+        # While the CPU is short, a worker reserves little.
+        _until(stage, lambda: _have_reserved(folder), plan.setting.patience)
         totals = _wind_down(stage, result.findings)
     for name, limits in PROFILES.items():
         path = path_of(folder, name)
@@ -102,6 +110,10 @@ def _until(stage: Stage, condition: Callable[[], bool], seconds: float) -> bool:
 
 def _under_way(folder: Path) -> bool:
     return all(any(record.kind == Kind.START for record in read(path_of(folder, name))) for name in PROFILES)
+
+
+def _have_reserved(folder: Path) -> bool:
+    return all(any(reserved_starts(read(path_of(folder, name)))) for name, each in PROFILES.items() if each.reserves)
 
 
 def _soak(stage: Stage, seconds: float, result: Result) -> None:

@@ -18,6 +18,8 @@ class Patch(NamedTuple):
 PATCHES = {
     # One slot too many.
     "budget": Patch("admission/lib/admission.lua", "profile.budget - ", "profile.budget + 1 - "),
+    # A reserved job that runs on is not given the slot that it was handed.
+    "handover": Patch("leases/lib/reservations.lua", "leases.list(keys.leases, moved)", ""),
     # Any token will do.
     "fencing": Patch("leases/lib/leases.lua", "find(record, tokens[i], 1, true) == 1", "true"),
     # A lease that ran out is freed, but its job is not put back.

@@ -13,15 +13,18 @@ class Limits(NamedTuple):
     budget: int
     key_cap: int | None = None
     windows: bool = False
+    reserves: bool = False
+    """Its jobs are short, so a run in which none started as a reserved job has left something untested."""
 
 
 # Three workers of 32 slots can pass every one of these budgets.
 SLOTS = 32
 PROFILES = {
-    "threads": Limits(72),
-    "coroutines": Limits(72),
+    "threads": Limits(72, reserves=True),
+    "coroutines": Limits(72, reserves=True),
     "tenants": Limits(8, key_cap=2),
     "processes": Limits(3),
+    "short": Limits(3, key_cap=2, reserves=True),
     "windows": Limits(3, key_cap=1, windows=True),
     "large": Limits(3),
 }

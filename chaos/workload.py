@@ -1,4 +1,4 @@
-"""The app under test. It uses only Fleet's public API, and what a job does follows from its number."""
+"""The app under test. Its tasks use only Fleet's public API, and what a job does follows from its number."""
 
 import asyncio
 import os
@@ -12,6 +12,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from chaos.records import Ending, Kind, digest
+from chaos.reservations import record_reservations
 from chaos.setting import PRODUCERS, PROFILES, Setting
 from chaos.source import connect_from
 from fleet import Abort, Fleet, Window, current_job
@@ -38,6 +39,7 @@ Item = tuple[int, bytes]
 
 setting = Setting.inherited()
 journals = {name: setting.journal(name) for name in PROFILES}
+record_reservations(journals)
 if setting.address:
     connect_from(setting.address)
 
@@ -47,6 +49,9 @@ threads = app.profile("threads", budget=PROFILES["threads"].budget, executor="th
 coroutines = app.profile("coroutines", budget=PROFILES["coroutines"].budget, executor="async", **_KEPT)
 tenants = app.profile("tenants", budget=PROFILES["tenants"].budget, key_budget=PROFILES["tenants"].key_cap, **_KEPT)
 processes = app.profile("processes", budget=PROFILES["processes"].budget, executor="process", **_KEPT)
+short = app.profile(
+    "short", budget=PROFILES["short"].budget, key_budget=PROFILES["short"].key_cap, executor="process", **_KEPT
+)
 windows = app.profile("windows", budget=PROFILES["windows"].budget, executor="thread", **_KEPT)
 large = app.profile("large", budget=PROFILES["large"].budget, executor="thread", **_KEPT)
 
@@ -139,8 +144,8 @@ class Attempt:
 
 
 def _bulk_length(number: int) -> float:
-    """Nearly all take no time, but now and then a run of slow ones fills the budget."""
-    return 0.08 if number % 10_000 < 300 else 0
+    """Nearly all take no time, but a few turn slow, and now and then a run of slow ones fills the budget."""
+    return 0.08 if number % 10_000 < 300 or _dice(number) % 1000 >= 995 else 0
 
 
 @threads.task(**_PERSISTENT)
@@ -177,6 +182,16 @@ def in_process(number: int) -> int:
             attempt.run_program(attempt.slow_length(0.3))
         else:
             attempt.work(attempt.slow_length(0.2))
+        return attempt.conclude()
+
+
+@short.task(key=tenant_of, timeout=setting.lease * 2, **_PERSISTENT)
+def briefly(number: int) -> int:
+    """Now and then one turns slow, or ends its child, with reserved jobs behind it."""
+    with Attempt("short", number, tenant_of(number)) as attempt:
+        if attempt.first and not setting.gentle and 11 <= attempt.dice < 13:
+            os._exit(1)
+        attempt.work(setting.lease * 1.5 if attempt.dice >= 998 else 0.15 if attempt.dice >= 950 else 0)
         return attempt.conclude()
 
 

@@ -46,7 +46,7 @@ _DATED_BY = {
 }
 # The hash that has each kind of owner of a blob.
 _BLOB_OWNERS = {"job": "jobs", "result": "outcomes", "item": "items"}
-_SLOTS = {"leases", "lease_records", "running"}
+_SLOTS = {"leases", "reserved", "lease_records", "running"}
 
 
 def check_keys(node: Node, findings: Findings) -> None:

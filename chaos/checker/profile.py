@@ -1,4 +1,4 @@
-"""Checks one profile's records, in two passes."""
+"""Checks one profile's records, in three passes."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,12 +12,15 @@ from chaos.checker.overlaps import Overlaps, last_signs
 from chaos.checker.tears import Tear, TornWrites
 from chaos.checker.windows import Windows
 from chaos.records import Kind
+from chaos.reservations import reserved_starts
 from chaos.setting import Limits
 
 
 class Tally(NamedTuple):
     jobs: int
     attempts: int
+    reserved: int
+    """Attempts that started as reserved jobs."""
     holds: int
     peak: int
     budget: int
@@ -60,6 +63,7 @@ def check_profile(
     return Tally(
         judge.jobs,
         judge.attempts,
+        sum(1 for _ in reserved_starts(records.read(path))),
         overlaps.holds,
         overlaps.peak,
         limits.budget,

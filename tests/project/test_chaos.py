@@ -15,7 +15,7 @@ import hiredis
 import psutil
 import pytest
 
-from chaos import sabotage
+from chaos import report, sabotage
 from chaos.checker import leftovers
 from chaos.checker.findings import Findings, Violation
 from chaos.checker.freezes import Freeze
@@ -27,7 +27,8 @@ from chaos.faults import schedule
 from chaos.faults.torn_log import half_script, tear_of
 from chaos.network.choice import choose_network
 from chaos.records import Ending, Kind, Outcome, Record, digest
-from chaos.setting import Limits
+from chaos.run import Result
+from chaos.setting import PROFILES, Limits
 from chaos.soak import Trend
 from chaos.topologies import Standalone
 from fleet import Fleet
@@ -268,6 +269,21 @@ def test_what_counts_as_running_at_once(check, records, expected):
 def test_a_freeze_excuses_little(check, freeze, started, overlap, excused):
     records = [start(1, worker=7, time=started), start(2, 1, time=overlap), end(1, time=overlap)]
     assert (Violation.BUDGET not in check(records, Limits(1), [freeze])) == excused
+
+
+def test_only_attempts_that_started_as_reserved_jobs_count_as_such(tmp_path):
+    def result_of(*records):
+        (path := tmp_path / "short.records").write_bytes(b"".join(record.packed() for record in records))
+        totals = {"submitted": 1, "succeeded": 1, "failed": 0, "expired": 0, "cancelled": 0}
+        result = Result("standalone")
+        result.tallies["short"] = check_profile(path, PROFILES["short"], totals, (), (), 10, result.findings)
+        assert not result.findings.counts
+        return result
+
+    given_back = result_of(Record(Kind.RESERVED, token=1), start(2), end(2))
+    assert "No reserved job started in short" in "".join(report.describe(given_back))
+    lost_and_run_again = result_of(Record(Kind.RESERVED, token=1), start(1), end(1), start(2), end(2))
+    assert (lost_and_run_again.tallies["short"].reserved, lost_and_run_again.never_reserved) == (1, [])
 
 
 RAN = [accepted(), start(1), end(1)]
