@@ -7,13 +7,15 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Coroutine, Iterable
+from collections import deque
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, NamedTuple
 
 from _fleet_reaper import job_reapers, new_child_folder
 from fleet.executor import launch, lease_files, messages
 from fleet.executor.activity_table import ActivityTable, new_activity_table
 from fleet.executor.code_versions import Versions
+from fleet.executor.frames import FrameReader, frame
 from fleet.executor.permits import Permits
 
 # How long a child that was asked to exit may spend on its shut-down hooks and exit handlers.
@@ -53,7 +55,7 @@ class ChildProcess:
         app_spec: AppSpec,
         profile: str,
         executor: str,
-        on_reports: Callable[[Iterable[Any]], None],
+        on_reports: Callable[[list[Any]], None],
         on_gone: Callable[[str], None],
         *,
         with_activity_table: bool = False,
@@ -65,10 +67,8 @@ class ChildProcess:
         self._on_gone = on_gone
         self._free_leases = app_spec.free_leases
         self._folder = new_child_folder()
-        self._reader = messages.reader()
-        self._buffer = memoryview(bytearray(64 * 1024))
-        self._pack = messages.packer()
-        self._unsent = bytearray()
+        self._reader = FrameReader()
+        self._unsent: deque[memoryview] = deque()
         self._from_lifeline = b""
         self._reaper: subprocess.Popen[bytes] | launch.Fork
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
@@ -109,22 +109,22 @@ class ChildProcess:
             log_level=app_spec.log_level,
             log_format=app_spec.log_format,
         )
-        self.send([setup])
+        self.send([messages.pack(setup)])
 
     @property
     def pid(self) -> int:
         """The id of the child, and not of its reaper. It is 0 until the child has started."""
         return launch.child_pid(self._from_lifeline)
 
-    def send(self, instructions: Iterable[object]) -> None:
-        data = b"".join(map(self._pack, instructions))
+    def send(self, instructions: Sequence[object]) -> None:
+        data = frame(instructions)
         if self._unsent:
-            self._unsent += data
+            self._unsent.append(memoryview(data))
         elif (written := self._write(data)) < len(data):
-            self._unsent += data[written:]
+            self._unsent.append(memoryview(data)[written:])
             self._loop.add_writer(self._channel.fileno(), self._write_rest)
 
-    def _write(self, data: bytes | bytearray) -> int:
+    def _write(self, data: bytearray | memoryview) -> int:
         try:
             return self._channel.send(data)
         except BlockingIOError:
@@ -133,25 +133,24 @@ class ChildProcess:
             return len(data)
 
     def _write_rest(self) -> None:
-        del self._unsent[: self._write(self._unsent)]
-        if not self._unsent:
-            self._loop.remove_writer(self._channel.fileno())
+        while self._unsent:
+            if (written := self._write(self._unsent[0])) < len(self._unsent[0]):
+                self._unsent[0] = self._unsent[0][written:]
+                return
+            self._unsent.popleft()
+        self._loop.remove_writer(self._channel.fileno())
 
     def read(self) -> bool:
         """Passes on the reports that have arrived, and returns whether there was anything to read."""
         try:
-            size = self._channel.recv_into(self._buffer)
+            reports = self._reader.receive(self._channel)
         except BlockingIOError:
             return False
-        except OSError:
-            size = 0
-        if not size:
-            if self._loop.remove_reader(self._channel.fileno()):
-                self._on_reports([messages.report(messages.CLOSED)])
-            return False
-        self._reader.feed(self._buffer[:size])
-        self._on_reports(self._reader)
-        return True
+        if reports:
+            self._on_reports(reports)
+        elif reports is None and self._loop.remove_reader(self._channel.fileno()):
+            self._on_reports([messages.report(messages.CLOSED)])
+        return reports is not None
 
     def send_stop_signal(self) -> None:
         with contextlib.suppress(OSError):

@@ -1,12 +1,11 @@
-"""What a supervisor and its child send each other, as a stream of MessagePack values.
+"""What a supervisor and its child send each other, in the frames of frames.py.
 
-The supervisor sends one Setup, and then instructions. The child sends reports: some about its start, and then one for
-each instruction that it carries out, other than the notices. Both are plain tuples, because every job pays for building
-and packing them.
+The supervisor sends one packed Setup, and then instructions. The child sends reports: some about its start, and then
+one for each instruction that it carries out, other than the notices. Both are plain tuples, because every job pays for
+building and packing them, and they arrive as lists.
 """
 
 import signal
-from collections.abc import Callable
 from typing import Any, Final, NamedTuple, TypedDict
 
 import msgpack
@@ -93,8 +92,6 @@ class Failure(NamedTuple):
 # for this signal ignores it, and apps seldom have a use for it.
 STOP_SIGNAL = signal.SIGURG
 
-READ_SIZE = 256 * 1024
-
 
 def instruction(kind: int, token: bytes = b"", task: bytes = b"", payload: bytes = b"") -> Instruction:
     return kind, token, b"", task, 0, payload, 0, False, None
@@ -104,18 +101,9 @@ def report(kind: int, token: bytes = b"", body: bytes = b"") -> Report:
     return kind, token, 0, body, False, 0
 
 
-def reader() -> "msgpack.Unpacker":
-    return msgpack.Unpacker(use_list=False, max_buffer_size=0, read_size=16 * 1024, unicode_errors="surrogateescape")
-
-
-def packer() -> Callable[[Any], bytes]:
-    """For one thread at a time. It is several times quicker than `pack`."""
-    return msgpack.Packer(unicode_errors="surrogateescape").pack
-
-
 def pack(message: Any) -> bytes:
     return msgpack.packb(message, unicode_errors="surrogateescape")
 
 
 def unpack(data: bytes) -> Any:
-    return msgpack.unpackb(data)
+    return msgpack.unpackb(data, unicode_errors="surrogateescape")

@@ -64,6 +64,14 @@ def _cpu_quotas(root: Path) -> Iterator[float]:
                     yield int(quota) / int(period)
 
 
+def reuse_large_buffers() -> None:
+    """Keeps glibc from returning each large buffer to the kernel, whose fresh pages cost more than all other copying.
+
+    It raises its thresholds once it has freed a block of this size, and then keeps up to twice as much for reuse.
+    """
+    bytes(8 * 1024 * 1024)
+
+
 def loop_is_running() -> bool:
     try:
         asyncio.get_running_loop()

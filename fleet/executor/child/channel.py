@@ -10,6 +10,7 @@ from typing import Any
 
 from fleet.errors import FleetError
 from fleet.executor import messages
+from fleet.executor.frames import FrameReader, frame
 from fleet.executor.messages import Report
 from fleet.model.definitions import App
 
@@ -19,9 +20,7 @@ class Channel:
         self.socket = socket.socket(fileno=descriptor)
         self.socket.set_inheritable(False)
         self.socket.setblocking(True)
-        self._reader = messages.reader()
-        self._buffer = memoryview(bytearray(messages.READ_SIZE))
-        self._pack = messages.packer()
+        self._reader = FrameReader()
         self._sending = threading.Lock()
         # For a child in which more than one thread may read.
         self.reading = threading.Lock()
@@ -37,14 +36,7 @@ class Channel:
 
         Unless it may `wait`, it raises BlockingIOError if there is nothing to read.
         """
-        try:
-            size = self.socket.recv_into(self._buffer, 0, 0 if wait else socket.MSG_DONTWAIT)
-        except ConnectionError:
-            size = 0
-        if not size:
-            return None
-        self._reader.feed(self._buffer[:size])
-        return list(self._reader)
+        return self._reader.receive(self.socket, 0 if wait else socket.MSG_DONTWAIT)
 
     def watch(self, loop: asyncio.AbstractEventLoop, on_readable: Callable[[], None]) -> None:
         loop.add_reader(self.socket, on_readable)
@@ -60,7 +52,7 @@ class Channel:
         self.exit_if_forked()
         with self._sending:
             try:  # noqa: SIM105 - `suppress` would cost each job a microsecond
-                self.socket.sendall(b"".join(map(self._pack, reports)))
+                self.socket.sendall(frame(reports))
             except ConnectionError:  # the supervisor has died, and the reaper is about to end this process
                 pass
 

@@ -25,6 +25,7 @@ from fleet.executor.code_versions import Code, LoadedCode
 from fleet.model import current
 from fleet.model.definitions import App, ChildHook, ProfileDef
 from fleet.model.records import ErrorInfo
+from fleet.util.host import reuse_large_buffers
 
 
 def main(descriptor: int, app: App | None) -> None:
@@ -35,7 +36,7 @@ def main(descriptor: int, app: App | None) -> None:
         while (received := channel.receive()) == []:
             pass
         if received:
-            _run(channel, received[0], app)
+            _run(channel, messages.unpack(received[0]), app)
 
 
 def _prepare_process() -> None:
@@ -44,6 +45,7 @@ def _prepare_process() -> None:
     job_programs.pass_folder_variable_on()
     track_only_created()
     refuse_breakpoints()
+    reuse_large_buffers()
     # A fork may have been made from inside a job.
     current.running.set(None)
     # A child may be killed at any time, and what its tasks printed should not die with it.
