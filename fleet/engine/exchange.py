@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import deque
+from collections.abc import Set
 from functools import partial
 from typing import NamedTuple, Protocol
 
@@ -40,6 +41,8 @@ class Demand(NamedTuple):
     # How many jobs it would reserve, and of which tasks.
     reserve: int = 0
     short_tasks: bytes = b""
+    # The tokens of leases not to settle yet, because reserved jobs that are on their way can start in their slots.
+    keeps: Set[bytes] = frozenset()
 
 
 class Claimant:
@@ -113,8 +116,8 @@ class Exchange:
         self._owner = owner
         self._results = WaitingResults(session, owner.result_may_wait, self._resend)
         self._alarm = Alarm()
-        # A handover, or a settlement that keeps its lease, is under way. What frees that lease must not overtake it.
-        self._no_overtaking = False
+        # The tokens of leases that a request under way will change and not free. What frees them must not overtake it.
+        self._changing: set[bytes] = set()
         self._timings_at = 0.0
         self._slow_until = 0.0
 
@@ -144,7 +147,10 @@ class Exchange:
     def _may_send(self) -> bool:
         if not self._under_way:
             return True
-        return len(self._under_way) == 1 and not self._no_overtaking and self._claimant.wants_second_exchange()
+        return len(self._under_way) == 1 and self._claimant.wants_second_exchange()
+
+    def _has_settlements(self) -> bool:
+        return any(settlement[1] not in self._changing for settlement in self.pending)
 
     def _resend(self, settlement: Settlement) -> None:
         self.pending.append(settlement)
@@ -156,22 +162,28 @@ class Exchange:
             if not claimant.lets_results_wait:
                 self._results.release_all()
             may_send = self._may_send()
-            if may_send and (demand := claimant.demand(settling=bool(self.pending))):
+            if may_send and (demand := claimant.demand(settling=self._has_settlements())):
                 await self._exchange(sender, demand)
                 continue
             if (ask_at := claimant.idle()) is not None and may_send:
                 self._alarm.wake_by(ask_at)
             await self._alarm.wait()
 
-    def _next_batch(self) -> list[Settlement]:
+    def _next_batch(self, not_yet: Set[bytes]) -> list[Settlement]:
         """A batch ends after a settlement that keeps its lease, so that it never has two for one job."""
         batch: list[Settlement] = []
+        later: list[Settlement] = []
         size, pending, results = 0, self.pending, self._results
-        for _ in range(min(len(pending), work.MAX_EXCHANGE)):
-            batch.append(settlement := pending.popleft())
-            size += len(settlement[3])
-            if size >= _BATCH_BYTES or settlement[2].endswith(KEEP_LEASE):
+        for _ in range(min(len(pending), work.MAX_EXCHANGE + len(not_yet))):
+            _, token, action, report = settlement = pending.popleft()
+            if token in not_yet:
+                later.append(settlement)
+                continue
+            batch.append(settlement)
+            size += len(report)
+            if size >= _BATCH_BYTES or action.endswith(KEEP_LEASE) or len(batch) == work.MAX_EXCHANGE:
                 break
+        pending.extendleft(reversed(later))
         return batch if results.space is None and not results.released else results.sendable(batch)
 
     def _take_timings(self, *, may_wait: bool) -> str:
@@ -183,7 +195,7 @@ class Exchange:
         return self.timings.take()
 
     async def _exchange(self, sender: Sender, demand: Demand) -> None:
-        batch = self._next_batch()
+        batch = self._next_batch(self._changing | demand.keeps)
         handovers = self._owner.hand_over(batch)
         plan = partial(
             work.exchange,
@@ -204,8 +216,8 @@ class Exchange:
             timings=self._take_timings(may_wait=bool(batch) and demand.more_follow),
             payload_kib=0 if time.monotonic() < self._slow_until else work.PAYLOAD_KIB,
         )
-        forbids_overtaking = bool(handovers) or (bool(batch) and keeps_lease(batch[-1]))
-        self._no_overtaking = self._no_overtaking or forbids_overtaking
+        changing = {new.token for _, new in handovers} | {each[1] for each in batch[-1:] if keeps_lease(each)}
+        self._changing |= changing
         ended = self._under_way[sender] = set()
         self.wake_if_free()
         try:
@@ -214,7 +226,7 @@ class Exchange:
             self._session.drop_request(error, "jobs whose outcome was not recorded run again after their lease")
             reply = None
         del self._under_way[sender]
-        self._no_overtaking = self._no_overtaking and not forbids_overtaking
+        self._changing -= changing
         if reply is None:
             self._owner.settled(batch, [])
             return

@@ -9,8 +9,8 @@ from fleet.model.definitions import TaskDef
 # A job is reserved only if it should start within this long of being asked for. It goes back after START_BY_SECONDS.
 HORIZON_SECONDS = 0.02
 START_BY_SECONDS = 0.03
-# Two exchanges' worth, so that the slots have work while Redis is asked for more.
-_MOST = 512
+# Three exchanges' worth, so that the slots have work while two are under way.
+_MOST = 768
 # Long enough for every reserved job to have started or gone back.
 _PAUSE_SECONDS = 0.03
 
@@ -40,6 +40,10 @@ class Forecast:
     def pause(self) -> None:
         """Lets the slots come free, so that they can claim a job that must not be reserved."""
         self._paused_until = time.monotonic() + _PAUSE_SECONDS
+
+    def forget(self) -> None:
+        """Reserved jobs are going back. Otherwise the exchange that returns them would reserve them again."""
+        self._recent = self._recent_us = self._new = self._new_us = 0
 
     def start_by(self, asked_at: float) -> float:
         return asked_at + START_BY_SECONDS

@@ -20,6 +20,17 @@ class Handovers:
         self.occupants: dict[bytes, ActiveJob] = {}
         # The holders whose slots nothing is using, and whose settlements have not been sent.
         self.idle: set[bytes] = set()
+        self._lost: list[ActiveJob] = []
+
+    @property
+    def are_safe(self) -> bool:
+        """Not while a job runs on without its lease, since a reserved job could take its place."""
+        if self._lost:
+            self._lost = [job for job in self._lost if job.has_work]
+        return not self._lost
+
+    def note_lost(self, jobs: list[ActiveJob]) -> None:
+        self._lost = jobs if self.are_safe else self._lost + jobs
 
     def follow(self, pairs: Iterable[tuple[bytes, bytes]]) -> None:
         """In each pair of tokens, the second job has taken the place of the first."""
@@ -42,9 +53,9 @@ class Handovers:
 
     def take(self, settling: Iterable[bytes]) -> list[tuple[Claim, Claim]]:
         """These leases are being given up. Returns each that hands its slot over, with the job that gets it."""
-        self.idle.clear()
-        pairs = []
-        for token in self.occupants.keys() & settling if self.occupants else ():
+        tokens, pairs = set(settling), []
+        self.idle -= tokens
+        for token in tokens & self.occupants.keys():
             job = self.occupants.pop(token)
             job.holder = job.claim.token
             pairs.append((self._jobs[token].claim, job.claim))

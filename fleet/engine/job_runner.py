@@ -82,8 +82,6 @@ class JobRunner(Generic[E]):
         self._leases = Leases(session, self)
         self.forecast = Forecast(self.tasks)
         self._handovers = Handovers(self.jobs)
-        # Jobs that may be running on without a slot. Nothing may be reserved, or it could start in their place.
-        self._without_slots: list[ActiveJob] = []
         # Redis's clock less this process's, in ms.
         self._clock_ahead_ms = 0.0
         self._downloads = Downloads(session, self)
@@ -120,12 +118,14 @@ class JobRunner(Generic[E]):
     def prepare_for(self, jobs: int) -> None:
         self.executor.prepare_for(jobs + len(self._downloads.under_way))
 
+    @property
+    def idle_holders(self) -> set[bytes]:
+        """The tokens of the jobs that have ended, and in whose slots a reserved job could still start."""
+        return self._handovers.idle
+
     def reservable(self) -> int:
         """How many jobs it should have reserved."""
-        if self._without_slots:
-            self._without_slots = [job for job in self._without_slots if job.has_work]
-            return 0
-        return self.forecast.starts(self.executor.busy + len(self._handovers.idle))
+        return self.forecast.starts(self.executor.busy + len(self._handovers.idle)) if self._handovers.are_safe else 0
 
     # From a claim to the start
 
@@ -139,7 +139,7 @@ class JobRunner(Generic[E]):
             jobs = [job for job in jobs if job.claim.id not in ended]
         now = time.monotonic()
         self.forecast.round_trip, self._clock_ahead_ms = now - sent, reply.now_ms - now * 1000
-        if any(job.claim.runs_singly for job in jobs):
+        if [job for job in jobs if job.claim.runs_singly]:
             self.forecast.pause()
         if reserved := [job for job in jobs if not job.holder]:
             jobs = [job for job in jobs if job.holder]
@@ -156,9 +156,10 @@ class JobRunner(Generic[E]):
     def _reserve(self, jobs: list[ActiveJob], now_ms: int, start_by: float) -> None:
         """Jobs keep their order, so those behind one that cannot be reserved go back with it."""
         now, count = time.monotonic(), 0
-        if now < start_by and self._claimant.keeps_reserved and not self._without_slots:
-            unfit = (n for n, job in enumerate(jobs) if not job.claim.may_wait_reserved)
-            count = next(unfit, len(jobs))
+        if now < start_by and self._claimant.keeps_reserved and self._handovers.are_safe:
+            claims = [job.claim for job in jobs]
+            fit = [each.state == HAS_NO_SLOT and not (each.runs_singly or each.lacks_payload) for each in claims]
+            count = [*fit, False].index(False)
         if count < len(jobs):
             self.put_back(jobs[count:])
         self._set_deadlines(jobs[:count], now, now_ms)
@@ -269,10 +270,10 @@ class JobRunner(Generic[E]):
                 if claim.attempt == 1:
                     waits_ms.append(claim.waited_ms(now_ms))
             # The arguments may be large. The line before them has the headers, which listeners get.
-            payload, job.started_at = job.claim.payload, now
-            job.claim.payload = b"\n" if payload and payload[0] == _NEWLINE else payload[: payload.find(_NEWLINE) + 1]
+            payload, job.started_at = claim.payload, now
+            claim.payload = b"\n" if payload and payload[0] == _NEWLINE else payload[: payload.find(_NEWLINE) + 1]
             if listeners.by_event:
-                listeners.tell(job.claim.info(self._emitter.profile, State.RUNNING, 0, None))
+                listeners.tell(claim.info(self._emitter.profile, State.RUNNING, 0, None))
 
     def followed(self, pairs: Iterable[tuple[bytes, bytes]]) -> None:
         self._handovers.follow(pairs)
@@ -326,6 +327,8 @@ class JobRunner(Generic[E]):
 
     def interrupted(self, token: bytes, *, delay: float = 0, isolate: bool = False) -> None:
         job = self.jobs[token]
+        if job.state is RESERVED:
+            self.forecast.forget()
         self._settle(job, self._settlements.interrupted(job, delay, isolate=isolate))
 
     def crashed(self, token: bytes, cause: str) -> None:
@@ -356,7 +359,11 @@ class JobRunner(Generic[E]):
 
     def hand_over(self, batch: list[Settlement]) -> list[tuple[Claim, Claim]]:
         freed = batch[:-1] if batch and keeps_lease(batch[-1]) else batch
-        return self._handovers.take(settlement[1] for settlement in freed)
+        pairs = self._handovers.take([settlement[1] for settlement in freed])
+        # If the request never arrives, the slot is given away when the old lease runs out.
+        for old, new in pairs:
+            self._leases.end_with(new.token, old.token)
+        return pairs
 
     def slots_refused(self, tokens: list[bytes]) -> None:
         self.leases_lost(tokens, "the lease of its slot had ended")
@@ -439,7 +446,7 @@ class JobRunner(Generic[E]):
         # A job that has only just started may be in any slot.
         jobs += [job for job in self.jobs.values() if job.has_work and not job.holder and job not in jobs]
         jobs = [job for job in jobs if job.has_work and not job.lease_lost]
-        self._without_slots = [job for job in self._without_slots if job.has_work] + jobs
+        self._handovers.note_lost(jobs)
         to_stop = []
         for job in jobs:
             job.lease_lost = True

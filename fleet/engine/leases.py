@@ -55,6 +55,10 @@ class Leases:
         for token in tokens:
             del held[token]
 
+    def end_with(self, token: bytes, other: bytes) -> None:
+        """Until it is next renewed, the first lease is safe for no longer than the other."""
+        self._safe_until[token] = min(self._safe_until[token], self._safe_until[other])
+
     def safe_until(self, token: bytes) -> float:
         """Any thread may ask. A lease that has been removed can no longer run out."""
         return self._safe_until.get(token, math.inf)

@@ -5,7 +5,7 @@ import logging
 import time
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from functools import partial
 
 from fleet.executor import messages
@@ -55,8 +55,8 @@ class ChildPool(ChildLifecycle):
         self._idle.peak = max(self._idle.peak, self.busy)
         self._assign_waiting()
 
-    def _add(self, jobs: Sequence[JobSpec], deadlines: Mapping[bytes, float]) -> list[PooledJob]:
-        pooled = {spec.token: PooledJob(spec) for spec in jobs}
+    def _add(self, jobs: Sequence[JobSpec], deadlines: Mapping[bytes, float], start_by: float = 0) -> list[PooledJob]:
+        pooled = {spec.token: PooledJob(spec, start_by) for spec in jobs}
         self._jobs.update(pooled)
         for token, deadline in deadlines.items():
             pooled[token].deadline = deadline
@@ -109,12 +109,13 @@ class ChildPool(ChildLifecycle):
         if self._limits.jobs is not None and child.served >= self._limits.jobs:
             self._retire(child)
 
-    def _note_started(self, child: Child, jobs: list[PooledJob]) -> None:
+    def _note_started(self, child: Child, jobs: list[PooledJob], ended: Container[bytes] = ()) -> None:
+        """The jobs whose tokens are in `ended` need no timers."""
         now, tasks, tokens = time.monotonic(), self._tasks, []
         for job in jobs:
             tokens.append(token := job.spec.token)
             child.jobs[token], job.child, job.started_at = job, child, now
-            if tasks[job.spec.task].settings.timeout:
+            if token not in ended and tasks[job.spec.task].settings.timeout:
                 self._watch_timeout(job)
         child.served += len(jobs)
         self._owner.started(tokens)
@@ -126,7 +127,7 @@ class ChildPool(ChildLifecycle):
         return self._reserved.count
 
     def reserve(self, jobs: Sequence[JobSpec], deadlines: Mapping[bytes, float], start_by: float) -> None:
-        self._reserved.add(self._add(jobs, deadlines), start_by)
+        self._reserved.add(self._add(jobs, deadlines, start_by))
 
     def withdraw_reserved(self) -> None:
         if self._reserved.count:
@@ -165,17 +166,17 @@ class ChildPool(ChildLifecycle):
                 child.process.send(offer)
 
     def _note_followers(self, child: Child, reports: list[Report]) -> None:
-        followed = [report for report in reports if report[PERMIT]]
-        jobs = self._reserved.note_taken(child, [report[PERMIT] for report in followed])
-        self._note_started(child, [job for job in jobs if not job.child])
-        self._owner.followed([(report[TOKEN], job.spec.token) for report, job in zip(followed, jobs, strict=True)])
+        permits = {report[TOKEN]: report[PERMIT] for report in reports if report[PERMIT]}
+        jobs = self._reserved.note_taken(child, permits.values())
+        self._note_started(child, [job for job in jobs if not job.child], ended=permits)
+        self._owner.followed(zip(permits, [job.spec.token for job in jobs], strict=True))
 
     # Following jobs to their end
 
-    def _on_reports(self, child: Child, reports: Iterable[Report]) -> None:
+    def _on_reports(self, child: Child, reports: list[Report]) -> None:
         may_be_free, memory_limit = False, self._limits.memory
         if child.reserved or child.unnamed:
-            self._note_followers(child, reports := list(reports))
+            self._note_followers(child, reports)
         for report in reports:
             kind, token, _, body, left_running, _ = report
             if left_running:

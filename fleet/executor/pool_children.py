@@ -24,13 +24,11 @@ _LONGEST_CAUSE = 300
 class PooledJob:
     """A pool's own record of a job, from `start` until the job's work is gone."""
 
-    # A monotonic time, which means the same in every process of a host.
-    deadline: float | None = None
-    # For a reserved job, the monotonic time after which it must not start.
-    start_by = 0.0
-
-    def __init__(self, spec: JobSpec) -> None:
+    def __init__(self, spec: JobSpec, start_by: float) -> None:
         self.spec = spec
+        # Monotonic times, which mean the same in every process of a host. Only a reserved job has a `start_by`.
+        self.deadline: float | None = None
+        self.start_by = start_by
         self.child: Child | None = None
         self.started_at = 0.0
         self.timers: tuple[asyncio.TimerHandle, ...] = ()

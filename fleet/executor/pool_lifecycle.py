@@ -2,7 +2,6 @@
 
 import asyncio
 from abc import abstractmethod
-from collections.abc import Iterable
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +11,7 @@ from fleet.executor.code_versions import Versions
 from fleet.executor.messages import Report
 from fleet.executor.pool_children import Child, Children, IdleChildren
 from fleet.model.definitions import ProfileDef
+from fleet.util.host import reuse_large_buffers
 
 DEFAULT_GRACE = 25.0
 DEFAULT_MAX_IDLE = 300.0
@@ -49,6 +49,7 @@ class ChildLifecycle(JobExecutor):
         self._children = Children(profile.name, self._launch, self._idle.shrink_larger_pools)
         # The children that can take a job now.
         self._open: list[Child] = []
+        reuse_large_buffers()
 
     @property
     def size(self) -> int:
@@ -135,7 +136,7 @@ class ChildLifecycle(JobExecutor):
         """Takes back any reserved jobs that were sent to this child."""
 
     @abstractmethod
-    def _on_reports(self, child: Child, reports: Iterable[Report]) -> None: ...
+    def _on_reports(self, child: Child, reports: list[Report]) -> None: ...
 
     @abstractmethod
     def _on_gone(self, child: Child, cause: str) -> None: ...

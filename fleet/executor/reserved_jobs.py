@@ -25,12 +25,11 @@ class ReservedJobs:
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, jobs: list[PooledJob], start_by: float) -> None:
-        for job in jobs:
-            job.start_by = start_by
+    def add(self, jobs: list[PooledJob]) -> None:
         self.unsent.extend(jobs)
         self.count += len(jobs)
-        self._timer = self._timer or self._loop.call_at(start_by, self._check_time)
+        if jobs and not self._timer:
+            self._timer = self._loop.call_at(jobs[0].start_by, self._check_time)
 
     def check_time(self) -> None:
         """After a stall, the loop reads reports before it runs its timers."""
@@ -60,7 +59,7 @@ class ReservedJobs:
         self._children.add(child)
         return [(messages.RESERVE, numbers.start, jobs[-1].start_by, run_instructions(jobs))]
 
-    def note_taken(self, child: Child, permits: list[int]) -> list[PooledJob]:
+    def note_taken(self, child: Child, permits: Iterable[int]) -> list[PooledJob]:
         """The jobs whose permits the child has named."""
         reserved, before = child.reserved, len(child.reserved)
         jobs = [(reserved if permit in reserved else child.unnamed).pop(permit) for permit in permits]

@@ -70,11 +70,7 @@ class Claim:
     """A leased job. Its methods make the settlements that the exchange takes."""
 
     # These are seldom read, and every job would pay for setting them.
-    failures = crashes = trials = 0
-    attempt = 1
-    isolated = has_checkpoint = False
-    # It may be what ended a worker or a child, so it must not start as a reserved job.
-    runs_singly = False
+    trials = 0
     _last_error = b""
 
     def __init__(self, lease: bytes, record: bytes | None, attempts: bytes | None) -> None:
@@ -95,6 +91,10 @@ class Claim:
         self.submitted_ms = int(self._place[-13:], 16) // 1000
         # It lacks its payload if the envelope, or the arguments, were too large to come with the claim.
         self.payload, self.lacks_payload = read_record(record) if record else (b"", True)
+        self.failures = self.crashes = 0
+        # One that `runs_singly` may be what ended a worker or a child, so it must not start as a reserved job.
+        self.isolated = self.runs_singly = self.has_checkpoint = False
+        self.attempt = 1
         if attempts:
             *counts, marks, self._last_error = attempts.split(b" ", 4)
             self.failures, self.crashes, self.trials = map(int, counts)
@@ -106,10 +106,6 @@ class Claim:
     def job_ended(self) -> bool:
         """The job may end between its claim and a second send of that claim."""
         return self.state in _ENDED_STATES
-
-    @property
-    def may_wait_reserved(self) -> bool:
-        return self.state == HAS_NO_SLOT and not (self.runs_singly or self.lacks_payload)
 
     @property
     def started_ms(self) -> int:

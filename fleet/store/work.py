@@ -19,8 +19,8 @@ MAX_RENEW = 1000
 PAYLOAD_KIB = 1024
 # Of that, the script's own reply carries this much, and plain commands the rest.
 _REPLY_KIB = 128
-# A reserved job must come with its arguments. The scripts round the size of each down to whole KiB.
-_RESERVED_KIB = PAYLOAD_KIB - MAX_EXCHANGE
+# Reserved jobs must come with their arguments. A worker asks for them only while Redis answers quickly.
+_RESERVED_KIB = 3072
 # Whoever is turned away asks again this often. Its share of the budget is kept for a little longer.
 ASK_AGAIN_SECONDS = 1.0
 _KEEP_SHARE_MS = 2500
@@ -114,6 +114,11 @@ def exchange(
     Each of the `handovers` is a job that is being settled, and the reserved job that now runs in its slot.
     A process whose code has no known version counts as a version of its own.
     """
+    if not payload_kib:
+        reserve = 0
+    elif reserve:
+        # The scripts round the size of each job down to whole KiB.
+        payload_kib = _RESERVED_KIB + MAX_EXCHANGE
     ids, tokens, actions, reports = tuple(zip(*settle, strict=True)) or ((), (), (), ())
     arguments = {
         "sender": request[0],
@@ -125,7 +130,7 @@ def exchange(
         "free": free,
         "slots": max(free, slots),
         "per_slot": per_slot,
-        "reserve": reserve if payload_kib else 0,
+        "reserve": reserve,
         "short_tasks": short_tasks,
         "reserve_kib": _RESERVED_KIB,
         "handovers": b" ".join([b"%b %b %b %b" % (old.id, old.token, new.id, new.token) for old, new in handovers]),
@@ -164,7 +169,8 @@ def exchange(
 
 def _exchange_with_uploads(keys: Keys, arguments: dict[str, Any]) -> Plan[Reply]:
     def without_value(uploads: blobs.Uploads, token: bytes, report: bytes) -> bytes:
-        head, _, value = report.partition(b"\n")
+        head = report[: max(0, report.find(b"\n"))]
+        value = memoryview(report)[len(head) + 1 :]
         name = head.startswith(b"succeeded ") and uploads.add(token.decode(), value)
         return b"%b blob=%b bytes=%d\n" % (head, name.encode(), len(value)) if name else report
 

@@ -15,13 +15,14 @@ from fleet.executor.factory import new_pool
 from fleet.executor.pool_lifecycle import PoolConfig
 from fleet.model.definitions import ProfileDef
 from fleet.store import work
-from fleet.store.formats import HAS_NO_SLOT
 from fleet.util.host import cpu_count
 from fleet.worker.error_hooks import ErrorHooks
 from fleet.worker.options import DEFAULT_POLL_INTERVAL, WorkerOptions
 
 _SHARED_SLOTS = 32
 _LEAST_FOR_HALVES = 16
+# Fewer reserved jobs than this are not worth a second exchange.
+_LEAST_FOR_SECOND = 4
 # How often a worker that holds the wake token asks again while it waits for a child.
 _LOADING_ASK_SECONDS = 0.05
 
@@ -72,7 +73,9 @@ class Consumer(Claimant):
         self._has_wake_token = False
         self._ask_at: float | None = None
         # How many jobs the exchanges that are under way have asked for.
-        self._asked_for = 0
+        self._asked_for = self._asked_to_reserve = 0
+        # How many it wanted to have reserved when it last asked, and whether it had any after the last reply.
+        self._reservable = 0
         self._is_reserving = False
         self._maintenance_pending = False
 
@@ -150,12 +153,13 @@ class Consumer(Claimant):
     def demand(self, *, settling: bool) -> Demand | None:
         if self._ask_at is not None and self._ask_at <= time.monotonic():
             self._woken, self._ask_at = True, None
-        free_slots = self.free_slots()
+        keeps = frozenset(self.runner.idle_holders if self._is_reserving and self._asked_to_reserve else ())
+        free_slots = max(0, self.free_slots() - len(keeps))
         free = max(0, self.runner.capacity(free_slots) - self._asked_for)
         if not (settling or (self._startable and free) or (self._woken and self._has_reason_to_ask())):
             return None
-        reservable = self.runner.reservable() if self._queued and self.keeps_reserved else 0
-        reserve = max(0, min(reservable - self.pool.reserved, work.MAX_EXCHANGE))
+        self._reservable = self.runner.reservable() if self._queued and self.keeps_reserved else 0
+        reserve = max(0, min(self._reservable - self.pool.reserved - self._asked_to_reserve, work.MAX_EXCHANGE))
         short_tasks = self.runner.forecast.short_tasks() if reserve else b""
         if not self._is_reserving and self._queued > self.slots >= _LEAST_FOR_HALVES:
             # Behind a backlog the slots work in two halves, so that Redis serves one while the other runs.
@@ -164,11 +168,11 @@ class Consumer(Claimant):
         slots = 0 if self.pool.trouble else free_slots - self._asked_for
         more_follow = self._queued > work.MAX_EXCHANGE and self.accepting
         has_token, version = self._has_wake_token, self.version_for(self.pool.code_version)
-        demand = Demand(
-            self.domain, self.known_tasks, free, slots, has_token, True, more_follow, version, reserve, short_tasks
-        )
+        tasks, reservation = self.known_tasks, (reserve, short_tasks, keeps)
+        demand = Demand(self.domain, tasks, free, slots, has_token, True, more_follow, version, *reservation)
         self._woken = self._has_wake_token = False
         self._asked_for += free
+        self._asked_to_reserve += reserve
         return demand
 
     def version_for(self, code: str) -> str:
@@ -180,21 +184,18 @@ class Consumer(Claimant):
         return self._has_wake_token or (self.accepting and self.runner.busy < (self._slots or self._most_slots))
 
     def wants_second_exchange(self) -> bool:
-        """Only behind a backlog, and for a good share of the slots. Fewer wait for the first exchange to return.
-
-        So do the slots of a worker that reserves jobs, since those can start in them.
-        """
+        """Only behind a backlog, and for a good share of the jobs. Fewer wait for the first exchange to return."""
         if self._is_reserving:
-            return False
+            lacking = self._reservable - self.pool.reserved - self._asked_to_reserve
+            return self._queued > self._reservable and lacking >= max(self._reservable / 3, _LEAST_FOR_SECOND)
         slots = self.slots
         least = slots / 4 if slots >= _LEAST_FOR_HALVES else slots / 2
         return self._queued > slots and slots - self.runner.busy - self._asked_for >= least
 
     def answered(self, demand: Demand, reply: work.Exchanged) -> None:
         self._asked_for -= demand.free
+        self._asked_to_reserve -= demand.reserve
         self._first_reply_ms = self._first_reply_ms or reply.claim_reply.now_ms
-        claims = reply.claim_reply.claims
-        self._is_reserving = bool(self.pool.reserved or (claims and claims[-1].state == HAS_NO_SLOT))
         self.claimed += len(reply.claim_reply.claims)
         self._has_wake_token = self._has_wake_token or reply.keeps_wake_token
         self._budget, self._queued = reply.budget, reply.queued
@@ -202,6 +203,7 @@ class Consumer(Claimant):
         self._startable = reply.startable if demand.free else reply.ready
 
     def prepare(self, demand: Demand, reply: work.Exchanged) -> None:
+        self._is_reserving = self.pool.reserved > 0
         waits = [] if reply.ask_again_in is None else [reply.ask_again_in]
         if reply.ready:
             # Redis keeps a share of the budget only for a worker that can use it at once, and that keeps asking.

@@ -187,7 +187,6 @@ class History:
         self._exchange = work.exchange
         monkeypatch.setattr(work, "exchange", self._checked_exchange)
         monkeypatch.setattr(work, "PAYLOAD_KIB", 2)
-        monkeypatch.setattr(work, "_RESERVED_KIB", 8)
         monkeypatch.setattr(forecast, "HORIZON_SECONDS", horizon)
         monkeypatch.setattr(forecast, "START_BY_SECONDS", horizon)
         monkeypatch.setattr(waiting_results, "_ASK_SECONDS", 0.005)

@@ -71,7 +71,7 @@ class ScriptedChild:
         pass
 
     def report(self, *reports):
-        self._on_reports(iter(reports))
+        self._on_reports(list(reports))
 
     def step(self, chance):
         if self._outbox and (self.dead or chance.random() < 0.5):

@@ -88,13 +88,14 @@ def test_a_reserved_job_is_queued_and_one_that_turns_slow_is_running(project, se
 
 def test_jobs_behind_one_that_turns_slow_go_back_for_other_workers(project, server):
     rig = Rig(project, patience=0.5)
-    _, b, *behind = rig.batch(b="hold()")
+    # There are more than it reserves, so it could ask for the same ones again as it gives them back.
+    _, _, b, *behind = rig.tasks.job.submit_many([("",), ("a",), ("b", "hold()"), *[("c",)] * 200])
     rig.wait_for("b")
     until(lambda: reserved(server) == 0)
-    assert (rig.ran, rig.metrics.queued) == ("ab", 4)
+    assert (rig.ran, rig.metrics.queued) == ("ab", 200)
     project.fleet("profile", "set", "main", "--budget", 2)
     project.worker()
-    assert [job.wait(60).attempts for job in behind] == [1] * 4
+    assert [job.wait(60).attempts for job in behind] == [1] * 200
     assert b.status() == "running"
     project.release()
 
@@ -208,7 +209,7 @@ def test_each_job_runs_once_within_the_budget_however_often_reservations_run_out
     timed = "start = time.monotonic(); time.sleep({}); note('span', start, time.monotonic())"
     codes = [timed.format(chance.choice([0, 0, 0, 0.001, 0.006])) for _ in range(1000)]
     jobs = rig.tasks.job.submit_many(list(enumerate(codes)))
-    assert {job.wait(90).attempts for job in jobs} == {1}
+    assert {job.wait(30).attempts for job in jobs} == {1}
     assert sorted(note.details[0] for note in project.notes("ran")) == list(range(1000))
     assert peak([note.details for note in project.notes("span")]) == 3
     assert set(rig.worker.family()) == family
