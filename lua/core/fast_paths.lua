@@ -9,23 +9,26 @@ function fast_paths.is_plain_lease(record, token)
   return string.find(record, "^ r%a+ plain ", #token + 1) ~= nil
 end
 
--- The batch has just taken the first entry of this page of the queue, which is plain and has this id. Takes the entries
--- that follow it for as long as they differ from it only in their stamp and id, and returns how many.
+-- The batch has just taken the first entry of this page of the queue, which has no options and has this id. Takes the
+-- entries that follow it for as long as they differ from it only in their stamp and id, and returns how many.
 function fast_paths.take_alike(batch, page, id)
-  -- A page is sorted, so if both of its ends have the default priority, all of it has.
-  if #page == 1 or not entries.is_plain(page[#page]) then
+  -- A page is sorted, so if both of its ends have one priority, all of it has.
+  if #page == 1 or select(3, entries.place(page[1])) ~= select(3, entries.place(page[#page])) then
     return 0
   end
   local sub, ids, taken, before = string.sub, batch.ids, batch.entries, #batch.ids - 1
   local id_start = string.find(page[1], " ", 1, true) + 1
   local id_end = id_start + #id - 1
-  local rest = sub(page[1], id_end + 1)
+  local rest, not_plain = sub(page[1], id_end + 1), not entries.is_plain(page[1]) and batch.not_plain
   for i = 2, math.min(#page, batch.limit - before) do
     local entry = page[i]
     if sub(entry, id_end + 1) ~= rest then
       return i - 2
     end
     taken[before + i], ids[before + i] = entry, sub(entry, id_start, id_end)
+    if not_plain then
+      not_plain[before + i] = true
+    end
   end
   return #ids - before - 1
 end

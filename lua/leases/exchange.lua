@@ -26,7 +26,7 @@
 --        ask_again_ms      when time alone may let more start
 --        keeps_wake_token
 --        result_space      the bytes of large results that there is space for, or nil for any
--- Cost   O(jobs * log backlog). Plain jobs take a constant number of commands.
+-- Cost   O(jobs * log backlog). Jobs that succeed take a constant number of commands, and a few reads for each key.
 local admission = require("admission.lib.admission")
 local blobs = require("core.blobs")
 local breaker = require("admission.lib.breaker")

@@ -76,20 +76,26 @@ def test_push_does_the_same_as_submit(server, store, seed):
     assert_same(server, play(store, seed), play(store, seed, plain_options={"priority": 0}))
 
 
-@pytest.mark.parametrize(("replacements", "is_constant"), [((), True), (GENERAL, False)])
-def test_only_the_fast_exchange_takes_as_many_commands_for_any_batch(store, replacements, is_constant):
-    main = store(replacements=replacements, budget=256)
-    main.submit(1000)
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"priority": 1}, {"deadline": 10**6}, {"domains": ["d"]}, {"keys": list("abcde") * 50}],
+    ids=lambda options: "".join(options),
+)
+@pytest.mark.parametrize("replacements", [(), GENERAL], ids=["fast", "general"])
+def test_an_exchange_takes_as_many_commands_for_any_batch(store, replacements, options):
+    main, domain = store(replacements=replacements, budget=256, key_budget=100), options.get("domains", [""])[0]
+    for _ in range(3):
+        main.submit(250, **options)
 
     def cost(batch):
-        claims, following = main.claim(batch), []
-        count = main.commands(lambda: following.extend(main.claim(batch, map(succeed, claims))))
+        claims, following = main.claim(batch, domain=domain), []
+        count = main.commands(lambda: following.extend(main.claim(batch, map(succeed, claims), domain=domain)))
         main.exchange(settle=list(map(succeed, following)))
         return count
 
     # A task's first outcome also checks how many tasks are counted.
     cost(1)
-    assert (cost(20) == cost(200)) == is_constant
+    assert cost(20) == cost(200)
 
 
 def test_collect_reads_what_collect_and_end_would(store):

@@ -31,8 +31,13 @@ function entries.place(entry)
   return string.match(entry, "^([^/]*)/([^/]*)/(%x%x)")
 end
 
+function entries.has_options(entry)
+  return string.find(entry, "=", 1, true) ~= nil
+end
+
 function entries.option(entry, name)
-  return string.match(entry, " " .. name .. "=(%S+)")
+  local _, last = string.find(entry, " " .. name .. "=", 1, true)
+  return last and string.match(entry, "^%S+", last + 1)
 end
 
 function entries.submitted_ms(entry)

@@ -11,29 +11,18 @@
 --   expired    the same, after a deadline that no worker has reported yet
 --   slot       it is a slot() holder's, and there is no job
 --
--- `running` indexes leases for counting, as "domain/<domain>/<id>", "key/<key>/<id>" and "slot/<slot>/<id>". A plain
--- job in a slot of its own has no member there. slot() holders are in the domain "*".
+-- slots.lua indexes leases for counting.
+local bulk = require("core.bulk")
 local clock = require("core.clock")
-local entries = require("jobs.lib.entries")
-local hooks = require("jobs.lib.hooks")
 local profile = require("core.profile")
-local turns = require("queue.lib.turns")
-local unreported = require("outcomes.lib.unreported")
+local slots = require("leases.lib.slots")
 local util = require("core.util")
 
 local format = string.format
 
--- Redis keeps a small sorted set as a flat list, which it scans twice for each new member. A member that
--- is too long for that list turns the set into a skip list until it is next empty. For a batch, that pays.
-local LEAST_FOR_SKIP_LIST = 12
-
 local HAS_JOB = { running = true, reserved = true, reserving = true, recalled = true }
 
 local leases = {}
-
-local function is_named(slot)
-  return slot ~= "-" and slot ~= "plain"
-end
 
 -- Works the usage out from the leases. Each counts as 1, unless `running` gives it a slot.
 function leases.recount()
@@ -109,10 +98,7 @@ end
 
 -- Adds leases to `key`, which is `leases` or `reserved`.
 function leases.list(key, ids)
-  local long_member = #ids >= LEAST_FOR_SKIP_LIST and string.rep(" ", 65)
-  if long_member then
-    redis.call("ZADD", key, "0", long_member)
-  end
+  local long_member = #ids > 1 and bulk.expect_members(key, #ids)
   local added = redis.call("ZADD", key, "GT", with_ends(ids))
   profile.usage = profile.usage + (key == keys.leases and added or 0)
   if long_member then
@@ -130,27 +116,7 @@ end
 
 -- Adds a lease to `running`, other than under its key.
 function leases.index(id, domain, slot)
-  if domain ~= "" then
-    redis.call("ZADD", keys.running, 0, "domain/" .. domain .. "/" .. id)
-  end
-  if is_named(slot) then
-    redis.call("ZADD", keys.running, 0, "slot/" .. slot .. "/" .. id)
-  end
-end
-
--- Fills slots with the batch's jobs in turn, and returns each job's slot if that needs a name: its first token.
-local function fill_slots(batch, first_token)
-  local slots, per_slot = {}, batch.per_slot or 1
-  for start = 1, #batch.ids, per_slot do
-    local count = math.min(per_slot, #batch.ids - start + 1)
-    local weight = batch.weights and batch.weights[(start - 1) / per_slot + 1] or 1
-    local slot = count + weight > 2 and format("%d/%d", first_token + start - 1, weight) or nil
-    for i = start, start + count - 1 do
-      slots[i] = slot
-    end
-    profile.usage = profile.usage + weight - count
-  end
-  return slots
+  slots.index({ id }, domain, { slot })
 end
 
 -- A batch has `ids` and `entries`. It may have `not_plain`, which marks jobs by their number, `per_slot`, the jobs that
@@ -160,43 +126,24 @@ function leases.grant(batch, worker, domain, state)
   local ids, first = batch.ids, profile.stamps(#batch.ids)
   -- The lease is listed first and unlisted last, so that recovery finds whatever half a script leaves.
   leases.list(state == "reserved" and keys.reserved or keys.leases, ids)
-  local slots = (batch.per_slot or batch.weights) and fill_slots(batch, first)
+  local names = (batch.per_slot or batch.weights) and slots.fill(batch, first)
   local after_slot, granted, fields, listed = format(" %d %s 0 - ", clock.ms, worker), {}, {}, batch.entries
   local plain_middle, not_plain = " " .. state .. " plain" .. after_slot, batch.not_plain
   for i = 1, #ids do
-    local slot = slots and slots[i] or not_plain and not_plain[i] and "-"
+    local slot = names and names[i] or not_plain and not_plain[i] and "-"
     local middle = slot and " " .. state .. " " .. slot .. after_slot or plain_middle
     local record = format("%d", first + i - 1) .. middle .. listed[i]
     granted[i], fields[2 * i - 1], fields[2 * i] = record, ids[i], record
   end
   redis.call("HSET", keys.lease_records, unpack(fields))
-  for i = 1, (slots or domain ~= "" and state ~= "reserved") and #ids or 0 do
-    leases.index(ids[i], domain, slots and slots[i] or "-")
+  if names or domain ~= "" and state ~= "reserved" then
+    slots.index(ids, domain, names or {})
   end
   return granted, first
 end
 
--- Does what must be done before a lease is dropped, unless it is that of a plain job in a slot of its own.
 function leases.vacate(lease)
-  local domain, key = entries.place(lease.entry)
-  if not lease.has_job then
-    hooks.on_stopped(lease.entry)
-  end
-  if lease.state == "expired" and util.has(keys.outcomes, lease.id) then
-    unreported.add(lease.id)
-  end
-  if domain ~= "" then
-    redis.call("ZREM", keys.running, "domain/" .. domain .. "/" .. lease.id)
-  end
-  if key ~= "" then
-    turns.stop_counting(key, lease.id)
-  end
-  local prefix = "slot/" .. lease.slot .. "/"
-  if is_named(lease.slot) and redis.call("ZREM", keys.running, prefix .. lease.id) == 1 then
-    -- Dropping the lease takes 1 off. The slot's weight goes with its last lease.
-    local is_last = #util.first(keys.running, prefix, 1) == 0
-    profile.usage = profile.usage + 1 - (is_last and string.match(lease.slot, "%d+$") or 0)
-  end
+  slots.vacate({ lease })
 end
 
 function leases.drop(ids)

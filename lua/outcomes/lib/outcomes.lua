@@ -5,12 +5,10 @@
 -- Calls gather, and outcomes.commit() writes them all in a constant number of commands.
 local blobs = require("core.blobs")
 local clock = require("core.clock")
-local entries = require("jobs.lib.entries")
-local hooks = require("jobs.lib.hooks")
+local endings = require("outcomes.lib.endings")
 local memory = require("outcomes.lib.memory")
 local profile = require("core.profile")
 local records = require("jobs.lib.records")
-local turns = require("queue.lib.turns")
 local unreported = require("outcomes.lib.unreported")
 
 -- From this size an outcome is counted in `results:bytes`, and its value may be dropped once it has been read.
@@ -29,6 +27,7 @@ local totals = {}
 local keeps_arguments, unwanted
 -- The size of each large outcome, and their sum.
 local large, large_bytes = nil, 0
+local has_detached
 
 function outcomes.state(outcome)
   return string.match(outcome, "^%d+ %d+ (%a+)")
@@ -105,22 +104,11 @@ function outcomes.drop_arguments(id)
   unwanted[#unwanted + 1] = id
 end
 
--- Removes a job that is ending from the keys that its entry put it in. A plain job is in none. `runs_on` says that its
--- work has not stopped yet. Returns as hooks.on_end does.
+-- Has the commit remove a job that is ending from the keys that its entry put it in. A plain job is in none. `runs_on`
+-- says that its work has not stopped yet. Returns as hooks.on_end does.
 function outcomes.detach(id, entry, state, runs_on)
-  local _, key = entries.place(entry)
-  local unique, kib = entries.option(entry, "unique"), hooks.on_end(entry, state)
-  redis.call("ZREM", keys.deadlines, id)
-  if unique and redis.call("HGET", keys.unique, unique) == id then
-    redis.call("HDEL", keys.unique, unique)
-  end
-  if key ~= "" then
-    turns.count_jobs(key, -1)
-  end
-  if not runs_on then
-    hooks.on_stopped(entry)
-  end
-  return kib
+  has_detached = true
+  return endings.add(id, entry, state, runs_on)
 end
 
 local function count_totals()
@@ -165,6 +153,10 @@ end
 function outcomes.commit()
   if count == 0 then
     return
+  end
+  if has_detached then
+    has_detached = false
+    endings.commit()
   end
   redis.call("HSET", keys.outcomes, unpack(fields))
   profile.add_to("results:bytes", large_bytes)

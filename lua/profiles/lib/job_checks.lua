@@ -128,7 +128,7 @@ local function check_running(member)
   if kind ~= "key" then
     redis.call("ZREM", keys.running, member)
   elseif not entry or redis.call("ZSCORE", keys.queue, entry) then
-    turns.stop_counting(name, id)
+    turns.stop_counting({ name }, { id })
   end
   return bytes
 end
@@ -187,7 +187,7 @@ local function check_key_count(key)
   end
   local stored = tonumber(redis.call("HGET", keys.key_jobs, key))
   if count < stored or count > stored and is_exact then
-    turns.count_jobs(key, count - stored)
+    turns.count_jobs({ key }, count - stored)
   end
   return 256 * #members
 end

@@ -6,8 +6,8 @@ local fast_paths = require("core.fast_paths")
 local hooks = require("jobs.lib.hooks")
 local profile = require("core.profile")
 local reservations = require("leases.lib.reservations")
+local rounds = require("queue.lib.rounds")
 local terminate = require("jobs.lib.terminate")
-local turns = require("queue.lib.turns")
 local unknown = require("queue.lib.unknown")
 local util = require("core.util")
 
@@ -15,9 +15,7 @@ local util = require("core.util")
 local MAX_KIB = 8192
 -- And it passes over at most this many jobs that cannot start here.
 local MAX_PASSED = 200
--- Jobs that take turns cost several commands each.
-local MAX_IN_TURNS = 100
--- So do those that were set aside for their task.
+-- Jobs that were set aside for their task cost several commands each.
 local MAX_REQUEUED = 100
 
 local dequeue = {}
@@ -51,84 +49,76 @@ local function add_weight(batch, weight)
   return true
 end
 
--- Adds a job to the batch, or passes it over. Returns false if it must stay in the queue. For a plain job of under
--- 1 KiB that it took, it also returns the id.
-local function take(batch, known, entry, key)
+-- Adds a job to the batch, or passes it over. Returns false if it must stay in the queue. For a job with no options and
+-- of under 1 KiB that it took, it also returns the id.
+function dequeue.offer(batch, known, entry)
   local id, task, kib = entries.read(entry)
   local count, is_plain = #batch.ids, entries.is_plain(entry)
-  local deadline = not is_plain and entries.option(entry, "deadline")
-  local weight = not is_plain and entries.option(entry, "weight")
+  local has_options = not is_plain and entries.has_options(entry)
+  local deadline = has_options and entries.option(entry, "deadline")
+  local weight = has_options and entries.option(entry, "weight")
+  local total_kib, short = kib == "0" and batch.kib or batch.kib + kib, batch.short
   if deadline and tonumber(deadline) <= clock.ms then
     terminate.expire_waiting(entry)
-    batch.passed = batch.passed + 1
   elseif not known[task] then
     unknown.add(entry)
-    batch.passed = batch.passed + 1
-  elseif count == batch.limit or count > 0 and batch.kib + kib > MAX_KIB
-    or batch.short and (batch.kib + kib > batch.most_kib or not reservations.allow(entry, batch.short))
+  elseif count == batch.limit or count > 0 and total_kib > MAX_KIB
+    or short and (total_kib > batch.most_kib or not short[task] or has_options and not reservations.allow(entry, short))
     or weight and not add_weight(batch, weight + 0) then
     batch.limit = count
     return false
   else
-    batch.entries[count + 1], batch.ids[count + 1], batch.kib = entry, id, batch.kib + kib
+    batch.entries[count + 1], batch.ids[count + 1] = entry, id
+    batch.kib = has_options and total_kib + hooks.on_lease(entry) or total_kib
     if not is_plain then
       batch.not_plain = batch.not_plain or {}
-      batch.not_plain[count + 1], batch.kib = true, batch.kib + hooks.on_lease(entry)
+      batch.not_plain[count + 1] = true
     end
-    if key ~= "" then
-      turns.count_as_running(key, id)
-    end
+    return true, not has_options and kib == "0" and id
   end
+  batch.passed = batch.passed + 1
   if not is_plain then
     redis.call("ZREM", keys.arrivals, entry)
   end
-  return true, is_plain and kib == "0" and #batch.ids > count and id
+  return true
 end
 
--- Reads the first `count` entries of a subqueue into the batch. Returns false once the subqueue is empty.
-local function take_from(batch, known, domain, key, count)
-  local subqueue = entries.subqueue(domain, key)
-  local page, done = util.first(keys.queue, subqueue, count), 0
-  while done < #page do
-    local is_removed, small_plain_id = take(batch, known, page[done + 1], key)
-    if not is_removed then
-      break
-    end
-    done = done + 1 + (done == 0 and small_plain_id and fast_paths.take_alike(batch, page, small_plain_id) or 0)
-  end
-  if done > 0 then
-    redis.call("ZREMRANGEBYLEX", keys.queue, "[" .. subqueue, "[" .. page[done])
-  end
-  return #page == count
+function dequeue.has_room(batch)
+  return #batch.ids < batch.limit and batch.passed < MAX_PASSED
 end
 
--- Jobs without a key take turns as if they shared one.
-local function take_in_turns(batch, known, domain)
-  local ids = batch.ids
-  turns.update(domain, "")
-  batch.limit = math.min(batch.limit, MAX_IN_TURNS)
-  while #ids < batch.limit and batch.passed < MAX_PASSED do
-    local key, has_rivals = turns.next(domain)
-    if not key then
-      break
+-- With no keyed job waiting there are no turns to keep, and a batch costs two commands.
+local function take_in_order(batch, known, domain)
+  local subqueue = entries.subqueue(domain, "")
+  repeat
+    local count = batch.limit - #batch.ids
+    local page, done = util.first(keys.queue, subqueue, count), 0
+    while done < #page do
+      local is_removed, simple_id = dequeue.offer(batch, known, page[done + 1])
+      if not is_removed then
+        break
+      end
+      done = done + 1 + (done == 0 and simple_id and fast_paths.take_alike(batch, page, simple_id) or 0)
     end
-    local before, count = #ids, math.min(has_rivals and 1 or batch.limit - #ids, turns.room(key))
-    if count == 0 or not take_from(batch, known, domain, key, count) then
-      batch.passed = batch.passed + (#ids == before and 1 or 0)
+    if done > 0 then
+      redis.call("ZREMRANGEBYLEX", keys.queue, "[" .. subqueue, "[" .. page[done])
     end
-    turns.update(domain, key, #ids > before)
-  end
+  until #page < count or not dequeue.has_room(batch)
 end
 
 local function fill(batch, known, domain, has_only_queue)
   if not has_only_queue and #util.first(keys.turns, domain .. "/", 1) > 0 then
-    take_in_turns(batch, known, domain)
-    return batch
+    rounds.fill(batch, known, domain)
+  else
+    take_in_order(batch, known, domain)
   end
-  -- With no keyed job waiting there are no turns to keep, and a batch costs two commands.
-  repeat
-    local has_more = take_from(batch, known, domain, "", batch.limit - #batch.ids)
-  until not has_more or #batch.ids == batch.limit or batch.passed >= MAX_PASSED
+  if batch.not_plain then
+    local arrivals = {}
+    for i in pairs(batch.not_plain) do
+      arrivals[#arrivals + 1] = batch.entries[i]
+    end
+    redis.call("ZREM", keys.arrivals, unpack(arrivals))
+  end
   return batch
 end
 

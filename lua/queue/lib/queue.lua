@@ -1,5 +1,6 @@
--- Moves single jobs into and out of the places where they wait.
+-- Moves jobs into and out of the places where they wait.
 local buffers = require("windows.lib.buffers")
+local bulk = require("core.bulk")
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
 local profile = require("core.profile")
@@ -9,23 +10,45 @@ local util = require("core.util")
 
 local queue = {}
 
-local function update_turn(entry)
-  local domain, key = entries.place(entry)
-  if key ~= "" then
-    turns.stop_counting(key, (entries.read(entry)))
-    turns.update(domain, key)
+-- For jobs that have joined or left the queue. They do not count as running.
+local function update_turns(list)
+  local job_keys, ids, subqueues, seen = {}, {}, {}, {}
+  for _, entry in ipairs(list) do
+    local domain, key = entries.place(entry)
+    if key ~= "" then
+      local name = entries.subqueue(domain, key)
+      job_keys[#ids + 1], ids[#ids + 1] = key, entries.read(entry)
+      if not seen[name] then
+        seen[name], subqueues[#subqueues + 1] = true, { domain = domain, key = key }
+      end
+    end
+  end
+  if #ids > 0 then
+    turns.stop_counting(job_keys, ids)
+    turns.update_all(subqueues)
   end
 end
 
--- Puts a job in its place, whatever max_queue says: it was accepted once.
-function queue.add(entry)
-  redis.call("ZADD", keys.queue, 0, entry)
-  -- Plain entries sort by age. The oldest of the others is found through `arrivals`.
-  if not entries.is_plain(entry) then
-    redis.call("ZADD", keys.arrivals, entries.waits_from(entry), entry)
+-- Puts jobs in their places, whatever max_queue says: they were accepted once.
+function queue.add_all(list)
+  local places, arrivals = {}, {}
+  for i, entry in ipairs(list) do
+    places[2 * i - 1], places[2 * i] = "0", entry
+    -- Plain entries sort by age. The oldest of the others is found through `arrivals`.
+    if not entries.is_plain(entry) then
+      arrivals[#arrivals + 1], arrivals[#arrivals + 2] = string.format("%d", entries.waits_from(entry)), entry
+    end
   end
-  update_turn(entry)
-  profile.wake_needed = true
+  bulk.call_with("ZADD", keys.queue, places)
+  if #arrivals > 0 then
+    redis.call("ZADD", keys.arrivals, unpack(arrivals))
+    update_turns(list)
+  end
+  profile.wake_needed = profile.wake_needed or #list > 0
+end
+
+function queue.add(entry)
+  queue.add_all({ entry })
 end
 
 function queue.delay(entry, due_ms)
@@ -46,7 +69,7 @@ function queue.remove(entry)
     + redis.call("ZREM", keys.failed_trials, entry) == 0 then
     unknown.remove(entry)
   end
-  update_turn(entry)
+  update_turns({ entry })
   -- Jobs without a key have a turn only while they compete with keyed ones.
   local domain, key = entries.place(entry)
   if key == "" and util.has(keys.turn_of, entries.subqueue(domain, "")) then
@@ -56,12 +79,8 @@ end
 
 -- Moves entries from `key`, another sorted set, into the queue.
 function queue.move_from(key, list)
-  if #list > 0 then
-    redis.call("ZREM", key, unpack(list))
-    for _, entry in ipairs(list) do
-      queue.add(entry)
-    end
-  end
+  bulk.call_with("ZREM", key, list)
+  queue.add_all(list)
 end
 
 -- Calls `step` if the first member of `key` is due. Returns the ms until the first then, if there is one.

@@ -2,9 +2,15 @@
 -- `turns`:
 --   <domain>/<priority of its first job><stamp> <key>
 -- A subqueue at its cap is listed in `blocked` instead, where it costs the exchange nothing.
+--
+-- A batch costs a read for each of its subqueues, another under key_budget, and a constant number of writes.
+local bulk = require("core.bulk")
 local entries = require("jobs.lib.entries")
 local profile = require("core.profile")
 local util = require("core.util")
+
+-- One command takes the names of at most this many subqueues.
+local MOST_AT_ONCE = 1000
 
 local turns = {}
 
@@ -20,50 +26,115 @@ function turns.room(key)
   return math.max(0, profile.key_budget - running(key))
 end
 
--- Brings a subqueue's turn up to date. It keeps its place, unless it has just been `served`.
-function turns.update(domain, key, served)
-  local subqueue = entries.subqueue(domain, key)
-  local head, old = util.first(keys.queue, subqueue, 1)[1], redis.call("HGET", keys.turn_of, subqueue)
-  local capped = head and turns.room(key) == 0
-  local prefix = head and not capped and domain .. "/" .. select(3, entries.place(head))
-  if prefix and old and not served and string.sub(old, 1, #prefix) == prefix then
-    return
-  end
-  if old then
-    redis.call("ZREM", keys.turns, old)
-  end
-  if prefix then
-    local turn = string.format("%s%013x %s", prefix, profile.stamps(1), key)
-    redis.call("ZADD", keys.turns, 0, turn)
-    redis.call("HSET", keys.turn_of, subqueue, turn)
-    profile.wake_needed = profile.wake_needed or not old
-  else
-    redis.call("HDEL", keys.turn_of, subqueue)
-  end
-  if capped then
-    redis.call("ZADD", keys.blocked, 0, key .. "/" .. domain)
-  elseif not old then
-    redis.call("ZREM", keys.blocked, key .. "/" .. domain)
-  end
-end
-
--- The key whose turn it is, and whether another waits behind it.
-function turns.next(domain)
-  local first = util.first(keys.turns, domain .. "/", 2)
-  return first[1] and string.match(first[1], " (.*)"), first[2] ~= nil
-end
-
--- The job counts against its key's cap from now on.
-function turns.count_as_running(key, id)
-  redis.call("ZADD", keys.running, 0, "key/" .. key .. "/" .. id)
-end
-
-function turns.stop_counting(key, id)
-  if redis.call("ZREM", keys.running, "key/" .. key .. "/" .. id) == 1 then
-    for _, member in ipairs(util.first(keys.blocked, key .. "/", -1)) do
-      turns.update(string.sub(member, #key + 2), key)
+-- Stores the turns of subqueues. Each has its `domain`, `key` and `name`, the `turn` that is stored if any is, the
+-- `priority` of its first job if it has one, and its key's `room`. It keeps its place, unless it has just been
+-- `served`. New turns come last, in the order of the list.
+function turns.store(subqueues)
+  local old_turns, new_turns, fields, without_turn, blocked, unblocked = {}, {}, {}, {}, {}, {}
+  local format, stamp = string.format, nil
+  for i = 1, #subqueues do
+    local each = subqueues[i]
+    local old, is_capped = each.turn, each.priority and each.room == 0
+    local prefix = each.priority and not is_capped and each.domain .. "/" .. each.priority
+    if each.served or not (prefix and old and string.sub(old, 1, #prefix) == prefix) then
+      old_turns[#old_turns + 1] = old or nil
+      if prefix then
+        stamp = stamp and stamp + 1 or profile.stamps(#subqueues - i + 1)
+        local turn, count = prefix .. format("%013x ", stamp) .. each.key, #new_turns + 1
+        new_turns[count], fields[2 * count - 1], fields[2 * count] = turn, each.name, turn
+        profile.wake_needed = profile.wake_needed or not old
+      elseif old then
+        without_turn[#without_turn + 1] = each.name
+      end
+      if is_capped then
+        blocked[#blocked + 1] = each.key .. "/" .. each.domain
+      elseif not old and each.key ~= "" then
+        unblocked[#unblocked + 1] = each.key .. "/" .. each.domain
+      end
     end
   end
+  bulk.add_all(keys.turns, new_turns)
+  bulk.call_with("ZREM", keys.turns, old_turns)
+  bulk.set_fields(keys.turn_of, fields)
+  bulk.call_with("HDEL", keys.turn_of, without_turn)
+  bulk.add_all(keys.blocked, blocked)
+  bulk.call_with("ZREM", keys.blocked, unblocked)
+end
+
+-- The same for subqueues of which only the `domain` and the `key` are known. None may be listed twice.
+function turns.update_all(subqueues)
+  local names = {}
+  for i, each in ipairs(subqueues) do
+    names[i] = entries.subqueue(each.domain, each.key)
+  end
+  for i, turn in ipairs(bulk.call_with("HMGET", keys.turn_of, names) or {}) do
+    local each, name = subqueues[i], names[i]
+    local head = util.first(keys.queue, name, 1)[1]
+    each.name, each.turn, each.priority = name, turn, head and string.sub(head, #name + 1, #name + 2)
+    each.room = head and turns.room(each.key)
+  end
+  turns.store(subqueues)
+end
+
+function turns.update(domain, key)
+  turns.update_all({ { domain = domain, key = key } })
+end
+
+-- Up to `count` of the subqueues whose turn is next, all with the same priority, in the form that turns.store takes.
+-- Their `room` is not filled in.
+function turns.next(domain, count)
+  local first, subqueues = util.first(keys.turns, domain .. "/", 1)[1], {}
+  if not first then
+    return subqueues
+  end
+  local sub, priority = string.sub, string.sub(first, #domain + 2, #domain + 3)
+  local key_start = string.find(first, " ", 1, true) + 1
+  for i, turn in ipairs(count == 1 and { first } or util.first(keys.turns, domain .. "/" .. priority, count)) do
+    local key = sub(turn, key_start)
+    local name = entries.subqueue(domain, key)
+    -- A table that has all its fields from the start need not grow.
+    subqueues[i] = {
+      domain = domain, key = key, name = name, turn = turn, priority = priority, room = false, served = false,
+      page = false, at = false, asked = false,
+    }
+  end
+  return subqueues
+end
+
+local function running_members(job_keys, ids)
+  local members = {}
+  for i = 1, #ids do
+    members[i] = "key/" .. job_keys[i] .. "/" .. ids[i]
+  end
+  return members
+end
+
+-- These jobs count against their keys' caps from now on.
+function turns.count_all_as_running(job_keys, ids)
+  bulk.add_all(keys.running, running_members(job_keys, ids))
+end
+
+function turns.count_as_running(key, id)
+  turns.count_all_as_running({ key }, { id })
+end
+
+function turns.stop_counting(job_keys, ids)
+  if #ids == 0 or redis.call("ZREM", keys.running, unpack(running_members(job_keys, ids))) == 0
+    or redis.call("EXISTS", keys.blocked) == 0 then
+    return
+  end
+  local seen, freed = {}, {}
+  for _, key in ipairs(job_keys) do
+    for _, member in ipairs(not seen[key] and util.first(keys.blocked, key .. "/", -1) or {}) do
+      freed[#freed + 1] = { domain = string.sub(member, #key + 2), key = key }
+      if #freed == MOST_AT_ONCE then
+        turns.update_all(freed)
+        freed = {}
+      end
+    end
+    seen[key] = true
+  end
+  turns.update_all(freed)
 end
 
 -- Under key_budget 1, a job that steps out of the queue keeps its key waiting, so that order holds.
@@ -74,10 +145,27 @@ function turns.hold_order(entry)
   end
 end
 
-function turns.count_jobs(key, change)
-  if redis.call("HINCRBY", keys.key_jobs, key, change) <= 0 then
-    redis.call("HDEL", keys.key_jobs, key)
+-- Changes how many unfinished jobs keys have: by `change` for each time that a key is listed.
+function turns.count_jobs(job_keys, change)
+  local changes, distinct, fields, idle = {}, {}, {}, {}
+  for i = 1, #job_keys do
+    local key = job_keys[i]
+    if not changes[key] then
+      distinct[#distinct + 1] = key
+    end
+    changes[key] = (changes[key] or 0) + change
   end
+  for i, stored in ipairs(bulk.call_with("HMGET", keys.key_jobs, distinct) or {}) do
+    local key, last = distinct[i], #fields
+    local count = (stored or 0) + changes[key]
+    if count > 0 then
+      fields[last + 1], fields[last + 2] = key, string.format("%d", count)
+    else
+      idle[#idle + 1] = key
+    end
+  end
+  bulk.set_fields(keys.key_jobs, fields)
+  bulk.call_with("HDEL", keys.key_jobs, idle)
 end
 
 function turns.is_full(key)
@@ -89,10 +177,12 @@ end
 function turns.unblock(limit)
   local from = redis.call("HGET", keys.state, "unblock_from")
   local members = from and redis.call("ZRANGEBYLEX", keys.blocked, from, "+", "LIMIT", 0, limit) or {}
-  for _, member in ipairs(members) do
+  local subqueues = {}
+  for i, member in ipairs(members) do
     local key, domain = string.match(member, "^([^/]*)/(.*)")
-    turns.update(domain, key)
+    subqueues[i] = { domain = domain, key = key }
   end
+  turns.update_all(subqueues)
   if #members == limit then
     redis.call("HSET", keys.state, "unblock_from", "(" .. members[limit])
   elseif from then

@@ -1,0 +1,134 @@
+-- Does what a worker has decided for each job whose attempt is over. An action is "<what> <ms>", and then flags:
+--   succeeded      the outcome is kept for <ms>. The first flag is "task=<task>".
+--   failed         a dead letter
+--   expired        the deadline stopped it; a dead letter too
+--   overdue        the deadline passed before it could start; the outcome is kept for <ms>, and there is no report
+--   cancelled      the caller that ran it was cancelled or interrupted; the outcome is kept for <ms>
+--   retried        it uses an attempt, and the job waits <ms>; the report is its error
+--   failed_trial   it failed as the breaker's trial, which uses no attempt
+--   crashed        it crashed its child, which counts, and it runs alone from now on
+--   isolated       its child crashed or stalled, perhaps through another job's fault; it runs alone too
+--   released       it goes back through no fault of its own, or has snoozed, and waits <ms>
+--   refused        the worker's code cannot take its arguments; the flag is "by=<version>", and the report says why
+-- The flags are "fault" (it counts against the breaker), "timeout" (it is counted as one), and "keep_lease"
+-- (the job ends, but its work has not stopped yet, so the lease stays; a later action of any kind frees it).
+local attempts = require("jobs.lib.attempts")
+local blobs = require("core.blobs")
+local breaker = require("admission.lib.breaker")
+local clock = require("core.clock")
+local entries = require("jobs.lib.entries")
+local hooks = require("jobs.lib.hooks")
+local leases = require("leases.lib.leases")
+local outcomes = require("outcomes.lib.outcomes")
+local profile = require("core.profile")
+local queue = require("queue.lib.queue")
+local slots = require("leases.lib.slots")
+local terminate = require("jobs.lib.terminate")
+local turns = require("queue.lib.turns")
+local unknown = require("queue.lib.unknown")
+local util = require("core.util")
+
+local actions = {}
+
+-- The actions that have been read, the leases that are to be vacated, and the jobs that go back.
+local by_text, vacated, going_back = {}, {}, {}
+
+local function read_action(text)
+  local what, ms = string.match(text, "^(%S+) (%d+)")
+  local is_end = what == "succeeded" or what == "failed" or what == "expired" or what == "cancelled"
+  return {
+    what = what, ms = ms, is_end = is_end, keeps_lease = is_end and string.find(text, " keep_lease", 1, true),
+    task = string.match(text, " task=(%S+)"), by = string.match(text, " by=(%S+)"),
+    fault = string.find(text, " fault", 1, true) ~= nil, timeout = string.find(text, " timeout", 1, true),
+  }
+end
+
+-- Returns whether the job is to be queued now.
+local function put_back(id, entry, action, report)
+  local what, ms = action.what, action.ms + 0
+  -- Without its record the job has ended, and this lease came of an entry that half a script left behind.
+  if not util.has(keys.jobs, id) then
+    return false
+  elseif what == "refused" then
+    unknown.add_refused(entry, action.by, report)
+    return false
+  elseif what == "retried" or what == "failed_trial" then
+    attempts.add(id, { [what == "retried" and "failures" or "trials"] = 1, error = report })
+    hooks.on_retry(entry)
+    profile.count("retried", what == "retried" and 1 or 0)
+  elseif what ~= "released" then
+    attempts.add(id, { crashes = what == "crashed" and 1 or 0, isolated = "1" })
+  elseif util.has(keys.attempts, id) and attempts.read(id).refused_since then
+    attempts.add(id, {})
+  end
+  if what ~= "failed_trial" and ms == 0 then
+    return true
+  end
+  turns.hold_order(entry)
+  if what == "failed_trial" then
+    redis.call("ZADD", keys.failed_trials, clock.ms, entry)
+  else
+    queue.delay(entry, clock.ms + ms)
+  end
+  return false
+end
+
+local function finish(lease, action, report)
+  local id, entry, what = lease.id, lease.entry, action.what
+  local task = action.task or select(2, entries.read(entry))
+  if what == "failed" or what == "expired" then
+    outcomes.keep_dead_letter(id, task, what, report)
+  else
+    local apart = args.uploads ~= "" and blobs.attach(lease.token, "result " .. id) or 0
+    outcomes.keep(id, task, what, action.ms, report, apart)
+  end
+  outcomes.detach(id, entry, what, action.keeps_lease)
+  if action.keeps_lease then
+    leases.update(lease, "state", "ended")
+  end
+end
+
+-- Returns whether the lease is to be dropped, and whether the action came too late to count.
+function actions.settle(lease, text, report)
+  by_text[text] = by_text[text] or read_action(text)
+  local action = by_text[text]
+  local what = action.what
+  if lease.state == "expired" and what == "expired" then
+    leases.update(lease, "state", "ended")
+  end
+  if not action.keeps_lease then
+    vacated[#vacated + 1] = lease
+  end
+  if not lease.has_job then
+    return not action.keeps_lease, what ~= "released" and what ~= "refused"
+  end
+  if profile.breaker and (action.fault or what == "succeeded") then
+    breaker.record(lease.token, action.fault)
+  end
+  if action.timeout then
+    profile.count("timed_out", 1)
+  end
+  if action.is_end then
+    finish(lease, action, report)
+  elseif what == "overdue" then
+    terminate.expire_waiting(lease.entry, action.ms)
+  else
+    going_back[#going_back + 1] = { lease = lease, action = action, report = report }
+  end
+  return not action.keeps_lease
+end
+
+-- Comes once, after the last action. Leases are vacated first, since a job that goes back may go on holding up its key.
+function actions.complete()
+  local to_queue = {}
+  slots.vacate(vacated)
+  for _, job in ipairs(going_back) do
+    local entry = job.lease.entry
+    to_queue[#to_queue + 1] = put_back(job.lease.id, entry, job.action, job.report) and entry or nil
+  end
+  if #to_queue > 0 then
+    queue.add_all(to_queue)
+  end
+end
+
+return actions

@@ -1,0 +1,46 @@
+-- Removes jobs that are ending from the keys that their entries put them in. Calls gather until the commit.
+local bulk = require("core.bulk")
+local entries = require("jobs.lib.entries")
+local hooks = require("jobs.lib.hooks")
+local turns = require("queue.lib.turns")
+
+local endings = {}
+
+local job_keys, with_deadlines, digests, digest_owners = {}, {}, {}, {}
+
+-- Takes and returns what outcomes.detach does.
+function endings.add(id, entry, state, runs_on)
+  local _, key = entries.place(entry)
+  if key ~= "" then
+    job_keys[#job_keys + 1] = key
+  end
+  if not entries.has_options(entry) then
+    return 0
+  end
+  local unique, kib = entries.option(entry, "unique"), hooks.on_end(entry, state)
+  if entries.option(entry, "deadline") then
+    with_deadlines[#with_deadlines + 1] = id
+  end
+  if unique then
+    digests[#digests + 1], digest_owners[#digests + 1] = unique, id
+  end
+  if not runs_on then
+    hooks.on_stopped(entry)
+  end
+  return kib
+end
+
+function endings.commit()
+  local owned = {}
+  for i, id in ipairs(bulk.call_with("HMGET", keys.unique, digests) or {}) do
+    owned[#owned + 1] = id == digest_owners[i] and digests[i] or nil
+  end
+  bulk.call_with("HDEL", keys.unique, owned)
+  bulk.call_with("ZREM", keys.deadlines, with_deadlines)
+  if #job_keys > 0 then
+    turns.count_jobs(job_keys, -1)
+  end
+  job_keys, with_deadlines, digests, digest_owners = {}, {}, {}, {}
+end
+
+return endings
