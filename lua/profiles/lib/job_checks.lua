@@ -196,6 +196,9 @@ end
 function job_checks.all()
   local checks = {
     { hash = keys.lease_records, visit = check_lease },
+    -- The job's next lease may go in the other of these two, and must not be recovered when this one runs out.
+    { zset = keys.leases, keep = leases.find },
+    { zset = keys.reserved, keep = leases.find },
     -- Jobs of unknown tasks go back to the queue with all others that are nowhere, and workers set them aside again.
     { zset = keys.unknown, visit = function(member)
       local group, entry = string.match(member, "^(%S+) (.*)")
