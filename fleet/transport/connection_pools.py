@@ -142,12 +142,9 @@ class BlockingPool:
     def _send_large(self, connection: Any, attempt: Attempt) -> None:
         if self._server.address.in_memory:
             connection.send_packed_command((attempt.whole(),), check_health=False)
-            return
-        began = time.monotonic()
-        connection.connect_check_health(check_health=False)
-        for chunk in transfers.chunks(attempt, connection._sock):
-            connection.send_packed_command((chunk,), check_health=False)
-            attempt.progressed_for = time.monotonic() - began
+        else:
+            connection.connect_check_health(check_health=False)
+            transfers.send(attempt, connection._sock)
 
     def _set_time_limit(self, connection: Any, time_limit: float) -> None:
         if abs((connection.socket_timeout or 0) - time_limit) > time_limit / 10:
