@@ -1,9 +1,12 @@
 """A job in this process, from its claim until Redis has freed its slot."""
 
+import time
+from collections.abc import Mapping
 from enum import IntEnum, auto
 
 from fleet.executor.base import StopReason
-from fleet.store.formats import HAS_SLOT, Claim, Outcome, Settlement
+from fleet.model.definitions import TaskDef
+from fleet.store.formats import HAS_NO_SLOT, HAS_SLOT, Claim, Outcome, Settlement
 
 
 class JobState(IntEnum):
@@ -40,7 +43,7 @@ _NEXT_STATES = {
 
 
 class ActiveJob:
-    """Only the JobRunner that made it may change it."""
+    """Only the JobRunner that made it, and its parts, may change it."""
 
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
@@ -67,3 +70,22 @@ class ActiveJob:
     def move_to(self, state: JobState) -> None:
         assert state in _NEXT_STATES[self.state], f"a job cannot go from {self.state.name} to {state.name}"
         self.state = state
+
+
+def set_deadlines(jobs: list[ActiveJob], tasks: Mapping[bytes, TaskDef], now_ms: int) -> None:
+    """`now_ms` is Redis's time in the reply that brought them."""
+    now = time.monotonic()
+    for job in jobs:
+        claim = job.claim
+        if claim.has_options and (asked := claim.option(b"deadline")):
+            job.expires_at = now + (int(asked) - now_ms) / 1000
+        elif deadline := tasks[claim.task].settings.deadline:
+            job.expires_at = now + deadline - max(0, now_ms - claim.submitted_ms) / 1000
+
+
+def count_reservable(jobs: list[ActiveJob]) -> int:
+    """How many of the first of these could start as reserved jobs."""
+    for count, job in enumerate(jobs):
+        if (claim := job.claim).state != HAS_NO_SLOT or claim.runs_singly or claim.lacks_payload:
+            return count
+    return len(jobs)

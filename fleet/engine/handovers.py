@@ -29,8 +29,17 @@ class Handovers:
             self._lost = [job for job in self._lost if job.has_work]
         return not self._lost
 
-    def note_lost(self, jobs: list[ActiveJob]) -> None:
-        self._lost = jobs if self.are_safe else self._lost + jobs
+    def using(self, lost: set[bytes]) -> list[ActiveJob]:
+        """The jobs at work under these leases, or in their slots. Those slots are not used again."""
+        self.idle -= lost
+        return [job for job in self._jobs.values() if (job.claim.token in lost or job.holder in lost) and job.has_work]
+
+    def note_lost(self, jobs: list[ActiveJob]) -> list[ActiveJob]:
+        """Call it once none is reserved. Returns those newly lost, with any job whose slot is not known yet."""
+        unplaced = [job for job in self._jobs.values() if not job.holder and job not in jobs]
+        new = [job for job in jobs + unplaced if job.has_work and not job.lease_lost]
+        self._lost = new if self.are_safe else self._lost + new
+        return new
 
     def follow(self, pairs: Iterable[tuple[bytes, bytes]]) -> None:
         """In each pair of tokens, the second job has taken the place of the first."""

@@ -1,11 +1,11 @@
 """Takes one profile's leased jobs in this process from claim to settlement, for workers and callers alike.
 
-The JobRunner owns every ActiveJob. Its parts know jobs only by their tokens, and call it back: the Exchange sends
-settlements and brings claims, Leases renews, Downloads fetches large payloads, and an executor runs the code.
+The JobRunner owns every ActiveJob. Of its parts, the Exchange sends settlements and brings claims, Leases renews,
+Downloads fetches large payloads, an executor runs the code, and the Stopper stops it. The Forecast says how many jobs
+to reserve, and Handovers knows in whose slot each of those runs.
 """
 
 import asyncio
-import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
 from typing import Generic, Protocol, TypeVar
@@ -20,6 +20,8 @@ from fleet.engine.active_job import (
     WAITING,
     ActiveJob,
     JobState,
+    count_reservable,
+    set_deadlines,
 )
 from fleet.engine.downloads import Downloads
 from fleet.engine.events import EventEmitter
@@ -29,6 +31,7 @@ from fleet.engine.handovers import Handovers
 from fleet.engine.leases import Leases
 from fleet.engine.session import Session
 from fleet.engine.settlements import Decision, Settlements
+from fleet.engine.stopper import Stopper
 from fleet.executor.base import ExecutorOwner, JobExecutor, StopReason
 from fleet.executor.messages import CALL_US, Report
 from fleet.model.definitions import ProfileDef, TaskDef
@@ -38,8 +41,6 @@ from fleet.store.formats import HAS_NO_SLOT, Claim, ClaimReply, Settlement
 # A job that has failed this many of the breaker's trials may be at fault itself, and must not hold its key for ever.
 _FREE_TRIALS = 10
 _PROGRESS_SECONDS = 0.1
-# Redis may see a deadline pass a moment before this process does.
-_DEADLINE_SKEW = 0.25
 _NEWLINE = ord("\n")
 
 E = TypeVar("E", bound=JobExecutor)
@@ -78,13 +79,16 @@ class JobRunner(Generic[E]):
         self._claimant = claimant or Claimant()
         self._emitter = emitter
         self._caller = caller
-        self._finishes_without_lease = profile.settings.on_outage == "finish"
-        self._leases = Leases(session, self)
         self.forecast = Forecast(self.tasks)
         self._handovers = Handovers(self.jobs)
         # Redis's clock less this process's, in ms.
         self._clock_ahead_ms = 0.0
         self._downloads = Downloads(session, self)
+        finishes = profile.settings.on_outage == "finish"
+        self.stopper = Stopper(
+            self.jobs, self._executors, self._downloads, self._handovers, emitter, finishes_without_lease=finishes
+        )
+        self._leases = Leases(session, self.stopper)
         self._exchange = Exchange(session, worker, self._claimant, self)
         self._settlements = Settlements(self.tasks, emitter, self._exchange.timings, has_caller=caller is not None)
 
@@ -155,14 +159,11 @@ class JobRunner(Generic[E]):
 
     def _reserve(self, jobs: list[ActiveJob], now_ms: int, start_by: float) -> None:
         """Jobs keep their order, so those behind one that cannot be reserved go back with it."""
-        now, count = time.monotonic(), 0
-        if now < start_by and self._claimant.keeps_reserved and self._handovers.are_safe:
-            claims = [job.claim for job in jobs]
-            fit = [each.state == HAS_NO_SLOT and not (each.runs_singly or each.lacks_payload) for each in claims]
-            count = [*fit, False].index(False)
+        may_start = time.monotonic() < start_by and self._claimant.keeps_reserved and self._handovers.are_safe
+        count = count_reservable(jobs) if may_start else 0
         if count < len(jobs):
             self.put_back(jobs[count:])
-        self._set_deadlines(jobs[:count], now, now_ms)
+        set_deadlines(jobs[:count], self.tasks, now_ms)
         self.executor.reserve(*self._admit(jobs[:count], RESERVED), start_by)
 
     def accept(self, reply: ClaimReply, sent: float) -> list[ActiveJob]:
@@ -182,13 +183,12 @@ class JobRunner(Generic[E]):
 
     def start(self, jobs: list[ActiveJob], now_ms: int) -> None:
         """Gives the jobs of one claim to the executor, or settles those that must not run. `now_ms` is the reply's."""
-        now = time.monotonic()
         # If the reply was slow, nobody knows how much of these leases is left. The jobs go back to be claimed afresh,
         # since they might otherwise be stopped before a renewal could get through.
-        if self._leases.safe_until(jobs[0].claim.token) - now < self._session.lease / 3:
+        if self._leases.safe_until(jobs[0].claim.token) - time.monotonic() < self._session.lease / 3:
             self.put_back(jobs)
             return
-        self._set_deadlines(jobs, now, now_ms)
+        set_deadlines(jobs, self.tasks, now_ms)
         ready = []
         for job in jobs:
             claim = job.claim
@@ -200,14 +200,6 @@ class JobRunner(Generic[E]):
             else:
                 ready.append(job)
         self._execute(ready)
-
-    def _set_deadlines(self, jobs: list[ActiveJob], now: float, now_ms: int) -> None:
-        for job in jobs:
-            claim = job.claim
-            if claim.has_options and (asked := claim.option(b"deadline")):
-                job.expires_at = now + (int(asked) - now_ms) / 1000
-            elif deadline := self.tasks[claim.task].settings.deadline:
-                job.expires_at = now + deadline - max(0, now_ms - claim.submitted_ms) / 1000
 
     def _execute(self, jobs: list[ActiveJob]) -> None:
         self.executor.start(*self._admit(jobs, WAITING))
@@ -366,7 +358,7 @@ class JobRunner(Generic[E]):
         return pairs
 
     def slots_refused(self, tokens: list[bytes]) -> None:
-        self.leases_lost(tokens, "the lease of its slot had ended")
+        self.stopper.leases_lost(tokens, "the lease of its slot had ended")
 
     def settled(self, batch: list[Settlement], refused: list[bytes]) -> None:
         freed = [settlement[1] for settlement in batch]
@@ -383,7 +375,7 @@ class JobRunner(Generic[E]):
     def _announce(self, job: ActiveJob, refused: bool) -> None:
         # At a deadline Redis may end the job first, but this process saw it end in the same way.
         accepted = not refused or job.stop_reason is StopReason.DEADLINE
-        was_told_to_stop = job.lease_lost and not self._finishes_without_lease
+        was_told_to_stop = job.lease_lost and not self.stopper.finishes_without_lease
         if not accepted and not was_told_to_stop and job.stop_reason in (None, StopReason.ABANDONED):
             self._emitter.outcome_refused(job.claim)
         if job.outcome and accepted:
@@ -391,23 +383,6 @@ class JobRunner(Generic[E]):
         if self._caller:
             self._caller.settled(job, accepted)
         job.outcome = None
-
-    # Stopping jobs
-
-    def interrupt(self, tokens: Iterable[bytes]) -> None:
-        """Stops the work of these jobs. They go back to the queue, and it does not count as an attempt."""
-        tokens = list(tokens)
-        self._downloads.drop(tokens)
-        for executor in self._executors:
-            executor.interrupt(tokens)
-
-    def stop(self, tokens: Iterable[bytes], reason: StopReason) -> None:
-        """Gives these jobs the chance to unwind."""
-        tokens = list(tokens)
-        self._downloads.drop(tokens)
-        for executor in self._executors:
-            for token in tokens:
-                executor.stop(token, reason)
 
     def on_message(self, message: bytes | None) -> bool:
         """Takes a message from the wake channel, or None if some were missed. Returns whether it was about one job.
@@ -424,35 +399,3 @@ class JobRunner(Generic[E]):
             self._exchange.note_ended(None)
             self._leases.renew_within(0)
         return kind == b"stop"
-
-    # What the leases ask and say; see LeaseHolder
-
-    def describe_lease(self, token: bytes) -> tuple[bytes, bytes]:
-        claim = self.jobs[token].claim
-        return claim.id, claim.progress
-
-    def job_ended(self, token: bytes) -> None:
-        expires_at = self.jobs[token].expires_at
-        expired = expires_at is not None and expires_at < time.monotonic() + _DEADLINE_SKEW
-        self.stop([token], StopReason.DEADLINE if expired else StopReason.CANCELLED)
-
-    def leases_lost(self, tokens: list[bytes], reason: str) -> None:
-        lost = set(tokens)
-        self._handovers.idle -= lost
-        jobs = [job for job in self.jobs.values() if (job.claim.token in lost or job.holder in lost) and job.has_work]
-        if all(job.lease_lost for job in jobs):
-            return
-        self.executor.withdraw_reserved()
-        # A job that has only just started may be in any slot.
-        jobs += [job for job in self.jobs.values() if job.has_work and not job.holder and job not in jobs]
-        jobs = [job for job in jobs if job.has_work and not job.lease_lost]
-        self._handovers.note_lost(jobs)
-        to_stop = []
-        for job in jobs:
-            job.lease_lost = True
-            if self._finishes_without_lease and job.started_at:
-                self._emitter.log(logging.WARNING, "lease_lost", job.claim, f"runs on, though {reason}")
-            else:
-                self._emitter.log(logging.WARNING, "lease_lost", job.claim, f"is being stopped: {reason}")
-                to_stop.append(job.claim.token)
-        self.interrupt(to_stop)

@@ -129,12 +129,12 @@ class Consumer(Claimant):
         """Asks every job to stop, as `interrupt` does by force. Returns how long the slowest may take to unwind."""
         runner = self.runner
         graces = [runner.tasks[job.claim.task].settings.stop_grace for job in runner.jobs.values() if job.has_work]
-        runner.stop(runner.jobs, StopReason.SHUTDOWN)
+        runner.stopper.stop(runner.jobs, StopReason.SHUTDOWN)
         return max(graces, default=0)
 
     def interrupt(self) -> None:
         """Stops every job. They go back to the queue, and it does not count as an attempt."""
-        self.runner.interrupt(self.runner.jobs)
+        self.runner.stopper.interrupt(self.runner.jobs)
 
     # What the exchange asks; see Claimant
 

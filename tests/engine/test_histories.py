@@ -310,7 +310,7 @@ class History:
 
     def _interrupt(self):
         runner = self.consumer.runner
-        runner.interrupt([token for token in runner.jobs if self.chance.random() < 0.5])
+        runner.stopper.interrupt([token for token in runner.jobs if self.chance.random() < 0.5])
 
     def _resize(self):
         self.consumer.resize(self.chance.choice([0, 3, BUDGET, BUDGET, BUDGET]))
