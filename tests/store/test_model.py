@@ -270,15 +270,24 @@ class History:
             if saved:
                 lease.job.checkpoint = state
 
-    def advance(self):
-        self.store.advance(self.chance.choice([1, 250, 250, 1000, 2000, 6000]))
+    def advance(self, ms=None):
+        self.store.advance(ms or self.chance.choice([1, 250, 250, 1000, 2000, 6000]))
         self.model.silence_until(self.store.now)
-        recover = self.chance.random() < 0.5
+        recover = bool(ms) or self.chance.random() < 0.5
         self.store.maintain(recover=recover)
         if recover:
             self.model.recover()
         self.model.time_passes()
         self.model.return_failed_trials()
+
+    def lose_leases(self):
+        """Workers freeze for a lease soon after an exchange, and carry on with what they held."""
+        self.exchange()
+        self.advance(self.chance.choice([1, 250, LEASE_MS // 2]))
+        self.renew()
+        for _ in range(2):
+            self.advance(LEASE_MS // 2)
+            self.compare()
 
     def acquire(self):
         self.count += 1
@@ -382,6 +391,7 @@ def test_random_history(store, seed):
         "operate": 0.5,
         "enqueue_pending": 1,
         "checkpoint": 2,
+        "lose_leases": 0.5,
     }
     for step, name in enumerate(history.chance.choices(list(weights), list(weights.values()), k=STEPS)):
         history.store.twice = history.chance.random() < 0.2

@@ -64,10 +64,10 @@ def test_nothing_is_reserved_while_results_are_short_of_memory(own_server):
 
 def test_it_reserves_only_as_many_jobs_as_can_come_with_their_arguments(store):
     main = store(budget=1)
-    jobs = main.submit(10, payload=bytes(200_000))
+    jobs = main.submit(10, payload=bytes(600_000))
     claims = reserve(main, 9, free=1)
     assert 1 < len(claims) < 10 and ids(claims) == jobs[: len(claims)]
-    assert all(claim.may_wait_reserved for claim in claims[1:])
+    assert not any(claim.lacks_payload for claim in claims)
 
 
 def test_one_exchange_brings_no_more_jobs_than_one_can_settle(store):
@@ -118,3 +118,27 @@ def test_work_that_runs_on_through_an_outage_keeps_its_reserved_jobs_as_long_as_
     assert (reserved.state, main.metrics().in_flight) == (HAS_NO_SLOT, 1)
     assert main.exchange(settle=[succeed(holder)], handovers=[(holder, reserved)]).refused == []
     assert main.info(reserved.id.decode()).state == "running"
+
+
+@pytest.mark.parametrize(("left_in", "options"), [("reserved", {"free": 1}), ("leases", {"reserve": 1})])
+def test_a_lease_that_half_a_script_only_listed_does_not_end_the_jobs_next_one(store, left_in, options):
+    main = store(budget=1, lease=LEASE_MS / 1000)
+    [job] = main.submit()
+    main.client.zadd(main.keys.named(left_in), {job: main.now + 500})
+    main.client.hincrby(main.keys.state, "writes:begun")
+    main.maintain()
+    [claim] = main.claim(**{"free": 0, "short_tasks": b"a"} | options)
+    pass_time(main, 1)
+    assert main.renew([claim]).lost == []
+
+
+def test_a_job_that_half_a_handover_gave_a_slot_keeps_it(store):
+    main = store(budget=2)
+    _, job = main.submit(2)
+    _, reserved = reserve(main, 1, free=1)
+    main.client.zadd(main.keys.named("leases"), {job: main.now + LEASE_MS})
+    main.client.hincrby(main.keys.state, "writes:begun")
+    main.maintain()
+    assert (main.metrics().in_flight, main.metrics().queued) == (2, 0)
+    main.exchange(settle=[succeed(reserved)])
+    assert (main.metrics().in_flight, main.metrics().queued) == (1, 0)
