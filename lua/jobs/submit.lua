@@ -66,31 +66,41 @@ local function is_taken(id)
   return util.has(keys.jobs, id) or util.has(keys.outcomes, id) or util.has(keys.lease_records, id)
 end
 
+-- Where jobs wait already, no worker is idle for lack of work. So only a subqueue's first job wakes one.
+local function place(stored, domain)
+  local due, wake_needed, seen, new_subqueues = enqueue.due_ms(options), profile.wake_needed, {}, 0
+  for _, entry in ipairs(due <= clock.ms and stored or {}) do
+    local _, key = entries.place(entry)
+    new_subqueues = new_subqueues + (not seen[key] and is_subqueue_empty(domain, key) and 1 or 0)
+    seen[key] = true
+  end
+  queue.delay_all(stored, due)
+  profile.wake_needed = wake_needed
+  if new_subqueues > 0 then
+    wake.hand_out(domain, new_subqueues)
+  end
+end
+
 local function queue_all(domain)
-  local room, letters, new_subqueues, shed = options.pending and #ids or enqueue.room(#ids), {}, 0, 0
-  local due = enqueue.due_ms(options)
+  local room, letters, shed = options.pending and #ids or enqueue.room(#ids), {}, 0
+  local stored, is_stored = {}, {}
   for i = 1, #ids do
-    if options.chosen_ids and is_taken(ids[i]) then
+    -- A job of this request has no place yet, so is_taken must not end it.
+    if options.chosen_ids and (is_stored[ids[i]] or is_taken(ids[i])) then
       letters[i] = "="
     elseif room == 0 then
       shed = shed + #ids - i + 1 + args.behind
       break
     elseif not options.pending and turns.is_full(key_of(i)) then
       letters[i], shed = "k", shed + 1
-    elseif options.pending then
-      store(i, domain)
-      letters[i] = "+"
     else
-      -- Where jobs wait already, no worker is idle for lack of work. So only a subqueue's first job wakes one.
-      local wake_needed = profile.wake_needed
-      new_subqueues = new_subqueues + (is_subqueue_empty(domain, key_of(i)) and 1 or 0)
-      queue.delay(store(i, domain), due)
-      letters[i], room, profile.wake_needed = "+", room - 1, wake_needed
+      stored[#stored + 1], is_stored[ids[i]] = store(i, domain), true
+      letters[i], room = "+", room - 1
     end
   end
   profile.count("shed", shed)
-  if new_subqueues > 0 and due <= clock.ms then
-    wake.hand_out(domain, new_subqueues)
+  if not options.pending then
+    place(stored, domain)
   end
   return table.concat(letters)
 end

@@ -78,7 +78,7 @@ function enqueue.store(job, options)
     redis.call("HSET", keys.unique, options.unique, job.id)
   end
   if job.key ~= "" then
-    turns.count_jobs({ job.key }, 1)
+    turns.count_new_job(job.key)
   end
   return entry
 end

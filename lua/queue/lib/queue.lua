@@ -51,15 +51,23 @@ function queue.add(entry)
   queue.add_all({ entry })
 end
 
-function queue.delay(entry, due_ms)
-  if due_ms <= clock.ms then
-    return queue.add(entry)
+function queue.delay_all(list, due_ms)
+  if due_ms <= clock.ms or #list == 0 then
+    return queue.add_all(list)
   end
-  redis.call("ZADD", keys.delayed, string.format("%d", due_ms), entry)
+  local members, due = {}, string.format("%d", due_ms)
+  for i, entry in ipairs(list) do
+    members[2 * i - 1], members[2 * i] = due, entry
+  end
+  redis.call("ZADD", keys.delayed, unpack(members))
   -- Idle workers sleep until the first delayed job, so they must hear of a new first.
-  if redis.call("ZRANK", keys.delayed, entry) == 0 then
+  if util.set(list)[redis.call("ZRANGE", keys.delayed, "0", "0")[1]] then
     profile.publish("wake", "")
   end
+end
+
+function queue.delay(entry, due_ms)
+  queue.delay_all({ entry }, due_ms)
 end
 
 -- Takes a waiting job that is not pending out of wherever it waits.

@@ -145,6 +145,13 @@ function turns.hold_order(entry)
   end
 end
 
+-- The second write keeps the hash quick to search.
+function turns.count_new_job(key)
+  if redis.call("HINCRBY", keys.key_jobs, key, "1") == 1 then
+    bulk.set_fields(keys.key_jobs, { key, "1" })
+  end
+end
+
 -- Changes how many unfinished jobs keys have: by `change` for each time that a key is listed.
 function turns.count_jobs(job_keys, change)
   local changes, distinct, fields, idle = {}, {}, {}, {}
