@@ -9,6 +9,13 @@ function fast_paths.is_plain_lease(record, token)
   return string.find(record, "^ r%a+ plain ", #token + 1) ~= nil
 end
 
+-- The same for any other job, whose success needs nothing of its lease but the entry. Returns that, with its domain and
+-- key, or nil.
+function fast_paths.entry_in_own_slot(record, token)
+  local start, domain, key = string.match(record, "^ r%a+ %- %d+ [^ ]+ %d+ [^ ]+ ()([^/]*)/([^/]*)", #token + 1)
+  return start and string.sub(record, start), domain, key
+end
+
 -- The batch has just taken the first entry of this page of the queue, which has no options and has this id. Takes the
 -- entries that follow it for as long as they differ from it only in their stamp and id, and returns how many.
 function fast_paths.take_alike(batch, page, id)

@@ -15,7 +15,7 @@
 --        reply_kib         how much of the jobs' records the reply may carry
 --        timings           fields of the timings hash and what to add to each, joined by spaces
 --        uploads           blobs of results, by token; see blobs.lua
--- Lists  ids, tokens, actions, reports   the jobs to settle; see settlement.lua
+-- Lists  ids, tokens, actions, reports   the jobs to settle; see actions.lua
 --        A call settles 256 jobs at most, and claims as many.
 -- Reply  the fields of claims.lua, and
 --        refused           the tokens whose settlement or handover did not count, joined by spaces

@@ -5,6 +5,10 @@ function fast_paths.is_plain_lease()
   return false
 end
 
+function fast_paths.entry_in_own_slot()
+  return nil
+end
+
 function fast_paths.take_alike()
   return 0
 end

@@ -30,11 +30,12 @@ def play(make_store, seed, replacements=(), plain_options=None):
     settings = {"budget": chance.choice([3, 40]), "max_queue": chance.choice([None, 30]), "lease": 10}
     main, running, count = make_store(replacements=replacements, **settings), [], 0
     others = [{"priority": 1}, {"priority": -1}, {"keep": 5000}, {"delay": 700}, {"weight": 2}, {"keys": ["k"]}]
+    others += [{"unique": "u", "deadline": 5000}]
     for _ in range(80):
         main.twice, what = chance.random() < 0.1, chance.random()
         if what < 0.35:
             options = chance.choice(others) if seed % 2 and chance.random() < 0.3 else None
-            size = 1 if options else chance.choice([1, 2, 15])
+            size = 1 if options and "priority" not in options else chance.choice([1, 2, 15])
             # Ids of several lengths, tasks and sizes end a run of jobs that are alike.
             short_ids, count = [f"j{count + n}" for n in range(size)], count + size
             task, payload = chance.choice("aaaabc"), b"x" * chance.choice([3, 3, 3, 2000])

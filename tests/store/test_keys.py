@@ -1,5 +1,6 @@
 """Keys take turns, and each stays within its cap."""
 
+import random
 from collections import Counter
 
 import pytest
@@ -67,3 +68,53 @@ def test_a_raised_key_budget_frees_capped_keys(store):
     main.declare(budget=10, key_budget=3)
     main.maintain()
     assert len(main.claim(5)) == 2
+
+
+@pytest.mark.parametrize("key_budget", [None, 3])
+@pytest.mark.parametrize("key_count", [3, 40, 300])
+def test_large_batches_start_jobs_in_the_order_of_single_claims(server, store, key_count, key_budget):
+    def order(most):
+        server.client.flushall()
+        main, chance, started = store(budget=1000, key_budget=key_budget), random.Random(key_count), []
+        for part, priority in enumerate([0, 2, 0, -1]):
+            # A few keys have most of the jobs, and key 0 stands for none.
+            keys = [str(int(key_count * chance.random() ** 3) or "") for _ in range(100)]
+            main.offer([f"j{part}-{n}" for n in range(100)], keys=keys, priority=priority)
+        while claims := main.claim(most):
+            started += ids(claims)
+        return started
+
+    singly = order(1)
+    assert order(7) == order(256) == singly
+    assert (len(singly) == 400) == (key_budget is None)
+
+
+def test_a_batch_of_keyed_jobs_costs_one_read_a_key(store):
+    main = store(budget=1000)
+    for _ in range(4):
+        main.submit(250, keys=[f"k{n}" for n in range(250)])
+
+    def cost(batch):
+        claims = main.claim(batch)
+        return main.commands(lambda: main.claim(batch, map(succeed, claims)))
+
+    cost(1)
+    assert cost(150) - cost(50) == 100
+
+
+def test_a_batch_that_is_put_back_keeps_each_keys_order(store):
+    main = store(budget=100, key_budget=2)
+    jobs = main.submit(200, keys=[f"k{n % 40}" for n in range(200)])
+    claims = main.claim(100)
+    assert set(ids(claims)) == set(jobs[:80])
+    again = main.claim(100, [claim.put_back(formats.RELEASED) for claim in claims])
+    assert set(ids(again[:40])) == set(jobs[:40]) and set(ids(again[40:])) == set(jobs[40:80])
+
+
+def test_jobs_that_are_passed_over_cost_a_key_no_turn(store):
+    main = store(budget=10)
+    main.submit(30, key="A", deadline=1)
+    main.submit(30, key="A", task="unknown")
+    [a1, a2], [b1, b2] = main.submit(2, key="A"), main.submit(2, key="B")
+    main.advance(1)
+    assert ids(main.claim(4)) == [a1, b1, a2, b2]

@@ -54,7 +54,7 @@ function terminate.record(entry, lease, state, error_type, message, keep_ms)
   local report = string.format("%s %s %d %d %s %d %s %s%s\n",
     state, task, count, entries.submitted_ms(entry), started, call_us, worker, progress, labels)
     .. cjson.encode({ type = error_type, message = message, traceback = traceback })
-  kib = kib + outcomes.detach(id, entry, state, lease ~= nil)
+  kib = kib + outcomes.detach(id, entry, key, state, lease ~= nil)
   if state == "failed" or state == "expired" and (count > 0 or last) then
     outcomes.keep_dead_letter(id, task, state, report)
   else

@@ -30,8 +30,8 @@ local util = require("core.util")
 
 local actions = {}
 
--- The actions that have been read, the leases that are to be vacated, and the jobs that go back.
-local by_text, vacated, going_back = {}, {}, {}
+-- The actions that have been read, and the jobs that go back.
+local by_text, going_back = {}, {}
 
 local function read_action(text)
   local what, ms = string.match(text, "^(%S+) (%d+)")
@@ -82,7 +82,7 @@ local function finish(lease, action, report)
     local apart = args.uploads ~= "" and blobs.attach(lease.token, "result " .. id) or 0
     outcomes.keep(id, task, what, action.ms, report, apart)
   end
-  outcomes.detach(id, entry, what, action.keeps_lease)
+  outcomes.detach(id, entry, (select(2, entries.place(entry))), what, action.keeps_lease)
   if action.keeps_lease then
     leases.update(lease, "state", "ended")
   end
@@ -97,7 +97,7 @@ function actions.settle(lease, text, report)
     leases.update(lease, "state", "ended")
   end
   if not action.keeps_lease then
-    vacated[#vacated + 1] = lease
+    slots.vacate(lease)
   end
   if not lease.has_job then
     return not action.keeps_lease, what ~= "released" and what ~= "refused"
@@ -121,12 +121,12 @@ end
 -- Comes once, after the last action. Leases are vacated first, since a job that goes back may go on holding up its key.
 function actions.complete()
   local to_queue = {}
-  slots.vacate(vacated)
+  slots.commit()
   for _, job in ipairs(going_back) do
     local entry = job.lease.entry
     to_queue[#to_queue + 1] = put_back(job.lease.id, entry, job.action, job.report) and entry or nil
   end
-  if #to_queue > 0 then
+  if to_queue[1] then
     queue.add_all(to_queue)
   end
 end

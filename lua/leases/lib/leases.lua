@@ -143,7 +143,8 @@ function leases.grant(batch, worker, domain, state)
 end
 
 function leases.vacate(lease)
-  slots.vacate({ lease })
+  slots.vacate(lease)
+  slots.commit()
 end
 
 function leases.drop(ids)

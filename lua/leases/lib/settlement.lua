@@ -5,6 +5,7 @@ local fast_paths = require("core.fast_paths")
 local leases = require("leases.lib.leases")
 local outcomes = require("outcomes.lib.outcomes")
 local profile = require("core.profile")
+local slots = require("leases.lib.slots")
 
 local settlement = {}
 
@@ -26,9 +27,17 @@ function settlement.apply(ids, tokens, texts, reports, refused)
       keep(id, task, "succeeded", keep_ms, reports[i])
       freed[#freed + 1] = id
     else
-      local is_freed, is_late = actions.settle(leases.read(id, record), texts[i], reports[i])
-      freed[#freed + 1] = is_freed and id or nil
-      refused[#refused + 1] = is_late and tokens[i] or nil
+      local entry, domain, key = fast_paths.entry_in_own_slot(task and record or "", tokens[i])
+      if entry then
+        keep(id, task, "succeeded", keep_ms, reports[i])
+        outcomes.detach(id, entry, key, "succeeded")
+        slots.unindex(id, domain, key)
+        freed[#freed + 1] = id
+      else
+        local is_freed, is_late = actions.settle(leases.read(id, record), texts[i], reports[i])
+        freed[#freed + 1] = is_freed and id or nil
+        refused[#refused + 1] = is_late and tokens[i] or nil
+      end
       has_others = true
     end
   end

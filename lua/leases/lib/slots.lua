@@ -12,6 +12,9 @@ local util = require("core.util")
 
 local slots = {}
 
+-- What the next commit takes out of `running`.
+local domain_members, job_keys, keyed_ids = {}, {}, {}
+
 local function is_named(slot)
   return slot ~= "-" and slot ~= "plain"
 end
@@ -58,32 +61,37 @@ local function leave_slot(lease)
   end
 end
 
--- Does what must be done before leases are dropped, unless each is that of a plain job in a slot of its own.
-function slots.vacate(list)
-  local members, job_keys, keyed_ids = {}, {}, {}
-  for i = 1, #list do
-    local lease = list[i]
-    local domain, key = entries.place(lease.entry)
-    if not lease.has_job then
-      hooks.on_stopped(lease.entry)
-    end
-    if lease.state == "expired" and util.has(keys.outcomes, lease.id) then
-      unreported.add(lease.id)
-    end
-    if domain ~= "" then
-      members[#members + 1] = domain_member(domain, lease.id)
-    end
-    if key ~= "" then
-      job_keys[#keyed_ids + 1], keyed_ids[#keyed_ids + 1] = key, lease.id
-    end
-    if is_named(lease.slot) then
-      leave_slot(lease)
-    end
+-- Has the commit take a lease out of `running` under its domain and its key.
+function slots.unindex(id, domain, key)
+  if domain ~= "" then
+    domain_members[#domain_members + 1] = domain_member(domain, id)
   end
-  bulk.call_with("ZREM", keys.running, members)
+  if key ~= "" then
+    local number = #keyed_ids + 1
+    job_keys[number], keyed_ids[number] = key, id
+  end
+end
+
+-- This and a commit must come before a lease is dropped, unless it is that of a plain job in a slot of its own.
+function slots.vacate(lease)
+  if not lease.has_job then
+    hooks.on_stopped(lease.entry)
+  end
+  if lease.state == "expired" and util.has(keys.outcomes, lease.id) then
+    unreported.add(lease.id)
+  end
+  if is_named(lease.slot) then
+    leave_slot(lease)
+  end
+  slots.unindex(lease.id, entries.place(lease.entry))
+end
+
+function slots.commit()
+  bulk.call_with("ZREM", keys.running, domain_members)
   if #keyed_ids > 0 then
     turns.stop_counting(job_keys, keyed_ids)
   end
+  domain_members, job_keys, keyed_ids = {}, {}, {}
 end
 
 return slots

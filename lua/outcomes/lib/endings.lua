@@ -9,8 +9,7 @@ local endings = {}
 local job_keys, with_deadlines, digests, digest_owners = {}, {}, {}, {}
 
 -- Takes and returns what outcomes.detach does.
-function endings.add(id, entry, state, runs_on)
-  local _, key = entries.place(entry)
+function endings.add(id, entry, key, state, runs_on)
   if key ~= "" then
     job_keys[#job_keys + 1] = key
   end

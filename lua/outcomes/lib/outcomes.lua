@@ -106,9 +106,9 @@ end
 
 -- Has the commit remove a job that is ending from the keys that its entry put it in. A plain job is in none. `runs_on`
 -- says that its work has not stopped yet. Returns as hooks.on_end does.
-function outcomes.detach(id, entry, state, runs_on)
+function outcomes.detach(id, entry, key, state, runs_on)
   has_detached = true
-  return endings.add(id, entry, state, runs_on)
+  return endings.add(id, entry, key, state, runs_on)
 end
 
 local function count_totals()

@@ -113,11 +113,7 @@ local function fill(batch, known, domain, has_only_queue)
     take_in_order(batch, known, domain)
   end
   if batch.not_plain then
-    local arrivals = {}
-    for i in pairs(batch.not_plain) do
-      arrivals[#arrivals + 1] = batch.entries[i]
-    end
-    redis.call("ZREM", keys.arrivals, unpack(arrivals))
+    redis.call("ZREM", keys.arrivals, unpack(batch.entries))
   end
   return batch
 end

@@ -31,20 +31,25 @@ end
 
 -- Puts jobs in their places, whatever max_queue says: they were accepted once.
 function queue.add_all(list)
-  local places, arrivals = {}, {}
+  local places, arrivals, has_keys = {}, {}, false
   for i, entry in ipairs(list) do
     places[2 * i - 1], places[2 * i] = "0", entry
     -- Plain entries sort by age. The oldest of the others is found through `arrivals`.
     if not entries.is_plain(entry) then
       arrivals[#arrivals + 1], arrivals[#arrivals + 2] = string.format("%d", entries.waits_from(entry)), entry
+      has_keys = has_keys or select(2, entries.place(entry)) ~= ""
     end
   end
-  bulk.call_with("ZADD", keys.queue, places)
-  if #arrivals > 0 then
+  if places[1] then
+    redis.call("ZADD", keys.queue, unpack(places))
+    profile.wake_needed = true
+  end
+  if arrivals[1] then
     redis.call("ZADD", keys.arrivals, unpack(arrivals))
+  end
+  if has_keys then
     update_turns(list)
   end
-  profile.wake_needed = profile.wake_needed or #list > 0
 end
 
 function queue.add(entry)

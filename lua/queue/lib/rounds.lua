@@ -2,56 +2,67 @@
 -- about once, and writes what has changed for all of them together.
 local bulk = require("core.bulk")
 local dequeue = require("queue.lib.dequeue")
+local profile = require("core.profile")
 local turns = require("queue.lib.turns")
 
 -- Each priority costs several commands, so one call goes through at most this many.
-local MAX_PRIORITIES = 32
+local MOST_PRIORITIES = 32
+-- One script reads at most this many subqueues. Under key_budget each costs more, here and when its job is settled.
+local MOST_SUBQUEUES = 192
+local MOST_WITH_CAPS = 96
 
 local rounds = {}
 
--- Moves on to a subqueue's next entry, and notes its priority. If that needs a read, it reads ahead for `share` jobs.
-local function advance(subqueue, share)
-  local name, page = subqueue.name, subqueue.page
-  if page and subqueue.at < subqueue.asked then
-    subqueue.at = subqueue.at + 1
-  else
-    local from, asked = page and "(" .. page[subqueue.at] or "[" .. name, math.min(share, subqueue.room) + 1
-    page = redis.call("ZRANGEBYLEX", keys.queue, from, "(" .. name .. "\255", "LIMIT", "0", string.format("%d", asked))
-    subqueue.page, subqueue.at, subqueue.asked = page, 1, asked
-  end
-  local entry = page[subqueue.at]
-  subqueue.priority = entry and string.sub(entry, #name + 1, #name + 2) or false
+local subqueues_left = profile.key_budget and MOST_WITH_CAPS or MOST_SUBQUEUES
+local sub = string.sub
+
+-- Reads a subqueue's entries from `from` on: enough for `share` jobs, and one more that gives its next turn.
+local function read_page(subqueue, from, share)
+  local asked = (share < subqueue.room and share or subqueue.room) + 1
+  local page = redis.call("ZRANGEBYLEX", keys.queue, from, "(" .. subqueue.name .. "\255",
+    "LIMIT", "0", asked == 2 and "2" or string.format("%d", asked))
+  subqueue.page, subqueue.at, subqueue.asked = page, 1, asked
+  return page[1]
 end
 
--- Takes a job from each subqueue of the line in turn, and goes round again while they have more of this priority.
--- Returns the entries that leave the queue.
-local function go_round(batch, known, line)
-  local ids, priority, removed, job_keys, keyed_ids = batch.ids, line[1].priority, {}, {}, {}
-  -- A line that could fill the batch may not have all the subqueues, so none of it gets a second turn.
-  local is_whole, at = #line < batch.limit - #ids, 1
-  while line[at] and dequeue.has_room(batch) do
-    local each, count = line[at], #ids
-    local share = math.ceil((batch.limit - count) / (#line - at + 1))
+-- Takes a job from each subqueue of the line in turn. If the line `is_whole`, with all the subqueues of this priority,
+-- it goes round again while they have more. Returns the entries that leave the queue.
+local function go_round(batch, known, line, is_whole)
+  local ids, priority, offer, key_budget = batch.ids, line[1].priority, dequeue.offer, profile.key_budget
+  local removed, job_keys, keyed_ids, removed_count, keyed_count = {}, {}, {}, 0, 0
+  local at, last, count = 1, #line, #ids
+  while at <= last and count < batch.limit do
+    local each, share = line[at], is_whole and math.ceil((batch.limit - count) / (last - at + 1)) or 1
+    local key, name = each.key, each.name
     if not each.page then
-      each.room = turns.room(each.key)
-      advance(each, share)
+      each.room = key_budget and turns.room(key) or batch.limit + 1
+      local head = read_page(each, "[" .. name, share)
+      each.priority = head and sub(head, #name + 1, #name + 2)
     end
     local entry = each.priority == priority and each.room > 0 and each.page[each.at]
     if not entry then
       at = at + 1
-    elseif dequeue.offer(batch, known, entry) then
-      removed[#removed + 1] = entry
-      if #ids > count then
-        each.served, each.room, at = at, each.room - 1, at + 1
-        line[#line + 1] = is_whole and each or nil
-        if each.key ~= "" then
-          job_keys[#keyed_ids + 1], keyed_ids[#keyed_ids + 1] = each.key, ids[count + 1]
+    elseif offer(batch, known, entry) then
+      removed_count = removed_count + 1
+      removed[removed_count], each.at = entry, each.at + 1
+      local id = ids[count + 1]
+      if id then
+        each.served, each.room, at, count = at, each.room - 1, at + 1, count + 1
+        if is_whole then
+          last, line[last + 1] = last + 1, each
         end
-      else
+        if key ~= "" then
+          keyed_count = keyed_count + 1
+          job_keys[keyed_count], keyed_ids[keyed_count] = key, id
+        end
+      elseif dequeue.has_room(batch) then
         -- A job that is set aside may hold up its key.
-        each.room = math.min(each.room, turns.room(each.key))
+        each.room = math.min(each.room, turns.room(key))
+      else
+        break
       end
-      advance(each, share)
+      local head = each.page[each.at] or each.at > each.asked and read_page(each, "(" .. entry, share)
+      each.priority = head and sub(head, #name + 1, #name + 2)
     end
   end
   turns.count_all_as_running(job_keys, keyed_ids)
@@ -61,19 +72,22 @@ end
 -- Jobs without a key take turns as if they shared one.
 function rounds.fill(batch, known, domain)
   turns.update(domain, "")
-  for _ = 1, MAX_PRIORITIES do
-    local line = dequeue.has_room(batch) and turns.next(domain, batch.limit - #batch.ids) or {}
+  for _ = 1, MOST_PRIORITIES do
+    local most = dequeue.has_room(batch) and math.min(batch.limit - #batch.ids, subqueues_left) or 0
+    local line = most > 0 and turns.next(domain, most) or {}
     if #line == 0 then
       break
     end
-    local passed, visited = batch.passed, {}
-    bulk.call_with("ZREM", keys.queue, go_round(batch, known, line))
+    local passed, visited, count = batch.passed, {}, 0
+    bulk.call_with("ZREM", keys.queue, go_round(batch, known, line, #line < most))
     -- Their new turns follow the order in which they were last served.
-    for at, each in ipairs(line) do
+    for at = 1, #line do
+      local each = line[at]
       if each.served == at or each.page and not each.served then
-        visited[#visited + 1] = each
+        count, visited[count + 1] = count + 1, each
       end
     end
+    subqueues_left = subqueues_left - count
     -- A window that expires may queue the next one, so what was read before that may be out of date.
     if batch.passed > passed then
       turns.update_all(visited)

@@ -26,30 +26,38 @@ function turns.room(key)
   return math.max(0, profile.key_budget - running(key))
 end
 
+local function needs_storing(subqueue)
+  if not subqueue.priority then
+    return subqueue.turn or subqueue.key ~= ""
+  end
+  return subqueue.served or not subqueue.turn or subqueue.room == 0
+    or string.find(subqueue.turn, subqueue.domain .. "/" .. subqueue.priority, 1, true) ~= 1
+end
+
 -- Stores the turns of subqueues. Each has its `domain`, `key` and `name`, the `turn` that is stored if any is, the
 -- `priority` of its first job if it has one, and its key's `room`. It keeps its place, unless it has just been
 -- `served`. New turns come last, in the order of the list.
 function turns.store(subqueues)
   local old_turns, new_turns, fields, without_turn, blocked, unblocked = {}, {}, {}, {}, {}, {}
-  local format, stamp = string.format, nil
+  local format, count, stamp = string.format, 0, nil
   for i = 1, #subqueues do
     local each = subqueues[i]
-    local old, is_capped = each.turn, each.priority and each.room == 0
-    local prefix = each.priority and not is_capped and each.domain .. "/" .. each.priority
-    if each.served or not (prefix and old and string.sub(old, 1, #prefix) == prefix) then
+    local old, priority = each.turn, each.priority
+    local may_start = priority and each.room > 0
+    if each.served or needs_storing(each) then
       old_turns[#old_turns + 1] = old or nil
-      if prefix then
-        stamp = stamp and stamp + 1 or profile.stamps(#subqueues - i + 1)
-        local turn, count = prefix .. format("%013x ", stamp) .. each.key, #new_turns + 1
+      if may_start then
+        count, stamp = count + 1, stamp and stamp + 1 or profile.stamps(#subqueues - i + 1)
+        local turn = each.domain .. "/" .. priority .. format("%013x ", stamp) .. each.key
         new_turns[count], fields[2 * count - 1], fields[2 * count] = turn, each.name, turn
-        profile.wake_needed = profile.wake_needed or not old
       elseif old then
         without_turn[#without_turn + 1] = each.name
       end
-      if is_capped then
+      if priority and not may_start then
         blocked[#blocked + 1] = each.key .. "/" .. each.domain
-      elseif not old and each.key ~= "" then
-        unblocked[#unblocked + 1] = each.key .. "/" .. each.domain
+      elseif not old then
+        unblocked[#unblocked + 1] = each.key ~= "" and each.key .. "/" .. each.domain or nil
+        profile.wake_needed = profile.wake_needed or may_start
       end
     end
   end
@@ -63,17 +71,23 @@ end
 
 -- The same for subqueues of which only the `domain` and the `key` are known. None may be listed twice.
 function turns.update_all(subqueues)
-  local names = {}
+  if #subqueues == 0 then
+    return
+  end
+  local names, changed = {}, {}
   for i, each in ipairs(subqueues) do
     names[i] = entries.subqueue(each.domain, each.key)
   end
-  for i, turn in ipairs(bulk.call_with("HMGET", keys.turn_of, names) or {}) do
+  for i, turn in ipairs(redis.call("HMGET", keys.turn_of, unpack(names))) do
     local each, name = subqueues[i], names[i]
     local head = util.first(keys.queue, name, 1)[1]
     each.name, each.turn, each.priority = name, turn, head and string.sub(head, #name + 1, #name + 2)
     each.room = head and turns.room(each.key)
+    changed[#changed + 1] = needs_storing(each) and each or nil
   end
-  turns.store(subqueues)
+  if changed[1] then
+    turns.store(changed)
+  end
 end
 
 function turns.update(domain, key)
@@ -89,7 +103,9 @@ function turns.next(domain, count)
   end
   local sub, priority = string.sub, string.sub(first, #domain + 2, #domain + 3)
   local key_start = string.find(first, " ", 1, true) + 1
-  for i, turn in ipairs(count == 1 and { first } or util.first(keys.turns, domain .. "/" .. priority, count)) do
+  local found = count == 1 and { first } or util.first(keys.turns, domain .. "/" .. priority, count)
+  for i = 1, #found do
+    local turn = found[i]
     local key = sub(turn, key_start)
     local name = entries.subqueue(domain, key)
     -- A table that has all its fields from the start need not grow.
@@ -162,11 +178,12 @@ function turns.count_jobs(job_keys, change)
     end
     changes[key] = (changes[key] or 0) + change
   end
-  for i, stored in ipairs(bulk.call_with("HMGET", keys.key_jobs, distinct) or {}) do
-    local key, last = distinct[i], #fields
-    local count = (stored or 0) + changes[key]
+  local stored, format, last = bulk.call_with("HMGET", keys.key_jobs, distinct), string.format, 0
+  for i = 1, #distinct do
+    local key = distinct[i]
+    local count = (stored[i] or 0) + changes[key]
     if count > 0 then
-      fields[last + 1], fields[last + 2] = key, string.format("%d", count)
+      fields[last + 1], fields[last + 2], last = key, format("%d", count), last + 2
     else
       idle[#idle + 1] = key
     end
