@@ -110,6 +110,16 @@ def test_a_reserved_job_is_recovered_on_time_when_no_slot_is_taken(store):
     assert (again.id, again.attempt, again.runs_singly) == (reserved.id, 1, True)
 
 
+@pytest.mark.parametrize(("task", "crashes"), [("a", 0), ("long", 1)])
+def test_a_job_with_reserved_jobs_behind_it_is_spared_a_loss_only_if_it_is_short(store, task, crashes):
+    main = store(budget=2, lease=LEASE_MS / 1000)
+    main.submit(task=task)
+    main.submit()
+    reserve(main, 1, free=1, tasks="a long")
+    pass_time(main, 4)
+    assert [claim.crashes for claim in main.claim(2, tasks="a long")] == [crashes, 0]
+
+
 def test_work_that_runs_on_through_an_outage_keeps_its_reserved_jobs_as_long_as_its_slot(store):
     main = store(budget=1, lease=LEASE_MS / 1000, on_outage="finish")
     main.submit(2)
