@@ -94,8 +94,8 @@ class ExchangeOwner(Protocol):
     def hand_over(self, batch: list[Settlement]) -> list[tuple[Claim, Claim]]:
         """Called just before the batch is sent. Returns the handovers that must go with it."""
 
-    def slots_refused(self, tokens: list[bytes]) -> None:
-        """These jobs did not get the slots that were handed to them."""
+    def handed_over(self, tokens: list[bytes], refused: list[bytes], sent: float) -> None:
+        """Redis has answered the handovers to these jobs. Those in `refused` did not get their slots."""
 
 
 def keeps_lease(settlement: Settlement) -> bool:
@@ -220,6 +220,7 @@ class Exchange:
         self._changing |= changing
         ended = self._under_way[sender] = set()
         self.wake_if_free()
+        first_sent = time.monotonic()
         try:
             reply, sent = await self._session.persist(plan)
         except FleetError as error:
@@ -234,8 +235,9 @@ class Exchange:
         self._session.lease, self._results.space = reply.lease, reply.result_space
         self._claimant.answered(demand, reply)
         self._owner.settled(batch, reply.refused)
-        if reply.refused and handovers:
-            self._owner.slots_refused([new.token for _, new in handovers if new.token in reply.refused])
+        if handovers:
+            # A resend does not hand over again, so these leases count from the first send.
+            self._owner.handed_over([new.token for _, new in handovers], reply.refused, first_sent)
         if reply.claim_reply.claims:
             # The payloads may be what took so long. If they are fetched apart, their leases are renewed meanwhile.
             if time.monotonic() > sent + reply.lease / 4:

@@ -357,8 +357,10 @@ class JobRunner(Generic[E]):
             self._leases.end_with(new.token, old.token)
         return pairs
 
-    def slots_refused(self, tokens: list[bytes]) -> None:
-        self.stopper.leases_lost(tokens, "the lease of its slot had ended")
+    def handed_over(self, tokens: list[bytes], refused: list[bytes], sent: float) -> None:
+        self._leases.extend([token for token in tokens if token not in refused], sent)
+        if lost := [token for token in tokens if token in refused]:
+            self.stopper.leases_lost(lost, "the lease of its slot had ended")
 
     def settled(self, batch: list[Settlement], refused: list[bytes]) -> None:
         freed = [settlement[1] for settlement in batch]

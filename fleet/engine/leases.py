@@ -55,8 +55,15 @@ class Leases:
         for token in tokens:
             del held[token]
 
+    def extend(self, tokens: Iterable[bytes], sent: float) -> None:
+        """Redis has given them a whole lease, and had not yet done so at `sent`."""
+        held, until = self._safe_until, safe_end(sent, self._session.lease)
+        for token in tokens:
+            held[token] = max(held[token], until)
+        self._expiry.wake_by(until)
+
     def end_with(self, token: bytes, other: bytes) -> None:
-        """Until it is next renewed, the first lease is safe for no longer than the other."""
+        """Until it is extended, the first lease is safe for no longer than the other."""
         self._safe_until[token] = min(self._safe_until[token], self._safe_until[other])
 
     def safe_until(self, token: bytes) -> float:
@@ -81,10 +88,8 @@ class Leases:
             self._session.drop_request(error, "these leases were not renewed")
             return
         self._session.lease = renewed.lease
-        held, until = self._safe_until, safe_end(sent, renewed.lease)
-        for token in (held.keys() & tokens).difference(renewed.lost):
-            held[token] = max(held[token], until)
-        self._expiry.wake_by(until)
+        held = self._safe_until
+        self.extend((held.keys() & tokens).difference(renewed.lost), sent)
         for token in renewed.ended:
             if token in held:
                 self._holder.job_ended(token)

@@ -343,6 +343,36 @@ def test_every_lease_is_settled_once_after_its_work_and_every_job_ends(server, s
                 assert (job.result(0)[0], history.heard[job.id]) == (short_id, 1)
 
 
+class Handovers(History):
+    """Notes how long each job that is handed a slot may run: as the request is sent, and once it has been answered."""
+
+    async def _disturb(self):
+        runner, self.times = self.consumer.runner, []
+        safe_until, hand_over, handed_over, sent = runner._leases.safe_until, runner.hand_over, runner.handed_over, {}
+
+        def sending(batch):
+            pairs = hand_over(batch)
+            sent.update({new.token: (safe_until(old.token), safe_until(new.token)) for old, new in pairs})
+            return pairs
+
+        def answered(tokens, *rest):
+            handed_over(tokens, *rest)
+            self.times += [(*sent[token], safe_until(token)) for token in tokens]
+
+        runner.hand_over, runner.handed_over = sending, answered
+        self.jobs += self._tasks[1].submit_many([("",)] * 300)
+
+
+def test_a_slot_is_safe_as_long_as_its_old_lease_until_redis_has_handed_it_over(server, store, monkeypatch):
+    main = store(budget=BUDGET, lease=LEASE)
+    with Fleet(server.url) as app:
+        app.backend.environment.lua_modules = keys.SET_CLOCK
+        history = Handovers(app, main, 0, monkeypatch, horizon=LEASE)
+        asyncio.run(history.play())
+    assert history.times
+    assert all(while_sent <= old < answered for old, while_sent, answered in history.times)
+
+
 class Backlog(History):
     """Jobs do nothing but succeed, one step for each turn of the loop, and so also while an exchange is under way."""
 
