@@ -179,6 +179,8 @@ def test_jobs_dispatches_and_holders_share_one_budget(project):
     project.worker(), project.worker()
     users = [project.start("python", "-c", f"import tasks; tasks.use({kind!r})") for kind in ["slot", "dispatch"] * 2]
     project.noted("span", 40)
+    # A dispatch that comes after the backlog waits behind it.
+    until(lambda: any(note.details[0] == "dispatch" for note in project.notes("span")), what="a dispatch")
     backlog = tasks.work.submit_many([("job",)] * 50_000)
     assert [user.wait(90) for user in users] == [0] * 4
     assert backlog[-1].status() == "queued", "the holders got their turns beside the backlog"
