@@ -180,20 +180,14 @@ class Backend:
     def run_awaited(self, plan: Plan[T], timeout: float | None = None) -> Awaitable[T]:
         return self.connections.borrowing.run(plan, timeout or self.timeout)
 
-    async def run_within(
-        self, waits: WaitMode, plan: Plan[T], seconds: float | None, if_abandoned: Callable[[T], object]
-    ) -> T:
-        """Gives up after `seconds`. A result that comes when the caller no longer waits goes to `if_abandoned`."""
+    async def run_within(self, waits: WaitMode, plan: Plan[T], seconds: float) -> T:
+        """Gives up after `seconds`, though the plan may go on."""
         connections = self.connections
-        timeout = self.timeout if seconds is None else min(seconds, self.timeout)
-        future = start_in_background(connections.on_loop.run(plan, timeout))
+        future = start_in_background(connections.on_loop.run(plan, min(seconds, self.timeout)))
         try:
             return await waits.future(future, seconds)
-        except BaseException as error:
-            future.add_done_callback(lambda done: done.exception() or if_abandoned(done.result()))
-            if isinstance(error, TimeoutError):
-                raise connections.server.unavailable("it did not answer by the deadline") from None
-            raise
+        except TimeoutError:
+            raise connections.server.unavailable("it did not answer by the deadline") from None
 
     def report_progress(self, profile: str, short_id: bytes, token: bytes, progress: bytes) -> None:
         self.run(work.renew(self.keys(profile), [(short_id, token, progress)]))

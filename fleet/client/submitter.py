@@ -172,7 +172,7 @@ class Submitter:
         plan = self._enqueue(new_jobs, options, time.monotonic(), lease_request)
         try:
             if deadline:
-                return await backend.run_within(waits, plan, deadline, lambda result: None)
+                return await backend.run_within(waits, plan, deadline)
             return await waits.plan(backend, plan)
         except SubmitError as error:
             await call_on_error(waits, backend, task, error)

@@ -1,6 +1,7 @@
 """Submits a job and, if it may start at once, runs it in the caller."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from fleet.client.job import fall_back
@@ -12,6 +13,7 @@ from fleet.inline.preparation import ChildReservation, run_start_hooks
 from fleet.model.definitions import ProfileDef
 from fleet.model.records import NewJob, State
 from fleet.model.submissions import SubmitHooks
+from fleet.store import jobs
 
 
 async def dispatch(
@@ -42,7 +44,8 @@ async def _submit_and_run(
     waits: WaitMode, submitter: Submitter, profile: ProfileDef, new_job: NewJob, hooks: SubmitHooks, *, runs_here: bool
 ) -> Admission[Any]:
     backend, task = submitter.backend, submitter.task
-    asking = LeaseRequest(backend, profile, task.name, new_job.id)
+    withdrawal = partial(jobs.withdraw, backend.keys(profile.name), task.name, new_job.id)
+    asking = LeaseRequest(backend, profile, withdrawal, callers_own=True)
     try:
         # The hooks end here, so that they cover the submit and not the run.
         with hooks:

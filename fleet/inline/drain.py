@@ -1,6 +1,5 @@
 """Claims queued jobs for a caller that stands in for a worker, in run_one and drain."""
 
-import time
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from functools import partial
@@ -12,10 +11,10 @@ from fleet.client.wait_modes import WaitMode, start_in_background
 from fleet.engine import events
 from fleet.errors import FleetError
 from fleet.inline.inline_runner import CallerJob, InlineRunner, RunResult
+from fleet.inline.lease_request import LeaseRequest
 from fleet.inline.preparation import ChildReservation, run_start_hooks
 from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.store import work
-from fleet.transport.plans import Plan
 
 # Any connection can carry this much well within a lease. A larger payload is fetched apart.
 _PAYLOAD_KIB = 16
@@ -32,34 +31,30 @@ async def run_next(
     if not all(backend.environment.needs_child(task) for task in profile.tasks.values()):
         await run_start_hooks(waits, backend, profile)
     while job := await _next_job(waits, backend, profile, domain):
-        with ChildReservation(backend, profile) as reservation:
-            running = run(job, profile.tasks_and_aliases[job.claim.task.decode()]) if run else job.run(waits)
-            if not (await running).no_child:
-                return Job(backend, backend.keys(profile.name), job.claim.id.decode())
-            # The job has gone back to the queue, so that it holds no slot while its child loads.
-            await reservation.wait(waits)
-            if trouble := reservation.failure:
-                raise FleetError(f"a job of profile {profile.name!r} needs a child process, but {trouble}")
+        try:
+            with ChildReservation(backend, profile) as reservation:
+                running = run(job, profile.tasks_and_aliases[job.claim.task.decode()]) if run else job.run(waits)
+                if not (await running).no_child:
+                    return Job(backend, backend.keys(profile.name), job.claim.id.decode())
+                # The job has gone back to the queue, so that it holds no slot while its child loads.
+                await reservation.wait(waits)
+                if trouble := reservation.failure:
+                    raise FleetError(f"a job of profile {profile.name!r} needs a child process, but {trouble}")
+        except BaseException:
+            job.put_back_unless_begun()
+            raise
     return None
 
 
 async def _next_job(waits: WaitMode, backend: Backend, profile: ProfileDef, domain: str) -> CallerJob | None:
     while True:
-        maintained, plan = await _maintain(waits, backend, profile, domain), _claim(backend, profile, domain)
-        if waits.blocking:
-            job = backend.run(plan)
-        else:
-            job = await backend.run_within(waits, plan, None, _put_back)
+        maintained = await _maintain(waits, backend, profile, domain)
+        job = await _claim(waits, backend, profile, domain)
         # Maintenance that is not finished may yet put jobs in the queue.
         if job or (maintained.next_in > 0 and not maintained.in_grace):
             return job
         if maintained.next_in > 0 and not await backend.environment.sleep(waits, maintained.next_in):
             return None
-
-
-def _put_back(job: CallerJob | None) -> None:
-    if job:
-        job.put_back()
 
 
 async def _maintain(waits: WaitMode, backend: Backend, profile: ProfileDef, domain: str) -> work.MaintenanceResult:
@@ -83,24 +78,17 @@ async def _maintain(waits: WaitMode, backend: Backend, profile: ProfileDef, doma
     return maintained
 
 
-def _claim(backend: Backend, profile: ProfileDef, domain: str) -> Plan[CallerJob | None]:
-    keys = backend.keys(profile.name)
+async def _claim(waits: WaitMode, backend: Backend, profile: ProfileDef, domain: str) -> CallerJob | None:
+    exchange = partial(work.exchange, backend.keys(profile.name), worker=backend.connections.name, waits=False)
     tasks = " ".join(profile.runnable_task_names)
     while True:
-        sent = time.monotonic()
-        with backend.sender() as sender:
-            name = backend.connections.name
-            reply = yield from work.exchange(
-                keys,
-                sender.next(),
-                worker=name,
-                domain=domain,
-                tasks=tasks,
-                free=1,
-                waits=False,
-                payload_kib=_PAYLOAD_KIB,
-            )
-        if reply.claim_reply.claims:
-            return CallerJob(backend, profile, reply.claim_reply, sent, reply.lease, callers_own=False)
-        if not reply.startable and reply.ask_again_in != 0:
-            return None
+        asking = LeaseRequest(backend, profile, partial(exchange, payload_kib=0), callers_own=False)
+        try:
+            plan = exchange(asking.request, domain=domain, tasks=tasks, free=1, payload_kib=_PAYLOAD_KIB)
+            reply = await waits.plan(backend, plan)
+            job = asking.answered(reply)
+        except BaseException as error:
+            asking.failed(error)
+            raise
+        if job or (not reply.startable and reply.ask_again_in != 0):
+            return job

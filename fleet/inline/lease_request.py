@@ -1,7 +1,8 @@
-"""The request by which a dispatch may get a lease. If its caller does not hear the answer, it is withdrawn."""
+"""A request by which a caller may get a job's lease. If the caller does not hear the answer, it is withdrawn."""
 
 import contextlib
 import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 
@@ -10,28 +11,38 @@ from fleet.client.wait_modes import before_exit, start_in_background
 from fleet.errors import CircuitOpen, FleetError, QueueFull
 from fleet.inline.inline_runner import CallerJob
 from fleet.model.definitions import ProfileDef
-from fleet.model.records import NewJob
-from fleet.store import jobs
+from fleet.store import jobs, work
+from fleet.store.calls import Request
+from fleet.transport.plans import Plan
 from fleet.util.host import wait_for_future
+
+Reply = jobs.Submitted | work.Exchanged
 
 
 class LeaseRequest:
-    def __init__(self, backend: Backend, profile: ProfileDef, task: str, short_id: str) -> None:
+    def __init__(
+        self, backend: Backend, profile: ProfileDef, withdrawal: Callable[[Request], Plan[Reply]], *, callers_own: bool
+    ) -> None:
+        """`withdrawal` asks the same script for nothing. Sent under the number of the request, it either brings that
+        request's answer, or keeps it from being carried out.
+        """
         self._backend = backend
         self._profile = profile
-        self._task = task
-        self._short_id = short_id
+        self._withdrawal = withdrawal
+        self._callers_own = callers_own
+        # The app may move to another Redis before the withdrawal is sent, as it does when the test kit is left.
+        self._pool = backend.connections.on_loop
         self._sent = time.monotonic()
         self._sender = backend.sender()
         self.request = self._sender.next()
         self._job: CallerJob | None = None
         self._is_answered = False
 
-    def answered(self, reply: jobs.Submitted) -> CallerJob | None:
+    def answered(self, reply: Reply) -> CallerJob | None:
         """Returns the job if it was leased."""
         if reply.claim_reply and reply.claim_reply.claims:
             self._job = CallerJob(
-                self._backend, self._profile, reply.claim_reply, self._sent, reply.lease, callers_own=True
+                self._backend, self._profile, reply.claim_reply, self._sent, reply.lease, callers_own=self._callers_own
             )
         self._is_answered = True
         self._sender.__exit__()
@@ -55,11 +66,9 @@ class LeaseRequest:
             wait_for_future(self._job.settled, self._backend.timeout)
 
     async def _withdraw(self) -> None:
-        backend, reply = self._backend, jobs.Submitted()
-        keys, empty = backend.keys(self._profile.name), [NewJob(self._short_id, b"", "")]
-        plan = jobs.submit(keys, self.request, task=self._task, jobs=empty, options={"withdrawn": True})
+        reply: Reply = jobs.Submitted()
         # If Redis cannot be told, the lease runs out.
         with contextlib.suppress(FleetError):
-            reply = await backend.connections.on_loop.run(plan, backend.timeout)
+            reply = await self._pool.run(self._withdrawal(self.request), self._backend.timeout)
         if job := self.answered(reply):
             job.put_back()

@@ -132,6 +132,11 @@ def _submit(
     return Submitted(ACCEPTED, claim_reply=claim_reply, lease=reply["lease_ms"] / 1000)
 
 
+def withdraw(keys: Keys, task: str, short_id: str, request: Request) -> Plan[Submitted]:
+    """Brings the answer to the request of a dispatch, or else keeps that request from being carried out."""
+    return submit(keys, request, task, [NewJob(short_id, b"", "")], {"withdrawn": True})
+
+
 def enqueue_pending(keys: Keys, short_ids: Sequence[str]) -> Plan[int]:
     """Queues pending jobs as far as there is room. Returns how many of the first ids are no longer pending."""
     done, is_full = 0, False

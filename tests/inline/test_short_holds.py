@@ -13,9 +13,10 @@ import fleet
 from fleet import Fleet
 from fleet.client.wait_modes import background_loop
 from fleet.inline.dispatch import dispatch
+from fleet.inline.drain import run_next
 from fleet.inline.inline_runner import InlineRunner
 from fleet.inline.slot import Slot
-from fleet.store import successes
+from fleet.store import successes, work
 from tests.store.test_fast_paths import assert_same, stored_data
 from tests.support.servers import until
 from tests.support.stores import succeed
@@ -143,18 +144,18 @@ def test_a_lost_reply_is_no_lost_lease(proxy, direct, caplog, fate, options):
         assert (proxy.lost > 0, totals(app), "refused" in caplog.text) == (True, (0, 1), False)
 
 
-@pytest.mark.parametrize("way", ["slot", "dispatch"])
+@pytest.mark.parametrize("way", ["slot", "dispatch", "run_one"])
 def test_an_interrupt_frees_the_slot_wherever_it_lands(app, direct, server, way):
     task = direct(app, lambda: None)
-    first = (Slot.__enter__ if way == "slot" else dispatch).__code__
+    first = {"slot": Slot.__enter__, "dispatch": dispatch, "run_one": run_next}[way].__code__
 
     def interrupt_at(number):
         calls = []
 
         def trace(frame, event, argument):
             module = frame.f_globals["__name__"]
-            # Python drops an exception in a finaliser.
-            in_finaliser = frame.f_back.f_globals["__name__"] == "weakref"
+            # Python drops an exception in a finaliser, such as that of an unfinished generator.
+            in_finaliser = frame.f_back.f_globals["__name__"] == "weakref" or frame.f_code.co_name == "<genexpr>"
             if module.startswith("fleet.") and "inline" in module and (calls or frame.f_code is first):
                 calls.extend([] if in_finaliser else [frame.f_code])
                 if len(calls) == number and not in_finaliser:
@@ -165,9 +166,11 @@ def test_an_interrupt_frees_the_slot_wherever_it_lands(app, direct, server, way)
     def use():
         if way == "dispatch":
             assert task.dispatch().admitted
-            return
-        with app.profiles["main"].slot():
-            pass
+        elif way == "run_one":
+            assert task.submit() == app.run_one()
+        else:
+            with app.profiles["main"].slot():
+                pass
 
     for number in range(2, 100):
         sys.settrace(interrupt_at(number))
@@ -210,6 +213,30 @@ def test_a_dispatch_that_never_hears_of_its_lease_leaves_no_slot_taken(app, dire
         run(send_first_command())
     until(lambda: totals(app) == (0, 0), 5)
     assert app.drain() == (arrives == "before")
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, fleet.Unavailable])
+@pytest.mark.parametrize("arrives", ["before", "after"])
+def test_a_claim_whose_answer_never_comes_leaves_no_slot_taken(app, direct, monkeypatch, error, arrives):
+    job, exchange, claims = direct(app, lambda: None).submit(), work.exchange, []
+
+    def fail_once(*args, **named):
+        if claims:
+            return (yield from exchange(*args, **named))
+        claims.append(exchange(*args, **named))
+        if arrives == "before":
+            yield from claims[0]
+        raise error("no answer")
+
+    monkeypatch.setattr(work, "exchange", fail_once)
+    app.backend._spare_senders.clear()
+    with pytest.raises(error):
+        app.run_one()
+    until(lambda: app.backend._spare_senders, what="the end of the withdrawal")
+    if arrives == "after":
+        assert not app.backend.run(claims[0]).claim_reply.claims
+    until(lambda: totals(app) == (0, 0), 5)
+    assert (app.drain(), job.info().attempts) == (1, 1)
 
 
 def test_a_forked_copy_of_a_task_does_not_settle_its_parents_job(project):
