@@ -91,7 +91,7 @@ local function queue_all(domain)
     elseif room == 0 then
       shed = shed + #ids - i + 1 + args.behind
       break
-    elseif not options.pending and turns.is_full(key_of(i)) then
+    elseif options.keys and not options.pending and turns.is_full(key_of(i)) then
       letters[i], shed = "k", shed + 1
     else
       stored[#stored + 1], is_stored[ids[i]] = store(i, domain), true

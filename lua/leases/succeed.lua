@@ -2,7 +2,7 @@
 -- and is apart from it so that it needs fewer keys and modules. If it declines, the same request goes to that script.
 --
 -- Args   sender, number              see dedup.lua
---        id, token, action, report   see settlement.lua
+--        id, token, action, report   see actions.lua
 --        timings                     see timings.lua
 -- Reply  recorded                    not set if it has declined
 -- Cost   O(log backlog)

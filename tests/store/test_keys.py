@@ -118,3 +118,17 @@ def test_jobs_that_are_passed_over_cost_a_key_no_turn(store):
     [a1, a2], [b1, b2] = main.submit(2, key="A"), main.submit(2, key="B")
     main.advance(1)
     assert ids(main.claim(4)) == [a1, b1, a2, b2]
+
+
+@pytest.mark.parametrize("name", ["turns", "blocked", "running", "leases", "reserved"])
+def test_a_repair_removes_the_member_that_half_a_batch_leaves(store, name):
+    main = store(budget=5, key_budget=1)
+    first, second = main.submit(2, key="none")
+    [claim] = main.claim(5)
+    size = main.size(name)
+    # See bulk.expect_members.
+    main.client.zadd(main.keys.named(name), {"none/-/" + " " * 64: 0})
+    main.client.hincrby(main.keys.state, "writes:begun")
+    main.maintain()
+    assert (main.size(name), ids([claim])) == (size, [first])
+    assert ids(main.claim(5, [succeed(claim)])) == [second]

@@ -88,7 +88,7 @@ function rounds.fill(batch, known, domain)
       end
     end
     subqueues_left = subqueues_left - count
-    -- A window that expires may queue the next one, so what was read before that may be out of date.
+    -- Passing a job over can run hooks or end the round early, so what was read before may be out of date.
     if batch.passed > passed then
       turns.update_all(visited)
     else

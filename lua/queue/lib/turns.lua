@@ -26,11 +26,12 @@ function turns.room(key)
   return math.max(0, profile.key_budget - running(key))
 end
 
-local function needs_storing(subqueue)
+-- Whether what is stored for a subqueue may no longer fit its first job and its room.
+local function is_stale(subqueue)
   if not subqueue.priority then
     return subqueue.turn or subqueue.key ~= ""
   end
-  return subqueue.served or not subqueue.turn or subqueue.room == 0
+  return not subqueue.turn or subqueue.room == 0
     or string.find(subqueue.turn, subqueue.domain .. "/" .. subqueue.priority, 1, true) ~= 1
 end
 
@@ -44,7 +45,7 @@ function turns.store(subqueues)
     local each = subqueues[i]
     local old, priority = each.turn, each.priority
     local may_start = priority and each.room > 0
-    if each.served or needs_storing(each) then
+    if each.served or is_stale(each) then
       old_turns[#old_turns + 1] = old or nil
       if may_start then
         count, stamp = count + 1, stamp and stamp + 1 or profile.stamps(#subqueues - i + 1)
@@ -83,7 +84,7 @@ function turns.update_all(subqueues)
     local head = util.first(keys.queue, name, 1)[1]
     each.name, each.turn, each.priority = name, turn, head and string.sub(head, #name + 1, #name + 2)
     each.room = head and turns.room(each.key)
-    changed[#changed + 1] = needs_storing(each) and each or nil
+    changed[#changed + 1] = (each.served or is_stale(each)) and each or nil
   end
   if changed[1] then
     turns.store(changed)
