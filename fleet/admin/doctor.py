@@ -183,7 +183,7 @@ async def _time_test_job(backend: Backend, keys: Keys) -> tuple[float, bool]:
             await asyncio.wait_for(event.wait(), backend.timeout)
 
     await pool.run(profiles.configure(keys, ProfileSettings(budget=1), "producer"), backend.timeout)
-    listener.subscribe(keys.ended, on_message)
+    listener.subscribe(keys.endings, on_message)
     try:
         await wait_for(subscribed)
         started = time.monotonic()
@@ -193,7 +193,7 @@ async def _time_test_job(backend: Backend, keys: Keys) -> tuple[float, bool]:
             await wait_for(announced)
         return seconds, announced.is_set()
     finally:
-        listener.unsubscribe(keys.ended, on_message)
+        listener.unsubscribe(keys.endings, on_message)
 
 
 def _test_job_plan(keys: Keys) -> Plan[None]:

@@ -223,7 +223,7 @@ class ResultWatcher:
     async def _read_outcomes(self, keys: Keys, watch: _Watch) -> None:
         """Runs until a whole poll interval has passed with nobody waiting."""
         on_ended = partial(self._on_ended, watch)
-        self._subscriber.subscribe(keys.ended, on_ended)
+        self._subscriber.subscribe(keys.endings, on_ended)
         try:
             poll_at = time.monotonic() + POLL_SECONDS
             while True:
@@ -241,7 +241,7 @@ class ResultWatcher:
         finally:
             for read in watch.large_reads.values():
                 read.cancel()
-            self._subscriber.unsubscribe(keys.ended, on_ended)
+            self._subscriber.unsubscribe(keys.endings, on_ended)
             self._end_watch(keys.profile)
 
     def _end_watch(self, profile: str) -> None:

@@ -202,7 +202,7 @@ def collect_up_to(keys: Keys, short_ids: Sequence[str], largest: int, ahead: str
 
 
 def read_ended_message(message: bytes) -> tuple[list[str], Ended | None]:
-    """The ids in a message on the `ended` channel, and the outcome if one came along."""
+    """The ids in a message on the `endings` channel, and the outcome if one came along."""
     ids, _, outcome = message.partition(b"\n")
     line, _, value = outcome.partition(b"\n")
     return ids.decode().split(), (line, value) if outcome else None

@@ -46,7 +46,9 @@ class Keys:
         self._scripts: dict[str, tuple[scripts.Script, Head]] = {}
         self.state = self.named("state")
         self.wake = self.named("wake")
-        self.ended = self.named("ended")
+        # All databases of a server share their channels, and listeners of format 1 cannot read these messages. So this
+        # must not have the name of their channel, which is "ended".
+        self.endings = self.named("endings")
 
     def named(self, name: str) -> bytes:
         return (self._prefix + name).encode()

@@ -138,3 +138,12 @@ def test_a_call_reads_once_at_most_and_trusts_a_message_only_without_replicas(
     app.backend.connections.server.topology.last(None).has_had_replicas = had_replica
     reads.clear()
     assert (asyncio.run(call()), len(reads)) == (value, expected)
+
+
+def test_outcomes_do_not_reach_the_listeners_of_format_1(app, server):
+    """One that waits in another database of the server hears the same channels, and takes only text."""
+    with server.client.pubsub() as channels:
+        channels.ssubscribe("fleet:{main}:ended", app.backend.keys("main").endings)
+        app.profile("main", budget=1).task(lambda: "text", name="job").dispatch()
+        message = until(lambda: channels.get_message(ignore_subscribe_messages=True))
+    assert (message["channel"], message["data"][-4:]) == (b"fleet:{main}:endings", b"text")

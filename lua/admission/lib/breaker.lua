@@ -37,7 +37,7 @@ end
 function breaker.begin_trial(id, token)
   trial_id, trial_token = id, string.format("%d", token)
   redis.call("HSET", keys.state, "breaker:trial", id .. " " .. trial_token)
-  profile.publish("ended", "")
+  profile.publish("endings", "")
 end
 
 local function switch(open)
@@ -48,7 +48,7 @@ local function switch(open)
   if open then
     redis.call("HSET", keys.state, "breaker:until", string.format("%d", open_until))
     -- Callers that wait look again, and fail fast.
-    profile.publish("ended", "")
+    profile.publish("endings", "")
   end
   profile.publish("wake", "")
 end

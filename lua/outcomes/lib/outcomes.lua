@@ -174,7 +174,7 @@ function outcomes.commit()
   end
   count_totals()
   -- One small success goes along, which saves its caller a request.
-  profile.publish("ended", count == 1 and not large and not keeps_arguments and all .. "\n" .. fields[2] or all)
+  profile.publish("endings", count == 1 and not large and not keeps_arguments and all .. "\n" .. fields[2] or all)
   batches, ended, fields, count, totals = {}, {}, {}, 0, {}
   keeps_arguments, unwanted, large, large_bytes = nil, nil, nil, 0
 end
