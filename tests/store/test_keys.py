@@ -99,7 +99,7 @@ def test_a_batch_of_keyed_jobs_costs_one_read_a_key(store):
         return main.commands(lambda: main.claim(batch, map(succeed, claims)))
 
     cost(1)
-    assert cost(150) - cost(50) == 100
+    assert cost(120) - cost(20) == 100
 
 
 def test_a_batch_that_is_put_back_keeps_each_keys_order(store):

@@ -8,7 +8,7 @@ local turns = require("queue.lib.turns")
 -- Each priority costs several commands, so one call goes through at most this many.
 local MOST_PRIORITIES = 32
 -- One script reads at most this many subqueues. Under key_budget each costs more, here and when its job is settled.
-local MOST_SUBQUEUES = 192
+local MOST_SUBQUEUES = 128
 local MOST_WITH_CAPS = 96
 
 local rounds = {}
