@@ -10,7 +10,7 @@ from fleet.errors import DecodeError
 from fleet.model import envelope
 from fleet.model.records import ErrorInfo, JobInfo, Progress, State
 
-# Actions that put a job back; lua/leases/lib/settlement.lua explains them.
+# Actions that put a job back; lua/leases/lib/actions.lua explains them.
 RELEASED = b"released 0"
 ISOLATED = b"isolated 0"
 CRASHED = b"crashed 0 fault"

@@ -23,7 +23,8 @@ _LINKED = """local reply, rows = {{ {reply}}}, (#ARGV - {args}) / {lists}
 local linked = {{ {places}}}
 setmetatable(linked, {{ __index = function(_, place)
 """
-_AFTER_MODULES = "end\nreturn rawget(linked, place) end })\n"
+_GROUP = 6
+_AFTER_MODULES = "end end\nreturn rawget(linked, place) end })\n"
 
 # Pairs of a module's name and the file that takes its place, as a path from `LUA`.
 Replacements = tuple[tuple[str, str], ...]
@@ -141,8 +142,12 @@ def load(name: str, replacements: Replacements = ()) -> Script:
     source = _LINKED.format(
         reply="false, " * len(reply), args=len(args), lists=len(lists) or 1, places="nil, " * places
     )
-    source, files = source + "if false then\n", []
-    for module in modules:
+    source, files = source + "if false then if false then\n", []
+    for number, module in enumerate(modules):
+        # A place is looked for among groups first, which takes fewer comparisons.
+        if module and number % _GROUP == 0:
+            last = modules[:-1][number : number + _GROUP][-1]
+            source += f"end elseif place <= {last_place[last]} then if false then\n"
         source += f"elseif place <= {last_place[module]} then\n" if module else _AFTER_MODULES
         files.append((source.count("\n"), reached[module][0].path))
         source += _link(module, reached[module][0], own[module], shared)
