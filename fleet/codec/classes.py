@@ -23,8 +23,11 @@ def is_named_tuple(cls: type) -> bool:
 
 
 def is_supported(cls: type) -> bool:
-    if issubclass(cls, Enum) or dataclasses.is_dataclass(cls) or is_named_tuple(cls):
+    if issubclass(cls, Enum) or is_named_tuple(cls):
         return True
+    if dataclasses.is_dataclass(cls):
+        # The fields of one that extends a list or an exception, say, are not all of its state.
+        return not any(base.__module__ == "builtins" for base in cls.__mro__[1:-1])
     return models.is_model(cls) or models.is_secret(cls) or models.is_url(cls)
 
 

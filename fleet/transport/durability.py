@@ -59,7 +59,10 @@ def _info(node: Node, time_limit: float, *sections: str) -> Steps[Info]:
 
 
 def cannot_fail_over(server: Server) -> bool:
-    """Whether the server is known to stand alone, so that what it publishes needs no replica's confirmation."""
+    """Whether the server is known to stand alone, so that what it publishes needs no replica's confirmation.
+
+    Its databases share their channels, so a message about a job can be trusted only while ids are random.
+    """
     node = None if server.address.topology else server.topology.cached(None)
     if node is None or node.has_had_replicas:
         return False

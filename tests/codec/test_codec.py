@@ -190,6 +190,18 @@ def test_values_that_would_change_are_refused(value):
         codec().encode([value], "value")
 
 
+@pytest.mark.parametrize("base", [list, dict, Exception])
+def test_a_dataclass_that_extends_a_built_in_type_is_refused_when_it_is_sent(base):
+    cls = dataclasses.make_dataclass("Extended", ["a"], bases=(base,))
+
+    def task(value):
+        pass
+
+    task.__annotations__["value"] = cls
+    with pytest.raises(EncodeError, match=r"Extended cannot be serialized; send plain data"):
+        codec(function=task).encode(cls(1), "value")
+
+
 def nested(depth):
     value = 0
     for _ in range(depth):
