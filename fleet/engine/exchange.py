@@ -38,8 +38,9 @@ class Demand(NamedTuple):
     # Whether more exchanges are certain to follow at once.
     more_follow: bool = False
     code_version: str = ""
-    # How many jobs it would reserve, and of which tasks.
+    # How many more jobs it would reserve, how many in all, and of which tasks.
     reserve: int = 0
+    reservable: int = 0
     short_tasks: bytes = b""
     # The tokens of leases not to settle yet, because reserved jobs that are on their way can start in their slots.
     keeps: Set[bytes] = frozenset()
@@ -208,6 +209,7 @@ class Exchange:
             free=demand.free,
             slots=demand.slots,
             reserve=demand.reserve,
+            reservable=demand.reservable,
             short_tasks=demand.short_tasks,
             handovers=handovers,
             wake_token=demand.has_wake_token,

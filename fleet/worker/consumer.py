@@ -168,7 +168,7 @@ class Consumer(Claimant):
         slots = 0 if self.pool.trouble else free_slots - self._asked_for
         more_follow = self._queued > work.MAX_EXCHANGE and self.accepting
         has_token, version = self._has_wake_token, self.version_for(self.pool.code_version)
-        tasks, reservation = self.known_tasks, (reserve, short_tasks, keeps)
+        tasks, reservation = self.known_tasks, (reserve, self._reservable, short_tasks, keeps)
         demand = Demand(self.domain, tasks, free, slots, has_token, True, more_follow, version, *reservation)
         self._woken = self._has_wake_token = False
         self._asked_for += free

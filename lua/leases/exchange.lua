@@ -9,6 +9,7 @@
 --        slots             its free slots, which are more if it has children to start
 --        per_slot          how many jobs a slot may carry. Rates, breakers and memory count jobs, so then it is 1.
 --        reserve           how many more jobs it would reserve, of its `short_tasks` and of `reserve_kib` in all
+--        reservable        how many it expects to start in the next 20 ms, with those that it has
 --        handovers         the slots in which reserved jobs have started; see reservations.lua
 --        wake_token        1 if it holds one; see wake.lua
 --        returns_in_ms     within which it will ask again if it is turned away, or 0
@@ -73,7 +74,9 @@ local function reserve(batch, tasks)
     return nil
   end
   local short = util.set(util.words(args.short_tasks))
-  local reserved = dequeue.take_to_reserve(tasks, domain, limit, short, args.reserve_kib - batch.kib, has_only_queue)
+  local reserved = dequeue.take_to_reserve(tasks, domain, {
+    limit = limit, most_kib = args.reserve_kib - batch.kib, short = short, reservable = args.reservable + 0,
+  }, has_only_queue)
   batch.passed = batch.passed + reserved.passed
   for _, entry in ipairs(batch.entries) do
     if not reservations.allow(entry, short) then

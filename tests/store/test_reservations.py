@@ -152,3 +152,14 @@ def test_a_job_that_half_a_handover_gave_a_slot_keeps_it(store):
     assert (main.metrics().in_flight, main.metrics().queued) == (2, 0)
     main.exchange(settle=[succeed(reserved)])
     assert (main.metrics().in_flight, main.metrics().queued) == (1, 0)
+
+
+@pytest.mark.parametrize(("reservable", "order"), [(6, "ababcdcdefefabab"), (5, "abcdefabcdefabcd")])
+def test_a_key_gets_two_jobs_a_turn_only_if_a_round_of_them_is_quick(store, reservable, order):
+    main = store(budget=1)
+    main.submit()
+    main.claim()
+    key_of = {short_id: key for key in "abcdef" for short_id in main.submit(5, key=key)}
+    asked = {"reservable": reservable, "short_tasks": b"a"}
+    taken = [claim for count in (4, 4, 4, 4) for claim in main.claim(0, reserve=count, **asked)]
+    assert "".join(key_of[claim.id.decode()] for claim in taken) == order

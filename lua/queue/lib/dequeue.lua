@@ -131,10 +131,10 @@ function dequeue.take(tasks, domain, limit, per_slot, has_only_queue)
   return fill(batch, util.set(tasks), domain, has_only_queue)
 end
 
--- The same for jobs to reserve, of `most_kib` in all. It stops at the first that is not of a `short` task, or that may
--- not be reserved, so that no job is overtaken.
-function dequeue.take_to_reserve(tasks, domain, limit, short, most_kib, has_only_queue)
-  local batch = { ids = {}, entries = {}, limit = limit, passed = 0, kib = 0, short = short, most_kib = most_kib }
+-- The same for jobs to reserve. The `batch` comes with its `limit`, its `most_kib`, the set of `short` tasks, and how
+-- many jobs are `reservable` in all. It stops at the first that may not be reserved, so that no job is overtaken.
+function dequeue.take_to_reserve(tasks, domain, batch, has_only_queue)
+  batch.ids, batch.entries, batch.passed, batch.kib = {}, {}, 0, 0
   return fill(batch, util.set(tasks), domain, has_only_queue)
 end
 

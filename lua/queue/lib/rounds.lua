@@ -4,6 +4,7 @@ local bulk = require("core.bulk")
 local dequeue = require("queue.lib.dequeue")
 local profile = require("core.profile")
 local turns = require("queue.lib.turns")
+local util = require("core.util")
 
 -- Each priority costs several commands, so one call goes through at most this many.
 local MOST_PRIORITIES = 32
@@ -25,14 +26,15 @@ local function read_page(subqueue, from, share)
   return page[1]
 end
 
--- Takes a job from each subqueue of the line in turn. If the line `is_whole`, with all the subqueues of this priority,
--- it goes round again while they have more. Returns the entries that leave the queue.
-local function go_round(batch, known, line, is_whole)
+-- Takes a job from each subqueue of the line in turn. It goes round again, until each has given `most_each` or has no
+-- more. Returns the entries that leave the queue.
+local function go_round(batch, known, line, most_each)
   local ids, priority, offer, key_budget = batch.ids, line[1].priority, dequeue.offer, profile.key_budget
   local removed, job_keys, keyed_ids, removed_count, keyed_count = {}, {}, {}, 0, 0
   local at, last, count = 1, #line, #ids
   while at <= last and count < batch.limit do
-    local each, share = line[at], is_whole and math.ceil((batch.limit - count) / (last - at + 1)) or 1
+    local each = line[at]
+    local share = most_each <= 2 and most_each or math.ceil((batch.limit - count) / (last - at + 1))
     local key, name = each.key, each.name
     if not each.page then
       each.room = key_budget and turns.room(key) or batch.limit + 1
@@ -48,7 +50,8 @@ local function go_round(batch, known, line, is_whole)
       local id = ids[count + 1]
       if id then
         each.served, each.room, at, count = at, each.room - 1, at + 1, count + 1
-        if is_whole then
+        each.taken = (each.taken or 0) + 1
+        if each.taken < most_each then
           last, line[last + 1] = last + 1, each
         end
         if key ~= "" then
@@ -72,14 +75,18 @@ end
 -- Jobs without a key take turns as if they shared one.
 function rounds.fill(batch, known, domain)
   turns.update(domain, "")
+  -- Two jobs a turn halve the cost. A key then waits for one more job of each other, which must take only milliseconds.
+  local per_turn = batch.reservable and util.count(keys.turns, domain .. "/") <= batch.reservable and 2 or 1
   for _ = 1, MOST_PRIORITIES do
-    local most = dequeue.has_room(batch) and math.min(batch.limit - #batch.ids, subqueues_left) or 0
+    local most = dequeue.has_room(batch)
+      and math.min(math.ceil((batch.limit - #batch.ids) / per_turn), subqueues_left) or 0
     local line = most > 0 and turns.next(domain, most) or {}
     if #line == 0 then
       break
     end
     local passed, visited, count = batch.passed, {}, 0
-    bulk.call_with("ZREM", keys.queue, go_round(batch, known, line, #line < most))
+    -- A shorter line has all the subqueues of its priority.
+    bulk.call_with("ZREM", keys.queue, go_round(batch, known, line, #line < most and math.huge or per_turn))
     -- Their new turns follow the order in which they were last served.
     for at = 1, #line do
       local each = line[at]
