@@ -43,7 +43,7 @@ class Demand(NamedTuple):
     reservable: int = 0
     short_tasks: bytes = b""
     # The tokens of leases not to settle yet, because reserved jobs that are on their way can start in their slots.
-    keeps: Set[bytes] = frozenset()
+    not_to_settle: Set[bytes] = frozenset()
 
 
 class Claimant:
@@ -55,8 +55,7 @@ class Claimant:
         return False
 
     @property
-    def keeps_reserved(self) -> bool:
-        """Whether reserved jobs may start."""
+    def may_start_reserved(self) -> bool:
         return False
 
     def demand(self, *, settling: bool) -> Demand | None:
@@ -196,7 +195,7 @@ class Exchange:
         return self.timings.take()
 
     async def _exchange(self, sender: Sender, demand: Demand) -> None:
-        batch = self._next_batch(self._changing | demand.keeps)
+        batch = self._next_batch(self._changing | demand.not_to_settle)
         handovers = self._owner.hand_over(batch)
         plan = partial(
             work.exchange,

@@ -159,7 +159,7 @@ class JobRunner(Generic[E]):
 
     def _reserve(self, jobs: list[ActiveJob], now_ms: int, start_by: float) -> None:
         """Jobs keep their order, so those behind one that cannot be reserved go back with it."""
-        may_start = time.monotonic() < start_by and self._claimant.keeps_reserved and self._handovers.are_safe
+        may_start = time.monotonic() < start_by and self._claimant.may_start_reserved and self._handovers.are_safe
         count = count_reservable(jobs) if may_start else 0
         if count < len(jobs):
             self.put_back(jobs[count:])

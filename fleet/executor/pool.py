@@ -101,10 +101,8 @@ class ChildPool(ChildLifecycle):
 
     def _send(self, child: Child, jobs: list[PooledJob]) -> None:
         # Reserved jobs go first, or a short job could end before the child had any to follow it with.
-        reserved = (
-            self._reserved.offer(child, self._share()) if self._reserved.unsent and self._may_follow(child) else []
-        )
-        child.process.send([*reserved, *run_instructions(jobs)])
+        offer = self._offer_to(child) if self._reserved.unsent else []
+        child.process.send([*offer, *run_instructions(jobs)])
         self._note_started(child, jobs)
         if self._limits.jobs is not None and child.served >= self._limits.jobs:
             self._retire(child)
@@ -146,9 +144,12 @@ class ChildPool(ChildLifecycle):
     def _share(self) -> int:
         """How many reserved jobs one child should have."""
 
+    @abstractmethod
     def _may_follow(self, child: Child) -> bool:
         """Whether reserved jobs can expect to start soon in this child, if it has jobs to follow."""
-        return not child.retiring
+
+    def _offer_to(self, child: Child) -> list[object]:
+        return self._reserved.offer(child, self._share()) if self._may_follow(child) else []
 
     def _fill_idle_slots(self) -> None:
         """A slot is idle if its job ended before the child had a permit for another."""
@@ -162,7 +163,7 @@ class ChildPool(ChildLifecycle):
         if not self.busy:
             self.withdraw_reserved()
         for child in self._children.living if self._reserved.unsent else ():
-            if child.jobs and self._may_follow(child) and (offer := self._reserved.offer(child, self._share())):
+            if child.jobs and (offer := self._offer_to(child)):
                 child.process.send(offer)
 
     def _note_followers(self, child: Child, reports: list[Report]) -> None:

@@ -99,7 +99,7 @@ class Consumer(Claimant):
     def wake(self) -> None:
         """There may be new jobs, or this consumer's settings may have changed."""
         self._woken = True
-        if not self.keeps_reserved:
+        if not self.may_start_reserved:
             self.pool.withdraw_reserved()
         self.runner.wake()
 
@@ -144,7 +144,7 @@ class Consumer(Claimant):
         return not self.stopping
 
     @property
-    def keeps_reserved(self) -> bool:
+    def may_start_reserved(self) -> bool:
         return self.accepting and self.runner.busy <= self.slots
 
     def free_slots(self) -> int:
@@ -153,12 +153,12 @@ class Consumer(Claimant):
     def demand(self, *, settling: bool) -> Demand | None:
         if self._ask_at is not None and self._ask_at <= time.monotonic():
             self._woken, self._ask_at = True, None
-        keeps = frozenset(self.runner.idle_holders if self._is_reserving and self._asked_to_reserve else ())
-        free_slots = max(0, self.free_slots() - len(keeps))
+        idle = frozenset(self.runner.idle_holders if self._is_reserving and self._asked_to_reserve else ())
+        free_slots = max(0, self.free_slots() - len(idle))
         free = max(0, self.runner.capacity(free_slots) - self._asked_for)
         if not (settling or (self._startable and free) or (self._woken and self._has_reason_to_ask())):
             return None
-        self._reservable = self.runner.reservable() if self._queued and self.keeps_reserved else 0
+        self._reservable = self.runner.reservable() if self._queued and self.may_start_reserved else 0
         reserve = max(0, min(self._reservable - self.pool.reserved - self._asked_to_reserve, work.MAX_EXCHANGE))
         short_tasks = self.runner.forecast.short_tasks() if reserve else b""
         if not self._is_reserving and self._queued > self.slots >= _LEAST_FOR_HALVES:
@@ -168,7 +168,7 @@ class Consumer(Claimant):
         slots = 0 if self.pool.trouble else free_slots - self._asked_for
         more_follow = self._queued > work.MAX_EXCHANGE and self.accepting
         has_token, version = self._has_wake_token, self.version_for(self.pool.code_version)
-        tasks, reservation = self.known_tasks, (reserve, self._reservable, short_tasks, keeps)
+        tasks, reservation = self.known_tasks, (reserve, self._reservable, short_tasks, idle)
         demand = Demand(self.domain, tasks, free, slots, has_token, True, more_follow, version, *reservation)
         self._woken = self._has_wake_token = False
         self._asked_for += free
