@@ -95,6 +95,9 @@ class SlotLease:
         if not self.granted and wait != 0:
             manager.waiting.add(self)
             await in_background(waits, self._wait_in_line(until))
+            if not self.granted:
+                # Otherwise its place in the line would stand in the way of this caller's next try.
+                await self.release(waits)
         if not self.granted:
             raise NoSlot(f"no slot of profile {self._profile.name!r} came free within {show_duration(wait or 0)}")
 

@@ -10,6 +10,7 @@ import pytest
 import fleet
 from fleet import Fleet
 from fleet.inline.inline_runner import CallerJob
+from fleet.inline.slot_manager import SlotLease
 from tests.support.projects import is_running, peak
 from tests.support.servers import until
 
@@ -115,6 +116,15 @@ def test_slots(app):
         assert (second.token > first.token, app.metrics()["main"].holders) == (True, 1)
     metrics = app.metrics()["main"]
     assert (metrics.in_flight, metrics.waiters) == (0, 0)
+
+
+def test_a_caller_whose_wait_ran_out_has_left_the_line(app, monkeypatch):
+    main = app.profile("main", budget=1)
+    with main.slot():
+        monkeypatch.setattr(SlotLease, "abandon", lambda self: None)
+        with pytest.raises(fleet.NoSlot):
+            main.acquire(wait=0.01)
+        assert app.metrics()["main"].waiters == 0
 
 
 def test_a_crowd_of_async_waiters_of_whom_some_give_up(app):
