@@ -65,7 +65,9 @@ _BULK = f"fleet-async dramatiq taskiq-stream taskiq-list {_FAR}"
 
 HEADLINE = [
     Measure("drain", "small", drain.drain, f"{_EXECUTORS} huey dramatiq", f"{_CLI} taskiq-stream taskiq-list {_FAR}"),
-    Measure("unkept", "small", drain.drain, "fleet-thread-256 dramatiq", "fleet-async-256 huey taskiq-list"),
+    Measure(
+        "unkept", "small", drain.drain, "fleet-thread taskiq-list", "fleet fleet-async fleet-thread-256 huey dramatiq"
+    ),
     Measure("drain", "nested", drain.drain, "fleet huey", f"fleet-thread {_CLI} {_BULK}"),
     Measure("drain", "dataclasses", drain.drain, "fleet huey", _BULK),
     Measure("drain", "models", drain.drain, "fleet huey", _BULK),

@@ -90,7 +90,6 @@ CONTENDERS = [
     _fleet("fleet-thread", "thread"),
     _fleet("fleet-async", "async"),
     _fleet("fleet-thread-256", "thread", "--slots 256"),
-    _fleet("fleet-async-256", "async", "--slots 256"),
     _fleet("fleet-cli", "process"),
     Contender(
         "huey",

@@ -5,6 +5,7 @@ import concurrent.futures
 import contextlib
 import contextvars
 import errno
+import functools
 import math
 import os
 import resource
@@ -64,10 +65,12 @@ def _cpu_quotas(root: Path) -> Iterator[float]:
                     yield int(quota) / int(period)
 
 
+@functools.cache
 def reuse_large_buffers() -> None:
     """Keeps glibc from returning each large buffer to the kernel, whose fresh pages cost more than all other copying.
 
     It raises its thresholds once it has freed a block of this size, and then keeps up to twice as much for reuse.
+    A second such block would stay in memory.
     """
     bytes(8 * 1024 * 1024)
 
