@@ -26,6 +26,7 @@ from fleet.executor.failures import as_exception
 from fleet.executor.reraising import Reraise
 from fleet.model import envelope
 from fleet.model.definitions import TaskDef
+from fleet.model.job_options import CHOSEN_ID
 from fleet.model.records import ErrorInfo, JobInfo, State
 from fleet.store import formats, jobs
 from fleet.store.keys import Keys
@@ -35,7 +36,8 @@ from fleet.util.checks import Duration
 
 R_co = TypeVar("R_co", covariant=True)
 
-_ID = re.compile(r"(\w[\w.-]{0,63}):([0-9A-Za-z]{1,64})")
+# The id of a step of a flow ends in "~" and a number.
+_ID = re.compile(rf"(\w[\w.-]{{0,63}}):({CHOSEN_ID.pattern}(?:~[0-9]{{1,16}})?)")
 # A quick on_error hook has finished by the time that the caller goes on. A slow one carries on by itself.
 _HOOK_SECONDS = 0.05
 
@@ -104,6 +106,10 @@ class Job(InOrder, Generic[R_co]):
         """Deletes a dead letter."""
         self._backend.run(self._discard())
 
+    def forget(self) -> None:
+        """Deletes the outcome of a job that has ended, which frees its memory and its id. It may be gone already."""
+        self._backend.run(self._forget())
+
     def arguments(self) -> tuple[list[Any], dict[str, Any]]:
         """The job's args and kwargs, which are kept with its outcome unless it has succeeded."""
         return self._backend.run(self._arguments())
@@ -153,6 +159,12 @@ class Job(InOrder, Generic[R_co]):
         if not (yield from jobs.discard(self._keys, self._short_id)):
             raise (yield from self._not_a_dead_letter())
 
+    def _forget(self) -> Plan[None]:
+        self._early = None
+        with self._backend.sender() as sender:
+            if not (yield from jobs.forget(self._keys, sender.next(), self._short_id)):
+                raise FleetError(f"job {self.id} has not ended, so it has no outcome to forget; cancel it first")
+
     async def _outcome(self, waits: WaitMode, timeout: Duration | None, expires_at: float | None) -> jobs.Ended:
         backend = self._backend
         seconds = None if timeout is None else max(0, checks.signed_seconds("timeout", timeout))
@@ -181,14 +193,15 @@ class Job(InOrder, Generic[R_co]):
                 raise
             return await self._recover(waits, safeguards.task, error, None, run_hook=isinstance(error, JobExpired))
         if task_name := jobs.task_of_success(ended):
-            return self._decode(task_name, ended[1])
+            return await self._value(waits, task_name, ended[1])
         return await self.conclude(waits, self._read(ended), b"", named=named)
 
     def _read(self, ended: jobs.Ended) -> JobInfo:
         stored = ended[0] if jobs.task_of_success(ended) else b"\n".join(ended)
         return formats.read_outcome(self._keys.profile, self._short_id, stored).info
 
-    def _decode(self, task_name: str, value: bytes) -> R_co:
+    async def _value(self, waits: WaitMode, task_name: str, value: bytes) -> R_co:
+        """Every way to read a result turns the stored value of a success into the task's value here."""
         if not value:
             raise ResultNotKept(
                 f"job {self.id} succeeded, but its value is not kept: task {task_name!r} has keep_result=0,"
@@ -212,7 +225,7 @@ class Job(InOrder, Generic[R_co]):
         `named` has the classes that the caller wants raised again.
         """
         if info.error is None:
-            return self._decode(info.task, value)
+            return await self._value(waits, info.task, value)
         task = self._backend.registry.task(info.profile, info.task)
         rejected = info.state is State.CANCELLED and info.error.type == "CircuitOpen"
         error = CircuitOpen(info.error.message) if rejected else as_exception(info.error, self.id, info.state)
@@ -280,6 +293,9 @@ class AsyncJob(Generic[R_co]):
 
     async def discard(self) -> None:
         await AWAITING.plan(self._backend, self._job._discard())
+
+    async def forget(self) -> None:
+        await AWAITING.plan(self._backend, self._job._forget())
 
     async def arguments(self) -> tuple[list[Any], dict[str, Any]]:
         return await AWAITING.plan(self._backend, self._job._arguments())

@@ -1,6 +1,7 @@
 """The options of one job, as given to `task.options(...)`."""
 
 import enum
+import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
@@ -15,12 +16,15 @@ from fleet.util.checks import Duration
 
 _MAX_LABEL = 512
 _MAX_DOMAINS = 32
+# An id is a word in stored lines, in URLs and in commands, where it stands as the user wrote it.
+CHOSEN_ID = re.compile(r"[0-9A-Za-z_][0-9A-Za-z_.:-]{0,127}")
 
 Label = str | int | UUID
 UniqueUntil = Literal["start", "end"]
 
 
 class JobOptions(TypedDict, total=False):
+    id: Label | None
     key: Label | None
     priority: int
     delay: Duration | None
@@ -40,6 +44,17 @@ def label(what: str, value: object) -> str:
         shown = repr(value)[:60]
         raise ConfigError(f"{what} must be a whole number, a UUID or 1 to {_MAX_LABEL} characters, not {shown}")
     return quote(str(value), safe="", errors="surrogatepass")
+
+
+def _chosen_id(what: str, value: object) -> str:
+    if isinstance(value, enum.Enum):
+        value = value.value
+    if not isinstance(value, Label) or isinstance(value, bool) or not CHOSEN_ID.fullmatch(str(value)):
+        raise ConfigError(
+            f"{what} must be 1 to 128 ASCII letters, digits, '_', '-', '.' or ':', and start with none of the last"
+            f" three, not {repr(value)[:140]}; for other text, use a hash of it"
+        )
+    return str(value)
 
 
 def domain(what: str, value: object) -> str:
@@ -66,6 +81,7 @@ def _unique_until(what: str, value: object) -> object:
 
 
 _CHECKS: dict[str, checks.Check] = {
+    "id": checks.optional(_chosen_id),
     "key": checks.optional(label),
     "priority": partial(checks.count, minimum=-100, maximum=100),
     "delay": checks.optional(checks.signed_seconds),
@@ -83,6 +99,8 @@ def job_options(given: JobOptions, earlier: dict[str, Any] | None = None) -> dic
     merged = (earlier or {}) | checks.options("a job", given, _CHECKS)
     if merged.get("delay") is not None and merged.get("at") is not None:
         raise ConfigError("a job has both delay and at; choose one")
+    if merged.get("id") is not None and merged.get("unique") is not None:
+        raise ConfigError("a job has both id and unique, which could name two different jobs; choose one")
     if given.get("unique_until") and merged.get("unique") is None:
         raise ConfigError("a job has unique_until, which only goes with unique")
     return {name: value for name, value in merged.items() if value is not None}

@@ -248,6 +248,11 @@ def discard(keys: Keys, short_id: str) -> Plan[bool]:
     return bool((yield from _once("discard", keys, Sender().next(), short_id)).get("status") == b"done")
 
 
+def forget(keys: Keys, request: Request, short_id: str) -> Plan[bool]:
+    """False if the job has not ended, and so is still there."""
+    return bool((yield from _once("forget", keys, request, short_id)).get("status") != b"unfinished")
+
+
 def page(keys: Keys, which: str, limit: int, cursor: str | None) -> Plan[tuple[list[str], str | None]]:
     """Job ids, and the cursor of the next page."""
     if not (match := re.fullmatch(r"([0-9]{1,16})\.([0-9]{1,10})", cursor or "0.0")):

@@ -24,6 +24,7 @@ local admission = require("admission.lib.admission")
 local backlog = require("admission.lib.backlog")
 local blobs = require("core.blobs")
 local breaker = require("admission.lib.breaker")
+local chosen_ids = require("jobs.lib.chosen_ids")
 local claims = require("leases.lib.claims")
 local clock = require("core.clock")
 local dequeue = require("queue.lib.dequeue")
@@ -33,10 +34,8 @@ local fast_paths = require("core.fast_paths")
 local profile = require("core.profile")
 local queue = require("queue.lib.queue")
 local recovery = require("leases.lib.recovery")
-local retention = require("outcomes.lib.retention")
 local script = require("core.script")
 local shares = require("admission.lib.shares")
-local terminate = require("jobs.lib.terminate")
 local turns = require("queue.lib.turns")
 local unique = require("jobs.lib.unique")
 local util = require("core.util")
@@ -59,13 +58,6 @@ local function is_subqueue_empty(domain, key)
   return #util.first(keys.queue, entries.subqueue(domain, key), 1) == 0
 end
 
--- An id stays taken for as long as its job, its outcome or its lease is kept.
-local function is_taken(id)
-  terminate.expire_if_due(id)
-  retention.forget_if_due(id)
-  return util.has(keys.jobs, id) or util.has(keys.outcomes, id) or util.has(keys.lease_records, id)
-end
-
 -- Where jobs wait already, no worker is idle for lack of work. So only a subqueue's first job wakes one.
 local function place(stored, domain)
   local due, wake_needed, seen, new_subqueues = enqueue.due_ms(options), profile.wake_needed, {}, 0
@@ -86,7 +78,7 @@ local function queue_all(domain)
   local stored, is_stored = {}, {}
   for i = 1, #ids do
     -- A job of this request has no place yet, so is_taken must not end it.
-    if options.chosen_ids and (is_stored[ids[i]] or is_taken(ids[i])) then
+    if options.chosen_ids and (is_stored[ids[i]] or chosen_ids.is_taken(ids[i])) then
       letters[i] = "="
     elseif room == 0 then
       shed = shed + #ids - i + 1 + args.behind
@@ -118,7 +110,7 @@ local function lease_now(domain)
   recovery.step(200)
   if (key ~= "" or redis.call("EXISTS", keys.queue) == 1 or not fast_paths.has_only_queue()) and must_wait(domain, key)
     or admission.room_for_jobs() == 0 or admission.free_budget() < weight
-    or options.chosen_ids and is_taken(ids[1]) then
+    or options.chosen_ids and chosen_ids.is_taken(ids[1]) then
     return nil
   end
   local entry = store(1, domain)

@@ -1,5 +1,6 @@
--- Forgets outcomes and dead letters whose time is up.
+-- Forgets outcomes and dead letters whose time is up, or that their caller has done with.
 local blobs = require("core.blobs")
+local bulk = require("core.bulk")
 local clock = require("core.clock")
 local outcomes = require("outcomes.lib.outcomes")
 local profile = require("core.profile")
@@ -7,17 +8,24 @@ local records = require("jobs.lib.records")
 local unreported = require("outcomes.lib.unreported")
 local util = require("core.util")
 
+-- For fewer ids than this, a search for each is faster than a look at every id of their batch.
+local LEAST_TO_SPLIT = 4
+
 local retention = {}
 
--- Records go before outcomes: one that is left without its outcome is a job to run.
-local function forget(ids)
+-- Every outcome that this module forgets goes through here. Records go before outcomes: one that is left without its
+-- outcome is a job to run.
+local function forget(ids, are_dead_letters)
+  records.delete(ids)
+  if are_dead_letters then
+    return outcomes.forget_dead(ids)
+  end
   for _, id in ipairs(profile.counter("results:bytes") > 0 and ids or {}) do
     profile.add_to("results:bytes", -outcomes.size_if_large(id))
   end
   redis.call("ZREM", keys.read, unpack(ids))
   redis.call("ZREM", keys.expired, unpack(ids))
   unreported.forget(ids)
-  records.delete(ids)
   redis.call("HDEL", keys.outcomes, unpack(ids))
   blobs.delete("result", ids)
 end
@@ -45,8 +53,7 @@ end
 local function forget_dead_letters(limit)
   local ids = util.due(keys.dead, clock.us - redis.call("HGET", keys.state, "keep_dead") * 1000, limit)
   if #ids > 0 then
-    records.delete(ids)
-    outcomes.forget_dead(ids)
+    forget(ids, true)
   end
   return #ids
 end
@@ -56,26 +63,82 @@ function retention.step(limit)
   return profile.repair and 0 or math.max(forget_outcomes(limit), forget_dead_letters(limit))
 end
 
--- Forgets one job's outcome if its time is up, so that its id can be used again. It leaves its batch, whose sweep
--- would otherwise delete the new job.
+-- A batch without the ids in `gone`. `ids` lists those that may be in it.
+local function without(batch, ids, gone)
+  if #ids >= LEAST_TO_SPLIT then
+    return string.sub(string.gsub(batch .. " ", "([^ ]+) ", gone), 1, -2)
+  end
+  local padded = " " .. batch .. " "
+  for _, id in ipairs(ids) do
+    local start, after = string.find(padded, " " .. id .. " ", 1, true)
+    padded = start and string.sub(padded, 1, start) .. string.sub(padded, after + 1) or padded
+  end
+  return string.sub(padded, 2, -2)
+end
+
+-- The repair's scan may miss a batch that is written while it runs, so such a batch is checked here.
+local function checked(batch, ends)
+  local kept = {}
+  for _, id in ipairs(util.words(batch)) do
+    kept[#kept + 1] = outcomes.readable_until(redis.call("HGET", keys.outcomes, id) or "") == ends + 0 and id or nil
+  end
+  return table.concat(kept, " ")
+end
+
+-- Takes ids out of their batches, whose sweep would otherwise delete a later job with the same id.
+local function leave_batches(by_time, gone)
+  local replaced = {}
+  for ends, ids in pairs(by_time) do
+    for _, batch in ipairs(redis.call("ZRANGEBYSCORE", keys.expiry, ends, ends)) do
+      local others = without(batch, ids, gone)
+      if #others < #batch then
+        replaced[#replaced + 1], others = batch, profile.repair and checked(others, ends) or others
+        if others ~= "" then
+          local stamp = redis.call("ZSCORE", keys.finished, batch) or string.format("%d", profile.stamps(1))
+          redis.call("ZADD", keys.expiry, ends, others)
+          redis.call("ZADD", keys.finished, stamp, others)
+        end
+      end
+    end
+  end
+  if #replaced > 0 then
+    unlist(replaced)
+  end
+end
+
+-- Forgets the outcomes and dead letters of up to 250 jobs, whatever their time. It passes over ids that have neither.
+-- Returns how many it forgot.
+function retention.forget_now(ids)
+  local kept, dead, by_time, gone = {}, {}, {}, {}
+  for i, outcome in ipairs(bulk.call_with("HMGET", keys.outcomes, ids) or {}) do
+    local id = ids[i]
+    if outcome and not gone[id] then
+      local ends = string.match(outcome, "^%d+ (%d+)")
+      gone[id] = ""
+      if ends == "0" then
+        dead[#dead + 1] = id
+      else
+        local together = by_time[ends] or {}
+        kept[#kept + 1], together[#together + 1], by_time[ends] = id, id, together
+      end
+    end
+  end
+  if #dead > 0 then
+    forget(dead, true)
+  end
+  if #kept > 0 then
+    forget(kept)
+    leave_batches(by_time, gone)
+  end
+  return #kept + #dead
+end
+
+-- Forgets one job's outcome if its time is up, so that its id can be used again.
 function retention.forget_if_due(id)
   local outcome = not profile.repair and redis.call("HGET", keys.outcomes, id)
   local ends = outcome and outcomes.readable_until(outcome)
   if ends and ends > 0 and ends <= clock.ms then
-    local score = string.format("%d", ends)
-    for _, batch in ipairs(redis.call("ZRANGEBYSCORE", keys.expiry, score, score)) do
-      local padded = " " .. batch .. " "
-      local start, after = string.find(padded, " " .. id .. " ", 1, true)
-      if start then
-        forget({ id })
-        if batch ~= id then
-          local others = string.sub(string.sub(padded, 1, start) .. string.sub(padded, after + 1), 2, -2)
-          redis.call("ZADD", keys.expiry, score, others)
-          redis.call("ZADD", keys.finished, redis.call("ZSCORE", keys.finished, batch), others)
-        end
-        return unlist({ batch })
-      end
-    end
+    retention.forget_now({ id })
   end
 end
 

@@ -1,0 +1,20 @@
+-- Forgets the outcome of one job that has ended.
+--
+-- Args   sender, number   see dedup.lua. A second copy of the request could forget a later job with the same id.
+--        id
+-- Reply  status           "done", "unfinished", or "missing" if there is no such job
+-- Cost   O(log outcomes), and the size of the job's batch in `expiry`
+local records = require("jobs.lib.records")
+local retention = require("outcomes.lib.retention")
+local script = require("core.script")
+local terminate = require("jobs.lib.terminate")
+
+return script.once(function()
+  terminate.expire_if_due(args.id)
+  if records.is_unfinished(args.id) then
+    return "unfinished"
+  end
+  return retention.forget_now({ args.id }) == 1 and "done" or "missing"
+end, function(status)
+  reply.status = status
+end)
