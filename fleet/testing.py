@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from typing import Any, Self
 
 from fleet.api.app import Fleet
-from fleet.client.backend import Backend, Environment
+from fleet.client.backend import Backend, Environment, JobIds, Look
 from fleet.client.job import Job
 from fleet.client.result_watcher import Answer
 from fleet.client.schedules import fire_all_due
@@ -41,6 +41,7 @@ class _TestEnvironment(Environment):
     """Time stands still unless the test moves it, and every job runs in the test's process."""
 
     lua_modules = keys.SET_CLOCK
+    runs_jobs = always_blocks = True
 
     def __init__(self, run_one: Callable[[], object], reraise: ErrorTypes) -> None:
         self._run_one = run_one
@@ -63,16 +64,34 @@ class _TestEnvironment(Environment):
         expires_at: float | None,
         ahead: object = None,
     ) -> Answer:
-        """Runs jobs until this one has ended."""
-        while (answer := backend.run(jobs.collect_up_to(keys, [short_id], 0)).answers[0]) is True:
-            if not self._run_one():
-                job_id = formats.job_id(keys.profile, short_id)
-                if (info := backend.run(jobs.inspect(keys, short_id))) and info.state.ended:
-                    continue
-                if reason := info and why_not_runnable(backend, info):
-                    raise ResultTimeout(f"job {job_id} cannot run: {reason}")
-                raise ResultTimeout(f"job {job_id} cannot run yet; does the test's clock need to advance?")
-        return answer or False
+        answer: Answer = True
+
+        async def look(waits: WaitMode, seconds: float | None) -> bool:
+            nonlocal answer
+            answer = backend.run(jobs.collect_up_to(keys, [short_id], 0)).answers[0] or False
+            return answer is not True
+
+        await self.wait_for_any(waits, backend, lambda: [formats.job_id(keys.profile, short_id)], look, timeout)
+        return answer
+
+    async def wait_for_any(
+        self, waits: WaitMode, backend: Backend, job_ids: JobIds, look: Look, timeout: float | None
+    ) -> bool:
+        """Runs jobs until there is news."""
+        while not await look(waits, 0):
+            # A call that finds no job to run may still end one, whose deadline has passed.
+            if not self._run_one() and not await look(waits, 0):
+                raise self._why_stuck(backend, next(iter(job_ids())))
+        return True
+
+    def _why_stuck(self, backend: Backend, job_id: str) -> ResultTimeout:
+        profile, _, short_id = job_id.partition(":")
+        if not short_id:
+            return ResultTimeout(f"the queue of profile {profile!r} is full; does the test's clock need to advance?")
+        info = backend.run(jobs.inspect(backend.keys(profile), short_id))
+        if reason := info and why_not_runnable(backend, info):
+            return ResultTimeout(f"job {job_id} cannot run: {reason}")
+        return ResultTimeout(f"job {job_id} cannot run yet; does the test's clock need to advance?")
 
     def needs_child(self, task: TaskDef, deadline: object = None) -> bool:
         return False

@@ -5,8 +5,9 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Literal, Protocol, TypeVar, cast
 
@@ -32,6 +33,12 @@ _MAX_CACHED_KEYS = 1000
 _backends: "weakref.WeakSet[Backend]" = weakref.WeakSet()
 # A forked process keeps its parent's connections for good. Finalising them could write to the parent's sockets.
 _inherited: "list[Connections]" = []
+
+# Gives the ids of the jobs whose end a caller waits for. An id that ends at its colon stands for room in that profile's
+# queue. Any thread may call it.
+JobIds = Callable[[], Iterable[str]]
+# Waits for up to so many seconds, or with None for ever, and returns whether there is news. With 0 it asks Redis.
+Look = Callable[[WaitMode, float | None], Awaitable[bool]]
 
 
 class Service(Protocol):
@@ -96,6 +103,9 @@ class Environment:
 
     # Lua modules that the scripts use in place of the usual ones.
     lua_modules: Replacements = ()
+    # Whether a caller that waits runs queued jobs itself, and whether it blocks its thread even when it is awaited.
+    runs_jobs = False
+    always_blocks = False
 
     def has_passed(self, moment: float) -> bool:
         """Takes a time from `time.monotonic()`."""
@@ -106,6 +116,19 @@ class Environment:
         with contextlib.suppress(TimeoutError):
             await waits.future(Future(), seconds)
         return True
+
+    def waiting_for(
+        self, waits: WaitMode, backend: "Backend", job_ids: JobIds, timeout: float | None
+    ) -> AbstractContextManager[WaitMode]:
+        """Surrounds a wait for any of these jobs, and gives the mode to sleep through."""
+        return contextlib.nullcontext(waits)
+
+    async def wait_for_any(
+        self, waits: WaitMode, backend: "Backend", job_ids: JobIds, look: Look, timeout: float | None
+    ) -> bool:
+        """For a caller that can go on once any of several jobs has ended. False at the timeout."""
+        with self.waiting_for(waits, backend, job_ids, timeout) as waits:
+            return await look(waits, timeout)
 
     async def wait_for_outcome(
         self,

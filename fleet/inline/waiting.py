@@ -7,7 +7,7 @@ from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from fleet.client.backend import Backend, Environment
+from fleet.client.backend import Backend, Environment, JobIds, Look
 from fleet.client.result_watcher import Answer
 from fleet.client.wait_modes import WaitMode
 from fleet.errors import ResultTimeout
@@ -27,6 +27,8 @@ _LOOKS = 3
 
 class RunWhileWaiting(Environment):
     """A subclass says which jobs the caller may run."""
+
+    runs_jobs = True
 
     def __init__(self) -> None:
         self._waits: Waits = []
@@ -50,22 +52,37 @@ class RunWhileWaiting(Environment):
         expires_at: float | None,
         ahead: object = None,
     ) -> Answer:
-        job_id = formats.job_id(keys.profile, short_id)
-        until = min(math.inf if timeout is None else time.monotonic() + timeout, expires_at or math.inf)
+        answer: Answer = True
+
+        async def look(waits: WaitMode, seconds: float | None) -> bool:
+            nonlocal answer
+            answer = await backend.connections.results.outcome(waits, keys, short_id, seconds, expires_at, None)
+            return answer is not True
+
+        if expires_at is not None:
+            timeout = min(math.inf if timeout is None else timeout, expires_at - time.monotonic())
+        await self.wait_for_any(waits, backend, lambda: [formats.job_id(keys.profile, short_id)], look, timeout)
+        return answer
+
+    async def wait_for_any(
+        self, waits: WaitMode, backend: Backend, job_ids: JobIds, look: Look, timeout: float | None
+    ) -> bool:
+        job_id = next(iter(job_ids()))
+        profile, _, short_id = job_id.partition(":")
+        until = math.inf if timeout is None else time.monotonic() + timeout
         pause, stuck = 0.0, 0
         with self._waiting_for(job_id):
-            while True:
-                seconds = max(0, min(pause, until - time.monotonic()))
-                answer = await super().wait_for_outcome(waits, backend, keys, short_id, seconds, expires_at)
-                if answer is not True or time.monotonic() >= until:
-                    return answer
-                if await self._within(waits, self._run_one(waits, backend, keys.profile), until):
+            while not await look(waits, max(0, min(pause, until - time.monotonic()))):
+                if time.monotonic() >= until:
+                    return False
+                if await self._within(waits, self._run_one(waits, backend, profile), until):
                     pause, stuck = 0, 0
                     continue
                 pause = min(max(pause * 2, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
-                reason = await why_never(waits, backend, job_id, self._waits)
+                reason = short_id and await why_never(waits, backend, job_id, self._waits)
                 if (stuck := stuck + 1 if reason else 0) == _LOOKS:
                     raise ResultTimeout(f"job {job_id} would never end: {reason}")
+        return True
 
     async def _within(self, waits: WaitMode, run: Coroutine[Any, Any, bool], until: float) -> bool:
         """An awaited job goes on past the end of the wait, as on a worker. A blocking caller has to finish its job."""
