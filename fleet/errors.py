@@ -107,12 +107,24 @@ class JobNotFound(FleetError, LookupError):
     """There is no such job, or its outcome is no longer kept."""
 
 
+class IdConflict(FleetError):
+    """The id that was chosen for a job belongs to a job of another task, or to one whose work has not stopped yet."""
+
+
 class ResultNotKept(FleetError):
-    """The job succeeded, but its task has `keep_result=0`, or the value had been read and Redis needed the memory."""
+    """The job succeeded, but its value is gone.
+
+    Its task has `keep_result=0`, or it streamed more items than a result can hold, or the value had been read and Redis
+    needed the memory.
+    """
 
 
 class ResultTimeout(FleetError, TimeoutError):
     """The wait ran out. The job goes on."""
+
+
+class Deadlock(FleetError):
+    """The wait could never end, because the slots that it needs are held by code that waits too. The job goes on."""
 
 
 class TaskFailed(FleetError):
@@ -172,6 +184,14 @@ class Retry(FleetError):
 
 class Abort(FleetError):
     """Raised by a task to fail now, with no retry. It does not count against the circuit breaker."""
+
+
+class StreamNotRead(Abort):
+    """Fails a generator task that could not go on, because nobody read its items for `stream_timeout`."""
+
+
+class StreamBroken(FleetError):
+    """A stream cannot go on from its position without missing or repeating items."""
 
 
 class Snooze(FleetError):

@@ -205,7 +205,7 @@ class Job(InOrder, Generic[R_co]):
         if not value:
             raise ResultNotKept(
                 f"job {self.id} succeeded, but its value is not kept: task {task_name!r} has keep_result=0,"
-                " or the value had been read and Redis needed the memory"
+                " or it streamed more items than a result can hold, or the value had been read and Redis needed the memory"
             )
         codec = self._backend.registry.task(self._keys.profile, task_name).codec
         decoded: R_co = codec.decode(value, f"the result of job {self.id}")

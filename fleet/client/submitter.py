@@ -72,6 +72,12 @@ class Submitter:
     def hooks(self, via: Via) -> SubmitHooks:
         return submit_hooks(self.task.registry.submit_hooks, via)
 
+    def key_of(self, args: Sequence[object], kwargs: Mapping[str, object]) -> str:
+        key: str = self.options.get("key", "")
+        if not key and self.task.settings.key and (found := self.task.settings.key(*args, **kwargs)) is not None:
+            return job_options.label(f"the key of task {self.task.name!r}", found)
+        return key
+
     def new_job(
         self, args: Sequence[object], kwargs: Mapping[str, object], hooks: SubmitHooks, short_id: str = ""
     ) -> NewJob:
@@ -80,9 +86,7 @@ class Submitter:
         task.check_signature(args, kwargs)
         if task.check_values:
             task.check_values(*args, **kwargs)
-        key = self.options.get("key", "")
-        if not key and task.settings.key and (found := task.settings.key(*args, **kwargs)) is not None:
-            key = job_options.label(f"the key of task {task.name!r}", found)
+        key = self.key_of(args, kwargs) if task.settings.key or self._placing else ""
         arguments = task.codec.encode_call(args, kwargs, task.describe_argument)
         short_id, headers = short_id or new_ids(1)[0], self.options.get("headers")
         if hooks is NO_HOOKS:
