@@ -133,6 +133,8 @@ async def _put(
     submitter = _submitter(backend, task, profile).with_options(options)
     if "at" in submitter.options:
         raise ConfigError(f"{owner} cannot have at=, which is one moment; delay= starts each job later than its tick")
+    if "id" in submitter.options:
+        raise ConfigError(f"{owner} cannot have id=, which names one job; unique= keeps its jobs from piling up")
     if (schedule := make_schedule(owner, **checks.options(owner, timing, TIMING_CHECKS))) is None:
         raise ConfigError(f"{owner} needs cron= or every=")
     await waits.plan(

@@ -39,7 +39,7 @@ class Calls(Generic[P, R]):
         return AsyncCalls(self._submitter)
 
     def options(self, **options: Unpack[JobOptions]) -> "Calls[P, R]":
-        """The same calls, with a key, priority, delay, at, unique value, domain, deadline or headers."""
+        """The same calls, with an id, key, priority, delay, at, unique value, domain, deadline or headers."""
         return Calls(self._submitter.with_options(options))
 
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:

@@ -161,6 +161,7 @@ class Job(InOrder, Generic[R_co]):
 
     def _forget(self) -> Plan[None]:
         self._early = None
+        self._backend.connections.read_marks.discard(self._keys, self._short_id)
         with self._backend.sender() as sender:
             if not (yield from jobs.forget(self._keys, sender.next(), self._short_id)):
                 raise FleetError(f"job {self.id} has not ended, so it has no outcome to forget; cancel it first")
@@ -204,8 +205,8 @@ class Job(InOrder, Generic[R_co]):
         """Every way to read a result turns the stored value of a success into the task's value here."""
         if not value:
             raise ResultNotKept(
-                f"job {self.id} succeeded, but its value is not kept: task {task_name!r} has keep_result=0,"
-                " or it streamed more items than a result can hold, or the value had been read and Redis needed the memory"
+                f"job {self.id} succeeded, but its value is not kept: task {task_name!r} has keep_result=0, or it"
+                " streamed more items than a result can hold, or the value had been read and Redis needed the memory"
             )
         codec = self._backend.registry.task(self._keys.profile, task_name).codec
         decoded: R_co = codec.decode(value, f"the result of job {self.id}")

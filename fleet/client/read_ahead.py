@@ -1,6 +1,7 @@
 """Reads results ahead for a caller that takes them in the order of their submits.
 
-Only successes are read ahead, since nothing but time can change one. Each is kept on its job's handle, for one use.
+Only successes are read ahead, and only under random ids, since nothing can take the place of one of those. Each is kept
+on its job's handle, for one use.
 """
 
 import time

@@ -23,7 +23,7 @@ class ReadMarks:
         self._pool = pool
         self._timeout = timeout
         self._lock = threading.Lock()
-        self._unsent: dict[str, list[str]] = {}
+        self._unsent: dict[str, set[str]] = {}
 
     def add(self, keys: Keys, short_id: str, value: bytes) -> None:
         if len(value) < jobs.LEAST_DROPPED:
@@ -32,15 +32,19 @@ class ReadMarks:
         if threading.current_thread().daemon and not threading.main_thread().is_alive():
             return
         with self._lock:
-            batch = self._unsent.setdefault(keys.profile, [])
-            batch.append(short_id)
-            is_first = len(batch) == 1
+            is_first = keys.profile not in self._unsent
+            self._unsent.setdefault(keys.profile, set()).add(short_id)
         if is_first and not before_exit(partial(self._send, keys)):
             self._take(keys)
 
+    def discard(self, keys: Keys, short_id: str) -> None:
+        """For a job that is being forgotten. Its mark could otherwise land on a later job with the same id."""
+        with self._lock:
+            self._unsent.get(keys.profile, set()).discard(short_id)
+
     def _take(self, keys: Keys) -> list[str]:
         with self._lock:
-            return self._unsent.pop(keys.profile)
+            return list(self._unsent.pop(keys.profile))
 
     def _send(self, keys: Keys) -> None:
         time.sleep(_GATHER_SECONDS)

@@ -59,6 +59,7 @@ class _Waiter:
         self.keys = keys
         self.short_id = short_id
         self.ahead = ahead
+        self.began = time.monotonic()
 
     async def wait(self, until: float) -> bool:
         """Returns whether there is an answer by this monotonic time."""
@@ -89,11 +90,16 @@ class _Watch:
         if self.to_read:
             self.alarm.wake()
 
-    def deliver(self, answers: Iterable[tuple[str, Answer | FleetError]]) -> None:
+    def deliver(self, answers: Iterable[tuple[str, Answer | FleetError]], sent: float = math.inf) -> None:
+        """A caller that began after the read was `sent` may mean a later job with the same id, so it is read again."""
         wakeups = []
         for short_id, answer in answers:
             staying = []
             for waiter in self.waiters.pop(short_id, ()):
+                if waiter.began > sent:
+                    staying.append(waiter)
+                    self.read_soon([short_id])
+                    continue
                 waiter.was_read, waiter.is_large = True, False
                 if answer is True and not waiter.timed_out:
                     staying.append(waiter)
@@ -127,7 +133,7 @@ class ResultWatcher:
     # In the caller
 
     def note_submit(self, keys: Keys, short_id: str) -> None:
-        """Call it before the job is sent. A wait for it then needs no first read, which would find it unfinished."""
+        """Call it before a job with a random id is sent. A wait for it then needs no first read."""
         if watching := self._watches.get(keys.profile):
             watching[0].new_jobs.add(short_id)
 
@@ -141,7 +147,8 @@ class ResultWatcher:
         ahead: ReadAhead | None,
     ) -> Answer:
         """`expires_at` is the job's deadline on this host's clock. The wait ends then, whatever Redis does."""
-        waiter, began = _Waiter(waits, keys, short_id, ahead), time.monotonic()
+        waiter = _Waiter(waits, keys, short_id, ahead)
+        began = waiter.began
         ends_at, gives_up_at = math.inf if timeout is None else began + timeout, math.inf
         try:
             if not self._join_if_new(waiter) or not await waiter.wait(
@@ -213,9 +220,11 @@ class ResultWatcher:
     def _on_ended(self, watch: _Watch, message: bytes | None) -> None:
         """The message lists jobs that have ended, or has one with its outcome. With none, any job may have."""
         ids, ended = jobs.read_ended_message(message or b"")
+        # All databases of a server share their channels. Only an id that was drawn here is sure to mean this job.
+        is_ours = ended and ids[0] in watch.new_jobs
         watch.new_jobs.difference_update(ids) if ids else watch.new_jobs.clear()
         self._take_arrivals()
-        if ended and self._subscriber.messages_last:
+        if ended and is_ours and self._subscriber.messages_last:
             watch.deliver([(ids[0], ended)])
         else:
             watch.read_soon(watch.waiters.keys() & ids if ids else watch.waiters)
@@ -264,7 +273,7 @@ class ResultWatcher:
         if ahead:
             ahead.keep(successes, sent)
         watch.read_soon(ids[len(answers) :])
-        watch.deliver((each, answer) for each, answer in zip(ids, answers, strict=False) if answer is not None)
+        watch.deliver(((each, answer) for each, answer in zip(ids, answers, strict=False) if answer is not None), sent)
         for short_id in (each for each, answer in zip(ids, answers, strict=False) if answer is None):
             for waiter in watch.waiters.get(short_id, ()):
                 waiter.is_large = True
@@ -274,9 +283,10 @@ class ResultWatcher:
         try:
             async with watch.large_read_limit:
                 if not all(waiter.has_left for waiter in watch.waiters.get(short_id, ())):
+                    sent = time.monotonic()
                     [answer], _ = await self._pool.run(jobs.collect_up_to(keys, [short_id], 0), self._timeout)
                     assert answer is not None
-                    watch.deliver([(short_id, answer)])
+                    watch.deliver([(short_id, answer)], sent)
         except FleetError as error:
             watch.deliver([(short_id, error)])
         finally:

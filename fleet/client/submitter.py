@@ -8,7 +8,7 @@ from functools import partial
 from itertools import chain, repeat
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from fleet.client import shared_submits
+from fleet.client import chosen_ids, shared_submits
 from fleet.client.backend import Backend
 from fleet.client.job import Job, Safeguards, call_on_error, fall_back
 from fleet.client.read_ahead import SubmitOrder
@@ -60,6 +60,7 @@ class Submitter:
         self.task = task
         self.options = options
         self._order = order or SubmitOrder()
+        self._chosen_id: str | None = options.get("id")
         # Headers go in the envelope, so a job that has no other option is still plain.
         self._placing = {name: value for name, value in options.items() if name != "headers"}
         self.deadline: float | None = options.get("deadline", task.settings.deadline)
@@ -88,7 +89,7 @@ class Submitter:
             task.check_values(*args, **kwargs)
         key = self.key_of(args, kwargs) if task.settings.key or self._placing else ""
         arguments = task.codec.encode_call(args, kwargs, task.describe_argument)
-        short_id, headers = short_id or new_ids(1)[0], self.options.get("headers")
+        short_id, headers = short_id or self._chosen_id or new_ids(1)[0], self.options.get("headers")
         if hooks is NO_HOOKS:
             return NewJob(short_id, envelope.pack(arguments, headers), key)
         job_id = formats.job_id(task.profile, short_id)
@@ -97,9 +98,14 @@ class Submitter:
         )
         return NewJob(short_id, hooks.run(submission, arguments), key)
 
+    def check_many(self, what: str) -> None:
+        """For a call that makes many jobs with these options."""
+        for option in ("id", "unique"):
+            if option in self.options:
+                raise ConfigError(f"{option}= names one job, so it does not go with {what}")
+
     def _new_jobs(self, calls: Iterable[tuple[object, ...]], hooks: SubmitHooks) -> list[NewJob]:
-        if "unique" in self.options:
-            raise ConfigError("unique= names one job, so it does not go with submit_many")
+        self.check_many("submit_many")
         new_jobs: list[NewJob] = []
         ids = chain.from_iterable(map(new_ids, repeat(_IDS_AT_ONCE)))
         try:
@@ -121,6 +127,8 @@ class Submitter:
             return written
         if task.settings.keep_result > jobs.DEFAULT_KEEP_SECONDS:
             written["keep"] = str(round(task.settings.keep_result * 1000))
+        if "id" in options:
+            written["chosen_ids"] = True
         if "delay" in options:
             written["delay"] = round(max(0, options["delay"]) * 1000)
         if "domain" in options:
@@ -136,7 +144,8 @@ class Submitter:
     async def submit(self, waits: WaitMode, args: Sequence[object], kwargs: Mapping[str, object]) -> Job[Any]:
         with self.hooks("submit") as hooks:
             job = await self._send_one(waits, self.new_job(args, kwargs, hooks))
-        self._order.add((job,))
+        if not self._chosen_id:
+            self._order.add((job,))
         return job
 
     async def submit_many(self, waits: WaitMode, calls: Iterable[tuple[Any, ...]]) -> list[Job[Any]]:
@@ -186,7 +195,8 @@ class Submitter:
         """The commonest case of `send`. It costs less, and on an event loop it shares requests with other callers."""
         backend, task = self.backend, self.task
         keys = backend.keys(task.profile)
-        backend.connections.results.note_submit(keys, new_job.id)
+        if not self._chosen_id:
+            backend.connections.results.note_submit(keys, new_job.id)
         if "unique" in self._placing or (call and self.deadline):
             return (await self.send(waits, [new_job], call=call)).jobs[0]
         options = self._request_options(call=call) if call or self._placing or self.deadline else {}
@@ -200,6 +210,10 @@ class Submitter:
                 most = jobs.most_at_once((new_job,), options)
                 kind = task.profile, task.name, most, repr(options) if options else ""
                 reply = await shared_submits.submit(backend, kind, most, partial(self._offer, options), new_job)
+            if reply.letters == jobs.TAKEN:
+                reply = await waits.plan(backend, self._find_holder(options, new_job))
+                if reply.letters == jobs.TAKEN:
+                    return Job(backend, keys, new_job.id)
             if reply.letters != jobs.ACCEPTED:
                 self._check_breaker(reply)
                 raise self._queue_full([0], 1, of_key=bool(reply.letters))
@@ -230,6 +244,12 @@ class Submitter:
             plan = partial(jobs.submit, keys, request, task.name, batch, options, behind)
             return (yield from backend.declaring(task.profile, plan))
 
+    def _find_holder(self, options: Mapping[str, Any], new_job: NewJob) -> Plan[jobs.Submitted]:
+        # Only the request that a dispatch has numbered may lease its job.
+        queuing, task = {name: value for name, value in options.items() if name != "dispatch"}, self.task
+        keys, names = self.backend.keys(task.profile), (task.name, *task.settings.aliases)
+        return chosen_ids.find_holder(self.backend, keys, new_job.id, names, partial(self._offer, queuing, (new_job,)))
+
     def _check_breaker(self, reply: jobs.Submitted) -> None:
         if reply.breaker_open:
             raise CircuitOpen(f"the circuit breaker of profile {self.task.profile!r} is open")
@@ -247,8 +267,10 @@ class Submitter:
             while done < len(new_jobs):
                 batch = jobs.next_batch(new_jobs, done, most)
                 reply = yield from self._offer(options, batch, len(new_jobs) - done - len(batch), request)
-                if reply.twin:
-                    return SubmitResult([Job(backend, keys, reply.twin)], reply)
+                if reply.letters == jobs.TAKEN:
+                    reply = yield from self._find_holder(options, batch[0])
+                if reply.twin or reply.letters == jobs.TAKEN:
+                    return SubmitResult([Job(backend, keys, reply.twin or batch[0].id)], reply)
                 self._check_breaker(reply)
                 for index, letter in enumerate(reply.letters):
                     if letter == jobs.ACCEPTED:
@@ -265,7 +287,8 @@ class Submitter:
             error.accepted = accepted
             raise
         finally:
-            self._order.add(accepted)
+            if not self._chosen_id:
+                self._order.add(accepted)
         return SubmitResult(accepted, reply)
 
     def _safeguards(self, new_job: NewJob, options: Mapping[str, Any], started: float) -> Safeguards:
@@ -280,8 +303,9 @@ class Submitter:
 
     def _queue_full(self, shed: list[int], offered: int, *, of_key: bool = False) -> QueueFull:
         what = "the job was shed" if offered == 1 else f"{len(shed):,} of {offered:,} jobs were shed"
+        hint = "" if offered == 1 else "; task.map() waits for room instead"
         error = QueueFull(
-            f"the queue of {'a key in ' if of_key else ''}profile {self.task.profile!r} is full, so {what}"
+            f"the queue of {'a key in ' if of_key else ''}profile {self.task.profile!r} is full, so {what}{hint}"
         )
         error.shed, error.shed_items = len(shed), shed
         return error

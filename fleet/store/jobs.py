@@ -29,6 +29,7 @@ DEFAULT_KEEP_SECONDS = 3600
 LEAST_DROPPED = 256
 
 ACCEPTED = "+"
+TAKEN = "="
 
 # The end of an outcome's first line, if its value is in a blob.
 _BLOB_LABELS = re.compile(rb" blob=(\w+) bytes=(\d+)$")
@@ -47,7 +48,7 @@ class Collected(NamedTuple):
 
 
 class Submitted(NamedTuple):
-    # One for each job, until the queue was full: ACCEPTED, "=" if its chosen id is taken, or "k" if its key was full.
+    # One for each job, until the queue was full: ACCEPTED, TAKEN if its chosen id is, or "k" if its key was full.
     letters: str = ""
     twin: str | None = None
     breaker_open: bool = False

@@ -136,7 +136,8 @@ local function submit()
     return "queued "
   elseif twin then
     return "twin " .. twin
-  elseif options.call and profile.breaker and meets_open_breaker(domain) then
+  elseif options.call and profile.breaker and meets_open_breaker(domain)
+    and not (options.chosen_ids and chosen_ids.is_taken(ids[1])) then
     profile.count("rejected", 1)
     return "open "
   end

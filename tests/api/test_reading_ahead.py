@@ -1,6 +1,7 @@
 """Results that are taken in order come in batches, and look the same as when each is read by itself."""
 
 import asyncio
+import threading
 import time
 import weakref
 
@@ -25,7 +26,9 @@ def main(store):
 def task(app, main, monkeypatch):
     monkeypatch.setattr(read_ahead, "_GOOD_SECONDS", 3600)
     app.backend.environment.lua_modules = keys.SET_CLOCK
-    return app.profile("main", budget=200).task(lambda: None, name="a")
+    yield app.profile("main", budget=200).task(lambda: None, name="a")
+    # A read mark that came late would meet the next test's profile, which has no set clock.
+    until(lambda: all(thread.name != "fleet-before-exit" for thread in threading.enumerate()))
 
 
 @pytest.fixture

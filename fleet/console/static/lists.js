@@ -93,7 +93,7 @@ function jobName(job) {
     refresh();
   };
   return h("button.opener", { "aria-expanded": String(open), title: job.task, onclick },
-    h("strong", job.task), " ", h("code.extra", job.id.split(":")[1]));
+    h("strong", job.task), " ", h("code.extra", job.id.slice(job.id.indexOf(":") + 1)));
 }
 
 function progress({ progress }) {
