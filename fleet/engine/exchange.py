@@ -49,6 +49,9 @@ class Demand(NamedTuple):
 class Claimant:
     """Decides when to claim jobs, and how many. This base class claims none, so its exchanges only settle."""
 
+    # Whether it delivers the outbox that a reply tells of. If not, Redis tells a worker.
+    relays = False
+
     @property
     def lets_results_wait(self) -> bool:
         """Whether large results may stay in this process while Redis is short of memory."""
@@ -213,6 +216,7 @@ class Exchange:
             handovers=handovers,
             wake_token=demand.has_wake_token,
             waits=demand.waits,
+            relays=self._claimant.relays,
             settle=batch,
             timings=self._take_timings(may_wait=bool(batch) and demand.more_follow),
             payload_kib=0 if time.monotonic() < self._slow_until else work.PAYLOAD_KIB,

@@ -12,7 +12,7 @@ from fleet.engine.events import EventEmitter
 from fleet.errors import TaskTimeout
 from fleet.executor import messages
 from fleet.executor.base import StopReason
-from fleet.executor.messages import FAILED, SNOOZED, SUCCEEDED, Failure, Report
+from fleet.executor.messages import CONTINUED, FAILED, SNOOZED, SUCCEEDED, Failure, Report
 from fleet.model.definitions import TaskDef
 from fleet.model.histogram import Timings
 from fleet.model.records import ErrorInfo, State
@@ -54,7 +54,7 @@ class Settlements:
             what = "left a program running, so its child is replaced; wait for it, or start it in on_child_start"
             self._emitter.log(logging.WARNING, "program_left", claim, what)
         if kind != SUCCEEDED:
-            return self._unsuccessful(job, kind, body, call_us)
+            return self._without_value(job, kind, body, call_us)
         self._timings.calls_us.append(call_us)
         # Describing a job is slow, so a success is described only if somebody will hear of it.
         if self._has_caller or self._emitter.listeners.by_event:
@@ -64,9 +64,13 @@ class Settlements:
         flags = KEEP_LEASE if job.state is LINGERING else b""
         return claim.succeeded(self._tasks[claim.task].settings.keep_result, call_us, body, flags), outcome
 
-    def _unsuccessful(self, job: ActiveJob, kind: int, body: bytes, call_us: int) -> Decision:
+    def _without_value(self, job: ActiveJob, kind: int, body: bytes, call_us: int) -> Decision:
         if kind == FAILED:
             return self._failed(job, Failure(*messages.unpack(body)), call_us)
+        if kind == CONTINUED:
+            self._timings.calls_us.append(call_us)
+            self._emitter.log(logging.DEBUG, "job_continued", job.claim, "goes on as a flow")
+            return job.claim.continued(body), None
         if kind != SNOOZED:
             return self.interrupted(job)
         self._timings.calls_us.append(call_us)

@@ -62,20 +62,21 @@ FORGET = 6  # sent as this kind, and a list of permits that were taken back
 # The kinds of report. Those up to STOPPED end an attempt.
 SUCCEEDED = 0  # the body is the value, or empty if that is not kept
 FAILED = 1  # the body is a Failure
-SNOOZED = 2  # the body is the seconds to wait
-STOPPED = 3  # it was told to stop, so whatever it returned or raised does not count
-REFUSED = 4  # the code cannot take the job's arguments; the body is an ErrorInfo
-UNKNOWN = 5  # the code on disk has changed, and lacks this task
-READY = 6
-BROKEN = 7  # the child cannot start; the body says why
-PROGRESS = 8
-PONG = 9
-CLEARED = 10  # the programs that a job left running have ended
-STEP = 11  # the body says what the child is doing to get ready
-NO_THREAD = 12  # the job did not begin, as no thread could start; the body is how many the child has for jobs
-CLOSED = 13  # never sent: it stands for the end of the stream
-CODE = 14  # the body says what code the child has loaded; see code_versions.py
-TRACEBACK = 15  # comes before BROKEN, if the user's code raised
+CONTINUED = 2  # the task returned a flow, which is the body
+SNOOZED = 3  # the body is the seconds to wait
+STOPPED = 4  # it was told to stop, so whatever it returned or raised does not count
+REFUSED = 5  # the code cannot take the job's arguments; the body is an ErrorInfo
+UNKNOWN = 6  # the code on disk has changed, and lacks this task
+READY = 7
+BROKEN = 8  # the child cannot start; the body says why
+PROGRESS = 9
+PONG = 10
+CLEARED = 11  # the programs that a job left running have ended
+STEP = 12  # the body says what the child is doing to get ready
+NO_THREAD = 13  # the job did not begin, as no thread could start; the body is how many the child has for jobs
+CLOSED = 14  # never sent: it stands for the end of the stream
+CODE = 15  # the body says what code the child has loaded; see code_versions.py
+TRACEBACK = 16  # comes before BROKEN, if the user's code raised
 
 
 class Failure(NamedTuple):

@@ -14,7 +14,7 @@ from fleet.inline.inline_runner import CallerJob, InlineRunner, RunResult
 from fleet.inline.lease_request import LeaseRequest
 from fleet.inline.preparation import ChildReservation, run_start_hooks
 from fleet.model.definitions import ProfileDef, TaskDef
-from fleet.store import work
+from fleet.store import outbox, work
 
 # Any connection can carry this much well within a lease. A larger payload is fetched apart.
 _PAYLOAD_KIB = 16
@@ -26,15 +26,21 @@ async def run_next(
     profile: ProfileDef,
     domain: str,
     run: Callable[[CallerJob, TaskDef], Awaitable[RunResult]] | None = None,
+    relayed: list[str] | None = None,
 ) -> Job[Any] | None:
-    """Claims one job of this profile, if one may start, and runs it. `run` takes the place of the job's own `run`."""
+    """Claims one job of this profile, if one may start, and runs it. `run` takes the place of the job's own `run`.
+
+    The profiles to which it delivers messages meanwhile are added to `relayed`.
+    """
     if not all(backend.environment.needs_child(task) for task in profile.tasks.values()):
         await run_start_hooks(waits, backend, profile)
-    while job := await _next_job(waits, backend, profile, domain):
+    while job := await _next_job(waits, backend, profile, domain, [] if relayed is None else relayed):
         try:
             with ChildReservation(backend, profile) as reservation:
                 running = run(job, profile.tasks_and_aliases[job.claim.task.decode()]) if run else job.run(waits)
-                if not (await running).no_child:
+                if not (result := await running).no_child:
+                    if job.claim.is_step or not (result.info or result.settled_directly):
+                        await _relay(waits, backend, profile.name, [profile.name])
                     return Job(backend, backend.keys(profile.name), job.claim.id.decode())
                 # The job has gone back to the queue, so that it holds no slot while its child loads.
                 await reservation.wait(waits)
@@ -46,9 +52,12 @@ async def run_next(
     return None
 
 
-async def _next_job(waits: WaitMode, backend: Backend, profile: ProfileDef, domain: str) -> CallerJob | None:
+async def _next_job(
+    waits: WaitMode, backend: Backend, profile: ProfileDef, domain: str, relayed: list[str]
+) -> CallerJob | None:
     while True:
         maintained = await _maintain(waits, backend, profile, domain)
+        relayed += maintained.outbox
         job = await _claim(waits, backend, profile, domain)
         # Maintenance that is not finished may yet put jobs in the queue.
         if job or (maintained.next_in > 0 and not maintained.in_grace):
@@ -62,6 +71,8 @@ async def _maintain(waits: WaitMode, backend: Backend, profile: ProfileDef, doma
     keys = backend.keys(profile.name)
     maintained = await waits.plan(backend, backend.declaring(profile.name, partial(work.maintain, keys, domain=domain)))
     events.log_maintenance(profile.name, maintained)
+    if maintained.outbox:
+        await _relay(waits, backend, profile.name, maintained.outbox)
 
     async def report(expired: work.Expired) -> list[Future[None]]:
         return InlineRunner.of(backend, profile).report_expired(expired)
@@ -76,6 +87,10 @@ async def _maintain(waits: WaitMode, backend: Backend, profile: ProfileDef, doma
             await wait_for_hook(waits, hook)
         has_more = bool(expired.jobs)
     return maintained
+
+
+async def _relay(waits: WaitMode, backend: Backend, profile: str, receivers: list[str]) -> None:
+    await waits.plan(backend, outbox.flush(backend.keys(profile), receivers, outbox.ALONE_SECONDS, backend.declaring))
 
 
 async def _claim(waits: WaitMode, backend: Backend, profile: ProfileDef, domain: str) -> CallerJob | None:

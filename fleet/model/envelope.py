@@ -5,6 +5,8 @@ An envelope is a line of JSON, which most jobs leave empty, and then the encoded
     headers   names and text, which stay with the job through retries and dead letters
     window    the ref, key, overlap and item lengths of a window, whose items are then the arguments. If any item
               has headers, it also has those of each, and the headers of the job are those of the last.
+    input_at  for a step that takes the value before it: where its arguments end, and that value begins
+    depth     for a step of a flow that another step has returned: how many flows it is within
 
 While the arguments are stored apart from the job, the store adds where they are.
 """
@@ -19,6 +21,7 @@ from urllib.parse import unquote
 
 from fleet.codec import Codec, tables
 from fleet.errors import DecodeError, EncodeError, PayloadTooLarge
+from fleet.model import step_values
 from fleet.model.window import Window
 
 MAX_HEADER_BYTES = 8 * 1024
@@ -65,6 +68,18 @@ def pack(arguments: bytes, headers: Mapping[str, str] | None = None) -> bytes:
     return line + arguments
 
 
+def for_step(line: bytes, depth: int, input_at: int | None) -> bytes:
+    """Adds a step's fields to an envelope that has no arguments."""
+    fields = [b'"depth":%d' % depth] * (depth > 1) + ([] if input_at is None else [b'"input_at":%d' % input_at])
+    return b"{%b}\n" % b",".join(fields + [line[1:-2]] * (len(line) > 1))
+
+
+def read_depth(envelope: bytes) -> int:
+    """Takes a step's."""
+    depth: int = _view(envelope)[0].get("depth", 1)
+    return depth
+
+
 def read_headers(envelope: bytes) -> dict[str, str]:
     headers: dict[str, str] = _view(envelope)[0].get("headers", {})
     return headers
@@ -81,6 +96,9 @@ def read_call(envelope: bytes, codec: Codec) -> tuple[list[Any], dict[str, Any]]
     if envelope[:1] == b"\n":
         return codec.decode_call(envelope[1:] if len(envelope) < _WORTH_A_VIEW else memoryview(envelope)[1:])
     fields, arguments = _view(envelope)
+    if at := fields.get("input_at"):
+        args, kwargs = codec.decode_call(arguments[:at])
+        return [step_values.read(arguments[at:], codec, "the value before this step"), *args], kwargs
     if "window" not in fields:
         return codec.decode_call(arguments)
     window = fields["window"]
@@ -98,7 +116,8 @@ def digest(envelope: bytes) -> str:
     """
     fields, arguments = _view(envelope)
     if not (window := fields.get("window")):
-        return _hash("", [tables.expand(bytes(arguments))])
+        at = fields.get("input_at", len(arguments))
+        return _hash("", [tables.expand(bytes(arguments[:at])), bytes(arguments[at:])])
     items = list(map(tables.expand, _items(window, arguments)))
     lengths = " ".join(str(len(item)) for item in items)
     return _hash(f"window {window['ref']} {window['key']} {window['overlap']} {lengths}\n", items)

@@ -8,6 +8,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import ClassVar, NamedTuple, NotRequired, Self, TypedDict
 
+from fleet.errors import JobCancelled, JobExpired, TaskFailed, TaskTimeout
+
 EVENTS = ("started", "succeeded", "failed", "retried")
 
 MAX_MESSAGE = 4_000
@@ -17,7 +19,7 @@ MAX_TRACEBACK = 32_000
 class State(StrEnum):
     QUEUED = "queued"
     DELAYED = "delayed"
-    # It is stored, and waits outside the queue until what it depends on has happened.
+    # A step of a flow, which waits for its turn or for room in the queue.
     PENDING = "pending"
     RUNNING = "running"
     SUCCEEDED = "succeeded"
@@ -83,6 +85,16 @@ class ErrorInfo:
         return cls(stored["type"], stored["message"], stored.get("traceback", "")).with_exception(
             stored.get("exception")
         )
+
+
+# The types that Fleet itself gives to an outcome.
+_OWN_ERRORS = {kind.__name__: kind for kind in (TaskTimeout, JobExpired, JobCancelled)}
+
+
+def as_exception(error: ErrorInfo, job_id: str, state: State = State.FAILED) -> TaskFailed:
+    """A task may raise one of Fleet's errors too, but then the job has failed, and the error has a traceback."""
+    kind = TaskFailed if error.traceback and state is not State.EXPIRED else _OWN_ERRORS.get(error.type, TaskFailed)
+    return kind(error.type, error.message, error.traceback, job_id)
 
 
 def _shorten(text: str, limit: int) -> str:
@@ -152,6 +164,10 @@ class ProfileMetrics:
     queued: int = 0
     unknown: int = 0
     delayed: int = 0
+    # Steps that wait for room in the queue; unfinished flows; and batches of flows' messages that wait to be delivered.
+    pending: int = 0
+    flows: int = 0
+    outbox: int = 0
     dead: int = 0
     workers: int = 0
     # slot() holders, which `in_flight` includes, and those who wait to be.

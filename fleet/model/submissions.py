@@ -12,7 +12,7 @@ from fleet.model import envelope
 from fleet.model.records import ErrorInfo
 from fleet.util.log_events import event
 
-Via = Literal["submit", "submit_many", "call", "dispatch", "schedule", "window"]
+Via = Literal["submit", "submit_many", "map", "call", "dispatch", "schedule", "window", "flow"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,7 +83,7 @@ class SubmitHooks:
                 error.__traceback__ = traceback
 
     def _refused(self, error: BaseException | None) -> set[int] | range:
-        if isinstance(error, QueueFull):
+        if isinstance(error, QueueFull) and self.via != "flow":
             return set(error.shed_items)
         return range(len(error.accepted) if isinstance(error, SubmitError) else 0, self._count if error else 0)
 

@@ -1,10 +1,12 @@
 """Writes and reads large arguments, results and window items with plain commands, so that Lua never copies them."""
 
 import json
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from fleet.model import envelope
+from fleet.store import step_values
 from fleet.store.formats import job_id
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan, Refusal, T, Word, plain
@@ -88,7 +90,8 @@ def read(keys: Keys, names: Sequence[Word]) -> Plan[list[bytes | None]]:
 def size_apart(stored: bytes) -> int:
     """How many bytes of arguments a stored envelope refers to."""
     fields = envelope.split(stored)[0]
-    size: int = fields.get("window", fields).get("bytes", 0)
+    # Only fetching shows the size of a step's arguments, and they may be on a shard that is down.
+    size: int = sys.maxsize if "home" in fields else fields.get("window", fields).get("bytes", 0)
     return size
 
 
@@ -104,12 +107,29 @@ def read_arguments(keys: Keys, stored: Sequence[tuple[str, bytes]]) -> Plan[list
     blobs = iter((yield from read(keys, [fields["blob"] for _, fields in jobs if "blob" in fields])))
     whole = []
     for short_id, fields in jobs:
-        if window := fields.get("window"):
+        if "home" in fields:
+            whole.append((yield from _step_envelope(keys.of(fields["home"]), short_id)))
+        elif window := fields.get("window"):
             its_items = [next(items) for _ in range(window["count"])]
             whole.append(_window_envelope(job_id(keys.profile, short_id), window, its_items))
         else:
             whole.append(envelope.pack(("blob" in fields and next(blobs)) or b"", fields.get("headers")))
     return whole
+
+
+def _step_envelope(home: Keys, short_id: str) -> Plan[bytes]:
+    """Takes the keys of the profile that has the step's flow; see lua/flows/lib/calls.lua."""
+    if (call := (yield plain(b"HGET", home.named("flow_calls"), short_id))) is None:
+        return envelope.pack(b"")
+    fields, arguments = envelope.split(call.partition(b"\n")[2])
+    if "blob" in fields:
+        del fields["bytes"]
+        arguments = (yield from read(home, [fields.pop("blob")]))[0] or b""
+    if "input_at" in fields:
+        ref, _, number = short_id.partition("~")
+        before = yield plain(b"HGET", home.named("flow_nodes"), f"{ref}~{int(number) - 1}")
+        arguments += (yield from step_values.fetch(home, step_values.of_node(before))).data
+    return envelope.join(fields, arguments)
 
 
 def _read_items(keys: Keys, fields: list[str]) -> Plan[list[_Item]]:

@@ -1,6 +1,7 @@
 """The lines that scripts store about a job, as lua/README.md lays them out."""
 
 import contextlib
+import re
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import repeat
@@ -14,6 +15,7 @@ from fleet.model.records import ErrorInfo, JobInfo, Progress, State
 RELEASED = b"released 0"
 ISOLATED = b"isolated 0"
 CRASHED = b"crashed 0 fault"
+CONTINUED = b"continued 0"
 
 # Flags of an action: it counts against the breaker; the attempt timed out; the work runs on, so the lease stays.
 FAULT = b" fault"
@@ -22,6 +24,14 @@ KEEP_LEASE = b" keep_lease"
 
 # An outcome whose value is not kept can still be told from a lost job for this long.
 BARE_OUTCOME_SECONDS = 60
+
+# A step's value stays in its outcome if the report has this size, and that is kept until its flow has done with it; see
+# lua/flows/lib/values.lua. A smaller value goes to the flow in a message.
+_LEAST_PINNED = 480
+_PINNED_SECONDS = 100 * 31_557_600
+
+# Finds the name and the size of the blob that has an outcome's value, in its first line.
+find_blob = re.compile(rb" blob=(\w+) bytes=(\d+)$").search
 
 # Bytes find a number faster than they find other bytes.
 _NEWLINE, _BRACE, _EQUALS = b"\n{="
@@ -88,7 +98,9 @@ class Claim:
             self._size_and_options,
         ) = lease.split(b" ", 10)
         self.has_options = _EQUALS in self._size_and_options
-        self.submitted_ms = int(self._place[-13:], 16) // 1000
+        # Only a step has this option, since its place is that of its flow.
+        made = self.has_options and self.option(b"made")
+        self.submitted_ms = int(made) if made else int(self._place[-13:], 16) // 1000
         # It lacks its payload if the envelope, or the arguments, were too large to come with the claim.
         self.payload, self.lacks_payload = read_record(record) if record else (b"", True)
         self.failures = self.crashes = 0
@@ -106,6 +118,10 @@ class Claim:
     def job_ended(self) -> bool:
         """The job may end between its claim and a second send of that claim."""
         return self.state in _ENDED_STATES
+
+    @property
+    def is_step(self) -> bool:
+        return b" step=" in self._size_and_options
 
     @property
     def started_ms(self) -> int:
@@ -137,7 +153,14 @@ class Claim:
         return b"%b %b %d %d %b %d %b %b\n%b" % fields
 
     def succeeded(self, keep_result: float, call_us: int, value: bytes, flags: bytes = b"") -> Settlement:
-        return self.id, self.token, _success(keep_result, self.task) + flags, self._report(b"succeeded", call_us, value)
+        report = self._report(b"succeeded", call_us, value)
+        if self.has_options and self.is_step:
+            is_pinned = len(report) >= _LEAST_PINNED or b" pinned=" in self._size_and_options
+            keep_result = _PINNED_SECONDS if is_pinned else max(keep_result, BARE_OUTCOME_SECONDS)
+        return self.id, self.token, _success(keep_result, self.task) + flags, report
+
+    def continued(self, flow: bytes) -> Settlement:
+        return self.id, self.token, CONTINUED, flow
 
     def failed(self, error: ErrorInfo, call_us: int | None, flags: bytes = b"") -> Settlement:
         return self.id, self.token, b"failed 0" + flags, self._report(b"failed", call_us, error.to_bytes())
@@ -180,7 +203,7 @@ class Claim:
             finished_at=_time(started + round((call_duration or 0) * 1000)) if state.ended else None,
             queue_duration=max(0, started - self.submitted_ms) / 1000,
             call_duration=call_duration,
-            worker=None if call_duration is None else self.worker.decode(),
+            worker=None if call_duration is None or self.worker == b"-" else self.worker.decode(),
             error=error or (ErrorInfo.from_bytes(self._last_error) if self._last_error and not state.ended else None),
             progress=_progress(self.progress),
             headers=self._headers(),
@@ -225,7 +248,7 @@ def read_outcome(profile: str, short_id: str, stored: bytes) -> Outcome:
         finished_at=_time(int(finished)),
         queue_duration=max(0, int(started if ran else finished) - int(submitted)) / 1000,
         call_duration=int(call_us) / 1e6 if ran else None,
-        worker=worker if ran else None,
+        worker=worker if ran and worker != "-" else None,
         error=None if succeeded else ErrorInfo.from_bytes(body),
         progress=_progress(progress.encode()),
     )
@@ -242,5 +265,7 @@ def read_inspection(profile: str, short_id: str, reply: dict[str, Any]) -> JobIn
     if state == b"running":
         claim = Claim(line, None, reply["attempts"])
         return claim.info(profile, State.RUNNING, max(0, now_ms - claim.started_ms) / 1000, None)
-    as_if_claimed = Claim(b"0 running - %d - 0 - %b" % (now_ms, line), None, reply["attempts"])
+    as_if_claimed = Claim(
+        line if reply["is_flow"] else b"0 running - %d - 0 - %b" % (now_ms, line), None, reply["attempts"]
+    )
     return as_if_claimed.info(profile, State(state.decode()), None, None)

@@ -1,6 +1,7 @@
 """The names of keys and channels, and the commands that call scripts on them. lua/README.md says what each holds."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from fleet.transport import scripts
@@ -50,6 +51,10 @@ class Keys:
         # must not have the name of their channel, which is "ended".
         self.endings = self.named("endings")
 
+    def of(self, profile: str) -> "Keys":
+        """Those of another profile in the same namespace."""
+        return self if profile == self.profile else _keys(self.namespace, profile, self._replacements)
+
     def named(self, name: str) -> bytes:
         return (self._prefix + name).encode()
 
@@ -66,3 +71,6 @@ class Keys:
             self._scripts[name] = loaded, Head(words, b"".join(b"$%d\r\n%b\r\n" % (len(word), word) for word in words))
         script, head = self._scripts[name]
         return Command(argument_words(script, arguments), self.state, durable, script, self.profile, head, before)
+
+
+_keys = lru_cache(maxsize=1000)(Keys)

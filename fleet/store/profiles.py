@@ -22,6 +22,7 @@ from fleet.util.text import printable
 OPERATOR_SETTINGS = ("budget", "max_queue", "lease", "keep_dead", "key_budget", "key_max_queue", "rate", "burst")
 _DURATIONS = ("lease", "keep_dead")
 _SIZES = ("in_flight", "queued", "unknown", "delayed", "dead", "workers", "holders", "waiters", "capped_keys")
+_OF_FLOWS = ("pending", "flows", "outbox")
 _TOTALS = ("submitted", "shed", "succeeded", "failed", "expired", "cancelled")
 _EVENTS = ("retried", "timed_out", "rejected", "revived", "leases_lost", "results_dropped")
 # A lease may be a quarter old when an outage begins, and its work is stopped a little before it ends.
@@ -120,7 +121,7 @@ def read_scaling(stored: bytes) -> Scaling:
 
 def read_metrics(profile: str, state: dict[str, Any]) -> ProfileMetrics:
     overrides = json.loads(state["operator"])
-    numbers: dict[str, Any] = {name: state[name] for name in _SIZES}
+    numbers: dict[str, Any] = {name: state[name] for name in _SIZES + _OF_FLOWS}
     numbers |= {name: int(state.get(f"total:{name}", 0)) for name in _TOTALS + _EVENTS}
     return ProfileMetrics(
         name=profile,

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from fleet.errors import Unavailable
 from fleet.model.records import JobInfo
-from fleet.store import blobs
+from fleet.store import blobs, flows, outbox
 from fleet.store.calls import Reply, Request, call
-from fleet.store.formats import Claim, ClaimReply, Settlement, read_claims, read_outcome, read_record
+from fleet.store.formats import CONTINUED, Claim, ClaimReply, Settlement, read_claims, read_outcome, read_record
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan, plain
 
@@ -38,6 +38,8 @@ class Exchanged(NamedTuple):
     keeps_wake_token: bool
     # The bytes of large results that Redis has space for; None unless memory is short.
     result_space: int | None
+    # The profiles for which this one's outbox has messages.
+    outbox: list[str]
 
 
 class Renewed(NamedTuple):
@@ -70,6 +72,9 @@ class MaintenanceResult(NamedTuple):
     repaired: bool
     has_expired: bool
     held_by_results: bool
+    outbox: list[str]
+    # The profiles whose outboxes a worker is to look at.
+    peers: list[str]
 
 
 class Expired(NamedTuple):
@@ -108,6 +113,7 @@ def exchange(
     settle: Iterable[Settlement] = (),
     timings: str = "",
     waits: bool = True,
+    relays: bool = False,
     payload_kib: int = PAYLOAD_KIB,
 ) -> Plan[Exchanged]:
     """`free` slots can be filled now, and `slots` once the children for them have started.
@@ -121,9 +127,12 @@ def exchange(
         # The scripts round the size of each job down to whole KiB.
         payload_kib = _RESERVED_KIB + MAX_EXCHANGE
     ids, tokens, actions, reports = tuple(zip(*settle, strict=True)) or ((), (), (), ())
+    if CONTINUED in actions:
+        reports = yield from _stage_flows(keys, actions, reports)
     arguments = {
         "sender": request[0],
         "number": request[1],
+        "relays": relays,
         "worker": worker,
         "domain": domain,
         "tasks": tasks,
@@ -166,7 +175,18 @@ def exchange(
         _seconds(reply["ask_again_ms"]),
         bool(reply["keeps_wake_token"]),
         reply["result_space"],
+        outbox.receivers(reply),
     )
+
+
+def _stage_flows(keys: Keys, actions: Sequence[bytes], reports: Sequence[bytes]) -> Plan[tuple[bytes, ...]]:
+    """Stores the flows that tasks have returned, and gives the reports with their refs in their place."""
+    changed = list(reports)
+    for place, action in enumerate(actions):
+        if action == CONTINUED:
+            yield from flows.stage(keys, flow := flows.StoredFlow.unpack(reports[place]))
+            changed[place] = flow.ref.encode()
+    return tuple(changed)
 
 
 def _exchange_with_uploads(keys: Keys, arguments: dict[str, Any]) -> Plan[Reply]:
@@ -239,6 +259,8 @@ def maintain(
         next_in=reply["next_ms"] / 1000,
         recovered=reply["recovered"],
         given_up=reply["given_up"],
+        outbox=outbox.receivers(reply),
+        peers=(reply["peers"] or b"").decode().split(),
         instructions=json.loads(reply["instructions"] or "{}"),
         **{name: bool(reply[name]) for name in ("waiting", "in_grace", "repaired", "has_expired", "held_by_results")},
     )

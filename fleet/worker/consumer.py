@@ -18,6 +18,7 @@ from fleet.store import work
 from fleet.util.host import cpu_count
 from fleet.worker.error_hooks import ErrorHooks
 from fleet.worker.options import DEFAULT_POLL_INTERVAL, WorkerOptions
+from fleet.worker.relay import Relay
 
 _SHARED_SLOTS = 32
 _LEAST_FOR_HALVES = 16
@@ -28,6 +29,8 @@ _LOADING_ASK_SECONDS = 0.05
 
 
 class Consumer(Claimant):
+    relays = True
+
     def __init__(
         self,
         profile: ProfileDef,
@@ -39,6 +42,7 @@ class Consumer(Claimant):
         app_spec: AppSpec,
         listeners: ListenerQueues,
         options: WorkerOptions,
+        relay: Relay,
         on_change: Callable[[], None],
     ) -> None:
         self.profile = profile
@@ -51,6 +55,7 @@ class Consumer(Claimant):
         # The names of the tasks whose jobs it claims, with spaces between them.
         self.known_tasks = " ".join(profile.runnable_task_names)
         self.listeners = listeners
+        self.relay = relay
         self.error_hooks = ErrorHooks(app_spec, profile.name)
         declare = partial(backend.declare, profile, "worker")
         self.session = Session(connections, backend.keys(profile.name), profile.settings.lease, declare)
@@ -109,7 +114,13 @@ class Consumer(Claimant):
             self.wake()
 
     def take_wake_token(self, message: bytes | None) -> None:
-        """Only this consumer was told of new jobs. So even if it is full, it must go to Redis to pass that on."""
+        """Only this consumer was told of new jobs. So even if it is full, it must go to Redis to pass that on.
+
+        The same channel tells it of an outbox that nobody else is going to deliver.
+        """
+        if message and message.startswith(b"outbox "):
+            self.relay.wake(self.profile.name, message.decode().split()[1:])
+            return
         self._has_wake_token = self._has_wake_token or message is not None
         self.wake()
 
@@ -193,6 +204,7 @@ class Consumer(Claimant):
         return self._queued > slots and slots - self.runner.busy - self._asked_for >= least
 
     def answered(self, demand: Demand, reply: work.Exchanged) -> None:
+        self.relay.wake(self.profile.name, reply.outbox)
         self._asked_for -= demand.free
         self._asked_to_reserve -= demand.reserve
         self._first_reply_ms = self._first_reply_ms or reply.claim_reply.now_ms

@@ -70,6 +70,8 @@ class Heartbeat:
             if maintained.waiting:
                 consumer.wake()
         self._alarm.wake_by(min(self._poll_at, now + min(maintained.next_in, self._live_for() / 3)))
+        consumer.relay.wake(consumer.profile.name, maintained.outbox)
+        consumer.relay.poll(maintained.peers)
         events.log_maintenance(consumer.profile.name, maintained)
         if maintained.held_by_results and now >= self._remind_at:
             self._remind_at = now + _REMINDER_SECONDS

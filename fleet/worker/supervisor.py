@@ -22,6 +22,7 @@ from fleet.worker.consumer import Consumer
 from fleet.worker.heartbeat import Heartbeat
 from fleet.worker.options import WorkerOptions
 from fleet.worker.profile_listing import keep_listed
+from fleet.worker.relay import Relay
 from fleet.worker.reloading import Reloader
 from fleet.worker.scheduler import Scheduler
 
@@ -45,6 +46,7 @@ class Supervisor:
         self._listeners = ListenerQueues(backend.registry.listeners)
         self._connections = SharedConnections(Server(backend.address))
         self._changed = asyncio.Event()
+        self._relay = Relay(backend, self._connections.pool, self._changed.set)
         self._told_to_stop = asyncio.Event()
         self._loops = [asyncio.create_task(self._reloader.run())]
         self._failure: BaseException | None = None
@@ -69,6 +71,7 @@ class Supervisor:
             app_spec=self._app_spec,
             listeners=self._listeners,
             options=self._options,
+            relay=self._relay,
             on_change=self._changed.set,
         )
         consumer.poll_interval = poll_interval
@@ -168,7 +171,7 @@ class Supervisor:
             self.stop(self._options.grace)
 
     async def _until_drained(self) -> None:
-        """For `--burst`. It takes a round in which no job is claimed and no tick is taken.
+        """For `--burst`. It takes a round in which no job is claimed, no tick is taken and no message is relayed.
 
         A job may submit to a profile that was empty, and a tick may have been waiting for room in the queue.
         """
@@ -176,7 +179,9 @@ class Supervisor:
         while not self._stopping:
             await self.until(lambda: self._stopping or self._all_drained())
             ticks = sum(scheduler.taken for scheduler in self._schedulers)
-            if progress == (progress := ticks + sum(consumer.claimed for consumer in self.consumers)):
+            if progress == (
+                progress := ticks + self._relay.wakes + sum(consumer.claimed for consumer in self.consumers)
+            ):
                 self.stop(self._options.grace)
             for consumer in self.consumers:
                 consumer.wake()
@@ -189,7 +194,8 @@ class Supervisor:
                 self._failure = FleetError(f"the children of profile {consumer.profile.name} cannot start")
                 self.stop(self._options.grace)
                 return True
-        return all(each.drained for each in self.consumers) and all(each.idle for each in self._schedulers)
+        is_drained = all(each.drained for each in self.consumers)
+        return is_drained and self._relay.idle and all(each.idle for each in self._schedulers)
 
     async def _finish_jobs(self) -> None:
         """Waits out the grace, and then stops the jobs that still run and puts them back."""
@@ -214,6 +220,8 @@ class Supervisor:
             return consumer.runner.quiet or (not consumer.runner.jobs and consumer.session.down_since is not None)
 
         await self.until(lambda: all(map(settled, consumers.keys() - self._failed_consumers)), lambda: by)
+        # Its last jobs may have been steps, and their profile may have no other worker.
+        await self.until(lambda: self._relay.idle, lambda: by)
         if unsettled := sum(len(consumer.runner.jobs) for consumer in consumers):
             message = f"{unsettled} jobs could not be handed back to Redis; they run again after their lease"
             event(logging.WARNING, "jobs_unsettled", message, count=unsettled)
@@ -230,6 +238,7 @@ class Supervisor:
         for task in self._loops:
             task.cancel()
         await asyncio.gather(*self._loops, return_exceptions=True)
+        await self._relay.close()
         for consumer in consumers:
             consumer.interrupt()
             consumer.pool.close()

@@ -1,8 +1,8 @@
 -- Large arguments, results and window items. Clients write and read them with plain commands, since Lua would copy
 -- and hash every byte. Scripts only give each an owner, and delete it with that owner.
 --
--- An owner is "job <id>", "result <id>" or "item <field>". `blob_links` maps it to the blob's name, and the name back
--- to it. Names have no space.
+-- An owner is "job <id>", "result <id>", "item <field>" or "call <id>". `blob_links` maps it to the blob's name, and
+-- the name back to it. Names have no space.
 local clock = require("core.clock")
 local util = require("core.util")
 

@@ -40,10 +40,10 @@ function fast_paths.take_alike(batch, page, id)
   return #ids - before - 1
 end
 
--- Whether no job is delayed, keyed or set aside, and no claimant has been turned away.
+-- Whether no job is delayed, pending, keyed or set aside, and no claimant has been turned away.
 function fast_paths.has_only_queue()
   return redis.call("EXISTS",
-    keys.delayed, keys.buffer_times, keys.demand, keys.unknown, keys.turns, keys.key_jobs) == 0
+    keys.delayed, keys.pending, keys.buffer_times, keys.demand, keys.unknown, keys.turns, keys.key_jobs) == 0
 end
 
 return fast_paths

@@ -63,6 +63,12 @@ return {
   windows = "hash",
   window_ranges = "zset",
   window_deletions = "zset",
+  flows = "zset",
+  flow_nodes = "hash",
+  flow_calls = "hash",
+  staged_flows = "zset",
+  step_restarts = "hash",
+  outbox = "zset",
   timings = "hash",
   task_totals = "hash",
 }

@@ -30,9 +30,20 @@ local profile = {
   write_number = false,
   -- Set once this script has made work startable that idle workers do not know of.
   wake_needed = false,
+  -- Set while the script will go on to claim jobs for a worker.
+  will_claim = false,
+  -- A function that has to be called after the script's own work, and whether the script's caller relays the outbox.
+  before_finish = false,
+  caller_relays = false,
 }
 
 local last_stamp, stored_usage, additions = (stamp or 0) + 0, profile.usage, {}
+local own_name
+
+function profile.name()
+  own_name = own_name or string.match(keys.state, "{(.*)}")
+  return own_name
+end
 
 -- It can be overdue only where there is no worker to do it.
 function profile.is_maintenance_overdue()
@@ -47,7 +58,8 @@ end
 
 function profile.start_repair()
   profile.repair = "jobs"
-  redis.call("HSET", keys.state, "repair", "jobs", "repair:progress", "{}")
+  redis.call("HSET", keys.state, "repair", "jobs", "repair:progress", "{}",
+    "repair:began", string.format("%d", math.max(last_stamp, clock.us)))
 end
 
 -- Comes before a script's first write, as profile.finish comes after its last. The first adds to a counter,

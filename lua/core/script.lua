@@ -29,6 +29,9 @@ function script.run(body)
     return format_error()
   end
   local refusal = body()
+  if profile.before_finish then
+    profile.before_finish()
+  end
   if profile.write_number then
     if profile.wake_needed then
       profile.publish("wake", "")

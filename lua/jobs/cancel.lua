@@ -3,7 +3,9 @@
 -- Args   id
 -- Reply  state   that of its outcome, which is "cancelled" if this call or an earlier one ended it; or nil if there
 --                is no such job
+--        and those of messages.finish
 -- Cost   O(log backlog)
+local hooks = require("jobs.lib.hooks")
 local outcomes = require("outcomes.lib.outcomes")
 local script = require("core.script")
 local terminate = require("jobs.lib.terminate")
@@ -14,6 +16,8 @@ return script.write(function()
   if entry then
     terminate.stop(entry, lease, "cancelled", "JobCancelled", "the job was cancelled")
     terminate.commit(1)
+  else
+    hooks.on_late_cancel(args.id)
   end
   local outcome = outcomes.readable(args.id)
   reply.state = outcome and outcomes.state(outcome) or false

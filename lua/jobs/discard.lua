@@ -3,17 +3,16 @@
 -- Args   sender, number   see dedup.lua
 --        id
 -- Reply  status           "done", or "missing" if it is no dead letter
+--        and those of messages.finish
 -- Cost   O(log dead letters)
-local outcomes = require("outcomes.lib.outcomes")
-local records = require("jobs.lib.records")
+local retention = require("outcomes.lib.retention")
 local script = require("core.script")
 
 return script.once(function()
   if not redis.call("ZSCORE", keys.dead, args.id) then
     return "missing"
   end
-  records.delete({ args.id })
-  outcomes.forget_dead({ args.id })
+  retention.forget_now({ args.id })
   return "done"
 end, function(status)
   reply.status = status

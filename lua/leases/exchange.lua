@@ -13,6 +13,7 @@
 --        handovers         the slots in which reserved jobs have started; see reservations.lua
 --        wake_token        1 if it holds one; see wake.lua
 --        returns_in_ms     within which it will ask again if it is turned away, or 0
+--        relays            1 if it will relay the outbox
 --        reply_kib         how much of the jobs' records the reply may carry
 --        timings           fields of the timings hash and what to add to each, joined by spaces
 --        uploads           blobs of results, by token; see blobs.lua
@@ -27,6 +28,7 @@
 --        ask_again_ms      when time alone may let more start
 --        keeps_wake_token
 --        result_space      the bytes of large results that there is space for, or nil for any
+--        and those of messages.finish
 -- Cost   O(jobs * log backlog). Jobs that succeed take a constant number of commands, and a few reads for each key.
 local admission = require("admission.lib.admission")
 local blobs = require("core.blobs")
@@ -36,7 +38,9 @@ local dequeue = require("queue.lib.dequeue")
 local fast_paths = require("core.fast_paths")
 local leases = require("leases.lib.leases")
 local memory = require("outcomes.lib.memory")
+local outbox = require("flows.lib.outbox")
 local outcomes = require("outcomes.lib.outcomes")
+local pending = require("queue.lib.pending")
 local profile = require("core.profile")
 local queue = require("queue.lib.queue")
 local reservations = require("leases.lib.reservations")
@@ -146,11 +150,16 @@ end
 
 local function exchange()
   local ids, usage_before, refused = lists.ids, leases.usage(), ""
+  profile.will_claim, profile.caller_relays = true, args.relays == "1"
   if #ids > 0 then
     local without_slots = args.handovers ~= "" and reservations.hand_over(util.words(args.handovers)) or {}
     refused = settlement.apply(ids, lists.tokens, lists.actions, lists.reports, without_slots)
   end
   local has_freed = profile.usage < usage_before
+  -- The steps that follow in this profile can be claimed at once.
+  if profile.before_finish then
+    profile.before_finish()
+  end
   if args.timings ~= "" then
     timings.add(args.timings)
   end
@@ -167,6 +176,10 @@ local function exchange()
     tasks.code_version = args.code_version
   end
   local batch, room, wait = claim(tasks)
+  if not has_only_queue and redis.call("EXISTS", keys.pending) == 1 then
+    pending.feed()
+  end
+  profile.will_claim = false
   local filled, ready, queued = batch.filled, 0, 0
   if not profile.paused then
     ready, queued = dequeue.survey(tasks, domain, has_only_queue)
@@ -199,7 +212,7 @@ local function answer(summary, is_repeat)
     claims.reply_again(util.words(claimed), first_token)
     -- Things may have changed since, so the worker is told to ask again at once.
     reply.refused, reply.ready, reply.queued, reply.startable, reply.ask_again_ms = refused, 0, 1, 0, 0
-    reply.keeps_wake_token = has_wake_token
+    reply.keeps_wake_token, reply.outbox = has_wake_token, outbox.receivers()
   end
   reply.lease_ms, reply.budget = profile.lease, profile.budget
   reply.result_space = profile.result_growth and memory.space_for_results() or false

@@ -6,6 +6,7 @@
 -- Cost   O(jobs * log budget)
 local admission = require("admission.lib.admission")
 local awaited = require("outcomes.lib.awaited")
+local entries = require("jobs.lib.entries")
 local leases = require("leases.lib.leases")
 local memory = require("outcomes.lib.memory")
 local script = require("core.script")
@@ -16,7 +17,8 @@ return script.write(function()
   memory.review()
   local urgent = {}
   for i, record in ipairs(leases.check(ids, tokens)) do
-    if not record or not leases.read(ids[i], record).has_job or awaited.has(ids[i])
+    local lease = record and leases.read(ids[i], record)
+    if not lease or not lease.has_job or awaited.has(ids[i]) or entries.option(lease.entry, "step")
       or memory.growth_by(ids[i], sizes[i]) <= 0 then
       urgent[#urgent + 1] = tokens[i]
     end

@@ -16,12 +16,18 @@
 --        has_expired       set if take_expired.lua has something to give
 --        held_by_results   set if jobs wait for results to be read
 --        instructions      for the worker, if there are any
+--        peers             those whose outboxes the worker is to look at now, joined by spaces
+--        and those of messages.finish
 -- Cost   O(STEP * log backlog)
 local awaited = require("outcomes.lib.awaited")
 local blobs = require("core.blobs")
 local breaker = require("admission.lib.breaker")
 local dedup = require("core.dedup")
 local memory = require("outcomes.lib.memory")
+local messages = require("flows.lib.messages")
+local outbox = require("flows.lib.outbox")
+local peers = require("flows.lib.peers")
+local pending = require("queue.lib.pending")
 local profile = require("core.profile")
 local queue = require("queue.lib.queue")
 local recovery = require("leases.lib.recovery")
@@ -29,6 +35,7 @@ local repair = require("profiles.lib.repair")
 local retention = require("outcomes.lib.retention")
 local schedules = require("schedules.lib.schedules")
 local script = require("core.script")
+local staging = require("flows.lib.staging")
 local terminate = require("jobs.lib.terminate")
 local turns = require("queue.lib.turns")
 local unknown = require("queue.lib.unknown")
@@ -44,7 +51,7 @@ local DAY_MS = 86400000
 local function repair_step()
   -- Jobs that half a script left nowhere come to light at the latest when nothing else is left to run.
   if not profile.repair and redis.call("EXISTS",
-    keys.queue, keys.delayed, keys.failed_trials, keys.unknown, keys.pending, keys.lease_records) == 0
+    keys.queue, keys.delayed, keys.failed_trials, keys.unknown, keys.pending, keys.flows, keys.lease_records) == 0
     and redis.call("HLEN", keys.jobs) > redis.call("HLEN", keys.outcomes) then
     profile.start_repair()
   end
@@ -63,6 +70,7 @@ end
 local function move_jobs()
   local has_more = redis.call("EXISTS", keys.deadlines) == 1 and terminate.expire_due(STEP)
   has_more = queue.promote() == 0 or has_more
+  has_more = redis.call("EXISTS", keys.pending) == 1 and pending.feed() or has_more
   if profile.breaker then
     breaker.return_failed_trials()
   else
@@ -83,7 +91,7 @@ local function forget_old()
   end
   awaited.forget_lapsed()
   local used = math.max(retention.step(STEP), dedup.expire(STEP), workers.expire(STEP), blobs.expire_uploads(STEP),
-    schedules.expire_deletions(STEP))
+    schedules.expire_deletions(STEP), redis.call("EXISTS", keys.staged_flows) == 1 and staging.expire(STEP) or 0)
   return redis.call("EXISTS", keys.item_ids, keys.buffer_expiry, keys.window_deletions) > 0 and windows.maintain(STEP)
     or used == STEP
 end
@@ -103,12 +111,18 @@ return script.run(function()
   if forget_old() or more_to_move then
     reply.next_ms = 0
   end
+  if profile.before_finish or redis.call("EXISTS", keys.outbox) == 1 then
+    profile.caller_relays = args.recover == "1"
+    messages.finish()
+    reply.next_ms = outbox.first(profile.name(), 1)[1] and 0 or reply.next_ms
+  end
   if profile.result_growth or redis.call("EXISTS", keys.read) == 1 then
     memory.review()
   end
   profile.expect_maintenance(reply.next_ms == 0 or profile.result_growth, args.good_for_ms + 0)
   if args.heartbeat ~= "" then
     reply.instructions = workers.note_heartbeat(args.domain, cjson.decode(args.heartbeat))
+    reply.peers = peers.take_poll()
   end
   reply.waiting = util.count(keys.queue, args.domain .. "/") > 0
     or redis.call("EXISTS", keys.unknown, keys.delayed, keys.failed_trials, keys.buffer_times) > 0

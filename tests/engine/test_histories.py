@@ -7,6 +7,7 @@ import random
 import time
 from collections import Counter
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -236,6 +237,7 @@ class History:
             app_spec=AppSpec(None, "", [], ""),
             listeners=listeners,
             options=WorkerOptions(),
+            relay=SimpleNamespace(wake=lambda source, receivers: None),
             on_change=lambda: None,
         )
         self.executor = consumer.pool

@@ -17,9 +17,7 @@ def test_the_id_is_taken_in_every_state_and_the_first_job_stays(store):
         again = offer(main, "job", payload=b"second", dispatch="caller")
         assert (again.letters, again.claim_reply, main.info("job").state) == ("=", None, state)
 
-    assert offer(main, "job", "job", payload=b"first", pending=True).letters == "+="
-    assert_taken("pending")
-    main.enqueue_pending(["job"])
+    assert offer(main, "job", "job", payload=b"first").letters == "+="
     assert_taken("queued")
     [claim] = main.claim()
     assert_taken("running")

@@ -80,7 +80,7 @@ class History:
             assert answer.twin == twin.id
         elif job.id in model.jobs:
             assert answer.letters == "="
-        elif job.state != "pending" and (not model.has_room() or model.key_is_full(job.key)):
+        elif not model.has_room() or model.key_is_full(job.key):
             assert answer.letters in ("", "k")
             model.totals["shed"] += 1
         else:
@@ -93,24 +93,10 @@ class History:
 
     def submit(self):
         job, options = self.new_job()
-        if not self.plain and self.chance.random() < 0.15:
-            job.state, options["pending"] = "pending", True
         if not self.plain and self.chance.random() < 0.2:
             options["delay"] = self.chance.choice([300, 3000])
             job.due = self.model.now + options["delay"]
         self.expect_answer(job, self.store.offer([job.id], job.task, **options))
-
-    def enqueue_pending(self):
-        model, done = self.model, 0
-        candidates = model.having("pending") + list(model.jobs.values())[-2:]
-        asked = self.chance.sample(candidates, min(3, len(candidates)))
-        for job in asked:
-            if job.state == "pending" and not model.has_room():
-                break
-            if job.state == "pending":
-                model.enqueue(job)
-            done += 1
-        assert self.store.enqueue_pending([job.id for job in asked]) == done
 
     def dispatch(self):
         model, (job, options) = self.model, self.new_job()
@@ -363,7 +349,6 @@ class History:
             assert job.state != "succeeded" or store.value(job.id) == job.value
         store.run(profiles.override(store.keys, {"budget": 5}, ["paused"]))
         for _ in range(200):
-            store.enqueue_pending([job.id for job in self.model.having("pending")])
             store.advance(LEASE_MS)
             store.maintain()
             for domain in self.domains:
@@ -389,7 +374,6 @@ def test_random_history(store, seed):
         "release": 2,
         "revive_or_discard": 1,
         "operate": 0.5,
-        "enqueue_pending": 1,
         "checkpoint": 2,
         "lose_leases": 0.5,
     }

@@ -22,7 +22,6 @@ LEASE_MS = 10_000
 YEAR = 365 * 86_400_000
 BUDGET = 40
 SETTINGS = {"budget": BUDGET, "lease": LEASE_MS / 1000, "key_budget": 1, "key_max_queue": 50, "max_queue": 500}
-PENDING = "fleet:{main}:pending"
 LARGE = large("payload")
 # Fleet must do without it.
 OPTIONS = ("--appendonly", "yes", "--appendfsync", "no", "--rename-command", "BGREWRITEAOF", "")
@@ -37,8 +36,6 @@ class Scene:
         # Those that may end without having run.
         self.stopped = set()
         self.running = []
-        # Those that nobody has asked to be queued.
-        self.pending = set()
 
     def knowledge(self):
         return {name: value.copy() for name, value in vars(self).items() if name != "store"}
@@ -47,11 +44,6 @@ class Scene:
         letters = self.store.offer(short_ids, payload=payload, request=request, **options).letters
         assert letters.replace("=", "+") == "+" * len(short_ids)
         self.accepted += short_ids
-        self.pending.update(short_ids if options.get("pending") else ())
-
-    def enqueue_pending(self):
-        short_ids, self.pending = sorted(self.pending), set()
-        self.store.enqueue_pending(short_ids)
 
     def add(self, count):
         """The first is stored as a blob."""
@@ -66,7 +58,7 @@ class Scene:
         self.offer(new_ids(1), delay=500)
         self.offer(new_ids(1), payload=LARGE, weight=3)
         self.offer(new_ids(11))
-        self.offer(new_ids(1), keys=["k4"], pending=True)
+        self.offer(new_ids(1), keys=["k4"])
         self.add(4)
 
     def claim(self, free=BUDGET, settle=(), request=None, **options):
@@ -75,7 +67,6 @@ class Scene:
         claims = self.store.run(plan).claim_reply.claims
         assert all(claim.payload.partition(b"\n")[2] for claim in claims), "a job that had ended was handed out"
         self.ran.update(claim.id.decode() for claim in claims)
-        assert not self.ran & self.pending, "a pending job was handed out"
         self.payloads += [claim.payload for claim in claims]
         return claims
 
@@ -91,7 +82,7 @@ class Scene:
         match chance.randrange(16):
             case 0 | 1:
                 options = {"keys": [chance.choice(["", "k1", "k2"])], "delay": chance.choice([0, 0, 700])}
-                options |= chance.choice([{}, {"dispatch": "caller"}, {"priority": 2}, {"pending": True}])
+                options |= chance.choice([{}, {"dispatch": "caller"}, {"priority": 2}])
                 self.offer(new_ids(1), **options, **chance.choice([{}, {"payload": LARGE}, {"weight": 2}]))
             case 2:
                 self.stopped.update(short_ids := new_ids(1))
@@ -127,8 +118,6 @@ class Scene:
                 store.run(checkpoints.save(store.keys, store.sender.next(), each.id, each.token, b"state"))
             case 11:
                 store.acquire(new_ids(1)[0])
-            case 12:
-                self.enqueue_pending()
             case 13:
                 self.offer([some_job], chosen_ids=True)
             case _:
@@ -141,9 +130,6 @@ class Scene:
             if step == 1:
                 # A tick whose script was cut is due again by now.
                 store.fire(store.take_ticks())
-                # This also queues a job whose submit was never answered.
-                self.pending.update(entry.split()[1].decode() for entry in store.client.zrange(PENDING, 0, -1))
-                self.enqueue_pending()
             self.claim(0, [succeed(claim) for claim in self.claim()])
             if not store.left_over() & {"pending", "queue", "unknown", "delayed", "leases", "reserved", "buffer_times"}:
                 break
@@ -176,23 +162,6 @@ def submit_plain(scene):
 def submit_with_options(scene):
     short_ids, request = new_ids(2), scene.store.sender.next()
     return lambda: scene.offer(short_ids, request, keys=["k1", "k3"], deadline=10**9, payload=LARGE)
-
-
-def submit_pending(scene):
-    short_ids, request = new_ids(1), scene.store.sender.next()
-    scene.pending.update(short_ids)
-    return lambda: scene.offer(short_ids, request, pending=True)
-
-
-def enqueue_pending(scene):
-    short_ids, scene.pending = list(scene.pending), set()
-    return lambda: scene.store.enqueue_pending(short_ids)
-
-
-def cancel_pending(scene):
-    [short_id] = scene.pending
-    scene.stopped.add(short_id)
-    return lambda: scene.store.cancel(short_id)
 
 
 def use_an_id_again(scene):
@@ -319,9 +288,9 @@ def restart(server):
             [submit_plain, submit_with_options, add_to_window, claim, settle, recover, forget, configure],
             ["nothing", "the request again", "other work"],
         ),
-        *product([submit_pending, enqueue_pending, use_an_id_again], ["nothing", "the request again"]),
+        *product([use_an_id_again], ["nothing", "the request again"]),
         *product([reserve, hand_over], ["the request again"]),
-        *product([cancel_pending, claim_shared_slots, hand_over, settle_a_window_and_claim_the_next], ["other work"]),
+        *product([claim_shared_slots, hand_over, settle_a_window_and_claim_the_next], ["other work"]),
         *product([put_schedule, move_a_tick_forward, delete_schedule, fire_tick], ["nothing"]),
         (fire_tick, "the request again"),
     ],
@@ -380,8 +349,8 @@ def test_several_cuts_in_a_random_history(own_server, tmp_path, seed):
         server.stop()
         whole = log.read_bytes()
         if first := whole[start:].partition(b"$4\r\nEXEC\r\n")[0]:
-            # A cancel whose reply never came may still take effect, and so may a request to queue pending jobs.
-            vars(scene).update(known, stopped=scene.stopped, pending=scene.pending)
+            # A cancel whose reply never came may still take effect.
+            vars(scene).update(known, stopped=scene.stopped)
             log.write_bytes(whole[: start + chance.choice(cuts_in(first + b"$4\r\nEXEC\r\n"))])
         server.start()
     server.client.pipeline().set("other", 1).delete("other").execute()

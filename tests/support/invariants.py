@@ -55,7 +55,7 @@ def check_profile(client, prefix, torn=False):
 
     fields = {job: record.split(b" ", 7) for job, record in keys.lease_records.items()}
     leases = [Lease(job, each[1], each[2], each[7]) for job, each in fields.items()]
-    aside = keys.unknown_since + keys.delayed + keys.failed_trials + keys.pending
+    aside = keys.unknown_since + keys.delayed + keys.failed_trials + keys.pending + keys.flows
     unfinished = keys.queue + aside + [lease.entry for lease in leases if lease.has_job]
     with_slots = [lease for lease in leases if lease.id not in keys.reserved]
     assert all(lease.state != b"reserved" for lease in with_slots) or torn
@@ -157,4 +157,5 @@ def _check_blobs(keys):
     assert keys.blob_links == owners | {owner: name for name, owner in owners.items()}
     assert set(owners) <= set(keys.blobs) <= {*owners, *keys.uploads}, "each blob has an owner, or will be deleted"
     fields = {b"job": set(keys.jobs), b"result": set(keys.outcomes), b"item": set(keys.items)}
+    fields[b"call"] = set(keys.flow_calls)
     assert all(owner.split()[1] in fields[owner.split()[0]] for owner in owners.values())

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-UNFINISHED = ("pending", "queued", "delayed", "failed_trial", "reserved", "running")
+UNFINISHED = ("queued", "delayed", "failed_trial", "reserved", "running")
 LEASE_MS = 10_000
 GRACE_MS = 5_000
 # A job is reserved only this long before its deadline.
@@ -159,8 +159,7 @@ class Model:
     def accept(self, job):
         job.order = self.totals["submitted"] + self.totals["revived"]
         self.jobs[job.id] = job
-        if job.state != "pending":
-            self.enqueue(job)
+        self.enqueue(job)
 
     def enqueue(self, job):
         job.state = "delayed" if job.due > self.now else "queued"

@@ -93,9 +93,6 @@ class Store:
             accepted += [each for each, letter in zip(short_ids, answer.letters, strict=False) if letter == "+"]
         return accepted
 
-    def enqueue_pending(self, short_ids):
-        return self.run(jobs.enqueue_pending(self.keys, short_ids))
-
     def add_items(self, items, key="k", request=None, headers=None, **settings):
         """Adds items that have no ids to a buffer of the task "a"."""
         options = {"task": "a", "key": key, "settings": WindowSettings(**settings)}

@@ -7,19 +7,27 @@
 --   keep           ms for which an outcome is kept if no worker says otherwise
 --   call           a caller waits for it, so an open breaker ends it
 --   weight         how much of the budget it takes, if that is more than 1
---   pending        it is stored, and waits outside the queue until enqueue_pending.lua is called for it. It is never
---                  shed. It takes no room under max_queue, though it does count against its key's key_max_queue.
 --   window         it is a window; see windows.lua
 --   schedule       the id of the schedule whose tick it is; see schedules.lua
+--   flow           the ref of the flow that it is; see flows.lua
+--   step           the home of the flow whose step it is; see steps.lua
+--   fetches        it is a step whose worker has to fetch its arguments
+--   handled        it is a step whose failure does not end its flow at once
+--   pinned         it is a step whose success is kept until its flow says otherwise
 local backlog = require("admission.lib.backlog")
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
 local profile = require("core.profile")
+local queue = require("queue.lib.queue")
 local terminate = require("jobs.lib.terminate")
 local turns = require("queue.lib.turns")
+local util = require("core.util")
+local wake = require("workers.lib.wake")
 
 -- These go into the entry as they are.
-local STORED = { "call", "unique", "keep", "weight", "window", "schedule" }
+local STORED = {
+  "call", "unique", "keep", "weight", "window", "schedule", "flow", "step", "fetches", "handled", "pinned",
+}
 
 local enqueue = {}
 
@@ -56,17 +64,17 @@ local function written(options, deadline)
   return due > clock.ms and string.format("%s due=%d", text, due) or text
 end
 
--- Stores a job and returns its entry. Unless it is pending, the caller must give it a place or a lease. `job` has its
--- id, task, domain, key and envelope, the size in bytes of arguments that are stored apart, and whether it `replaces` a
--- dead letter.
+-- Stores a job and returns its entry. The caller must give it a place or a lease. `job` has its id, task, domain, key
+-- and envelope, the size in bytes of arguments that are stored `apart`, whether it `replaces` a dead letter, and
+-- perhaps an earlier `stamp` to wait by.
 function enqueue.store(job, options)
   local deadline = options.deadline and string.format("%d", clock.ms + options.deadline)
   local prefix, bytes = entries.prefix(job.domain, job.key, options.priority or 0), #job.envelope + (job.apart or 0)
-  local entry = entries.make(prefix, profile.stamps(1), job.id, job.task, bytes, written(options, deadline))
-  -- Before the record, since a repair queues every job that it finds nowhere.
-  if options.pending then
-    redis.call("ZADD", keys.pending, clock.ms, entry)
+  local stamp, text = profile.stamps(1), written(options, deadline)
+  if job.stamp then
+    stamp, text = math.min(stamp, job.stamp), string.format("%s made=%d", text, clock.ms)
   end
+  local entry = entries.make(prefix, stamp, job.id, job.task, bytes, text)
   -- If half of this request was applied before, the job may have another entry by now.
   if redis.call("HSET", keys.jobs, job.id, entry .. job.envelope) == 0 and not job.replaces then
     profile.start_repair()
@@ -81,6 +89,24 @@ function enqueue.store(job, options)
     turns.count_new_job(job.key)
   end
   return entry
+end
+
+-- Queues or delays new jobs. Where jobs wait already, no worker is idle for lack of work. So only a subqueue's first
+-- job wakes one.
+function enqueue.place(stored, due_ms)
+  local wake_needed, seen, new_in = profile.wake_needed, {}, {}
+  for _, entry in ipairs(due_ms <= clock.ms and stored or {}) do
+    local subqueue, domain = string.match(entry, "^(([^/]*)/[^/]*/)")
+    if not seen[subqueue] and #util.first(keys.queue, subqueue, 1) == 0 then
+      new_in[domain] = (new_in[domain] or 0) + 1
+    end
+    seen[subqueue] = true
+  end
+  queue.delay_all(stored, due_ms)
+  profile.wake_needed = wake_needed or profile.will_claim and next(new_in) ~= nil
+  for domain, count in pairs(profile.will_claim and {} or new_in) do
+    wake.hand_out(domain, count)
+  end
 end
 
 return enqueue

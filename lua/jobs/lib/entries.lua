@@ -1,7 +1,7 @@
 -- An entry is the one line that stands for a job wherever it waits or runs:
 --   <domain>/<key>/<priority><stamp> <id> <task> <size in KiB>[ <option>=<value>]...
--- It never changes, and it sorts into the job's place in the queue. So a job that is put back returns
--- to the front, and no script reads a job's arguments to decide what to do with it.
+-- It changes only if the job goes on as a flow. It sorts into the job's place in the queue, so a job that is put back
+-- returns to the front, and no script reads a job's arguments to decide what to do with it.
 local entries = {
   -- The prefix with no domain, no key and the default priority.
   PLAIN = "//80",
@@ -40,8 +40,13 @@ function entries.option(entry, name)
   return last and string.match(entry, "^%S+", last + 1)
 end
 
+function entries.stamp(entry)
+  return tonumber(string.match(entry, "/%x%x(%x+) "), 16)
+end
+
+-- A step has the stamp of its flow, and an option for when it was `made`.
 function entries.submitted_ms(entry)
-  return math.floor(tonumber(string.match(entry, "/%x%x(%x+) "), 16) / 1000)
+  return tonumber(entries.option(entry, "made") or "") or math.floor(entries.stamp(entry) / 1000)
 end
 
 -- When the job began to wait for a slot: at its submit, or at the end of its delay.

@@ -2,7 +2,11 @@
 -- knows such features only through this file. A job takes part through an option in its entry, so no hook is called
 -- for a plain job until it is deleted.
 local entries = require("jobs.lib.entries")
+local flow_hooks = require("flows.lib.flow_hooks")
+local flows = require("flows.lib.flows")
 local schedules = require("schedules.lib.schedules")
+local steps = require("flows.lib.steps")
+local util = require("core.util")
 local windows = require("windows.lib.windows")
 
 local hooks = {}
@@ -34,10 +38,26 @@ function hooks.on_end(entry, state)
   return is_window(entry) and windows.take_items(entry) or 0
 end
 
+local function is_in_flow(entry)
+  return string.find(entry, " step=", 1, true) or string.find(entry, " flow=", 1, true)
+end
+
+-- Whether the job is to be among those that on_recorded is called with.
+function hooks.wants_outcome(entry)
+  return is_in_flow(entry)
+end
+
+-- The outcomes of these jobs have just been written, and their records are still there.
+function hooks.on_recorded(list, ids)
+  flow_hooks.on_recorded(list, ids)
+end
+
 -- The job has ended, and its work has stopped.
 function hooks.on_stopped(entry)
   if is_window(entry) then
     windows.release_key(entry)
+  elseif string.find(entry, " step=", 1, true) then
+    steps.note_stopped(entry)
   end
 end
 
@@ -48,9 +68,46 @@ function hooks.on_deleted(ids)
   end
 end
 
+-- The outcomes of these jobs are about to be forgotten. It is called for plain jobs too.
+function hooks.on_forgotten(ids)
+  if redis.call("EXISTS", keys.flow_nodes) == 1 then
+    flows.forget(ids)
+  end
+end
+
+-- A dead letter has been made a job again. Returns whether that has been given its place.
+function hooks.on_revived(entry)
+  if is_in_flow(entry) then
+    flow_hooks.on_revived(entry)
+    return true
+  end
+end
+
+-- For a job that goes on without a lease: what one would say of when it `started`, its `worker` and its `progress`.
+function hooks.run_of(entry)
+  local ref = entries.option(entry, "flow")
+  return ref and flows.run_of(ref)
+end
+
+-- Somebody has tried to cancel a job that had ended.
+function hooks.on_late_cancel(id)
+  flows.halt_if_failed(id)
+end
+
+-- Whether an unfinished job goes on without a lease.
+function hooks.is_under_way(id)
+  return util.has(keys.flow_nodes, "job " .. id)
+end
+
 -- The options of an entry that a dead letter keeps when it is queued again.
 function hooks.lasting_options(entry)
-  return { window = entries.option(entry, "window"), schedule = entries.option(entry, "schedule") }
+  local options = {}
+  for _, name in ipairs({ "window", "schedule", "flow", "step", "fetches", "handled" }) do
+    options[name] = entries.option(entry, name)
+  end
+  -- A retry of its flow may be on its way, and must find the outcome however long it takes.
+  options.pinned = options.step and true
+  return options
 end
 
 return hooks

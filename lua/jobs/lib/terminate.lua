@@ -3,6 +3,7 @@ local attempts = require("jobs.lib.attempts")
 local breaker = require("admission.lib.breaker")
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
+local hooks = require("jobs.lib.hooks")
 local leases = require("leases.lib.leases")
 local outcomes = require("outcomes.lib.outcomes")
 local profile = require("core.profile")
@@ -14,15 +15,12 @@ local util = require("core.util")
 local workers = require("workers.lib.workers")
 
 local DEFAULT_KEEP_MS = 3600000
+local NO_RUN = { started = 0, worker = "-", progress = "-" }
 
 local terminate = {
   -- One step ends jobs of about this size in all.
   STEP_KIB = 8192,
 }
-
--- The entries of the pending jobs that are ending. They leave `pending` only once their outcomes are written, since a
--- repair queues every job that it finds nowhere.
-local ending_pending = {}
 
 -- Lists a job that expired without ever starting. With no worker, a producer can make these as fast as it
 -- submits, so only the last max_queue of them keep their arguments.
@@ -34,27 +32,41 @@ local function list_expired(id)
   end
 end
 
+local function report_head(entry, state, count, run)
+  local domain, key = entries.place(entry)
+  local labels = (domain ~= "" and " domain=" .. domain or "") .. (key ~= "" and " key=" .. key or "")
+  return string.format("%s %s %d %d %s %d %s %s%s\n", state, (select(2, entries.read(entry))), count,
+    entries.submitted_ms(entry), run.started, run == NO_RUN and 0 or math.max(0, clock.ms - run.started) * 1000,
+    run.worker, run.progress, labels)
+end
+
+-- Ends a job that has no lease, with this value or error. `run` is as hooks.run_of gives it.
+function terminate.record_with(entry, run, state, body, keep_ms)
+  local id, task = entries.read(entry)
+  local past = attempts.read(id)
+  local report = report_head(entry, state, past.failures + past.crashes + 1, run) .. body
+  outcomes.detach(id, entry, (select(2, entries.place(entry))), state)
+  if state == "failed" then
+    outcomes.keep_dead_letter(id, task, state, report)
+  else
+    outcomes.keep(id, task, state, keep_ms, report)
+  end
+end
+
 -- `lease` is given if the job has one, and `keep_ms` by a worker, which knows the task. Returns how much work that
 -- was, in KiB.
 function terminate.record(entry, lease, state, error_type, message, keep_ms)
   local id, task, kib = entries.read(entry)
-  local past = attempts.read(id)
-  local count, started, call_us, worker, progress = past.failures + past.crashes, 0, 0, "-", "-"
-  if lease and not lease.is_reserved then
-    started, worker, progress = lease.started, lease.worker, lease.progress
-    count, call_us = count + 1, math.max(0, clock.ms - started) * 1000
-  end
+  local past, run = attempts.read(id), lease and not lease.is_reserved and lease or hooks.run_of(entry) or NO_RUN
+  local count = past.failures + past.crashes + (run == NO_RUN and 0 or 1)
   local last = past.error ~= "" and cjson.decode(past.error)
   if last then
     message = string.format("%s; its last error was %s: %s", message, last.type, last.message)
   end
   local traceback = state == "expired" and last and last.traceback or ""
-  local domain, key = entries.place(entry)
-  local labels = (domain ~= "" and " domain=" .. domain or "") .. (key ~= "" and " key=" .. key or "")
-  local report = string.format("%s %s %d %d %s %d %s %s%s\n",
-    state, task, count, entries.submitted_ms(entry), started, call_us, worker, progress, labels)
+  local report = report_head(entry, state, count, run)
     .. cjson.encode({ type = error_type, message = message, traceback = traceback })
-  kib = kib + outcomes.detach(id, entry, key, state, lease ~= nil)
+  kib = kib + outcomes.detach(id, entry, (select(2, entries.place(entry))), state, lease ~= nil)
   if state == "failed" or state == "expired" and (count > 0 or last) then
     outcomes.keep_dead_letter(id, task, state, report)
   else
@@ -92,8 +104,6 @@ function terminate.stop(entry, lease, state, error_type, message)
   if lease then
     leases.update(lease, "state", state == "expired" and "expired" or "ended")
     profile.publish("wake", "stop " .. lease.id)
-  elseif redis.call("ZSCORE", keys.pending, entry) then
-    ending_pending[#ending_pending + 1] = entry
   else
     queue.remove(entry)
   end
@@ -103,10 +113,6 @@ end
 -- Each call forgets more old outcomes than the `count` that it adds, so they stay bounded with no worker running.
 function terminate.commit(count)
   outcomes.commit()
-  if #ending_pending > 0 then
-    redis.call("ZREM", keys.pending, unpack(ending_pending))
-    ending_pending = {}
-  end
   retention.step(count + 1)
 end
 
@@ -116,7 +122,8 @@ local function expire(id)
     redis.call("ZREM", keys.deadlines, id)
     return 0
   end
-  local message = "the deadline passed while the job " .. (lease and not lease.is_reserved and "ran" or "waited")
+  local has_run = lease and not lease.is_reserved or hooks.run_of(entry)
+  local message = "the deadline passed while the job " .. (has_run and "ran" or "waited")
   -- The worker's own settlement will come too late to count, and a hang is what a breaker is for.
   if lease and profile.breaker then
     breaker.record(lease.token, true)

@@ -1,5 +1,6 @@
 -- Finds the job that holds a unique value.
 local attempts = require("jobs.lib.attempts")
+local hooks = require("jobs.lib.hooks")
 local records = require("jobs.lib.records")
 local terminate = require("jobs.lib.terminate")
 local util = require("core.util")
@@ -14,7 +15,8 @@ function unique.twin(options)
     return nil
   end
   terminate.expire_if_due(id)
-  local is_released = options.until_start and (util.has(keys.lease_records, id) or attempts.has_run(id))
+  local is_released = options.until_start
+    and (util.has(keys.lease_records, id) or attempts.has_run(id) or hooks.is_under_way(id))
   return not is_released and records.is_unfinished(id) and id
 end
 

@@ -1,5 +1,6 @@
 -- Does what a worker has decided for each job whose attempt is over. An action is "<what> <ms>", and then flags:
 --   succeeded      the outcome is kept for <ms>. The first flag is "task=<task>".
+--   continued      the job goes on as the staged flow whose ref is the report. If that is gone, it is released.
 --   failed         a dead letter
 --   expired        the deadline stopped it; a dead letter too
 --   overdue        the deadline passed before it could start; the outcome is kept for <ms>, and there is no report
@@ -17,6 +18,7 @@ local blobs = require("core.blobs")
 local breaker = require("admission.lib.breaker")
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
+local flow_hooks = require("flows.lib.flow_hooks")
 local hooks = require("jobs.lib.hooks")
 local leases = require("leases.lib.leases")
 local outcomes = require("outcomes.lib.outcomes")
@@ -49,6 +51,8 @@ local function put_back(id, entry, action, report)
   -- Without its record the job has ended, and this lease came of an entry that half a script left behind.
   if not util.has(keys.jobs, id) then
     return false
+  elseif what == "continued" then
+    return not flow_hooks.continue_as(id, report)
   elseif what == "refused" then
     unknown.add_refused(entry, action.by, report)
     return false
@@ -102,7 +106,7 @@ function actions.settle(lease, text, report)
   if not lease.has_job then
     return not action.keeps_lease, what ~= "released" and what ~= "refused"
   end
-  if profile.breaker and (action.fault or what == "succeeded") then
+  if profile.breaker and (action.fault or what == "succeeded" or what == "continued") then
     breaker.record(lease.token, action.fault)
   end
   if action.timeout then

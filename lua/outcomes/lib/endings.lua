@@ -7,6 +7,9 @@ local turns = require("queue.lib.turns")
 local endings = {}
 
 local job_keys, with_deadlines, digests, digest_owners = {}, {}, {}, {}
+local hooked, hooked_ids = {}, {}
+-- This is set where it is needed, so that a script which never calls endings.add has none of the code behind the hook.
+local on_recorded
 
 -- Takes and returns what outcomes.detach does.
 function endings.add(id, entry, key, state, runs_on)
@@ -22,6 +25,9 @@ function endings.add(id, entry, key, state, runs_on)
   end
   if unique then
     digests[#digests + 1], digest_owners[#digests + 1] = unique, id
+  end
+  if hooks.wants_outcome(entry) then
+    hooked[#hooked + 1], hooked_ids[#hooked + 1], on_recorded = entry, id, hooks.on_recorded
   end
   if not runs_on then
     hooks.on_stopped(entry)
@@ -40,6 +46,15 @@ function endings.commit()
     turns.count_jobs(job_keys, -1)
   end
   job_keys, with_deadlines, digests, digest_owners = {}, {}, {}, {}
+end
+
+-- Comes once the outcomes have been written.
+function endings.complete()
+  local list, ids = hooked, hooked_ids
+  if list[1] then
+    hooked, hooked_ids = {}, {}
+    on_recorded(list, ids)
+  end
 end
 
 return endings

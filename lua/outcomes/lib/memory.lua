@@ -6,10 +6,12 @@
 --   results:full     set while submits are refused
 local awaited = require("outcomes.lib.awaited")
 local blobs = require("core.blobs")
+local entries = require("jobs.lib.entries")
 local leases = require("leases.lib.leases")
 local outcomes = require("outcomes.lib.outcomes")
 local profile = require("core.profile")
 local server = require("core.server")
+local util = require("core.util")
 
 -- Parts of the memory limit. From the first, memory is watched. From the second, values that have been read are
 -- dropped, and jobs wait. From the third, workers keep large results back. From the last, submits are refused.
@@ -89,10 +91,23 @@ local function jobs_that_fit()
   return math.max(0, math.ceil(bytes / profile.result_growth) - running)
 end
 
--- The same number, or 1 for a job that a caller waits for.
+-- A flow frees its large values only by going on. So the next job may start if it is a step that uses some up, or any
+-- step if nothing else is running.
+local function step_must_start()
+  local entry = util.first(keys.queue, "", 1)[1] or ""
+  return entries.option(entry, "fetches")
+    or entries.option(entry, "step") and spare(REFUSE) > 0 and redis.call("EXISTS", keys.lease_records) == 0
+end
+
+-- The same number, or 1 for a job that a caller or a flow waits for.
 function memory.room()
   local room = jobs_that_fit()
-  return room == 0 and spare(REFUSE) > 0 and awaited.any_queued() and 1 or room
+  return room == 0 and (spare(REFUSE) > 0 and awaited.any_queued() or step_must_start()) and 1 or room
+end
+
+-- The server's limit in bytes.
+function memory.maximum()
+  return measure() and limit or math.huge
 end
 
 -- Whether jobs wait to start, or their results wait in workers.

@@ -155,10 +155,13 @@ function outcomes.commit()
     return
   end
   if has_detached then
-    has_detached = false
     endings.commit()
   end
   redis.call("HSET", keys.outcomes, unpack(fields))
+  if has_detached then
+    has_detached = false
+    endings.complete()
+  end
   profile.add_to("results:bytes", large_bytes)
   -- Memory is looked at about once in 1,000 small outcomes, or 256 KiB of large ones. Counting them would cost a read,
   -- so the number of the script stands in for a random one.

@@ -4,6 +4,8 @@
 -- to end. All the rest is made to agree with them.
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
+local flow_checks = require("flows.lib.flow_checks")
+local hooks = require("jobs.lib.hooks")
 local leases = require("leases.lib.leases")
 local outcomes = require("outcomes.lib.outcomes")
 local queue = require("queue.lib.queue")
@@ -30,7 +32,7 @@ end
 
 local function places_of(entry)
   local count = 0
-  for _, key in ipairs({ keys.queue, keys.delayed, keys.failed_trials, keys.pending }) do
+  for _, key in ipairs({ keys.queue, keys.delayed, keys.failed_trials, keys.pending, keys.flows }) do
     count = count + (redis.call("ZSCORE", key, entry) and 1 or 0)
   end
   return count
@@ -85,6 +87,9 @@ end
 local function check_job(id)
   local entry, envelope = records.read(id)
   local outcome = redis.call("HGET", keys.outcomes, id)
+  if entry and outcome and hooks.wants_outcome(entry) then
+    hooks.on_recorded({ entry }, { id })
+  end
   if not entry or outcome and outcomes.state(outcome) == "succeeded" then
     redis.call("HDEL", keys.jobs, id)
     return #(outcome or "")
@@ -110,7 +115,9 @@ local function check_job(id)
   if key ~= "" then
     redis.call("HSETNX", keys.key_jobs, key, 1)
   end
-  if redis.call("ZSCORE", keys.queue, entry) then
+  if entries.option(entry, "flow") then
+    flow_checks.restore(id, entry)
+  elseif redis.call("ZSCORE", keys.queue, entry) then
     queue.add(entry)
   elseif not util.has(keys.lease_records, id) and places_of(entry) == 0 then
     queue.delay(entry, tonumber(entries.option(entry, "due") or clock.ms))
@@ -157,7 +164,7 @@ local set_aside
 -- How many of a key's jobs wait outside the queue, and whether that is exact. With too many to count, any key may have
 -- them all.
 local function jobs_set_aside(key)
-  local places, total = { keys.delayed, keys.failed_trials, keys.pending }, 0
+  local places, total = { keys.delayed, keys.failed_trials, keys.pending, keys.flows }, 0
   for _, place in ipairs(places) do
     total = total + redis.call("ZCARD", place)
   end
@@ -206,6 +213,7 @@ function job_checks.all()
     end },
     { zset = keys.unknown_since, keep = function() end },
     { zset = keys.unknown_tasks, keep = function() end },
+    check_place(keys.flows),
     check_place(keys.pending),
     check_place(keys.delayed),
     check_place(keys.failed_trials),
@@ -236,8 +244,10 @@ function job_checks.all()
       return util.has(keys.workers, member)
     end },
   }
-  for _, check in ipairs(window_checks.all(MOST_TO_RECOUNT)) do
-    checks[#checks + 1] = check
+  for _, more in ipairs({ window_checks.all(MOST_TO_RECOUNT), flow_checks.all() }) do
+    for _, check in ipairs(more) do
+      checks[#checks + 1] = check
+    end
   end
   return checks
 end

@@ -63,7 +63,8 @@ local function check_blob(name)
     return
   end
   -- The owner may have been written again since, without a blob or with another.
-  local stored = redis.call("HGET", ({ job = keys.jobs, result = keys.outcomes, item = keys.items })[kind], field) or ""
+  local owners = { job = keys.jobs, result = keys.outcomes, item = keys.items, call = keys.flow_calls }
+  local stored = redis.call("HGET", owners[kind], field) or ""
   if not string.find(stored, name, 1, true) then
     redis.call("HDEL", keys.blobs, name)
     redis.call("HDEL", keys.blob_links, name, redis.call("HGET", keys.blob_links, owner) == name and owner or name)

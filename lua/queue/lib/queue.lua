@@ -75,11 +75,12 @@ function queue.delay(entry, due_ms)
   queue.delay_all({ entry }, due_ms)
 end
 
--- Takes a waiting job that is not pending out of wherever it waits.
+-- Takes a job that has no lease out of wherever it waits.
 function queue.remove(entry)
   redis.call("ZREM", keys.arrivals, entry)
   if redis.call("ZREM", keys.queue, entry) + redis.call("ZREM", keys.delayed, entry)
-    + redis.call("ZREM", keys.failed_trials, entry) == 0 then
+    + redis.call("ZREM", keys.failed_trials, entry) == 0
+    and redis.call("ZREM", keys.pending, entry) + redis.call("ZREM", keys.flows, entry) == 0 then
     unknown.remove(entry)
   end
   update_turns({ entry })

@@ -1,0 +1,243 @@
+-- A flow as a job. The job's entry has the option "flow=<ref>", and its place is `flows`. The field "job <id>" of
+-- `flow_nodes` has the ref for as long as the job or its outcome is kept. The flow's own node is
+--   staged      while it is being stored; see staging.lua
+--   live        its steps start as they can. They also do when its job has failed, so that a retry has less left to do.
+--   halted      by its deadline, or a limit. Its steps are stopped, its handlers run, and its value is the failure.
+--   cancelled   its steps are stopped
+--   deleted     until its nodes are gone
+-- and its details are: the id of its `job`, when that `started`, the `stamp` that orders its steps, how long to `keep`
+-- its outcome, its `last` node, its first step as the `opener` if it was submitted, how many `steps` it has and how
+-- many are `done`, and whether it `has_large_values` or `is_retrying`. If it `is_handled`, as a step that
+-- an on_failure or a lenient group is around, its job fails only once all its branches have stopped.
+local attempts = require("jobs.lib.attempts")
+local bulk = require("core.bulk")
+local calls = require("flows.lib.calls")
+local clock = require("core.clock")
+local effort = require("flows.lib.effort")
+local entries = require("jobs.lib.entries")
+local leases = require("leases.lib.leases")
+local memory = require("outcomes.lib.memory")
+local nodes = require("flows.lib.nodes")
+local outbox = require("flows.lib.outbox")
+local outcomes = require("outcomes.lib.outcomes")
+local records = require("jobs.lib.records")
+local revival = require("jobs.lib.revival")
+local steps = require("flows.lib.steps")
+local sweeps = require("flows.lib.sweeps")
+local terminate = require("jobs.lib.terminate")
+local tree = require("flows.lib.tree")
+local util = require("core.util")
+local values = require("flows.lib.values")
+
+local MIB = 1048576
+local MAX_FAN_IN_MIB = 256
+
+local flows = {}
+
+function flows.goes_on(flow)
+  return flow and (flow.state == "live" or flow.state == "halted")
+end
+
+function flows.place(entry)
+  redis.call("ZADD", keys.flows, string.format("%d", entries.submitted_ms(entry)), entry)
+end
+
+-- Starts a staged flow as the job of this entry, whose record must be stored already.
+function flows.begin(flow, entry)
+  local details = flow.details
+  details.job, details.started, details.done = entries.read(entry), clock.ms, 0
+  details.is_handled = entries.option(entry, "handled") and true
+  details.stamp = string.format("%d", entries.stamp(entry))
+  redis.call("HSET", keys.flow_nodes, "job " .. details.job, flow.ref)
+  flows.place(entry)
+  nodes.set(flow, "live")
+  outbox.post_own("advance", flow.id, "")
+  redis.call("ZREM", keys.staged_flows, flow.ref)
+end
+
+-- What a lease would say of the job: when it `started`, its `worker` and its `progress`.
+function flows.run_of(ref)
+  local details = (nodes.flow(ref) or {}).details or {}
+  local total = details.steps or 0
+  return {
+    started = details.started or clock.ms, worker = "-",
+    progress = string.format("%d/%d", math.min(details.done or 0, total), total),
+  }
+end
+
+-- Whether the flow's first step is here, and has yet to start.
+function flows.is_queued(ref)
+  local flow = nodes.flow(ref)
+  local id = flow and flow.details.opener and nodes.id(ref, flow.details.opener)
+  if not id or flow.details.done > 0 or util.has(keys.outcomes, id) or attempts.has_run(id) or flows.ref_of(id) then
+    return false
+  end
+  local lease = leases.find(id)
+  return not lease or lease.is_reserved
+end
+
+function flows.ref_of(id)
+  return redis.call("HGET", keys.flow_nodes, "job " .. id)
+end
+
+local function end_job(flow, state, body)
+  local id = flow.details.job
+  local entry = terminate.find(id)
+  if not entry or entries.option(entry, "flow") ~= flow.ref then
+    return
+  end
+  local keep_ms
+  if state == "succeeded" then
+    body, keep_ms = values.as_result(body, flow.details.keep, entry)
+  end
+  effort.add(4)
+  redis.call("ZREM", keys.flows, entry)
+  terminate.record_with(entry, flows.run_of(flow.ref), state, body, keep_ms)
+  outcomes.commit()
+end
+
+-- Ends the job with the value of the whole flow, unless it has ended.
+function flows.conclude(flow, value)
+  if string.sub(value, 1, 1) == "!" then
+    end_job(flow, "failed", values.as_error(value))
+  else
+    end_job(flow, "succeeded", value)
+  end
+end
+
+local function stop_steps(flow, state, failure)
+  flow.details.is_retrying = nil
+  nodes.set(flow, state, failure)
+  sweeps.post(flow, "cancel", 1, flow.details.last)
+end
+
+-- Returns whether a group may have values of this size. If not, the flow fails.
+function flows.check_fan_in(flow, bytes)
+  local limit = bytes > MIB and math.min(MAX_FAN_IN_MIB * MIB, memory.maximum() / 4) or MIB
+  if bytes > limit and flow.state == "live" then
+    local message = string.format("the values of a group take over %.0f MiB together, which is %s;"
+      .. " have its steps store them elsewhere, and return where they are", limit / MIB,
+      limit < MAX_FAN_IN_MIB * MIB and "a quarter of Redis's maxmemory" or "the limit")
+    local error_json = cjson.encode({ type = "PayloadTooLarge", message = message, traceback = "" })
+    end_job(flow, "failed", error_json)
+    stop_steps(flow, "halted", values.failure("failed", flow.details.job, "-", error_json))
+  end
+  return bytes <= limit
+end
+
+-- The flow's job has got this outcome.
+function flows.note_outcome(ref, outcome)
+  local flow, state = nodes.flow(ref), outcomes.state(outcome)
+  if flows.goes_on(flow) and state == "cancelled" then
+    stop_steps(flow, "cancelled")
+  elseif flow and flow.state == "live" and state == "expired" then
+    stop_steps(flow, "halted", values.of_outcome(flow.details.job, outcome))
+  end
+end
+
+-- Stops the branches that go on in a flow whose job has failed. It can still be retried.
+function flows.halt_if_failed(id)
+  local ref = flows.ref_of(id)
+  local flow, outcome = ref and nodes.flow(ref), ref and redis.call("HGET", keys.outcomes, id)
+  if flow and flow.state == "live" and outcome and outcomes.state(outcome) == "failed" then
+    stop_steps(flow, "halted", values.of_outcome(id, outcome))
+  end
+end
+
+-- For a flow whose job has been revived.
+function flows.retry(flow)
+  flow.details.is_retrying = true
+  nodes.set(flow, "live")
+  sweeps.post(flow, "retry", flow.details.last, 1)
+end
+
+function flows.note_retried(flow)
+  flow.details.is_retrying = nil
+  nodes.touch(flow)
+  tree.advance_soon(flow.id)
+end
+
+function flows.delete(flow)
+  nodes.set(flow, "deleted")
+  sweeps.post(flow, "delete", flow.details.last, 0)
+end
+
+-- The outcomes of these jobs are being forgotten.
+function flows.forget(ids)
+  local fields, found = {}, {}
+  for i, id in ipairs(ids) do
+    fields[i] = "job " .. id
+  end
+  for i, ref in ipairs(redis.call("HMGET", keys.flow_nodes, unpack(fields))) do
+    found[#found + 1] = ref and fields[i] or nil
+    if ref and nodes.flow(ref) then
+      flows.delete(nodes.flow(ref))
+    end
+  end
+  bulk.call_with("HDEL", keys.flow_nodes, found)
+end
+
+local function note_success(flow, node, value)
+  if node.kind ~= "handler" then
+    flow.details.done = flow.details.done + 1
+    nodes.delete_call(node.id)
+  end
+  flow.details.has_large_values = flow.details.has_large_values or values.is_reference(value) or nil
+  nodes.touch(flow)
+  tree.finish(node, "succeeded", value)
+end
+
+local function note_failure(flow, node, value)
+  if node.state == "cancelling" and flow.state == "live" then
+    -- The flow was retried while this step was being stopped.
+    return calls.start(flow, node, "unless_succeeded")
+  elseif node.state == "cancelling" then
+    return tree.finish(node, "stopped", flow.value)
+  end
+  tree.finish(node, "failed", value)
+  if node.kind ~= "handler" and nodes.job_details(node) == "fatal" and not flow.details.is_handled then
+    flows.conclude(flow, value)
+  end
+end
+
+-- Steps have ended with these values.
+function flows.note_ended(ids, bodies)
+  nodes.load(ids)
+  for i, id in ipairs(ids) do
+    local node, value = nodes.get(id), bodies[i]
+    local flow = node and nodes.flow(node.ref)
+    effort.add(0.3)
+    if not flow then
+      -- If Redis has lost the flow, nothing else would free its large value.
+      local holder = string.match(value, "^@%d+ ([^ ]+)")
+      if holder then
+        outbox.post(holder, "forget", id, "")
+      end
+    elseif flow.state ~= "deleted" and (node.state == "started" or node.state == "cancelling") then
+      (string.sub(value, 1, 1) == "!" and note_failure or note_success)(flow, node, value)
+    end
+  end
+end
+
+-- The dead letters of steps have been queued again. Their flows go on with them.
+function flows.note_resumed(ids)
+  for _, id in ipairs(ids) do
+    local node = nodes.get(id)
+    local flow = node and nodes.flow(node.ref)
+    local is_wanted = flows.goes_on(flow) and node.kind ~= "handler"
+      and (node.state == "stopped" or node.state == "failed")
+    local fails_flow = is_wanted and (node.state == "stopped" or nodes.job_details(node) ~= "absorbed")
+    if is_wanted and tree.reopen(node) and fails_flow and not records.is_unfinished(flow.details.job) then
+      local entry = revival.store_again(flow.details.job)
+      if entry then
+        flows.place(entry)
+        steps.note_revived(entry)
+      end
+      if entry and flow.state == "halted" then
+        flows.retry(flow)
+      end
+    end
+  end
+end
+
+return flows

@@ -1,0 +1,82 @@
+-- The messages that a profile has for other profiles, and for itself. `outbox` is a lexical set of batches:
+--   <receiver> <stamp>\n<messages>
+-- and a message is "<kind> <id> <length>\n<body>". messages.lua lists the kinds.
+local messages = require("flows.lib.messages")
+local profile = require("core.profile")
+local util = require("core.util")
+
+local MOST_MESSAGES = 100
+local MOST_BYTES = 65536
+local MOST_LISTED = 100
+
+local outbox = {}
+
+-- The batches that are not written yet, and the last of them for each receiver.
+local unwritten, last_for = {}, {}
+
+function outbox.post(receiver, kind, id, body)
+  local batch = last_for[receiver]
+  if not batch or #batch == MOST_MESSAGES or batch.bytes > MOST_BYTES then
+    batch = { receiver = receiver, bytes = 0 }
+    unwritten[#unwritten + 1], last_for[receiver] = batch, batch
+    profile.before_finish = messages.finish
+  end
+  batch[#batch + 1], batch.bytes = string.format("%s %s %d\n", kind, id, #body) .. body, batch.bytes + #body
+end
+
+function outbox.post_own(kind, id, body)
+  outbox.post(profile.name(), kind, id, body)
+end
+
+function outbox.commit()
+  for _, batch in ipairs(unwritten) do
+    local head = string.format("%s %013x\n", batch.receiver, profile.stamps(1))
+    redis.call("ZADD", keys.outbox, "0", head .. table.concat(batch))
+  end
+  unwritten, last_for = {}, {}
+end
+
+function outbox.first(receiver, count)
+  return util.first(keys.outbox, receiver .. " ", count)
+end
+
+function outbox.stamp_of(batch)
+  return string.match(batch, "^%S+ (%x+)")
+end
+
+-- It names no wider range, which could take in a batch that half a script brings back.
+function outbox.delete(receiver, stamp)
+  redis.call("ZREMRANGEBYLEX", keys.outbox, util.range(receiver .. " " .. stamp))
+end
+
+-- The profiles that there are messages for, joined by spaces; or false.
+function outbox.receivers()
+  local found, from = {}, "-"
+  while #found < MOST_LISTED do
+    local batch = redis.call("ZRANGEBYLEX", keys.outbox, from, "+", "LIMIT", "0", "1")[1]
+    if not batch then
+      break
+    end
+    found[#found + 1] = string.match(batch, "^[^ ]+")
+    from = "(" .. found[#found] .. " \255"
+  end
+  return found[1] and table.concat(found, " ") or false
+end
+
+-- Splits a batch into runs of one kind. Each has its `kind`, `ids` and `bodies`.
+function outbox.read(batch)
+  local runs, run, at = {}, {}, string.find(batch, "\n", 1, true) + 1
+  while at <= #batch do
+    local kind, id, length, start = string.match(batch, "^([^ ]+) ([^ ]+) (%d+)\n()", at)
+    if kind ~= run.kind then
+      run = { kind = kind, ids = {}, bodies = {} }
+      runs[#runs + 1] = run
+    end
+    local count = #run.ids + 1
+    at = start + length
+    run.ids[count], run.bodies[count] = id, string.sub(batch, start, at - 1)
+  end
+  return runs
+end
+
+return outbox

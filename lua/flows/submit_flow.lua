@@ -1,0 +1,52 @@
+-- Stores the last part of a flow, and accepts the whole as a job.
+--
+-- Args   sender, number   see dedup.lua
+--        those of staging.lua, and
+--        id, task, envelope   of the flow's job
+--        options          JSON: `deadline` and `keep` as in enqueue.lua, and whether the id `is_chosen`
+-- Lists  as in staging.lua
+-- Reply  those of staging.lua and of messages.finish, and
+--        status           "accepted", "exists" if the chosen id is taken, or "shed"
+--        maintain_first   set if nothing was done
+-- Cost   O(nodes), and what effort.lua allows
+local backlog = require("admission.lib.backlog")
+local blobs = require("core.blobs")
+local chosen_ids = require("jobs.lib.chosen_ids")
+local enqueue = require("jobs.lib.enqueue")
+local flows = require("flows.lib.flows")
+local profile = require("core.profile")
+local script = require("core.script")
+local staging = require("flows.lib.staging")
+
+local options = cjson.decode(args.options)
+
+local function submit()
+  local refusal = options.is_chosen and chosen_ids.is_taken(args.id) and "exists" or enqueue.room(1) == 0 and "shed"
+  if refusal then
+    profile.count("shed", refusal == "shed" and 1 or 0)
+    staging.delete(args.ref)
+    return refusal
+  end
+  staging.store()
+  local flow = staging.find(args.ref)
+  if not flow then
+    reply.is_lost = true
+    return nil
+  end
+  options.flow = args.ref
+  local job = { id = args.id, task = args.task, domain = "", key = "", envelope = args.envelope }
+  flows.begin(flow, enqueue.store(job, options))
+  profile.count("submitted", 1)
+  return "accepted"
+end
+
+local function answer(status)
+  reply.status = status
+end
+
+if args.uploads == "" then
+  return script.once(submit, answer, backlog.admit)
+end
+return blobs.with_uploads(function()
+  return script.once(submit, answer, backlog.admit_uploaded)
+end)
