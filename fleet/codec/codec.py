@@ -10,7 +10,9 @@ from fleet.errors import DecodeError, EncodeError
 
 
 class Codec:
-    def __init__(self, classes: Classes, max_bytes: int) -> None:
+    def __init__(self, classes: Classes, max_bytes: int, of_task: "Callable[[str, str], Codec] | None" = None) -> None:
+        # Gives the codec of another task of the app, by profile and name, for the values that it has returned.
+        self.of_task = of_task
         self._classes = classes
         self._max_bytes = max_bytes
 

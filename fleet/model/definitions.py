@@ -53,7 +53,7 @@ class TaskDef:
         classes = Classes(self.registry.classes)
         if self.function is not _not_loaded:
             classes.add_annotations(self.function)
-        return Codec(classes, self.registry.max_payload)
+        return Codec(classes, self.registry.max_payload, lambda *names: self.registry.task(*names).codec)
 
     @property
     def missing_tool(self) -> str | None:
