@@ -17,6 +17,7 @@ from typing import Any
 from fleet.errors import BadArguments, DefinitionMismatch, EncodeError, Snooze, Stopped
 from fleet.executor import failures, messages, middleware
 from fleet.executor.messages import (
+    CONTINUED,
     FAILED,
     HAS_CHECKPOINT,
     PAYLOAD,
@@ -34,6 +35,7 @@ from fleet.executor.progress import ProgressSink, ProgressThrottle
 from fleet.model import current, envelope
 from fleet.model.current import CurrentJob
 from fleet.model.definitions import JobHook, ProfileDef
+from fleet.model.flows import FLOW_MARK, Continuation
 from fleet.model.records import ErrorInfo
 
 # The commonest results, which need no closer look.
@@ -53,10 +55,12 @@ async def _awaited(value: Any) -> Any:
 def _encode(job: CurrentJob, value: object) -> bytes:
     task = job.definition
     try:
+        if isinstance(value, Continuation):
+            return value._encode_for(task, job.depth)
         if type(value) not in _DATA and isinstance(value, _LAZY):
             kind = type(value).__name__
             raise EncodeError(f"task {task.name} returned a {kind} object, which nothing would run; return a list")
-        return task.codec.encode(value, f"the result of {task.name}") if task.settings.keep_result else b""
+        return task.codec.encode(value, f"the result of {task.name}") if task.settings.keep_result or job.depth else b""
     except BaseException as error:
         job.codec_error = error
         raise
@@ -265,4 +269,6 @@ class Attempts:
         if token in self.stops:
             self.stops.pop(token, None)
             kind, body = STOPPED, b""
+        elif kind == SUCCEEDED and body and body[0] == FLOW_MARK:
+            kind = CONTINUED
         return kind, token, (perf_counter_ns() - started) // 1000, body, self.programs.end(token), 0

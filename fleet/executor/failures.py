@@ -7,12 +7,11 @@ from functools import reduce
 from types import TracebackType
 from typing import Any
 
-from fleet import errors
 from fleet.codec import Classes, Codec
-from fleet.errors import Abort, EncodeError, Retry, TaskFailed
+from fleet.errors import Abort, EncodeError, Retry
 from fleet.executor import exception_state, reraising
 from fleet.executor.messages import Failure
-from fleet.model.records import MAX_MESSAGE, ErrorInfo, JobInfo, State
+from fleet.model.records import MAX_MESSAGE, ErrorInfo, JobInfo, as_exception
 from fleet.model.settings import ENDLESS, ErrorTypes, TaskSettings
 from fleet.util import checks
 
@@ -25,15 +24,6 @@ _CALLING_MODULES = ("fleet.executor.attempts", "fleet.executor.django_jobs", "fl
 _classes = Classes()
 _classes.register(JobInfo)
 local_codec = Codec(_classes, 4 * 1024 * 1024)
-
-# The types that Fleet itself gives to an outcome.
-_OWN_ERRORS = {kind.__name__: kind for kind in (errors.TaskTimeout, errors.JobExpired, errors.JobCancelled)}
-
-
-def as_exception(error: ErrorInfo, job_id: str, state: State = State.FAILED) -> TaskFailed:
-    """A task may raise one of Fleet's errors too, but then the job has failed, and the error has a traceback."""
-    kind = TaskFailed if error.traceback and state is not State.EXPIRED else _OWN_ERRORS.get(error.type, TaskFailed)
-    return kind(error.type, error.message, error.traceback, job_id)
 
 
 def describe(error: BaseException, settings: TaskSettings, *, in_task: bool, codec: Codec = local_codec) -> Failure:

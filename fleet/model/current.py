@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from fleet.errors import DefinitionMismatch, PayloadTooLarge
 from fleet.model import envelope
 from fleet.model.definitions import CheckpointStore, TaskDef
+from fleet.model.flows import is_step
 from fleet.util.log_events import NO_JOB
 
 # A checkpoint passes through Lua, which this much keeps busy for about 2 ms.
@@ -116,6 +117,11 @@ class CurrentJob:
     @property
     def id(self) -> str:
         return f"{self.profile}:{self._given.short_id.decode()}"
+
+    @property
+    def depth(self) -> int:
+        """How many flows the job is within: 0 unless it is a step, and more than 1 if a step has returned its flow."""
+        return envelope.read_depth(self._given.payload) if is_step(self._given.short_id.decode()) else 0
 
     @property
     def token(self) -> int:
