@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from fleet.admin.jobs import Page
 from fleet.api.app import Fleet
 from fleet.api.catalog import Catalog, Facet
+from fleet.api.flows import Step, group
 from fleet.api.profile import Profile
 from fleet.api.task import Task
 from fleet.api.windows import WindowTask
@@ -52,6 +53,7 @@ from fleet.errors import (
 )
 from fleet.inline.slot import Slot
 from fleet.model.current import CurrentJob, current_job, progress
+from fleet.model.flows import StepInfo
 from fleet.model.policies import Breaker, Executor, Scaling
 from fleet.model.records import CommandResult, ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
 from fleet.model.schedule import ScheduleInfo
@@ -124,6 +126,8 @@ __all__ = [
     "Snooze",
     "StaleMetrics",
     "State",
+    "Step",
+    "StepInfo",
     "Stopped",
     "StreamBroken",
     "StreamNotRead",
@@ -142,6 +146,7 @@ __all__ = [
     "Worker",
     "WorkerInfo",
     "current_job",
+    "group",
     "progress",
     "receipts",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack
 
+from fleet.api.flows import Step, new_step
 from fleet.api.import_names import pickle_by_name
 from fleet.client.backend import Backend
 from fleet.client.job import Job
@@ -45,6 +46,10 @@ class Calls(Generic[P, R]):
     def submit(self, /, *args: P.args, **kwargs: P.kwargs) -> Job[R]:
         """Queues one job, or raises QueueFull."""
         return run_blocking(self._submitter.submit(BLOCKING, args, kwargs))
+
+    def step(self, /, *args: P.args, **kwargs: P.kwargs) -> Step[R]:
+        """Checks and copies the arguments of a job that is to be part of a flow."""
+        return new_step(self._submitter, args, kwargs)
 
     def prepare(self, /, *args: P.args, **kwargs: P.kwargs) -> Callable[[], Job[R]]:
         """Checks and copies the arguments now, and returns a function that submits the job, as after a commit.
@@ -122,6 +127,14 @@ class Task(Calls[P, R]):
 
     def __repr__(self) -> str:
         return f"<Task {self.name} of profile {self.definition.profile}>"
+
+
+class FlowTask(Task[P, R]):
+    """How type checkers see a task that returns a step: its jobs give the flow's value, and a plain call the step."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Step[R]: ...  # type: ignore[override]
 
 
 class CoroutineTask(Task[P, R]):

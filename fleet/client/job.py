@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from fleet.client.backend import Backend
+from fleet.client.flow_results import read_flow_result
 from fleet.client.read_ahead import InOrder
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
 from fleet.errors import (
@@ -22,13 +23,13 @@ from fleet.errors import (
     Unavailable,
 )
 from fleet.executor import reraising
-from fleet.executor.failures import as_exception
 from fleet.executor.reraising import Reraise
 from fleet.model import envelope
 from fleet.model.definitions import TaskDef
+from fleet.model.flows import FLOW_MARK, StepInfo, is_step
 from fleet.model.job_options import CHOSEN_ID
-from fleet.model.records import ErrorInfo, JobInfo, State
-from fleet.store import formats, jobs
+from fleet.model.records import ErrorInfo, JobInfo, State, as_exception
+from fleet.store import flow_trees, formats, jobs
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan
 from fleet.util import checks
@@ -117,6 +118,16 @@ class Job(InOrder, Generic[R_co]):
     def headers(self) -> dict[str, str]:
         """The job's headers, which are kept for as long as its arguments."""
         return self._backend.run(self._headers())
+
+    def steps(self, limit: int | None = None) -> StepInfo | None:
+        """The tree of a flow's steps, with up to `limit` children a node, or None if the job is no flow."""
+        return self._backend.run(self._steps(limit))
+
+    def _steps(self, limit: int | None) -> Plan[StepInfo | None]:
+        most = None if limit is None else checks.count("limit", limit, 1)
+        if (tree := (yield from flow_trees.read(self._keys, self._short_id, most))) is None:
+            yield from self._info()
+        return tree
 
     def _envelope(self) -> Plan[tuple[JobInfo, bytes]]:
         info = yield from self._info()
@@ -209,6 +220,8 @@ class Job(InOrder, Generic[R_co]):
                 " streamed more items than a result can hold, or the value had been read and Redis needed the memory"
             )
         codec = self._backend.registry.task(self._keys.profile, task_name).codec
+        if value[0] == FLOW_MARK:
+            return await read_flow_result(waits, self._backend, self._keys, self._short_id, value, codec)  # type: ignore[no-any-return]
         decoded: R_co = codec.decode(value, f"the result of job {self.id}")
         self.note_read(value)
         return decoded
@@ -239,7 +252,9 @@ class Job(InOrder, Generic[R_co]):
         return await self._recover(waits, task, error, info, run_hook=run_hook)
 
     def note_read(self, value: bytes) -> None:
-        self._backend.connections.read_marks.add(self._keys, self._short_id, value)
+        # A step's flow may still need its value.
+        if len(value) >= jobs.LEAST_DROPPED and not is_step(self._short_id):
+            self._backend.connections.read_marks.add(self._keys, self._short_id)
 
     async def _recover(
         self, waits: WaitMode, task: TaskDef, error: FleetError, info: JobInfo | None, *, run_hook: bool
@@ -300,6 +315,9 @@ class AsyncJob(Generic[R_co]):
 
     async def arguments(self) -> tuple[list[Any], dict[str, Any]]:
         return await AWAITING.plan(self._backend, self._job._arguments())
+
+    async def steps(self, limit: int | None = None) -> StepInfo | None:
+        return await AWAITING.plan(self._backend, self._job._steps(limit))
 
     async def headers(self) -> dict[str, str]:
         return await AWAITING.plan(self._backend, self._job._headers())

@@ -25,9 +25,7 @@ class ReadMarks:
         self._lock = threading.Lock()
         self._unsent: dict[str, set[str]] = {}
 
-    def add(self, keys: Keys, short_id: str, value: bytes) -> None:
-        if len(value) < jobs.LEAST_DROPPED:
-            return
+    def add(self, keys: Keys, short_id: str) -> None:
         # A daemon thread that reads on and on must not keep the process from exiting.
         if threading.current_thread().daemon and not threading.main_thread().is_alive():
             return

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from fleet.errors import ConfigError, UnknownProfile
 from fleet.model.records import JobInfo, NewJob
-from fleet.store import blobs, formats
+from fleet.store import blobs, formats, outbox
 from fleet.store.calls import Reply, Request, Sender, call
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan, plain
@@ -31,8 +31,6 @@ LEAST_DROPPED = 256
 ACCEPTED = "+"
 TAKEN = "="
 
-# The end of an outcome's first line, if its value is in a blob.
-_BLOB_LABELS = re.compile(rb" blob=(\w+) bytes=(\d+)$")
 _NO_OUTCOME = {b"unfinished": True, b"missing": False, b"large": None}
 
 
@@ -138,15 +136,6 @@ def withdraw(keys: Keys, task: str, short_id: str, request: Request) -> Plan[Sub
     return submit(keys, request, task, [NewJob(short_id, b"", "")], {"withdrawn": True})
 
 
-def enqueue_pending(keys: Keys, short_ids: Sequence[str]) -> Plan[int]:
-    """Queues pending jobs as far as there is room. Returns how many of the first ids are no longer pending."""
-    done, is_full = 0, False
-    while done < len(short_ids) and not is_full:
-        reply = yield from call("enqueue_pending", keys, {"ids": short_ids[done : done + MAX_SUBMIT]})
-        done, is_full = done + reply["done"], reply["is_full"]
-    return done
-
-
 def _about_job(name: str, keys: Keys, arguments: dict[str, Any], *, durable: bool = True) -> Plan[Reply]:
     """Where there is no profile, there is no job, and the reply is empty."""
     try:
@@ -155,8 +144,15 @@ def _about_job(name: str, keys: Keys, arguments: dict[str, Any], *, durable: boo
         return {}
 
 
+def _change(name: str, keys: Keys, arguments: dict[str, Any]) -> Plan[Reply]:
+    """The job may be a flow or a step, so that the change goes on to others."""
+    reply = yield from _about_job(name, keys, arguments)
+    yield from outbox.flush_after(keys, reply)
+    return reply
+
+
 def _once(name: str, keys: Keys, request: Request, short_id: str) -> Plan[Reply]:
-    return _about_job(name, keys, {"sender": request[0], "number": request[1], "id": short_id})
+    return _change(name, keys, {"sender": request[0], "number": request[1], "id": short_id})
 
 
 def inspect(keys: Keys, short_id: str) -> Plan[JobInfo | None]:
@@ -181,7 +177,7 @@ def collect_up_to(keys: Keys, short_ids: Sequence[str], largest: int, ahead: str
     for stored in reply.get("answers") or [b"missing"] * len(short_ids):
         line, has_ended, body = stored.partition(b"\n")
         answer = (line, body) if has_ended else _NO_OUTCOME[line]
-        if has_ended and not body and (blob := _BLOB_LABELS.search(line)):
+        if has_ended and not body and (blob := formats.find_blob(line)):
             is_large = largest and int(blob[2]) > largest
             if size > _MOST_BLOB_BYTES or (is_large and len(answers) >= len(short_ids)):
                 break
@@ -235,7 +231,7 @@ def payload(keys: Keys, short_id: str) -> Plan[bytes | None]:
 
 def cancel(keys: Keys, short_id: str) -> Plan[bool | None]:
     """Whether the job is cancelled now, or None if there is no such job."""
-    state = (yield from _about_job("cancel", keys, {"id": short_id})).get("state")
+    state = (yield from _change("cancel", keys, {"id": short_id})).get("state")
     return None if state is None else bool(state == b"cancelled")
 
 

@@ -26,7 +26,6 @@ local blobs = require("core.blobs")
 local breaker = require("admission.lib.breaker")
 local chosen_ids = require("jobs.lib.chosen_ids")
 local claims = require("leases.lib.claims")
-local clock = require("core.clock")
 local dequeue = require("queue.lib.dequeue")
 local enqueue = require("jobs.lib.enqueue")
 local entries = require("jobs.lib.entries")
@@ -39,7 +38,6 @@ local shares = require("admission.lib.shares")
 local turns = require("queue.lib.turns")
 local unique = require("jobs.lib.unique")
 local util = require("core.util")
-local wake = require("workers.lib.wake")
 
 local ids, envelopes, options = lists.ids, lists.envelopes, cjson.decode(args.options)
 
@@ -58,23 +56,8 @@ local function is_subqueue_empty(domain, key)
   return #util.first(keys.queue, entries.subqueue(domain, key), 1) == 0
 end
 
--- Where jobs wait already, no worker is idle for lack of work. So only a subqueue's first job wakes one.
-local function place(stored, domain)
-  local due, wake_needed, seen, new_subqueues = enqueue.due_ms(options), profile.wake_needed, {}, 0
-  for _, entry in ipairs(due <= clock.ms and stored or {}) do
-    local _, key = entries.place(entry)
-    new_subqueues = new_subqueues + (not seen[key] and is_subqueue_empty(domain, key) and 1 or 0)
-    seen[key] = true
-  end
-  queue.delay_all(stored, due)
-  profile.wake_needed = wake_needed
-  if new_subqueues > 0 then
-    wake.hand_out(domain, new_subqueues)
-  end
-end
-
 local function queue_all(domain)
-  local room, letters, shed = options.pending and #ids or enqueue.room(#ids), {}, 0
+  local room, letters, shed = enqueue.room(#ids), {}, 0
   local stored, is_stored = {}, {}
   for i = 1, #ids do
     -- A job of this request has no place yet, so is_taken must not end it.
@@ -83,7 +66,7 @@ local function queue_all(domain)
     elseif room == 0 then
       shed = shed + #ids - i + 1 + args.behind
       break
-    elseif options.keys and not options.pending and turns.is_full(key_of(i)) then
+    elseif options.keys and turns.is_full(key_of(i)) then
       letters[i], shed = "k", shed + 1
     else
       stored[#stored + 1], is_stored[ids[i]] = store(i, domain), true
@@ -91,9 +74,7 @@ local function queue_all(domain)
     end
   end
   profile.count("shed", shed)
-  if not options.pending then
-    place(stored, domain)
-  end
+  enqueue.place(stored, enqueue.due_ms(options))
   return table.concat(letters)
 end
 
@@ -141,7 +122,7 @@ local function submit()
     profile.count("rejected", 1)
     return "open "
   end
-  local token = options.dispatch and not options.pending and lease_now(domain)
+  local token = options.dispatch and lease_now(domain)
   return token and string.format("leased %d", token) or "queued " .. queue_all(domain)
 end
 

@@ -2,6 +2,7 @@
 local blobs = require("core.blobs")
 local bulk = require("core.bulk")
 local clock = require("core.clock")
+local hooks = require("jobs.lib.hooks")
 local outcomes = require("outcomes.lib.outcomes")
 local profile = require("core.profile")
 local records = require("jobs.lib.records")
@@ -16,6 +17,7 @@ local retention = {}
 -- Every outcome that this module forgets goes through here. Records go before outcomes: one that is left without its
 -- outcome is a job to run.
 local function forget(ids, are_dead_letters)
+  hooks.on_forgotten(ids)
   records.delete(ids)
   if are_dead_letters then
     return outcomes.forget_dead(ids)
