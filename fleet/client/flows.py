@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, NoReturn
 
 from fleet.client.backend import Backend
+from fleet.client.chosen_ids import find_holder
 from fleet.client.flow_layout import Layout, keep_seconds
 from fleet.client.job import Job, Safeguards
 from fleet.client.submitter import Submitter
@@ -94,16 +95,20 @@ def _send(backend: Backend, layout: Layout, keep: float, options: Mapping[str, A
         written["deadline"] = round(options["deadline"] * 1000)
     if keep > jobs.DEFAULT_KEEP_SECONDS:
         written["keep"] = str(round(keep * 1000))
-    with backend.sender() as sender:
-        stored = layout.stored(keep, is_submitted=True)
-        plan = partial(flows.submit, keys, sender.next(), stored, short_id, FLOW_TASK, own, written)
-        status = yield from backend.declaring(home, plan)
-    if status == "shed":
+    stored = layout.stored(keep, is_submitted=True)
+
+    def offer() -> Plan[jobs.Submitted]:
+        with backend.sender() as sender:
+            plan = partial(flows.submit, keys, sender.next(), stored, short_id, FLOW_TASK, own, written)
+            return (yield from backend.declaring(home, plan))
+
+    if (reply := (yield from offer())).letters == jobs.TAKEN:
+        reply = yield from find_holder(backend, keys, short_id, [FLOW_TASK], offer)
+    if not reply.letters:
         raise QueueFull(f"the queue of profile {home!r} is full, so the flow was shed")
-    if status == "exists" and (info := (yield from jobs.inspect(keys, short_id))) and info.task != FLOW_TASK:
-        raise ConfigError(f"the id {short_id!r} is taken by a job of task {info.task!r} in profile {home!r}")
-    expires_at = time.monotonic() + options["deadline"] if "deadline" in options and status == "accepted" else None
-    return Job(backend, keys, short_id, None if expires_at is None else Safeguards(task, None, expires_at))
+    if "deadline" not in options or reply.letters == jobs.TAKEN:
+        return Job(backend, keys, short_id)
+    return Job(backend, keys, short_id, Safeguards(task, None, time.monotonic() + options["deadline"]))
 
 
 def encode_returned(task: TaskDef, root: Part, depth: int) -> bytes:

@@ -100,8 +100,9 @@ def report_expired(
     for info, told in expired.jobs:
         assert info.error
         level = logging.ERROR if info.attempts else logging.WARNING
-        message = f"job {info.id} ({info.task}) expired: {info.error.message}"
-        event(level, "job_expired", message, profile=profile, task=info.task, job=info.id, error=info.error.type)
+        message = f"job {info.id} ({info.task}) {info.state}: {info.error.message[:500]}"
+        about = {"profile": profile, "task": info.task, "job": info.id, "error": info.error.type}
+        event(level, f"job_{info.state}", message, **about)
         if info.attempts:
             listeners.tell(info)
         if not told and (task := tasks.get(info.task.encode())) and task.settings.on_error:

@@ -8,6 +8,7 @@ from fleet.client.job import fall_back
 from fleet.client.submitter import Admission, Submitter
 from fleet.client.wait_modes import WaitMode
 from fleet.errors import ConfigError, LeaseLost, QueueFull, SubmitError
+from fleet.inline.drain import relay
 from fleet.inline.lease_request import LeaseRequest
 from fleet.inline.preparation import ChildReservation, run_start_hooks
 from fleet.model.definitions import ProfileDef
@@ -73,6 +74,8 @@ async def _submit_and_run(
         job.note_read(value)
         return Admission(admitted=True, result=caller_job.call.value, job=job)
     if info is None or not accepted:
+        # The task may have returned a flow, and its profile may have no worker.
+        await relay(waits, backend, profile.name, [profile.name])
         stored = await waits.plan(backend, job._info())
         if stored.state in (State.CANCELLED, State.EXPIRED):
             info = stored

@@ -40,7 +40,7 @@ async def run_next(
                 running = run(job, profile.tasks_and_aliases[job.claim.task.decode()]) if run else job.run(waits)
                 if not (result := await running).no_child:
                     if job.claim.is_step or not (result.info or result.settled_directly):
-                        await _relay(waits, backend, profile.name, [profile.name])
+                        await relay(waits, backend, profile.name, [profile.name])
                     return Job(backend, backend.keys(profile.name), job.claim.id.decode())
                 # The job has gone back to the queue, so that it holds no slot while its child loads.
                 await reservation.wait(waits)
@@ -72,7 +72,7 @@ async def _maintain(waits: WaitMode, backend: Backend, profile: ProfileDef, doma
     maintained = await waits.plan(backend, backend.declaring(profile.name, partial(work.maintain, keys, domain=domain)))
     events.log_maintenance(profile.name, maintained)
     if maintained.outbox:
-        await _relay(waits, backend, profile.name, maintained.outbox)
+        await relay(waits, backend, profile.name, maintained.outbox)
 
     async def report(expired: work.Expired) -> list[Future[None]]:
         return InlineRunner.of(backend, profile).report_expired(expired)
@@ -89,7 +89,8 @@ async def _maintain(waits: WaitMode, backend: Backend, profile: ProfileDef, doma
     return maintained
 
 
-async def _relay(waits: WaitMode, backend: Backend, profile: str, receivers: list[str]) -> None:
+async def relay(waits: WaitMode, backend: Backend, profile: str, receivers: list[str]) -> None:
+    """Delivers a profile's messages for these receivers, and those that follow from them."""
     await waits.plan(backend, outbox.flush(backend.keys(profile), receivers, outbox.ALONE_SECONDS, backend.declaring))
 
 

@@ -47,7 +47,7 @@ def _read_one(item: bytes, codec: Codec, codecs: dict[bytes, Codec], what: str) 
         state, job_id, _ = head[1:].decode().split(" ")
         return as_exception(ErrorInfo.from_bytes(body), job_id, State(state))
     if head not in codecs:
-        codecs[head] = codec
+        codecs[head] = codec.of_task(*head[1:].decode().split(" ")) if codec.of_task else codec
     try:
         return codecs[head].decode(body, what)
     except DefinitionMismatch:

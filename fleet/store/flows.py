@@ -10,6 +10,7 @@ import msgpack
 from fleet.model.flows import FLOW_MARK
 from fleet.store import blobs, outbox
 from fleet.store.calls import Reply, Request, call
+from fleet.store.jobs import Submitted
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan
 
@@ -79,13 +80,13 @@ def submit(
     task: str,
     envelope: bytes,
     options: Mapping[str, Any],
-) -> Plan[str]:
-    """Returns "accepted", "exists" or "shed". lua/flows/submit_flow.lua lists the options."""
+) -> Plan[Submitted]:
+    """lua/flows/submit_flow.lua lists the options."""
     arguments = {"sender": request[0], "number": request[1], "id": short_id, "task": task, "envelope": envelope}
     reply = yield from _store(keys, flow, "submit_flow", arguments | {"options": json.dumps(options)}, is_new=True)
     if not reply["relay_is_told"]:
         yield from outbox.flush_after(keys, reply)
-    return reply["status"].decode()  # type: ignore[no-any-return]
+    return Submitted(reply["letters"].decode())
 
 
 def expect_steps(keys: Keys, home: str) -> Plan[int]:

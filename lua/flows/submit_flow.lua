@@ -6,7 +6,7 @@
 --        options          JSON: `deadline` and `keep` as in enqueue.lua, and whether the id `is_chosen`
 -- Lists  as in staging.lua
 -- Reply  those of staging.lua and of messages.finish, and
---        status           "accepted", "exists" if the chosen id is taken, or "shed"
+--        letters          as in submit.lua: "+" if it was accepted, "=" if the chosen id is taken, or "" if it was shed
 --        maintain_first   set if nothing was done
 -- Cost   O(nodes), and what effort.lua allows
 local backlog = require("admission.lib.backlog")
@@ -21,9 +21,9 @@ local staging = require("flows.lib.staging")
 local options = cjson.decode(args.options)
 
 local function submit()
-  local refusal = options.is_chosen and chosen_ids.is_taken(args.id) and "exists" or enqueue.room(1) == 0 and "shed"
+  local refusal = options.is_chosen and chosen_ids.is_taken(args.id) and "=" or enqueue.room(1) == 0 and ""
   if refusal then
-    profile.count("shed", refusal == "shed" and 1 or 0)
+    profile.count("shed", refusal == "" and 1 or 0)
     staging.delete(args.ref)
     return refusal
   end
@@ -37,11 +37,11 @@ local function submit()
   local job = { id = args.id, task = args.task, domain = "", key = "", envelope = args.envelope }
   flows.begin(flow, enqueue.store(job, options))
   profile.count("submitted", 1)
-  return "accepted"
+  return "+"
 end
 
-local function answer(status)
-  reply.status = status
+local function answer(letters)
+  reply.letters = letters
 end
 
 if args.uploads == "" then

@@ -13,7 +13,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.trace import SpanKind, StatusCode
 
-from fleet import EncodeError, Fleet, QueueFull, Retry, Snooze, TaskFailed, current_job
+from fleet import EncodeError, Fleet, QueueFull, Retry, Snooze, TaskFailed, current_job, group
 from fleet.contrib import otel
 from tests.contrib.telemetry import EXPORT_SPANS, spans_of
 from tests.support.servers import until
@@ -280,3 +280,20 @@ def test_a_worker_sends_the_spans_of_jobs_that_time_out_crash_or_are_cancelled(p
     assert "in hold" in spans_of(project, "process main")[1]["events"][0]["attributes"]["exception.stacktrace"]
     reasons = [span["attributes"]["fleet.job.stop_reason"] for span in spans_of(project, "process loop")]
     assert reasons == ["cancelled", "shutdown"]
+
+
+def test_a_trace_follows_a_flow_and_the_flows_that_its_steps_return(traced):
+    double = traced.app.profile("math", budget=1).task(lambda n: 2 * n, name="double")
+    plan = traced.app.profile("plans", budget=1).task(lambda n: group([double.step(n)] * 2), name="plan")
+    with traced.span("request") as request:
+        job = double.step(1).then(plan).submit()
+    assert job.result() == [4, 4]
+    spans = traced.exporter.get_finished_spans()
+    assert {span.context.trace_id for span in spans} == {request.context.trace_id}
+    [planned], (_, returned) = traced.named("process plans"), traced.named("send math")
+    assert returned.parent.span_id == planned.context.span_id
+    assert [span.parent.span_id == returned.context.span_id for span in traced.named("process math")] == [
+        False,
+        True,
+        True,
+    ]

@@ -23,7 +23,9 @@ def failure_outside_task(info: JobInfo) -> ErrorInfo | None:
     """The error that a listener should report, if any. Fleet's own have no traceback, unlike those that tasks raise."""
     if (error := info.error) is None:
         return None
-    is_fleets_own = error.type in ("TaskTimeout", "WorkerCrashed") and not error.traceback
+    # A flow runs on no worker, and has the error of a step that has been reported itself.
+    is_flow = info.started_at and not info.worker
+    is_fleets_own = error.type in ("TaskTimeout", "WorkerCrashed") and not error.traceback and not is_flow
     return error if is_fleets_own or info.state is State.EXPIRED else None
 
 

@@ -1,5 +1,6 @@
--- Jobs that Redis has expired while no worker had them. Each waits in `unreported`, under the time of its end, until a
--- worker logs it and runs its on_error. `on_error_taken` has those whose on_error a caller has run instead.
+-- Jobs that Redis has expired while no worker had them, and flows that have failed. Each waits in `unreported`, under
+-- the time of its end, until a worker logs it and runs its on_error. `on_error_taken` has those whose on_error a caller
+-- has run instead.
 local clock = require("core.clock")
 local profile = require("core.profile")
 

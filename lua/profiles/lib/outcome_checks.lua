@@ -47,11 +47,12 @@ local function check_outcome(id)
   return bytes + #batches / 8
 end
 
--- For an index of jobs that ended in this state.
-local function only(state, zset)
+-- For an index of jobs that ended in this state, or in the other one.
+local function only(state, zset, other)
   return { zset = zset, keep = function(id)
     local outcome = redis.call("HGET", keys.outcomes, id) or ""
-    return outcomes.state(outcome) == state, #outcome
+    local its_state = outcomes.state(outcome) or ""
+    return its_state == state or its_state == other, #outcome
   end }
 end
 
@@ -76,7 +77,7 @@ end
 function outcome_checks.all()
   return {
     only("expired", keys.expired),
-    only("expired", keys.unreported),
+    only("expired", keys.unreported, "failed"),
     only("expired", keys.on_error_taken),
     only("succeeded", keys.read),
     { zset = keys.expiry, visit = check_batch },

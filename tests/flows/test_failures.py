@@ -1,0 +1,156 @@
+"""How flows fail, stop, go on again, and are forgotten."""
+
+import logging
+
+import pytest
+
+from fleet import JobCancelled, JobExpired, JobNotFound, Progress, TaskFailed, group
+from tests.flows.conftest import declare, left_in
+
+
+def failure_of(job):
+    with pytest.raises(TaskFailed) as raised:
+        job.result(0)
+    return raised.value
+
+
+@pytest.mark.parametrize("retried", ["flow", "step that returned it", "dead letter"])
+def test_a_failed_step_fails_the_flow_by_name_and_a_retry_repeats_nothing(tasks, server, caplog, retried):
+    tasks.broken.add(2)
+    job = tasks.fan_out.step(3).then(tasks.add).submit()
+    tasks.app.drain()
+    dead = {info.task: info.id for info in tasks.app.jobs("far")}
+    assert str(failure_of(job)) == f"ValueError: step check ({dead['check']}) failed: 2 is broken"
+    with pytest.raises(ValueError, match="2 is broken"):
+        job.result(reraise=[ValueError])
+    assert {record.fields["job"] for record in caplog.records if record.levelno == logging.ERROR} == {*dead.values()}
+
+    tasks.broken.clear()
+    tasks.ran.clear()
+    tasks.app.job({"flow": job.id, "dead letter": dead["check"]}.get(retried, dead["fan_out"])).retry()
+    assert job.status() == "running"
+    tasks.app.drain()
+    assert (job.result(0), tasks.ran) == (7, [("check", 2), ("total", 3), ("add", 6)])
+    assert list(tasks.app.jobs("far")) == []
+    job.forget()
+    assert left_in(server) == []
+
+
+def test_a_step_that_is_cancelled_with_no_worker_fails_the_flow_and_can_be_run_again(tasks):
+    job = group([tasks.add.step(1), tasks.check.step(5)]).submit()
+    step = job.steps().children[1]
+    tasks.app.job(step.job_id).cancel()
+    assert failure_of(job).message == f"step check ({step.job_id}) was cancelled: the job was cancelled"
+    assert job.status() == "failed"
+    job.retry()
+    tasks.app.drain()
+    assert job.result(0) == [2, 5]
+
+
+def test_a_step_that_expires_fails_the_flow(harness):
+    tasks = declare(harness.app)
+    job = tasks.add.step(1).then(tasks.check.options(deadline=10)).submit()
+    harness.advance(60)
+    harness.run_one()
+    harness.advance(11)
+    with pytest.raises(JobExpired, match=r"step check .* expired"):
+        job.result()
+
+
+def test_other_branches_go_on_until_the_failed_flow_is_cancelled(tasks):
+    tasks.broken.add(0)
+    job = group([tasks.check.step(0), tasks.check.step(1).then(tasks.add).then(tasks.add)]).submit()
+    tasks.app.drain("far")
+    tasks.app.run_one("near")
+    assert (job.status(), job.cancel(), tasks.app.drain()) == ("failed", False, 0)
+    tasks.broken.clear()
+    job.retry()
+    tasks.app.drain()
+    assert (job.result(0), sorted(tasks.ran)) == ([0, 3], [("add", 1), ("add", 2), *[("check", 0)] * 2, ("check", 1)])
+
+
+def test_return_exceptions_gives_failures_as_values(tasks):
+    tasks.broken.add(1)
+    kinds = tasks.near.task(lambda values: [getattr(each, "message", each) for each in values], name="kinds")
+    steps = [tasks.check.step(0), tasks.check.step(1).then(tasks.add)]
+    first, second = (
+        flow.submit()
+        for flow in (group(steps, return_exceptions=True), group(steps, return_exceptions=True).then(kinds))
+    )
+    tasks.app.drain()
+    zero, failure = first.result(0)
+    assert (zero, type(failure), tasks.app.job(failure.job_id).status()) == (0, TaskFailed, "failed")
+    assert second.result(0) == [0, "1 is broken"]
+
+
+def test_on_failure_runs_after_every_branch_from_the_inside_out_and_again_after_a_retry(tasks):
+    tasks.broken.add(1)
+    job = tasks.fan_out.step(3).on_failure(tasks.tidy, "inner").then(tasks.add).on_failure(tasks.tidy, "outer").submit()
+    for _ in range(2):
+        tasks.app.drain()
+        assert tasks.ran[-2:] == [("inner", "ValueError"), ("outer", "ValueError")]
+        assert "step check" in failure_of(job).message
+        tasks.ran.clear()
+        job.retry()
+    tasks.broken.clear()
+    tasks.app.drain()
+    assert (job.result(0), tasks.ran) == (7, [("check", 1), ("total", 3), ("add", 6)])
+
+
+def test_a_handler_that_fails_does_not_hide_the_failure(tasks):
+    tasks.broken.add(1)
+    job = tasks.check.step(1).on_failure(tasks.add).submit()
+    tasks.app.drain()
+    assert failure_of(job).type == "ValueError"
+
+
+def test_cancel_stops_every_step_and_runs_no_handler(tasks, server):
+    job = group([tasks.fan_out.step(400), tasks.add.step(1)]).on_failure(tasks.tidy).submit()
+    tasks.app.run_one("far")
+    assert (job.cancel(), tasks.app.drain(), type(failure_of(job))) == (True, 0, JobCancelled)
+    assert {child.state for child in job.steps().children[0].children} == {"cancelled"}
+    job.forget()
+    assert left_in(server) == []
+
+
+def test_the_deadline_is_for_the_whole_flow_and_a_retry_goes_on_from_there(harness):
+    tasks = declare(harness.app)
+    job = tasks.fan_out.step(2).then(tasks.add).on_failure(tasks.tidy).options(deadline=60).submit()
+    for _ in range(2):
+        harness.run_one()
+    harness.advance(61)
+    assert (harness.drain(), tasks.ran[-1], type(failure_of(job))) == (1, ("tidy", "JobExpired"), JobExpired)
+    job.retry()
+    assert job.result() == 4
+    assert len(tasks.ran) == len(set(tasks.ran)) == 8
+
+
+def test_a_task_whose_flow_fails_has_its_on_error_called(harness):
+    tasks, errors = declare(harness.app), []
+    tasks.broken.add(1)
+    plan = tasks.near.task(lambda: tasks.check.step(1), name="plan", on_error=lambda error, info: errors.append(error))
+    plan.submit()
+    harness.drain()
+    assert [(error.type, error.message[:10]) for error in errors] == [("ValueError", "step check")]
+
+
+def test_a_flow_and_its_steps_are_forgotten_in_time(harness):
+    tasks = declare(harness.app)
+    job = tasks.fan_out.step(2).then(tasks.make).submit()
+    assert (job.status(), job.info().progress) == ("queued", Progress(0, 2))
+    job.result()
+    step = harness.app.job(job.steps().children[0].job_id)
+    assert (step.result(), step.steps().children[0].count) == (3, 2)
+    harness.advance(3601)
+    harness.drain()
+    for each in (job, step):
+        with pytest.raises(JobNotFound):
+            each.steps()
+
+
+def test_discarding_a_failed_flow_stops_and_deletes_the_rest(tasks, server):
+    tasks.broken.add(0)
+    job = group([tasks.check.step(0), tasks.fan_out.step(300)]).submit()
+    tasks.app.drain("far")
+    job.discard()
+    assert (tasks.app.drain(), left_in(server)) == (0, [])
