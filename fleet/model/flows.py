@@ -17,7 +17,7 @@ MAX_RETURNS = 10_000
 MAX_BYTES = 256 * 1024 * 1024
 
 # What a submitted flow has in place of a task's name. No task can have this name.
-FLOW_TASK = "(flow)"
+FLOW_TASK = "<flow>"
 # No encoded value begins with this byte. A flow that a task returns does, and so does the stored result of a flow.
 FLOW_MARK = 0xC1
 

@@ -18,7 +18,7 @@ local LEAVE_MS = 60000
 local function is_for_another_worker(id)
   local ended_at, task = string.match(redis.call("HGET", keys.outcomes, id) or "", "^(%d+) %d+ %a+ (%S+)")
   -- No worker knows the name that a submitted flow has in place of a task.
-  return task and task ~= "(flow)" and not string.find(" " .. args.tasks .. " ", " " .. task .. " ", 1, true)
+  return task and task ~= "<flow>" and not string.find(" " .. args.tasks .. " ", " " .. task .. " ", 1, true)
     and not redis.call("ZSCORE", keys.on_error_taken, id)
     and clock.ms < ended_at + LEAVE_MS and redis.call("ZCARD", keys.worker_times) > 1
 end

@@ -40,6 +40,14 @@ def test_the_tutorial(project):
             assert matches and done.returncode == 0, f"$ {command}\n{done.stdout}{done.stderr}"
 
 
+def test_the_workflows_page(project):
+    tasks, use, *_ = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "workflows.md").read_text(), re.DOTALL)
+    (project.folder / "tasks.py").write_text(tasks)
+    project.worker()
+    done = project.run("python", "-c", f"from tasks import *\n{use}")
+    assert done.returncode == 0, done.stderr
+
+
 def test_the_testing_page(project):
     (project.folder / "tasks.py").write_text(python_in("README.md"))
     (project.folder / "test_tasks.py").write_text(python_in("docs/testing.md"))
