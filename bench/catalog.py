@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from functools import partial
 
 from bench.contenders import CONTENDERS, Contender
 from bench.figures import Figures
@@ -11,13 +12,17 @@ from bench.measures import (
     calls,
     crowd,
     drain,
+    flows,
     idle,
     integrations,
+    large_flow,
     latency,
+    lazy_map,
     promptness,
     remote,
     scale,
     slow_job,
+    stream,
 )
 from bench.trial import Trial
 
@@ -81,6 +86,8 @@ HEADLINE = [
     Measure("budget", "sleep", budget.budget, "fleet", "fleet-thread fleet-async dramatiq rq bullmq docket", "budget"),
     Measure("budget", "sleep", budget.remote_budget, "fleet", "fleet-thread fleet-async", "remote-budget"),
     Measure("slow-job", "sleep", slow_job.slow_job, _EXECUTORS, label="slow-job"),
+    Measure("fan-in", "small", flows.fan_in, "fleet celery", "fleet-async"),
+    Measure("chain", "small", flows.chain, "fleet celery", "fleet-async"),
 ]
 
 _BOTH = ("small", "nested")
@@ -117,9 +124,20 @@ PROMPTNESS_AND_SCALE = [
     )
 ]
 
+_FLOWS = [
+    Measure("fan-in", "nested", flows.fan_in, others="fleet celery"),
+    Measure("fan-in", "bytes", flows.fan_in, others="fleet celery"),
+    Measure("chain", "nested", flows.chain, others="fleet celery"),
+    _alone("large-flow/one-profile", partial(large_flow.large_flow, across=False), "fleet"),
+    _alone("large-flow/two-profiles", partial(large_flow.large_flow, across=True), "fleet"),
+    _alone("map", lazy_map.lazy_map, "fleet"),
+    _alone("stream", stream.stream, _EXECUTORS),
+]
+
 MEASURES = [
     *HEADLINE,
     *FEATURES,
+    *_FLOWS,
     _alone("latency", latency.latency, f"{_EXECUTORS} {_PEERS}"),
     _alone("isolation", latency.isolation, "fleet fleet-thread"),
     _alone("backlog", backlog.backlog, "fleet-thread"),

@@ -43,6 +43,9 @@ class Server:
         spread = self.client.info("latencystats").get("latency_percentiles_usec_evalsha", {"p99": 0, "p100": 0})
         return {"slowest_script_ms": spread["p100"] / 1000, "p99_script_ms": spread["p99"] / 1000}
 
+    def script_calls(self) -> int:
+        return int(self.client.info("commandstats").get("cmdstat_evalsha", {"calls": 0})["calls"])
+
     def data_bytes(self) -> int:
         """Memory in use, less the clients' buffers."""
         clients = sum(int(client["tot-mem"]) for client in self.client.client_list())

@@ -11,6 +11,9 @@ SLEEP_SECONDS = 0.01
 
 KEYS, PRIORITIES = 500, 10
 
+# The last step of a fan-in returns one in so many of its values, to be checked.
+COLLECTED_STRIDE = 97
+
 # The "delays" feature. Its jobs are due by the time that the workers have started.
 DELAY_SECONDS = 0.1
 

@@ -9,5 +9,10 @@ are its number and a value.
     call(number, value)     does both, where the library has one call for that
     dispatch(number, value), slot(number, value), connect()
 
+A library's flows are in a second module. Each of these builds a flow, runs it, and returns its value.
+
+    fan_in(calls)                a step for each call, and then `tasks.collect`
+    call_chain(numbers, value)   a `tasks.link` for each number
+
 If the module has `new_loop`, they return awaitables, and the producer awaits them on a loop that this makes.
 """

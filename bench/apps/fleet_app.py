@@ -9,24 +9,24 @@ from typing import Any
 from bench.apps import tasks
 from bench.apps.tasks import FEATURE, WORK
 from bench.work import BUDGET, DELAY_SECONDS, KEYS, SLEEP_SECONDS
-from fleet import Fleet, Window, current_job
+from fleet import Fleet, Profile, Window, current_job
 
 _EXECUTOR: Any = os.environ["BENCH_EXECUTOR"]
-_AIO = _EXECUTOR == "async"
-_through: Callable[[Any], Any] = attrgetter("aio") if _AIO else lambda target: target
-if _AIO:
+AIO = _EXECUTOR == "async"
+through: Callable[[Any], Any] = attrgetter("aio") if AIO else lambda target: target
+if AIO:
     new_loop = asyncio.new_event_loop
 
 # The default executor has the README's profile and task. The others have a budget that leaves their slots the limit.
 # With a timeout, `dispatch` would run the task in a child.
 _README = _EXECUTOR == "process"
-_settings: dict[str, Any] = {"timeout": 30, "retries": 3} if _README and FEATURE != "dispatch" else {}
+SETTINGS: dict[str, Any] = {"timeout": 30, "retries": 3} if _README and FEATURE != "dispatch" else {}
 _BY_FEATURE: dict[str, dict[str, Any]] = {
     "unkept": {"keep_result": 0},
     "keys": {"key": lambda number, value: number % KEYS},
     "retries": {"retries": 1, "retry_delay": 0},
 }
-_settings |= _BY_FEATURE.get(FEATURE, {})
+SETTINGS |= _BY_FEATURE.get(FEATURE, {})
 
 # A job's options, by its number.
 OPTIONS: dict[str, Callable[[int], dict[str, Any]]] = {
@@ -51,11 +51,15 @@ def _consume(window: Window[tuple[int, Any]]) -> None:
         tasks.plain(*item)
 
 
+def declare_profile(name: str) -> Profile:
+    return app.profile(name, budget=BUDGET if FEATURE == "budget" else 4 if _README else 1024, executor=_EXECUTOR)
+
+
 app = Fleet(WORK.url)
-profile = app.profile("bench", budget=BUDGET if FEATURE == "budget" else 4 if _README else 1024, executor=_EXECUTOR)
+profile = declare_profile("bench")
 _plain, _coroutine = (_checkpoint, _async_checkpoint) if FEATURE == "checkpoints" else (tasks.plain, tasks.coroutine)
-task = profile.task(_coroutine if _AIO else _plain, name="job", **_settings)
-_calls, _options = _through(task), OPTIONS.get(FEATURE)
+task = profile.task(_coroutine if AIO else _plain, name="job", **SETTINGS)
+_calls, _options = through(task), OPTIONS.get(FEATURE)
 call, dispatch = _calls.call, _calls.dispatch
 
 
@@ -68,7 +72,7 @@ def submit_many(calls: Sequence[tuple[int, Any]]) -> Any:
 
 
 def result(job: Any) -> Any:
-    return _through(job).result()
+    return through(job).result()
 
 
 def _slot(number: int, value: Any) -> None:
@@ -81,7 +85,7 @@ async def _async_slot(number: int, value: Any) -> None:
         pass
 
 
-slot = _async_slot if _AIO else _slot
+slot = _async_slot if AIO else _slot
 
 if FEATURE == "unique":
     # The jobs of one batch would have one value.
@@ -90,10 +94,10 @@ elif FEATURE == "schedules":
     del submit_many, result
 
     def submit(number: int, value: Any) -> Any:
-        return _through(app.schedules).put(f"tenant-{number}", task, (number, value), cron="0 9 * * *")
+        return through(app.schedules).put(f"tenant-{number}", task, (number, value), cron="0 9 * * *")
 elif FEATURE == "windows":
     del result
-    _windows = _through(profile.window(_consume, quiet=DELAY_SECONDS))
+    _windows = through(profile.window(_consume, quiet=DELAY_SECONDS))
 
     def submit(number: int, value: Any) -> Any:
         return _windows.add(number % KEYS, (number, value), id=number)
@@ -105,4 +109,4 @@ elif FEATURE == "isolation":
 
     def submit_many(calls: Sequence[tuple[int, Any]]) -> Any:
         """The batches are the flood."""
-        return _through(_flooded).submit_many([(number, SLEEP_SECONDS) for number, _ in calls])
+        return through(_flooded).submit_many([(number, SLEEP_SECONDS) for number, _ in calls])

@@ -7,7 +7,7 @@ from typing import Any
 
 from bench.payloads import answer, row_class
 from bench.tally import Tally
-from bench.work import PRIORITIES, Work
+from bench.work import COLLECTED_STRIDE, PRIORITIES, Work
 
 WORK = Work.from_environment()
 FEATURE = WORK.feature
@@ -29,6 +29,15 @@ def quick(number: int, value: Any) -> Any:
     _starts[number] = time.monotonic_ns()
     _runs[number] += 1
     return answer(value)
+
+
+def link(value: Any, number: int) -> Any:
+    """A step of a chain, which gets the value before it first."""
+    return quick(number, value)
+
+
+def collect(values: list[Any]) -> tuple[int, list[Any]]:
+    return len(values), values[::COLLECTED_STRIDE]
 
 
 def fail_once(number: int, value: Any) -> Any:

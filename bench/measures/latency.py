@@ -5,15 +5,15 @@ from bench.figures import Figures
 from bench.producer import Producer
 from bench.trial import Trial
 
-_IDLE_JOBS, _IDLE_GAP_MS = 220, 5
+IDLE_JOBS, IDLE_GAP_MS = 220, 5
 _QUIET_JOBS, _QUIET_GAP_MS = 520, 3
 _FLOOD = 20_000
 
 
 def latency(trial: Trial) -> Figures:
-    with trial.workers(trial.begin(_IDLE_JOBS)) as workers, trial.producer() as producer:
+    with trial.workers(trial.begin(IDLE_JOBS)) as workers, trial.producer() as producer:
         workers.await_rest()
-        return producer.run(Producer.paced, _IDLE_JOBS, _IDLE_GAP_MS)
+        return producer.run(Producer.paced, IDLE_JOBS, IDLE_GAP_MS)
 
 
 def isolation(trial: Trial) -> Figures:

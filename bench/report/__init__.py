@@ -2,7 +2,7 @@
 
 from bench.catalog import PROMPTNESS_AND_SCALE
 from bench.figures import Run
-from bench.report import ratios, tables, targets
+from bench.report import flows, ratios, tables, targets
 from bench.report.markdown import paragraph
 
 
@@ -14,6 +14,7 @@ def report(run: Run, *, headline_only: bool = False) -> str:
             "Other targets": targets.others(run),
             "Small jobs": tables.small_jobs(run),
             "Large payloads": tables.payloads(run),
+            "Flows, `map` and streams": flows.section(run),
             "A budget under contention": tables.budget(run),
             "With Redis 1 ms away": tables.remote(run),
             "Promptness and scale": tables.named(run, "Measure", [each.name for each in PROMPTNESS_AND_SCALE]),

@@ -29,7 +29,7 @@ def small_jobs(run: Run) -> str:
         "latency.median_ms": ("Submit to start, ms", 2),
         "latency.p99_ms": ("p99", 2),
     }
-    return "\n\n".join(filter(None, [_table(run, draining, settings=True), _table(run, submitting)]))
+    return "\n\n".join(filter(None, [by_contender(run, draining, settings=True), by_contender(run, submitting)]))
 
 
 def payloads(run: Run) -> str:
@@ -56,7 +56,7 @@ def payloads(run: Run) -> str:
 def budget(run: Run) -> str:
     """Only of use beside a peer: Fleet's own figures are among the targets."""
     columns = {"budget.percent": ("In use, %", 1), "budget.peak": ("Most at once", 0)}
-    return _table(run, columns, settings=True) if run.peers("budget.percent") else ""
+    return by_contender(run, columns, settings=True) if run.peers("budget.percent") else ""
 
 
 def remote(run: Run) -> str:
@@ -65,7 +65,7 @@ def remote(run: Run) -> str:
         "remote.submit_rate": ("Submits/s", 0),
         "remote.added_ms": ("Added to a round trip, ms", 2),
     }
-    return _table(run, columns, settings=True)
+    return by_contender(run, columns, settings=True)
 
 
 def named(run: Run, corner: str, measures: Sequence[str]) -> str:
@@ -105,7 +105,7 @@ def doubts(run: Run) -> str:
     return paragraph(" ".join(notes))
 
 
-def _table(run: Run, columns: Columns, *, settings: bool = False) -> str:
+def by_contender(run: Run, columns: Columns, *, settings: bool = False) -> str:
     medians, rows = {figure: run.medians(figure) for figure in columns}, []
     for name in (each.name for each in CONTENDERS if not each.is_command):
         cells = [f"{medians[key][name]:,.{columns[key][1]}f}" if name in medians[key] else "" for key in columns]

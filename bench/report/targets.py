@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from bench.figures import Run
+from bench.measures.flows import CHAIN_STEPS, FAN_IN_STEPS, rate_name
+from bench.measures.large_flow import LARGE, PHASES, SMALLER
+from bench.report.flows import LARGE_FLOWS
 from bench.report.markdown import rounded, table
 from bench.report.ratios import best_peer
 from bench.work import BUDGET, KEYS
@@ -44,11 +47,11 @@ class Target:
 
 
 def headline(run: Run) -> str:
-    return _table([*_draining(run), *_calling(run), *_scheduling(run)])
+    return _table([*_draining(run), *_calling(run), *_scheduling(run), *_flows(run)])
 
 
 def others(run: Run) -> str:
-    return _table([*_promptness(run), *_costs(run)])
+    return _table([*_promptness(run), *_costs(run), *_large_flows(run), *_map_and_streams(run)])
 
 
 def _table(targets: Iterable[Target]) -> str:
@@ -104,6 +107,44 @@ def _scheduling(run: Run) -> Iterator[Target]:
     yield Target(work, AT_MOST, 50, " ms", _worst(run, "slow-job.delay_ms"))
 
 
+def _flows(run: Run) -> Iterator[Target]:
+    def to_celery(measure: str, steps: int) -> dict[str, float]:
+        """Fleet's steps a second over Celery's."""
+        figures = {"one profile": rate_name(steps), "two profiles": rate_name(steps, across=True)}
+        base = run.peers(f"{measure}.{rate_name(steps)}").get("celery")
+        return _over(_by_case(run, {case: f"{measure}.{name}" for case, name in figures.items()}), base)
+
+    steps = FAN_IN_STEPS["small"]
+    work = f"A fan-in of {steps:,} small steps: steps/s, to celery's chord"
+    yield Target(work, AT_LEAST, 10, "x", to_celery("fan-in/small", steps), 2)
+    for steps in CHAIN_STEPS["small"]:
+        times = {case: 1 / ratio for case, ratio in to_celery("chain/small", steps).items()}
+        yield Target(f"A chain of {steps}: time for a step, to celery's chain", AT_MOST, 0.25, "x", times, 2)
+
+
+def _large_flows(run: Run) -> Iterator[Target]:
+    def of(figure: str) -> dict[str, float]:
+        return _by_case(run, {case: f"{measure}.{figure}" for measure, case in LARGE_FLOWS.items()})
+
+    work = f"A fan-in of {LARGE:,} steps: time for a step, to that at {SMALLER:,}"
+    yield Target(work, AT_MOST, 1.5, "x", _quotients(of("step_us"), of("smaller_step_us")), 2)
+    slowest = {
+        case: max(worst.values())
+        for measure, case in LARGE_FLOWS.items()
+        if (worst := _worst(run, *(f"{measure}.{phase}_script_ms" for phase in PHASES)))
+    }
+    yield Target("The same: the slowest script call, from submit to cancel or forget", AT_MOST, 20, " ms", slowest, 1)
+
+
+def _map_and_streams(run: Run) -> Iterator[Target]:
+    work = f"`map` over {min(run.fleet('map.inputs').values(), default=0):,.0f} inputs, to the drain rate"
+    yield Target(work, AT_LEAST, 70, "%", _quotients(run.fleet("map.rate"), run.fleet("map.drain_rate"), 100))
+    grown = _by_case(run, {"the caller": "map.caller_growth_mb", "Redis": "map.redis_growth_mb"})
+    yield Target("The same: growth of memory, from its second tenth to its last", UNDER, 1, " MB", grown, 1)
+    items = _quotients(run.fleet("stream.median_ms"), run.fleet("stream.start_median_ms"))
+    yield Target("A streamed item's median time to its reader, to that from submit to start", AT_MOST, 2, "x", items, 2)
+
+
 def _promptness(run: Run) -> Iterator[Target]:
     singles = _only(run.fleet("drain/small.submit_rate"), "fleet")
     huey = run.peers("drain/small.submit_rate").get("huey")
@@ -140,6 +181,11 @@ def _worst(run: Run, *figures: str) -> dict[str, float]:
         for name in run.fleet(figure):
             worst[name] = max(worst.get(name, 0), *run.samples[figure][name])
     return worst
+
+
+def _by_case(run: Run, figures: Mapping[str, str]) -> dict[str, float]:
+    """Several figures of the default executor."""
+    return {case: run.fleet(figure)["fleet"] for case, figure in figures.items() if "fleet" in run.fleet(figure)}
 
 
 def _over(figures: Mapping[str, float], base: float | None) -> dict[str, float]:
