@@ -12,15 +12,17 @@ from datetime import UTC, datetime
 from typing import Any, Self
 
 from fleet.api.app import Fleet
-from fleet.client.backend import Backend, Environment, JobIds, Look
+from fleet.client.backend import Backend, Environment, Look
+from fleet.client.deadlocks import obstacles
+from fleet.client.deadlocks.waits import JobIds
 from fleet.client.job import Job
 from fleet.client.result_watcher import Answer
 from fleet.client.schedules import fire_all_due
 from fleet.client.wait_modes import WaitMode
-from fleet.errors import Abort, ConfigError, ResultTimeout, Retry, Snooze
+from fleet.errors import Abort, ConfigError, Deadlock, ResultTimeout, Retry, Snooze
 from fleet.executor import if_django
-from fleet.inline.deadlocks import why_not_runnable
 from fleet.inline.inline_runner import InlineRunner
+from fleet.inline.waiting import why_not_runnable
 from fleet.model.current import current_job
 from fleet.model.definitions import TaskDef
 from fleet.store import formats, jobs, keys
@@ -81,6 +83,8 @@ class _TestEnvironment(Environment):
         while not await look(waits, 0):
             # A call that finds no job to run may still end one, whose deadline has passed.
             if not self._run_one() and not await look(waits, 0):
+                if backend.may_deadlock(timeout):
+                    _raise_if_deadlocked(backend, job_ids)
                 raise self._why_stuck(backend, next(iter(job_ids())))
         return True
 
@@ -117,6 +121,12 @@ class _TestEnvironment(Environment):
         if isinstance(error, Retry | Snooze | Abort) and type(error) not in self._reraise:
             return None
         return error if isinstance(error, self._reraise) else None
+
+
+def _raise_if_deadlocked(backend: Backend, job_ids: JobIds) -> None:
+    """Jobs run one inside another here, so whatever holds a slot is waiting for this caller."""
+    if found := backend.run(obstacles.find(backend.keys, {None: job_ids()}, everyone_waits=True))[None]:
+        raise Deadlock(obstacles.explain(found))
 
 
 def _pytest_outcomes() -> ErrorTypes:

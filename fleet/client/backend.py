@@ -5,20 +5,23 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Literal, Protocol, TypeVar, cast
 
+from fleet.client.deadlocks.monitor import DeadlockMonitor
+from fleet.client.deadlocks.waits import JobIds
 from fleet.client.read_ahead import ReadAhead
 from fleet.client.read_marks import ReadMarks
 from fleet.client.result_watcher import Answer, ResultWatcher
 from fleet.client.wait_modes import WaitMode, start_in_background
 from fleet.errors import Unavailable, UnknownProfile
 from fleet.executor.callbacks import Callbacks
+from fleet.model.current import current_job
 from fleet.model.definitions import ProfileDef, Registry, TaskDef
-from fleet.store import profiles, work
+from fleet.store import formats, profiles, work
 from fleet.store.calls import Sender
 from fleet.store.keys import Keys
 from fleet.transport.address import Address, parse_address
@@ -34,9 +37,6 @@ _backends: "weakref.WeakSet[Backend]" = weakref.WeakSet()
 # A forked process keeps its parent's connections for good. Finalising them could write to the parent's sockets.
 _inherited: "list[Connections]" = []
 
-# Gives the ids of the jobs whose end a caller waits for. An id that ends at its colon stands for room in that profile's
-# queue. Any thread may call it.
-JobIds = Callable[[], Iterable[str]]
 # Waits for up to so many seconds, or with None for ever, and returns whether there is news. With 0 it asks Redis.
 Look = Callable[[WaitMode, float | None], Awaitable[bool]]
 
@@ -53,7 +53,7 @@ S = TypeVar("S", bound=Service)
 class Connections:
     """Everything that one app has open in one process."""
 
-    def __init__(self, address: Address, timeout: float) -> None:
+    def __init__(self, address: Address, timeout: float, keys: Callable[[str], Keys]) -> None:
         # These import redis, which takes a fifth of a second that a worker's children rarely need to spend.
         from fleet.engine import session
         from fleet.transport.borrowing_pool import BorrowingPool
@@ -73,6 +73,7 @@ class Connections:
         self.for_leases = session.SharedConnections(self.server, in_caller=True)
         self.borrowing = BorrowingPool(self.server, self.blocking, self.on_loop, start_in_background)
         self.results = ResultWatcher(self.on_loop, self.for_leases.subscriber, timeout)
+        self.deadlocks = DeadlockMonitor(self.on_loop, keys, timeout)
 
     def service(self, kind: type[S], profile: str, make: Callable[[], S]) -> S:
         """The profile's service of this kind, which is made on first use and closed with the connections.
@@ -87,6 +88,7 @@ class Connections:
     def close(self) -> None:
         async def close_on_loop() -> None:
             await self.results.close()
+            await self.deadlocks.close()
             # A service that still holds a lease goes on renewing it.
             for name, service in list(self._services.items()):
                 if service.close_if_idle():
@@ -120,7 +122,9 @@ class Environment:
     def waiting_for(
         self, waits: WaitMode, backend: "Backend", job_ids: JobIds, timeout: float | None
     ) -> AbstractContextManager[WaitMode]:
-        """Surrounds a wait for any of these jobs, and gives the mode to sleep through."""
+        """Surrounds a wait for any of these jobs, and gives the mode to sleep through, which may raise Deadlock."""
+        if backend.may_deadlock(timeout):
+            return backend.connections.deadlocks.watching(waits, job_ids)
         return contextlib.nullcontext(waits)
 
     async def wait_for_any(
@@ -140,7 +144,11 @@ class Environment:
         expires_at: float | None,
         ahead: ReadAhead | None = None,
     ) -> Answer:
-        return await backend.connections.results.outcome(waits, keys, short_id, timeout, expires_at, ahead)
+        results = backend.connections.results
+        if expires_at is not None or not backend.may_deadlock(timeout):
+            return await results.outcome(waits, keys, short_id, timeout, expires_at, ahead)
+        with self.waiting_for(waits, backend, lambda: [formats.job_id(keys.profile, short_id)], None) as waits:
+            return await results.outcome(waits, keys, short_id, None, None, ahead)
 
     def needs_child(self, task: TaskDef, deadline: object = None) -> bool:
         """Whether a caller runs this job in a child process, which is the only place where it can be stopped."""
@@ -178,7 +186,7 @@ class Backend:
     def connections(self) -> Connections:
         if self._connections is None:
             with self._lock:
-                self._connections = self._connections or Connections(self.address, self.timeout)
+                self._connections = self._connections or Connections(self.address, self.timeout, self.keys)
         return self._connections
 
     def keys(self, profile: str) -> Keys:
@@ -194,6 +202,10 @@ class Backend:
             return self._spare_senders.pop()
         except IndexError:
             return Sender(self._spare_senders)
+
+    def may_deadlock(self, timeout: float | None) -> bool:
+        """Whether a wait that begins here has no end of its own, and may keep a slot taken."""
+        return timeout is None and bool(current_job() or self.connections.deadlocks.slots)
 
     # Running plans
 

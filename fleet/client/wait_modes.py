@@ -16,7 +16,7 @@ import selectors
 import socket
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from typing import Any, Protocol, TypeVar
 
 from fleet.errors import ResultTimeout, SubmitError, TaskFailed
@@ -163,11 +163,12 @@ AWAITING: WaitMode = _Awaiting()
 
 
 def wake_all(wakeups: Iterable[Wakeup]) -> None:
-    """Any thread may call it, once for each wakeup. An event loop is disturbed once for all its callers."""
+    """Any thread may call it, even twice for a wakeup. An event loop is disturbed once for all its callers."""
     by_loop: dict[asyncio.AbstractEventLoop, list[asyncio.Future[None]]] = {}
     for wakeup in wakeups:
         if isinstance(wakeup, Future):
-            wakeup.set_result(None)
+            with contextlib.suppress(InvalidStateError):
+                wakeup.set_result(None)
         else:
             by_loop.setdefault(wakeup.get_loop(), []).append(wakeup)
     for loop, its_own in by_loop.items():

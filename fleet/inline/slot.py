@@ -1,6 +1,5 @@
 """One slot of a profile's budget, for code that is not a task."""
 
-import asyncio
 import os
 import threading
 import time
@@ -17,13 +16,6 @@ from fleet.util.checks import Duration
 
 if TYPE_CHECKING:
     from fleet.inline.slot_manager import SlotLease
-
-
-def calling_task_or_thread() -> object:
-    try:
-        return asyncio.current_task()
-    except RuntimeError:
-        return threading.get_ident()
 
 
 class Slot:
@@ -95,11 +87,12 @@ class Slot:
 
         lease = SlotLease(self._backend, self._profile)
         if scoped:
-            lease.entered_by = calling_task_or_thread() if self._backend.address.in_memory else None
             # An interrupt can keep `with` from ever calling __exit__.
             weakref.finalize(self, lease.abandon).atexit = False
         try:
             await lease.acquire(waits, self._wait)
+            if scoped:
+                lease.tie_to_caller()
         except BaseException:
             # Redis may have granted it, or still list it among the waiters.
             lease.abandon()

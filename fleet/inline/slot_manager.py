@@ -10,14 +10,16 @@ from functools import partial
 from typing import Any
 
 from fleet.client.backend import Backend
+from fleet.client.deadlocks.waits import this_caller
 from fleet.client.wait_modes import WaitMode, background_loop, in_background, start_in_background
 from fleet.engine.session import Session
 from fleet.errors import FleetError, NoSlot
 from fleet.inline import nested_leases
 from fleet.inline.caller_leases import CallerLease, CallerLeases
 from fleet.model.definitions import ProfileDef
-from fleet.store import work
+from fleet.store import formats, work
 from fleet.store.calls import Sender
+from fleet.store.waits import SLOT, Lease
 from fleet.transport.plans import Plan
 from fleet.util.checks import show_duration
 from fleet.util.ids import new_ids
@@ -69,8 +71,7 @@ class SlotLease:
         self.lost = threading.Event()
         # Set once Redis has granted the slot.
         self.granted: CallerLease | None = None
-        # On memory://, the asyncio task or the thread whose `with` block holds it.
-        self.entered_by: object = None
+        self._tied: Lease | None = None
         self._id = new_ids(1)[0]
         self._profile = profile
         self._backend = backend
@@ -94,12 +95,20 @@ class SlotLease:
             await self._ask(partial(waits.plan, self._backend), waits=False)
         if not self.granted and wait != 0:
             manager.waiting.add(self)
-            await in_background(waits, self._wait_in_line(until))
+            backend, a_slot = self._backend, formats.job_id(self._profile.name, SLOT)
+            with backend.environment.waiting_for(waits, backend, lambda: [a_slot], wait) as watched:
+                await in_background(watched, self._wait_in_line(until))
             if not self.granted:
                 # Otherwise its place in the line would stand in the way of this caller's next try.
                 await self.release(waits)
         if not self.granted:
             raise NoSlot(f"no slot of profile {self._profile.name!r} came free within {show_duration(wait or 0)}")
+
+    def tie_to_caller(self) -> None:
+        """For a `with` block, which cannot end while its thread or asyncio task waits."""
+        assert self.granted
+        self._tied = Lease(self._profile.name, self._id, int(self.granted.token))
+        self._manager.connections.deadlocks.slots[self._tied] = this_caller()
 
     async def release(self, waits: WaitMode) -> bool:
         """False if Redis says that the slot was no longer held. If it cannot be told, the lease runs out."""
@@ -135,6 +144,8 @@ class SlotLease:
 
     async def _release(self, run: RunPlan) -> bool:
         manager, was_held = self._manager, True
+        if self._tied:
+            manager.connections.deadlocks.slots.pop(self._tied, None)
         if self.granted:
             manager.leases.remove(self.granted.token)
         if sender := self._sender:

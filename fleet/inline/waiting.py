@@ -3,21 +3,21 @@
 import asyncio
 import math
 import time
-from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager
+from collections.abc import Coroutine, Iterable
 from typing import Any
 
-from fleet.client.backend import Backend, Environment, JobIds, Look
+from fleet.client.backend import Backend, Environment, Look
+from fleet.client.deadlocks.waits import JobIds
 from fleet.client.result_watcher import Answer
 from fleet.client.wait_modes import WaitMode
 from fleet.errors import ResultTimeout
-from fleet.inline.deadlocks import Waits, why_never
 from fleet.inline.drain import run_next
 from fleet.inline.inline_runner import CallerJob, RunResult
-from fleet.model.current import current_job
 from fleet.model.definitions import ProfileDef, TaskDef
-from fleet.store import formats, profiles
+from fleet.model.records import JobInfo, State
+from fleet.store import formats, jobs, profiles
 from fleet.store.keys import Keys
+from fleet.transport.plans import Plan
 
 _FIRST_PAUSE_SECONDS = 0.01
 _LONGEST_PAUSE_SECONDS = 0.2
@@ -31,13 +31,16 @@ class RunWhileWaiting(Environment):
     runs_jobs = True
 
     def __init__(self) -> None:
-        self._waits: Waits = []
         # An event loop holds only weak references to its tasks.
         self._runs: set[asyncio.Task[bool]] = set()
 
     async def queues(self, waits: WaitMode, backend: Backend) -> list[tuple[ProfileDef, str]]:
         """The profiles to take jobs from, each with a domain."""
         raise NotImplementedError
+
+    async def why_never(self, waits: WaitMode, backend: Backend, job_ids: Iterable[str]) -> str:
+        """Why none of these jobs can ever run, whatever slots come free; or "" if one may."""
+        return ""
 
     async def run(self, waits: WaitMode, job: CallerJob, task: TaskDef) -> RunResult:
         return await job.run(waits)
@@ -67,21 +70,20 @@ class RunWhileWaiting(Environment):
     async def wait_for_any(
         self, waits: WaitMode, backend: Backend, job_ids: JobIds, look: Look, timeout: float | None
     ) -> bool:
-        job_id = next(iter(job_ids()))
-        profile, _, short_id = job_id.partition(":")
+        profile = next(iter(job_ids())).partition(":")[0]
         until = math.inf if timeout is None else time.monotonic() + timeout
         pause, stuck = 0.0, 0
-        with self._waiting_for(job_id):
-            while not await look(waits, max(0, min(pause, until - time.monotonic()))):
+        with self.waiting_for(waits, backend, job_ids, timeout) as watched:
+            while not await look(watched, max(0, min(pause, until - time.monotonic()))):
                 if time.monotonic() >= until:
                     return False
-                if await self._within(waits, self._run_one(waits, backend, profile), until):
+                if await self._within(waits, self._run_one(waits, backend, profile, timeout), until):
                     pause, stuck = 0, 0
                     continue
                 pause = min(max(pause * 2, _FIRST_PAUSE_SECONDS), _LONGEST_PAUSE_SECONDS)
-                reason = short_id and await why_never(waits, backend, job_id, self._waits)
+                reason = await self.why_never(waits, backend, job_ids())
                 if (stuck := stuck + 1 if reason else 0) == _LOOKS:
-                    raise ResultTimeout(f"job {job_id} would never end: {reason}")
+                    raise ResultTimeout(reason)
         return True
 
     async def _within(self, waits: WaitMode, run: Coroutine[Any, Any, bool], until: float) -> bool:
@@ -93,24 +95,17 @@ class RunWhileWaiting(Environment):
         await asyncio.wait([task], timeout=until - time.monotonic())
         return not task.done() or task.result()
 
-    async def _run_one(self, waits: WaitMode, backend: Backend, first: str) -> bool:
+    async def _run_one(self, waits: WaitMode, backend: Backend, first: str, timeout: float | None) -> bool:
         async def run(job: CallerJob, task: TaskDef) -> RunResult:
-            with self._waiting_for(formats.job_id(task.profile, job.claim.id.decode())):
+            # The caller cannot go on before this job has ended, whichever it is waiting for.
+            job_id = formats.job_id(task.profile, job.claim.id.decode())
+            with self.waiting_for(waits, backend, lambda: [job_id], timeout):
                 return await self.run(waits, job, task)
 
         for profile, domain in sorted(await self.queues(waits, backend), key=lambda queue: queue[0].name != first):
             if profile.tasks and await run_next(waits, backend, profile, domain, run):
                 return True
         return False
-
-    @contextmanager
-    def _waiting_for(self, job_id: str) -> Iterator[None]:
-        running = current_job()
-        self._waits.append(wait := (running.id if running else "", job_id))
-        try:
-            yield
-        finally:
-            self._waits.remove(wait)
 
 
 class InMemory(RunWhileWaiting):
@@ -123,3 +118,36 @@ class InMemory(RunWhileWaiting):
                 metrics = await waits.plan(backend, profiles.snapshot(backend.keys(name)))
                 queues += [(profile, domain or "") for domain in dict.fromkeys([None, *metrics.unserved])]
         return queues
+
+    async def why_never(self, waits: WaitMode, backend: Backend, job_ids: Iterable[str]) -> str:
+        first = ""
+        for job_id in job_ids:
+            if not (reason := await waits.plan(backend, _why_not_here(backend, job_id))):
+                return ""
+            first = first or reason
+        return first
+
+
+def _why_not_here(backend: Backend, job_id: str) -> Plan[str]:
+    """On a real Redis, another process may have the task, or may resume the profile."""
+    profile, _, short_id = job_id.partition(":")
+    keys, reason = backend.keys(profile), ""
+    if short_id:
+        if not (info := (yield from jobs.inspect(keys, short_id))) or info.state.ended or info.state is State.RUNNING:
+            return ""
+        reason = why_not_runnable(backend, info)
+    if not reason and (yield from profiles.snapshot(keys)).paused:
+        reason = f"profile {profile!r} is paused"
+    return reason and f"{f'job {job_id} would never end' if short_id else 'the queue would never have room'}: {reason}"
+
+
+def why_not_runnable(backend: Backend, info: JobInfo) -> str:
+    """Why this app cannot run the job's task, or ""."""
+    profile = backend.registry.find_profile(info.profile)
+    if profile is None or info.task not in profile.tasks_and_aliases:
+        return f"this app has no task {info.task!r} in profile {info.profile!r}; is its module imported?"
+    # Only a job whose arguments were refused has an error and no attempt.
+    if info.error and not info.attempts:
+        return f"its task cannot take its arguments: {info.error.message}"
+    tool = profile.tasks_and_aliases[info.task].missing_tool
+    return f"{tool} is not on PATH" if tool else ""

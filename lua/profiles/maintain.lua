@@ -42,6 +42,7 @@ local unknown = require("queue.lib.unknown")
 local unreported = require("outcomes.lib.unreported")
 local util = require("core.util")
 local waiters = require("leases.lib.waiters")
+local waits = require("waits.lib.waits")
 local windows = require("windows.lib.windows")
 local workers = require("workers.lib.workers")
 
@@ -88,6 +89,9 @@ end
 local function forget_old()
   if redis.call("EXISTS", keys.waiter_times) == 1 then
     waiters.drop_silent()
+  end
+  if redis.call("EXISTS", keys.waits) == 1 then
+    waits.sweep()
   end
   awaited.forget_lapsed()
   local used = math.max(retention.step(STEP), dedup.expire(STEP), workers.expire(STEP), blobs.expire_uploads(STEP),

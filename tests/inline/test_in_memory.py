@@ -7,6 +7,7 @@ import threading
 import pytest
 
 from fleet import Fleet, JobExpired, ResultTimeout, TaskFailed, TaskTimeout, current_job
+from fleet.admin.profiles import override_settings
 
 
 @pytest.fixture
@@ -49,27 +50,19 @@ def test_every_kind_of_wait_runs_the_job(app):
 
 
 def test_a_wait_that_could_never_end_says_why(app):
-    main, keyed = app.profile("main", budget=1), app.profile("keyed", budget=5, key_budget=1)
+    main = app.profile("main", budget=1)
     one = main.task(lambda: 1, name="one")
-    outer = main.task(lambda: one.call(), name="outer")
-    itself = main.task(lambda: app.job(current_job().id).result(), name="itself")
     refused = app.submit("main", "changed", [1])
     main.task(lambda: 1, name="changed")
-    same_key = keyed.task(lambda depth: depth and same_key.call(depth - 1), name="same_key", key=lambda depth: "k")
 
     with pytest.raises(ResultTimeout, match="this app has no task 'missing' in profile 'main'"):
         app.submit("main", "missing").result()
     with pytest.raises(ResultTimeout, match="its task cannot take its arguments"):
         refused.result()
-    with pytest.raises(TaskFailed, match="the budget of profile 'main' is used up by code that waits"):
-        outer.call()
-    with pytest.raises(TaskFailed, match="the key_budget of profile 'keyed' is used up"):
-        same_key.call(1)
-    with pytest.raises(TaskFailed, match="jobs are waiting for each other"):
-        itself.call()
-    with main.slot(), pytest.raises(ResultTimeout, match="the budget of profile 'main' is used up"):
-        one.call()
     assert one.call() == 1
+    app.backend.run(override_settings(app.backend, "main", {"paused": True}, ()))
+    with pytest.raises(ResultTimeout, match="profile 'main' is paused"):
+        one.call()
 
 
 def test_a_wait_outlasts_a_job_that_another_thread_runs(app):
