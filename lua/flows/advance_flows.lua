@@ -1,7 +1,7 @@
 -- Carries out some of the messages that a profile has for itself. It also ends jobs that are past their deadline, since
 -- the profile may have no worker. If there is nothing to do, it writes nothing.
 --
--- Reply  those of messages.finish, and
+-- Reply  those of outbox.finish, and
 --        maintain_first   set if nothing was done
 -- Cost   what effort.lua allows
 local clock = require("core.clock")

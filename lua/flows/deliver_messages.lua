@@ -4,7 +4,7 @@
 -- Args   source           that profile
 --        repeat_before    see take_messages.lua
 -- Lists  batches
--- Reply  those of messages.finish, and
+-- Reply  those of outbox.finish, and
 --        delivered        the stamps of the batches that it got to, with spaces between them
 --        maintain_first   set if nothing was done
 -- Cost   what effort.lua allows

@@ -5,7 +5,7 @@
 --        id, task, envelope   of the flow's job
 --        options          JSON: `deadline` and `keep` as in enqueue.lua, and whether the id `is_chosen`
 -- Lists  as in staging.lua
--- Reply  those of staging.lua and of messages.finish, and
+-- Reply  those of staging.lua and of outbox.finish, and
 --        letters          as in submit.lua: "+" if it was accepted, "=" if the chosen id is taken, or "" if it was shed
 --        maintain_first   set if nothing was done
 -- Cost   O(nodes), and what effort.lua allows
@@ -14,6 +14,7 @@ local blobs = require("core.blobs")
 local chosen_ids = require("jobs.lib.chosen_ids")
 local enqueue = require("jobs.lib.enqueue")
 local flows = require("flows.lib.flows")
+local messages = require("flows.lib.messages")
 local profile = require("core.profile")
 local script = require("core.script")
 local staging = require("flows.lib.staging")
@@ -25,6 +26,7 @@ local function submit()
   if refusal then
     profile.count("shed", refusal == "" and 1 or 0)
     staging.delete(args.ref)
+    messages.finish()
     return refusal
   end
   staging.store()
@@ -37,6 +39,7 @@ local function submit()
   local job = { id = args.id, task = args.task, domain = "", key = "", envelope = args.envelope }
   flows.begin(flow, enqueue.store(job, options))
   profile.count("submitted", 1)
+  messages.finish()
   return "+"
 end
 

@@ -3,7 +3,7 @@
 -- Args   sender, number   see dedup.lua
 --        id
 -- Reply  status           "done", or "missing" if it is no dead letter
---        and those of messages.finish
+--        and those of outbox.finish
 -- Cost   O(log dead letters)
 local retention = require("outcomes.lib.retention")
 local script = require("core.script")

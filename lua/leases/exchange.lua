@@ -28,7 +28,7 @@
 --        ask_again_ms      when time alone may let more start
 --        keeps_wake_token
 --        result_space      the bytes of large results that there is space for, or nil for any
---        and those of messages.finish
+--        and those of outbox.finish
 -- Cost   O(jobs * log backlog). Jobs that succeed take a constant number of commands, and a few reads for each key.
 local admission = require("admission.lib.admission")
 local blobs = require("core.blobs")
@@ -38,6 +38,7 @@ local dequeue = require("queue.lib.dequeue")
 local fast_paths = require("core.fast_paths")
 local leases = require("leases.lib.leases")
 local memory = require("outcomes.lib.memory")
+local messages = require("flows.lib.messages")
 local outbox = require("flows.lib.outbox")
 local outcomes = require("outcomes.lib.outcomes")
 local pending = require("queue.lib.pending")
@@ -158,7 +159,7 @@ local function exchange()
   local has_freed = profile.usage < usage_before
   -- The steps that follow in this profile can be claimed at once.
   if profile.before_finish then
-    profile.before_finish()
+    messages.finish()
   end
   if args.timings ~= "" then
     timings.add(args.timings)

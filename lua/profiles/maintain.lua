@@ -17,7 +17,7 @@
 --        held_by_results   set if jobs wait for results to be read
 --        instructions      for the worker, if there are any
 --        peers             those whose outboxes the worker is to look at now, joined by spaces
---        and those of messages.finish
+--        and those of outbox.finish
 -- Cost   O(STEP * log backlog)
 local awaited = require("outcomes.lib.awaited")
 local blobs = require("core.blobs")

@@ -2,7 +2,6 @@
 local entries = require("jobs.lib.entries")
 local flows = require("flows.lib.flows")
 local nodes = require("flows.lib.nodes")
-local outbox = require("flows.lib.outbox")
 local pending = require("queue.lib.pending")
 local records = require("jobs.lib.records")
 local staging = require("flows.lib.staging")
@@ -22,7 +21,7 @@ function flow_hooks.on_recorded(list, ids)
       flows.note_outcome(ref, outcome)
     end
   end
-  outbox.commit()
+  nodes.commit()
 end
 
 function flow_hooks.on_revived(entry)

@@ -10,7 +10,6 @@
 -- many are `done`, and whether it `has_large_values` or `is_retrying`. If it `is_handled`, as a step that
 -- an on_failure or a lenient group is around, its job fails only once all its branches have stopped.
 local attempts = require("jobs.lib.attempts")
-local bulk = require("core.bulk")
 local calls = require("flows.lib.calls")
 local clock = require("core.clock")
 local effort = require("flows.lib.effort")
@@ -141,6 +140,7 @@ function flows.halt_if_failed(id)
   local flow, outcome = ref and nodes.flow(ref), ref and redis.call("HGET", keys.outcomes, id)
   if flow and flow.state == "live" and outcome and outcomes.state(outcome) == "failed" then
     stop_steps(flow, "halted", values.of_outcome(id, outcome))
+    nodes.commit()
   end
 end
 
@@ -174,7 +174,10 @@ function flows.forget(ids)
       flows.delete(nodes.flow(ref))
     end
   end
-  bulk.call_with("HDEL", keys.flow_nodes, found)
+  if found[1] then
+    nodes.commit()
+    redis.call("HDEL", keys.flow_nodes, unpack(found))
+  end
 end
 
 local function note_success(flow, node, value)

@@ -18,12 +18,6 @@ local tree = require("flows.lib.tree")
 
 local messages = {}
 
--- The outbox comes first, so that half a script can repeat a message, and cannot lose one.
-local function commit()
-  outbox.commit()
-  nodes.commit()
-end
-
 -- The caller must afterwards note that the batch is done with.
 function messages.carry_out(batch)
   effort.add_bytes(#batch)
@@ -46,12 +40,13 @@ function messages.carry_out(batch)
     end
   end
   tree.advance_all()
-  commit()
+  nodes.commit()
 end
 
--- Carries out those that the profile has for itself, so that a flow within one profile needs no relay.
-function messages.carry_out_own()
-  commit()
+-- Carries out those that the profile has for itself, so that a flow within one profile needs no relay, and then does as
+-- outbox.finish. A script that does not call this leaves them to a relay, and needs far less code and fewer keys.
+function messages.finish()
+  nodes.commit()
   while not profile.repair and effort.left() > 0 do
     local batch = outbox.first(profile.name(), 1)[1]
     if not batch then
@@ -62,18 +57,7 @@ function messages.carry_out_own()
     messages.carry_out(batch)
     outbox.delete(profile.name(), outbox.stamp_of(batch))
   end
-end
-
--- Ends a script that has posted messages. Unless the script's caller relays those that are left, a worker is told to.
---
--- Reply  outbox          the profiles that there are messages for, joined by spaces
---        relay_is_told   set if a worker has heard of them
-function messages.finish()
-  profile.before_finish = false
-  messages.carry_out_own()
-  reply.outbox = outbox.receivers()
-  local worker = reply.outbox and not profile.caller_relays and redis.call("ZREVRANGE", keys.worker_times, "0", "0")[1]
-  reply.relay_is_told = worker and profile.publish("wake:" .. worker, "outbox " .. reply.outbox) > 0 or false
+  outbox.finish()
 end
 
 return messages

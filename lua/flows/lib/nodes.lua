@@ -18,6 +18,7 @@
 local blobs = require("core.blobs")
 local bulk = require("core.bulk")
 local effort = require("flows.lib.effort")
+local outbox = require("flows.lib.outbox")
 
 local IS_JOB = { step = true, ["then"] = true, handler = true }
 
@@ -107,8 +108,10 @@ function nodes.delete(id)
   by_id[id], deleted[#deleted + 1], used_calls[#used_calls + 1] = false, id, id
 end
 
+-- The outbox comes first, so that half a script can repeat a message, and cannot lose one.
 function nodes.commit()
   local fields = {}
+  outbox.commit()
   for i, node in ipairs(changed) do
     local details = node.is_job and node.details or cjson.encode(node.details)
     node.is_changed, fields[2 * i - 1] = false, node.id

@@ -1,7 +1,6 @@
 -- The messages that a profile has for other profiles, and for itself. `outbox` is a lexical set of batches:
 --   <receiver> <stamp>\n<messages>
 -- and a message is "<kind> <id> <length>\n<body>". messages.lua lists the kinds.
-local messages = require("flows.lib.messages")
 local profile = require("core.profile")
 local util = require("core.util")
 
@@ -19,7 +18,7 @@ function outbox.post(receiver, kind, id, body)
   if not batch or #batch == MOST_MESSAGES or batch.bytes > MOST_BYTES then
     batch = { receiver = receiver, bytes = 0 }
     unwritten[#unwritten + 1], last_for[receiver] = batch, batch
-    profile.before_finish = messages.finish
+    profile.before_finish = outbox.finish
   end
   batch[#batch + 1], batch.bytes = string.format("%s %s %d\n", kind, id, #body) .. body, batch.bytes + #body
 end
@@ -61,6 +60,17 @@ function outbox.receivers()
     from = "(" .. found[#found] .. " \255"
   end
   return found[1] and table.concat(found, " ") or false
+end
+
+-- Ends a script that has posted messages. Unless the script's caller relays them, a worker is told to.
+--
+-- Reply  outbox          the profiles that there are messages for, joined by spaces
+--        relay_is_told   set if a worker has heard of them
+function outbox.finish()
+  outbox.commit()
+  profile.before_finish, reply.outbox = false, outbox.receivers()
+  local worker = reply.outbox and not profile.caller_relays and redis.call("ZREVRANGE", keys.worker_times, "0", "0")[1]
+  reply.relay_is_told = worker and profile.publish("wake:" .. worker, "outbox " .. reply.outbox) > 0 or false
 end
 
 -- Splits a batch into runs of one kind. Each has its `kind`, `ids` and `bodies`.
