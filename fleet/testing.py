@@ -18,6 +18,7 @@ from fleet.client.deadlocks.waits import JobIds
 from fleet.client.job import Job
 from fleet.client.result_watcher import Answer
 from fleet.client.schedules import fire_all_due
+from fleet.client.streams.reader import cancel_open_streams
 from fleet.client.wait_modes import WaitMode
 from fleet.errors import Abort, ConfigError, Deadlock, ResultTimeout, Retry, Snooze
 from fleet.executor import if_django
@@ -190,6 +191,7 @@ class Harness:
             undo.enter_context(if_django.shared_by_test())
             undo.callback(backend.move_to, backend.address, backend.environment)
             backend.move_to(parse_address("memory://"), environment)
+            undo.callback(cancel_open_streams, backend)
             self.advance(0)
             self._undo = undo.pop_all()
         return self

@@ -1,18 +1,19 @@
 """A kind of work with its own budget and queue."""
 
-import inspect
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from fleet.api import routing, windows
 from fleet.api.catalog import Facet
 from fleet.api.command import DEFAULT_MAX_OUTPUT, ExternalCommand
+from fleet.api.generator_tasks import AsyncGeneratorTask, GeneratorTask
 from fleet.api.import_names import note_declaration
 from fleet.api.task import CoroutineTask, Task
 from fleet.api.windows import WindowTask, WindowTaskOptions
 from fleet.client.backend import Backend
 from fleet.client.checkpoints import Checkpoints
 from fleet.client.job import Job
+from fleet.client.streams.writer import Writers
 from fleet.client.wait_modes import AWAITING, BLOCKING, run_blocking
 from fleet.errors import BadArguments, ConfigError
 from fleet.inline.slot import Slot
@@ -35,6 +36,10 @@ F = TypeVar("F", bound=Callable[..., object])
 class TaskDecorator(Protocol):
     @overload
     def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> CoroutineTask[P, R]: ...
+    @overload
+    def __call__(self, function: Callable[P, Iterator[Item]], /) -> GeneratorTask[P, Item]: ...
+    @overload
+    def __call__(self, function: Callable[P, AsyncIterator[Item]], /) -> AsyncGeneratorTask[P, Item]: ...
     @overload
     def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
 
@@ -61,6 +66,7 @@ class Profile:
         self.tasks: dict[str, Task[..., Any]] = {}
         self._backend: Backend = app.backend
         definition.checkpoints = Checkpoints(self._backend, definition)
+        definition.streams = Writers(self._backend, definition)
 
     @property
     def capabilities(self) -> tuple[str, ...]:
@@ -78,6 +84,14 @@ class Profile:
     def task(
         self, function: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[TaskOptions]
     ) -> CoroutineTask[P, R]: ...
+    @overload
+    def task(
+        self, function: Callable[P, Iterator[Item]], /, **options: Unpack[TaskOptions]
+    ) -> GeneratorTask[P, Item]: ...
+    @overload
+    def task(
+        self, function: Callable[P, AsyncIterator[Item]], /, **options: Unpack[TaskOptions]
+    ) -> AsyncGeneratorTask[P, Item]: ...
     @overload
     def task(self, function: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
     @overload
@@ -98,8 +112,6 @@ class Profile:
         if not callable(function):
             raise ConfigError(f"task() takes a function, not {function!r}; give a name as name=...")
         settings = task_settings(getattr(function, "__name__", ""), options)
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise ConfigError(f"task {settings.name!r} is a generator; return a list instead")
         definition = TaskDef(self.definition.registry, self.name, settings, function)
         if settings.schedule:
             _check_takes(definition, (), "a scheduled task is called with no arguments")

@@ -1,19 +1,15 @@
 """Saves and loads checkpoints from the process that runs the job, so that each is in Redis when its call returns."""
 
-import math
-import time
 from collections.abc import Callable, Coroutine
 from functools import partial
 from typing import Any
 
+from fleet.client import outages
 from fleet.client.backend import Backend
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
-from fleet.errors import Unavailable
 from fleet.model.definitions import ProfileDef
 from fleet.store import checkpoints
 from fleet.transport.plans import Plan, T
-
-_RETRY_SECONDS = 0.2
 
 
 class Checkpoints:
@@ -44,15 +40,5 @@ class Checkpoints:
         return await self._persist(waits, partial(checkpoints.load, self._backend.keys(self._profile.name), short_id))
 
     async def _persist(self, waits: WaitMode, plan: Callable[[], Plan[T]]) -> T:
-        """An outage that the job's lease survives must not fail the job. A longer one has its worker stop it.
-
-        The lease in force may be longer than the one that the code declares, as it is where a failover needs that.
-        """
-        settings = self._profile.settings
-        give_up = math.inf if settings.on_outage == "finish" else time.monotonic() + 2 * settings.lease
-        while True:
-            try:
-                return await waits.plan(self._backend, plan())
-            except Unavailable:
-                if time.monotonic() > give_up or not await self._backend.environment.sleep(waits, _RETRY_SECONDS):
-                    raise
+        backend, seconds = self._backend, outages.survived_seconds(self._profile.settings)
+        return await outages.persist(waits, backend, seconds, lambda: waits.plan(backend, plan()))

@@ -9,6 +9,11 @@ from fleet.codec.writer import Writer, write_small
 from fleet.errors import DecodeError, EncodeError
 
 
+def join_list(count: int, items: bytes | bytearray) -> bytes:
+    """Makes one encoded list of so many values, which were encoded one after another."""
+    return b"\xdd" + count.to_bytes(4) + items
+
+
 class Codec:
     def __init__(self, classes: Classes, max_bytes: int, of_task: "Callable[[str, str], Codec] | None" = None) -> None:
         # Gives the codec of another task of the app, by profile and name, for the values that it has returned.

@@ -15,7 +15,7 @@ from types import AsyncGeneratorType, GeneratorType, NoneType
 from typing import Any
 
 from fleet.errors import BadArguments, DefinitionMismatch, EncodeError, Snooze, Stopped
-from fleet.executor import failures, messages, middleware
+from fleet.executor import failures, generators, messages, middleware
 from fleet.executor.messages import (
     CONTINUED,
     FAILED,
@@ -33,7 +33,7 @@ from fleet.executor.messages import (
 from fleet.executor.middleware import Ending
 from fleet.executor.progress import ProgressSink, ProgressThrottle
 from fleet.model import current, envelope
-from fleet.model.current import CurrentJob
+from fleet.model.current import Caller, CurrentJob
 from fleet.model.definitions import JobHook, ProfileDef
 from fleet.model.flows import FLOW_MARK, Continuation
 from fleet.model.records import ErrorInfo
@@ -41,15 +41,9 @@ from fleet.model.records import ErrorInfo
 # The commonest results, which need no closer look.
 _DATA = frozenset({NoneType, bool, int, float, str, bytes, list, tuple, dict})
 # These do their work only when somebody iterates over them, or enters them.
-_LAZY = (GeneratorType, AsyncGeneratorType, map, filter, ContextDecorator, AsyncContextDecorator)
+_LAZY = (map, filter, ContextDecorator, AsyncContextDecorator)
 # A job may end just as it is told to stop, and nothing then removes the notice. One this old is dropped.
 _STOP_NOTICE_SECONDS = 3600
-
-
-async def _awaited(value: Any) -> Any:
-    while inspect.isawaitable(value):
-        value = await value
-    return value
 
 
 def _encode(job: CurrentJob, value: object) -> bytes:
@@ -59,7 +53,7 @@ def _encode(job: CurrentJob, value: object) -> bytes:
             return value._encode_for(task, job.depth)
         if type(value) not in _DATA and isinstance(value, _LAZY):
             kind = type(value).__name__
-            raise EncodeError(f"task {task.name} returned a {kind} object, which nothing would run; return a list")
+            raise EncodeError(f"task {task.name} returned a {kind} object, which nothing would run")
         return task.codec.encode(value, f"the result of {task.name}") if task.settings.keep_result or job.depth else b""
     except BaseException as error:
         job.codec_error = error
@@ -95,6 +89,7 @@ class _Stop:
 
 class Attempts:
     in_caller = False
+    caller = Caller()
 
     def __init__(self, profile: ProfileDef, programs: Programs, on_progress: ProgressSink) -> None:
         self.programs = programs
@@ -103,6 +98,7 @@ class Attempts:
         outer = current.running.get()
         self.context = outer.host.context.copy() if outer else copy_context()
         self.checkpoints = profile.checkpoints
+        self.streams = profile.streams
         self.worker_stopping = False
         # The jobs that were told to stop, by token.
         self.stops: dict[bytes, _Stop] = {}
@@ -221,9 +217,12 @@ class Attempts:
         if job.codec_error:
             raise job.codec_error
         value = job.definition.function(*job.args, **job.kwargs)
-        # A plain wrapper around a coroutine function returns one too.
-        if type(value) not in _DATA and inspect.isawaitable(value):
-            value = self.run_coroutine(_awaited(value), token)
+        if type(value) not in _DATA:
+            # A plain wrapper around an `async def` returns what that does.
+            if inspect.isawaitable(value) or isinstance(value, AsyncGeneratorType):
+                return self.run_coroutine(self._complete(job, value), token)  # type: ignore[no-any-return]
+            if isinstance(value, GeneratorType):
+                return self._with_items(job, middleware.drive(generators.run(job, value, blocking=True)))
         return value, b"\xc0" if value is None else _encode(job, value)
 
     async def _call_async(self, job: CurrentJob) -> tuple[object, bytes]:
@@ -231,10 +230,25 @@ class Attempts:
             raise job.codec_error
         if job.instruction[HAS_CHECKPOINT]:
             await job.aio.load_checkpoint()
-        value = await job.definition.function(*job.args, **job.kwargs)
+        value = job.definition.function(*job.args, **job.kwargs)
+        if type(value) is not AsyncGeneratorType:
+            value = await value
         if type(value) not in _DATA:
-            value = await _awaited(value)
+            return await self._complete(job, value)
         return value, b"\xc0" if value is None else _encode(job, value)
+
+    async def _complete(self, job: CurrentJob, value: Any) -> tuple[object, bytes]:
+        """Does the work that a task's value may still stand for."""
+        while inspect.isawaitable(value):
+            value = await value
+        if isinstance(value, GeneratorType | AsyncGeneratorType):
+            return self._with_items(job, await generators.run(job, value, blocking=False))
+        return value, b"\xc0" if value is None else _encode(job, value)
+
+    def _with_items(self, job: CurrentJob, body: bytes) -> tuple[object, bytes]:
+        """A generator's items are kept encoded. Only hooks and a caller of dispatch look at the list."""
+        is_wanted = body and (self._hooks or self.in_caller)
+        return job.definition.codec.decode(body, f"the items of {job.task}") if is_wanted else None, body
 
     def _call_async_in_hooks(self, job: CurrentJob) -> Coroutine[Any, Any, Ending]:
         return middleware.run_async(self._all_hooks(), job, partial(self._call_async, job))

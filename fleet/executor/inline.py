@@ -17,7 +17,7 @@ from fleet.executor import if_django
 from fleet.executor.attempts import Attempts, Programs
 from fleet.executor.base import ExecutorOwner, JobExecutor, JobSpec, StopReason
 from fleet.executor.messages import BODY, KIND, REFUSED, RUN, Instruction, Report
-from fleet.model.current import CurrentJob, current_job
+from fleet.model.current import Caller, CurrentJob, current_job, streamed_job
 from fleet.model.definitions import ChildHook, ProfileDef
 
 # The context variables that each on_child_start hook has set, by the hook's id.
@@ -111,6 +111,7 @@ class InlineCall(Attempts):
         If `keep_report` returns True for the job's report, the executor is not told of it.
         """
         super().__init__(profile, Programs(), self._post_progress)
+        self.caller = Caller(threading.get_ident(), streamed_job.get())
         self.payload = spec.payload
         # What the task returned or raised, as it is, and not as a copy.
         self.value: Any = None

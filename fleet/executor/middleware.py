@@ -10,12 +10,14 @@ from contextlib import AbstractContextManager
 from contextvars import copy_context
 from functools import partial
 from types import AsyncGeneratorType, GeneratorType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from fleet.errors import ConfigError
 from fleet.model.current import CurrentJob
 from fleet.model.definitions import JobHook
 from fleet.util.host import off_the_loop
+
+T = TypeVar("T")
 
 
 class Ending(NamedTuple):
@@ -40,7 +42,7 @@ def run_blocking(
         except BaseException as error:
             return Ending(error=error)
 
-    return _drive(_run(hooks, job, inner, lend_loop))
+    return drive(_run(hooks, job, inner, lend_loop))
 
 
 async def run_async(
@@ -55,7 +57,7 @@ async def run_async(
     return await _run(hooks, job, inner, None)
 
 
-def _drive(logic: Coroutine[Any, Any, Ending]) -> Ending:
+def drive(logic: Coroutine[Any, Any, T]) -> T:
     try:
         logic.send(None)
     except StopIteration as end:
@@ -125,7 +127,7 @@ def _around_on_loop(
     first = asyncio.wait([entered, hook], return_when=asyncio.FIRST_COMPLETED)
     off_the_loop(lambda: loop.run_until_complete(first))
     if not hook.done():
-        ending = context.run(_drive, inner())
+        ending = context.run(drive, inner())
         if not ended.done():
             ended.set_result(ending)
     return off_the_loop(lambda: loop.run_until_complete(hook))

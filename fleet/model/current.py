@@ -11,12 +11,20 @@ from typing import Any, NamedTuple, Protocol
 
 from fleet.errors import DefinitionMismatch, PayloadTooLarge
 from fleet.model import envelope
-from fleet.model.definitions import CheckpointStore, TaskDef
+from fleet.model.definitions import CheckpointStore, StreamStore, TaskDef
 from fleet.model.flows import is_step
 from fleet.util.log_events import NO_JOB
 
 # A checkpoint passes through Lua, which this much keeps busy for about 2 ms.
 MAX_CHECKPOINT_BYTES = 256 * 1024
+
+
+class Caller(NamedTuple):
+    """Who runs a job that is not in a child."""
+
+    thread: int = 0
+    # The id of the job that the caller waits for, if it does so for the reader of that job's stream.
+    streamed_job: str | None = None
 
 
 class JobHost(Protocol):
@@ -25,7 +33,11 @@ class JobHost(Protocol):
     # The context variables as they were before the job set any.
     context: Context
     in_caller: bool
+    caller: Caller
     checkpoints: CheckpointStore
+    streams: StreamStore
+
+    def note_stop(self, token: bytes, reason: str, *, raised: bool = False) -> None: ...
 
     def is_stopping(self, token: bytes) -> bool: ...
 
@@ -91,7 +103,7 @@ class CurrentJob:
 
     @property
     def is_async(self) -> bool:
-        """Whether the task is a coroutine function. Then every around_job hook runs on its event loop."""
+        """Whether the task is an `async def`. Then every around_job hook runs on its event loop."""
         return self.definition.is_async
 
     @property
@@ -231,6 +243,8 @@ def _format_number(number: float) -> str:
 
 
 running: ContextVar[CurrentJob | None] = ContextVar("fleet_job", default=None)
+# See Caller.
+streamed_job: ContextVar[str | None] = ContextVar("fleet_streamed_job", default=None)
 
 
 def current_job() -> CurrentJob | None:

@@ -39,7 +39,7 @@ class TaskDef:
         self.name = settings.name
         self.settings = settings
         self.function: Callable[..., Any] = _not_loaded if function is None else function
-        self.is_async = inspect.iscoroutinefunction(function)
+        self.is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
         # For a command: the program that it runs, and a check of the values that would become its arguments.
         self.tool: str | None = None
         self.check_values: Callable[..., object] | None = None
@@ -54,6 +54,12 @@ class TaskDef:
         if self.function is not _not_loaded:
             classes.add_annotations(self.function)
         return Codec(classes, self.registry.max_payload, lambda *names: self.registry.task(*names).codec)
+
+    @property
+    def is_generator(self) -> bool:
+        """A decorator can hide that, so any task that returns a generator is run as one."""
+        inner = inspect.unwrap(self.function)
+        return inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)
 
     @property
     def missing_tool(self) -> str | None:
@@ -91,11 +97,37 @@ class CheckpointStore(Protocol):
     def load_async(self, short_id: bytes) -> Awaitable[bytes]: ...
 
 
+class ItemWriter(Protocol):
+    """Takes the items of one attempt of a generator task. Its coroutines raise Stopped if the job has to stop."""
+
+    def add(self, item: bytes) -> bool:
+        """Returns whether the task has to `wait` before its next item."""
+
+    async def wait(self) -> None: ...
+
+    async def finish(self) -> bytes:
+        """Follows the last item, and returns the job's result."""
+
+    async def flush(self) -> None:
+        """Follows an error, and delivers the items that came before it."""
+
+    def close(self) -> None: ...
+
+
+class StreamStore(Protocol):
+    def prepare(self) -> None:
+        """Does what would otherwise delay the first item in this process."""
+
+    def open(self, job: Any, *, blocking: bool) -> ItemWriter:
+        """Takes a CurrentJob. With `blocking`, the writer's coroutines never suspend."""
+
+
 class ProfileDef:
     """One profile. If it is not in its registry, it was read from Redis and has no tasks."""
 
-    # The API sets this, since nothing in a child's own code may know Redis.
+    # The API sets these, since nothing in a child's own code may know Redis.
     checkpoints: CheckpointStore
+    streams: StreamStore
 
     def __init__(self, registry: "Registry", name: str, settings: ProfileSettings) -> None:
         self.registry = registry

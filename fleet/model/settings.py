@@ -62,6 +62,8 @@ class RetryOptions(TypedDict, total=False):
 class TaskOptions(RetryOptions, total=False):
     deadline: Duration | None
     fallback: Callable[..., Any] | None
+    stream_buffer: int
+    stream_timeout: Duration
     key: Callable[..., object] | None
     cron: str | None
     every: Duration | None
@@ -104,6 +106,8 @@ class TaskSettings:
     max_backoff: float = 600
     max_crashes: int = 3
     keep_result: float = 3600
+    stream_buffer: int = 1000
+    stream_timeout: float = 60
     on_error: Callable[[BaseException, JobInfo], object] | None = None
     fallback: Callable[..., Any] | None = None
     key: Callable[..., object] | None = None
@@ -184,6 +188,8 @@ _TASK_CHECKS: dict[str, checks.Check] = {
     "max_backoff": _POSITIVE_SECONDS,
     "max_crashes": partial(checks.count, minimum=1),
     "keep_result": checks.seconds,
+    "stream_buffer": partial(checks.count, minimum=1, maximum=100_000),
+    "stream_timeout": partial(checks.seconds, minimum=0.5),
     "on_error": checks.optional(checks.function),
     "fallback": checks.optional(checks.function),
     "key": checks.optional(checks.function),

@@ -226,10 +226,6 @@ def test_bad_arguments_fail_at_submit_and_queue_nothing(app):
 def plain(): ...
 
 
-def generator():
-    yield
-
-
 @pytest.mark.parametrize(
     ("declare", "message"),
     [
@@ -242,7 +238,7 @@ def generator():
         (lambda app: app.profile("a}{b", budget=1), "letters, digits"),
         (lambda app: [app.profile(name, budget=1) for name in "aA"], "declared twice"),
         (lambda app: app.profile("a", budget=1).task(keep_results=1)(plain), "did you mean 'keep_result'"),
-        (lambda app: app.profile("a", budget=1).task(generator), "is a generator"),
+        (lambda app: app.profile("a", budget=1).task(stream_buffer=0)(plain), "stream_buffer must be at least 1"),
         (lambda app: app.profile("a", budget=1).task(lambda: 1), "name="),
         (lambda app: list(map(app.profile("a", budget=1).task, [plain, plain])), "already has a task"),
         (lambda app: Fleet(name_space="a"), "did you mean 'namespace'"),

@@ -34,15 +34,22 @@ class GeneratorObject:
         yield
 
 
-LAZY = {
+WRAPPED = {
     "generator": plain_wrapper(generator),
     "async generator": plain_wrapper(async_generator),
     "generator in a coroutine": async_wrapper(generator),
     "async generator in a coroutine": async_wrapper(async_generator),
     "callable object": GeneratorObject(),
+}
+LAZY = {
     "context manager": contextlib.contextmanager(generator),
     "map": lambda: map(print, "ab"),
 }
+
+
+@pytest.mark.parametrize("kind", WRAPPED)
+def test_a_generator_that_a_wrapper_returns_is_run(harness, kind):
+    assert harness.app.profile("main", budget=1).task(WRAPPED[kind], name="wrapped").call() == [None]
 
 
 @pytest.mark.parametrize("keep_result", [0, 60])

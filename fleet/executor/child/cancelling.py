@@ -116,7 +116,8 @@ class CancellableAttempts(Attempts):
         return True
 
     def _cancel(self, token: bytes, reason: str) -> None:
-        task = self.coroutines.get(token)
+        # A coroutine that has got Stopped from a checkpoint or a stream is cleaning up already.
+        task = None if token in self.stops and self.stops[token].raised else self.coroutines.get(token)
         self.note_stop(token, reason, raised=task is not None)
         if task:
             # Not at once, since a task that is cancelled before its first step would never report.

@@ -85,6 +85,8 @@ def _run(channel: Channel, setup: messages.Setup, app: App | None) -> None:
             loading.child_hooks.add(loading.hook_key(hook))
             _run_hook(hook, attempts)
         check_threads(profile)
+        if runs_jobs and any(task.is_generator for task in profile.tasks.values()):
+            profile.streams.prepare()
     except BaseException as error:
         info = ErrorInfo.of(error)
         say(messages.TRACEBACK, info.traceback)

@@ -1,0 +1,75 @@
+-- Adds a chunk of items to a running job's stream, and tells the task where its readers are. The first write of a run
+-- replaces the items of any earlier one. Items are named by their positions, so a repeat adds nothing.
+--
+-- Args   id, token
+--        first, count   the position of the chunk's first item, and how many it has, which may be 0
+--        data           the items, unless they are in a blob
+--        blob, uploads  its name, or ""; see blobs.lua
+--        keep_from      the chunks that begin before this position are deleted
+--        waits          1 if the task wants a message when a reader comes, goes or moves on
+--        ending         "" while the generator runs; then "closed", or "in_result" if its result will have all items
+-- Reply  refused        why the task must stop: "cancelled", "deadline" or "lease lost"
+--        taken, has_reader, owned   see streams.lua
+-- Cost   O(log chunks), and a bounded deletion
+local blobs = require("core.blobs")
+local chunks = require("streams.lib.chunks")
+local entries = require("jobs.lib.entries")
+local leases = require("leases.lib.leases")
+local profile = require("core.profile")
+local script = require("core.script")
+local streams = require("streams.lib.streams")
+
+-- A full Redis still takes this much, so that running jobs can go on.
+local SMALL = 4096
+
+local function start_run(earlier, lease)
+  local stream = streams.new()
+  stream.run, stream.has_reader, stream.owned = args.token, earlier.has_reader, earlier.owned
+  stream.task, stream.restarted = select(2, entries.read(lease.entry)), earlier.restarted or earlier.given
+  if earlier.run ~= "" then
+    streams.drop_items(args.id, earlier)
+  end
+  return stream
+end
+
+local function write()
+  local lease = leases.find(args.id)
+  if not lease or lease.token ~= args.token then
+    reply.refused = "lease lost"
+    return
+  elseif not lease.has_job then
+    reply.refused = lease.state == "expired" and "deadline" or "cancelled"
+    return
+  end
+  profile.begin(#args.data > SMALL)
+  local stream = streams.find(args.id) or streams.new()
+  local is_new_run, following = stream.run ~= args.token, args.first + args.count
+  stream = is_new_run and start_run(stream, lease) or stream
+  local prefix, has_news = streams.prefix(args.id, stream), following > stream.count and args.count ~= "0"
+  stream.count, stream.waits = math.max(stream.count, following), args.waits == "1" or nil
+  stream.closed, stream.in_result = stream.closed or args.ending ~= "" or nil,
+    stream.in_result or args.ending == "in_result" or nil
+  streams.store(args.id, stream)
+  if has_news then
+    chunks.add(prefix, args.first + 0, args.count, args.data, args.blob)
+  end
+  if stream.in_result and not stream.has_reader then
+    streams.drop_items(args.id, stream)
+  elseif args.keep_from ~= "0" then
+    chunks.delete_before(prefix, args.keep_from + 0)
+  end
+  if is_new_run or stream.closed then
+    chunks.delete_listed()
+  end
+  if has_news or is_new_run or stream.waits then
+    profile.publish("items:" .. args.id, "")
+  end
+  reply.taken, reply.has_reader, reply.owned = stream.taken, stream.has_reader or false, stream.owned or false
+end
+
+if args.uploads ~= "" then
+  return blobs.with_uploads(function()
+    return script.run(write)
+  end)
+end
+return script.run(write)
