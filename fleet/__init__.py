@@ -2,10 +2,12 @@
 
 from typing import TYPE_CHECKING
 
+from fleet import aio
 from fleet.admin.jobs import Page
 from fleet.api.app import Fleet
 from fleet.api.catalog import Catalog, Facet
 from fleet.api.flows import Step, group
+from fleet.api.gathering import as_completed, gather
 from fleet.api.profile import Profile
 from fleet.api.task import Task
 from fleet.api.windows import WindowTask
@@ -145,7 +147,10 @@ __all__ = [
     "WindowTask",
     "Worker",
     "WorkerInfo",
+    "aio",
+    "as_completed",
     "current_job",
+    "gather",
     "group",
     "progress",
     "receipts",

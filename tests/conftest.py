@@ -38,7 +38,7 @@ def pytest_itemcollected(item):
 @pytest.fixture(autouse=True)
 def patient_first_look(monkeypatch):
     """`result(0)` says whether a job has ended, however long its one look at Redis takes."""
-    monkeypatch.setattr("fleet.client.result_watcher._FIRST_READ_SECONDS", 20)
+    monkeypatch.setattr("fleet.client.result_watcher.FIRST_READ_SECONDS", 20)
 
 
 @pytest.fixture(autouse=True)

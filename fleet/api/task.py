@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, Unpack
 
 from fleet.api.flows import Step, new_step
 from fleet.api.import_names import pickle_by_name
+from fleet.api.mapping import AsyncMaps, Maps
 from fleet.client.backend import Backend
 from fleet.client.job import Job
 from fleet.client.submitter import Admission, Submitter
@@ -29,7 +30,7 @@ def _dispatch(
     return dispatch(waits, submitter, args, kwargs)
 
 
-class Calls(Generic[P, R]):
+class Calls(Maps, Generic[P, R]):
     """A task with one set of job options."""
 
     def __init__(self, submitter: Submitter) -> None:
@@ -65,9 +66,9 @@ class Calls(Generic[P, R]):
         return submit
 
     def submit_many(self, calls: Iterable[tuple[Any, ...]]) -> list[Job[R]]:
-        """Queues a job for each tuple of arguments, in order.
+        """Queues a job for each tuple of arguments, in order. It reads and checks them all before it sends any.
 
-        If the queue fills up, QueueFull has the jobs that got in as `accepted`.
+        If the queue fills up, QueueFull has the jobs that got in as `accepted`. For a long input, use `map`.
         """
         return run_blocking(self._submitter.submit_many(BLOCKING, calls))
 
@@ -80,7 +81,7 @@ class Calls(Generic[P, R]):
         return run_blocking(_dispatch(BLOCKING, self._submitter, args, kwargs))
 
 
-class AsyncCalls(Generic[P, R]):
+class AsyncCalls(AsyncMaps, Generic[P, R]):
     """`task.aio`: the same calls, to await."""
 
     def __init__(self, submitter: Submitter) -> None:

@@ -10,6 +10,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from fleet.client.backend import Backend
 from fleet.client.flow_results import read_flow_result
 from fleet.client.read_ahead import InOrder
+from fleet.client.result_watcher import Answer
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
 from fleet.errors import (
     CircuitOpen,
@@ -145,6 +146,9 @@ class Job(InOrder, Generic[R_co]):
     def _not_found(self) -> JobNotFound:
         return JobNotFound(f"there is no job {self.id}, or its outcome is no longer kept")
 
+    def _expired(self) -> JobExpired:
+        return JobExpired("JobExpired", "the deadline passed before the job had an outcome", "", self.id)
+
     def _info(self) -> Plan[JobInfo]:
         if (info := (yield from jobs.inspect(self._keys, self._short_id))) is None:
             raise self._not_found()
@@ -191,22 +195,33 @@ class Job(InOrder, Generic[R_co]):
         if not answer:
             raise self._not_found()
         if expires_at is not None and expires_at <= time.monotonic():
-            raise JobExpired("JobExpired", "the deadline passed before the job had an outcome", "", self.id)
+            raise self._expired()
         raise ResultTimeout(f"job {self.id} did not end within {checks.show_duration(seconds or 0)}")
 
     async def _result(self, waits: WaitMode, timeout: Duration | None, reraise: Reraise = ()) -> R_co:
         safeguards, named = self._safeguards, None if reraise == () else reraising.check_classes(reraise)
+        answer: jobs.Ended | FleetError
         try:
-            ended = await self._outcome(waits, timeout, safeguards.expires_at if safeguards else None)
+            answer = await self._outcome(waits, timeout, safeguards.expires_at if safeguards else None)
         except (Unavailable, JobExpired) as error:
-            if isinstance(error, Unavailable):
-                error.accepted = [self]
-            if safeguards is None:
-                raise
-            return await self._recover(waits, safeguards.task, error, None, run_hook=isinstance(error, JobExpired))
-        if task_name := jobs.task_of_success(ended):
-            return await self._value(waits, task_name, ended[1])
-        return await self.conclude(waits, self._read(ended), b"", named=named)
+            answer = error
+        return await self._result_from(waits, answer, named)
+
+    async def _result_from(
+        self, waits: WaitMode, answer: Answer | FleetError, named: dict[str, type[Exception]] | None
+    ) -> R_co:
+        """Takes what a wait for the job has brought: its outcome, False if there is no such job, or an error."""
+        if isinstance(answer, tuple):
+            if task_name := jobs.task_of_success(answer):
+                return await self._value(waits, task_name, answer[1])
+            return await self.conclude(waits, self._read(answer), b"", named=named)
+        if isinstance(answer, bool):
+            raise self._not_found()
+        if isinstance(answer, Unavailable):
+            answer.accepted = [self]
+        if self._safeguards is None or not isinstance(answer, Unavailable | JobExpired):
+            raise answer
+        return await self._recover(waits, self._safeguards.task, answer, None, run_hook=isinstance(answer, JobExpired))
 
     def _read(self, ended: jobs.Ended) -> JobInfo:
         stored = ended[0] if jobs.task_of_success(ended) else b"\n".join(ended)

@@ -8,10 +8,10 @@ import contextvars
 import math
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import partial
-from itertools import islice
-from typing import TYPE_CHECKING
+from itertools import filterfalse, islice
+from typing import TYPE_CHECKING, Protocol
 
 from fleet.client.read_ahead import ReadAhead
 from fleet.client.wait_modes import WaitMode, Wakeup, background_loop, wake_all
@@ -25,11 +25,13 @@ if TYPE_CHECKING:
     from fleet.transport.subscriber import Subscriber
 
 POLL_SECONDS = 1.0
+# A poll reads this many jobs at most, those that were read longest ago.
+_MOST_POLLED = 5000
 _CLOSED = "the app was closed during the wait"
 # Even with a timeout of 0, the outcome is read once, if that takes no longer than this.
-_FIRST_READ_SECONDS = 0.5
+FIRST_READ_SECONDS = 0.5
 # At a deadline, Redis has this long to say how the job really ended.
-_LAST_READ_SECONDS = 0.08
+LAST_READ_SECONDS = 0.08
 # A job that was just submitted is not read for this long, unless a message says that it has ended.
 _NEW_JOB_SECONDS = 0.02
 # A larger outcome is read by itself, on another connection, so that the other waiters are not held up.
@@ -38,6 +40,21 @@ _LARGE_READS = 3
 
 # The stored outcome or, if there is none, whether the job exists.
 Answer = jobs.Ended | bool
+
+
+class Waiter(Protocol):
+    """What the background loop knows of a caller, which may wait for one job or for many."""
+
+    began: float
+    has_left: bool
+
+    @property
+    def ahead(self) -> ReadAhead | None: ...
+
+    def take(self, short_id: str, answer: Answer | FleetError | None) -> bool:
+        """Returns whether that ends its wait for this job. None says that there is a large outcome, still unread."""
+
+    def wakeups(self) -> Iterable[Wakeup]: ...
 
 
 class _Waiter:
@@ -68,12 +85,25 @@ class _Waiter:
             await self.waits.sleep_until_woken(wakeup, None if until == math.inf else until - time.monotonic())
         return self.answer is not None
 
+    def take(self, short_id: str, answer: Answer | FleetError | None) -> bool:
+        self.is_large = answer is None
+        if answer is None:
+            return False
+        self.was_read = True
+        if answer is True and not self.timed_out:
+            return False
+        self.answer = answer
+        return True
+
+    def wakeups(self) -> Iterable[Wakeup]:
+        return (self.wakeup,) if self.wakeup else ()
+
 
 class _Watch:
     """The waiters of one profile."""
 
     def __init__(self) -> None:
-        self.waiters: dict[str, list[_Waiter]] = {}
+        self.waiters: dict[str, list[Waiter]] = {}
         # Whether one has come since the last poll.
         self.had_waiters = False
         # The ids to read next, as an ordered set.
@@ -90,25 +120,18 @@ class _Watch:
         if self.to_read:
             self.alarm.wake()
 
-    def deliver(self, answers: Iterable[tuple[str, Answer | FleetError]], sent: float = math.inf) -> None:
+    def deliver(self, answers: Iterable[tuple[str, Answer | FleetError | None]], sent: float = math.inf) -> None:
         """A caller that began after the read was `sent` may mean a later job with the same id, so it is read again."""
-        wakeups = []
+        waiters, answered = self.waiters, dict[Waiter, None]()
         for short_id, answer in answers:
-            staying = []
-            for waiter in self.waiters.pop(short_id, ()):
+            for waiter in waiters.pop(short_id, ()):
                 if waiter.began > sent:
-                    staying.append(waiter)
                     self.read_soon([short_id])
+                elif waiter.take(short_id, answer):
+                    answered[waiter] = None
                     continue
-                waiter.was_read, waiter.is_large = True, False
-                if answer is True and not waiter.timed_out:
-                    staying.append(waiter)
-                else:
-                    waiter.answer = answer
-                    wakeups.append(waiter.wakeup)
-            if staying:
-                self.waiters[short_id] = staying
-        wake_all(filter(None, wakeups))
+                waiters.setdefault(short_id, []).append(waiter)
+        wake_all(wakeup for waiter in answered for wakeup in waiter.wakeups())
 
     def fail_all(self, error: FleetError) -> None:
         self.to_read.clear()
@@ -158,14 +181,14 @@ class ResultWatcher:
             if expires_at is not None:
                 # A caller that comes back after the deadline may well have an outcome waiting.
                 gives_up_at = began + self._timeout * 2
-                if expires_at > began - _LAST_READ_SECONDS:
+                if expires_at > began - LAST_READ_SECONDS:
                     if expires_at <= ends_at and not await waiter.wait(expires_at):
                         self._ask_for(waiter)
-                    gives_up_at = max(expires_at, time.monotonic()) + _LAST_READ_SECONDS
+                    gives_up_at = max(expires_at, time.monotonic()) + LAST_READ_SECONDS
             if waiter.answer is None and not await waiter.wait(min(ends_at, gives_up_at)):
                 waiter.timed_out = True
                 if not waiter.was_read:
-                    await waiter.wait(min(began + _FIRST_READ_SECONDS, gives_up_at))
+                    await waiter.wait(min(began + FIRST_READ_SECONDS, gives_up_at))
                 # The timeout is for the job to end. If its outcome is on its way, the caller waits for that.
                 if waiter.is_large:
                     await waiter.wait(gives_up_at)
@@ -197,6 +220,36 @@ class ResultWatcher:
 
     # On the background loop
 
+    def note_submits(self, keys: Keys, short_ids: Iterable[str]) -> None:
+        """As `note_submit`, for jobs that `join` is to be called with."""
+        self._watch(keys).new_jobs.update(short_ids)
+
+    def join(self, keys: Keys, waiter: Waiter, short_ids: Collection[str]) -> None:
+        watch = self._watch(keys)
+        watch.had_waiters = True
+        for short_id in short_ids:
+            watch.waiters.setdefault(short_id, []).append(waiter)
+        watch.read_soon(filterfalse(watch.new_jobs.__contains__, short_ids))
+
+    async def read_now(self, keys: Keys, short_ids: list[str]) -> None:
+        """Returns once the waiters for these jobs have their answers."""
+        done = 0
+        while done < len(short_ids):
+            ids, sent = short_ids[done : done + jobs.MAX_COLLECT], time.monotonic()
+            try:
+                answers, _ = await self._pool.run(jobs.collect_up_to(keys, ids, 0), self._timeout)
+            except FleetError as error:
+                self._watch(keys).fail_all(error)
+                return
+            self._watch(keys).deliver(zip(ids, answers, strict=False), sent)
+            done += len(answers)
+
+    def _watch(self, keys: Keys) -> _Watch:
+        if keys.profile not in self._watches:
+            watch = _Watch()
+            self._watches[keys.profile] = watch, asyncio.create_task(self._read_outcomes(keys, watch))
+        return self._watches[keys.profile][0]
+
     def _take_arrivals(self) -> None:
         self._is_called = False
         while self._arrivals:
@@ -204,10 +257,7 @@ class ResultWatcher:
             if waiter.has_left or waiter.answer is not None:
                 continue
             keys, short_id = waiter.keys, waiter.short_id
-            if keys.profile not in self._watches:
-                watch = _Watch()
-                self._watches[keys.profile] = watch, asyncio.create_task(self._read_outcomes(keys, watch))
-            watch = self._watches[keys.profile][0]
+            watch = self._watch(keys)
             if not waiter.has_joined:
                 waiter.has_joined = watch.had_waiters = True
                 watch.waiters.setdefault(short_id, []).append(waiter)
@@ -227,7 +277,7 @@ class ResultWatcher:
         if ended and is_ours and self._subscriber.messages_last:
             watch.deliver([(ids[0], ended)])
         else:
-            watch.read_soon(watch.waiters.keys() & ids if ids else watch.waiters)
+            watch.read_soon(filter(watch.waiters.__contains__, ids) if ids else watch.waiters)
 
     async def _read_outcomes(self, keys: Keys, watch: _Watch) -> None:
         """Runs until a whole poll interval has passed with nobody waiting."""
@@ -238,7 +288,9 @@ class ResultWatcher:
             while True:
                 if time.monotonic() >= poll_at:
                     watch.forget_those_who_left()
-                    on_ended(None)
+                    watch.new_jobs.clear()
+                    self._take_arrivals()
+                    watch.read_soon(islice(watch.waiters, _MOST_POLLED))
                     if not watch.had_waiters and not watch.waiters:
                         return
                     watch.had_waiters, poll_at = False, time.monotonic() + POLL_SECONDS
@@ -273,11 +325,10 @@ class ResultWatcher:
         if ahead:
             ahead.keep(successes, sent)
         watch.read_soon(ids[len(answers) :])
-        watch.deliver(((each, answer) for each, answer in zip(ids, answers, strict=False) if answer is not None), sent)
-        for short_id in (each for each, answer in zip(ids, answers, strict=False) if answer is None):
-            for waiter in watch.waiters.get(short_id, ()):
-                waiter.is_large = True
-            watch.large_reads[short_id] = asyncio.create_task(self._collect_large(keys, watch, short_id))
+        watch.deliver(zip(ids, answers, strict=False), sent)
+        for short_id, answer in zip(ids, answers, strict=False):
+            if answer is None and short_id in watch.waiters:
+                watch.large_reads[short_id] = asyncio.create_task(self._collect_large(keys, watch, short_id))
 
     async def _collect_large(self, keys: Keys, watch: _Watch, short_id: str) -> None:
         try:

@@ -202,14 +202,14 @@ class Submitter:
         options = self._request_options(call=call) if call or self._placing or self.deadline else {}
         try:
             if waits.blocking:
-                reply = backend.run(self._offer(options, (new_job,)))
+                reply = backend.run(self.offer(options, (new_job,)))
             elif "call" in options or len(new_job.payload) > blobs.MAX_INLINE:
                 # A breaker judges one call at a time, and a large job would hold up those behind it.
-                reply = await backend.run_awaited(self._offer(options, (new_job,)))
+                reply = await backend.run_awaited(self.offer(options, (new_job,)))
             else:
                 most = jobs.most_at_once((new_job,), options)
                 kind = task.profile, task.name, most, repr(options) if options else ""
-                reply = await shared_submits.submit(backend, kind, most, partial(self._offer, options), new_job)
+                reply = await shared_submits.submit(backend, kind, most, partial(self.offer, options), new_job)
             if reply.letters == jobs.TAKEN:
                 reply = await waits.plan(backend, self._find_holder(options, new_job))
                 if reply.letters == jobs.TAKEN:
@@ -234,10 +234,14 @@ class Submitter:
             options["submitted_by"] = running.id.partition(":")[2]
         return options
 
-    def _offer(
-        self, options: Mapping[str, Any], batch: Sequence[NewJob], behind: int = 0, request: Request | None = None
+    def offer(
+        self,
+        options: Mapping[str, Any],
+        batch: Sequence[NewJob],
+        behind: int | None = 0,
+        request: Request | None = None,
     ) -> Plan[jobs.Submitted]:
-        """One request."""
+        """One request. `behind` is as for `jobs.submit`."""
         backend, task = self.backend, self.task
         with backend.sender() as sender:
             keys, request = backend.keys(task.profile), request or sender.next()
@@ -248,7 +252,7 @@ class Submitter:
         # Only the request that a dispatch has numbered may lease its job.
         queuing, task = {name: value for name, value in options.items() if name != "dispatch"}, self.task
         keys, names = self.backend.keys(task.profile), (task.name, *task.settings.aliases)
-        return chosen_ids.find_holder(self.backend, keys, new_job.id, names, partial(self._offer, queuing, (new_job,)))
+        return chosen_ids.find_holder(self.backend, keys, new_job.id, names, partial(self.offer, queuing, (new_job,)))
 
     def _check_breaker(self, reply: jobs.Submitted) -> None:
         if reply.breaker_open:
@@ -266,7 +270,7 @@ class Submitter:
         try:
             while done < len(new_jobs):
                 batch = jobs.next_batch(new_jobs, done, most)
-                reply = yield from self._offer(options, batch, len(new_jobs) - done - len(batch), request)
+                reply = yield from self.offer(options, batch, len(new_jobs) - done - len(batch), request)
                 if reply.letters == jobs.TAKEN:
                     reply = yield from self._find_holder(options, batch[0])
                 if reply.twin or reply.letters == jobs.TAKEN:

@@ -17,6 +17,7 @@ from fleet.util import checks
 MAX_PUSH = 1000
 MAX_SUBMIT = 250
 MAX_COLLECT = 500
+MAX_FORGET = 250
 MAX_PAGE = 500
 # A request takes more than one job only while they stay under this size together.
 MAX_BYTES = 256 * 1024
@@ -59,6 +60,11 @@ class Submitted(NamedTuple):
         return [alone[self.letters[place : place + 1]] for place in range(count)]
 
 
+class Limits(NamedTuple):
+    budget: int
+    max_queue: int | None
+
+
 _ONE_ACCEPTED = Submitted(ACCEPTED)
 
 
@@ -86,7 +92,7 @@ def most_at_once(jobs: Sequence[NewJob], options: Mapping[str, object]) -> int:
 
 
 def push(
-    keys: Keys, request: Request, task: str, ids: Sequence[str], envelopes: Sequence[bytes], behind: int = 0
+    keys: Keys, request: Request, task: str, ids: Sequence[str], envelopes: Sequence[bytes], behind: int | str = 0
 ) -> Plan[Submitted]:
     """Offers jobs that `can_push`."""
     sender, number = request
@@ -101,17 +107,22 @@ def submit(
     task: str,
     jobs: Sequence[NewJob],
     options: Mapping[str, object] | None = None,
-    behind: int = 0,
+    behind: int | None = 0,
 ) -> Plan[Submitted]:
-    """lua/jobs/submit.lua lists the options. `behind` is how many more jobs the sender holds behind these."""
+    """lua/jobs/submit.lua lists the options.
+
+    `behind` is how many more jobs the sender holds behind these, which are shed with them. With None it will offer
+    again what a full queue turns away, so nothing counts as shed.
+    """
+    also_shed = "" if behind is None else behind
     ids, envelopes, job_keys = zip(*jobs)  # noqa: B905 - strict would cost each call 0.2 µs
     if can_push(jobs, options):
-        return push(keys, request, task, ids, envelopes, behind)
+        return push(keys, request, task, ids, envelopes, also_shed)
     options = {**(options or {}), "keys": job_keys} if any(job_keys) else options or {}
     if options.get("chosen_ids"):
         for short_id in ids:
             checks.exact_name("a job id", short_id)
-    arguments = {"sender": request[0], "number": request[1], "task": task, "behind": behind, "ids": ids}
+    arguments = {"sender": request[0], "number": request[1], "task": task, "behind": also_shed, "ids": ids}
     arguments["options"] = json.dumps(options) if options else "{}"
     return blobs.with_uploads(keys, partial(_submit, keys, arguments, envelopes))
 
@@ -248,6 +259,26 @@ def discard(keys: Keys, short_id: str) -> Plan[bool]:
 def forget(keys: Keys, request: Request, short_id: str) -> Plan[bool]:
     """False if the job has not ended, and so is still there."""
     return bool((yield from _once("forget", keys, request, short_id)).get("status") != b"unfinished")
+
+
+def free(keys: Keys, short_ids: Sequence[str]) -> Plan[Limits | None]:
+    """Forgets up to MAX_FORGET outcomes of jobs with random ids. Returns the profile's limits, if Redis has it."""
+    reply = yield from _about_job("free", keys, {"ids": short_ids}, durable=False)
+    return Limits(reply["budget"], reply["max_queue"]) if reply else None
+
+
+def abandon(keys: Keys, request: Request, short_ids: Sequence[str]) -> Plan[None]:
+    """Of up to MAX_FORGET jobs, cancels those that are not running, and forgets them and the successes."""
+    yield from _change("abandon", keys, {"sender": request[0], "number": request[1], "ids": short_ids})
+
+
+def latest_ended(keys: Keys, limit: int) -> Plan[tuple[list[str], bool]]:
+    """The ids of the last jobs to end, newest first, and whether there may be more."""
+    try:
+        ids, cursor = yield from page(keys, "ended", limit, None)
+    except UnknownProfile:
+        return [], False
+    return ids, cursor is not None
 
 
 def page(keys: Keys, which: str, limit: int, cursor: str | None) -> Plan[tuple[list[str], str | None]]:

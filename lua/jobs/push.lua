@@ -3,7 +3,8 @@
 --
 -- Args   sender, number   see dedup.lua
 --        task
---        behind           how many more jobs the sender holds behind these
+--        behind           how many more jobs the sender holds behind these, or "" if it will offer them all again, so
+--                         that none counts as shed
 -- Lists  ids, envelopes   1,000 at most
 -- Reply  accepted         how many
 --        maintain_first   set if nothing was done, as when jobs past their deadline take up room
@@ -43,7 +44,7 @@ return script.once(function()
       reply.maintain_first = true
       return nil
     end
-    profile.count("shed", #ids - accepted + args.behind)
+    profile.count("shed", args.behind == "" and 0 or #ids - accepted + args.behind)
   end
   if accepted > 0 then
     store(accepted)

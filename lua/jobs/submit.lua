@@ -2,7 +2,7 @@
 --
 -- Args   sender, number   see dedup.lua
 --        task
---        behind           how many more jobs the sender holds behind these
+--        behind           see push.lua
 --        uploads          blobs of arguments, by their place in the lists, from 1; see blobs.lua
 --        options          JSON: those of enqueue.lua, and
 --                           keys          one for each job
@@ -64,7 +64,7 @@ local function queue_all(domain)
     if options.chosen_ids and (is_stored[ids[i]] or chosen_ids.is_taken(ids[i])) then
       letters[i] = "="
     elseif room == 0 then
-      shed = shed + #ids - i + 1 + args.behind
+      shed = shed + #ids - i + 1 + (tonumber(args.behind) or 0)
       break
     elseif options.keys and turns.is_full(key_of(i)) then
       letters[i], shed = "k", shed + 1
@@ -73,7 +73,7 @@ local function queue_all(domain)
       letters[i], room = "+", room - 1
     end
   end
-  profile.count("shed", shed)
+  profile.count("shed", args.behind == "" and 0 or shed)
   enqueue.place(stored, enqueue.due_ms(options))
   return table.concat(letters)
 end

@@ -1,0 +1,126 @@
+"""The iterators that `task.map` returns.
+
+They read the inputs in the caller's own thread, as a database cursor needs, and outside the client's code, so that a
+job can be stopped while it waits for one.
+"""
+
+import asyncio
+import operator
+import time
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Generator, Iterable, Sequence
+from typing import Any
+
+from fleet.api.progress_bar import ProgressBar
+from fleet.client.mapping import TURN_SECONDS, MapRun
+from fleet.client.wait_modes import AWAITING, BLOCKING, run_blocking
+
+# After an input that was slow to come, a value is waited for before the next is read: for this part of that time, and
+# no longer than the most.
+_WAIT_PART = 0.1
+_MOST_WAIT_SECONDS = 0.1
+
+
+class _Reader:
+    """Reads plain iterables. No value can reach the caller while one of them blocks."""
+
+    def __init__(self, inputs: Sequence[Iterable[Any]]) -> None:
+        iterators = list(map(iter, inputs))
+        self._may_block = any(operator.length_hint(each, -1) < 0 for each in iterators)
+        self._calls = zip(*iterators, strict=False)
+
+    def read(self, run: MapRun) -> float:
+        """Reads for one turn. Returns how long to wait for a value before the next turn."""
+        if not run.wants_inputs or (self._may_block and run.ready):
+            return 0
+        answers = run.inbox.answers if self._may_block else ()
+        now = time.monotonic()
+        until = now + TURN_SECONDS
+        try:
+            while not answers and run.has_room():
+                before = now
+                if (args := next(self._calls, None)) is None:
+                    run.end_inputs()
+                    break
+                run.add(args)
+                if (now := time.monotonic()) > until:
+                    is_slow = self._may_block and now - before > TURN_SECONDS
+                    return min((now - before) * _WAIT_PART, _MOST_WAIT_SECONDS) if is_slow else 0
+        except Exception as error:
+            run.end_inputs(error)
+        return 0
+
+
+def iterate(run: MapRun, inputs: Sequence[Iterable[Any]], bar: ProgressBar) -> Generator[Any, None, None]:
+    def values(reader: _Reader) -> Generator[Any, None, None]:
+        try:
+            run.start()
+            bar.start()
+            while run_blocking(run.advance(BLOCKING, reader.read(run))):
+                bar.show(run.ended)
+                yield from run.take()
+        finally:
+            try:
+                run_blocking(run.close(BLOCKING))
+            finally:
+                bar.stop(run.ended)
+
+    return run.end_with(values(_Reader(inputs)))
+
+
+async def _as_async(items: Iterable[Any]) -> AsyncIterator[Any]:
+    for item in items:
+        yield item
+
+
+async def _read_async(run: MapRun, iterators: list[AsyncIterator[Any]], room: asyncio.Event) -> None:
+    """It has a task of its own, so that values go on coming while it waits for an input."""
+    try:
+        while run.wants_inputs:
+            if not run.has_room():
+                room.clear()
+                await room.wait()
+                continue
+            run.add(tuple([await anext(each) for each in iterators]))
+            # A caller with no job under way waits only for this task.
+            if run.read - run.ended == 1:
+                run.inbox.notify()
+    except StopAsyncIteration:
+        run.end_inputs()
+    except BaseException as error:
+        run.end_inputs(error)
+    run.inbox.notify()
+
+
+def iterate_async(
+    run: MapRun, inputs: Sequence[Iterable[Any] | AsyncIterable[Any]], bar: ProgressBar
+) -> AsyncGenerator[Any, None]:
+    async def values(source: _Reader | list[AsyncIterator[Any]]) -> AsyncGenerator[Any, None]:
+        room, reading = asyncio.Event(), None
+        try:
+            run.start()
+            bar.start()
+            if isinstance(source, list):
+                reading = asyncio.create_task(_read_async(run, source, room))
+            while await run.advance(AWAITING, None if isinstance(source, list) else source.read(run)):
+                bar.show(run.ended)
+                room.set()
+                for value in run.take():
+                    room.set()
+                    yield value
+                # If values are always ready, nothing else would let the loop's other tasks run.
+                await asyncio.sleep(0)
+        finally:
+            if reading:
+                reading.cancel()
+            try:
+                await run.close(AWAITING)
+                if reading:
+                    await asyncio.wait([reading])
+            finally:
+                bar.stop(run.ended)
+
+    plain = [each for each in inputs if not isinstance(each, AsyncIterable)]
+    if len(plain) == len(inputs):
+        return run.end_with(values(_Reader(plain)))
+    iterators = [aiter(each) if isinstance(each, AsyncIterable) else _as_async(iter(each)) for each in inputs]
+    return run.end_with(values(iterators))

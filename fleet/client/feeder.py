@@ -1,0 +1,169 @@
+"""The part of a map that runs on the background loop: it submits the jobs, frees their results, and cancels the rest.
+
+So an input's job starts even while the caller is blocked on the next input, and no interrupt lands inside a request.
+"""
+
+import asyncio
+import contextlib
+import os
+from collections import deque
+from concurrent.futures import Future
+from typing import TypeVar
+
+from fleet.client.inbox import Inbox, ManyWaiter
+from fleet.client.submitter import Submitter
+from fleet.client.wait_modes import background_loop, start_in_background
+from fleet.errors import FleetError, Unavailable
+from fleet.model.records import NewJob
+from fleet.store import jobs
+from fleet.store.calls import Sender
+from fleet.transport.plans import Plan
+
+T = TypeVar("T")
+
+# Nothing says when other callers' jobs have left a full queue, so it is tried again after these pauses.
+_FIRST_PAUSE_SECONDS = 0.005
+_LONGEST_PAUSE_SECONDS = 0.2
+
+
+class Feeder:
+    def __init__(self, submitter: Submitter, inbox: Inbox[str]) -> None:
+        backend, profile = submitter.backend, submitter.task.profile
+        settings = backend.registry.profiles[profile].settings
+        # As they are declared, until Redis has said what is in force.
+        self.limits = jobs.Limits(settings.budget, settings.max_queue)
+        # The jobs that a full queue has turned away, in order. The list is replaced, and never changed.
+        self.held: list[NewJob] = []
+        # What has kept a job from being submitted. No job is submitted after that.
+        self.error: Exception | None = None
+        # How many jobs Redis has accepted.
+        self.accepted = 0
+        # Whether the inbox is notified when that changes.
+        self.reports_accepted = False
+        self._submitter = submitter
+        self._options = submitter.script_options()
+        self._inbox = inbox
+        self._waiter = ManyWaiter(inbox, backend, profile)
+        self._pool = backend.connections.on_loop
+        self._new: deque[NewJob] = deque()
+        self._read: deque[str] = deque()
+        self._unread: list[str] | None = None
+        # How many jobs to offer at once. Few are sent to a queue that has just been full.
+        self._most = jobs.MAX_PUSH
+        self._taken = 0
+        # All its requests go in turn under one sender, so a late copy of a submit cannot follow the cancelling.
+        self._sender: Sender = backend.sender()
+        self._turn = asyncio.Lock()
+        self._called = asyncio.Event()
+        self._is_called = False
+        self._loop, self._pid = background_loop(), os.getpid()
+        inbox.before_look = self._work
+        self._running: Future[None] | None = None
+
+    # In the caller
+
+    def start(self) -> None:
+        self._running = start_in_background(self._run())
+
+    def add(self, new_job: NewJob) -> None:
+        self._new.append(new_job)
+        if not self._is_called:
+            self._call()
+
+    def free(self, short_ids: list[str]) -> None:
+        """Takes jobs that have succeeded, and whose values the caller has."""
+        self._read.extend(short_ids)
+        if not self._is_called:
+            self._call()
+
+    def close(self, unread: list[str]) -> Future[None] | None:
+        """Gives up the jobs whose outcomes the caller does not have, unless this is a forked process.
+
+        Returns what to wait for, unless Redis has just failed to answer.
+        """
+        if self._pid != os.getpid() or not self._running:
+            return None
+        if self._unread is None:
+            self._unread = unread
+        self._call()
+        return None if isinstance(self.error, Unavailable) else self._running
+
+    def _call(self) -> None:
+        self._is_called = True
+        self._loop.call_soon_threadsafe(self._called.set)
+
+    # On the background loop
+
+    async def _run(self) -> None:
+        pause = _FIRST_PAUSE_SECONDS
+        while self._unread is None:
+            timer = self._loop.call_later(pause, self._called.set) if self.held and not self.error else None
+            await self._called.wait()
+            if timer:
+                timer.cancel()
+            self._called.clear()
+            self._is_called, held = False, len(self.held)
+            await self._work()
+            pause = min(2 * pause, _LONGEST_PAUSE_SECONDS) if len(self.held) == held > 0 else _FIRST_PAUSE_SECONDS
+        self._inbox.leave()
+        # If Redis cannot be told, the jobs run, and their results are kept for their usual time.
+        with self._sender, contextlib.suppress(FleetError):
+            async with self._turn:
+                ids = [*self._unread, *self._read]
+                for start in range(0, len(ids), jobs.MAX_FORGET):
+                    batch = ids[start : start + jobs.MAX_FORGET]
+                    await self._send(jobs.abandon(self._waiter.keys, self._sender.next(), batch))
+
+    async def _work(self) -> None:
+        async with self._turn:
+            if self.error or self._unread is not None:
+                return
+            try:
+                await self._submit()
+                await self._free()
+            except Exception as error:
+                self.error = error
+                self._inbox.notify()
+
+    async def _send(self, plan: Plan[T]) -> T:
+        return await self._pool.run(plan, self._submitter.backend.timeout)
+
+    async def _free(self) -> None:
+        read, left = self._read, len(self._read)
+        while left and self._unread is None:
+            batch = [read.popleft() for _ in range(min(left, jobs.MAX_FORGET))]
+            limits = await self._send(jobs.free(self._waiter.keys, batch))
+            self.limits = limits or self.limits
+            left -= len(batch)
+
+    async def _submit(self) -> None:
+        count = len(self._new)
+        line, refused = self.held + [self._new.popleft() for _ in range(count)], list[NewJob]()
+        self._taken += count
+        while line and self._unread is None:
+            batch = line[: self._most]
+            batch = list(jobs.next_batch(batch, 0, jobs.most_at_once(batch, self._options)))
+            letters = await self._offer(batch)
+            line = line[len(letters) :]
+            if letters.count(jobs.ACCEPTED) < len(letters):
+                refused += [job for job, letter in zip(batch, letters, strict=False) if letter != jobs.ACCEPTED]
+                # The jobs of a key stay in their order.
+                full = {job.key for job in refused}
+                refused += [job for job in line if job.key in full]
+                line = [job for job in line if job.key not in full]
+            if len(letters) < len(batch):
+                self._most = 2 * len(letters) + 1
+                break
+            self._most = min(2 * self._most, jobs.MAX_PUSH)
+        self.held = refused + line
+        if self.accepted != (accepted := self._taken - len(self.held)):
+            self.accepted = accepted
+            if self.reports_accepted:
+                self._inbox.notify()
+
+    async def _offer(self, batch: list[NewJob]) -> str:
+        waiter, ids = self._waiter, [job.id for job in batch]
+        waiter.results.note_submits(waiter.keys, ids)
+        letters = (await self._send(self._submitter.offer(self._options, batch, None, self._sender.next()))).letters
+        waiter.join({each: each for each, letter in zip(ids, letters, strict=False) if letter == jobs.ACCEPTED})
+        return letters

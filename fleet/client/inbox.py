@@ -1,0 +1,139 @@
+"""Brings one caller the outcomes of many jobs, as the jobs end."""
+
+import math
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from typing import Generic, TypeVar
+
+from fleet.client.backend import Backend
+from fleet.client.result_watcher import Answer
+from fleet.client.wait_modes import WaitMode, Wakeup, in_background, start_in_background, wake_all
+from fleet.errors import FleetError
+from fleet.store import jobs
+
+# What the caller knows a job by.
+T = TypeVar("T")
+
+# How many of a profile's latest outcomes a look at Redis goes through.
+_LATEST = 20
+
+
+class Inbox(Generic[T]):
+    """The background loop fills it, and the caller empties it."""
+
+    def __init__(self, most_bytes: float = math.inf) -> None:
+        """With `most_bytes`, it holds values only up to that size in all, and no large one."""
+        # An answer is an outcome, False if there is no such job, None for an outcome that is not held, or else the
+        # error that kept it from being read.
+        self.answers: deque[tuple[T, Answer | FleetError | None]] = deque()
+        self.waiters: list[ManyWaiter[T]] = []
+        self.most_bytes = most_bytes
+        # The loop adds to the first, and the caller to the second.
+        self.bytes_in = self.bytes_out = 0
+        # It runs on the loop before each look at Redis.
+        self.before_look: Callable[[], Awaitable[None]] | None = None
+        # Something other than an answer needs the caller's attention. The caller clears it.
+        self.is_notified = False
+        self._wakeups: deque[Wakeup] = deque()
+
+    def has_news(self) -> bool:
+        return self.is_notified or bool(self.answers)
+
+    def notify(self) -> None:
+        self.is_notified = True
+        wake_all(self.wakeups())
+
+    def wakeups(self) -> Iterator[Wakeup]:
+        try:
+            while True:
+                yield self._wakeups.pop()
+        except IndexError:
+            return
+
+    async def look(self, waits: WaitMode, seconds: float | None) -> bool:
+        """Waits for news, and returns whether there is any. With 0 seconds it asks Redis."""
+        if seconds == 0 and not self.has_news():
+            await in_background(waits, self._read_latest())
+            return self.has_news()
+        until = math.inf if seconds is None else time.monotonic() + seconds
+        while True:
+            self._wakeups.clear()
+            self._wakeups.append(wakeup := waits.new_wakeup())
+            if self.has_news() or time.monotonic() >= until:
+                return self.has_news()
+            await waits.sleep_until_woken(wakeup, None if seconds is None else until - time.monotonic())
+
+    async def read_now(self, waits: WaitMode, short_ids: Sequence[str], seconds: float | None) -> None:
+        """Asks Redis about these jobs, and waits so long for their answers."""
+        reading = start_in_background(self._read(short_ids))
+        try:
+            await waits.future(reading, seconds)
+        except TimeoutError:
+            pass
+        finally:
+            reading.cancel()
+
+    def leave(self) -> None:
+        for waiter in self.waiters:
+            waiter.has_left = True
+
+    async def _read_latest(self) -> None:
+        if self.before_look:
+            await self.before_look()
+        for waiter in self.waiters:
+            await waiter.read_latest()
+
+    async def _read(self, short_ids: Sequence[str]) -> None:
+        for waiter in self.waiters:
+            await waiter.results.read_now(waiter.keys, [each for each in short_ids if each in waiter.pending])
+
+
+class ManyWaiter(Generic[T]):
+    """Waits for an inbox's jobs of one profile. Only the background loop may call its methods."""
+
+    ahead = None
+
+    def __init__(self, inbox: Inbox[T], backend: Backend, profile: str) -> None:
+        self.backend = backend
+        self.keys = backend.keys(profile)
+        self.results = backend.connections.results
+        self.began = time.monotonic()
+        self.has_left = False
+        self.pending: dict[str, T] = {}
+        self.wakeups = inbox.wakeups
+        self._inbox = inbox
+        self._latest: Sequence[str] | None = None
+        inbox.waiters.append(self)
+
+    def join(self, new: dict[str, T]) -> None:
+        self.pending.update(new)
+        self.results.join(self.keys, self, new)
+
+    def take(self, short_id: str, answer: Answer | FleetError | None) -> bool:
+        inbox = self._inbox
+        if answer is True or (answer is None and inbox.most_bytes == math.inf):
+            return False
+        if type(answer) is tuple and inbox.most_bytes < math.inf:
+            if inbox.bytes_in - inbox.bytes_out < inbox.most_bytes:
+                inbox.bytes_in += len(answer[1])
+            else:
+                answer = None
+        elif isinstance(answer, FleetError):
+            # Each job gets a copy, since a caller adds its own traceback and `accepted` to the error.
+            answer = type(answer)(*answer.args)
+        inbox.answers.append((self.pending.pop(short_id), answer))
+        return True
+
+    async def read_latest(self) -> None:
+        """A caller that runs jobs itself looks after each, so this must not read them all every time."""
+        if not self.pending:
+            return
+        latest, has_more = await self.backend.connections.on_loop.run(
+            jobs.latest_ended(self.keys, _LATEST), self.backend.timeout
+        )
+        before, self._latest = self._latest, latest
+        ids = dict.fromkeys(each for each in reversed(latest) if each in self.pending)
+        if before is None or (has_more and set(before).isdisjoint(latest)):
+            ids = dict.fromkeys(each for each in self.pending if each not in ids) | ids
+        await self.results.read_now(self.keys, list(ids))

@@ -1,0 +1,271 @@
+"""One run of `task.map`: which jobs are in flight, how many may be, and which values are ready for the caller."""
+
+import math
+import time
+import weakref
+from collections import deque
+from collections.abc import Iterator
+from functools import partial
+from itertools import chain, repeat
+from typing import Any, NamedTuple, TypeVar
+
+from fleet.client.feeder import Feeder
+from fleet.client.inbox import Inbox
+from fleet.client.job import Job
+from fleet.client.submitter import Submitter
+from fleet.client.wait_modes import WaitMode, before_exit
+from fleet.errors import BadArguments, ConfigError, EncodeError, FleetError, ResultTimeout, SubmitError, TaskFailed
+from fleet.model.submissions import NO_HOOKS, SubmitHooks
+from fleet.store import formats, jobs
+from fleet.util import checks
+from fleet.util.host import loop_is_running, wait_for_future
+from fleet.util.ids import new_ids
+
+Values = TypeVar("Values")
+
+# Reading inputs and giving values take turns of about this long.
+TURN_SECONDS = 0.005
+# By default, this many jobs are in flight, and as many more as have ended in the last second, up to the most.
+_USUAL_IN_FLIGHT = 256
+_MOST_IN_FLIGHT = 4096
+# There are fewer if their arguments and values would take more than this.
+_MOST_BYTES = 128 * 1024 * 1024
+# The part that each job has in the mean size.
+_WEIGHT = 1 / 32
+_IDS_AT_ONCE = 100
+
+
+class MapSettings(NamedTuple):
+    max_in_flight: int | None = None
+    ordered: bool = True
+    timeout: float | None = None
+    return_exceptions: bool = False
+    reraise: dict[str, type[Exception]] | None = None
+
+
+class _Raised(NamedTuple):
+    """Stands among the values for an error that ends the map."""
+
+    error: BaseException
+
+
+class _MappedJob(Job[Any]):
+    __slots__ = ()
+
+    def note_read(self, value: bytes) -> None:
+        """The whole outcome is about to be freed."""
+
+
+class MapRun:
+    """A job is in flight from when its input is read until the caller takes its value from `ready`."""
+
+    def __init__(self, submitter: Submitter, settings: MapSettings) -> None:
+        self.ready: deque[Any] = deque()
+        self.inbox = Inbox[str]()
+        # How many inputs have been read, how many of their jobs have ended, and how many values the caller has taken.
+        self.read = self.ended = self.taken = 0
+        self.wants_inputs = True
+        self._submitter = submitter
+        self._settings = settings
+        self._keys = submitter.backend.keys(submitter.task.profile)
+        self._feeder = Feeder(submitter, self.inbox)
+        # For each job whose outcome has not come, the place of its input.
+        self._places: dict[str, int] = {}
+        # In an ordered map, the values that wait for an earlier one, and the place of the next to be ready.
+        self._early: dict[int, Any] = {}
+        self._next = 0
+        # For how long the caller has waited for jobs since it last took a value.
+        self._waited = 0.0
+        self._input_error: BaseException | None = None
+        self._ids = chain.from_iterable(map(new_ids, repeat(_IDS_AT_ONCE)))
+        self._hooks: SubmitHooks | None = None
+        # Hooks that wait to hear that their jobs were accepted, each with the places of those jobs.
+        self._open_hooks: deque[tuple[SubmitHooks, range]] = deque()
+        self._hooks_from = 0
+        self._recent, self._recent_at = 0.0, time.monotonic()
+        self._argument_bytes = self._value_bytes = 0.0
+        self._most_bytes = math.inf if settings.max_in_flight else _MOST_BYTES
+        self._limit = settings.max_in_flight or self._default_limit()
+
+    def end_with(self, iterator: Values) -> Values:
+        """Gives the jobs up once the iterator is dropped, or the process exits, even if its `finally` never runs."""
+        weakref.finalize(iterator, _give_up, self._feeder, self._places, self._submitter.backend.timeout)
+        return iterator
+
+    def start(self) -> None:
+        self._feeder.start()
+
+    # Inputs
+
+    def has_room(self) -> bool:
+        count = self.read - self.taken
+        return count < self._limit and count * (self._argument_bytes + self._value_bytes) < self._most_bytes
+
+    def add(self, args: tuple[Any, ...]) -> None:
+        if (hooks := self._hooks) is None:
+            hooks = self._hooks = self._submitter.hooks("map")
+            self._feeder.reports_accepted = hooks is not NO_HOOKS
+        try:
+            new_job = self._submitter.new_job(args, {}, hooks, next(self._ids))
+        except (BadArguments, EncodeError, ConfigError) as error:
+            raise type(error)(f"item {self.read}: {error}") from None
+        self._places[new_job.id] = self.read
+        self.read += 1
+        self._argument_bytes += (len(new_job.payload) - self._argument_bytes) * _WEIGHT
+        self._feeder.add(new_job)
+
+    def end_inputs(self, error: BaseException | None = None) -> None:
+        """An error is raised after the values of the inputs before it."""
+        self.wants_inputs, self._input_error = False, error
+
+    def _default_limit(self) -> int:
+        budget, max_queue = self._feeder.limits
+        # Until a job has ended, nothing tells how large the values are.
+        usual = min(_USUAL_IN_FLIGHT + int(self._recent), _MOST_IN_FLIGHT) if self.ended else 0
+        limit = max(usual, 2 * budget, 1)
+        # Other callers' jobs would be shed if the map kept the queue full.
+        return limit if max_queue is None else min(limit, max(1, budget + max_queue // 2))
+
+    # Values
+
+    async def advance(self, waits: WaitMode, next_read: float | None) -> bool:
+        """Waits for news, unless a value is ready. False once the map is over.
+
+        If the caller reads the inputs itself and there is room for one, the wait ends after `next_read` seconds.
+        """
+        await self._update(waits)
+        if self.ready:
+            return True
+        if not (self.wants_inputs or self._places):
+            return False
+        seconds = next_read if self.wants_inputs and self.has_room() else None
+        if self._places and seconds != 0:
+            await self._wait_for_jobs(waits, seconds)
+        elif seconds is None:
+            await self.inbox.look(waits, None)
+        await self._update(waits)
+        return True
+
+    def take(self) -> Iterator[Any]:
+        """The values that are ready, for one turn."""
+        ready, until = self.ready, time.monotonic() + TURN_SECONDS
+        while ready:
+            if type(value := ready.popleft()) is _Raised:
+                raise value.error
+            self.taken, self._waited = self.taken + 1, 0
+            yield value
+            if time.monotonic() > until:
+                return
+
+    async def _update(self, waits: WaitMode) -> None:
+        self.inbox.is_notified = False
+        if self._hooks is not NO_HOOKS:
+            self._finish_hooks()
+        if self.inbox.answers:
+            await self._read_answers(waits)
+        if self.ready:
+            return
+        if self._feeder.error:
+            raise self._feeder.error
+        if self._input_error and not self._places:
+            raise self._input_error
+
+    async def _read_answers(self, waits: WaitMode) -> None:
+        answers, backend, settings = self.inbox.answers, self._submitter.backend, self._settings
+        succeeded, count = [], len(answers)
+        for _ in range(count):
+            short_id, answer = answers.popleft()
+            if isinstance(answer, FleetError):
+                self._feeder.error = self._feeder.error or answer
+                continue
+            job = _MappedJob(backend, self._keys, short_id)
+            try:
+                if type(answer) is tuple and (task_name := jobs.task_of_success(answer)):
+                    value = await job._value(waits, task_name, answer[1])
+                    self._value_bytes += (len(answer[1]) - self._value_bytes) * _WEIGHT
+                    succeeded.append(short_id)
+                else:
+                    value = await job._result_from(waits, answer or False, settings.reraise)
+            except Exception as error:
+                if settings.return_exceptions and isinstance(error, TaskFailed):
+                    value = error.with_traceback(None)
+                else:
+                    value, self.wants_inputs = _Raised(error), False
+            place = self._places.pop(short_id)
+            if not settings.ordered:
+                self.ready.append(value)
+            elif place != self._next:
+                self._early[place] = value
+            else:
+                self._put_in_order(value)
+        self._feeder.free(succeeded)
+        self._count_ended(count)
+
+    def _put_in_order(self, value: object) -> None:
+        self.ready.append(value)
+        self._next += 1
+        while self._next in self._early:
+            self.ready.append(self._early.pop(self._next))
+            self._next += 1
+
+    def _count_ended(self, count: int) -> None:
+        self.ended += count
+        now = time.monotonic()
+        self._recent, self._recent_at = self._recent * math.exp(self._recent_at - now) + count, now
+        self._limit = self._settings.max_in_flight or self._default_limit()
+
+    async def _wait_for_jobs(self, waits: WaitMode, seconds: float | None) -> None:
+        backend, timeout, began = self._submitter.backend, self._settings.timeout, time.monotonic()
+        if timeout is not None:
+            seconds = min(seconds or math.inf, max(0.001, timeout - self._waited))
+        has_news = await backend.environment.wait_for_any(waits, backend, self._job_ids, self.inbox.look, seconds)
+        self._waited += time.monotonic() - began
+        if timeout is not None and not has_news and self._waited >= timeout:
+            raise ResultTimeout(
+                f"the map of task {self._submitter.task.name!r} had no next value within"
+                f" {checks.show_duration(timeout)}; {len(self._places):,} of its jobs had not ended"
+            )
+
+    def _job_ids(self) -> Iterator[str]:
+        held = {job.id for job in self._feeder.held}
+        ids = chain((each for each in list(self._places) if each not in held), [""] if held else [])
+        return map(partial(formats.job_id, self._keys.profile), ids)
+
+    # on_submit hooks
+
+    def _finish_hooks(self) -> None:
+        """They are users' code, so they end here and not on the background loop."""
+        if self._hooks:
+            self._open_hooks.append((self._hooks, range(self._hooks_from, self.read)))
+            self._hooks, self._hooks_from = None, self.read
+        while self._open_hooks and self._open_hooks[0][1].stop <= self._feeder.accepted:
+            self._open_hooks.popleft()[0].__exit__(None, None, None)
+
+    def _close_hooks(self) -> None:
+        if self._hooks is NO_HOOKS:
+            return
+        self._finish_hooks()
+        while self._open_hooks:
+            hooks, places = self._open_hooks.popleft()
+            error = SubmitError("the map ended before the job was queued")
+            error.accepted, error.__cause__ = range(places.start, self._feeder.accepted), self._feeder.error
+            hooks.__exit__(SubmitError, error, None)
+
+    # Leaving
+
+    async def close(self, waits: WaitMode) -> None:
+        """Returns once the jobs that had not started are cancelled, unless Redis has just failed to answer."""
+        try:
+            if closing := self._feeder.close(list(self._places)):
+                await waits.future(closing, self._submitter.backend.timeout)
+        except TimeoutError:
+            pass
+        finally:
+            self._close_hooks()
+
+
+def _give_up(feeder: Feeder, places: dict[str, int], timeout: float) -> None:
+    """The garbage collector may call this on any thread, so it does not block one that runs an event loop."""
+    if (closing := feeder.close(list(places))) and not closing.done():
+        wait = partial(wait_for_future, closing, timeout)
+        before_exit(wait) if loop_is_running() else wait()
