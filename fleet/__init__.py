@@ -12,6 +12,7 @@ from fleet.api.profile import Profile
 from fleet.api.task import Task
 from fleet.api.windows import WindowTask
 from fleet.client.job import Job
+from fleet.client.streams.stream import AsyncStream, Stream
 from fleet.client.submitter import Admission
 from fleet.errors import (
     Abort,
@@ -85,6 +86,7 @@ __all__ = [
     "Abort",
     "AccessDenied",
     "Admission",
+    "AsyncStream",
     "BadArguments",
     "Breaker",
     "Catalog",
@@ -131,6 +133,7 @@ __all__ = [
     "Step",
     "StepInfo",
     "Stopped",
+    "Stream",
     "StreamBroken",
     "StreamNotRead",
     "Submission",

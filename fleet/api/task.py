@@ -10,6 +10,7 @@ from fleet.api.import_names import pickle_by_name
 from fleet.api.mapping import AsyncMaps, Maps
 from fleet.client.backend import Backend
 from fleet.client.job import Job
+from fleet.client.streams.stream import AsyncStream, Stream
 from fleet.client.submitter import Admission, Submitter
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
 from fleet.model import envelope
@@ -19,6 +20,7 @@ from fleet.model.submissions import NO_HOOKS
 
 P = ParamSpec("P")
 R = TypeVar("R")
+Streamed = TypeVar("Streamed")
 
 
 def _dispatch(
@@ -76,6 +78,10 @@ class Calls(Maps, Generic[P, R]):
         """Queues one job and waits for its value."""
         return run_blocking(self._submitter.call(BLOCKING, args, kwargs))  # type: ignore[no-any-return]
 
+    def stream(self: "Calls[P, list[Streamed]]", /, *args: P.args, **kwargs: P.kwargs) -> Stream[Streamed]:
+        """Queues one job of a generator task, and gives its items as they come. To stop reading cancels the job."""
+        return Stream.of_new_job(self.submit(*args, **kwargs))
+
     def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Admission[R]:
         """Runs the task here and now if a slot is free and nothing waits ahead; else queues or sheds it."""
         return run_blocking(_dispatch(BLOCKING, self._submitter, args, kwargs))
@@ -98,6 +104,9 @@ class AsyncCalls(AsyncMaps, Generic[P, R]):
 
     async def call(self, /, *args: P.args, **kwargs: P.kwargs) -> R:
         return await self._submitter.call(AWAITING, args, kwargs)  # type: ignore[no-any-return]
+
+    def stream(self: "AsyncCalls[P, list[Streamed]]", /, *args: P.args, **kwargs: P.kwargs) -> AsyncStream[Streamed]:
+        return AsyncStream(lambda: self.submit(*args, **kwargs))
 
     async def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Admission[R]:
         return await _dispatch(AWAITING, self._submitter, args, kwargs)

@@ -3,6 +3,7 @@
 import contextlib
 import re
 import time
+from collections.abc import Iterable
 from concurrent.futures import Future
 from datetime import UTC, datetime
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -11,6 +12,8 @@ from fleet.client.backend import Backend
 from fleet.client.flow_results import read_flow_result
 from fleet.client.read_ahead import InOrder
 from fleet.client.result_watcher import Answer
+from fleet.client.streams.reader import Reader
+from fleet.client.streams.stream import AsyncStream, Stream
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
 from fleet.errors import (
     CircuitOpen,
@@ -37,6 +40,7 @@ from fleet.util import checks
 from fleet.util.checks import Duration
 
 R_co = TypeVar("R_co", covariant=True)
+Item = TypeVar("Item")
 
 # The id of a step of a flow ends in "~" and a number.
 _ID = re.compile(rf"(\w[\w.-]{{0,63}}):({CHOSEN_ID.pattern}(?:~[0-9]{{1,16}})?)")
@@ -95,6 +99,15 @@ class Job(InOrder, Generic[R_co]):
         If the task raised one of the classes in `reraise`, or a subclass, that class is raised in place of TaskFailed.
         """
         return run_blocking(self._result(BLOCKING, timeout, reraise))
+
+    def stream(
+        self: "Job[Iterable[Item]]", *, start: int = 0, timeout: Duration | None = None, reraise: Reraise = ()
+    ) -> Stream[Item]:
+        """A generator task's items as they come, from position `start`. To stop reading does not cancel the job.
+
+        `timeout` limits the wait for each item.
+        """
+        return Stream(Reader(self, start, timeout, reraise))
 
     def cancel(self) -> bool:
         """Ends the job and stops its work. False if it had ended in another way."""
@@ -315,6 +328,11 @@ class AsyncJob(Generic[R_co]):
 
     async def result(self, timeout: Duration | None = None, *, reraise: Reraise = ()) -> R_co:
         return await self._job._result(AWAITING, timeout, reraise)
+
+    def stream(
+        self: "AsyncJob[Iterable[Item]]", *, start: int = 0, timeout: Duration | None = None, reraise: Reraise = ()
+    ) -> AsyncStream[Item]:
+        return AsyncStream(Reader(self._job, start, timeout, reraise))
 
     async def cancel(self) -> bool:
         return await AWAITING.plan(self._backend, self._job._cancel())

@@ -4,6 +4,7 @@
 --        id
 -- Reply  status           "done", "unfinished", or "missing" if there is no such job
 -- Cost   O(log outcomes), and the size of the job's batch in `expiry`
+local chunks = require("streams.lib.chunks")
 local records = require("jobs.lib.records")
 local retention = require("outcomes.lib.retention")
 local script = require("core.script")
@@ -14,7 +15,9 @@ return script.once(function()
   if records.is_unfinished(args.id) then
     return "unfinished"
   end
-  return retention.forget_now({ args.id }) == 1 and "done" or "missing"
+  local count = retention.forget_now({ args.id })
+  chunks.delete_listed()
+  return count == 1 and "done" or "missing"
 end, function(status)
   reply.status = status
 end)
