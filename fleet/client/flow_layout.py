@@ -1,6 +1,7 @@
 """Numbers the parts of a flow and writes them as Redis stores them; see lua/flows/lib/nodes.lua."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 
 from fleet.model import envelope
@@ -10,6 +11,9 @@ from fleet.store.flows import StoredFlow
 from fleet.store.formats import BARE_OUTCOME_SECONDS, job_id
 from fleet.util.ids import new_ids
 
+# A larger group keeps pace with the delivery of its messages; see lua/flows/lib/tree.lua.
+_LARGE_GROUP = 500
+_SAMPLE = 25
 _FATAL, _HANDLED, _ABSORBED = b"fatal", b"handled", b"absorbed"
 
 
@@ -26,6 +30,13 @@ def keep_seconds(part: Part) -> float:
     if isinstance(part, Group):
         return max(map(keep_seconds, part.parts), default=-1)
     return keep_seconds(part.body)  # type: ignore[union-attr]
+
+
+def _first_profile(part: Part) -> str | None:
+    first = in_order(part)[0]
+    if isinstance(first, Group):
+        return _first_profile(first.parts[0]) if first.parts else None
+    return first.task.profile if isinstance(first, Call) else _first_profile(first.body)  # type: ignore[union-attr]
 
 
 class Layout:
@@ -75,6 +86,9 @@ class Layout:
                 self._add_call(child, b"handler", first + at, number, scope)
             else:
                 self._add(child, first + at, number, scope)
+        if isinstance(part, Group) and len(children) > _LARGE_GROUP:
+            [(profile, _)] = Counter(map(_first_profile, children[:: len(children) // _SAMPLE])).most_common(1)
+            more += b',"profile":%b' % _json(profile or False)
         numbers = (kind, parent, first, len(children), len(self._nodes) - 1, first, more)
         self._nodes[number] = b'waiting %b %d {"first":%d,"count":%d,"last":%d,"cursor":%d%b}\n' % numbers
 

@@ -8,6 +8,7 @@ from fleet.codec import Codec
 from fleet.model import step_values
 from fleet.model.flows import is_step
 from fleet.store.formats import job_id
+from fleet.store.jobs import LEAST_DROPPED
 from fleet.store.keys import Keys
 from fleet.store.step_values import fetch
 
@@ -17,6 +18,8 @@ async def read_flow_result(
 ) -> Any:
     data, sources = await waits.plan(backend, fetch(keys, stored[1:]))
     value = step_values.read(data, codec, f"the result of job {job_id(keys.profile, short_id)}")
+    if len(stored) >= LEAST_DROPPED:
+        sources.setdefault(keys.profile, []).append(short_id)
     # If the job is a step, its flow may still need them.
     for profile, step_ids in () if is_step(short_id) else sources.items():
         for step_id in step_ids:

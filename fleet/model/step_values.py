@@ -1,7 +1,7 @@
 """Decodes the values that go from step to step; lua/flows/lib/values.lua gives their forms.
 
-Once the store has fetched what a value refers to, it is either a single "=" or "!" value, or a MessagePack array of a
-whole tree from the top: a number for each list, followed by that many items.
+Once the store has fetched what a value refers to, it is a single "=" or "!" value, or else "[" and a whole tree from
+the top, in MessagePack: a number for each list, followed by that many items, and bytes for each single value.
 """
 
 from typing import Any
@@ -15,16 +15,30 @@ from fleet.model.records import ErrorInfo, State, as_exception
 # It stands for a value that Redis no longer has.
 MISSING = b"?"
 
-_FAILURE = ord("!")
+_FAILURE, _LIST = b"!["
+
+Tree = bytes | list["Tree"]
 
 
-def pack(items: list[bytes | int]) -> bytes:
-    return items[0] if len(items) == 1 and isinstance(items[0], bytes) else msgpack.packb(items)
+def pack(tree: Tree) -> bytes:
+    if isinstance(tree, bytes):
+        return tree
+    parts, unread, packer = [b"["], list[Tree]([tree]), msgpack.Packer()
+    while unread:
+        if isinstance(item := unread.pop(), list):
+            parts.append(packer.pack(len(item)))
+            unread += reversed(item)
+        else:
+            parts.append(item[1:] if item[0] == _LIST else packer.pack(item))
+    return b"".join(parts)
 
 
 def read(data: bytes | memoryview, codec: Codec, what: str) -> Any:
     """Each value is decoded with the classes of the task that returned it, or else with those of `codec`."""
-    items = [bytes(data)] if bytes(data[:1]) in b"=!?" else msgpack.unpackb(data)
+    if not data or data[0] != _LIST:
+        return _read_one(bytes(data), codec, {}, what)
+    items = msgpack.Unpacker(max_buffer_size=len(data))
+    items.feed(memoryview(data)[1:])
     codecs: dict[bytes, Codec] = {}
     top: list[Any] = []
     unfilled = [(top, 1)]

@@ -108,7 +108,7 @@ def read_arguments(keys: Keys, stored: Sequence[tuple[str, bytes]]) -> Plan[list
     whole = []
     for short_id, fields in jobs:
         if "home" in fields:
-            whole.append((yield from _step_envelope(keys.of(fields["home"]), short_id)))
+            whole.append((yield from _step_envelope(keys.of(fields["home"]), short_id, fields.get("failure"))))
         elif window := fields.get("window"):
             its_items = [next(items) for _ in range(window["count"])]
             whole.append(_window_envelope(job_id(keys.profile, short_id), window, its_items))
@@ -117,7 +117,7 @@ def read_arguments(keys: Keys, stored: Sequence[tuple[str, bytes]]) -> Plan[list
     return whole
 
 
-def _step_envelope(home: Keys, short_id: str) -> Plan[bytes]:
+def _step_envelope(home: Keys, short_id: str, failure: str | None) -> Plan[bytes]:
     """Takes the keys of the profile that has the step's flow; see lua/flows/lib/calls.lua."""
     if (call := (yield plain(b"HGET", home.named("flow_calls"), short_id))) is None:
         return envelope.pack(b"")
@@ -125,7 +125,9 @@ def _step_envelope(home: Keys, short_id: str) -> Plan[bytes]:
     if "blob" in fields:
         del fields["bytes"]
         arguments = (yield from read(home, [fields.pop("blob")]))[0] or b""
-    if "input_at" in fields:
+    if failure:
+        arguments += failure.encode()
+    elif "input_at" in fields:
         ref, _, number = short_id.partition("~")
         before = yield plain(b"HGET", home.named("flow_nodes"), f"{ref}~{int(number) - 1}")
         arguments += (yield from step_values.fetch(home, step_values.of_node(before))).data

@@ -1,7 +1,7 @@
 """Plans that store flows and read them; lua/flows/lib/nodes.lua gives the form."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -32,34 +32,44 @@ class StoredFlow(NamedTuple):
         return cls(*msgpack.unpackb(memoryview(data)[1:]))
 
 
-def _parts(flow: StoredFlow) -> Iterator[range]:
-    start = size = 0
-    for end, each in enumerate(flow.calls, 1):
-        size += len(each)
-        if end - start == _MOST_NODES or size >= _MOST_BYTES or end == len(flow.calls):
-            yield range(start, end)
-            start, size = end, 0
+class _Part(NamedTuple):
+    """What one script stores."""
+
+    ids: list[str]
+    nodes: list[bytes]
+    calls: list[bytes]
 
 
-def _send(
-    script: str, keys: Keys, flow: StoredFlow, part: range, arguments: Mapping[str, Any], uploads: blobs.Uploads
-) -> Plan[Reply]:
-    calls = flow.calls[part.start : part.stop]
+def _parts(flows: Iterable[StoredFlow]) -> Iterator[_Part]:
+    part, size = _Part([], [], []), 0
+    for flow in flows:
+        for number, each in enumerate(flow.calls):
+            if len(part.ids) == _MOST_NODES or size >= _MOST_BYTES:
+                yield part
+                part, size = _Part([], [], []), 0
+            part.ids.append(f"{flow.ref}~{number}")
+            part.nodes.append(flow.nodes[number])
+            part.calls.append(each)
+            size += len(each)
+    yield part
+
+
+def _send(script: str, keys: Keys, part: _Part, arguments: Mapping[str, Any], uploads: blobs.Uploads) -> Plan[Reply]:
+    calls = part.calls.copy()
     for place, each in enumerate(calls):
         if len(each) > blobs.MAX_INLINE:
             options, _, whole = each.partition(b"\n")
             calls[place] = b"%b\n%b" % (options, blobs.upload_arguments(uploads, place + 1, whole))
-    nodes = {"ref": flow.ref, "first": part.start, "nodes": flow.nodes[part.start : part.stop], "calls": calls}
-    given = {**arguments, **nodes, "uploads": uploads.argument}
+    given = {**arguments, "ids": part.ids, "nodes": part.nodes, "calls": calls, "uploads": uploads.argument}
     return call(script, keys, given, before=uploads.commands, takes_over=True)
 
 
-def _store(
-    keys: Keys, flow: StoredFlow, last_script: str, last_arguments: dict[str, Any], *, is_new: bool
-) -> Plan[Reply]:
-    *parts, last = _parts(flow)
-    sends = [partial(_send, "store_flow", keys, flow, part, {"is_new_work": is_new}) for part in parts]
-    sends.append(partial(_send, last_script, keys, flow, last, last_arguments))
+def _store(keys: Keys, flows: Iterable[StoredFlow], accepting: Mapping[str, Any] | None) -> Plan[Reply]:
+    """With `accepting`, which are the arguments of submit_flow.lua, that script gets the last part."""
+    parts = list(_parts(flows))
+    sends = [partial(_send, "store_flow", keys, part, {"is_new_work": bool(accepting)}) for part in parts]
+    if accepting:
+        sends[-1] = partial(_send, "submit_flow", keys, parts[-1], accepting)
     done = 0
     while done < len(sends):
         reply = yield from blobs.with_uploads(keys, sends[done])
@@ -67,9 +77,9 @@ def _store(
     return reply
 
 
-def stage(keys: Keys, flow: StoredFlow) -> Plan[None]:
-    """Stores a flow that a task has returned, for its settlement to accept."""
-    yield from _store(keys, flow, "store_flow", {"is_new_work": False}, is_new=False)
+def stage(keys: Keys, *flows: StoredFlow) -> Plan[None]:
+    """Stores flows that tasks have returned, for their settlements to accept."""
+    yield from _store(keys, flows, None)
 
 
 def submit(
@@ -83,7 +93,7 @@ def submit(
 ) -> Plan[Submitted]:
     """lua/flows/submit_flow.lua lists the options."""
     arguments = {"sender": request[0], "number": request[1], "id": short_id, "task": task, "envelope": envelope}
-    reply = yield from _store(keys, flow, "submit_flow", arguments | {"options": json.dumps(options)}, is_new=True)
+    reply = yield from _store(keys, [flow], arguments | {"ref": flow.ref, "options": json.dumps(options)})
     if not reply["relay_is_told"]:
         yield from outbox.flush_after(keys, reply)
     return Submitted(reply["letters"].decode())

@@ -54,7 +54,7 @@ def fetch(keys: Keys, value: bytes) -> Plan[Fetched]:
             yield from _read_outcomes(keys.of(profile.decode()), wanted)
         read = (each for wanted in (*nodes.values(), *outcomes.values()) for each in wanted)
         references = [(holder, place) for _, _, holder, place in read if _is_reference(holder[place])]
-    return Fetched(step_values.pack(_flatten(top)), sources)
+    return Fetched(step_values.pack(top[0]), sources)
 
 
 def of_node(record: bytes | None) -> bytes:
@@ -95,15 +95,3 @@ def _read_outcomes(keys: Keys, wanted: list[_Wanted]) -> Plan[None]:
                 holder[place] = MISSING
             else:
                 holder[place] = body[1:] if body[0] == FLOW_MARK else b"=%b %b\n%b" % (profile, words[3], body)
-
-
-def _flatten(top: list[Any]) -> list[bytes | int]:
-    items: list[bytes | int] = []
-    unread = top
-    while unread:
-        if type(item := unread.pop()) is list:
-            items.append(len(item))
-            unread += reversed(item)
-        else:
-            items.append(item)
-    return items

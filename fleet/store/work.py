@@ -181,12 +181,9 @@ def exchange(
 
 def _stage_flows(keys: Keys, actions: Sequence[bytes], reports: Sequence[bytes]) -> Plan[tuple[bytes, ...]]:
     """Stores the flows that tasks have returned, and gives the reports with their refs in their place."""
-    changed = list(reports)
-    for place, action in enumerate(actions):
-        if action == CONTINUED:
-            yield from flows.stage(keys, flow := flows.StoredFlow.unpack(reports[place]))
-            changed[place] = flow.ref.encode()
-    return tuple(changed)
+    returned = {at: flows.StoredFlow.unpack(reports[at]) for at, action in enumerate(actions) if action == CONTINUED}
+    yield from flows.stage(keys, *returned.values())
+    return tuple(returned[at].ref.encode() if at in returned else report for at, report in enumerate(reports))
 
 
 def _exchange_with_uploads(keys: Keys, arguments: dict[str, Any]) -> Plan[Reply]:

@@ -1,4 +1,4 @@
--- Stores a part of a flow, for submit_flow.lua or the exchange to accept.
+-- Stores flows, or a part of one, for submit_flow.lua or the exchange to accept.
 --
 -- Args   those of staging.lua, and
 --        is_new_work   1 from a producer, whom a full Redis refuses; 0 for a flow that a task has returned

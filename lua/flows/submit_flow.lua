@@ -2,6 +2,7 @@
 --
 -- Args   sender, number   see dedup.lua
 --        those of staging.lua, and
+--        ref
 --        id, task, envelope   of the flow's job
 --        options          JSON: `deadline` and `keep` as in enqueue.lua, and whether the id `is_chosen`
 -- Lists  as in staging.lua

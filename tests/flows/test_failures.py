@@ -5,6 +5,7 @@ import logging
 import pytest
 
 from fleet import JobCancelled, JobExpired, JobNotFound, Progress, TaskFailed, group
+from fleet.store import work
 from tests.flows.conftest import declare, left_in
 
 
@@ -154,3 +155,25 @@ def test_discarding_a_failed_flow_stops_and_deletes_the_rest(tasks, server):
     tasks.app.drain("far")
     job.discard()
     assert (tasks.app.drain(), left_in(server)) == (0, [])
+
+
+def test_a_cancel_does_not_wait_behind_the_starts_of_a_large_group(tasks, server, monkeypatch):
+    monkeypatch.setattr("fleet.store.outbox.ALONE_SECONDS", 0)
+    job = tasks.add.step(0).then(group([tasks.check.step(1)] * 5000)).submit()
+    tasks.app.run_one("near")
+    for _ in range(30):
+        tasks.app.backend.run(work.maintain(tasks.app.backend.keys("near")))
+    monkeypatch.undo()
+    job.cancel()
+    far = tasks.app.metrics()["far"]
+    assert 0 < far.submitted == far.cancelled < 2000
+
+
+def test_a_handler_gets_its_error_even_if_the_step_is_retried_first(tasks):
+    tasks.broken.add(1)
+    job = tasks.check.step(1).on_failure(tasks.tidy, "x" * 40_000).submit()
+    tasks.app.run_one("far").retry()
+    tasks.broken.clear()
+    tasks.app.drain("far")
+    tasks.app.drain()
+    assert (job.result(0), tasks.ran[-1]) == (1, ("x" * 40_000, "ValueError"))

@@ -17,7 +17,9 @@ function calls.start(flow, node, again)
   local scope, receiver, task = nodes.job_details(node)
   local options_end = string.find(call, "\n", 1, true)
   if string.find(call, "\n", options_end + 1, true) == #call or values.is_reference(input) then
-    call, input = string.sub(call, 1, options_end) .. cjson.encode({ home = profile.name() }) .. "\n", ""
+    -- A retry may take the failure away from its node before the handler runs.
+    local failure = node.kind == "handler" and ',"failure":' .. cjson.encode(input) or ""
+    call, input = string.format('%s{"home":"%s"%s}\n', string.sub(call, 1, options_end), profile.name(), failure), ""
   end
   effort.add(0.5 + (#call + #input) / 2048)
   nodes.set(node, "started")

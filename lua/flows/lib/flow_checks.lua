@@ -66,8 +66,8 @@ local function check_node(id)
   local node = nodes.get(id)
   if node.kind == "flow" then
     check_flow(node)
-  elseif node.state == "started" and not node.is_job then
-    outbox.post_own("advance", id, "")
+  elseif not node.is_job and (node.state == "started" or node.details.awaits_echo) then
+    outbox.post_own("echoed", id, "")
   end
   return nodes.flow(node.ref), #node.value
 end

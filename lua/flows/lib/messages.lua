@@ -1,7 +1,9 @@
 -- Carries out messages. A flow's home sends these to the profile of a step:
 --   start, cancel, forget   see steps.lua
+--   echo                    asks for `echoed`, which shows that all before it have been delivered
 -- and gets these back:
 --   ended, resumed          see flows.lua
+--   echoed                  see tree.lua
 -- It sends these to itself, to go on with work that one script has no time for:
 --   advance                 see tree.lua
 --   sweep                   see sweeps.lua
@@ -30,9 +32,15 @@ function messages.carry_out(batch)
     elseif kind == "cancel" then
       steps.cancel(ids, bodies)
     elseif kind == "forget" then
-      steps.forget(ids)
+      steps.forget(ids, bodies)
     elseif kind == "resumed" then
       flows.note_resumed(ids)
+    elseif kind == "echo" then
+      for i, id in ipairs(ids) do
+        outbox.post(bodies[i], "echoed", id, "")
+      end
+    elseif kind == "echoed" then
+      tree.start_more(ids)
     elseif kind == "advance" then
       tree.look_at(ids)
     else

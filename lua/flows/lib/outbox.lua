@@ -6,6 +6,7 @@ local util = require("core.util")
 
 local MOST_MESSAGES = 100
 local MOST_BYTES = 65536
+local MOST_WAITING = 8
 local MOST_LISTED = 100
 
 local outbox = {}
@@ -13,14 +14,16 @@ local outbox = {}
 -- The batches that are not written yet, and the last of them for each receiver.
 local unwritten, last_for = {}, {}
 
-function outbox.post(receiver, kind, id, body)
+-- `weight` is for a message that takes longer to carry out than its size shows, in bytes.
+function outbox.post(receiver, kind, id, body, weight)
   local batch = last_for[receiver]
   if not batch or #batch == MOST_MESSAGES or batch.bytes > MOST_BYTES then
     batch = { receiver = receiver, bytes = 0 }
     unwritten[#unwritten + 1], last_for[receiver] = batch, batch
     profile.before_finish = outbox.finish
   end
-  batch[#batch + 1], batch.bytes = string.format("%s %s %d\n", kind, id, #body) .. body, batch.bytes + #body
+  batch[#batch + 1] = string.format("%s %s %d\n", kind, id, #body) .. body
+  batch.bytes = batch.bytes + (weight or #body)
 end
 
 function outbox.post_own(kind, id, body)
@@ -37,6 +40,10 @@ end
 
 function outbox.first(receiver, count)
   return util.first(keys.outbox, receiver .. " ", count)
+end
+
+function outbox.is_backed_up(receiver)
+  return receiver ~= profile.name() and util.count(keys.outbox, receiver .. " ") > MOST_WAITING
 end
 
 function outbox.stamp_of(batch)

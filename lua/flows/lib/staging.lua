@@ -1,11 +1,10 @@
--- Stores a flow, in as many scripts as its size takes. It does nothing until one script accepts it, and is deleted if
--- none does.
+-- Stores flows, in as many scripts as their size takes. Each does nothing until one script accepts it, and is deleted
+-- if none does.
 --
--- Args   ref
---        first          the number of the first of these nodes
---        uploads        blobs of arguments, by their place in the lists, from 1; see blobs.lua
--- Lists  nodes, calls   1,000 at most; see nodes.lua and calls.lua. A node that is no job has "" for its call.
--- Reply  is_lost        set if the nodes before these are not there, so that the sender must begin again
+-- Args   uploads             blobs of arguments, by their place in the lists, from 1; see blobs.lua
+-- Lists  ids, nodes, calls   1,000 at most, in the order of their numbers; see nodes.lua and calls.lua. A node that is
+--                            no job has "" for its call.
+-- Reply  is_lost             set if the nodes before these are not there, so that the sender must begin again
 local blobs = require("core.blobs")
 local bulk = require("core.bulk")
 local clock = require("core.clock")
@@ -17,29 +16,44 @@ local KEEP_MS = 600000
 
 local staging = {}
 
-function staging.store()
-  local records, calls, first, flow = lists.nodes, lists.calls, args.first + 0, nodes.flow(args.ref)
-  reply.is_lost = first > (flow and flow.details.stored or 0)
-  if reply.is_lost or flow and (flow.state ~= "staged" or first < flow.details.stored) then
-    return
+-- The flow of the nodes that begin with this one, if they are the next that it lacks.
+local function begin_part(id, record)
+  local ref, number = string.match(id, "^([^~]+)~(.*)")
+  local flow = nodes.flow(ref)
+  local stored = flow and flow.details.stored or 0
+  reply.is_lost = reply.is_lost or number + 0 > stored
+  if number + 0 ~= stored or flow and flow.state ~= "staged" then
+    return nil
   end
-  redis.call("ZADD", keys.staged_flows, string.format("%d", clock.ms), args.ref)
-  flow = flow or nodes.add(nodes.id(args.ref, 0), records[1])
-  local node_fields, call_fields = {}, {}
-  for i = first == 0 and 2 or 1, #records do
-    local id = nodes.id(args.ref, first + i - 1)
-    node_fields[#node_fields + 1], node_fields[#node_fields + 2] = id, records[i]
-    if calls[i] ~= "" then
-      call_fields[#call_fields + 1], call_fields[#call_fields + 2] = id, calls[i]
+  redis.call("ZADD", keys.staged_flows, string.format("%d", clock.ms), ref)
+  flow = flow or nodes.add(id, record)
+  nodes.touch(flow)
+  return flow
+end
+
+function staging.store()
+  local records, calls, node_fields, call_fields = lists.nodes, lists.calls, {}, {}
+  local flow
+  for i, id in ipairs(lists.ids) do
+    local is_own_node = string.sub(id, -2) == "~0"
+    if i == 1 or is_own_node then
+      flow = begin_part(id, records[i])
     end
-    if args.uploads ~= "" then
-      blobs.attach(i, "call " .. id)
+    if flow then
+      flow.details.stored = flow.details.stored + 1
+      if not is_own_node then
+        node_fields[#node_fields + 1], node_fields[#node_fields + 2] = id, records[i]
+      end
+      if calls[i] ~= "" then
+        call_fields[#call_fields + 1], call_fields[#call_fields + 2] = id, calls[i]
+      end
+      if args.uploads ~= "" then
+        blobs.attach(i, "call " .. id)
+      end
     end
   end
   bulk.call_with("HSET", keys.flow_calls, call_fields)
   bulk.call_with("HSET", keys.flow_nodes, node_fields)
-  flow.details.stored = first + #records
-  nodes.touch(flow)
   nodes.commit()
 end
 

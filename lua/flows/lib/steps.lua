@@ -131,8 +131,12 @@ function steps.cancel(ids, bodies)
   outcomes.commit()
 end
 
-function steps.forget(ids)
+-- The body of a message is its weight, if it has one; see outbox.post.
+function steps.forget(ids, bodies)
   local distinct = {}
+  for _, weight in ipairs(bodies) do
+    effort.add_bytes(5 * (tonumber(weight) or 0))
+  end
   for id in pairs(util.set(ids)) do
     distinct[#distinct + 1] = id
     if util.has(keys.jobs, id) then

@@ -10,6 +10,7 @@ local flows = require("flows.lib.flows")
 local nodes = require("flows.lib.nodes")
 local outbox = require("flows.lib.outbox")
 local tree = require("flows.lib.tree")
+local values = require("flows.lib.values")
 
 local PAGE = 50
 
@@ -19,9 +20,15 @@ function sweeps.post(flow, what, from, to)
   outbox.post_own("sweep", flow.ref, string.format("%s %d %d", what, from, to))
 end
 
-local function tell_job(node, kind, body)
+local function tell_job(node, kind, body, weight)
   effort.add(0.3)
-  outbox.post((select(2, nodes.job_details(node))), kind, node.id, body)
+  outbox.post((select(2, nodes.job_details(node))), kind, node.id, body, weight)
+end
+
+-- Freeing a value takes about a hundredth as long as carrying it in a message would.
+local function forget_job(node)
+  local weight = math.floor(values.size(node.value) / 100)
+  tell_job(node, "forget", weight > 0 and string.format("%d", weight) or "", weight)
 end
 
 local function cancel_node(flow, node)
@@ -50,7 +57,7 @@ end
 
 local function release_node(node)
   if node.is_job and string.sub(node.value, 1, 1) == "@" then
-    tell_job(node, "forget", "")
+    forget_job(node)
   end
 end
 
@@ -58,7 +65,7 @@ local function visit(flow, what, id)
   local node = nodes.get(id)
   if what == "delete" then
     if node and node.is_job and node.state ~= "waiting" then
-      tell_job(node, "forget", "")
+      forget_job(node)
     end
     effort.add(0.1)
     nodes.delete(id)
@@ -80,8 +87,9 @@ end
 
 local function sweep(flow, what, from, to)
   local way = from <= to and 1 or -1
-  while effort.left() > 0 do
-    local last = from + way * math.min(PAGE - 1, way * (to - from))
+  -- It always visits one node, since groups that wait for a retry could use up every script's time.
+  repeat
+    local last = from + way * math.min(PAGE - 1, way * (to - from), effort.left())
     for _, id in ipairs(nodes.load_range(flow.ref, from, last)) do
       effort.add(0.05)
       visit(flow, what, id)
@@ -93,7 +101,7 @@ local function sweep(flow, what, from, to)
         break
       end
     end
-  end
+  until effort.left() == 0
   sweeps.post(flow, what, from, to)
 end
 

@@ -6,10 +6,14 @@ local effort = require("flows.lib.effort")
 local flows = require("flows.lib.flows")
 local nodes = require("flows.lib.nodes")
 local outbox = require("flows.lib.outbox")
+local profile = require("core.profile")
 local sweeps = require("flows.lib.sweeps")
 local values = require("flows.lib.values")
 
 local PAGE = 50
+-- A list of up to this many values, and this size, is copied into the message that starts the next step.
+local MOST_INLINE = 100
+local MOST_INLINE_BYTES = 16384
 
 local HAS_ENDED = { succeeded = true, failed = true, stopped = true }
 
@@ -117,7 +121,29 @@ local function advance_on_failure(flow, node)
   end
 end
 
--- Returns whether it has started them all.
+-- A large group keeps pace with the delivery of its messages, so that neither a cancel nor another flow is stuck behind
+-- them. It has the `profile` that most of them go to, and `awaits_echo` from there while too many are on their way.
+local function keeps_pace(node)
+  local details = node.details
+  if details.profile and not details.awaits_echo and outbox.is_backed_up(details.profile) then
+    details.awaits_echo = true
+    nodes.touch(node)
+    outbox.post(details.profile, "echo", node.id, profile.name())
+  end
+  return not details.awaits_echo
+end
+
+function tree.start_more(ids)
+  for _, id in ipairs(ids) do
+    local node = nodes.get(id)
+    if node then
+      node.details.awaits_echo = nil
+      nodes.touch(node)
+      tree.advance_soon(id)
+    end
+  end
+end
+
 local function start_children(flow, node, after_last)
   local details = node.details
   while details.next < after_last and effort.left() > 0 do
@@ -133,7 +159,19 @@ local function start_children(flow, node, after_last)
     end
     nodes.touch(node)
   end
-  return details.next == after_last
+end
+
+local function list_of(node)
+  local details, list = node.details, {}
+  if details.count > MOST_INLINE or details.bytes > MOST_INLINE_BYTES then
+    list = nil
+  elseif details.count > 0 then
+    for i, id in ipairs(nodes.load_range(node.ref, details.first, details.first + details.count - 1)) do
+      list[i] = nodes.get(id).value
+    end
+  end
+  return list and values.inline_list(list)
+    or values.list(details.bytes, nodes.id(node.ref, details.first), details.count)
 end
 
 local function advance_group(flow, node)
@@ -141,8 +179,14 @@ local function advance_group(flow, node)
   local after_last, from = details.first + details.count, details.cursor
   if flow.state == "live" and not flows.check_fan_in(flow, details.bytes) then
     return advance_later(node)
-  elseif flow.state == "live" and not start_children(flow, node, after_last) then
-    return advance_later(node)
+  elseif flow.state == "live" and details.next < after_last then
+    if not keeps_pace(node) then
+      return
+    end
+    start_children(flow, node, after_last)
+    if details.next < after_last then
+      return advance_later(node)
+    end
   end
   while details.cursor < after_last do
     -- Most looks get no further than a few children. One that does has many to read.
@@ -165,7 +209,7 @@ local function advance_group(flow, node)
   if details.wrong then
     fail_as(flow, node, child_of(node, details.wrong))
   elseif flow.state == "live" or flows.check_fan_in(flow, details.bytes) then
-    tree.finish(node, "succeeded", values.list(details.bytes, nodes.id(node.ref, details.first), details.count))
+    tree.finish(node, "succeeded", list_of(node))
   else
     tree.finish(node, "stopped", flow.value)
   end

@@ -1,6 +1,7 @@
 -- A value on its way from one step to the next. It is one of
 --   =<profile> <task>\n<the encoded value>
 --   !<state> <job id> <task>\n<the error, as JSON>
+--   [<MessagePack>                      a list of those; see fleet/model/step_values.py
 --   @<bytes> <profile> <id>             a large one, which stays in the outcome of that job
 --   *<bytes> <profile> <id> <count>     a list: the values of this many nodes, from that one on
 -- The outcome of a flow has the byte 193, which begins no encoded value, and then one of these.
@@ -9,6 +10,8 @@ local profile = require("core.profile")
 
 -- A step's outcome is kept this long if its flow still needs the value, and the flow says when to forget it.
 local PINNED_MS = 3155760000000
+-- The most bytes of a step's value that go to its flow in a message.
+local MOST_CARRIED = 400
 
 local values = {}
 
@@ -22,6 +25,22 @@ end
 
 function values.list(bytes, first_id, count)
   return string.format("*%d %s %s %d", bytes, profile.name(), first_id, count)
+end
+
+local function uint16(marker, number)
+  return string.char(marker, math.floor(number / 256), number % 256)
+end
+
+-- Returns nil if one of the values is a reference, or is too long.
+function values.inline_list(list)
+  local parts = { "[" .. uint16(205, #list) }
+  for i, value in ipairs(list) do
+    if values.is_reference(value) or #value > 65535 then
+      return nil
+    end
+    parts[i + 1] = string.sub(value, 1, 1) == "[" and string.sub(value, 2) or uint16(197, #value) .. value
+  end
+  return table.concat(parts)
 end
 
 function values.failure(state, id, task, error_json)
@@ -45,7 +64,8 @@ end
 
 -- The body of a flow's outcome, and for how long to keep that.
 function values.as_result(value, keep_ms, entry)
-  local is_pinned = entries.option(entry, "pinned") or values.is_reference(value) and entries.option(entry, "step")
+  local is_large = #value > MOST_CARRIED or values.is_reference(value)
+  local is_pinned = entries.option(entry, "pinned") or is_large and entries.option(entry, "step")
   return "\193" .. value, is_pinned and PINNED_MS or keep_ms
 end
 
