@@ -5,6 +5,7 @@
 -- Reply  status           "done", or "missing" if it is no dead letter
 --        and those of outbox.finish
 -- Cost   O(log dead letters)
+local chunks = require("streams.lib.chunks")
 local retention = require("outcomes.lib.retention")
 local script = require("core.script")
 
@@ -13,6 +14,7 @@ return script.once(function()
     return "missing"
   end
   retention.forget_now({ args.id })
+  chunks.delete_listed()
   return "done"
 end, function(status)
   reply.status = status

@@ -22,6 +22,7 @@
 local awaited = require("outcomes.lib.awaited")
 local blobs = require("core.blobs")
 local breaker = require("admission.lib.breaker")
+local chunks = require("streams.lib.chunks")
 local dedup = require("core.dedup")
 local memory = require("outcomes.lib.memory")
 local messages = require("flows.lib.messages")
@@ -96,6 +97,7 @@ local function forget_old()
   awaited.forget_lapsed()
   local used = math.max(retention.step(STEP), dedup.expire(STEP), workers.expire(STEP), blobs.expire_uploads(STEP),
     schedules.expire_deletions(STEP), redis.call("EXISTS", keys.staged_flows) == 1 and staging.expire(STEP) or 0)
+  used = redis.call("EXISTS", keys.stream_deletions) == 1 and chunks.delete_listed() and STEP or used
   return redis.call("EXISTS", keys.item_ids, keys.buffer_expiry, keys.window_deletions) > 0 and windows.maintain(STEP)
     or used == STEP
 end

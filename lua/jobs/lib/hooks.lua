@@ -7,6 +7,7 @@ local flows = require("flows.lib.flows")
 local schedules = require("schedules.lib.schedules")
 local steps = require("flows.lib.steps")
 local util = require("core.util")
+local streams = require("streams.lib.streams")
 local windows = require("windows.lib.windows")
 
 local hooks = {}
@@ -72,6 +73,9 @@ end
 function hooks.on_forgotten(ids)
   if redis.call("EXISTS", keys.flow_nodes) == 1 then
     flows.forget(ids)
+  end
+  if redis.call("EXISTS", keys.streams) == 1 then
+    streams.forget(ids)
   end
 end
 

@@ -3,6 +3,7 @@
 local outcomes = require("outcomes.lib.outcomes")
 local profile = require("core.profile")
 local schedule_checks = require("schedules.lib.schedule_checks")
+local stream_checks = require("streams.lib.stream_checks")
 local util = require("core.util")
 
 local outcome_checks = {}
@@ -64,7 +65,9 @@ local function check_blob(name)
     return
   end
   -- The owner may have been written again since, without a blob or with another.
-  local owners = { job = keys.jobs, result = keys.outcomes, item = keys.items, call = keys.flow_calls }
+  local owners = {
+    job = keys.jobs, result = keys.outcomes, item = keys.items, call = keys.flow_calls, chunk = keys.stream_data,
+  }
   local stored = redis.call("HGET", owners[kind], field) or ""
   if not string.find(stored, name, 1, true) then
     redis.call("HDEL", keys.blobs, name)
@@ -89,6 +92,9 @@ function outcome_checks.all()
     { zset = keys.finished, keep = function(member)
       return redis.call("ZSCORE", keys.expiry, member) or redis.call("ZSCORE", keys.dead, member)
     end },
+    { hash = keys.streams, keep = stream_checks.has_job },
+    { zset = keys.stream_chunks, keep = stream_checks.has_stream },
+    { hash = keys.stream_data, keep = stream_checks.has_chunk },
     { hash = keys.blob_links, visit = check_blob },
     unpack(schedule_checks.all()),
   }
