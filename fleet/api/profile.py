@@ -6,9 +6,10 @@ from typing import Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 from fleet.api import routing, windows
 from fleet.api.catalog import Facet
 from fleet.api.command import DEFAULT_MAX_OUTPUT, ExternalCommand
-from fleet.api.generator_tasks import AsyncGeneratorTask, GeneratorTask
+from fleet.api.flows import Step
 from fleet.api.import_names import note_declaration
-from fleet.api.task import CoroutineTask, Task
+from fleet.api.task import CoroutineTask, FlowTask, Task
+from fleet.api.task_types import AsyncGeneratorTask, CoroutineFlowTask, GeneratorTask
 from fleet.api.windows import WindowTask, WindowTaskOptions
 from fleet.client.backend import Backend
 from fleet.client.checkpoints import Checkpoints
@@ -34,14 +35,30 @@ F = TypeVar("F", bound=Callable[..., object])
 
 
 class TaskDecorator(Protocol):
+    """A task may return either a value or a step that gives one.
+
+    The overloads before the last allow for that too, since mypy gives up on a function that has an Any in its signature
+    if two of them read it differently.
+    """
+
     @overload
-    def __call__(self, function: Callable[P, Coroutine[Any, Any, R]], /) -> CoroutineTask[P, R]: ...
+    def __call__(self, function: Callable[P, Step[R]], /) -> FlowTask[P, R]: ...
     @overload
-    def __call__(self, function: Callable[P, Iterator[Item]], /) -> GeneratorTask[P, Item]: ...
+    def __call__(
+        self, function: Callable[P, Step[Coroutine[Any, Any, Step[R]]] | Coroutine[Any, Any, Step[R]]], /
+    ) -> CoroutineFlowTask[P, R]: ...
     @overload
-    def __call__(self, function: Callable[P, AsyncIterator[Item]], /) -> AsyncGeneratorTask[P, Item]: ...
+    def __call__(
+        self, function: Callable[P, Step[Coroutine[Any, Any, R]] | Coroutine[Any, Any, R]], /
+    ) -> CoroutineTask[P, R]: ...
     @overload
-    def __call__(self, function: Callable[P, R], /) -> Task[P, R]: ...
+    def __call__(self, function: Callable[P, Step[Iterator[Item]] | Iterator[Item]], /) -> GeneratorTask[P, Item]: ...
+    @overload
+    def __call__(
+        self, function: Callable[P, Step[AsyncIterator[Item]] | AsyncIterator[Item]], /
+    ) -> AsyncGeneratorTask[P, Item]: ...
+    @overload
+    def __call__(self, function: Callable[P, Step[R] | R], /) -> Task[P, R]: ...
 
 
 class WindowDecorator(Protocol):
@@ -81,19 +98,31 @@ class Profile:
         return AsyncProfile(self)
 
     @overload
+    def task(self, function: Callable[P, Step[R]], /, **options: Unpack[TaskOptions]) -> FlowTask[P, R]: ...
+    @overload
     def task(
-        self, function: Callable[P, Coroutine[Any, Any, R]], /, **options: Unpack[TaskOptions]
+        self,
+        function: Callable[P, Step[Coroutine[Any, Any, Step[R]]] | Coroutine[Any, Any, Step[R]]],
+        /,
+        **options: Unpack[TaskOptions],
+    ) -> CoroutineFlowTask[P, R]: ...
+    @overload
+    def task(
+        self,
+        function: Callable[P, Step[Coroutine[Any, Any, R]] | Coroutine[Any, Any, R]],
+        /,
+        **options: Unpack[TaskOptions],
     ) -> CoroutineTask[P, R]: ...
     @overload
     def task(
-        self, function: Callable[P, Iterator[Item]], /, **options: Unpack[TaskOptions]
+        self, function: Callable[P, Step[Iterator[Item]] | Iterator[Item]], /, **options: Unpack[TaskOptions]
     ) -> GeneratorTask[P, Item]: ...
     @overload
     def task(
-        self, function: Callable[P, AsyncIterator[Item]], /, **options: Unpack[TaskOptions]
+        self, function: Callable[P, Step[AsyncIterator[Item]] | AsyncIterator[Item]], /, **options: Unpack[TaskOptions]
     ) -> AsyncGeneratorTask[P, Item]: ...
     @overload
-    def task(self, function: Callable[P, R], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
+    def task(self, function: Callable[P, Step[R] | R], /, **options: Unpack[TaskOptions]) -> Task[P, R]: ...
     @overload
     def task(self, /, **options: Unpack[TaskOptions]) -> TaskDecorator: ...
 

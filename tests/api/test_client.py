@@ -291,8 +291,9 @@ def test_memory_url_runs_the_same_scripts():
 
 def test_wrong_arguments_are_type_errors_in_the_users_code(tmp_path):
     source = textwrap.dedent("""
-        from typing import assert_type
-        from fleet import Fleet, Job
+        from collections.abc import AsyncIterator, Iterator
+        from typing import Any, assert_type
+        from fleet import AsyncStream, Fleet, Job, Step, Stream
 
         vision = Fleet().profile("vision", budget=1)
 
@@ -302,7 +303,28 @@ def test_wrong_arguments_are_type_errors_in_the_users_code(tmp_path):
         @vision.task(keep_result=5)
         async def fetch(n: int) -> bytes: return b""
 
+        @vision.task
+        def words(options: dict[str, Any]) -> Iterator[str]: yield ""
+
+        @vision.task(stream_buffer=5)
+        async def pages(n: int) -> AsyncIterator[bytes]: yield b""
+
+        @vision.task
+        def maybe_later(n: int) -> Step[bytes] | bytes: return fetch.step(n) if n else b""
+
+        @vision.task
+        async def later(n: int) -> Step[bytes]: return fetch.step(n)
+
         async def use() -> None:
+            assert_type(words.stream({}), Stream[str])
+            assert_type(words.call({}), list[str])
+            assert_type(words({}), Iterator[str])
+            assert_type(pages.submit(1).stream(start=2), Stream[bytes])
+            assert_type(pages.aio.options(priority=1).stream(1), AsyncStream[bytes])
+            assert_type(maybe_later.call(1), bytes)
+            assert_type(later.submit(1), Job[bytes])
+            pages.stream("a")  # wrong
+            fetch.stream(1)  # wrong
             assert_type(ocr.submit("a"), Job[str])
             assert_type(ocr("a"), str)
             assert_type(fetch.call(1), bytes)
