@@ -128,6 +128,7 @@ _FLOWS = [
     Measure("fan-in", "nested", flows.fan_in, others="fleet celery"),
     Measure("fan-in", "bytes", flows.fan_in, others="fleet celery"),
     Measure("chain", "nested", flows.chain, others="fleet celery"),
+    _alone("chain/long", flows.long_chain, "fleet celery"),
     _alone("large-flow/one-profile", partial(large_flow.large_flow, across=False), "fleet"),
     _alone("large-flow/two-profiles", partial(large_flow.large_flow, across=True), "fleet"),
     _alone("map", lazy_map.lazy_map, "fleet"),

@@ -14,6 +14,8 @@ from bench.work import COLLECTED_STRIDE
 # By payload, the steps of a fan-in, and the lengths of the chains.
 FAN_IN_STEPS = {"small": 3000, "nested": 1000, "bytes": 20}
 CHAIN_STEPS = {"small": (10, 200), "nested": (10,)}
+# A Celery message carries all the steps that follow it, so its time for a step grows with the chain.
+LONG_CHAIN_STEPS = 1000
 
 # Runs one flow of that many steps, and checks it. The last argument is passed on to the module in apps/.
 _Flow = Callable[[Producer, int, dict[str, bool]], Awaitable[None]]
@@ -25,6 +27,10 @@ def fan_in(trial: Trial) -> Figures:
 
 def chain(trial: Trial) -> Figures:
     return _measure(trial, _run_chain, CHAIN_STEPS[trial.work.payload])
+
+
+def long_chain(trial: Trial) -> Figures:
+    return _measure(trial, _run_chain, [LONG_CHAIN_STEPS])
 
 
 def with_flows(trial: Trial) -> Trial:

@@ -2,7 +2,7 @@
 
 from bench.contenders import CONTENDERS
 from bench.figures import Run
-from bench.measures.flows import CHAIN_STEPS, FAN_IN_STEPS, rate_name
+from bench.measures.flows import CHAIN_STEPS, FAN_IN_STEPS, LONG_CHAIN_STEPS, rate_name
 from bench.measures.large_flow import LARGE, PHASES, SMALLER
 from bench.report.markdown import table
 from bench.report.tables import by_contender
@@ -30,15 +30,16 @@ def section(run: Run) -> str:
 
 
 def _steps(run: Run) -> str:
-    flows = [("fan-in", payload, steps) for payload, steps in FAN_IN_STEPS.items()]
-    flows += [("chain", payload, steps) for payload, lengths in CHAIN_STEPS.items() for steps in lengths]
+    flows = [(f"fan-in/{payload}", steps) for payload, steps in FAN_IN_STEPS.items()]
+    flows += [(f"chain/{payload}", steps) for payload, lengths in CHAIN_STEPS.items() for steps in lengths]
+    flows.append(("chain/long", LONG_CHAIN_STEPS))
     rows = []
-    for kind, payload, steps in flows:
+    for measure, steps in flows:
         for across in (False, True):
-            if rates := run.medians(f"{kind}/{payload}.{rate_name(steps, across=across)}"):
+            if rates := run.medians(f"{measure}.{rate_name(steps, across=across)}"):
                 cells = [f"{1e6 / rates[each.name]:,.0f}" if each.name in rates else "" for each in CONTENDERS]
-                rows.append([f"A {kind} of {steps:,}", payload, "two" if across else "one", *cells])
-    return table(["Time for a step, µs", "Payload", "Profiles", *(each.name for each in CONTENDERS)], rows, 3)
+                rows.append([measure, f"{steps:,}", "two" if across else "one", *cells])
+    return table(["Time for a step, µs", "Steps", "Profiles", *(each.name for each in CONTENDERS)], rows, 3)
 
 
 def _large(run: Run) -> str:

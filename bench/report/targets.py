@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from bench.figures import Run
-from bench.measures.flows import CHAIN_STEPS, FAN_IN_STEPS, rate_name
+from bench.measures.flows import CHAIN_STEPS, FAN_IN_STEPS, LONG_CHAIN_STEPS, rate_name
 from bench.measures.large_flow import LARGE, PHASES, SMALLER
 from bench.report.flows import LARGE_FLOWS
 from bench.report.markdown import rounded, table
@@ -117,9 +117,9 @@ def _flows(run: Run) -> Iterator[Target]:
     steps = FAN_IN_STEPS["small"]
     work = f"A fan-in of {steps:,} small steps: steps/s, to celery's chord"
     yield Target(work, AT_LEAST, 10, "x", to_celery("fan-in/small", steps), 2)
-    for steps in CHAIN_STEPS["small"]:
-        times = {case: 1 / ratio for case, ratio in to_celery("chain/small", steps).items()}
-        yield Target(f"A chain of {steps}: time for a step, to celery's chain", AT_MOST, 0.25, "x", times, 2)
+    for measure, steps in [*(("chain/small", each) for each in CHAIN_STEPS["small"]), ("chain/long", LONG_CHAIN_STEPS)]:
+        times = {case: 1 / ratio for case, ratio in to_celery(measure, steps).items()}
+        yield Target(f"A chain of {steps:,}: time for a step, to celery's chain", AT_MOST, 0.25, "x", times, 2)
 
 
 def _large_flows(run: Run) -> Iterator[Target]:

@@ -4,6 +4,7 @@ import msgpack
 import pytest
 
 from bench.figures import Run
+from bench.measures.lazy_map import growth
 from bench.measures.slow_job import longest_delay
 from bench.payloads import PAYLOADS, is_answer
 from bench.report import report
@@ -46,3 +47,19 @@ def test_a_target_is_judged_against_the_fastest_way_of_the_fastest_peer():
     text = report(run)
     assert "jobs/s, to bullmq | at least 1.25x | 1.24x (process) | **missed** |" in text
     assert "`submit_many`, to huey | at least 1.5x | 1.50x (process) | met |" in text
+
+
+def test_a_flow_in_two_profiles_is_judged_against_celerys_one_queue():
+    run = Run(1, "A machine.")
+    run.add("fan-in/small", "fleet", "", {"rate_3000": 9000, "across_3000": 7999})
+    run.add("fan-in/small", "celery", "", {"rate_3000": 800})
+    run.add("chain/small", "fleet", "", {"rate_200": 2000, "across_200": 1999})
+    run.add("chain/small", "celery", "", {"rate_200": 500})
+    text = report(run)
+    assert "at least 10x | 11.25x (one profile), 9.99x (two profiles) | **missed** by two profiles |" in text
+    assert "at most 0.25x | 0.25x (one profile), 0.26x (two profiles) | **missed** by two profiles |" in text
+
+
+def test_a_leak_counts_as_growth_and_a_buffer_or_a_spike_does_not():
+    assert growth(range(100)) == 80
+    assert growth([0] * 5 + [50] * 90 + [900] + [50] * 4) == 0
