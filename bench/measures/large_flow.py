@@ -15,6 +15,8 @@ SMALLER, LARGE = 10_000, 100_000
 PHASES = ("submit", "run", "result", "forget", "cancel")
 
 _WARM_UP = 2000
+# Redis's own statistics take less than this.
+_STATISTICS_BYTES = 1_000_000
 # Workers clear up after a cancel and a forget. They have finished once a spell of this length has so few scripts.
 _SPELL, _IDLE_SCRIPTS = 0.2, 10
 
@@ -48,7 +50,9 @@ async def _life(producer: Producer, steps: int, across: bool) -> Figures:
     figures["step_us"] = (time.perf_counter() - started) / steps * 1e6
     check_fan_in(producer, calls, collected)
     phase("forget", lambda: _clear_up(producer, job.forget))
-    return figures | {"left_bytes": server.data_bytes() - empty}
+    if (left := server.data_bytes() - empty) > _STATISTICS_BYTES:
+        raise BenchError(f"a flow that was forgotten left {left:,} bytes in Redis")
+    return figures
 
 
 async def _cancel(producer: Producer, across: bool) -> Figures:
