@@ -42,9 +42,9 @@ class TaskDecorator(Protocol):
     """
 
     @overload
-    def __call__(self, function: Callable[P, Step[R]], /) -> FlowTask[P, R]: ...
+    def __call__(self, function: Callable[P, Step[R]], /) -> FlowTask[P, R]: ...  # type: ignore[overload-overlap]
     @overload
-    def __call__(
+    def __call__(  # type: ignore[overload-overlap]
         self, function: Callable[P, Step[Coroutine[Any, Any, Step[R]]] | Coroutine[Any, Any, Step[R]]], /
     ) -> CoroutineFlowTask[P, R]: ...
     @overload
@@ -98,9 +98,9 @@ class Profile:
         return AsyncProfile(self)
 
     @overload
-    def task(self, function: Callable[P, Step[R]], /, **options: Unpack[TaskOptions]) -> FlowTask[P, R]: ...
+    def task(self, function: Callable[P, Step[R]], /, **options: Unpack[TaskOptions]) -> FlowTask[P, R]: ...  # type: ignore[overload-overlap]
     @overload
-    def task(
+    def task(  # type: ignore[overload-overlap]
         self,
         function: Callable[P, Step[Coroutine[Any, Any, Step[R]]] | Coroutine[Any, Any, Step[R]]],
         /,
