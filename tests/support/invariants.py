@@ -1,5 +1,6 @@
 """The invariants of lua/README.md, checked on what Redis holds."""
 
+import json
 from collections import Counter
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from fleet.transport import scripts
 from tests.support.schedules import check_schedules
 
 # Only the fields of these are read, as their values may be large.
-LARGE = ("jobs", "items", "blobs", "checkpoints")
+LARGE = ("jobs", "items", "blobs", "checkpoints", "flow_calls", "stream_data")
 
 
 class Lease(NamedTuple):
@@ -65,7 +66,9 @@ def check_profile(client, prefix, torn=False):
         _check_totals(keys, unfinished)
     _check_keys(keys, unfinished, [lease.entry for lease in leases], [lease.entry for lease in with_slots], aside)
     _check_windows(keys, unfinished, [lease.entry for lease in leases if not lease.has_job])
-    _check_blobs(keys)
+    _check_flows(keys, unfinished, prefix.partition("{")[2].removesuffix("}:").encode(), torn)
+    _check_streams(keys)
+    _check_blobs(keys, torn)
     check_schedules(keys)
 
 
@@ -152,10 +155,44 @@ def _check_windows(keys, unfinished, stopping):
     assert int(keys.state.get(b"windows:open_jobs", 0)) == len(open_jobs)
 
 
-def _check_blobs(keys):
+def _check_flows(keys, unfinished, profile, torn):
+    refs = {field[4:]: ref for field, ref in keys.flow_nodes.items() if field.startswith(b"job ")}
+    nodes = {field for field in keys.flow_nodes if not field.startswith(b"job ")}
+    flows = {
+        node[:-2]: keys.flow_nodes[node].partition(b"\n")[0].split(b" ", 3) for node in nodes if node[-2:] == b"~0"
+    }
+
+    def that_are(*states):
+        return {ref for ref, flow in flows.items() if flow[0] in states}
+
+    assert {node.partition(b"~")[0] for node in nodes} == set(flows), "each node is part of a flow"
+    assert set(keys.flow_calls) <= nodes
+    assert set(keys.staged_flows) >= that_are(b"staged"), "a flow that is never accepted will be deleted"
+    assert set(keys.staged_flows) == that_are(b"staged") or torn
+    accepted = that_are(b"live", b"halted", b"cancelled")
+    assert refs == {json.loads(flows[ref][3])["job"].encode(): ref for ref in accepted}, "each flow has one job"
+    assert set(keys.flows) == {entry for entry in unfinished if b" flow=" in entry}
+    assert refs.keys() - keys.outcomes.keys() == set(map(_id, keys.flows)), "a flow goes with its job's outcome"
+    assert all(b" flow=" + refs[_id(entry)] in entry and refs[_id(entry)] in that_are(b"live") for entry in keys.flows)
+    own = b"".join(batch for batch in keys.outbox if batch.startswith(profile + b" "))
+    assert all(b"sweep %b " % ref in own for ref in that_are(b"deleted")), "a deleted flow's nodes will go"
+    assert all(b" step=" in entry for entry in keys.pending)
+    assert set(keys.step_restarts) <= set(keys.lease_records), "a restart waits only for work to stop"
+
+
+def _check_streams(keys):
+    assert set(keys.streams) <= {*keys.jobs, *keys.outcomes}, "a stream lasts no longer than its job's outcome"
+    assert set(keys.stream_chunks) == set(keys.stream_data)
+    runs = {b"%b %b " % (job, json.loads(state)["run"].encode()) for job, state in keys.streams.items()}
+    assert {name.rsplit(b" ", 2)[0] + b" " for name in keys.stream_chunks} <= runs | set(keys.stream_deletions)
+
+
+def _check_blobs(keys, torn):
     owners = {name: owner for name, owner in keys.blob_links.items() if b" " not in name}
     assert keys.blob_links == owners | {owner: name for name, owner in owners.items()}
-    assert set(owners) <= set(keys.blobs) <= {*owners, *keys.uploads}, "each blob has an owner, or will be deleted"
+    # Half a script may have deleted the blob of a step that has succeeded. Its links then go with the flow.
+    needed = {name for name, owner in owners.items() if not (torn and owner.startswith(b"call "))}
+    assert needed <= set(keys.blobs) <= {*owners, *keys.uploads}, "each blob has an owner, or will be deleted"
     fields = {b"job": set(keys.jobs), b"result": set(keys.outcomes), b"item": set(keys.items)}
-    fields[b"call"] = set(keys.flow_calls)
-    assert all(owner.split()[1] in fields[owner.split()[0]] for owner in owners.values())
+    fields |= {b"call": set(keys.flow_calls), b"chunk": set(keys.stream_data)}
+    assert all(owner.split(b" ", 1)[1] in fields[owner.split()[0]] for owner in owners.values())
