@@ -14,8 +14,8 @@ from fleet.api.progress_bar import ProgressBar
 from fleet.client.mapping import TURN_SECONDS, MapRun
 from fleet.client.wait_modes import AWAITING, BLOCKING, run_blocking
 
-# After an input that was slow to come, a value is waited for before the next is read: for this part of that time, and
-# no longer than the most.
+# After an input that was slow to come, its value is waited for before the next is read: for this part of that time,
+# and no longer than the most.
 _WAIT_PART = 0.1
 _MOST_WAIT_SECONDS = 0.1
 
@@ -27,24 +27,26 @@ class _Reader:
         iterators = list(map(iter, inputs))
         self._may_block = any(operator.length_hint(each, -1) < 0 for each in iterators)
         self._calls = zip(*iterators, strict=False)
+        self._resume_at = 0.0
 
     def read(self, run: MapRun) -> float:
         """Reads for one turn. Returns how long to wait for a value before the next turn."""
-        if not run.wants_inputs or (self._may_block and run.ready):
+        answers, now = run.inbox.answers if self._may_block else (), time.monotonic()
+        if not run.wants_inputs or answers or (self._may_block and run.ready):
             return 0
-        answers = run.inbox.answers if self._may_block else ()
-        now = time.monotonic()
+        # If earlier jobs have not ended either, jobs take longer than inputs, and the wait would be for nothing.
+        if now < self._resume_at and run.read - run.ended == 1:
+            return self._resume_at - now
         until = now + TURN_SECONDS
         try:
-            while not answers and run.has_room():
+            while now < until and not answers and run.has_room():
                 before = now
                 if (args := next(self._calls, None)) is None:
                     run.end_inputs()
                     break
                 run.add(args)
-                if (now := time.monotonic()) > until:
-                    is_slow = self._may_block and now - before > TURN_SECONDS
-                    return min((now - before) * _WAIT_PART, _MOST_WAIT_SECONDS) if is_slow else 0
+                if (now := time.monotonic()) - before > TURN_SECONDS and self._may_block:
+                    self._resume_at = now + min((now - before) * _WAIT_PART, _MOST_WAIT_SECONDS)
         except Exception as error:
             run.end_inputs(error)
         return 0

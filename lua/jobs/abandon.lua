@@ -5,6 +5,7 @@
 -- Lists  ids              250 at most
 -- Reply  that of messages.finish
 -- Cost   O(ids * log backlog)
+local chunks = require("streams.lib.chunks")
 local outcomes = require("outcomes.lib.outcomes")
 local retention = require("outcomes.lib.retention")
 local script = require("core.script")
@@ -23,5 +24,6 @@ return script.once(function()
   end
   terminate.commit(cancelled)
   retention.forget_now(unwanted)
+  chunks.delete_listed()
   return "done"
 end, function() end)

@@ -201,6 +201,18 @@ def test_a_job_starts_while_the_next_input_is_waited_for_and_a_ready_value_never
     assert (got, read_at) == ([1, 2], [[1]])
 
 
+def test_the_value_of_a_slow_input_is_waited_for_before_the_next_input(main, remote, monkeypatch):
+    monkeypatch.setattr("fleet.api.map_iterators.TURN_SECONDS", 1e-9)
+    monkeypatch.setattr("fleet.api.map_iterators._WAIT_PART", 1e9)
+    monkeypatch.setattr("fleet.api.map_iterators._MOST_WAIT_SECONDS", 60)
+    events = []
+    result = in_thread(lambda: events.extend(remote.map(events.append("read") or n for n in range(2))))
+    for _ in range(2):
+        finish(main, until(main.claim))
+    result()
+    assert events == ["read", 0, "read", 1]
+
+
 def test_async_inputs_may_wait_for_the_values(task):
     async def crawl():
         found = asyncio.Queue()
@@ -342,6 +354,19 @@ def test_a_task_that_returns_a_flow_can_be_mapped_on_memory():
         part = app.profile("parts", budget=1).task(lambda n: "x" * 600 * n, name="part")
         whole = app.profile("wholes", budget=1).task(lambda n: fleet.group(map(part.step, range(n))), name="whole")
         assert [list(map(len, parts)) for parts in whole.map([3, 0, 2])] == [[0, 600, 1200], [], [0, 600]]
+
+
+def test_leaving_cancels_the_flows_that_its_jobs_have_become(harness):
+    part = harness.app.profile("parts", budget=1).task(lambda: None, name="part").options(delay=60)
+    whole = harness.app.profile("wholes", budget=1).task(lambda n: fleet.group([part.step(), part.step()]), name="a")
+    with pytest.raises(fleet.ResultTimeout):
+        list(whole.map(range(2)))
+    harness.advance(60)
+    assert (harness.drain(), harness.app.metrics()["parts"].cancelled, list(harness.app.results("wholes"))) == (
+        0,
+        4,
+        [],
+    )
 
 
 TASKS = """
