@@ -7,12 +7,15 @@ import asyncio
 import contextlib
 import os
 from collections import deque
+from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import TypeVar
 
+from fleet.client import outages
 from fleet.client.inbox import Inbox, ManyWaiter
 from fleet.client.submitter import Submitter
-from fleet.client.wait_modes import background_loop, start_in_background
+from fleet.client.wait_modes import AWAITING, background_loop, start_in_background
 from fleet.errors import FleetError, Unavailable
 from fleet.model.records import NewJob
 from fleet.store import jobs
@@ -43,10 +46,12 @@ class Feeder:
         self._submitter = submitter
         self._options = submitter.script_options()
         self._inbox = inbox
-        self._waiter = ManyWaiter(inbox, backend, profile)
+        # A map cannot be taken up again, so it outlasts any outage that its running jobs do.
+        self._outage_seconds = outages.survived_seconds(settings)
+        self._waiter = ManyWaiter(inbox, backend, profile, self._outage_seconds)
         self._pool = backend.connections.on_loop
         self._new: deque[NewJob] = deque()
-        self._read: deque[str] = deque()
+        self._read: list[str] = []
         self._unread: list[str] | None = None
         # How many jobs to offer at once. Few are sent to a queue that has just been full.
         self._most = jobs.MAX_PUSH
@@ -112,7 +117,7 @@ class Feeder:
                 ids = [*self._unread, *self._read]
                 for start in range(0, len(ids), jobs.MAX_FORGET):
                     batch = ids[start : start + jobs.MAX_FORGET]
-                    await self._send(jobs.abandon(self._waiter.keys, self._sender.next(), batch))
+                    await self._persist(partial(jobs.abandon, self._waiter.keys, self._sender.next(), batch))
 
     async def _work(self) -> None:
         async with self._turn:
@@ -125,16 +130,33 @@ class Feeder:
                 self.error = error
                 self._inbox.notify()
 
-    async def _send(self, plan: Plan[T]) -> T:
-        return await self._pool.run(plan, self._submitter.backend.timeout)
+    async def _persist(self, plan: Callable[[], Plan[T]]) -> T:
+        """Until a job has been accepted, a request fails as quickly as any other."""
+        backend, was_open = self._submitter.backend, self._unread is None
+
+        async def send() -> T:
+            try:
+                return await self._pool.run(plan(), backend.timeout)
+            except Unavailable as error:
+                if self._unread is None:
+                    # Redis may be full of this map's own results.
+                    await self._free()
+                elif was_open:
+                    raise FleetError("the caller has left the map") from error
+                raise
+
+        return await outages.persist(AWAITING, backend, self._outage_seconds if self.accepted else 0, send)
 
     async def _free(self) -> None:
-        read, left = self._read, len(self._read)
-        while left and self._unread is None:
-            batch = [read.popleft() for _ in range(min(left, jobs.MAX_FORGET))]
-            limits = await self._send(jobs.free(self._waiter.keys, batch))
-            self.limits = limits or self.limits
-            left -= len(batch)
+        """What Redis does not take now is sent with the next."""
+        read = self._read
+        with contextlib.suppress(Unavailable):
+            for _ in range(0, len(read), jobs.MAX_FORGET):
+                batch = read[: jobs.MAX_FORGET]
+                limits = await self._pool.run(jobs.free(self._waiter.keys, batch), self._submitter.backend.timeout)
+                self.limits = limits or self.limits
+                # The caller adds only at the end.
+                del read[: len(batch)]
 
     async def _submit(self) -> None:
         count = len(self._new)
@@ -164,6 +186,7 @@ class Feeder:
     async def _offer(self, batch: list[NewJob]) -> str:
         waiter, ids = self._waiter, [job.id for job in batch]
         waiter.results.note_submits(waiter.keys, ids)
-        letters = (await self._send(self._submitter.offer(self._options, batch, None, self._sender.next()))).letters
+        offer = partial(self._submitter.offer, self._options, batch, None, self._sender.next())
+        letters = (await self._persist(offer)).letters
         waiter.join({each: each for each, letter in zip(ids, letters, strict=False) if letter == jobs.ACCEPTED})
         return letters

@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 from fleet.client.backend import Backend
 from fleet.client.result_watcher import Answer
 from fleet.client.wait_modes import WaitMode, Wakeup, in_background, start_in_background, wake_all
-from fleet.errors import FleetError
+from fleet.errors import FleetError, Unavailable
 from fleet.store import jobs
 
 # What the caller knows a job by.
@@ -94,7 +94,8 @@ class ManyWaiter(Generic[T]):
 
     ahead = None
 
-    def __init__(self, inbox: Inbox[T], backend: Backend, profile: str) -> None:
+    def __init__(self, inbox: Inbox[T], backend: Backend, profile: str, outage_seconds: float = 0) -> None:
+        """It goes on waiting through an outage of up to `outage_seconds`."""
         self.backend = backend
         self.keys = backend.keys(profile)
         self.results = backend.connections.results
@@ -104,6 +105,8 @@ class ManyWaiter(Generic[T]):
         self.wakeups = inbox.wakeups
         self._inbox = inbox
         self._latest: Sequence[str] | None = None
+        self._outage_seconds = outage_seconds
+        self._gives_up_at: float | None = None
         inbox.waiters.append(self)
 
     def join(self, new: dict[str, T]) -> None:
@@ -112,6 +115,13 @@ class ManyWaiter(Generic[T]):
 
     def take(self, short_id: str, answer: Answer | FleetError | None) -> bool:
         inbox = self._inbox
+        if isinstance(answer, FleetError):
+            if isinstance(answer, Unavailable) and self._waits_on():
+                return False
+            # Each job gets a copy, since a caller adds its own traceback and `accepted` to the error.
+            inbox.answers.append((self.pending.pop(short_id), type(answer)(*answer.args)))
+            return True
+        self._gives_up_at = None
         if answer is True or (answer is None and inbox.most_bytes == math.inf):
             return False
         if type(answer) is tuple and inbox.most_bytes < math.inf:
@@ -119,11 +129,12 @@ class ManyWaiter(Generic[T]):
                 inbox.bytes_in += len(answer[1])
             else:
                 answer = None
-        elif isinstance(answer, FleetError):
-            # Each job gets a copy, since a caller adds its own traceback and `accepted` to the error.
-            answer = type(answer)(*answer.args)
         inbox.answers.append((self.pending.pop(short_id), answer))
         return True
+
+    def _waits_on(self) -> bool:
+        self._gives_up_at = self._gives_up_at or time.monotonic() + self._outage_seconds
+        return time.monotonic() < self._gives_up_at and self.results.is_watching(self.keys)
 
     async def read_latest(self) -> None:
         """A caller that runs jobs itself looks after each, so this must not read them all every time."""

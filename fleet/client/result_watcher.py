@@ -244,6 +244,10 @@ class ResultWatcher:
             self._watch(keys).deliver(zip(ids, answers, strict=False), sent)
             done += len(answers)
 
+    def is_watching(self, keys: Keys) -> bool:
+        """False while the waiters are told that the app was closed."""
+        return keys.profile in self._watches
+
     def _watch(self, keys: Keys) -> _Watch:
         if keys.profile not in self._watches:
             watch = _Watch()

@@ -293,6 +293,7 @@ def test_wrong_arguments_are_type_errors_in_the_users_code(tmp_path):
     source = textwrap.dedent("""
         from collections.abc import AsyncIterator, Iterator
         from typing import Any, assert_type
+        import fleet
         from fleet import AsyncStream, Fleet, Job, Step, Stream
 
         vision = Fleet().profile("vision", budget=1)
@@ -327,6 +328,14 @@ def test_wrong_arguments_are_type_errors_in_the_users_code(tmp_path):
             fetch.stream(1)  # wrong
             assert_type(ocr.submit("a"), Job[str])
             assert_type(ocr("a"), str)
+            assert_type(next(ocr.map(["a"], ordered=False)), str)
+            assert_type(next(ocr.options(priority=1).map(["a"], return_exceptions=True)), str | fleet.TaskFailed)
+            assert_type(await anext(fetch.aio.map([1])), bytes)
+            assert_type(fleet.gather([ocr.submit("a")]), list[str])
+            assert_type(await anext(fleet.aio.as_completed([ocr.submit("a")])), Job[str])
+            ocr.map([1])  # wrong
+            ocr.map(["a"], ["b"])  # wrong
+            fetch.aio.map(["a"])  # wrong
             assert_type(fetch.call(1), bytes)
             assert_type(await fetch(1), bytes)
             assert_type(await (await fetch.aio.submit(n=1)).aio.result(), bytes)

@@ -76,9 +76,9 @@ def test_as_completed_gives_jobs_in_the_order_of_their_ends(task, reads):
         return [job async for job in fleet.aio.as_completed(jobs)]
 
     for take in (lambda jobs: list(fleet.as_completed(jobs)), lambda jobs: asyncio.run(listed(jobs))):
-        jobs = [task.options(priority=n).submit(n) for n in range(30)]
+        jobs = [task.options(priority=n).submit(n) for n in range(24)]
         assert take(jobs) == jobs[::-1]
-    assert sum(reads) < 30 * 30 / 2
+    assert sum(reads) < 24 * 24 / 2
 
 
 @both

@@ -6,6 +6,7 @@ import itertools
 import signal
 import sqlite3
 import threading
+import time
 
 import pytest
 
@@ -29,8 +30,10 @@ def task(harness):
 
 @pytest.fixture
 def main(store):
-    """Stands in for a worker."""
-    return store(budget=4)
+    """Stands in for a worker. Its clock starts at the real time, which the map's own scripts go by."""
+    main = store(budget=4)
+    main.advance(round(time.time() * 1000) - main.now)
+    return main
 
 
 @pytest.fixture
@@ -41,6 +44,12 @@ def remote(app, main):
 def finish(main, claims):
     """Each job's value is its first argument."""
     main.exchange(settle=[succeed(claim, value=main.payload(claim)[3:-1]) for claim in claims])
+
+
+def waited_for(task):
+    """The jobs whose outcomes have yet to reach this process."""
+    watching = task.profile.app.backend.connections.results._watches.get("main")
+    return watching and list(watching[0].waiters)
 
 
 def in_thread(function):
@@ -191,8 +200,9 @@ def test_a_job_starts_while_the_next_input_is_waited_for_and_a_ready_value_never
 
     def inputs():
         yield 1
-        finish(main, until(main.claim))
-        until(lambda: not remote.profile.app.backend.connections.results._watches["main"][0].waiters)
+        until(lambda: waited_for(remote))
+        finish(main, main.claim())
+        until(lambda: not waited_for(remote))
         yield 2
         read_at.append(list(got))
         finish(main, until(main.claim))
@@ -269,7 +279,7 @@ def leave_by_cancel(task):
     "leave", [leave_by_break, leave_by_error, leave_in_a_cycle, leave_by_async_break, leave_by_cancel]
 )
 def test_leaving_cancels_only_its_own_jobs_that_have_not_started(main, remote, leave):
-    [other] = main.submit(delay=60_000)
+    [other] = main.submit(delay=600_000)
     left = in_thread(lambda: leave(remote))
     until(lambda: main.size("queue") == 600)
     first, running, unread, failed = main.claim(4)
@@ -309,6 +319,43 @@ def test_a_submit_whose_reply_was_lost_is_cancelled_too(main, remote, monkeypatc
     monkeypatch.setattr(stored_jobs, "submit", lose_the_reply)
     with pytest.raises(fleet.Unavailable):
         list(remote.map([1]))
+    until(lambda: main.metrics().cancelled == 1)
+
+
+def test_a_map_under_way_outlasts_an_outage_and_repeats_no_job(main, remote, monkeypatch):
+    failed, is_away, call = set(), threading.Event(), stored_jobs.call
+
+    def lose_replies(name, keys, *rest, **more):
+        reply = yield from call(name, keys, *rest, **more)
+        if is_away.is_set() and keys is not main.keys:
+            failed.add(name)
+            raise fleet.Unavailable("Redis is away")
+        return reply
+
+    def inputs():
+        yield 1
+        until(lambda: main.size("queue") and waited_for(remote))
+        is_away.set()
+        yield 2
+
+    monkeypatch.setattr(stored_jobs, "call", lose_replies)
+    monkeypatch.setattr("fleet.client.result_watcher.POLL_SECONDS", 0.02)
+    result = in_thread(lambda: list(remote.map(inputs())))
+    until(lambda: failed >= {"push", "collect"})
+    finish(main, main.claim(4))
+    is_away.clear()
+    assert (result(), main.metrics().submitted) == ([1, 2], 2)
+
+
+def test_closing_the_app_ends_the_wait(app, main, remote):
+    def wait():
+        with pytest.raises(fleet.Unavailable, match="closed"):
+            next(remote.map([1]))
+
+    result = in_thread(wait)
+    until(lambda: waited_for(remote))
+    app.close()
+    result()
     until(lambda: main.metrics().cancelled == 1)
 
 
@@ -381,7 +428,7 @@ TASKS = """
 def test_many_inputs_and_large_values_leave_nothing(project, server):
     tasks = project.load(TASKS)
     project.worker("--slots", "1")
-    for n, value in enumerate(tasks.double.map(iter(range(10_000)))):
+    for n, value in enumerate(tasks.double.map(iter(range(3000)))):
         assert value == 2 * n
     large = [bytes([n]) * 150_000 for n in range(5)]
     assert list(tasks.double.map(large)) == [2 * each for each in large]

@@ -128,6 +128,8 @@ def test_everything_works_through_one_url_with_the_documented_rights(project, tm
         assert [each["succeeded"] for each in json.loads(project.fleet("status", "--json")).values()] == [3, 3, 3]
         published = topology.primary_of("{fleet}").client
         until(lambda: all(int(published.hget(f"{{fleet}}:metrics:{name}", "succeeded") or 0) == 3 for name in "abc"))
+        assert fleet.gather([task.submit(4) for task in tasks.on.values()]) == [4, 4, 4]
+        assert list(tasks.on["a"].map(range(20))) == list(range(20))
         assert "problem" not in project.fleet("doctor")
         worker.stop()
         assert "WARNING" not in worker.log
