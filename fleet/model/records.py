@@ -168,6 +168,9 @@ class ProfileMetrics:
     pending: int = 0
     flows: int = 0
     outbox: int = 0
+    # For how many seconds the oldest of those messages has waited, and the profile that it is for.
+    outbox_age: float = 0
+    outbox_receiver: str | None = None
     dead: int = 0
     workers: int = 0
     # slot() holders, which `in_flight` includes, and those who wait to be.

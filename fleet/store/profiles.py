@@ -123,6 +123,7 @@ def read_metrics(profile: str, state: dict[str, Any]) -> ProfileMetrics:
     overrides = json.loads(state["operator"])
     numbers: dict[str, Any] = {name: state[name] for name in _SIZES + _OF_FLOWS}
     numbers |= {name: int(state.get(f"total:{name}", 0)) for name in _TOTALS + _EVENTS}
+    age_ms, _, receiver = state["oldest_message"].decode().partition(" ")
     return ProfileMetrics(
         name=profile,
         budget=int(state["budget"]),
@@ -140,6 +141,8 @@ def read_metrics(profile: str, state: dict[str, Any]) -> ProfileMetrics:
         rate_limited=bool(state["rate_limited"]),
         held_by_results=bool(state["held_by_results"]),
         unserved=tuple(domain or None for domain in state["unserved"].decode().split("/")[:-1]),
+        outbox_age=int(age_ms) / 1000,
+        outbox_receiver=receiver or None,
         child_trouble=_child_trouble(state),
         **numbers,
     )

@@ -1,5 +1,5 @@
--- Makes a new job of a dead letter, under its old id: at the back, with its headers and its checkpoint, no attempts
--- used, and no deadline or unique value.
+-- Makes a new job of a dead letter, under its old id: with its headers and its checkpoint, no attempts used, and no
+-- deadline or unique value. It goes to the back, unless it is a step, whose place is that of its flow.
 local attempts = require("jobs.lib.attempts")
 local blobs = require("core.blobs")
 local enqueue = require("jobs.lib.enqueue")
@@ -27,7 +27,7 @@ function revival.store_again(id)
   options.keep, options.weight = entries.option(old, "keep"), entries.option(old, "weight")
   local entry = enqueue.store({
     id = id, task = select(2, entries.read(old)), domain = domain, key = key, envelope = envelope,
-    apart = blobs.size("job " .. id), replaces = true,
+    apart = blobs.size("job " .. id), replaces = true, stamp = options.step and entries.stamp(old),
   }, options)
   if util.has(keys.checkpoints, id) then
     attempts.add(id, { has_checkpoint = true })

@@ -3,6 +3,7 @@ local breaker = require("admission.lib.breaker")
 local clock = require("core.clock")
 local leases = require("leases.lib.leases")
 local memory = require("outcomes.lib.memory")
+local outbox = require("flows.lib.outbox")
 local profile = require("core.profile")
 local rate = require("admission.lib.rate")
 local util = require("core.util")
@@ -26,6 +27,18 @@ local function troubled_details()
   return is_live and string.match(redis.call("HGET", keys.workers, troubled) or "", "{.*") or "{}"
 end
 
+-- For how many ms the oldest message of the outbox has waited, and for which profile.
+local function oldest_message()
+  local oldest, receiver = clock.us, ""
+  for _, each in ipairs(redis.call("EXISTS", keys.outbox) == 1 and util.words(outbox.receivers()) or {}) do
+    local stamp = tonumber(outbox.stamp_of(outbox.first(each, 1)[1]), 16)
+    if stamp < oldest then
+      oldest, receiver = stamp, each
+    end
+  end
+  return string.format("%d %s", math.floor((clock.us - oldest) / 1000), receiver)
+end
+
 -- Names and values in turn: the whole state hash, and then the rest.
 function metrics.read()
   local list, set_aside = redis.call("HGETALL", keys.state), redis.call("ZCARD", keys.unknown)
@@ -37,6 +50,7 @@ function metrics.read()
     pending = redis.call("ZCARD", keys.pending),
     flows = redis.call("ZCARD", keys.flows),
     outbox = redis.call("ZCARD", keys.outbox),
+    oldest_message = oldest_message(),
     dead = redis.call("ZCARD", keys.dead),
     workers = redis.call("ZCOUNT", keys.worker_times, "(" .. clock.ms, "+inf"),
     holders = leases.count_in("*"),

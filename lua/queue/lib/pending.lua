@@ -14,7 +14,7 @@ local pending = {}
 local function place(list)
   local ready = {}
   for _, entry in ipairs(list) do
-    local due = entries.waits_from(entry)
+    local due = tonumber(entries.option(entry, "due") or 0)
     if due > clock.ms then
       queue.delay(entry, due)
     else
