@@ -88,7 +88,7 @@ async def _read_async(run: MapRun, iterators: list[AsyncIterator[Any]], room: as
                 run.inbox.notify()
     except StopAsyncIteration:
         run.end_inputs()
-    except BaseException as error:
+    except (Exception, asyncio.CancelledError) as error:
         run.end_inputs(error)
     run.inbox.notify()
 
@@ -113,6 +113,7 @@ def iterate_async(
                 await asyncio.sleep(0)
         finally:
             if reading:
+                run.end_inputs()
                 reading.cancel()
             try:
                 await run.close(AWAITING)

@@ -21,6 +21,7 @@ from fleet.model.records import NewJob
 from fleet.store import jobs
 from fleet.store.calls import Sender
 from fleet.transport.plans import Plan
+from fleet.util.host import loop_is_running
 
 T = TypeVar("T")
 
@@ -92,6 +93,9 @@ class Feeder:
             self._unread = unread
         self._call()
         return None if isinstance(self.error, Unavailable) else self._running
+
+    def runs_on_this_thread(self) -> bool:
+        return loop_is_running() and asyncio.get_running_loop() is self._loop
 
     def _call(self) -> None:
         self._is_called = True

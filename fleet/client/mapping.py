@@ -256,7 +256,8 @@ class MapRun:
     async def close(self, waits: WaitMode) -> None:
         """Returns once the jobs that had not started are cancelled, unless Redis has just failed to answer."""
         try:
-            if closing := self._feeder.close(list(self._places)):
+            # The garbage collector may close the iterator on the background loop, which cannot wait for itself.
+            if (closing := self._feeder.close(list(self._places))) and not self._feeder.runs_on_this_thread():
                 await waits.future(closing, self._submitter.backend.timeout)
         except TimeoutError:
             pass

@@ -12,6 +12,7 @@ import pytest
 
 import fleet
 from fleet.client import mapping
+from fleet.client.wait_modes import start_in_background
 from fleet.store import jobs as stored_jobs
 from tests.support.servers import until
 from tests.support.stores import fail, succeed
@@ -250,11 +251,19 @@ def leave_by_error(task):
 
 
 def leave_in_a_cycle(task):
-    cycle = [task.map(itertools.count(), max_in_flight=600)]
-    cycle.append(cycle)
-    next(cycle[0])
-    del cycle
-    gc.collect()
+    """The garbage collector may run on any thread."""
+
+    async def collect():
+        cycle.clear()
+        gc.collect()
+
+    task.profile.app.backend.timeout = 600
+    inner = [task.map(itertools.count(), max_in_flight=600)]
+    inner.append(inner)
+    next(inner[0])
+    cycle = [inner]
+    del inner
+    start_in_background(collect()).result()
 
 
 def leave_by_async_break(task):

@@ -1,5 +1,7 @@
 """An outcome that is forgotten before its time leaves nothing behind, and takes no other with it."""
 
+import pytest
+
 from fleet.store import jobs
 from tests.support.stores import DAY, fail, ids, large, succeed
 
@@ -20,6 +22,18 @@ def test_every_kind_of_outcome_leaves_nothing(store):
     assert all(forget(main, each) for each in (small, big, dead, cancelled, expired, "unknown"))
     assert main.left_over() <= {"dedup", "dedup_times", "timings"}
     assert main.client.hget(main.keys.named("state"), "results:bytes") == b"0"
+
+
+@pytest.mark.parametrize("places", [[1, 2], [0, 5], [7, 0, 2, 4], range(8), [3, 3]])
+def test_any_part_of_a_batch_can_be_freed(store, places):
+    main = store(budget=8)
+    ended = main.submit(8)
+    main.exchange(settle=[succeed(claim, value=bytes(600)) for claim in main.claim(8)])
+    assert main.run(jobs.free(main.keys, [ended[place] for place in places])) == (8, None)
+    left = [each for place, each in enumerate(ended) if place not in places]
+    assert main.run(jobs.page(main.keys, "ended", 10, None))[0] == left[::-1]
+    counted = sum(main.client.hstrlen(main.keys.named("outcomes"), each) for each in left)
+    assert int(main.client.hget(main.keys.named("state"), "results:bytes")) == counted
 
 
 def test_an_unfinished_job_stays(store):

@@ -25,8 +25,10 @@ local function forget(ids, are_dead_letters)
   for _, id in ipairs(profile.counter("results:bytes") > 0 and ids or {}) do
     profile.add_to("results:bytes", -outcomes.size_if_large(id))
   end
-  redis.call("ZREM", keys.read, unpack(ids))
-  redis.call("ZREM", keys.expired, unpack(ids))
+  if redis.call("EXISTS", keys.read, keys.expired) > 0 then
+    redis.call("ZREM", keys.read, unpack(ids))
+    redis.call("ZREM", keys.expired, unpack(ids))
+  end
   unreported.forget(ids)
   redis.call("HDEL", keys.outcomes, unpack(ids))
   blobs.delete("result", ids)
@@ -65,17 +67,25 @@ function retention.step(limit)
   return profile.repair and 0 or math.max(forget_outcomes(limit), forget_dead_letters(limit))
 end
 
--- A batch without the ids in `gone`. `ids` lists those that may be in it.
+-- Takes ids with a space before and after each. Gives nil if `part` is not among them.
+local function cut(padded, part)
+  local start, after = string.find(padded, " " .. part .. " ", 1, true)
+  return start and string.sub(padded, 1, start) .. string.sub(padded, after + 1)
+end
+
+-- A batch without the ids in `gone`. `ids` lists those that may be in it, which they mostly are in a row.
 local function without(batch, ids, gone)
-  if #ids >= LEAST_TO_SPLIT then
-    return string.sub(string.gsub(batch .. " ", "([^ ]+) ", gone), 1, -2)
-  end
   local padded = " " .. batch .. " "
-  for _, id in ipairs(ids) do
-    local start, after = string.find(padded, " " .. id .. " ", 1, true)
-    padded = start and string.sub(padded, 1, start) .. string.sub(padded, after + 1) or padded
+  local others = cut(padded, table.concat(ids, " "))
+  if not others and #ids >= LEAST_TO_SPLIT then
+    others = string.gsub(padded, "([^ ]+) ", gone)
+  elseif not others then
+    others = padded
+    for _, id in ipairs(ids) do
+      others = cut(others, id) or others
+    end
   end
-  return string.sub(padded, 2, -2)
+  return string.sub(others, 2, -2)
 end
 
 -- The repair's scan may miss a batch that is written while it runs, so such a batch is checked here.
