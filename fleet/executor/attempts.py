@@ -247,8 +247,9 @@ class Attempts:
 
     def _with_items(self, job: CurrentJob, body: bytes) -> tuple[object, bytes]:
         """A generator's items are kept encoded. Only hooks and a caller of dispatch look at the list."""
-        is_wanted = body and (self._hooks or self.in_caller)
-        return job.definition.codec.decode(body, f"the items of {job.task}") if is_wanted else None, body
+        task, is_wanted = job.definition, body and (self._hooks or self.in_caller)
+        items = task.codec.decode(body, f"the items of {task.name}") if is_wanted else None
+        return items, body if task.settings.keep_result or job.depth else b""
 
     def _call_async_in_hooks(self, job: CurrentJob) -> Coroutine[Any, Any, Ending]:
         return middleware.run_async(self._all_hooks(), job, partial(self._call_async, job))

@@ -111,7 +111,7 @@ class InlineCall(Attempts):
         If `keep_report` returns True for the job's report, the executor is not told of it.
         """
         super().__init__(profile, Programs(), self._post_progress)
-        self.caller = Caller(threading.get_ident(), streamed_job.get())
+        self.caller = Caller(threading.get_ident(), streamed_job.get(), callers_own)
         self.payload = spec.payload
         # What the task returned or raised, as it is, and not as a copy.
         self.value: Any = None

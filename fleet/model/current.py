@@ -25,6 +25,8 @@ class Caller(NamedTuple):
     thread: int = 0
     # The id of the job that the caller waits for, if it does so for the reader of that job's stream.
     streamed_job: str | None = None
+    # Whether it has dispatched the job, and so gets the value whatever keep_result says.
+    takes_value: bool = False
 
 
 class JobHost(Protocol):

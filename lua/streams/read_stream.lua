@@ -49,10 +49,10 @@ local function note_reader(stream, taken)
   return has_moved
 end
 
--- Items are of no more use if the result has them all, or if their one reader has finished.
+-- Items are of no more use if the result has them all, or if the caller of task.stream() has finished.
 local function drop_if_read(stream, state)
   local is_done = args.leaves == "1" or (tonumber(args.from) or -1) >= stream.count
-  if is_done and (stream.owned or state == "succeeded" and stream.in_result) then
+  if is_done and (args.owned == "1" or state == "succeeded" and stream.in_result) then
     profile.begin()
     streams.drop_items(args.id, stream)
     chunks.delete_listed()

@@ -152,10 +152,12 @@ class Reader:
         with self._environment.waiting_for(waits, self._backend, lambda: [job.id], self._timeout) as sleeps:
             while True:
                 outcome = self._outcome if self._outcome and self._outcome.done() else None
+                if self._is_complete:
+                    return
                 if not self._is_drained and (self._has_news or outcome or time.monotonic() >= poll_at):
                     await self._read(waits, fetch=True, has_ended=bool(outcome and not outcome.exception()))
                     poll_at = time.monotonic() + _POLL_SECONDS
-                if outcome and not self.items:
+                if outcome and not (self.items or self._is_complete):
                     await self._conclude(waits)
                 if self.items or self._is_complete:
                     return
@@ -234,6 +236,8 @@ class Reader:
         try:
             ended = watched.result()
         except Unavailable:
+            # A read comes first, and gives up if the outage lasts.
+            self._is_drained = False
             return
         except ResultTimeout:
             # The test kit has found no job to run, and another thread is running this one.

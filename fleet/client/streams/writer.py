@@ -67,7 +67,8 @@ class Writer:
         self._patience = 0 if is_alone else settings.stream_timeout
         # The position at which the reader was last found to have stood still for too long.
         self._stuck_at = -1
-        self._buffer = Buffer(settings.stream_buffer, self._max_payload if settings.keep_result or self._is_step else 0)
+        keeps_items = settings.keep_result or self._is_step or job.host.caller.takes_value
+        self._buffer = Buffer(settings.stream_buffer, self._max_payload if keeps_items else 0)
         self._sender = ChunkSender(backend, profile, job, self._buffer, limits_result=not self._holds_up_reader)
 
     def add(self, item: bytes) -> bool:

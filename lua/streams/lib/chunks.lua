@@ -5,8 +5,8 @@ local util = require("core.util")
 
 -- A read stops at any of these.
 local MOST_READ, MOST_BYTES, MOST_BLOB_BYTES = 256, 131072, 1048576
--- One script deletes no more chunks than this, or than so many bytes of blobs.
-local MOST_DELETED, MOST_DELETED_BYTES = 500, 33554432
+-- One script deletes no more chunks than a default buffer and its history can have, or than so many bytes of blobs.
+local MOST_DELETED, MOST_DELETED_BYTES = 2100, 33554432
 
 local chunks = {}
 
