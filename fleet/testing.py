@@ -20,10 +20,10 @@ from fleet.client.result_watcher import Answer
 from fleet.client.schedules import fire_all_due
 from fleet.client.streams.reader import cancel_open_streams
 from fleet.client.wait_modes import WaitMode
-from fleet.errors import Abort, ConfigError, Deadlock, ResultTimeout, Retry, Snooze
+from fleet.errors import Abort, ConfigError, Deadlock, FleetError, ResultTimeout, Retry, Snooze
 from fleet.executor import if_django
 from fleet.inline.inline_runner import InlineRunner
-from fleet.inline.waiting import why_not_runnable
+from fleet.inline.waiting import why_never_here
 from fleet.model.current import current_job
 from fleet.model.definitions import TaskDef
 from fleet.store import formats, jobs, keys
@@ -84,19 +84,8 @@ class _TestEnvironment(Environment):
         while not await look(waits, 0):
             # A call that finds no job to run may still end one, whose deadline has passed.
             if not self._run_one() and not await look(waits, 0):
-                if backend.may_deadlock(timeout):
-                    _raise_if_deadlocked(backend, job_ids)
-                raise self._why_stuck(backend, next(iter(job_ids())))
+                raise _why_stuck(backend, list(job_ids()), timeout)
         return True
-
-    def _why_stuck(self, backend: Backend, job_id: str) -> ResultTimeout:
-        profile, _, short_id = job_id.partition(":")
-        if not short_id:
-            return ResultTimeout(f"the queue of profile {profile!r} is full; does the test's clock need to advance?")
-        info = backend.run(jobs.inspect(backend.keys(profile), short_id))
-        if reason := info and why_not_runnable(backend, info):
-            return ResultTimeout(f"job {job_id} cannot run: {reason}")
-        return ResultTimeout(f"job {job_id} cannot run yet; does the test's clock need to advance?")
 
     def needs_child(self, task: TaskDef, deadline: object = None) -> bool:
         return False
@@ -124,10 +113,17 @@ class _TestEnvironment(Environment):
         return error if isinstance(error, self._reraise) else None
 
 
-def _raise_if_deadlocked(backend: Backend, job_ids: JobIds) -> None:
-    """Jobs run one inside another here, so whatever holds a slot is waiting for this caller."""
-    if found := backend.run(obstacles.find(backend.keys, {None: job_ids()}, everyone_waits=True))[None]:
-        raise Deadlock(obstacles.explain(found))
+def _why_stuck(backend: Backend, job_ids: list[str], timeout: float | None) -> FleetError:
+    # Jobs run one inside another here, so whatever holds a slot is waiting for this caller.
+    if backend.may_deadlock(timeout) and (
+        found := backend.run(obstacles.find(backend.keys, {None: job_ids}, everyone_waits=True))[None]
+    ):
+        return Deadlock(obstacles.explain(found))
+    if reason := backend.run(why_never_here(backend, job_ids[:1])):
+        return ResultTimeout(reason)
+    profile, _, short_id = job_ids[0].partition(":")
+    stuck = f"job {job_ids[0]} cannot run yet" if short_id else f"the queue of profile {profile!r} is full"
+    return ResultTimeout(f"{stuck}; does the test's clock need to advance?")
 
 
 def _pytest_outcomes() -> ErrorTypes:

@@ -14,8 +14,9 @@ from fleet.errors import ResultTimeout
 from fleet.inline.drain import run_next
 from fleet.inline.inline_runner import CallerJob, RunResult
 from fleet.model.definitions import ProfileDef, TaskDef
+from fleet.model.flows import StepInfo
 from fleet.model.records import JobInfo, State
-from fleet.store import formats, jobs, profiles
+from fleet.store import flow_trees, formats, jobs, profiles
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan
 
@@ -120,28 +121,45 @@ class InMemory(RunWhileWaiting):
         return queues
 
     async def why_never(self, waits: WaitMode, backend: Backend, job_ids: Iterable[str]) -> str:
-        first = ""
-        for job_id in job_ids:
-            if not (reason := await waits.plan(backend, _why_not_here(backend, job_id))):
+        return await waits.plan(backend, why_never_here(backend, job_ids))
+
+
+def why_never_here(backend: Backend, job_ids: Iterable[str]) -> Plan[str]:
+    """Why none of these jobs can end, if no other process has their tasks or resumes their profiles; or ""."""
+    unread, first = list(job_ids)[::-1], ""
+    while unread:
+        profile, _, short_id = (job_id := unread.pop()).partition(":")
+        if tree := (yield from flow_trees.read(backend.keys(profile), short_id, None)):
+            if not (steps := _steps_under_way(tree)):
                 return ""
+            unread += reversed(steps)
+        elif reason := (yield from _why_job_never_runs(backend, job_id)):
             first = first or reason
-        return first
+        else:
+            return ""
+    return first
 
 
-def _why_not_here(backend: Backend, job_id: str) -> Plan[str]:
-    """On a real Redis, another process may have the task, or may resume the profile."""
+def _steps_under_way(part: StepInfo) -> list[str]:
+    if part.state is not State.RUNNING:
+        return []
+    return [part.job_id] if part.job_id else [each for child in part.children for each in _steps_under_way(child)]
+
+
+def _why_job_never_runs(backend: Backend, job_id: str) -> Plan[str]:
     profile, _, short_id = job_id.partition(":")
     keys, reason = backend.keys(profile), ""
     if short_id:
-        if not (info := (yield from jobs.inspect(keys, short_id))) or info.state.ended or info.state is State.RUNNING:
+        info = yield from jobs.inspect(keys, short_id)
+        if not info or info.state.ended or info.state is State.RUNNING:
             return ""
-        reason = why_not_runnable(backend, info)
+        reason = _why_not_runnable(backend, info)
     if not reason and (yield from profiles.snapshot(keys)).paused:
         reason = f"profile {profile!r} is paused"
-    return reason and f"{f'job {job_id} would never end' if short_id else 'the queue would never have room'}: {reason}"
+    return reason and f"{f'job {job_id} cannot run' if short_id else 'the queue will never have room'}: {reason}"
 
 
-def why_not_runnable(backend: Backend, info: JobInfo) -> str:
+def _why_not_runnable(backend: Backend, info: JobInfo) -> str:
     """Why this app cannot run the job's task, or ""."""
     profile = backend.registry.find_profile(info.profile)
     if profile is None or info.task not in profile.tasks_and_aliases:

@@ -4,6 +4,7 @@
 -- Args   everyone_waits   1 to take it that every holder waits
 -- Lists  ids              500 at most. "" stands for room in the queue, and "*" for a slot().
 -- Reply  obstacles        for each id, "" if it has ended or may move on by itself, or else
+--                           flow/<ref>         it is a flow, so its steps must be asked about
 --                           job/<id>           it is running
 --                           key/<key>          its key is at key_budget
 --                           budget/            the budget is full
@@ -46,9 +47,13 @@ local function workers_obstacle(domain)
     and could_all_wait(leases.count_in(domain)) and "workers/" .. domain
 end
 
+local by_subqueue = {}
+
 local function queued_obstacle(entry)
   local domain, key = entries.place(entry)
-  return key_obstacle(key) or budget_obstacle() or workers_obstacle(domain)
+  local name = entries.subqueue(domain, key)
+  by_subqueue[name] = by_subqueue[name] or key_obstacle(key) or budget_obstacle() or workers_obstacle(domain) or ""
+  return by_subqueue[name]
 end
 
 -- Any job that leaves the queue makes room. So a deadline does, and so may another domain, or another key.
@@ -70,6 +75,8 @@ local function obstacle(id)
   local entry, lease = terminate.find(id)
   if not entry or redis.call("ZSCORE", keys.deadlines, id) then
     return nil
+  elseif entries.option(entry, "flow") then
+    return "flow/" .. entries.option(entry, "flow")
   elseif lease then
     return not lease.is_reserved and is_waiting(id) and "job/" .. id
   end

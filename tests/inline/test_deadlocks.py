@@ -3,14 +3,17 @@
 import asyncio
 import contextvars
 import importlib
+import multiprocessing
+import os
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fleet import Deadlock, Fleet, TaskFailed, current_job
+from fleet import Deadlock, Fleet, TaskFailed, as_completed, current_job, gather, group
 from fleet.client.deadlocks import monitor, search
+from fleet.client.deadlocks.waits import jobs_on_this_thread
 from fleet.store import waits, work
 from tests.support.servers import until
 
@@ -164,6 +167,51 @@ def test_each_cause_is_named(where, request):
     assert one.call() == 1
 
 
+WAYS = {
+    "gather": lambda one, items: gather([one.submit(0), one.submit(1)], return_exceptions=True),
+    "as_completed": lambda one, items: list(as_completed([one.submit(0), one.submit(1)])),
+    "map": lambda one, items: list(one.map(range(3))),
+    "map at a full queue": lambda one, items: list(one.map(range(100))),
+    "map with no job": lambda one, items: (one.submit_many([(0,)] * 5), list(one.map([1]))),
+    "stream": lambda one, items: list(items.stream()),
+    "flow": lambda one, items: group(one.step(n).then(one) for n in range(30)).on_failure(one).call(),
+}
+
+
+@pytest.mark.parametrize("where", ["app", "memory", "harness"])
+def test_every_way_to_wait(where, request):
+    app = request.getfixturevalue(where)
+    app = getattr(app, "app", app)
+
+    def run(number, way):
+        profile = app.profile(f"p{number}", budget=1, max_queue=5)
+        one = profile.task(lambda value: value, name="one")
+
+        @profile.task
+        def items():
+            yield 1
+
+        with pytest.raises(TaskFailed, match=f"Deadlock: .* the whole budget of profile 'p{number}'"):
+            profile.task(lambda: WAYS[way](one, items), name="outer").dispatch()
+
+    for number, way in enumerate(WAYS):
+        run(number, way)
+
+
+def test_a_flow_is_stuck_once_none_of_its_steps_can_start(app):
+    main, other = app.profile("main", budget=1), app.profile("other", budget=1)
+    here, there = main.task(lambda: 1, name="here"), other.task(lambda: 1, name="there")
+    returns = other.task(lambda: here.step(), name="returns")
+    outer = main.task(lambda: group([here.step(), there.step(), returns.step()]).call(), name="outer")
+    with ThreadPoolExecutor() as pool:
+        waiter = pool.submit(outer.dispatch)
+        for _ in range(2):
+            let_checks_pass(app)
+            assert not waiter.done()
+            until(lambda: app.run_one(other), what="a step")
+        assert type(waiter.exception(30).__cause__) is Deadlock
+
+
 def test_a_slot_that_waits_for_a_slot(app):
     main = app.profile("main", budget=1)
 
@@ -291,6 +339,18 @@ def test_nobody_fails_while_one_holder_could_go_on(app, way):
         holder.result(30)
         until(lambda: app.drain() >= 0 and waiter.done(), what="the waiter to end")
     assert waiter.result() == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_process_that_a_job_has_forked_is_not_that_job(app):
+    @app.profile("main", budget=1).task
+    def forks():
+        process = multiprocessing.get_context("fork").Process(target=lambda: os._exit(len(jobs_on_this_thread())))
+        process.start()
+        process.join(30)
+        return len(jobs_on_this_thread()), process.exitcode
+
+    assert forks.dispatch().result == (1, 0)
 
 
 def test_a_holder_that_has_stopped_checking_confirms_nothing(app):

@@ -59,10 +59,12 @@ def test_a_wait_that_could_never_end_says_why(app):
         app.submit("main", "missing").result()
     with pytest.raises(ResultTimeout, match="its task cannot take its arguments"):
         refused.result()
-    assert one.call() == 1
+    assert one.options(delay=0.3).step().then(one.step()).call() == 1
     app.backend.run(override_settings(app.backend, "main", {"paused": True}, ()))
     with pytest.raises(ResultTimeout, match="profile 'main' is paused"):
         one.call()
+    with pytest.raises(ResultTimeout, match="profile 'main' is paused"):
+        app.profile("other", budget=1).task(lambda: one.step(), name="returns").step().call()
 
 
 def test_a_wait_outlasts_a_job_that_another_thread_runs(app):

@@ -1,17 +1,21 @@
 """Finds the leases that hold back the jobs which a caller waits for, and words the error."""
 
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from itertools import islice
 from typing import TypeVar
 
-from fleet.store import waits
+from fleet.store import flow_nodes, waits
+from fleet.store.flow_nodes import Node
 from fleet.store.keys import Keys
 from fleet.store.waits import Obstacle
 from fleet.transport.plans import Plan
 
 K = TypeVar("K", bound=Hashable)
 KeysOf = Callable[[str], Keys]
+# A job's id, or a node of a flow; and what holds it back: leases, other parts, or nothing.
+_Part = str | Node
+_Answer = Obstacle | Iterable[_Part] | None
 
 _FIRST_PAGE, _LARGEST_PAGE = 4, 1000
 # Past this many, all the leases of a profile stand in for those of its keys and jobs. That keeps a record small.
@@ -28,33 +32,51 @@ def find(
 ) -> Plan[dict[K, dict[Obstacle, str]]]:
     """For each caller, every obstacle with a job that it holds back. It has none if any of its jobs may move on.
 
-    That mostly shows in its first few jobs, so the rest are not looked at.
+    That mostly shows in its first few jobs or steps, so the rest are not looked at.
     """
     found: dict[K, dict[Obstacle, str]] = {caller: {} for caller in job_ids}
-    unread, size = {caller: iter(ids) for caller, ids in job_ids.items()}, _FIRST_PAGE
-    while pages := {caller: page for caller, ids in unread.items() if (page := list(islice(ids, size)))}:
-        of_job = yield from _look_up(keys, {job_id for page in pages.values() for job_id in page}, everyone_waits)
+    unread, size = {caller: list[Iterator[_Part]]([iter(ids)]) for caller, ids in job_ids.items()}, _FIRST_PAGE
+    while pages := {caller: page for caller, stack in unread.items() if (page := _take(stack, size))}:
+        answers = yield from _look_up(keys, {part for page in pages.values() for part in page}, everyone_waits)
         for caller, page in pages.items():
-            for job_id in page:
-                if not (obstacle := of_job[job_id]):
-                    found[caller] = {}
-                    del unread[caller]
+            for part in page:
+                if (answer := answers[part]) is None:
+                    found[caller], unread[caller] = {}, []
                     break
-                found[caller].setdefault(obstacle, job_id)
-        size = min(size * 4, _LARGEST_PAGE)
+                if isinstance(answer, Obstacle):
+                    found[caller].setdefault(answer, str(part))
+                else:
+                    unread[caller].append(iter(answer))
+        if any(len(page) == size for page in pages.values()):
+            size = min(size * 4, _LARGEST_PAGE)
     return {caller: _within_limit(its) for caller, its in found.items()}
 
 
-def _look_up(keys: KeysOf, job_ids: Iterable[str], everyone_waits: bool) -> Plan[dict[str, Obstacle | None]]:
-    by_profile = defaultdict(list)
-    for job_id in job_ids:
-        profile, _, short_id = job_id.partition(":")
-        by_profile[profile].append(short_id)
-    found: dict[str, Obstacle | None] = {}
-    for profile, short_ids in by_profile.items():
-        obstacles = yield from waits.obstacles(keys(profile), short_ids, everyone_waits=everyone_waits)
-        found |= {f"{profile}:{short_id}": each for short_id, each in zip(short_ids, obstacles, strict=True)}
-    return found
+def _take(stack: list[Iterator[_Part]], count: int) -> list[_Part]:
+    page: list[_Part] = []
+    while stack and len(page) < count:
+        page += islice(stack[-1], count - len(page))
+        if len(page) < count:
+            stack.pop()
+    return page
+
+
+def _look_up(keys: KeysOf, parts: Iterable[_Part], everyone_waits: bool) -> Plan[dict[_Part, _Answer]]:
+    short_ids, nodes = defaultdict(list), defaultdict(list)
+    for part in parts:
+        if isinstance(part, Node):
+            nodes[part.profile].append(part)
+        else:
+            profile, _, short_id = part.partition(":")
+            short_ids[profile].append(short_id)
+    answers: dict[_Part, _Answer] = {}
+    for profile, its_nodes in nodes.items():
+        answers.update(zip(its_nodes, (yield from flow_nodes.look_into(keys(profile), its_nodes)), strict=True))
+    for profile, its_ids in short_ids.items():
+        obstacles = yield from waits.obstacles(keys(profile), its_ids, everyone_waits=everyone_waits)
+        for short_id, each in zip(its_ids, obstacles, strict=True):
+            answers[f"{profile}:{short_id}"] = [Node(profile, each.name)] if each and each.kind == "flow" else each
+    return answers
 
 
 def _within_limit(obstacles: dict[Obstacle, str]) -> dict[Obstacle, str]:

@@ -1,6 +1,7 @@
 """A wait that has no timeout, and the leases that cannot end before it does."""
 
 import asyncio
+import os
 import sys
 import threading
 import time
@@ -22,6 +23,8 @@ T = TypeVar("T")
 JobIds = Callable[[], Iterable[str]]
 
 _RUN, _RUN_ASYNC = Attempts._run.__code__, Attempts.run_async.__code__
+# The jobs that were running when this process was forked. They go on in its parent.
+_of_parent: list[CurrentJob] = []
 
 
 class Caller(NamedTuple):
@@ -44,10 +47,13 @@ def jobs_on_this_thread() -> list[CurrentJob]:
     frame: FrameType | None = sys._getframe(1)
     while frame:
         runs_job = frame.f_code is _RUN or frame.f_code is _RUN_ASYNC
-        if runs_job and type(job := frame.f_locals.get("job")) is CurrentJob:
+        if runs_job and type(job := frame.f_locals.get("job")) is CurrentJob and job not in _of_parent:
             found.append(job)
         frame = frame.f_back
     return found
+
+
+os.register_at_fork(after_in_child=lambda: _of_parent.extend(jobs_on_this_thread()))
 
 
 def lease_of(job: CurrentJob) -> Lease:
