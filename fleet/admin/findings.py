@@ -9,12 +9,15 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from fleet.model.records import ProfileMetrics
+from fleet.util.checks import show_duration
 from fleet.util.text import many
 
 # A worker logs this too. It learns the state from its heartbeat, and has no metrics.
 UNREAD_RESULTS = (
     "Redis is near its memory limit, so its jobs wait until more of its results have been read or have expired."
 )
+# A worker delivers a message within milliseconds, and takes over from one that has died within a few seconds.
+_STALLED_SECONDS = 10
 
 
 class Severity(StrEnum):
@@ -39,6 +42,7 @@ class Kind(StrEnum):
     QUEUE_FULL = "queue full"
     STUCK_KEYS = "stuck keys"
     UNKNOWN_TASK = "unknown task"
+    FLOWS_STALLED = "flows stalled"
     NOT_STARTING = "not starting"
     BUDGET = "budget"
     RATE = "rate"
@@ -93,8 +97,9 @@ def _missing_workers(p: ProfileMetrics) -> Iterator[Finding]:
         where = f" in domain {domain}" if domain else ""
         yield Finding(Kind.NO_WORKER, Severity.PROBLEM, f"no worker{where}", f"No worker is taking its jobs{where}.")
     # Only a worker queues what has fallen due. The metrics do not say whether anything has, so this is no problem yet.
-    if (p.delayed or p.items) and not (p.workers or p.unserved):
-        what = " and ".join(name for name, count in (("delayed jobs", p.delayed), ("window items", p.items)) if count)
+    waiting = {"delayed jobs": p.delayed, "pending steps": p.pending, "window items": p.items}
+    if any(waiting.values()) and not (p.workers or p.unserved):
+        what = " and ".join(name for name, count in waiting.items() if count)
         sentence = f"No worker is there to take the {what}."
         yield Finding(Kind.NO_WORKER, Severity.WARNING, "no worker", sentence, f"for the {what}")
     if cause := p.child_trouble:
@@ -105,6 +110,8 @@ def _missing_workers(p: ProfileMetrics) -> Iterator[Finding]:
 def _troubled_jobs(p: ProfileMetrics) -> Iterator[Finding]:
     if p.queue_full:
         sentence = f"The queue is full, so new jobs are shed ({p.shed:,} so far)."
+        if p.pending:
+            sentence += f" Flows have {many(p.pending, 'more step')} to queue, and no step is shed."
         yield Finding(Kind.QUEUE_FULL, Severity.PROBLEM, "queue full", sentence)
     if p.stuck_keys:
         more = p.stuck_keys - len(p.stuck)
@@ -115,6 +122,11 @@ def _troubled_jobs(p: ProfileMetrics) -> Iterator[Finding]:
         jobs = many(p.unknown, "job")
         sentence = f"No worker so far knows the task, takes the arguments, or has the tool, for {jobs}."
         yield Finding(Kind.UNKNOWN_TASK, Severity.PROBLEM, "unknown task", sentence, jobs)
+    if p.outbox_age >= _STALLED_SECONDS:
+        waited, receiver = show_duration(int(p.outbox_age)), f"profile {p.outbox_receiver}"
+        advice = "see the workers' logs" if p.workers else "start a worker of this profile"
+        sentence = f"Flows cannot go on, because a message for {receiver} has not been delivered in {waited}; {advice}."
+        yield Finding(Kind.FLOWS_STALLED, Severity.PROBLEM, "flows stalled", sentence, f"on the way to {receiver}")
     if p.dead:
         letters = many(p.dead, "dead letter")
         yield Finding(Kind.DEAD_LETTERS, Severity.NOTE, letters, f"It has {letters}.")

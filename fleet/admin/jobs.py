@@ -10,13 +10,15 @@ from fleet.client.job import split_id
 from fleet.codec import Codec
 from fleet.codec.classes import Unknown
 from fleet.errors import ConfigError, DecodeError
-from fleet.model import envelope
+from fleet.model import envelope, step_values
+from fleet.model.flows import FLOW_MARK
 from fleet.model.records import JobInfo, State
 from fleet.store import jobs
+from fleet.store.step_values import fetch
 from fleet.transport.plans import Plan
 from fleet.util import checks
 
-LISTS = ("dead", "ended", "expired", "running", "queued", "delayed", "benched", "unknown")
+LISTS = ("dead", "ended", "expired", "running", "queued", "delayed", "pending", "flows", "benched", "unknown")
 
 Item = TypeVar("Item")
 
@@ -65,6 +67,9 @@ def read_contents(backend: Backend, info: JobInfo) -> Plan[dict[str, Any]]:
         if info.state is State.SUCCEEDED:
             [outcome] = yield from jobs.collect(keys, [short_id])
             value = outcome.partition(b"\n")[2] if isinstance(outcome, bytes) else b""
+            if value and value[0] == FLOW_MARK:
+                data, _ = yield from fetch(keys, value[1:])
+                return {"result": step_values.read(data, codec, "the result")}
             return {"result": codec.decode(value, "the result")} if value else {}
         payload = (yield from jobs.payload(keys, short_id)) or b""
         (args, kwargs), headers = envelope.read_call(payload, codec), envelope.read_headers(payload)

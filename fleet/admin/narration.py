@@ -10,18 +10,20 @@ def narrate(profile: ProfileMetrics) -> str:
 
 
 def _activity(p: ProfileMetrics) -> str:
-    if not (p.in_flight or p.queued or p.delayed or p.waiters or p.items):
-        return f"{p.name} is idle, with {many(p.budget, 'free slot')}."
+    flows = f" and {many(p.flows, 'unfinished flow')}" if p.flows else ""
+    if not (p.in_flight or p.queued or p.delayed or p.pending or p.waiters or p.items):
+        return f"{p.name} is idle, with {many(p.budget, 'free slot')}{flows}."
     held = f" ({p.holders:,} held through slot())" if p.holders else ""
     waiting = [
         many(count, what)
         for count, what in (
             (p.queued, "queued job"),
             (p.delayed, "delayed job"),
+            (p.pending, "pending step"),
             (p.waiters, "slot() waiter"),
             (p.items, "window item"),
         )
         if count
     ]
     line = " and ".join(waiting) or "nothing waiting"
-    return f"{p.name} is using {p.in_flight:,} of {many(p.budget, 'slot')}{held}, with {line}."
+    return f"{p.name} is using {p.in_flight:,} of {many(p.budget, 'slot')}{held}, with {line}{flows}."

@@ -6,12 +6,15 @@ from typing import Any
 
 import click
 
+from fleet.admin.flows import find_flow, outline_flow
 from fleet.admin.jobs import LISTS, read_contents
 from fleet.api.app import Fleet
-from fleet.cli.output import print_json, print_table
+from fleet.cli.flow_trees import as_plain, draw
+from fleet.cli.output import error_or_progress, print_json, print_table
 from fleet.cli.parsing import FleetGroup, json_option, with_app
 from fleet.client.job import Job
-from fleet.errors import FleetError
+from fleet.errors import FleetError, JobNotFound
+from fleet.model.flows import FLOW_TASK
 from fleet.model.records import JobInfo
 from fleet.store import jobs as stored
 from fleet.util.checks import show_duration
@@ -20,7 +23,7 @@ from fleet.util.text import preview, printable
 
 @click.group(cls=FleetGroup)
 def jobs() -> None:
-    """List, show, cancel, retry and discard jobs."""
+    """List, show, cancel, retry, discard and forget jobs."""
 
 
 @jobs.command("list")
@@ -49,30 +52,37 @@ def _time(job: JobInfo) -> str:
     return f"{job.finished_at or job.started_at or job.submitted_at:%Y-%m-%d %H:%M:%S}"
 
 
-def error_or_progress(job: JobInfo) -> str:
-    if job.error:
-        return f"{job.error.type}: {job.error.message}"
-    return str(job.progress or "")
-
-
 @jobs.command()
 @click.argument("job_id")
+@click.option("--all", "whole", is_flag=True, help="Show every step of a large flow.")
 @json_option
 @with_app
-def show(app: Fleet, job_id: str, as_json: bool) -> None:
-    """Show a job, with its arguments and traceback, or its result."""
-    info = app.job(job_id).info()
-    contents = app.backend.run(read_contents(app.backend, info))
+def show(app: Fleet, job_id: str, whole: bool, as_json: bool) -> None:
+    """Show a job, with its arguments and traceback, or its result. A flow is drawn as a tree."""
+    backend, job = app.backend, app.job(job_id)
+    flow = backend.run(find_flow(backend, job.id))
+    try:
+        info = job.info()
+    except JobNotFound as error:
+        if not flow:
+            raise
+        raise JobNotFound(f"{error}. It is a step of flow {flow}, which shows whether its turn has come") from None
+    contents = backend.run(read_contents(backend, info))
+    outline = backend.run(outline_flow(backend, info.id, whole=whole))
+    fields: dict[str, Any] = asdict(info) | {"flow": flow}
     if as_json:
-        print_json(asdict(info) | contents)
+        print_json(fields | contents | {"steps": outline and as_plain(outline)})
         return
-    fields = {name: value for name, value in asdict(info).items() if value is not None}
+    fields = {name: value for name, value in fields.items() if value is not None}
     fields |= {name: show_duration(round(fields[name], 4)) for name in fields if name.endswith("_duration")}
-    fields |= {name: preview(value) for name, value in contents.items()}
+    hidden = ("args", "kwargs") if info.task == FLOW_TASK else ()
+    fields |= {name: preview(value) for name, value in contents.items() if name not in hidden}
     if info.error:
         fields["error"] = error_or_progress(info)
     for name, value in fields.items():
         click.echo(f"{name:<15} {printable(str(value))}")
+    for line in ["", *draw(outline)] if outline else ():
+        click.echo(line)
     for line in ["", *info.error.traceback.splitlines()] if info.error and info.error.traceback else ():
         click.echo(printable(line))
 
@@ -136,3 +146,17 @@ def retry(app: Fleet, ids: tuple[str, ...], profile: str | None) -> None:
 def discard(app: Fleet, ids: tuple[str, ...], profile: str | None) -> None:
     """Delete dead letters."""
     _each(app, _dead_letters(app, ids, profile), "discarded", Job.discard)
+
+
+@jobs.command()
+@click.argument("ids", nargs=-1, required=True)
+@with_app
+def forget(app: Fleet, ids: tuple[str, ...]) -> None:
+    """Delete the outcomes of jobs that have ended, in whatever way. That frees their ids."""
+
+    def forget(job: Job[Any]) -> None:
+        # The library passes over a job that is gone, but here that is more likely a mistyped id.
+        job.info()
+        job.forget()
+
+    _each(app, ids, "forgotten", forget)

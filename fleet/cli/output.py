@@ -11,6 +11,7 @@ import click
 
 from fleet.codec.classes import Parts
 from fleet.codec.shown_arrays import ShownArray
+from fleet.model.records import JobInfo
 from fleet.model.window import Window
 from fleet.util.text import printable
 
@@ -30,6 +31,12 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], numeric
     click.secho(line([name.upper() for name in header]), bold=True)
     for row in cells:
         click.echo(line(row))
+
+
+def error_or_progress(job: JobInfo) -> str:
+    if job.error:
+        return f"{job.error.type}: {job.error.message}"
+    return str(job.progress or "")
 
 
 def print_json(value: object) -> None:

@@ -12,6 +12,7 @@ from fleet.cli.output import print_json, print_table
 from fleet.cli.parsing import FleetCommand, json_option, with_app
 from fleet.errors import Unavailable
 from fleet.model.records import ProfileMetrics
+from fleet.util.text import many
 
 _COUNTS = ("queued", "delayed", "succeeded", "failed", "shed", "dead", "workers")
 
@@ -58,5 +59,9 @@ def unlisted_facts(profile: ProfileMetrics) -> Iterable[str]:
     """What has no column of its own, and does not hold the profile back."""
     if profile.items:
         yield f"{profile.items:,} items wait for a window"
+    if profile.flows:
+        yield many(profile.flows, "unfinished flow")
+    if profile.pending:
+        yield many(profile.pending, "pending step")
     if profile.overrides:
         yield "operator set " + ", ".join(f"{name}={value}" for name, value in profile.overrides.items())

@@ -8,8 +8,7 @@ import click
 
 from fleet.admin.jobs import read_contents
 from fleet.api.app import Fleet
-from fleet.cli.jobs import error_or_progress
-from fleet.cli.output import print_json
+from fleet.cli.output import error_or_progress, print_json
 from fleet.cli.parsing import DURATION, FleetCommand, with_app
 from fleet.client.job import Job
 from fleet.errors import ConfigError, FleetError, ResultNotKept, ResultTimeout
@@ -35,6 +34,7 @@ def _parsed(text: str) -> Any:
 @click.option("--kwarg", "-k", "keywords", multiple=True, metavar="NAME=JSON", help="A keyword argument. Repeatable.")
 @click.option("--wait", is_flag=True, help="Wait, and print the result as JSON in place of the id.")
 @click.option("--timeout", type=DURATION, help="With --wait: stop waiting after this long.")
+@click.option("--id", help="An id of your choice. If a job has it already, no other is made.")
 @click.option("--key", help="The tenant.")
 @click.option("--priority", type=int)
 @click.option("--delay", type=DURATION)

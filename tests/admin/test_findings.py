@@ -15,6 +15,7 @@ from fleet.console.page_data import Overview
 from fleet.store import profiles
 
 BUSY = {"queued": 7, "in_flight": 2}
+FACTS = "wait for a window|unfinished flow|^\\d+ pending step"
 TROUBLE = "on worker w, a child could not start: no GPU"
 
 # The metrics of a profile that has a budget of 2 and one worker, and then the severity and label of each finding.
@@ -45,6 +46,10 @@ CASES = [
     ({"key_budget": 1, "capped_keys": 2, **BUSY}, ["limit: budget full", "limit: key budget"]),
     ({"queued": 198, "in_flight": 1}, ["limit: workers busy"]),
     ({"queued": 198, "in_flight": 1, "rate": 5}, ["limit: workers busy"]),
+    ({"flows": 2, "outbox": 1, "outbox_age": 0.2, "outbox_receiver": "db"}, []),
+    ({"flows": 2, "outbox": 1, "outbox_age": 60, "outbox_receiver": "db"}, ["problem: flows stalled"]),
+    ({"workers": 0, "pending": 3}, ["warning: no worker"]),
+    ({"max_queue": 7, "pending": 3, **BUSY}, ["problem: queue full", "limit: budget full"]),
     ({"dead": 3}, ["note: 3 dead letters"]),
     ({"paused": True, "unserved": (None,), **BUSY}, ["warning: paused", "problem: no worker"]),
     (
@@ -72,7 +77,7 @@ def test_all_interfaces_agree(app, server, monkeypatch, fields, expected):
         return CliRunner().invoke(main, [*arguments, "--url", server.url], env={"COLUMNS": "300"})
 
     def notes_in(text):
-        return [note for note in text.strip().split("; ") if note and "wait for a window" not in note]
+        return [note for note in text.strip().split("; ") if note and not re.search(FACTS, note)]
 
     app.profile("main", budget=2).submit("job")
     monkeypatch.setattr(profiles, "snapshot", snapshot)
