@@ -11,6 +11,11 @@ _PASS_KEY = "pass its primary key, and load the row in the task"
 
 # By the full name of the value's class, or of one of its bases.
 _ADVICE = {
+    "fleet.api.flows.Step": "a task may return one step, so join several with fleet.group(steps);"
+    " to pass a step's value to a task, write step.then(task)",
+    "fleet.api.task.Calls": "to run it next, return task.step(...)",
+    "fleet.client.job.Job": "to go on as that work, return task.step(...) and do not submit it; to refer to the job,"
+    " pass job.id",
     "django.db.models.base.Model": _PASS_KEY,
     "django.db.models.manager.BaseManager": _PASS_KEYS,
     "django.db.models.query.QuerySet": _PASS_KEYS,

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+from collections.abc import Iterator
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
 from fleet.errors import EncodeError, Stopped
 from fleet.model.current import CurrentJob
+from fleet.model.flows import Continuation
 
 # What makes a job stop. It is raised at the `yield` too, since that is where the task is.
 _STOPS = (Stopped, KeyboardInterrupt, asyncio.CancelledError)
@@ -30,7 +32,7 @@ async def run(job: CurrentJob, generator: Any, *, blocking: bool) -> bytes:
     try:
         try:
             if isinstance(generator, GeneratorType):
-                for item in generator:
+                for item in _items(job, generator):
                     if add(item):
                         await writer.wait()
             else:
@@ -48,6 +50,21 @@ async def run(job: CurrentJob, generator: Any, *, blocking: bool) -> bytes:
         raise
     finally:
         writer.close()
+
+
+def _items(job: CurrentJob, generator: Iterator[object]) -> Iterator[object]:
+    """The job's result is the list of its items, so any value that the generator returned would be lost."""
+    while True:
+        try:
+            item = next(generator)
+        except StopIteration as end:
+            if end.value is None:
+                return
+            advice = "write task.step(...).then(...)" if isinstance(end.value, Continuation) else "yield it"
+            kind = type(end.value).__name__
+            job.codec_error = EncodeError(f"generator task {job.task} returned a {kind}, which would be lost; {advice}")
+            raise job.codec_error from None
+        yield item
 
 
 async def _throw(generator: Any, stop: BaseException) -> None:

@@ -6,6 +6,8 @@ import functools
 
 import pytest
 
+import fleet
+
 pytestmark = pytest.mark.compat
 
 
@@ -90,3 +92,18 @@ def test_a_command_that_exits_with_an_error_is_retried_and_fails(harness):
     info = tools.command("checked", ["false"], retries=1, retry_delay=0).submit().wait()
     assert (info.state, info.attempts, info.error.type) == ("failed", 2, "CommandFailed")
     assert tools.command("unchecked", ["false"], check=False).call().exit_code == 1
+
+
+@pytest.mark.parametrize(
+    ("mistake", "advice"),
+    [
+        (lambda task: [task.step(), task.step()], r"join several with fleet\.group"),
+        (lambda task: task.options(delay=5).submit(), "do not submit it"),
+        (lambda task: task, "to run it next"),
+    ],
+)
+def test_a_task_that_means_to_go_on_as_other_work_is_told_how(harness, mistake, advice):
+    main = harness.app.profile("main", budget=1)
+    other = main.task(lambda: None, name="other")
+    with pytest.raises(fleet.TaskFailed, match=advice):
+        main.task(lambda: mistake(other), name="first").call()

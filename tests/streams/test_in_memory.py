@@ -277,6 +277,20 @@ def test_an_item_that_cannot_be_encoded_fails_the_job_with_no_retry(harness):
     assert closed == [True]
 
 
+@pytest.mark.parametrize(("returned", "advice"), [("value", "yield it"), ("step", r"write task\.step")])
+def test_a_value_that_a_generator_returns_is_not_lost_silently(harness, returned, advice):
+    tasks = declare(harness.app)
+
+    def returns():
+        yield 1
+        return tasks.numbers.step(1) if returned == "step" else 0
+
+    stream = tasks.main.task(returns, retries=1, retry_delay=0).stream()
+    assert next(stream) == 1
+    with pytest.raises(fleet.TaskFailed, match=f"EncodeError: .* would be lost; {advice}"):
+        next(stream)
+
+
 @pytest.mark.parametrize("name", ["numbers", "awaited"])
 @pytest.mark.parametrize("is_async", [False, True])
 def test_hooks_and_decorators_surround_the_whole_generator(harness, name, is_async):
