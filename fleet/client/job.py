@@ -234,7 +234,9 @@ class Job(InOrder, Generic[R_co]):
             answer.accepted = [self]
         if self._safeguards is None or not isinstance(answer, Unavailable | JobExpired):
             raise answer
-        return await self._recover(waits, self._safeguards.task, answer, None, run_hook=isinstance(answer, JobExpired))
+        if isinstance(answer, JobExpired):
+            await self._call_on_error(waits, self._safeguards.task, answer, None)
+        return await self._fall_back(waits, self._safeguards.task, answer)
 
     def _read(self, ended: jobs.Ended) -> JobInfo:
         stored = ended[0] if jobs.task_of_success(ended) else b"\n".join(ended)
@@ -274,24 +276,22 @@ class Job(InOrder, Generic[R_co]):
         if isinstance(error, JobCancelled):
             raise error
         error.__cause__ = cause
+        if ended_as_flow(info) or (info.started_at is None and info.error.type != "WorkerCrashed"):
+            await self._call_on_error(waits, task, error, info)
         if named and info.error.exception and isinstance(error, TaskFailed):
             return await self._fall_back(waits, task, reraising.rebuild(error, info.error.exception, named, task.codec))
-        run_hook = info.started_at is None and info.error.type != "WorkerCrashed"
-        return await self._recover(waits, task, error, info, run_hook=run_hook)
+        return await self._fall_back(waits, task, error)
 
     def note_read(self, value: bytes) -> None:
         # A step's flow may still need its value.
         if len(value) >= jobs.LEAST_DROPPED and not is_step(self._short_id):
             self._backend.connections.read_marks.add(self._keys, self._short_id)
 
-    async def _recover(
-        self, waits: WaitMode, task: TaskDef, error: FleetError, info: JobInfo | None, *, run_hook: bool
-    ) -> R_co:
-        """Returns the fallback's value, or raises the error. `run_hook` says that no worker has called on_error."""
-        if run_hook and not self._on_error_called:
+    async def _call_on_error(self, waits: WaitMode, task: TaskDef, error: FleetError, info: JobInfo | None) -> None:
+        """For a job that ended while no worker had it."""
+        if not self._on_error_called:
             self._on_error_called = True
             await call_on_error(waits, self._backend, task, error, info)
-        return await self._fall_back(waits, task, error)
 
     async def _fall_back(self, waits: WaitMode, task: TaskDef, error: BaseException) -> R_co:
         payload = self._safeguards.payload if self._safeguards else None
@@ -361,6 +361,11 @@ async def wait_for_hook(waits: WaitMode, hook: Future[None]) -> None:
         await waits.future(hook, _HOOK_SECONDS)
 
 
+def ended_as_flow(info: JobInfo) -> bool:
+    """Only a flow can have started and have no worker."""
+    return info.started_at is not None and not info.worker
+
+
 async def call_on_error(
     waits: WaitMode, backend: Backend, task: TaskDef, error: FleetError, info: JobInfo | None = None
 ) -> None:
@@ -375,10 +380,10 @@ async def call_on_error(
     keys, connections = backend.keys(task.profile), backend.connections
 
     def call_hook() -> object:
-        # A worker runs the hook of an expired job unless a caller has. If Redis cannot say, both may.
-        if isinstance(error, JobExpired):
+        # A worker runs the hook of an expired job or a flow unless a caller has. If Redis cannot say, both may.
+        if isinstance(error, JobExpired) or ended_as_flow(info):
             with contextlib.suppress(Unavailable), backend.sender() as sender:
-                plan = jobs.take_on_error(keys, sender.next(), error.job_id.partition(":")[2])
+                plan = jobs.take_on_error(keys, sender.next(), info.id.partition(":")[2])
                 if not connections.blocking.run(plan, backend.timeout):
                     return None
         return hook(error, info)

@@ -168,6 +168,8 @@ def _once(name: str, keys: Keys, request: Request, short_id: str) -> Plan[Reply]
 
 def inspect(keys: Keys, short_id: str) -> Plan[JobInfo | None]:
     reply = yield from _about_job("inspect", keys, {"id": short_id}, durable=False)
+    # It may have ended a flow or a step at its deadline.
+    yield from outbox.flush_after(keys, reply)
     return formats.read_inspection(keys.profile, short_id, reply) if reply else None
 
 
@@ -228,7 +230,7 @@ def mark_read(keys: Keys, short_ids: Sequence[str]) -> Plan[None]:
 
 
 def take_on_error(keys: Keys, request: Request, short_id: str) -> Plan[bool]:
-    """Whether the caller is the one to run the on_error of this job, whose deadline has passed."""
+    """Whether the caller is the one to run the on_error of this job, which has expired or has failed as a flow."""
     return bool((yield from _once("take_on_error", keys, request, short_id)).get("taken", True))
 
 

@@ -1,4 +1,4 @@
--- Lets a caller that has seen a job's deadline pass run its on_error, in place of a worker; see unreported.lua.
+-- Lets a caller that has seen a job expire or a flow fail run its on_error, in place of a worker; see unreported.lua.
 --
 -- Args   sender, number   see dedup.lua
 --        id

@@ -122,3 +122,19 @@ def test_a_read_that_was_under_way_does_not_answer_for_the_next_job_with_the_id(
     assert job.result(60) == 2
     until(waits[0].done)
     assert waits[0].result() == 4
+
+
+@pytest.mark.parametrize("reraise", [(), [ZeroDivisionError]])
+@pytest.mark.parametrize("swept_first", [False, True])
+def test_a_failed_flow_that_is_forgotten_at_once_has_had_its_on_error_once(harness, reraise, swept_first):
+    heard, profile = [], harness.app.profile("main", budget=1)
+    part = profile.task(lambda: 1 / 0, name="part", retries=0)
+    job = profile.task(lambda: part.step(), name="whole", on_error=lambda error, info: heard.append(info.id)).submit()
+    if swept_first:
+        harness.drain()
+    with pytest.raises((fleet.TaskFailed, ZeroDivisionError)):
+        job.result(reraise=reraise)
+    until(lambda: not harness.app.backend.connections.error_hooks.unfinished)
+    job.forget()
+    harness.drain()
+    assert heard == [job.id]
