@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from fleet.codec import Classes, Codec
 from fleet.errors import ConfigError, FleetError, WindowConflict
+from fleet.model import envelope
 from fleet.model.current import CurrentJob, current_job
 from fleet.model.settings import DEFAULT_MAX_PAYLOAD
 from fleet.model.window import Window
@@ -91,7 +92,9 @@ def _prune(older_than: Duration) -> _Steps[int]:
 def _once(connection: Any, subject: Window[Any] | Subject | None, step: str) -> _Steps[Any]:
     job = current_job()
     if subject is None and job:
-        subject = Subject(job.id, job.hash)
+        # The task of an on_failure keeps its id when it runs for a later failure.
+        run = envelope.read_run(job._given.payload)
+        subject = Subject(job.id if run == 1 else f"{job.id}/{run}", job.hash)
     if subject is None or not subject.ref:
         raise ConfigError("outside a job, say what the receipt is for: a window, or receipts.Subject(ref, hash)")
     ref = f"{subject.ref}#{step}" if step else subject.ref

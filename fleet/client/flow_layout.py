@@ -14,6 +14,8 @@ from fleet.util.ids import new_ids
 # A larger group keeps pace with the delivery of its messages; see lua/flows/lib/tree.lua.
 _LARGE_GROUP = 500
 _SAMPLE = 25
+# About what Redis spends on a node, beside its call.
+_BYTES_A_NODE = 200
 _FATAL, _HANDLED, _ABSORBED = b"fatal", b"handled", b"absorbed"
 
 
@@ -51,6 +53,7 @@ class Layout:
         # The steps of one task mostly share their options. These are by the id of that dict.
         self._options: dict[int, bytes] = {}
         self._steps = 0
+        self._has_group = False
         # The number of the first step.
         self._opener = 0
         # Those of its steps, the first step's first.
@@ -60,6 +63,9 @@ class Layout:
     def stored(self, keep: float, *, is_submitted: bool) -> StoredFlow:
         details = {"last": len(self._nodes) - 1, "stored": 0, "steps": self._steps}
         details["keep"] = round((keep or BARE_OUTCOME_SECONDS) * 1000)
+        details["bytes"] = sum(map(len, self._calls)) + _BYTES_A_NODE * len(self._nodes)
+        if self._has_group:
+            details["is_grouped"] = True
         if is_submitted:
             details["opener"] = self._opener
         self._nodes[0] = b"staged flow 0 %b\n" % _json(details)
@@ -76,6 +82,7 @@ class Layout:
             kind, children = b"chain", in_order(part)
         elif isinstance(part, Group):
             kind, children = b"lenient_group" if part.return_exceptions else b"group", list(part.parts)
+            self._has_group = True
             scope, more = _ABSORBED if part.return_exceptions else scope, b',"next":%d,"bytes":0' % first
         else:
             kind, children, scope = b"on_failure", [part.body, part.handler], _HANDLED if scope == _FATAL else scope

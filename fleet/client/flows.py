@@ -11,7 +11,7 @@ from fleet.client.flow_layout import Layout, keep_seconds
 from fleet.client.job import Job, Safeguards
 from fleet.client.submitter import Submitter
 from fleet.client.wait_modes import WaitMode
-from fleet.errors import ConfigError, PayloadTooLarge, QueueFull
+from fleet.errors import BadArguments, ConfigError, PayloadTooLarge, QueueFull
 from fleet.model import envelope
 from fleet.model.definitions import TaskDef
 from fleet.model.flows import FLOW_TASK, MAX_RETURNS, MAX_STEPS, Call, Part
@@ -48,7 +48,11 @@ def new_call(submitter: Submitter, args: Sequence[object], kwargs: Mapping[str, 
             "a step cannot have an id or a unique value; give the whole flow an id, with flow.options(id=)"
         )
     if not takes_input:
-        _, whole, key = submitter.new_job(args, kwargs, NO_HOOKS, "-")
+        try:
+            _, whole, key = submitter.new_job(args, kwargs, NO_HOOKS, "-")
+        except BadArguments as error:
+            hint = f"; to give it the value of the step before, write .then({task.name}, ...)"
+            raise BadArguments(f"{error}{hint if 'missing' in str(error) else ''}") from None
         arguments = whole[whole.index(b"\n") + 1 :]
     else:
         task.check_signature((None, *args), kwargs)

@@ -93,8 +93,9 @@ def report_expired(
     profile: str, expired: work.Expired, tasks: Mapping[bytes, TaskDef], listeners: ListenerQueues, on_error: ErrorHook
 ) -> None:
     if expired.forgotten:
-        what = f"{many(expired.forgotten, 'job')} of profile {profile} expired"
-        message = f"{what}, and no worker came in time to say which; flows that failed count too"
+        message = (
+            f"{many(expired.forgotten, 'job')} of profile {profile} expired, and no worker came in time to say which"
+        )
         event(logging.WARNING, "jobs_expired", message, profile=profile, count=expired.forgotten)
     for info, told in expired.jobs:
         assert info.error

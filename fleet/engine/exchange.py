@@ -10,14 +10,17 @@ from typing import NamedTuple, Protocol
 from fleet.engine.session import Session
 from fleet.engine.waiting_results import WaitingResults
 from fleet.errors import FleetError
+from fleet.model.flows import is_step
 from fleet.model.histogram import Timings
-from fleet.store import work
+from fleet.store import blobs, work
 from fleet.store.calls import Sender
 from fleet.store.formats import KEEP_LEASE, Claim, ClaimReply, Settlement
 from fleet.util.alarm import Alarm
 
 # A worker hears that memory is short only in a reply, so it must not send much at once.
 _BATCH_BYTES = 2 * 1024 * 1024
+# The script copies the report of a step several more times, to tell its flow.
+_STEP_COPIES, _LONG_REPORT = 8, 1024
 _TIMINGS_SECONDS = 0.25
 # After a slow reply, claims come without their payloads for this long.
 _SLOW_CONNECTION_SECONDS = 60
@@ -178,12 +181,14 @@ class Exchange:
         later: list[Settlement] = []
         size, pending, results = 0, self.pending, self._results
         for _ in range(min(len(pending), work.MAX_EXCHANGE + len(not_yet))):
-            _, token, action, report = settlement = pending.popleft()
+            short_id, token, action, report = settlement = pending.popleft()
             if token in not_yet:
                 later.append(settlement)
                 continue
             batch.append(settlement)
             size += len(report)
+            if len(report) > _LONG_REPORT and is_step(short_id.decode()):
+                size += _STEP_COPIES * min(len(report), 2 * blobs.MAX_INLINE)
             if size >= _BATCH_BYTES or action.endswith(KEEP_LEASE) or len(batch) == work.MAX_EXCHANGE:
                 break
         pending.extendleft(reversed(later))

@@ -196,7 +196,7 @@ class JobRunner(Generic[E]):
                 self.put_back([job])
             elif claim.lacks_payload:
                 job.move_to(DOWNLOADING)
-                self._downloads.add(claim.token, claim.id, job.expires_at)
+                self._downloads.add(claim, job.expires_at)
             else:
                 ready.append(job)
         self._execute(ready)
@@ -227,10 +227,10 @@ class JobRunner(Generic[E]):
         executor.start([job.claim], {})
         job.started_at = started_at
 
-    def put_back(self, jobs: Iterable[ActiveJob]) -> None:
+    def put_back(self, jobs: Iterable[ActiveJob], delay: float = 0) -> None:
         """Sends jobs that no executor has back to the queue. It does not count as an attempt."""
         for job in jobs:
-            self._settle(job, self._settlements.interrupted(job))
+            self._settle(job, self._settlements.interrupted(job, delay))
         self.changed()
 
     # What the downloads say; see DownloadOwner
@@ -245,8 +245,8 @@ class JobRunner(Generic[E]):
         self.jobs[token].expires_at = 0.0
         self._execute([self.jobs[token]])
 
-    def download_dropped(self, token: bytes) -> None:
-        self.put_back([self.jobs[token]])
+    def download_dropped(self, token: bytes, delay: float = 0) -> None:
+        self.put_back([self.jobs[token]], delay)
 
     # What the executors say; see ExecutorOwner
 

@@ -74,6 +74,10 @@ class Session:
             return False
         return True
 
+    async def once(self, plan: Plan[T]) -> T:
+        """For a plan that reaches other profiles, whose outage is none of this one."""
+        return await self._connections.pool.run(plan, min(self.lease / 2, _MAX_TIMEOUT))
+
     async def persist(
         self,
         plan: Callable[[], Plan[T]],

@@ -7,6 +7,7 @@ An envelope is a line of JSON, which most jobs leave empty, and then the encoded
               has headers, it also has those of each, and the headers of the job are those of the last.
     input_at  for a step that takes the value before it: where its arguments end, and that value begins
     depth     for a step of a flow that another step has returned: how many flows it is within
+    run       for the task of an on_failure: which failure this is, counted from 1
 
 While the arguments are stored apart from the job, the store adds where they are.
 """
@@ -72,6 +73,11 @@ def for_step(line: bytes, depth: int, input_at: int | None) -> bytes:
     """Adds a step's fields to an envelope that has no arguments."""
     fields = [b'"depth":%d' % depth] * (depth > 1) + ([] if input_at is None else [b'"input_at":%d' % input_at])
     return b"{%b}\n" % b",".join(fields + [line[1:-2]] * (len(line) > 1))
+
+
+def read_run(envelope: bytes) -> int:
+    run: int = _view(envelope)[0].get("run", 1)
+    return run
 
 
 def read_depth(envelope: bytes) -> int:

@@ -108,7 +108,7 @@ def read_arguments(keys: Keys, stored: Sequence[tuple[str, bytes]]) -> Plan[list
     whole = []
     for short_id, fields in jobs:
         if "home" in fields:
-            whole.append((yield from _step_envelope(keys.of(fields["home"]), short_id, fields.get("failure"))))
+            whole.append((yield from _step_envelope(keys.of(fields["home"]), short_id, fields)))
         elif window := fields.get("window"):
             its_items = [next(items) for _ in range(window["count"])]
             whole.append(_window_envelope(job_id(keys.profile, short_id), window, its_items))
@@ -117,7 +117,7 @@ def read_arguments(keys: Keys, stored: Sequence[tuple[str, bytes]]) -> Plan[list
     return whole
 
 
-def _step_envelope(home: Keys, short_id: str, failure: str | None) -> Plan[bytes]:
+def _step_envelope(home: Keys, short_id: str, stored: dict[str, Any]) -> Plan[bytes]:
     """Takes the keys of the profile that has the step's flow; see lua/flows/lib/calls.lua."""
     if (call := (yield plain(b"HGET", home.named("flow_calls"), short_id))) is None:
         return envelope.pack(b"")
@@ -125,7 +125,8 @@ def _step_envelope(home: Keys, short_id: str, failure: str | None) -> Plan[bytes
     if "blob" in fields:
         del fields["bytes"]
         arguments = (yield from read(home, [fields.pop("blob")]))[0] or b""
-    if failure:
+    if failure := stored.get("failure"):
+        fields["run"] = stored.get("run", 1)
         arguments += failure.encode()
     elif "input_at" in fields:
         ref, _, number = short_id.partition("~")

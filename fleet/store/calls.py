@@ -80,7 +80,7 @@ def _explain(refusal: Refusal, profile: str) -> FleetError:
         case "RESULTS_FULL":
             return Unavailable(
                 f"{refusal.server} is unavailable: it is nearly out of memory, much of it taken by the results of"
-                f" profile {profile!r}; read them, or lower keep_result"
+                f" profile {profile!r}; read them, lower keep_result, or discard flows that have failed"
             )
         case "NEWER_FORMAT":
             return NewerFormat(

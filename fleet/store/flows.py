@@ -1,5 +1,6 @@
 """Plans that store flows and read them; lua/flows/lib/nodes.lua gives the form."""
 
+import contextlib
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
+from fleet.errors import PayloadTooLarge, Unavailable
 from fleet.model.flows import FLOW_MARK
 from fleet.store import blobs, outbox
 from fleet.store.calls import Reply, Request, call
@@ -73,6 +75,8 @@ def _store(keys: Keys, flows: Iterable[StoredFlow], accepting: Mapping[str, Any]
     done = 0
     while done < len(sends):
         reply = yield from blobs.with_uploads(keys, sends[done])
+        if accepting and reply["refusal"]:
+            raise PayloadTooLarge(reply["refusal"].decode())
         done = 0 if reply["is_lost"] else done + 1
     return reply
 
@@ -93,7 +97,14 @@ def submit(
 ) -> Plan[Submitted]:
     """lua/flows/submit_flow.lua lists the options."""
     arguments = {"sender": request[0], "number": request[1], "id": short_id, "task": task, "envelope": envelope}
-    reply = yield from _store(keys, [flow], arguments | {"ref": flow.ref, "options": json.dumps(options)})
+    try:
+        reply = yield from _store(keys, [flow], arguments | {"ref": flow.ref, "options": json.dumps(options)})
+    except (PayloadTooLarge, Unavailable):
+        # Its first parts may be what has filled Redis. If they cannot be deleted now, they are in ten minutes.
+        if len(flow.calls) > _MOST_NODES or sum(map(len, flow.calls)) >= _MOST_BYTES:
+            with contextlib.suppress(Unavailable):
+                yield from outbox.flush_after(keys, (yield from call("drop_flow", keys, {"ref": flow.ref})))
+        raise
     if not reply["relay_is_told"]:
         yield from outbox.flush_after(keys, reply)
     return Submitted(reply["letters"].decode())

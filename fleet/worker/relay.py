@@ -69,7 +69,7 @@ class Relay:
         while True:
             self._busy[route] = False
             try:
-                taken_for, pause = await self._pool.run(plan(), _TIMEOUT_SECONDS), _FIRST_PAUSE_SECONDS
+                taken_for = await self._pool.run(plan(), _TIMEOUT_SECONDS)
             except FleetError as error:
                 self._note_idle(route)
                 # A profile that Redis has lost has no messages either.
@@ -79,8 +79,11 @@ class Relay:
                     pause = min(pause * 2, _LONGEST_PAUSE_SECONDS)
                     continue
                 taken_for = None
+            # The relay that has taken the messages may be this one, in an attempt that failed.
             if taken_for:
                 alarm.wake_by(time.monotonic() + taken_for)
+            else:
+                pause = _FIRST_PAUSE_SECONDS
             if not self._busy.get(route):
                 self._note_idle(route)
             await alarm.wait()

@@ -93,6 +93,13 @@ local function add_due(name, count)
   domain(name).due_soon = domain(name).due_soon + count
 end
 
+-- Only a worker relays an outbox for sure, and sees to it that a deadline which passes reaches the rest of a flow.
+local function flows_need_worker()
+  local has_flows = redis.call("EXISTS", keys.flows) == 1 or util.has(keys.state, "peers")
+  return not workers.any_live()
+    and (redis.call("EXISTS", keys.outbox) == 1 or has_flows and #util.due(keys.deadlines, clock.ms, 1) > 0)
+end
+
 -- The domains and keys of the jobs that are about to fall due are estimated from the first of them.
 local function count_due_soon()
   local soon = clock.ms + tonumber(redis.call("HGET", keys.state, "scale_lead"))
@@ -116,6 +123,9 @@ local function count_due_soon()
   end
   add_due("", redis.call("ZCOUNT", keys.buffer_times, "-inf", soon))
   add_due("", redis.call("ZCOUNT", keys.schedule_times, "-inf", soon))
+  if flows_need_worker() then
+    domain("").due_soon = math.max(1, domain("").due_soon)
+  end
   for _, found in pairs(domains) do
     found.due_soon = math.max(0, math.ceil(found.due_soon - 1e-6))
   end

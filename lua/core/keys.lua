@@ -68,6 +68,7 @@ return {
   flow_calls = "hash",
   staged_flows = "zset",
   step_restarts = "hash",
+  fetching_steps = "zset",
   outbox = "zset",
   timings = "hash",
   task_totals = "hash",

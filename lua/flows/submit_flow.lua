@@ -33,7 +33,7 @@ local function submit()
   staging.store()
   local flow = staging.find(args.ref)
   if not flow then
-    reply.is_lost = true
+    reply.is_lost = not reply.refusal
     return nil
   end
   options.flow = args.ref

@@ -49,6 +49,7 @@ local script = require("core.script")
 local settlement = require("leases.lib.settlement")
 local shares = require("admission.lib.shares")
 local timings = require("leases.lib.timings")
+local urgent_steps = require("flows.lib.urgent_steps")
 local util = require("core.util")
 local wake = require("workers.lib.wake")
 
@@ -95,14 +96,19 @@ end
 -- time alone holds them back.
 local function claim(tasks)
   local room, wait = admission.room_for_jobs()
+  local urgent
   -- Until the repair has checked it, the queue may list a job that is running or has ended.
   if profile.repair == "jobs" then
     room, wait = 0, REPAIR_WAIT_MS
+  elseif room == 0 and profile.result_growth and admission.room() > 0 then
+    urgent = urgent_steps.next(tasks, domain)
+    room = urgent and 1 or 0
   end
   local per_slot = args.per_slot ~= "1" and not (profile.rate or profile.breaker or profile.result_growth)
     and args.per_slot + 0 or nil
   local limit = math.min(allowance(room, free) * (per_slot or 1), MOST_CLAIMED)
-  local batch = dequeue.take(tasks, domain, limit, per_slot, has_only_queue)
+  local batch = urgent and limit > 0 and dequeue.take_out_of_turn(tasks, urgent)
+    or dequeue.take(tasks, domain, limit, per_slot, has_only_queue)
   local reserved, state
   if args.reserve ~= "0" then
     reserved, state = reserve(batch, tasks)

@@ -4,7 +4,16 @@ import pytest
 
 import fleet
 
-FLOW_KEYS = ("flows", "flow_nodes", "flow_calls", "staged_flows", "step_restarts", "outbox", "pending")
+FLOW_KEYS = (
+    "flows",
+    "flow_nodes",
+    "flow_calls",
+    "staged_flows",
+    "step_restarts",
+    "fetching_steps",
+    "outbox",
+    "pending",
+)
 JOB_KEYS = ("jobs", "outcomes", "blobs", "blob_links", "expiry", "finished", "dead", "queue", "deadlines")
 
 

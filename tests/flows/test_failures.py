@@ -1,10 +1,11 @@
 """How flows fail, stop, go on again, and are forgotten."""
 
 import logging
+import sqlite3
 
 import pytest
 
-from fleet import JobCancelled, JobExpired, JobNotFound, Progress, TaskFailed, group
+from fleet import JobCancelled, JobExpired, JobNotFound, Progress, TaskFailed, group, receipts
 from fleet.store import work
 from tests.flows.conftest import declare, left_in
 
@@ -177,3 +178,30 @@ def test_a_handler_gets_its_error_even_if_the_step_is_retried_first(tasks):
     tasks.app.drain("far")
     tasks.app.drain()
     assert (job.result(0), tasks.ran[-1]) == (1, ("x" * 40_000, "ValueError"))
+
+
+@pytest.mark.parametrize("size", [1, 40_000])
+def test_a_handler_has_a_receipt_for_each_failure(tasks, size):
+    database, cleaned = sqlite3.connect(":memory:"), []
+    receipts.setup(database)
+
+    @tasks.near.task
+    def undo(error, padding):
+        with database:
+            receipts.once(database, lambda: cleaned.append(error.type))
+
+    tasks.broken.add(1)
+    job = tasks.check.step(1).on_failure(undo, "x" * size).submit()
+    tasks.app.drain()
+    job.retry()
+    tasks.app.drain()
+    assert cleaned == ["ValueError"] * 2
+
+
+def test_a_loop_that_fails_is_reported_by_its_ends_and_not_by_each_round(tasks, caplog):
+    tasks.broken.add(0)
+    loop = tasks.near.task(lambda left: loop.step(left - 1) if left else tasks.check.step(0), name="loop")
+    job = loop.submit(20)
+    tasks.app.drain()
+    reported = [record.fields["job"] for record in caplog.records if record.levelno == logging.ERROR]
+    assert (len(reported), job.id in reported) == (3, True)

@@ -74,7 +74,7 @@ def test_mistakes_are_named_when_the_flow_is_built(tasks):
     add, other = tasks.add, Fleet("memory://").profile("near", budget=1).task(lambda: 1, name="one")
     by_value = tasks.far.task(lambda order: 1, name="by_value", key=lambda order: f"user-{order}")
     mistakes = {
-        "missing a required argument": (BadArguments, add.step),
+        r"missing a required argument.*\.then\(add": (BadArguments, add.step),
         "too many positional": (BadArguments, lambda: add.step(1).then(add, 2, 3)),
         "argument 'by' of add": (EncodeError, lambda: add.step(1).then(add, object())),
         "takes a task": (BadArguments, lambda: add.step(1).then(len)),
@@ -117,22 +117,12 @@ def test_a_task_that_returns_itself_for_ever_fails_at_the_limit(tasks, monkeypat
         job.result(0)
 
 
-def test_a_fan_in_that_would_fill_redis_fails_and_stops(own_server):
-    server = own_server("--maxmemory", "40mb")
-    with Fleet(server.url) as app:
-        tasks = declare(app)
-        job = group([tasks.make.step(2**20)] * 100).then(tasks.measure).on_failure(tasks.tidy).submit()
-        assert app.drain() == 11
-        with pytest.raises(TaskFailed, match="PayloadTooLarge: the values of a group take over 10 MiB"):
-            job.result(0)
-        assert tasks.ran == [("tidy", "PayloadTooLarge")]
-
-
-def test_flows_go_on_while_their_values_hold_a_profile_back(own_server):
-    server = own_server("--maxmemory", "20mb")
-    with Fleet(server.url) as app:
-        tasks = declare(app)
-        jobs = [tasks.make.step(2**20).then(tasks.measure).submit() for _ in range(30)]
-        assert app.drain("far") < 20
-        app.drain()
-        assert [job.result(0) for job in jobs] == [2**20] * 30
+def test_a_step_gets_past_a_queue_that_is_full_of_what_waits_for_it(app):
+    tasks = declare(app, max_queue=3)
+    window = tasks.near.window(lambda window: tasks.check.step(1).then(tasks.add), name="window", max_items=1, quiet=1)
+    window.add("key", 0)
+    app.run_one("near")
+    for item in range(3):
+        window.add("key", item)
+    app.drain()
+    assert tasks.ran == [("check", 1), ("add", 1)] * 4

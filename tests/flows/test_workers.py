@@ -119,3 +119,26 @@ def test_a_task_that_runs_again_after_returning_a_step_makes_its_children_once(p
     frozen.stop()
     metrics = tasks.app.metrics()
     assert (len(project.notes("plan")), metrics["threads"].submitted, metrics["loop"].submitted) == (2, 3, 3)
+
+
+def test_steps_whose_values_cannot_be_read_hold_no_slot_and_go_on_later(project, own_server):
+    """The worker's user has no right to the other profile's keys, which to it is like an outage of that shard."""
+    server = own_server()
+    tasks = project.load(TASKS, url=server.url)
+    job = group([tasks.pad.step(1000).then(tasks.measure)] * 3).submit()
+    tasks.app.drain("loop")
+    rights = ("ACL", "SETUSER", "worker", "on", ">secret", "&*", "+@all")
+    server.client.execute_command(*rights, "~fleet:{home}:*", "~fleet:profiles", "~fleet:schedules")
+    worker = project.worker("-p", "home", url=server.url.replace("//", "//worker:secret@"))
+    assert tasks.measure.submit(["plain"]).result(20) == [5]
+    until(lambda: "wait, as their values cannot be read" in worker.log, what="the warning")
+    server.client.execute_command(*rights, "~*")
+    assert job.result(20) == [[1] * 1000] * 3
+
+
+def test_the_coordinator_asks_for_a_worker_to_relay_an_outbox(project, server, monkeypatch):
+    tasks = project.load(TASKS)
+    monkeypatch.setattr("fleet.store.outbox.ALONE_SECONDS", 0)
+    group([tasks.measure.options(delay=3600).step([]), tasks.double.step(2)]).submit()
+    project.start("fleet", "coordinator", "--no-http")
+    until(lambda: server.client.hget("{fleet}:metrics:home", "desired_workers") == b"1", what="a worker to be wanted")

@@ -4,16 +4,15 @@ local profile = require("core.profile")
 local backlog = {}
 
 -- How many of `wanted` more jobs max_queue admits. It bounds the jobs that wait to start, other than pending ones, and
--- the items that wait for a window. A window that has not taken its items yet is counted by them. `least` stands in
--- for a smaller max_queue.
-function backlog.room(wanted, least)
+-- the items that wait for a window. A window that has not taken its items yet is counted by them.
+function backlog.room(wanted)
   if not profile.max_queue then
     return wanted
   end
   local items, open_windows = unpack(redis.call("HMGET", keys.state, "windows:items", "windows:open_jobs"))
   local size = (items or 0) - (open_windows or 0) + redis.call("ZCARD", keys.queue) + redis.call("ZCARD", keys.unknown)
     + redis.call("ZCARD", keys.delayed) + redis.call("ZCARD", keys.failed_trials)
-  return math.max(0, math.min(wanted, math.max(profile.max_queue, least or 0) - size))
+  return math.max(0, math.min(wanted, profile.max_queue - size))
 end
 
 local function admit(needs_memory)

@@ -79,6 +79,7 @@ function flow_checks.all()
     { hash = keys.flow_calls, keep = function(id)
       return util.has(keys.flow_nodes, id)
     end },
+    { zset = keys.fetching_steps, keep = records.is_unfinished },
     { hash = keys.step_restarts, visit = function(id)
       if not util.has(keys.lease_records, id) then
         steps.restart(id)

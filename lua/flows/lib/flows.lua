@@ -8,14 +8,15 @@
 -- and its details are: the id of its `job`, when that `started`, the `stamp` that orders its steps, how long to `keep`
 -- its outcome, its `last` node, its first step as the `opener` if it was submitted, how many `steps` it has and how
 -- many are `done`, and whether it `has_large_values` or `is_retrying`. If it `is_handled`, as a step that
--- an on_failure or a lenient group is around, its job fails only once all its branches have stopped.
+-- an on_failure or a lenient group is around, its job fails only once all its branches have stopped. It
+-- `is_grouped` if it has a group, or is a step of a flow that is.
 local attempts = require("jobs.lib.attempts")
 local calls = require("flows.lib.calls")
 local clock = require("core.clock")
 local effort = require("flows.lib.effort")
 local entries = require("jobs.lib.entries")
 local leases = require("leases.lib.leases")
-local memory = require("outcomes.lib.memory")
+local limits = require("flows.lib.limits")
 local nodes = require("flows.lib.nodes")
 local outbox = require("flows.lib.outbox")
 local outcomes = require("outcomes.lib.outcomes")
@@ -25,11 +26,9 @@ local steps = require("flows.lib.steps")
 local sweeps = require("flows.lib.sweeps")
 local terminate = require("jobs.lib.terminate")
 local tree = require("flows.lib.tree")
+local unreported = require("outcomes.lib.unreported")
 local util = require("core.util")
 local values = require("flows.lib.values")
-
-local MIB = 1048576
-local MAX_FAN_IN_MIB = 256
 
 local flows = {}
 
@@ -46,6 +45,7 @@ function flows.begin(flow, entry)
   local details = flow.details
   details.job, details.started, details.done = entries.read(entry), clock.ms, 0
   details.is_handled = entries.option(entry, "handled") and true
+  details.is_grouped = details.is_grouped or entries.option(entry, "grouped") and true
   details.stamp = string.format("%d", entries.stamp(entry))
   redis.call("HSET", keys.flow_nodes, "job " .. details.job, flow.ref)
   flows.place(entry)
@@ -79,7 +79,7 @@ function flows.ref_of(id)
   return redis.call("HGET", keys.flow_nodes, "job " .. id)
 end
 
-local function end_job(flow, state, body)
+local function end_job(flow, state, body, is_passed_on)
   local id = flow.details.job
   local entry = terminate.find(id)
   if not entry or entries.option(entry, "flow") ~= flow.ref then
@@ -92,6 +92,10 @@ local function end_job(flow, state, body)
   effort.add(4)
   redis.call("ZREM", keys.flows, entry)
   terminate.record_with(entry, flows.run_of(flow.ref), state, body, keep_ms)
+  -- Of the flows within each other that one failure ends, the innermost and the outermost are reported.
+  if state == "failed" and not (is_passed_on and entries.option(entry, "step")) then
+    unreported.add(id)
+  end
   outcomes.commit()
 end
 
@@ -112,16 +116,12 @@ end
 
 -- Returns whether a group may have values of this size. If not, the flow fails.
 function flows.check_fan_in(flow, bytes)
-  local limit = bytes > MIB and math.min(MAX_FAN_IN_MIB * MIB, memory.maximum() / 4) or MIB
-  if bytes > limit and flow.state == "live" then
-    local message = string.format("the values of a group take over %.0f MiB together, which is %s;"
-      .. " have its steps store them elsewhere, and return where they are", limit / MIB,
-      limit < MAX_FAN_IN_MIB * MIB and "a quarter of Redis's maxmemory" or "the limit")
-    local error_json = cjson.encode({ type = "PayloadTooLarge", message = message, traceback = "" })
-    end_job(flow, "failed", error_json)
-    stop_steps(flow, "halted", values.failure("failed", flow.details.job, "-", error_json))
+  local refusal = limits.check_values(bytes)
+  if refusal and flow.state == "live" then
+    end_job(flow, "failed", limits.error_json(refusal))
+    stop_steps(flow, "halted", values.failure("failed", flow.details.job, "-", limits.error_json(refusal)))
   end
-  return bytes <= limit
+  return not refusal
 end
 
 -- The flow's job has got this outcome.

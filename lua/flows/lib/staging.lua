@@ -5,10 +5,12 @@
 -- Lists  ids, nodes, calls   1,000 at most, in the order of their numbers; see nodes.lua and calls.lua. A node that is
 --                            no job has "" for its call.
 -- Reply  is_lost             set if the nodes before these are not there, so that the sender must begin again
+--        refusal             a message, if the last flow is too large. Only its own node is stored then.
 local blobs = require("core.blobs")
 local bulk = require("core.bulk")
 local clock = require("core.clock")
 local flows = require("flows.lib.flows")
+local limits = require("flows.lib.limits")
 local nodes = require("flows.lib.nodes")
 local util = require("core.util")
 
@@ -21,6 +23,10 @@ local function begin_part(id, record)
   local ref, number = string.match(id, "^([^~]+)~(.*)")
   local flow = nodes.flow(ref)
   local stored = flow and flow.details.stored or 0
+  if flow and flow.details.refusal then
+    reply.refusal = flow.details.refusal
+    return nil
+  end
   reply.is_lost = reply.is_lost or number + 0 > stored
   if number + 0 ~= stored or flow and flow.state ~= "staged" then
     return nil
@@ -28,7 +34,11 @@ local function begin_part(id, record)
   redis.call("ZADD", keys.staged_flows, string.format("%d", clock.ms), ref)
   flow = flow or nodes.add(id, record)
   nodes.touch(flow)
-  return flow
+  if stored == 0 then
+    flow.details.refusal = limits.check_steps(flow.details.bytes) or nil
+    reply.refusal = flow.details.refusal or false
+  end
+  return not flow.details.refusal and flow
 end
 
 function staging.store()

@@ -30,10 +30,11 @@ function steps.note_revived(entry)
 end
 
 local function store(id, body)
-  local home, task, stamp, scope, text, start = string.match(body, "^([^ ]+) ([^ ]+) (%d+) [^ ]+ (%a+) ([^\n]*)\n()")
+  local home, task, stamp, marks, text, start = string.match(body, "^([^ ]+) ([^ ]+) (%d+) [^ ]+ (..) ([^\n]*)\n()")
   options_by_text[text] = options_by_text[text] or cjson.decode(text)
   local options, envelope = options_by_text[text], string.sub(body, start)
-  options.step, options.fetches, options.handled = home, string.find(envelope, '^{"home":') and true, scope ~= "fatal"
+  options.step, options.fetches = home, string.find(envelope, '^{"home":') and true
+  options.handled, options.grouped = string.sub(marks, 1, 1) == "h", string.sub(marks, 2) == "g"
   effort.add(0.7)
   return enqueue.store({
     id = id, task = task, domain = enqueue.domain(options), key = options.key or "", envelope = envelope,
@@ -56,9 +57,9 @@ local function start_again(id, body, outcome)
   return true
 end
 
--- The body of a message is "<home> <task> <stamp> <again> <scope> <options>\n<envelope>". `again` says whether to run
+-- The body of a message is "<home> <task> <stamp> <again> <marks> <options>\n<envelope>". `again` says whether to run
 -- a step that has run before: "never", "unless_succeeded" or "always". One whose earlier work has not stopped yet waits
--- for that, in `step_restarts`.
+-- for that, in `step_restarts`. The marks are "h" and "g", or "-" for each, for the options `handled` and `grouped`.
 function steps.start(ids, bodies)
   local stored, is_stored = {}, {}
   local known, ended = redis.call("HMGET", keys.jobs, unpack(ids)), redis.call("HMGET", keys.outcomes, unpack(ids))

@@ -67,7 +67,7 @@ local function visit(flow, what, id)
     if node and node.is_job and node.state ~= "waiting" then
       forget_job(node)
     end
-    effort.add(0.1)
+    effort.add(0.1 + flow.details.bytes / flow.details.last / 50000)
     nodes.delete(id)
   elseif what == "cancel" then
     cancel_node(flow, node)

@@ -114,7 +114,8 @@ local function advance_on_failure(flow, node)
     details.cursor = details.first + 1
     nodes.touch(node)
     if handler.state ~= "started" then
-      calls.start(flow, handler, handler.state == "waiting" and "never" or "always")
+      details.runs = (details.runs or 0) + 1
+      calls.start(flow, handler, details.runs == 1 and "never" or "always", details.runs)
     end
   elseif handler.state ~= "started" or flow.details.is_retrying then
     fail_as(flow, node, body)

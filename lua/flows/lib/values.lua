@@ -69,12 +69,12 @@ function values.as_result(value, keep_ms, entry)
   return "\193" .. value, is_pinned and PINNED_MS or keep_ms
 end
 
--- The error of a flow that ends with this failure. Its message names the step, unless a flow within has named one.
--- Lua's JSON parser rejects some errors, so this works on the text.
+-- The error of a flow that ends with this failure. Its message names the step, unless a flow within has named one;
+-- it also returns whether that is so. Lua's JSON parser rejects some errors, so this works on the text.
 function values.as_error(failure)
   local state, id, task, error_json = string.match(failure, "^!(%a+) ([^ ]+) ([^\n]+)\n(.*)")
   if string.find(error_json, '^{"step":') then
-    return error_json
+    return error_json, true
   end
   local _, last = string.find(error_json, '"message": ?"')
   local named = string.format("step %s (%s) %s: ", task, id, state == "cancelled" and "was cancelled" or state)

@@ -13,6 +13,7 @@
 --   step           the home of the flow whose step it is; see steps.lua
 --   fetches        it is a step whose worker has to fetch its arguments
 --   handled        it is a step whose failure does not end its flow at once
+--   grouped        it is a step that a group may be waiting for
 --   pinned         it is a step whose success is kept until its flow says otherwise
 local backlog = require("admission.lib.backlog")
 local clock = require("core.clock")
@@ -26,7 +27,8 @@ local wake = require("workers.lib.wake")
 
 -- These go into the entry as they are.
 local STORED = {
-  "call", "unique", "keep", "weight", "window", "schedule", "flow", "step", "fetches", "handled", "pinned",
+  "call", "unique", "keep", "weight", "window", "schedule", "flow", "step", "fetches", "handled",
+  "grouped", "pinned",
 }
 
 local enqueue = {}

@@ -48,7 +48,6 @@ function terminate.record_with(entry, run, state, body, keep_ms)
   outcomes.detach(id, entry, (select(2, entries.place(entry))), state)
   if state == "failed" then
     outcomes.keep_dead_letter(id, task, state, report)
-    unreported.add(id)
   else
     outcomes.keep(id, task, state, keep_ms, report)
   end

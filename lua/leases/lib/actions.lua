@@ -46,13 +46,13 @@ local function read_action(text)
 end
 
 -- Returns whether the job is to be queued now.
-local function put_back(id, entry, action, report)
-  local what, ms = action.what, action.ms + 0
+local function put_back(lease, action, report)
+  local id, entry, what, ms = lease.id, lease.entry, action.what, action.ms + 0
   -- Without its record the job has ended, and this lease came of an entry that half a script left behind.
   if not util.has(keys.jobs, id) then
     return false
   elseif what == "continued" then
-    return not flow_hooks.continue_as(id, report)
+    return not flow_hooks.continue_as(lease, report)
   elseif what == "refused" then
     unknown.add_refused(entry, action.by, report)
     return false
@@ -127,8 +127,7 @@ function actions.complete()
   local to_queue = {}
   slots.commit()
   for _, job in ipairs(going_back) do
-    local entry = job.lease.entry
-    to_queue[#to_queue + 1] = put_back(job.lease.id, entry, job.action, job.report) and entry or nil
+    to_queue[#to_queue + 1] = put_back(job.lease, job.action, job.report) and job.lease.entry or nil
   end
   if to_queue[1] then
     queue.add_all(to_queue)

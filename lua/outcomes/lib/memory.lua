@@ -6,16 +6,15 @@
 --   results:full     set while submits are refused
 local awaited = require("outcomes.lib.awaited")
 local blobs = require("core.blobs")
-local entries = require("jobs.lib.entries")
 local leases = require("leases.lib.leases")
 local outcomes = require("outcomes.lib.outcomes")
 local profile = require("core.profile")
 local server = require("core.server")
-local util = require("core.util")
 
 -- Parts of the memory limit. From the first, memory is watched. From the second, values that have been read are
 -- dropped, and jobs wait. From the third, workers keep large results back. From the last, submits are refused.
 local WATCH, HOLD, KEEP_BACK, REFUSE = 0.5, 0.75, 0.8, 0.9
+local GROUPS = 0.89
 -- A profile whose results take less than these parts is not to blame, and is neither held nor refused.
 local LEAST_TO_HOLD, LEAST_TO_REFUSE = 0.02, 0.25
 -- About what Redis spends on a small job, or on a small outcome.
@@ -91,18 +90,15 @@ local function jobs_that_fit()
   return math.max(0, math.ceil(bytes / profile.result_growth) - running)
 end
 
--- A flow frees its large values only by going on. So the next job may start if it is a step that uses some up, or any
--- step if nothing else is running.
-local function step_must_start()
-  local entry = util.first(keys.queue, "", 1)[1] or ""
-  return entries.option(entry, "fetches")
-    or entries.option(entry, "step") and spare(REFUSE) > 0 and redis.call("EXISTS", keys.lease_records) == 0
-end
-
--- The same number, or 1 for a job that a caller or a flow waits for.
+-- The same number, or 1 for a job that a caller waits for.
 function memory.room()
   local room = jobs_that_fit()
-  return room == 0 and (spare(REFUSE) > 0 and awaited.any_queued() or step_must_start()) and 1 or room
+  return room == 0 and spare(REFUSE) > 0 and awaited.any_queued() and 1 or room
+end
+
+-- Whether a group may gather more values, though they hold the profile back; see urgent_steps.lua.
+function memory.has_room_for_groups()
+  return spare(GROUPS) > 0
 end
 
 -- The server's limit in bytes.

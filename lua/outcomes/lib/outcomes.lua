@@ -185,9 +185,9 @@ end
 -- Forgets dead letters, though not their records. Those must go first if they are to go: a record with no
 -- outcome is a job to run.
 function outcomes.forget_dead(ids)
+  unreported.forget(ids)
   redis.call("HDEL", keys.outcomes, unpack(ids))
   redis.call("ZREM", keys.finished, unpack(ids))
-  unreported.forget(ids)
   redis.call("ZREM", keys.dead, unpack(ids))
 end
 

@@ -81,7 +81,7 @@ function outcome_checks.all()
   return {
     only("expired", keys.expired),
     only("expired", keys.unreported, "failed"),
-    only("expired", keys.on_error_taken),
+    only("expired", keys.on_error_taken, "failed"),
     only("succeeded", keys.read),
     { zset = keys.expiry, visit = check_batch },
     { zset = keys.dead, keep = function(id)

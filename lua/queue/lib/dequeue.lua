@@ -5,9 +5,11 @@ local entries = require("jobs.lib.entries")
 local fast_paths = require("core.fast_paths")
 local hooks = require("jobs.lib.hooks")
 local profile = require("core.profile")
+local queue = require("queue.lib.queue")
 local reservations = require("leases.lib.reservations")
 local rounds = require("queue.lib.rounds")
 local terminate = require("jobs.lib.terminate")
+local turns = require("queue.lib.turns")
 local unknown = require("queue.lib.unknown")
 local util = require("core.util")
 
@@ -129,6 +131,19 @@ function dequeue.take(tasks, domain, limit, per_slot, has_only_queue)
     unknown.requeue(tasks, domain, math.min(limit, MAX_REQUEUED))
   end
   return fill(batch, util.set(tasks), domain, has_only_queue)
+end
+
+-- The same for one job that is queued or pending, and whose key is under its cap.
+function dequeue.take_out_of_turn(tasks, entry)
+  local batch, _, key = { ids = {}, entries = {}, limit = 1, passed = 0, kib = 0 }, entries.place(entry)
+  queue.remove(entry)
+  if not dequeue.offer(batch, util.set(tasks), entry) then
+    queue.add(entry)
+  elseif batch.ids[1] and key ~= "" then
+    turns.count_as_running(key, batch.ids[1])
+    turns.update((entries.place(entry)), key)
+  end
+  return batch
 end
 
 -- The same for jobs to reserve. The `batch` comes with its `limit`, its `most_kib`, the set of `short` tasks, and how

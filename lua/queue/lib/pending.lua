@@ -6,6 +6,7 @@ local enqueue = require("jobs.lib.enqueue")
 local entries = require("jobs.lib.entries")
 local profile = require("core.profile")
 local queue = require("queue.lib.queue")
+local urgent_steps = require("flows.lib.urgent_steps")
 
 local MOST_AT_ONCE = 256
 
@@ -26,7 +27,8 @@ end
 
 -- Returns whether there may be room for more.
 function pending.feed()
-  local room = backlog.room(MOST_AT_ONCE, 1)
+  -- What fills max_queue may be delayed jobs, or the items of a window that waits for this very step.
+  local room = math.max(backlog.room(MOST_AT_ONCE), 1 - redis.call("EXISTS", keys.queue))
   local list = room > 0 and redis.call("ZRANGE", keys.pending, 0, room - 1) or {}
   bulk.call_with("ZREM", keys.pending, list)
   place(list)
@@ -34,6 +36,7 @@ function pending.feed()
 end
 
 function pending.add_all(list)
+  urgent_steps.add_all(list)
   if not profile.max_queue then
     return place(list)
   end
