@@ -1,4 +1,4 @@
-"""Submits jobs and adds items until SIGTERM, and records what was accepted and how each job ended."""
+"""Submits jobs and flows and adds items until SIGTERM, and records what was accepted and how each job ended."""
 
 import asyncio
 import contextlib
@@ -9,11 +9,12 @@ import time
 from collections.abc import Coroutine
 from typing import Any, NamedTuple
 
-from chaos import workload
+from chaos import flow_plan, workload
+from chaos.flow_plan import Place
 from chaos.records import Kind, Outcome, digest
 from chaos.setting import PRODUCERS
 from chaos.workload import journals, setting
-from fleet import Job, JobCancelled, JobExpired, JobNotFound, ResultNotKept, Task, TaskFailed, Unavailable
+from fleet import Job, JobCancelled, JobExpired, JobNotFound, QueueFull, ResultNotKept, Task, TaskFailed, Unavailable
 
 _WINDOW_KEYS = 4
 _DELAY_MS = 300
@@ -21,6 +22,9 @@ _DELAY_MS = 300
 _DEADLINE = 300
 # Redis keeps a result for a minute, and a replica that starts afresh must copy them all.
 _LARGE_SECONDS = 0.7
+# Each producer submits a flow for so many of all the jobs that are offered, and has so many unfinished at most.
+_JOBS_A_FLOW = 200
+_MOST_FLOWS = 8
 
 
 class Stream(NamedTuple):
@@ -62,10 +66,12 @@ class Producer:
         self._group = group
         self._accepted = 0
         self._unfinished = {stream.profile: 0 for stream in STREAMS}
+        self._unfinished_flows = 0
 
     def begin(self) -> None:
         for stream in STREAMS:
             self._spawn(self._feed(stream))
+        self._spawn(self._feed_flows())
         for key in range(_WINDOW_KEYS):
             self._spawn(self._add_items(1 + key * PRODUCERS + self._index))
 
@@ -133,11 +139,44 @@ class Producer:
         read_at = time.monotonic() + (number % 5 * setting.lease / 2 if stream.large else 0)
         while time.monotonic() < read_at and not self.stopping:
             await asyncio.sleep(0.1)
-        while not (ended := await _outcome(stream, number, job)):
-            await asyncio.sleep(0.5)
-        journals[stream.profile].note(Kind.OUTCOME, number=number, detail=ended[0], token=ended[1])
+        outcome, value = await _outcome(job)
+        journal, token = journals[stream.profile], 0
+        if outcome == Outcome.SUCCEEDED:
+            token = value[0] if stream.large else value
+            if stream.large and value[1] != workload.result_of(number):
+                journal.note(Kind.DAMAGED, number=number)
+        elif outcome == Outcome.FAILED and value.type == "Abort":
+            token = int(value.message)
+        journal.note(Kind.OUTCOME, number=number, detail=outcome, token=token)
         self._unfinished[stream.profile] -= stands_for
         self.advanced_at = time.monotonic()
+
+    async def _feed_flows(self) -> None:
+        flows = itertools.count(self._index, PRODUCERS)
+        while not self.stopping:
+            if self._unfinished_flows < _MOST_FLOWS:
+                self._unfinished_flows += 1
+                self._spawn(self._run_flow(Place(next(flows), flow_plan.WHOLE)))
+            await asyncio.sleep(_JOBS_A_FLOW / setting.rate)
+
+    async def _run_flow(self, whole: Place) -> None:
+        journal = journals[whole.profile]
+        # After Unavailable it may or may not be a flow. It is never offered again.
+        with contextlib.suppress(Unavailable):
+            try:
+                job = await workload.flow_of(whole.flow).aio.submit()
+            except QueueFull:
+                journal.note(Kind.SHED, number=whole.number)
+            else:
+                journal.note(Kind.ACCEPTED, number=whole.number, extra=digest(job.id))
+                outcome, value = await _outcome(job)
+                if not _is_right(whole.flow, outcome, value):
+                    journal.note(Kind.DAMAGED, number=whole.number)
+                journal.note(Kind.OUTCOME, number=whole.number, detail=outcome)
+                self.advanced_at = time.monotonic()
+                # So a message that comes late finds nothing left of its flow.
+                await job.aio.forget()
+        self._unfinished_flows -= 1
 
     async def _add_items(self, key: int) -> None:
         """A key's items are 0, 1, 2 and so on. Their ids make it safe to offer them until they are accepted."""
@@ -154,24 +193,29 @@ class Producer:
             await asyncio.sleep(0.25)
 
 
-async def _outcome(stream: Stream, number: int, job: Job[Any]) -> tuple[Outcome, int] | None:
-    try:
-        value = await job.aio.result()
-    except Unavailable:
-        return None
-    except JobNotFound:
-        return Outcome.NOT_FOUND, 0
-    except ResultNotKept:
-        return Outcome.VALUE_GONE, 0
-    except JobCancelled:
-        return Outcome.CANCELLED, 0
-    except JobExpired:
-        return Outcome.EXPIRED, 0
-    except TaskFailed as error:
-        return Outcome.FAILED, int(error.message) if error.type == "Abort" else 0
-    if stream.large and value[1] != workload.result_of(number):
-        journals[stream.profile].note(Kind.DAMAGED, number=number)
-    return Outcome.SUCCEEDED, value[0] if stream.large else value
+async def _outcome(job: Job[Any]) -> tuple[Outcome, Any]:
+    """With its value, or its error if it failed."""
+    while True:
+        try:
+            return Outcome.SUCCEEDED, await job.aio.result()
+        except Unavailable:
+            await asyncio.sleep(0.5)
+        except JobNotFound:
+            return Outcome.NOT_FOUND, None
+        except ResultNotKept:
+            return Outcome.VALUE_GONE, None
+        except JobCancelled:
+            return Outcome.CANCELLED, None
+        except JobExpired:
+            return Outcome.EXPIRED, None
+        except TaskFailed as error:
+            return Outcome.FAILED, error
+
+
+def _is_right(flow: int, outcome: Outcome, value: Any) -> bool:
+    if outcome == Outcome.FAILED:
+        return bool(value.message.endswith(f"failed: {Place(flow, flow_plan.ABORT).number}"))
+    return outcome != Outcome.SUCCEEDED or value == Place(flow, flow_plan.CLOSING).value
 
 
 async def produce(index: int) -> None:

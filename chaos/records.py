@@ -34,6 +34,7 @@ class Kind(IntEnum):
     OUTCOME = 9  # `detail` is an Outcome, and `token` names the attempt whose value or error came back
     ADDED = 10  # window `key` has accepted `number` items so far
     REFUSED = 12  # a submit was refused for lack of memory
+    SHED = 14  # flow `number` was refused, since a queue was full
 
 
 class Ending(IntEnum):

@@ -19,6 +19,7 @@ def describe(result: Result) -> Iterator[str]:
         peak, excused = f"{each.peak} of {each.budget}", f"{each.excused:>17,}{each.torn:>6,}"
         counts = f"{each.jobs:>10,}{each.attempts:>10,}{each.reserved:>10,}{each.holds:>8,}"
         yield f"  {name:<12}{counts}{peak:>14}{excused}"
+    yield f"  flows: {result.flows:,}, with {result.steps:,} steps"
     if result.played["full-redis"]:
         refused = sum(each.refused for each in result.tallies.values())
         yield f"  short of memory: {refused:,} submits refused, {result.dropped:,} values dropped after they were read"

@@ -13,9 +13,10 @@ from pathlib import Path
 
 import psutil
 
-from chaos import processes, soak
+from chaos import flow_plan, processes, soak
 from chaos.checker.findings import Findings, Violation
-from chaos.checker.leftovers import check_keys
+from chaos.checker.flows import Flows
+from chaos.checker.leftovers import check_keys, check_step_outcomes
 from chaos.checker.profile import Tally, check_profile
 from chaos.faults import schedule
 from chaos.hosts import Deployment, Program
@@ -59,6 +60,8 @@ class Result:
     """Values that Fleet dropped, once they had been read, to free memory."""
     repairs: int = 0
     """How often a worker logged that it had repaired a profile."""
+    flows: int = 0
+    steps: int = 0
     played: Counter[str] = field(default_factory=Counter)
     tallies: dict[str, Tally] = field(default_factory=dict)
     memory: dict[str, soak.Trend | None] = field(default_factory=dict)
@@ -90,11 +93,17 @@ def run(plan: Plan, new_network: Callable[[], Network], abandon: threading.Event
         # While the CPU is short, a worker reserves little.
         _until(stage, lambda: _have_reserved(folder), plan.setting.patience)
         totals = _wind_down(stage, result.findings)
+    records = (record for name in flow_plan.FLOW_PROFILES for record in read(path_of(folder, name)))
+    flows = Flows(records, stage.tears, result.findings)
+    result.flows, result.steps = flows.flows, flows.steps
     for name, limits in PROFILES.items():
-        path = path_of(folder, name)
-        result.tallies[name] = check_profile(
-            path, limits, totals[name], stage.freezes, stage.tears, plan.setting.lease, result.findings
+        path, of_jobs = (
+            path_of(folder, name),
+            {total: totals[name][total] - flows.totals[name][total] for total in _TOTALS},
         )
+        tally = check_profile(path, limits, of_jobs, stage.freezes, stage.tears, plan.setting.lease, result.findings)
+        jobs, attempts = tally.jobs + flows.totals[name]["submitted"], tally.attempts + flows.attempts[name]
+        result.tallies[name] = tally._replace(jobs=jobs, attempts=attempts)
     result.dropped = sum(each["results_dropped"] for each in totals.values())
     result.repairs = sum(log.read_bytes().count(b"checked and repaired") for log in folder.glob("worker-*.log"))
     result.played, result.seconds = stage.played, time.monotonic() - started
@@ -164,6 +173,7 @@ def _wind_down(stage: Stage, findings: Findings) -> dict[str, dict[str, int]]:
     topology.settle()
     for node in topology.primaries():
         check_keys(node, findings)
+    check_step_outcomes(topology.primaries(), findings)
     _check_processes(stage, findings)
     return {name: {total: getattr(metrics.get(name), total, 0) for total in _TOTALS} for name in PROFILES}
 
@@ -176,7 +186,7 @@ def _dismiss(stage: Stage, programs: list[Program]) -> None:
 
 
 def _drain(stage: Stage, app: Fleet) -> None:
-    """Waits for windows, dead holders' leases and unclaimed jobs, for as long as they keep getting fewer."""
+    """Waits for windows, flows, dead holders' leases and unclaimed jobs, for as long as they keep getting fewer."""
 
     def unfinished(each: ProfileMetrics) -> int:
         return each.in_flight + each.queued + each.delayed + each.items + each.waiters
@@ -185,9 +195,17 @@ def _drain(stage: Stage, app: Fleet) -> None:
     while fewest != 0 and time.monotonic() < deadline:
         stage.pause(0.05)
         with contextlib.suppress(Unavailable):
-            left = sum(map(unfinished, app.metrics().values()))
+            left = sum(map(unfinished, app.metrics().values())) + _left_of_flows(stage.topology)
             if fewest is None or left < fewest:
                 fewest, deadline = left, time.monotonic() + stage.setting.patience
+
+
+def _left_of_flows(topology: Topology) -> int:
+    """Between two steps a flow has no job in any queue, and one that was forgotten may have messages on their way."""
+    tags = [f"{{{name}}}" for name in flow_plan.FLOW_PROFILES]
+    return sum(
+        topology.primary_of(tag).call("ZCARD", f"fleet:{tag}:{key}") for tag in tags for key in ("flows", "outbox")
+    )
 
 
 def _check_processes(stage: Stage, findings: Findings) -> None:

@@ -32,6 +32,16 @@ PATCHES = {
     "draining": Patch("core/profile.lua", 'redis.call("HDEL", keys.state, "")', ""),
     # A blob outlives its owner.
     "blobs": Patch("core/blobs.lua", 'if redis.call("EXISTS", keys.blob_links) == 0 then', "if true then"),
+    # A message leaves the outbox when a relay takes it, before it has been delivered.
+    "outbox": Patch(
+        "flows/take_messages.lua",
+        "  reply.batches, ",
+        '  redis.call("ZREM", keys.outbox, "", unpack(batches))\n  reply.batches, ',
+    ),
+    # A message that is delivered again is carried out again.
+    "inbox": Patch("flows/deliver_messages.lua", "if is_new or ", "if true or "),
+    # A flow that is forgotten leaves its steps' outcomes behind.
+    "sweeping": Patch("flows/lib/sweeps.lua", 'node.is_job and node.state ~= "waiting"', "false"),
     # Half a script goes unnoticed.
     "repair": Patch("core/profile.lua", "if profile.write_number ~= ", "if false and profile.write_number ~= "),
 }

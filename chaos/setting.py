@@ -27,6 +27,7 @@ PROFILES = {
     "short": Limits(3, key_cap=2, reserves=True),
     "windows": Limits(3, key_cap=1, windows=True),
     "large": Limits(3),
+    "flows": Limits(2),
 }
 PRODUCERS = 2
 

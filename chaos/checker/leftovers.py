@@ -1,6 +1,7 @@
 """Once all work has ended, Redis may hold only each profile's totals, and what it has a date to forget."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from chaos.checker.findings import Findings, Violation
@@ -22,9 +23,11 @@ _DATED = {
     "uploads",
     "buffer_expiry",
     "window_deletions",
+    "staged_flows",
 }
 MAY_STAY = _LASTING | _DATED
 _ENDED_WINDOWS = ("expiry", "dead", "window_deletions")
+_ENDED_FLOWS = ("expiry", "dead", "staged_flows")
 # And each member of these must be named by one of those. Any other key must be gone.
 _DATED_BY = {
     "outcomes": ("expiry", "dead"),
@@ -36,16 +39,18 @@ _DATED_BY = {
     "on_error_taken": ("expiry", "dead"),
     "windows": _ENDED_WINDOWS,
     "window_ranges": _ENDED_WINDOWS,
+    "flow_nodes": _ENDED_FLOWS,
+    "flow_calls": _ENDED_FLOWS,
     "dedup": ("dedup_times",),
     "workers": ("worker_times",),
     "waiters": ("waiter_times",),
     "buffers": ("buffer_expiry",),
     "items": (*_ENDED_WINDOWS, "buffer_expiry"),
-    "blobs": (*_ENDED_WINDOWS, "buffer_expiry", "uploads"),
-    "blob_links": (*_ENDED_WINDOWS, "buffer_expiry"),
+    "blobs": (*_ENDED_WINDOWS, "buffer_expiry", "staged_flows", "uploads"),
+    "blob_links": (*_ENDED_WINDOWS, "buffer_expiry", "staged_flows"),
 }
 # The hash that has each kind of owner of a blob.
-_BLOB_OWNERS = {"job": "jobs", "result": "outcomes", "item": "items"}
+_BLOB_OWNERS = {"job": "jobs", "result": "outcomes", "item": "items", "call": "flow_calls"}
 _SLOTS = {"leases", "reserved", "lease_records", "running"}
 
 
@@ -60,15 +65,36 @@ def check_keys(node: Node, findings: Findings) -> None:
             findings.add(kind, f"{key} has {len(left)} left, such as {left[0]}")
 
 
+def check_step_outcomes(nodes: Sequence[Node], findings: Findings) -> None:
+    """The outcome of a step goes with its flow, which may be on another shard."""
+
+    def members(name: str) -> set[str]:
+        return {each for node in nodes for key in node.client.scan_iter(f"*:{name}") for each in _members(node, key)}
+
+    if left := {job for job in members("outcomes") if "~" in job} - members("flow_nodes"):
+        findings.add(
+            Violation.KEY_LEFT, f"{len(left)} outcomes of steps have outlasted their flows, such as {min(left)}"
+        )
+
+
 def _owners(node: Node, prefix: str, name: str) -> Iterator[str]:
     """For each member of a key, the job or the buffer whose end it goes with; or the member, if there is none."""
     owner_of: dict[Any, Any] = node.client.hgetall(f"{prefix}:blob_links") if "blob" in name else {}
     for member in _members(node, f"{prefix}:{name}"):
         kind, _, field = (member if " " in member else owner_of.get(member, member)).rpartition(" ")
-        if kind in _BLOB_OWNERS and not node.client.hexists(f"{prefix}:{_BLOB_OWNERS[kind]}", field):
+        if "blob" in name and kind in _BLOB_OWNERS and not node.client.hexists(f"{prefix}:{_BLOB_OWNERS[kind]}", field):
             yield f"the blob of {kind} {field}"
+        elif kind == "call" or (name.startswith("flow_") and not kind):
+            yield _flow_owner(node, prefix, field)
         else:
             yield _item_owner(node, prefix, field) if name == "items" or kind == "item" else field
+
+
+def _flow_owner(node: Node, prefix: str, field: str) -> str:
+    """The job of the flow that has this node, or the flow's ref if it was never accepted."""
+    ref = field.partition("~")[0]
+    stored = node.call("HGET", f"{prefix}:flow_nodes", f"{ref}~0")
+    return str(json.loads(stored.partition("\n")[0].split(" ", 3)[3]).get("job", ref)) if stored else field
 
 
 def _item_owner(node: Node, prefix: str, field: str) -> str:

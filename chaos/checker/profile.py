@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from chaos import records
+from chaos import flow_plan, records
 from chaos.checker.findings import Findings
 from chaos.checker.freezes import Excuses, Freeze
 from chaos.checker.outcomes import Outcomes
@@ -41,7 +41,7 @@ def check_profile(
     lease: float,
     findings: Findings,
 ) -> Tally:
-    """`totals` are Fleet's own counts of submitted jobs, and of each outcome."""
+    """`totals` are Fleet's own counts of submitted jobs, and of each outcome, less what flows must have added."""
     name, excuses = path.stem, Excuses(freezes, lease)
     overlaps = Overlaps(name, limits, last_signs(records.read(path)), excuses, findings)
     torn = TornWrites(name, tears, findings)
@@ -56,7 +56,7 @@ def check_profile(
         overlaps.see(place, record, now)
         if limits.windows:
             windows.see(record, now)
-        else:
+        elif record.number < flow_plan.FIRST_NUMBER:
             outcomes.see(record)
     judge = windows if limits.windows else outcomes
     judge.finish(totals)

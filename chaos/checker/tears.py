@@ -41,5 +41,5 @@ class TornWrites:
                 allowed[kind] -= short
                 self.excused += short
             else:
-                what = f"Fleet counts {totals[name]} {name}, and the records show {count}"
+                what = f"Fleet counts {abs(short)} {name} {'less' if short > 0 else 'more'} than the records show"
                 self._findings.add(Violation.COUNT, f"{self._name}: {what}")

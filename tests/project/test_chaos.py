@@ -15,22 +15,24 @@ import hiredis
 import psutil
 import pytest
 
-from chaos import report, sabotage
+from chaos import flow_plan, report, sabotage
 from chaos.checker import leftovers
 from chaos.checker.findings import Findings, Violation
+from chaos.checker.flows import Flows
 from chaos.checker.freezes import Freeze
-from chaos.checker.leftovers import check_keys
+from chaos.checker.leftovers import check_keys, check_step_outcomes
 from chaos.checker.profile import check_profile
 from chaos.checker.tears import Tear
 from chaos.errors import ChaosError
 from chaos.faults import schedule
 from chaos.faults.torn_log import half_script, tear_of
+from chaos.flow_plan import CLOSING, JOIN, OPENING, WHOLE, Place
 from chaos.network.choice import choose_network
 from chaos.records import Ending, Kind, Outcome, Record, digest
 from chaos.run import Result
 from chaos.setting import PROFILES, Limits
 from chaos.soak import Trend
-from chaos.topologies import Standalone
+from chaos.topologies import Standalone, slot_of
 from fleet import Fleet
 from fleet.transport import scripts
 from tests.support.servers import until
@@ -369,6 +371,69 @@ def test_windows_hold_each_item_once_and_in_order(check, windows, expected):
 def test_a_damaged_item_is_a_violation(check):
     records = [*window(1, 1, [0]), Record(Kind.DAMAGED, key=1)]
     assert check(records, Limits(1, windows=True), succeeded=1) == {Violation.DAMAGED}
+
+
+def attempt(place, time, ending=Ending.RETURNED, job=0):
+    number = Place(0, place).number
+    return [
+        start(int(time * 10), number, time=time, extra=job or number),
+        end(int(time * 10), number, ending, time=time),
+    ]
+
+
+def of_flow(kind, detail=0):
+    return Record(kind, detail, number=Place(0, WHOLE).number)
+
+
+def flow_run(without=None):
+    """The steps of flow 0, one a second."""
+    return [
+        each for time, place in enumerate(flow_plan.steps_of(0), 1) if place != without for each in attempt(place, time)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("records", "expected"),
+    [
+        ([of_flow(Kind.ACCEPTED), *flow_run(), of_flow(Kind.OUTCOME, Outcome.SUCCEEDED)], set()),
+        ([of_flow(Kind.SHED)], set()),
+        (flow_run(), set()),  # its submit raised, but it was a flow
+        ([*attempt(OPENING, 0.5), *flow_run()], set()),  # an attempt whose lease was lost
+        ([of_flow(Kind.ACCEPTED)], {Violation.LOST_FLOW}),
+        ([of_flow(Kind.ACCEPTED), *flow_run()], {Violation.LOST_FLOW}),
+        (flow_run(without=CLOSING), {Violation.LOST_FLOW}),
+        ([*flow_run(), *attempt(CLOSING, 99, Ending.INTERRUPTED)], {Violation.LOST_FLOW}),
+        ([*flow_run(), *attempt(JOIN, 99)], {Violation.STEP_REPEATED}),
+        ([*flow_run(), *attempt(CLOSING, 99, job=7)], {Violation.STEP_REPEATED}),
+        ([*flow_run(without=CLOSING), *attempt(CLOSING, 0.5)], {Violation.STEP_EARLY}),
+        ([*flow_run(), of_flow(Kind.OUTCOME, Outcome.FAILED)], {Violation.OUTCOME}),
+        ([*flow_run(), of_flow(Kind.SHED)], {Violation.OUTCOME}),
+        ([*flow_run(), of_flow(Kind.DAMAGED)], {Violation.DAMAGED}),
+    ],
+)
+def test_a_flow_runs_whole_and_each_step_once(records, expected):
+    Flows(records, (), findings := Findings())
+    assert set(findings.counts) == expected
+
+
+def test_the_profiles_of_flows_are_on_three_shards():
+    assert {slot_of(f"{{{name}}}") * 3 // 16384 for name in flow_plan.FLOW_PROFILES} == {0, 1, 2}
+
+
+def test_steps_may_stay_only_with_a_flow_that_will_be_forgotten(tmp_path):
+    def left():
+        check_keys(node, findings := Findings())
+        check_step_outcomes([node], findings)
+        return findings.counts.total()
+
+    with Standalone(tmp_path) as redis, Fleet(redis.url) as app:
+        [node], first, second = redis.nodes, app.profile("p", budget=1), app.profile("q", budget=1)
+        echo, fail = first.task(lambda data: data, name="echo"), second.task(lambda *data: 1 / 0, name="fail")
+        echo.step(bytes(600)).then(fail, bytes(40_000)).submit()
+        assert (app.drain(), left()) == (2, 0)
+        node.client.delete("fleet:{p}:flow_nodes")
+        # The failed step's call, its blob, that blob's links, and the outcomes of both steps.
+        assert left() == 4
 
 
 def test_a_stray_member_of_any_key_is_found_unless_that_key_may_keep_it(tmp_path):

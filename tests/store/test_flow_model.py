@@ -3,14 +3,18 @@
 import contextlib
 import os
 import random
+from functools import partial
+from pathlib import Path
 
 import pytest
 
+from chaos import sabotage
 from fleet import DecodeError, QueueFull, TaskFailed, group
 from fleet.model.flows import FLOW_TASK
 from fleet.store import formats, jobs
 from fleet.store.calls import Sender
 from fleet.store.flows import StoredFlow
+from fleet.transport import scripts
 from fleet.transport.plans import Refusal
 from tests.support.flow_model import Chain, Group, Job, LenientGroup, OnFailure
 from tests.support.flow_stores import LEASE_MS, FlowStore, Request, with_effort
@@ -57,7 +61,7 @@ class History:
             for name in ["a", "b", "c"][: chance.choice([1, 2, 3, 3])]
         }
         effort = chance.choice([None, 4, 8, 20])
-        self.store = FlowStore(server, settings, modules + with_effort(effort, folder), self.look)
+        self.store = FlowStore(server, settings, with_effort(effort, folder) + modules, self.look)
         # In a calm history nobody cancels, retries or sets a deadline, so each step has exactly one outcome.
         self.is_calm = seed % 4 == 0
         self.failing = chance.choice([0, 0.1, 0.3])
@@ -350,3 +354,17 @@ def test_random_history_of_flows(server, seed, lua_folder):
     history = History(server, seed, lua_folder)
     with contextlib.closing(history.store):
         history.play()
+
+
+@pytest.mark.parametrize("rule", ["outbox", "inbox", "sweeping"])
+def test_the_model_catches_a_broken_outbox(own_server, tmp_path, lua_folder, monkeypatch, rule):
+    server, patch = own_server(), sabotage.PATCHES[rule]
+    broken = tmp_path / Path(patch.file).name
+    broken.write_text((scripts.LUA / patch.file).read_text().replace(patch.old, patch.new))
+    monkeypatch.setattr(scripts, "_scripts", partial(dict, scripts._scripts(), **{broken.stem: str(broken)}))
+    with pytest.raises(AssertionError, match=r"hangs|twice|repeated|steps go"):
+        for seed in range(40):
+            server.client.flushall()
+            history = History(server, seed, lua_folder, ((broken.stem, str(broken)),))
+            with contextlib.closing(history.store):
+                history.play()

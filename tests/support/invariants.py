@@ -169,6 +169,8 @@ def _check_flows(keys, unfinished, profile, torn):
     assert set(keys.flow_calls) <= nodes
     assert set(keys.staged_flows) >= that_are(b"staged"), "a flow that is never accepted will be deleted"
     assert set(keys.staged_flows) == that_are(b"staged") or torn
+    # Half of a request to forget a flow can delete its nodes, and leave its job's outcome.
+    refs = {job: ref for job, ref in refs.items() if ref in flows or not (torn and job in keys.outcomes)}
     accepted = that_are(b"live", b"halted", b"cancelled")
     assert refs == {json.loads(flows[ref][3])["job"].encode(): ref for ref in accepted}, "each flow has one job"
     assert set(keys.flows) == {entry for entry in unfinished if b" flow=" in entry}
