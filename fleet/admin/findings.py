@@ -15,6 +15,7 @@ from fleet.util.text import many
 # A worker logs this too. It learns the state from its heartbeat, and has no metrics.
 UNREAD_RESULTS = (
     "Redis is near its memory limit, so its jobs wait until more of its results have been read or have expired."
+    " A flow keeps its values until they are used, and one that has failed until it is retried or discarded."
 )
 # A worker delivers a message within milliseconds, and takes over from one that has died within a few seconds.
 _STALLED_SECONDS = 10

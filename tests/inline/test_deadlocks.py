@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from chaos.topologies import Cluster
 from fleet import Deadlock, Fleet, TaskFailed, as_completed, current_job, gather, group
 from fleet.client.deadlocks import monitor, search
 from fleet.client.deadlocks.waits import jobs_on_this_thread
@@ -61,12 +62,20 @@ def failures(jobs):
     return [info.error for info in (job.wait(60) for job in jobs) if info.error]
 
 
-def test_of_two_profiles_that_wait_for_each_other_one_job_fails(project, server):
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path, replicas=0, node_timeout=60) as cluster:
+        yield cluster
+
+
+def test_of_two_shards_that_wait_for_each_other_one_job_fails(cluster, project):
+    assert len({cluster.primary_of(f"{{{name}}}").port for name in "abc"}) == 3
+    project.url = cluster.url
     tasks = project.load(
         QUICK_WORKERS
         + """
-        left, right = app.profile("left", budget=1), app.profile("right", budget=2, executor="async")
-        above = app.profile("above", budget=1, executor="thread")
+        left, right = app.profile("a", budget=1), app.profile("b", budget=2, executor="async")
+        above = app.profile("c", budget=1, executor="thread")
         on_left, on_right = left.task(lambda: 1, name="on_left"), right.task(lambda: 2, name="on_right")
 
         @left.task
@@ -86,19 +95,19 @@ def test_of_two_profiles_that_wait_for_each_other_one_job_fails(project, server)
             return on_left.submit().wait().state.value
         """
     )
-    project.worker("-p", "left")
-    project.worker("-p", "right", "-p", "above")
+    project.worker("-p", "a")
+    project.worker("-p", "b", "-p", "c")
     jobs = [tasks.from_left.submit(), tasks.from_right.submit(), tasks.from_right.submit()]
     project.noted("began", 3)
     behind = tasks.behind.submit()
-    let_workers_check(tasks.app, "above", 1)
+    let_workers_check(tasks.app, "c", 1)
     project.release()
 
     [error] = failures(jobs)
     assert (error.type, behind.result(30)) == ("Deadlock", "succeeded")
     assert "can never start: the whole budget of profile" in error.message
     assert "Return a flow" in error.message
-    until(lambda: not server.client.keys("*:waits"), what="the records to go")
+    until(lambda: not any(node.client.keys("*:waits") for node in cluster.nodes), what="the records to go")
 
 
 def test_workers_whose_slots_all_wait_are_given_time_if_there_may_be_an_autoscaler(project, server):
