@@ -33,11 +33,8 @@ class _Input:
     def _refuse(self, *args: object) -> NoReturn:
         raise _InputWasUsed
 
-    __getattribute__ = __getitem__ = __iter__ = __len__ = __bool__ = __call__ = _refuse
+    __getattr__ = __getitem__ = __iter__ = __len__ = __bool__ = __call__ = _refuse
     __repr__ = __format__ = __hash__ = __eq__ = __lt__ = __gt__ = __index__ = _refuse
-
-
-_INPUT = _Input()
 
 
 def new_call(submitter: Submitter, args: Sequence[object], kwargs: Mapping[str, object], *, takes_input: bool) -> Call:
@@ -66,7 +63,7 @@ def new_call(submitter: Submitter, args: Sequence[object], kwargs: Mapping[str, 
 
 def _key_without_input(submitter: Submitter, args: Sequence[object], kwargs: Mapping[str, object]) -> str:
     try:
-        return submitter.key_of((_INPUT, *args), kwargs)
+        return submitter.key_of((_Input(), *args), kwargs)
     except (_InputWasUsed, TypeError):
         name = submitter.task.name
         raise ConfigError(
