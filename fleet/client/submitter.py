@@ -10,7 +10,8 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 from fleet.client import chosen_ids, shared_submits
 from fleet.client.backend import Backend
-from fleet.client.job import Job, Safeguards, call_on_error, fall_back
+from fleet.client.fallbacks import call_on_error, fall_back
+from fleet.client.job import Job, Safeguards
 from fleet.client.read_ahead import SubmitOrder
 from fleet.client.wait_modes import WaitMode
 from fleet.errors import BadArguments, CircuitOpen, ConfigError, EncodeError, QueueFull, SubmitError

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from fleet.client.job import fall_back
+from fleet.client.fallbacks import fall_back
 from fleet.client.submitter import Admission, Submitter
 from fleet.client.wait_modes import WaitMode
 from fleet.errors import ConfigError, LeaseLost, QueueFull, SubmitError

@@ -6,7 +6,8 @@ from functools import partial
 from typing import Any
 
 from fleet.client.backend import Backend
-from fleet.client.job import Job, wait_for_hook
+from fleet.client.fallbacks import wait_for_hook
+from fleet.client.job import Job
 from fleet.client.wait_modes import WaitMode, start_in_background
 from fleet.engine import events
 from fleet.errors import FleetError

@@ -17,7 +17,7 @@ from functools import partial
 from typing import NamedTuple
 
 from fleet.client.backend import Backend
-from fleet.client.job import wait_for_hook
+from fleet.client.fallbacks import wait_for_hook
 from fleet.client.wait_modes import BLOCKING, WaitMode, background_loop, before_exit, run_blocking
 from fleet.engine import events
 from fleet.engine.active_job import SETTLED, ActiveJob
