@@ -6,6 +6,7 @@ local flows = require("flows.lib.flows")
 local leases = require("leases.lib.leases")
 local nodes = require("flows.lib.nodes")
 local outbox = require("flows.lib.outbox")
+local profile = require("core.profile")
 local records = require("jobs.lib.records")
 local staging = require("flows.lib.staging")
 local steps = require("flows.lib.steps")
@@ -72,10 +73,24 @@ local function check_node(id)
   return nodes.flow(node.ref), #node.value
 end
 
+-- Half a script can bring back the start of a step that has run since, or whose flow has ended. A start from another
+-- home is one that waited in `step_restarts`.
+local function is_still_wanted(kind, id, body)
+  if kind ~= "start" or string.match(body, "^[^ ]+") ~= profile.name() then
+    return true
+  end
+  local node = nodes.get(id)
+  return node and (node.state == "started" or node.state == "cancelling")
+end
+
 -- The checks, in order; repair.lua gives their form.
 function flow_checks.all()
   return {
     { hash = keys.flow_nodes, keep = check_node },
+    { zset = keys.outbox, visit = function(batch)
+      outbox.filter(batch, is_still_wanted)
+      return 8 * #batch
+    end },
     { hash = keys.flow_calls, keep = function(id)
       return util.has(keys.flow_nodes, id)
     end },

@@ -14,6 +14,10 @@ local outbox = {}
 -- The batches that are not written yet, and the last of them for each receiver.
 local unwritten, last_for = {}, {}
 
+local function written(kind, id, body)
+  return string.format("%s %s %d\n", kind, id, #body) .. body
+end
+
 -- `weight` is for a message that takes longer to carry out than its size shows, in bytes.
 function outbox.post(receiver, kind, id, body, weight)
   local batch = last_for[receiver]
@@ -22,7 +26,7 @@ function outbox.post(receiver, kind, id, body, weight)
     unwritten[#unwritten + 1], last_for[receiver] = batch, batch
     profile.before_finish = outbox.finish
   end
-  batch[#batch + 1] = string.format("%s %s %d\n", kind, id, #body) .. body
+  batch[#batch + 1] = written(kind, id, body)
   batch.bytes = batch.bytes + (weight or #body)
 end
 
@@ -94,6 +98,21 @@ function outbox.read(batch)
     run.ids[count], run.bodies[count] = id, string.sub(batch, start, at - 1)
   end
   return runs
+end
+
+-- Takes the messages out of a batch that are not wanted. The function is given each one's kind, id and body.
+function outbox.filter(batch, is_wanted)
+  local kept = { string.match(batch, "^[^\n]*\n") }
+  for _, run in ipairs(outbox.read(batch)) do
+    for i, id in ipairs(run.ids) do
+      kept[#kept + 1] = is_wanted(run.kind, id, run.bodies[i]) and written(run.kind, id, run.bodies[i]) or nil
+    end
+  end
+  local rest = table.concat(kept)
+  if rest ~= batch then
+    redis.call("ZADD", keys.outbox, "0", rest)
+    redis.call("ZREM", keys.outbox, batch)
+  end
 end
 
 return outbox
