@@ -248,7 +248,7 @@ class Fleet(App):
     def jobs(
         self, profile: Profile | str, which: str = "dead", limit: int = 50, cursor: str | None = None
     ) -> Page[JobInfo]:
-        """A page of the dead, ended, running, queued, delayed, benched or unknown jobs."""
+        """A page of the dead, ended, running, queued, delayed, benched, unknown or pending jobs, or of the flows."""
         return self.backend.run(list_jobs(self.backend, profile_name(profile), which, limit, cursor))
 
     def close(self) -> None:
