@@ -5,13 +5,18 @@
 --   halted      by its deadline, or a limit. Its steps are stopped, its handlers run, and its value is the failure.
 --   cancelled   its steps are stopped
 --   deleted     until its nodes are gone
--- and its details are: the id of its `job`, when that `started`, the `stamp` that orders its steps, how long to `keep`
--- its outcome, its `last` node, its first step as the `opener` if it was submitted, how many `steps` it has and how
--- many are `done`, and whether it `has_large_values` or `is_retrying`. If it `is_handled`, as a step that
--- an on_failure or a lenient group is around, its job fails only once all its branches have stopped. It
--- `is_grouped` if it has a group, or is a step of a flow that is.
+-- and its details are
+--   job, started, keep     the id of its job, when that became the flow, and for how long to keep its outcome
+--   stamp                  orders its steps in their queues
+--   last, stored, bytes    the number of its last node, how many nodes are stored, and about how much memory they take
+--   refusal                why it is too large, if it is
+--   opener                 the number of its first step, if it was submitted
+--   steps, done            its progress
+--   has_large_values       set once a step has ended with one
+--   is_retrying            set while a retry is on its way through it
+--   is_handled             it is a step whose failure is handled or absorbed, so it fails only once its branches stop
+--   is_grouped             it has a group, or is a step of a flow that is grouped
 local attempts = require("jobs.lib.attempts")
-local calls = require("flows.lib.calls")
 local clock = require("core.clock")
 local effort = require("flows.lib.effort")
 local entries = require("jobs.lib.entries")
@@ -20,9 +25,6 @@ local limits = require("flows.lib.limits")
 local nodes = require("flows.lib.nodes")
 local outbox = require("flows.lib.outbox")
 local outcomes = require("outcomes.lib.outcomes")
-local records = require("jobs.lib.records")
-local revival = require("jobs.lib.revival")
-local steps = require("flows.lib.steps")
 local sweeps = require("flows.lib.sweeps")
 local terminate = require("jobs.lib.terminate")
 local tree = require("flows.lib.tree")
@@ -177,69 +179,6 @@ function flows.forget(ids)
   if found[1] then
     nodes.commit()
     redis.call("HDEL", keys.flow_nodes, unpack(found))
-  end
-end
-
-local function note_success(flow, node, value)
-  if node.kind ~= "handler" then
-    flow.details.done = flow.details.done + 1
-    nodes.delete_call(node.id)
-  end
-  flow.details.has_large_values = flow.details.has_large_values or values.is_reference(value) or nil
-  nodes.touch(flow)
-  tree.finish(node, "succeeded", value)
-end
-
-local function note_failure(flow, node, value)
-  if node.state == "cancelling" and flow.state == "live" then
-    -- The flow was retried while this step was being stopped.
-    return calls.start(flow, node, "unless_succeeded")
-  elseif node.state == "cancelling" then
-    return tree.finish(node, "stopped", flow.value)
-  end
-  tree.finish(node, "failed", value)
-  if node.kind ~= "handler" and nodes.job_details(node) == "fatal" and not flow.details.is_handled then
-    flows.conclude(flow, value)
-  end
-end
-
--- Steps have ended with these values.
-function flows.note_ended(ids, bodies)
-  nodes.load(ids)
-  for i, id in ipairs(ids) do
-    local node, value = nodes.get(id), bodies[i]
-    local flow = node and nodes.flow(node.ref)
-    effort.add(0.3)
-    if not flow then
-      -- If Redis has lost the flow, nothing else would free its large value.
-      local holder = string.match(value, "^@%d+ ([^ ]+)")
-      if holder then
-        outbox.post(holder, "forget", id, "")
-      end
-    elseif flow.state ~= "deleted" and (node.state == "started" or node.state == "cancelling") then
-      (string.sub(value, 1, 1) == "!" and note_failure or note_success)(flow, node, value)
-    end
-  end
-end
-
--- The dead letters of steps have been queued again. Their flows go on with them.
-function flows.note_resumed(ids)
-  for _, id in ipairs(ids) do
-    local node = nodes.get(id)
-    local flow = node and nodes.flow(node.ref)
-    local is_wanted = flows.goes_on(flow) and node.kind ~= "handler"
-      and (node.state == "stopped" or node.state == "failed")
-    local fails_flow = is_wanted and (node.state == "stopped" or nodes.job_details(node) ~= "absorbed")
-    if is_wanted and tree.reopen(node) and fails_flow and not records.is_unfinished(flow.details.job) then
-      local entry = revival.store_again(flow.details.job)
-      if entry then
-        flows.place(entry)
-        steps.note_revived(entry)
-      end
-      if entry and flow.state == "halted" then
-        flows.retry(flow)
-      end
-    end
   end
 end
 

@@ -2,7 +2,7 @@
 --   start, cancel, forget   see steps.lua
 --   echo                    asks for `echoed`, which shows that all before it have been delivered
 -- and gets these back:
---   ended, resumed          see flows.lua
+--   ended, resumed          see reports.lua
 --   echoed                  see tree.lua
 -- It sends these to itself, to go on with work that one script has no time for:
 --   advance                 see tree.lua
@@ -10,10 +10,10 @@
 --
 -- Messages to a profile are carried out in the order of their stamps. None is during a repair.
 local effort = require("flows.lib.effort")
-local flows = require("flows.lib.flows")
 local nodes = require("flows.lib.nodes")
 local outbox = require("flows.lib.outbox")
 local profile = require("core.profile")
+local reports = require("flows.lib.reports")
 local steps = require("flows.lib.steps")
 local sweeps = require("flows.lib.sweeps")
 local tree = require("flows.lib.tree")
@@ -28,13 +28,13 @@ function messages.carry_out(batch)
     if kind == "start" then
       steps.start(ids, bodies)
     elseif kind == "ended" then
-      flows.note_ended(ids, bodies)
+      reports.note_ended(ids, bodies)
     elseif kind == "cancel" then
       steps.cancel(ids, bodies)
     elseif kind == "forget" then
       steps.forget(ids, bodies)
     elseif kind == "resumed" then
-      flows.note_resumed(ids)
+      reports.note_resumed(ids)
     elseif kind == "echo" then
       for i, id in ipairs(ids) do
         outbox.post(bodies[i], "echoed", id, "")
