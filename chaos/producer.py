@@ -24,7 +24,7 @@ _DEADLINE = 300
 _LARGE_SECONDS = 0.7
 # Each producer submits a flow for so many of all the jobs that are offered, and has so many unfinished at most.
 _JOBS_A_FLOW = 200
-_MOST_FLOWS = 8
+_MOST_FLOWS = 24
 
 
 class Stream(NamedTuple):

@@ -22,7 +22,7 @@ from tests.support.stores import DAY, fail
 # Each seed takes one in so many of all the cuts, and that many seeds take them all.
 SHARES = 50
 SEEDS = range(*map(int, os.environ.get("FLEET_TEST_SEEDS", "1").split(":")))[:SHARES]
-BETWEEN = ("nothing", "the request again", "some work", "all the work", "a cancel")
+BETWEEN = ("nothing", "the request again", "some work", "all the work", "a cancel", "its end")
 SETTINGS = {"a": {"budget": 4, "max_queue": 2}, "b": {"budget": 4, "max_queue": 1}}
 LONG, LARGE = "l" * 600, "L" * 40_000
 
@@ -61,7 +61,8 @@ class Scene:
     def __init__(self, server, modules):
         self.store = store = FlowStore(server, SETTINGS, modules)
         self.is_mended = False
-        # The tasks that each profile has.
+        # The steps that have succeeded since the cut.
+        self.finished = set()
         for profile in SETTINGS:
             store.task(profile, lambda *given: "".join(map(str, given)), f"join_{profile}")
         store.task("b", self.split, "split")
@@ -90,10 +91,12 @@ class Scene:
         self.store.run(jobs.forget(self.store.keys("a"), Sender().next(), "flow"))
 
     def attempt(self, profile, claim):
+        assert claim.id not in self.finished or claim.task == b"handle", "a step that had finished is repeated"
         try:
             value = self.store.tasks[claim.task.decode()](*self.store.arguments(profile, claim))
         except (ValueError, DecodeError):
             return fail(claim)
+        self.finished.add(claim.id)
         return self.store.returned(profile, claim, value)
 
     def turn(self):
@@ -205,7 +208,7 @@ def expires(scene):
 
 
 def play(scene, log, before, half, command, now, expected, between):
-    store, scene.is_mended = scene.store, False
+    store, scene.is_mended, scene.finished = scene.store, False, set()
     log.load(before)
     store.now = now
     store.advance(1)
@@ -219,6 +222,10 @@ def play(scene, log, before, half, command, now, expected, between):
     elif between == "a cancel":
         scene.request(jobs.cancel)
         expected = [*expected, JobCancelled]
+    elif between == "its end":
+        scene.work()
+        scene.forget()
+        expected = [*expected, None]
     log.load(before + half + log.new_writes())
     scene.finish(expected)
 

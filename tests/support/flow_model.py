@@ -119,7 +119,8 @@ class Job(Part):
         self.times_queued, self.is_unfinished, self.is_forgotten = self.times_queued + 1, True, False
 
     def note_retry(self):
-        self.top.retries += 1
+        # The retry of a step may reach its flow once that has been stopped. Then the flow is retried too.
+        self.top.retries += 2 if self.parent else 1
         self.was_retried = True
 
     def note_outcome(self, outcome):

@@ -22,13 +22,20 @@ LASTING = {"state", "idle", "task_totals", "dedup", "dedup_times", "demand"}
 
 
 def with_effort(limit, folder):
-    """Lua modules under which a script does this little for flows, so that small flows take many scripts too."""
+    """Lua modules under which a script does this little for flows, so that small flows go the ways of large ones."""
+    constants = {
+        "effort": {"LIMIT": limit},
+        "tree": {"PAGE": 2, "MOST_INLINE": 2},
+        "sweeps": {"PAGE": 2},
+        "outbox": {"MOST_MESSAGES": 3, "MOST_WAITING": 1},
+    }
     changed = []
-    for name, constant, value in [("effort", "LIMIT", limit), ("tree", "PAGE", 2), ("sweeps", "PAGE", 2)] * bool(limit):
+    for name, values in constants.items() if limit else ():
         source = (scripts.LUA / f"flows/lib/{name}.lua").read_text()
-        source, count = re.subn(rf"(?m)^local {constant} = \d+$", f"local {constant} = {value}", source)
-        assert count == 1
-        (path := folder / f"{name}-{value}.lua").write_text(source)
+        for constant, value in values.items():
+            source, count = re.subn(rf"(?m)^local {constant} = \d+$", f"local {constant} = {value}", source)
+            assert count == 1
+        (path := folder / f"{name}-{limit}.lua").write_text(source)
         changed.append((name, str(path)))
     return tuple(changed)
 

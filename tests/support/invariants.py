@@ -179,6 +179,8 @@ def _check_flows(keys, unfinished, profile, torn):
     own = b"".join(batch for batch in keys.outbox if batch.startswith(profile + b" "))
     assert all(b"sweep %b " % ref in own for ref in that_are(b"deleted")), "a deleted flow's nodes will go"
     assert all(b" step=" in entry for entry in keys.pending)
+    fetching = {_id(entry) for entry in unfinished if b" fetches=" in entry}
+    assert set(keys.fetching_steps) <= fetching
     assert set(keys.step_restarts) <= set(keys.lease_records), "a restart waits only for work to stop"
 
 
