@@ -18,7 +18,7 @@ from fleet.client.deadlocks.waits import JobIds
 from fleet.client.job import Job
 from fleet.client.result_watcher import Answer
 from fleet.client.schedules import fire_all_due
-from fleet.client.streams.reader import cancel_open_streams
+from fleet.client.streams.open_readers import cancel_open_streams
 from fleet.client.wait_modes import WaitMode
 from fleet.errors import Abort, ConfigError, Deadlock, FleetError, ResultTimeout, Retry, Snooze
 from fleet.executor import if_django

@@ -61,6 +61,7 @@ def write(
     keep_from: int = 0,
     waits: bool = False,
     ending: Ending = "",
+    in_message: bool = False,
 ) -> Plan[Readers]:
     uploads = blobs.Uploads(keys)
     blob = uploads.add("items", data)
@@ -75,6 +76,7 @@ def write(
         "uploads": uploads.argument,
         "waits": waits,
         "ending": ending,
+        "in_message": in_message,
     }
     try:
         reply = yield from call("write_stream", keys, arguments, before=uploads.commands)

@@ -8,6 +8,7 @@
 --        keep_from      the chunks that begin before this position are deleted
 --        waits          1 if the task wants a message when a reader comes, goes or moves on
 --        ending         "" while the generator runs; then "closed", or "in_result" if its result will have all items
+--        in_message     1 if readers may get a small chunk in the message, as "<token> <first> <data>"
 -- Reply  refused        why the task must stop: "cancelled", "deadline" or "lease lost"
 --        taken, has_reader, owned   see streams.lua
 -- Cost   O(log chunks), and a bounded deletion
@@ -19,7 +20,7 @@ local profile = require("core.profile")
 local script = require("core.script")
 local streams = require("streams.lib.streams")
 
--- A full Redis still takes this much, so that running jobs can go on.
+-- A full Redis still takes this much, so that running jobs can go on. A message carries no more.
 local SMALL = 4096
 
 local function start_run(earlier, lease)
@@ -61,7 +62,9 @@ local function write()
   if is_new_run or stream.closed then
     chunks.delete_listed()
   end
-  if has_news or is_new_run or stream.waits then
+  if has_news and args.in_message == "1" and stream.has_reader and args.blob == "" and #args.data <= SMALL then
+    profile.publish("items:" .. args.id, args.token .. " " .. args.first .. " " .. args.data)
+  elseif has_news or is_new_run or stream.waits then
     profile.publish("items:" .. args.id, "")
   end
   reply.taken, reply.has_reader, reply.owned = stream.taken, stream.has_reader or false, stream.owned or false

@@ -5,6 +5,7 @@ import itertools
 import re
 import signal
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -15,6 +16,7 @@ from tests.support.servers import until
 
 TASKS = """
     import itertools
+    import time
     from concurrent.futures import ProcessPoolExecutor
 
     main = app.profile("main", budget=2, executor=EXECUTOR)
@@ -37,6 +39,12 @@ TASKS = """
         finally:
             await asyncio.sleep(0.05)
             note("cleaned up")
+
+    @main.task
+    def paced(count):
+        for number in numbers(count, held=0):
+            yield number
+            time.sleep(0.003)
 
     generator = awaited if EXECUTOR == "async" else numbers
     plain = main.task(generator, name="plain")
@@ -111,6 +119,18 @@ def test_an_executor_streams_and_stops(project, server, executor):
         list(stream)
 
 
+def test_a_reader_that_keeps_up_needs_no_request_for_an_item(project, server, proxy):
+    tasks = load(project, url=proxy.url)
+    project.worker()
+    stream, requests = tasks.paced.stream(100), []
+    assert next(stream) == 0
+    proxy.lose = lambda request: requests.append(request) if b":stream_data" in request else None
+    project.release()
+    began = time.monotonic()
+    assert list(stream) == list(range(1, 100))
+    assert len(requests) < 15 + time.monotonic() - began
+
+
 def test_a_slow_reader_slows_the_task_and_redis_holds_little(project, server):
     tasks = load(project)
     few, large = tasks.tight.stream(), tasks.plain.stream(size=200_000)
@@ -162,6 +182,24 @@ def test_readers_that_come_back_or_come_late(project, server):
     project.release()
     assert list(first) == [count]
     assert list(job.stream()) == list(range(count + 1))
+
+
+def test_a_stream_may_be_closed_while_it_fetches_the_last_items(project):
+    tasks = load(project)
+    project.worker()
+
+    async def read():
+        stream = await tasks.plain.aio.stream(3)
+        await stream.job.aio.wait(30)
+        assert await anext(stream) == 0
+        stream._reader.report_at = 0
+        reading = asyncio.ensure_future(anext(stream))
+        await asyncio.sleep(0)
+        await stream.aclose()
+        with pytest.raises(fleet.StreamBroken, match="has been closed"):
+            await asyncio.wait_for(reading, 10)
+
+    asyncio.run(read())
 
 
 def test_a_reader_that_exits_cancels_its_job(project):

@@ -94,6 +94,11 @@ class Buffer:
             return None
         return self._unsent[0]
 
+    def is_far_ahead(self, place: Place) -> bool:
+        """Whether the items up to this place take half the buffer, so that it is time to hear from the reader."""
+        taken = self.taken
+        return 2 * (place.items - taken.items) >= self.most_items or 2 * (place.size - taken.size) >= BUFFER_BYTES
+
     def note_sent(self) -> None:
         self.sent = self._unsent.popleft().end
         self._unread.append(self.sent)

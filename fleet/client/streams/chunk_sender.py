@@ -119,7 +119,11 @@ class ChunkSender:
             items = chunk.start.items, chunk.end.items - chunk.start.items, chunk.data
         else:
             items = buffer.count if ending else buffer.sent.items, 0, b""
-        plan = partial(self._plan, *items, keep_from=buffer.keep_from, waits=waits, ending=ending)
+        # A reader that gets its items from messages says only about once a second where it is.
+        in_message = bool(chunk and not (waits or buffer.is_far_ahead(chunk.end)))
+        plan = partial(
+            self._plan, *items, keep_from=buffer.keep_from, waits=waits, ending=ending, in_message=in_message
+        )
         self._expects_message = waits
         readers = await outages.persist(
             AWAITING, backend, self._outage_seconds, lambda: self._pool.run(plan(), backend.timeout)

@@ -1,17 +1,13 @@
 """Reads one job's items in order, and tells its task how far the reader has got."""
 
 import asyncio
-import atexit
-import concurrent.futures
 import contextlib
 import contextvars
 import math
 import os
 import threading
 import time
-import weakref
 from collections import deque
-from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, Protocol
@@ -19,12 +15,11 @@ from typing import Any, Protocol
 from fleet.client import outages
 from fleet.client.backend import Backend
 from fleet.client.streams import ending
-from fleet.client.streams.changes import Changes
+from fleet.client.streams.subscription import Subscription
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, background_loop, run_blocking
 from fleet.errors import FleetError, ResultTimeout, StreamBroken, Unavailable
 from fleet.executor import reraising
 from fleet.executor.reraising import Reraise
-from fleet.model.current import CurrentJob
 from fleet.model.records import JobInfo, as_exception
 from fleet.model.settings import ProfileSettings
 from fleet.store import jobs, streams
@@ -39,11 +34,7 @@ _POLL_SECONDS = 1.0
 # While it works through the items that it has fetched, a reader says this often that it is moving.
 _REPORT_SECONDS = 0.25
 # A reader that leaves waits this long for Redis to hear of it. The request goes on after that.
-_LEAVE_SECONDS = 2.0
-
-# Unlike a WeakSet, this can be listed while other threads change it.
-_readers: "weakref.WeakValueDictionary[int, Reader]" = weakref.WeakValueDictionary()
-os.register_at_fork(after_in_child=_readers.clear)
+LEAVE_SECONDS = 2.0
 
 
 class StreamedJob(Protocol):
@@ -92,13 +83,11 @@ class Reader:
         self._loop = background_loop()
         self._pid = os.getpid()
         self._thread = threading.get_ident()
-        self._channel = streams.items_channel(job._keys, job._short_id)
+        channel = streams.items_channel(job._keys, job._short_id)
+        self._subscription = Subscription(self._connections.for_leases.subscriber, channel)
         # The run that the items so far have come from.
         self._run = b""
         self._page = Page()
-        self._has_news = True
-        self._changes = Changes()
-        self._is_subscribed = False
         self._outcome: Future[jobs.Ended] | None = None
         # Whether the job has ended, and Redis has no more items for this reader.
         self._is_drained = False
@@ -106,7 +95,11 @@ class Reader:
         self._is_complete = False
         self._error: BaseException | None = None
         self._left: Future[None] | None = None
-        _readers[id(self)] = self
+
+    @property
+    def _following(self) -> int:
+        """The position of the first item that has not arrived."""
+        return self.position + len(self.items)
 
     async def announce(self, waits: WaitMode) -> None:
         """Tells the task that it has a reader, as the first read would."""
@@ -141,9 +134,9 @@ class Reader:
         """Reports the position. Once the job has ended it fetches the rest, which Redis keeps only for a time."""
         if not self._is_drained:
             await self._read(waits, fetch=False)
-        while self._page.ended and not self._is_drained:
+        while self._page.ended and not (self._is_drained or self._is_complete):
             await self._read(waits, fetch=True)
-        if self._is_drained and self._watch(waits).done():
+        if self._is_drained and not self._is_complete and self._watch(waits).done():
             await self._conclude(waits)
 
     async def _wait_for_items(self, waits: WaitMode) -> None:
@@ -154,7 +147,9 @@ class Reader:
                 outcome = self._outcome if self._outcome and self._outcome.done() else None
                 if self._is_complete:
                     return
-                if not self._is_drained and (self._has_news or outcome or time.monotonic() >= poll_at):
+                while data := self._subscription.take_chunk(self._run, self._following):
+                    self.items.extend(self._decode(data))
+                if not self._is_drained and (self._subscription.has_news or outcome or time.monotonic() >= poll_at):
                     await self._read(waits, fetch=True, has_ended=bool(outcome and not outcome.exception()))
                     poll_at = time.monotonic() + _POLL_SECONDS
                 if outcome and not (self.items or self._is_complete):
@@ -166,16 +161,17 @@ class Reader:
                 # A wait for the outcome that has failed is not begun again at once.
                 watched = None if outcome else self._watch(waits)
                 seconds = _POLL_SECONDS if self._is_drained else min(poll_at, until) - now
-                await self._changes.wait(sleeps, partial(self._is_worth_a_look, watched), seconds)
+                await self._subscription.changes.wait(sleeps, partial(self._is_worth_a_look, watched), seconds)
 
     def _is_worth_a_look(self, outcome: Future[jobs.Ended] | None) -> bool:
-        return (self._has_news and not self._is_drained) or self._is_complete or bool(outcome and outcome.done())
+        has_heard = self._subscription.has_news or bool(self._subscription.messages)
+        return (has_heard and not self._is_drained) or self._is_complete or bool(outcome and outcome.done())
 
     def _watch(self, waits: WaitMode) -> Future[jobs.Ended]:
         if not self._outcome:
             wait = partial(self.job._outcome, timeout=None, expires_at=self._expires_at)
             self._outcome = ending.watch(waits, self._environment, self.job.id, wait)
-            self._outcome.add_done_callback(lambda _: self._changes.notify())
+            self._outcome.add_done_callback(lambda _: self._subscription.changes.notify())
         return self._outcome
 
     def _plan(self, start: int | None, *, leaves: bool = False) -> Plan[Page]:
@@ -188,8 +184,8 @@ class Reader:
         """With `has_ended`, the job's outcome is known already."""
         job, backend = self.job, self._backend
         if not self._page.found:
-            self._post(self._subscribe)
-        self._has_news, start = False, self.position + len(self.items)
+            self._subscription.start()
+        self._subscription.has_news, start = False, self._following
         try:
             # The first request fails as quickly as any other. Later ones outlast a failover.
             seconds = min(self._outage_seconds, self._time_allowed()) if self._page.found else 0
@@ -197,7 +193,7 @@ class Reader:
                 waits, backend, seconds, lambda: waits.plan(backend, self._plan(start if fetch else None))
             )
         except BaseException:
-            self._has_news = True
+            self._subscription.has_news = True
             raise
         self.report_at = time.monotonic() + _REPORT_SECONDS
         if self._is_complete:
@@ -207,15 +203,19 @@ class Reader:
         if page.broken:
             raise self._run_again()
         for first, data in page.chunks:
-            items = backend.registry.task(job._keys.profile, page.task).codec.decode(data, f"an item of job {job.id}")
-            self.items.extend(items[self.position + len(self.items) - first :])
+            self.items.extend(self._decode(data)[self._following - first :])
             self._run = page.run
         if fetch and not page.chunks:
             self._is_drained = page.ended or has_ended
             if start < page.written and not (page.in_result or self._is_drained):
                 raise self._items_gone()
-        elif page.waits or page.ended or self.position + len(self.items) < page.written:
-            self._has_news = True
+        elif page.waits or page.ended or self._following < page.written:
+            self._subscription.has_news = True
+
+    def _decode(self, data: bytes) -> Any:
+        job = self.job
+        codec = self._backend.registry.task(job._keys.profile, self._page.task).codec
+        return codec.decode(data, f"an item of job {job.id}")
 
     def _time_allowed(self) -> float:
         to_deadline = (self._expires_at or math.inf) - time.monotonic()
@@ -225,9 +225,7 @@ class Reader:
         return StreamBroken(f"job {self.job.id} has been started again, and would repeat items that have been read")
 
     def _items_gone(self) -> StreamBroken:
-        return StreamBroken(
-            f"item {self.position + len(self.items):,} of job {self.job.id} is no longer kept, since it has been read"
-        )
+        return StreamBroken(f"item {self._following:,} of job {self.job.id} is no longer kept, since it has been read")
 
     async def _conclude(self, waits: WaitMode) -> None:
         """Call it once the wait for the outcome is over, and the items that came before the outcome have been read."""
@@ -247,15 +245,14 @@ class Reader:
         if not (task := jobs.task_of_success(ended)):
             self._complete(self._failure(job._read(ended)))
             return
-        following = self.position + len(self.items)
-        if page.closed and following >= page.written:
+        if page.closed and self._following >= page.written:
             job.note_read(ended[1])
         elif page.closed and not page.in_result:
             raise self._items_gone()
         elif self._run and not page.closed:
             raise self._run_again()
         elif isinstance(value := await job._value(waits, task, ended[1]), list):
-            self.items.extend(value[following:])
+            self.items.extend(value[self._following :])
         else:
             raise StreamBroken(f"job {job.id} has no items: task {task} is no generator, and has not returned a list")
         self._complete(None)
@@ -271,14 +268,13 @@ class Reader:
     def _complete(self, error: BaseException | None) -> None:
         if not self._is_complete:
             self._is_complete, self._error, self.report_at = True, error, math.inf
-            self._post(self._unsubscribe)
-            self._changes.notify()
+            self._subscription.end(self._stop_watching)
 
     # Leaving
 
     async def leave(self, waits: WaitMode) -> None:
         """Where the reader's own wait runs the job, it also waits for that to end."""
-        until = time.monotonic() + _LEAVE_SECONDS
+        until = time.monotonic() + LEAVE_SECONDS
         futures: list[Future[Any] | None] = [self._start_leaving()]
         futures.append(self._outcome if self._environment.runs_jobs else None)
         for future in filter(None, futures):
@@ -314,28 +310,9 @@ class Reader:
             run = self._connections.on_loop.run
             await outages.persist(AWAITING, backend, self._outage_seconds, lambda: run(plan(), backend.timeout))
 
-    # On the background loop
-
-    def _post(self, action: Callable[[], None]) -> None:
-        self._loop.call_soon_threadsafe(action, context=contextvars.Context())
-
-    def _subscribe(self) -> None:
-        if not (self._is_subscribed or self._is_complete):
-            self._is_subscribed = True
-            self._connections.for_leases.subscriber.subscribe(self._channel, self._on_message)
-            # The channel may have another reader, and then nothing says that the subscription has started.
-            self._on_message(None)
-
-    def _unsubscribe(self) -> None:
-        if self._is_subscribed:
-            self._is_subscribed = False
-            self._connections.for_leases.subscriber.unsubscribe(self._channel, self._on_message)
-        if self._outcome:
-            self._outcome.cancel()
-
-    def _on_message(self, message: bytes | None) -> None:
-        self._has_news = True
-        self._changes.notify()
+    def _stop_watching(self) -> None:
+        if outcome := self._outcome:
+            outcome.cancel()
 
 
 def _settled(future: Future[Any]) -> Future[None]:
@@ -343,30 +320,3 @@ def _settled(future: Future[Any]) -> Future[None]:
     done: Future[None] = Future()
     future.add_done_callback(lambda _: done.set_result(None))
     return done
-
-
-def _all_readers() -> list[Reader]:
-    return [reader for reference in _readers.valuerefs() if (reader := reference())]
-
-
-def is_held_up_by(job: CurrentJob) -> bool:
-    """Whether the job runs in a call that its own reader is waiting for, such as `drain` or another job's stream."""
-    caller = job.host.caller
-    if not job.in_caller or caller.streamed_job == job.id:
-        return False
-    threads = [reader._thread for reader in _all_readers() if reader.job.id == job.id and not reader._is_complete]
-    return bool(threads) if caller.streamed_job else caller.thread in threads
-
-
-def cancel_open_streams(backend: Backend) -> None:
-    """For the end of a test: no job may go on running for a reader."""
-    for reader in _all_readers():
-        if reader._backend is backend and reader._outcome and not reader._outcome.done():
-            reader.owns_job, reader._left = True, None
-            run_blocking(reader.leave(BLOCKING))
-
-
-@atexit.register
-def _leave_all() -> None:
-    leaving = [reader._start_leaving() for reader in _all_readers()]
-    concurrent.futures.wait(filter(None, leaving), _LEAVE_SECONDS)

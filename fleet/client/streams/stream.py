@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
 from typing import Any, Generic, Self, TypeVar
 
+from fleet.client.streams import open_readers
 from fleet.client.streams.reader import Reader, StreamedJob
 from fleet.client.wait_modes import AWAITING, BLOCKING, run_blocking
 from fleet.errors import FleetError
@@ -18,6 +19,7 @@ class _BaseStream:
 
     def _begin(self, reader: Reader) -> None:
         self._reader, self._has_job = reader, True
+        open_readers.add(reader)
 
     def __del__(self) -> None:
         if self._has_job:

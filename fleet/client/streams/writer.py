@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 
 from fleet.client.backend import Backend
-from fleet.client.streams import reader
+from fleet.client.streams import open_readers
 from fleet.client.streams.buffer import Buffer
 from fleet.client.streams.chunk_sender import ChunkSender
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, start_in_background
@@ -62,7 +62,7 @@ class Writer:
         self._max_payload = backend.registry.max_payload
         runs_for_reader = job.host.caller.streamed_job == job.id
         self._items_in_step = _ITEMS_IN_STEP if runs_for_reader and backend.address.in_memory else 0
-        self._holds_up_reader = reader.is_held_up_by(job)
+        self._holds_up_reader = open_readers.is_held_up_by(job)
         is_alone = self._holds_up_reader or (backend.environment.always_blocks and not runs_for_reader)
         self._patience = 0 if is_alone else settings.stream_timeout
         # The position at which the reader was last found to have stood still for too long.
