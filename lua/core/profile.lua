@@ -120,6 +120,11 @@ function profile.add_to(name, amount)
   end
 end
 
+function profile.reset(name)
+  additions[name] = nil
+  redis.call("HDEL", keys.state, name)
+end
+
 function profile.count(total, amount)
   profile.add_to("total:" .. total, amount)
 end

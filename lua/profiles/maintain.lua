@@ -36,6 +36,7 @@ local repair = require("profiles.lib.repair")
 local retention = require("outcomes.lib.retention")
 local schedules = require("schedules.lib.schedules")
 local script = require("core.script")
+local spare_items = require("streams.lib.spare_items")
 local staging = require("flows.lib.staging")
 local terminate = require("jobs.lib.terminate")
 local turns = require("queue.lib.turns")
@@ -97,6 +98,9 @@ local function forget_old()
   awaited.forget_lapsed()
   local used = math.max(retention.step(STEP), dedup.expire(STEP), workers.expire(STEP), blobs.expire_uploads(STEP),
     schedules.expire_deletions(STEP), redis.call("EXISTS", keys.staged_flows) == 1 and staging.expire(STEP) or 0)
+  if profile.result_growth then
+    spare_items.drop_if_short()
+  end
   used = redis.call("EXISTS", keys.stream_deletions) == 1 and chunks.delete_listed() and STEP or used
   return redis.call("EXISTS", keys.item_ids, keys.buffer_expiry, keys.window_deletions) > 0 and windows.maintain(STEP)
     or used == STEP

@@ -16,8 +16,10 @@ local blobs = require("core.blobs")
 local chunks = require("streams.lib.chunks")
 local entries = require("jobs.lib.entries")
 local leases = require("leases.lib.leases")
+local memory = require("outcomes.lib.memory")
 local profile = require("core.profile")
 local script = require("core.script")
+local spare_items = require("streams.lib.spare_items")
 local streams = require("streams.lib.streams")
 
 -- A full Redis still takes this much, so that running jobs can go on. A message carries no more.
@@ -51,15 +53,19 @@ local function write()
   stream.closed, stream.in_result = stream.closed or args.ending ~= "" or nil,
     stream.in_result or args.ending == "in_result" or nil
   streams.store(args.id, stream)
-  if has_news then
-    chunks.add(prefix, args.first + 0, args.count, args.data, args.blob)
+  local size = has_news and chunks.add(prefix, args.first + 0, args.count, args.data, args.blob) or 0
+  -- As for outcomes, memory is looked at about once in 256 KiB.
+  local reviews = profile.write_number * 631 % 1021 < size / 256
+  if reviews then
+    memory.review()
+    spare_items.drop_if_short()
   end
   if stream.in_result and not stream.has_reader then
     streams.drop_items(args.id, stream)
   elseif args.keep_from ~= "0" then
     chunks.delete_before(prefix, args.keep_from + 0)
   end
-  if is_new_run or stream.closed then
+  if is_new_run or stream.closed or reviews then
     chunks.delete_listed()
   end
   if has_news and args.in_message == "1" and stream.has_reader and args.blob == "" and #args.data <= SMALL then

@@ -4,8 +4,9 @@ import pytest
 
 from fleet.errors import Unavailable
 from fleet.store import jobs, streams
-from tests.support.stores import DAY, Store, fail, large, succeed
+from tests.support.stores import DAY, ERROR, Store, fail, large, succeed
 
+MIB = 1024 * 1024
 KEYS = {"streams", "stream_chunks", "stream_data", "stream_deletions", "blobs", "blob_links", "uploads"}
 
 
@@ -82,6 +83,7 @@ def test_nothing_stays_once_the_job_is_forgotten(main, ending):
         main.maintain()
     assert not main.left_over() & KEYS
     assert not read(main, claim).found
+    assert not main.client.hexists(main.keys.state, "streams:bytes")
 
 
 def test_a_repair_removes_what_half_a_script_has_left(main):
@@ -113,5 +115,30 @@ def test_a_full_redis_takes_only_small_chunks(own_server):
                 write(main, claim, 0, data=data)
         write(main, claim, 0)
         assert read(main, claim).chunks == [(0, b"x")]
+    finally:
+        main.close()
+
+
+@pytest.mark.parametrize("ending", ["failed", "to be retried", "succeeded"])
+def test_the_items_of_ended_runs_cannot_fill_redis(own_server, ending):
+    main = Store(server := own_server("--maxmemory", str(24 * MIB)), budget=1)
+    try:
+        main.submit(40)
+        ended = []
+        while claims := main.claim():
+            ended.append(claim := claims[0])
+            write(main, claim, 0, data=bytes(MIB), ending="closed" if ending == "succeeded" else "")
+            settle = {"failed": fail, "succeeded": succeed}.get(ending, lambda claim: claim.retried(60, ERROR))
+            main.claim(0, [settle(claim)])
+        assert server.client.info("memory")["used_memory"] < 0.85 * 24 * MIB
+        if ending != "succeeded":
+            assert len(ended) == 40
+            return
+        assert main.metrics().held_by_results, "no result has these items, so they must stay until they are read"
+        for claim in ended:
+            assert read(main, claim).chunks == [(0, bytes(MIB))]
+            read(main, claim, 1)
+        main.maintain()
+        assert main.claim()
     finally:
         main.close()

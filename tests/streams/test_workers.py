@@ -186,10 +186,10 @@ def test_readers_that_come_back_or_come_late(project, server):
 
 def test_a_stream_may_be_closed_while_it_fetches_the_last_items(project):
     tasks = load(project)
-    project.worker()
 
     async def read():
         stream = await tasks.plain.aio.stream(3)
+        project.worker()
         await stream.job.aio.wait(30)
         assert await anext(stream) == 0
         stream._reader.report_at = 0

@@ -1,15 +1,17 @@
 -- Keeps one profile's results from filling Redis. docs/memory.md gives the rules.
 --
--- `results:bytes` counts its large outcomes. Two more fields are there only while memory is short, so that
--- scripts ask the server for its figures only then:
+-- `results:bytes` counts its large outcomes, and `streams:bytes` the items of its streams, which are results too. More
+-- fields are there only while memory is short, so that scripts ask the server for its figures only then:
 --   results:growth   by how many bytes a job's result has lately outgrown its arguments
 --   results:full     set while submits are refused
+--   streams:seen     what `streams:bytes` was when jobs last ended
 local awaited = require("outcomes.lib.awaited")
 local blobs = require("core.blobs")
 local leases = require("leases.lib.leases")
 local outcomes = require("outcomes.lib.outcomes")
 local profile = require("core.profile")
 local server = require("core.server")
+local util = require("core.util")
 
 -- Parts of the memory limit. From the first, memory is watched. From the second, values that have been read are
 -- dropped, and jobs wait. From the third, workers keep large results back. From the last, submits are refused.
@@ -26,9 +28,13 @@ local memory = {}
 
 local used, limit
 
+local function large_bytes()
+  return profile.counter("results:bytes") + profile.counter("streams:bytes")
+end
+
 local function own_bytes()
   local kept = redis.call("HLEN", keys.outcomes) - redis.call("ZCARD", keys.dead)
-  return profile.counter("results:bytes") + OVERHEAD * kept
+  return large_bytes() + OVERHEAD * kept
 end
 
 -- Returns whether there is a limit.
@@ -76,14 +82,14 @@ local function spare(mark)
   if (profile.result_growth or 0) == 0 or not measure() then
     return math.huge
   end
-  return math.max(mark * limit - used, LEAST_TO_HOLD * limit - profile.counter("results:bytes"))
+  return math.max(mark * limit - used, LEAST_TO_HOLD * limit - large_bytes())
 end
 
 -- How many more jobs may start, if all that are running are to have space for their results too. If memory would
 -- be short even without this profile's results, its queue may be the cause, and must be allowed to drain.
 local function jobs_that_fit()
   local bytes = spare(HOLD)
-  if bytes == math.huge or used - profile.counter("results:bytes") > HOLD * limit then
+  if bytes == math.huge or used - large_bytes() > HOLD * limit then
     return math.huge
   end
   local running = redis.call("HLEN", keys.lease_records) - leases.count_in("*")
@@ -99,6 +105,11 @@ end
 -- Whether a group may gather more values, though they hold the profile back; see urgent_steps.lua.
 function memory.has_room_for_groups()
   return spare(GROUPS) > 0
+end
+
+-- Whether it is time to drop what nobody needs.
+function memory.is_short()
+  return profile.result_growth and measure() and used + profile.result_growth * profile.budget > HOLD * limit
 end
 
 -- The server's limit in bytes.
@@ -125,7 +136,8 @@ end
 -- The growth once `count` more jobs have ended. `large` has the size of each large outcome among them, whose
 -- record must still be there. It rises at once, and halves with each job that grows nothing.
 local function growth_after(large, count)
-  local grown = 0
+  local seen = count > 0 and redis.call("HGET", keys.state, "streams:seen")
+  local grown = seen and math.max(0, profile.counter("streams:bytes") - seen) or 0
   for id, size in pairs(large) do
     grown = grown + memory.growth_by(id, size)
   end
@@ -157,6 +169,9 @@ function memory.review(large, count)
     profile.result_growth = growth
     local is_full = growth and used > REFUSE * limit and own_bytes() > LEAST_TO_REFUSE * limit
     set("results:growth", growth and string.format("%d", growth))
+    if count or not (growth and util.has(keys.state, "streams:seen")) then
+      set("streams:seen", growth and string.format("%d", profile.counter("streams:bytes")))
+    end
     if set("results:full", is_full and "1") == 1 and is_full then
       -- With no worker, only a producer's maintenance can lift this.
       profile.expect_maintenance(true)

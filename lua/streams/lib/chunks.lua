@@ -1,12 +1,16 @@
 -- A chunk is the items that one request has written. Its name is "<id> <run> <first position, in hex> <count>", so
 -- `stream_chunks` has a run's chunks in order. `stream_data` has " <the items>", or ":<the name of their blob>".
+-- `streams:bytes` counts the memory that they take, for memory.lua.
 local blobs = require("core.blobs")
+local profile = require("core.profile")
 local util = require("core.util")
 
 -- A read stops at any of these.
 local MOST_READ, MOST_BYTES, MOST_BLOB_BYTES = 256, 131072, 1048576
--- One script deletes no more chunks than a default buffer and its history can have, or than so many bytes of blobs.
+-- One script deletes no more chunks than a default buffer and its history can have, or than so many bytes.
 local MOST_DELETED, MOST_DELETED_BYTES = 2100, 33554432
+-- About what Redis spends on a chunk beside its items.
+local OVERHEAD = 200
 
 local chunks = {}
 
@@ -14,13 +18,15 @@ local function at(prefix, position)
   return string.format("%s%012x", prefix, position)
 end
 
+-- Returns the chunk's size.
 function chunks.add(prefix, first, count, data, blob)
   local name = at(prefix, first) .. " " .. count
   redis.call("ZADD", keys.stream_chunks, 0, name)
-  redis.call("HSET", keys.stream_data, name, blob ~= "" and ":" .. blob or " " .. data)
-  if blob ~= "" then
-    blobs.attach("items", "chunk " .. name)
-  end
+  local stored = blob ~= "" and ":" .. blob or " " .. data
+  redis.call("HSET", keys.stream_data, name, stored)
+  local size = OVERHEAD + #stored + (blob ~= "" and blobs.attach("items", "chunk " .. name) or 0)
+  profile.add_to("streams:bytes", size)
+  return size
 end
 
 -- The chunks that follow each other from the one that has this position, as a flat list of first positions and data.
@@ -53,14 +59,23 @@ local left, bytes_left = MOST_DELETED, MOST_DELETED_BYTES
 local function delete(low, high)
   local found, names = redis.call("ZRANGEBYLEX", keys.stream_chunks, low, high, "LIMIT", 0, left), {}
   local has_blobs = found[1] and redis.call("EXISTS", keys.blob_links) == 1
-  while #names < #found and bytes_left > 0 do
-    names[#names + 1] = found[#names + 1]
-    bytes_left = bytes_left - (has_blobs and blobs.size("chunk " .. names[#names]) or 0)
+  local bytes = 0
+  while #names < #found and bytes < bytes_left do
+    local name = found[#names + 1]
+    names[#names + 1] = name
+    bytes = bytes + OVERHEAD + redis.call("HSTRLEN", keys.stream_data, name)
+      + (has_blobs and blobs.size("chunk " .. name) or 0)
   end
   if names[1] then
     blobs.delete("chunk", names)
     redis.call("HDEL", keys.stream_data, unpack(names))
     redis.call("ZREM", keys.stream_chunks, unpack(names))
+    profile.add_to("streams:bytes", -bytes)
+    bytes_left = bytes_left - bytes
+    -- The count can be wrong after a script that was applied in part.
+    if redis.call("EXISTS", keys.stream_data) == 0 then
+      profile.reset("streams:bytes")
+    end
   end
   local is_done = #names == #found and #found < left
   left = math.max(0, left - #names - 1)
