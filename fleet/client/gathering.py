@@ -32,15 +32,16 @@ class Completions:
 
     def __init__(self, given: Iterable[Job[Any]], timeout: Duration | None, *, holds_values: bool) -> None:
         self._seconds = math.inf if timeout is None else max(0, checks.signed_seconds("timeout", timeout))
-        self._until = time.monotonic() + self._seconds
+        self._began = time.monotonic()
+        self._until = self._began + self._seconds
         self._has_timed_out = False
         self._inbox = Inbox[int](math.inf if holds_values else _MOST_HELD_BYTES)
         self._by_profile: dict[tuple[Backend, str], dict[str, int]] = {}
-        self._at_hand: dict[str, int] = {}
+        self._at_hand: dict[tuple[Backend, str], dict[str, int]] = {}
         # The distinct jobs, and for each that was given its place among them.
         self.jobs: list[Job[Any]] = []
         self.places = [self._add(job) for job in given]
-        self._inbox.answers.extend((place, None) for place in self._at_hand.values())
+        self._inbox.answers.extend((place, None) for ids in self._at_hand.values() for place in ids.values())
         self._unfinished = dict(enumerate(self.jobs))
         ends = ((job._safeguards and job._safeguards.expires_at, place) for place, job in enumerate(self.jobs))
         self._deadlines = deque(sorted((expires_at, place) for expires_at, place in ends if expires_at))
@@ -48,11 +49,9 @@ class Completions:
     def _add(self, job: Job[Any]) -> int:
         if not isinstance(job, Job):
             raise BadArguments(f"give jobs, such as submit() returns, not a {type(job).__name__}")
-        if job._early and job._early[1] == math.inf:
-            # Its outcome is at hand, and may not be in Redis at all, as that of an empty flow is not.
-            ids = self._at_hand
-        else:
-            ids = self._by_profile.setdefault((job._backend, job._keys.profile), {})
+        # An outcome that is at hand may not be in Redis at all, as that of an empty flow is not.
+        is_at_hand = (early := job._early) and early[1] == math.inf
+        ids = (self._at_hand if is_at_hand else self._by_profile).setdefault((job._backend, job._keys.profile), {})
         if (place := ids.setdefault(job._short_id, len(self.jobs))) == len(self.jobs):
             self.jobs.append(job)
         return place
@@ -70,6 +69,7 @@ class Completions:
     async def wait(self, waits: WaitMode) -> bool:
         """Waits until there is something to take. False once every job has been taken."""
         inbox, deadlines = self._inbox, self._deadlines
+        inbox.check_process()
         while self._unfinished and not inbox.answers:
             while deadlines and deadlines[0][1] not in self._unfinished:
                 deadlines.popleft()
@@ -90,7 +90,8 @@ class Completions:
         """Jobs end at their deadlines, whether or not Redis can say so."""
         deadlines, now, due = self._deadlines, time.monotonic(), list[int]()
         # A caller that comes back after the deadline may well have an outcome waiting.
-        seconds = None if now - deadlines[0][0] > _LATE_SECONDS else result_watcher.LAST_READ_SECONDS
+        is_late = deadlines[0][0] < max(self._began - result_watcher.LAST_READ_SECONDS, now - _LATE_SECONDS)
+        seconds = None if is_late else result_watcher.LAST_READ_SECONDS
         while deadlines and deadlines[0][0] <= now:
             due.append(deadlines.popleft()[1])
         await self._inbox.read_now(waits, [self.jobs[place]._short_id for place in due], seconds)

@@ -1,11 +1,13 @@
 """Brings one caller the outcomes of many jobs, as the jobs end."""
 
 import math
+import os
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Generic, TypeVar
 
+from fleet.client import outages
 from fleet.client.backend import Backend
 from fleet.client.result_watcher import Answer
 from fleet.client.wait_modes import WaitMode, Wakeup, in_background, start_in_background, wake_all
@@ -37,6 +39,10 @@ class Inbox(Generic[T]):
         self.is_notified = False
         self._wakeups: deque[Wakeup] = deque()
 
+    def check_process(self) -> None:
+        if any(waiter.pid != os.getpid() for waiter in self.waiters):
+            raise FleetError("this iterator was begun before the process was forked, so only the parent can use it")
+
     def has_news(self) -> bool:
         return self.is_notified or bool(self.answers)
 
@@ -65,12 +71,10 @@ class Inbox(Generic[T]):
             await waits.sleep_until_woken(wakeup, None if seconds is None else until - time.monotonic())
 
     async def read_now(self, waits: WaitMode, short_ids: Sequence[str], seconds: float | None) -> None:
-        """Asks Redis about these jobs, and waits so long for their answers."""
+        """Asks Redis about these jobs, and gives up once it has brought no answer for so long."""
         reading = start_in_background(self._read(short_ids))
         try:
-            await waits.future(reading, seconds)
-        except TimeoutError:
-            pass
+            await outages.wait_unless_stalled(waits, reading, seconds, self.answers.__len__)
         finally:
             reading.cancel()
 
@@ -93,6 +97,7 @@ class ManyWaiter(Generic[T]):
     """Waits for an inbox's jobs of one profile. Only the background loop may call its methods."""
 
     ahead = None
+    is_large = False
 
     def __init__(self, inbox: Inbox[T], backend: Backend, profile: str, outage_seconds: float = 0) -> None:
         """It goes on waiting through an outage of up to `outage_seconds`."""
@@ -100,7 +105,8 @@ class ManyWaiter(Generic[T]):
         self.keys = backend.keys(profile)
         self.results = backend.connections.results
         self.began = time.monotonic()
-        self.has_left = False
+        self.pid = os.getpid()
+        self.has_left = self.app_was_closed = False
         self.pending: dict[str, T] = {}
         self.wakeups = inbox.wakeups
         self._inbox = inbox
@@ -134,7 +140,8 @@ class ManyWaiter(Generic[T]):
 
     def _waits_on(self) -> bool:
         self._gives_up_at = self._gives_up_at or time.monotonic() + self._outage_seconds
-        return time.monotonic() < self._gives_up_at and self.results.is_watching(self.keys)
+        self.app_was_closed = not self.results.is_watching(self.keys)
+        return time.monotonic() < self._gives_up_at and not self.app_was_closed
 
     async def read_latest(self) -> None:
         """A caller that runs jobs itself looks after each, so this must not read them all every time."""

@@ -1,8 +1,10 @@
-"""Sends a request again and again while Redis is away, for work that must outlast a failover."""
+"""How long to wait for Redis, for work that must outlast a failover or that takes many requests."""
 
+import contextlib
 import math
 import time
 from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
 
 from fleet.client.backend import Backend
 from fleet.client.wait_modes import WaitMode
@@ -29,3 +31,14 @@ async def persist(waits: WaitMode, backend: Backend, seconds: float, send: Calla
         except Unavailable:
             if time.monotonic() > give_up or not await backend.environment.sleep(waits, _RETRY_SECONDS):
                 raise
+
+
+async def wait_unless_stalled(
+    waits: WaitMode, work: Future[None], seconds: float | None, progress: Callable[[], int]
+) -> None:
+    """Waits until the work is done, or until `progress` has stayed the same for so many seconds."""
+    before = None
+    while before != (before := progress()):
+        with contextlib.suppress(TimeoutError):
+            await waits.future(work, seconds)
+            return

@@ -10,7 +10,7 @@ import time
 from collections import deque
 from collections.abc import Collection, Iterable
 from functools import partial
-from itertools import filterfalse, islice
+from itertools import chain, filterfalse, islice
 from typing import TYPE_CHECKING, Protocol
 
 from fleet.client.read_ahead import ReadAhead
@@ -47,6 +47,8 @@ class Waiter(Protocol):
 
     began: float
     has_left: bool
+    # Whether a large outcome is being read for it.
+    is_large: bool
 
     @property
     def ahead(self) -> ReadAhead | None: ...
@@ -108,6 +110,8 @@ class _Watch:
         self.had_waiters = False
         # The ids to read next, as an ordered set.
         self.to_read: dict[str, None] = {}
+        # Ids that come in bulk, as from `gather` or a poll. They give way to the others.
+        self.to_read_later: dict[str, None] = {}
         # Jobs that this process has submitted, and whose end no message can have told of yet. Callers add to it.
         self.new_jobs: set[str] = set()
         self.alarm = Alarm()
@@ -120,12 +124,27 @@ class _Watch:
         if self.to_read:
             self.alarm.wake()
 
+    def read_later(self, ids: Iterable[str]) -> None:
+        self.to_read_later.update(dict.fromkeys(ids))
+        if self.to_read_later:
+            self.alarm.wake()
+
+    def next_ids(self) -> list[str]:
+        """Takes the ids for one read. A tenth of it is kept for those in bulk, which must not wait for ever."""
+        soon = islice(self.to_read, jobs.MAX_COLLECT - min(len(self.to_read_later), jobs.MAX_COLLECT // 10))
+        ids = list(dict.fromkeys(islice(chain(soon, self.to_read_later), jobs.MAX_COLLECT)))
+        for short_id in ids:
+            self.to_read.pop(short_id, None)
+            self.to_read_later.pop(short_id, None)
+        return [each for each in ids if each in self.waiters and each not in self.large_reads]
+
     def deliver(self, answers: Iterable[tuple[str, Answer | FleetError | None]], sent: float = math.inf) -> None:
         """A caller that began after the read was `sent` may mean a later job with the same id, so it is read again."""
         waiters, answered = self.waiters, dict[Waiter, None]()
         for short_id, answer in answers:
             for waiter in waiters.pop(short_id, ()):
                 if waiter.began > sent:
+                    waiter.is_large = waiter.is_large or answer is None
                     self.read_soon([short_id])
                 elif waiter.take(short_id, answer):
                     answered[waiter] = None
@@ -135,6 +154,7 @@ class _Watch:
 
     def fail_all(self, error: FleetError) -> None:
         self.to_read.clear()
+        self.to_read_later.clear()
         self.deliver([(short_id, error) for short_id in self.waiters])
 
     def forget_those_who_left(self) -> None:
@@ -229,7 +249,7 @@ class ResultWatcher:
         watch.had_waiters = True
         for short_id in short_ids:
             watch.waiters.setdefault(short_id, []).append(waiter)
-        watch.read_soon(filterfalse(watch.new_jobs.__contains__, short_ids))
+        watch.read_later(filterfalse(watch.new_jobs.__contains__, short_ids))
 
     async def read_now(self, keys: Keys, short_ids: list[str]) -> None:
         """Returns once the waiters for these jobs have their answers."""
@@ -280,8 +300,10 @@ class ResultWatcher:
         self._take_arrivals()
         if ended and is_ours and self._subscriber.messages_last:
             watch.deliver([(ids[0], ended)])
+        elif ids:
+            watch.read_soon(filter(watch.waiters.__contains__, ids))
         else:
-            watch.read_soon(filter(watch.waiters.__contains__, ids) if ids else watch.waiters)
+            watch.read_later(watch.waiters)
 
     async def _read_outcomes(self, keys: Keys, watch: _Watch) -> None:
         """Runs until a whole poll interval has passed with nobody waiting."""
@@ -294,11 +316,11 @@ class ResultWatcher:
                     watch.forget_those_who_left()
                     watch.new_jobs.clear()
                     self._take_arrivals()
-                    watch.read_soon(islice(watch.waiters, _MOST_POLLED))
+                    watch.read_later(islice(watch.waiters, _MOST_POLLED))
                     if not watch.had_waiters and not watch.waiters:
                         return
                     watch.had_waiters, poll_at = False, time.monotonic() + POLL_SECONDS
-                if watch.to_read:
+                if watch.to_read or watch.to_read_later:
                     await self._collect(keys, watch)
                 else:
                     watch.alarm.wake_by(poll_at)
@@ -313,10 +335,7 @@ class ResultWatcher:
         self._watches.pop(profile)[0].fail_all(Unavailable(_CLOSED))
 
     async def _collect(self, keys: Keys, watch: _Watch) -> None:
-        ids = list(islice(watch.to_read, jobs.MAX_COLLECT))
-        for short_id in ids:
-            del watch.to_read[short_id]
-        if not (ids := [each for each in ids if each in watch.waiters and each not in watch.large_reads]):
+        if not (ids := watch.next_ids()):
             return
         # The script reads on from its last id, if that job has ended.
         ahead, sent = watch.waiters[ids[-1]][-1].ahead, time.monotonic()

@@ -2,12 +2,15 @@
 
 import asyncio
 import threading
+import time
 
 import pytest
 
 import fleet
 from fleet.client import gathering, result_watcher
+from fleet.client.job import Safeguards
 from fleet.store import jobs as stored_jobs
+from fleet.transport.plans import pause
 from tests.support.servers import until
 from tests.support.stores import fail, succeed
 
@@ -91,6 +94,67 @@ def test_a_timeout_still_reads_every_job_once_and_cancels_none(main, remote, gat
     with pytest.raises(fleet.ResultTimeout):
         (ended := []).extend(fleet.as_completed(jobs, 0))
     assert (ended, jobs[2].status()) == (jobs[:2], "queued")
+
+
+def read_slowly(monkeypatch, seconds):
+    """Each request reads one job."""
+
+    def slowly(*arguments, plan=stored_jobs.collect_up_to):
+        yield pause(seconds)
+        return (yield from plan(*arguments))
+
+    monkeypatch.setattr(stored_jobs, "MAX_COLLECT", 1)
+    monkeypatch.setattr(stored_jobs, "collect_up_to", slowly)
+
+
+def test_a_timeout_does_not_cut_short_the_reading_of_jobs_that_have_ended(main, remote, monkeypatch):
+    jobs = remote.submit_many([()] * 80)
+    finish(main, remote, range(80))
+    monkeypatch.setattr(result_watcher, "FIRST_READ_SECONDS", 1)
+    read_slowly(monkeypatch, 0.02)
+    assert fleet.gather(jobs, 0) == list(range(80))
+
+
+def test_a_caller_that_comes_just_after_the_deadline_gets_the_value(main, remote, monkeypatch):
+    job = remote.submit()
+    finish(main, remote, [1])
+    read_slowly(monkeypatch, 0.15)
+    job._safeguards = Safeguards(remote.definition, None, time.monotonic() - 0.1)
+    assert fleet.gather([job]) == [1]
+
+
+def test_one_result_is_not_held_up_by_a_wait_for_many(main, remote, reads, monkeypatch):
+    other, *jobs = remote.submit_many([()] * 1000)
+    finish(main, remote, [1])
+    read_slowly(monkeypatch, 0.01)
+    with gathering.Completions(jobs, None, holds_values=True):
+        until(lambda: reads)
+        assert other.result() == 1
+    assert len(reads) < 900
+
+
+def test_a_caller_that_comes_during_a_read_waits_for_the_large_value(app, main, remote, monkeypatch):
+    def collect(keys, ids, largest, *rest, plan=stored_jobs.collect_up_to):
+        is_sent.set()
+        while not any(type(each) is result_watcher._Waiter for each in watches["main"][0].waiters[ids[0]]):
+            yield pause(0.005)
+        yield pause(0.001 if largest else result_watcher.FIRST_READ_SECONDS + 0.1)
+        return (yield from plan(keys, ids, largest, *rest))
+
+    job, is_sent, watches = remote.submit(), threading.Event(), app.backend.connections.results._watches
+    finish(main, remote, [bytes(200_000)])
+    monkeypatch.setattr(result_watcher, "FIRST_READ_SECONDS", 1)
+    monkeypatch.setattr(stored_jobs, "collect_up_to", collect)
+    with gathering.Completions([job], None, holds_values=True):
+        assert is_sent.wait(30)
+        assert job.result(0) == bytes(200_000)
+
+
+def test_jobs_at_hand_with_one_id_in_two_profiles_are_told_apart(harness, task):
+    other = harness.app.profile("other", budget=1).task(lambda: "text", name="b")
+    for first in fleet.as_completed([task.options(id="x").submit(1)]):
+        for second in fleet.as_completed([other.options(id="x").submit()]):
+            assert fleet.gather([first, second]) == [6, "text"]
 
 
 def test_many_results_take_few_requests(main, remote, reads):
