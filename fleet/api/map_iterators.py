@@ -7,7 +7,8 @@ job can be stopped while it waits for one.
 import asyncio
 import operator
 import time
-from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Generator, Iterable, Sequence
+import weakref
+from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Callable, Generator, Iterable, Sequence
 from typing import Any
 
 from fleet.api.progress_bar import ProgressBar
@@ -18,6 +19,9 @@ from fleet.client.wait_modes import AWAITING, BLOCKING, run_blocking
 # and no longer than the most.
 _WAIT_PART = 0.1
 _MOST_WAIT_SECONDS = 0.1
+
+# Takes the iterator. It is called for the first value, which may be asked for in a forked process.
+Start = Callable[[object], MapRun]
 
 
 class _Reader:
@@ -31,6 +35,7 @@ class _Reader:
 
     def read(self, run: MapRun) -> float:
         """Reads for one turn. Returns how long to wait for a value before the next turn."""
+        run.inbox.check_process()
         answers, now = run.inbox.answers if self._may_block else (), time.monotonic()
         if not run.wants_inputs or answers or (self._may_block and run.ready):
             return 0
@@ -52,10 +57,10 @@ class _Reader:
         return 0
 
 
-def iterate(run: MapRun, inputs: Sequence[Iterable[Any]], bar: ProgressBar) -> Generator[Any, None, None]:
+def iterate(start: Start, inputs: Sequence[Iterable[Any]], bar: ProgressBar) -> Generator[Any, None, None]:
     def values(reader: _Reader) -> Generator[Any, None, None]:
+        run = start(itself())
         try:
-            run.start()
             bar.start()
             while run_blocking(run.advance(BLOCKING, reader.read(run))):
                 bar.show(run.ended)
@@ -66,7 +71,8 @@ def iterate(run: MapRun, inputs: Sequence[Iterable[Any]], bar: ProgressBar) -> G
             finally:
                 bar.stop(run.ended)
 
-    return run.end_with(values(_Reader(inputs)))
+    itself = weakref.ref(iterator := values(_Reader(inputs)))
+    return iterator
 
 
 async def _as_async(items: Iterable[Any]) -> AsyncIterator[Any]:
@@ -94,12 +100,11 @@ async def _read_async(run: MapRun, iterators: list[AsyncIterator[Any]], room: as
 
 
 def iterate_async(
-    run: MapRun, inputs: Sequence[Iterable[Any] | AsyncIterable[Any]], bar: ProgressBar
+    start: Start, inputs: Sequence[Iterable[Any] | AsyncIterable[Any]], bar: ProgressBar
 ) -> AsyncGenerator[Any, None]:
     async def values(source: _Reader | list[AsyncIterator[Any]]) -> AsyncGenerator[Any, None]:
-        room, reading = asyncio.Event(), None
+        run, room, reading = start(itself()), asyncio.Event(), None
         try:
-            run.start()
             bar.start()
             if isinstance(source, list):
                 reading = asyncio.create_task(_read_async(run, source, room))
@@ -124,6 +129,8 @@ def iterate_async(
 
     plain = [each for each in inputs if not isinstance(each, AsyncIterable)]
     if len(plain) == len(inputs):
-        return run.end_with(values(_Reader(plain)))
-    iterators = [aiter(each) if isinstance(each, AsyncIterable) else _as_async(iter(each)) for each in inputs]
-    return run.end_with(values(iterators))
+        iterator = values(_Reader(plain))
+    else:
+        iterator = values([aiter(it) if isinstance(it, AsyncIterable) else _as_async(iter(it)) for it in inputs])
+    itself = weakref.ref(iterator)
+    return iterator

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, AsyncIterable, Generator, Iterable, 
 from functools import partial
 from typing import Any, Literal, Protocol, TypeAlias, TypedDict, TypeVar, Unpack, overload
 
-from fleet.api.map_iterators import iterate, iterate_async
+from fleet.api.map_iterators import Start, iterate, iterate_async
 from fleet.api.progress_bar import ProgressBar
 from fleet.client.job import Job
 from fleet.client.mapping import MapRun, MapSettings
@@ -52,7 +52,7 @@ _CHECKS: dict[str, checks.Check] = {
 }
 
 
-def _prepare(submitter: Submitter, inputs: Sequence[object], given: dict[str, Any]) -> tuple[MapRun, ProgressBar]:
+def _prepare(submitter: Submitter, inputs: Sequence[object], given: dict[str, Any]) -> tuple[Start, ProgressBar]:
     task, options = submitter.task, checks.options("map", given, _CHECKS)
     submitter.check_many("map")
     if not inputs:
@@ -66,7 +66,7 @@ def _prepare(submitter: Submitter, inputs: Sequence[object], given: dict[str, An
     if label is not False and (least := min(operator.length_hint(each, -1) for each in inputs)) >= 0:
         total = least
     bar = ProgressBar(None if label is False else task.name if label is True else label, total)
-    return MapRun(submitter, MapSettings(**options)), bar
+    return partial(MapRun, submitter, MapSettings(**options)), bar
 
 
 class _TakesOne(Protocol[A_contra, R_co]):
@@ -118,8 +118,8 @@ class Maps:
         It waits at a full queue, and frees each result once it is read. If the caller leaves early, the jobs that have
         not started are cancelled.
         """
-        run, bar = _prepare(self._submitter, inputs, options)
-        return iterate(run, inputs, bar)
+        start, bar = _prepare(self._submitter, inputs, options)
+        return iterate(start, inputs, bar)
 
 
 class AsyncMaps:
@@ -150,6 +150,6 @@ class AsyncMaps:
     ) -> AsyncValues[Any]: ...
     def map(self: Any, /, *inputs: Inputs[Any], **options: Any) -> AsyncValues[Any]:
         """For `async for`. It also takes async iterables, and goes on giving values while it waits for an input."""
-        run, bar = _prepare(self._submitter, inputs, options)
-        return iterate_async(run, inputs, bar)
+        start, bar = _prepare(self._submitter, inputs, options)
+        return iterate_async(start, inputs, bar)
 # fmt: on

@@ -8,14 +8,13 @@ import contextlib
 import os
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from functools import partial
 from typing import TypeVar
 
 from fleet.client import outages
 from fleet.client.inbox import Inbox, ManyWaiter
 from fleet.client.submitter import Submitter
-from fleet.client.wait_modes import AWAITING, background_loop, start_in_background
+from fleet.client.wait_modes import AWAITING, WaitMode, background_loop, start_in_background
 from fleet.errors import FleetError, Unavailable
 from fleet.model.records import NewJob
 from fleet.store import jobs
@@ -48,28 +47,25 @@ class Feeder:
         self._options = submitter.script_options()
         self._inbox = inbox
         # A map cannot be taken up again, so it outlasts any outage that its running jobs do.
-        self._outage_seconds = outages.survived_seconds(settings)
-        self._waiter = ManyWaiter(inbox, backend, profile, self._outage_seconds)
+        self.outage_seconds = outages.survived_seconds(settings)
+        self._waiter = ManyWaiter(inbox, backend, profile, self.outage_seconds)
         self._pool = backend.connections.on_loop
         self._new: deque[NewJob] = deque()
         self._read: list[str] = []
         self._unread: list[str] | None = None
         # How many jobs to offer at once. Few are sent to a queue that has just been full.
         self._most = jobs.MAX_PUSH
-        self._taken = 0
+        self._taken = self._abandoned = 0
         # All its requests go in turn under one sender, so a late copy of a submit cannot follow the cancelling.
         self._sender: Sender = backend.sender()
         self._turn = asyncio.Lock()
         self._called = asyncio.Event()
         self._is_called = False
-        self._loop, self._pid = background_loop(), os.getpid()
+        self._loop = background_loop()
         inbox.before_look = self._work
-        self._running: Future[None] | None = None
+        self.running = start_in_background(self._run())
 
     # In the caller
-
-    def start(self) -> None:
-        self._running = start_in_background(self._run())
 
     def add(self, new_job: NewJob) -> None:
         self._new.append(new_job)
@@ -82,17 +78,20 @@ class Feeder:
         if not self._is_called:
             self._call()
 
-    def close(self, unread: list[str]) -> Future[None] | None:
+    def close(self, unread: list[str]) -> bool:
         """Gives up the jobs whose outcomes the caller does not have, unless this is a forked process.
 
-        Returns what to wait for, unless Redis has just failed to answer.
+        Returns whether to wait for that, which is of no use if Redis has just failed to answer.
         """
-        if self._pid != os.getpid() or not self._running:
-            return None
+        if self._waiter.pid != os.getpid():
+            return False
         if self._unread is None:
             self._unread = unread
         self._call()
-        return None if isinstance(self.error, Unavailable) else self._running
+        return not self.running.done() and (self._waiter.app_was_closed or not isinstance(self.error, Unavailable))
+
+    async def wait_until_closed(self, waits: WaitMode) -> None:
+        await outages.wait_unless_stalled(waits, self.running, self._submitter.backend.timeout, lambda: self._abandoned)
 
     def runs_on_this_thread(self) -> bool:
         return loop_is_running() and asyncio.get_running_loop() is self._loop
@@ -122,6 +121,7 @@ class Feeder:
                 for start in range(0, len(ids), jobs.MAX_FORGET):
                     batch = ids[start : start + jobs.MAX_FORGET]
                     await self._persist(partial(jobs.abandon, self._waiter.keys, self._sender.next(), batch))
+                    self._abandoned += len(batch)
 
     async def _work(self) -> None:
         async with self._turn:
@@ -149,7 +149,7 @@ class Feeder:
                     raise FleetError("the caller has left the map") from error
                 raise
 
-        return await outages.persist(AWAITING, backend, self._outage_seconds if self.accepted else 0, send)
+        return await outages.persist(AWAITING, backend, self.outage_seconds if self.accepted else 0, send)
 
     async def _free(self) -> None:
         """What Redis does not take now is sent with the next."""

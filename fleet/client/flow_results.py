@@ -3,20 +3,17 @@
 from typing import Any
 
 from fleet.client.backend import Backend
-from fleet.client.wait_modes import WaitMode
 from fleet.codec import Codec
 from fleet.model import step_values
 from fleet.model.flows import is_step
 from fleet.store.formats import job_id
 from fleet.store.jobs import LEAST_DROPPED
 from fleet.store.keys import Keys
-from fleet.store.step_values import fetch
+from fleet.store.step_values import Fetched
 
 
-async def read_flow_result(
-    waits: WaitMode, backend: Backend, keys: Keys, short_id: str, stored: bytes, codec: Codec
-) -> Any:
-    data, sources = await waits.plan(backend, fetch(keys, stored[1:]))
+def read_flow_result(backend: Backend, keys: Keys, short_id: str, stored: bytes, parts: Fetched, codec: Codec) -> Any:
+    data, sources = parts
     value = step_values.read(data, codec, f"the result of job {job_id(keys.profile, short_id)}")
     if len(stored) >= LEAST_DROPPED:
         sources.setdefault(keys.profile, []).append(short_id)

@@ -32,7 +32,7 @@ from fleet.model.definitions import TaskDef
 from fleet.model.flows import FLOW_MARK, StepInfo, is_step
 from fleet.model.job_options import CHOSEN_ID
 from fleet.model.records import JobInfo, State, as_exception
-from fleet.store import flow_trees, formats, jobs
+from fleet.store import flow_trees, formats, jobs, step_values
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan
 from fleet.util import checks
@@ -248,10 +248,14 @@ class Job(InOrder, Generic[R_co]):
             )
         codec = self._backend.registry.task(self._keys.profile, task_name).codec
         if value[0] == FLOW_MARK:
-            return await read_flow_result(waits, self._backend, self._keys, self._short_id, value, codec)  # type: ignore[no-any-return]
+            parts = await self._fetch_parts(waits, value[1:])
+            return read_flow_result(self._backend, self._keys, self._short_id, value, parts, codec)  # type: ignore[no-any-return]
         decoded: R_co = codec.decode(value, f"the result of job {self.id}")
         self.note_read(value)
         return decoded
+
+    async def _fetch_parts(self, waits: WaitMode, value: bytes) -> step_values.Fetched:
+        return await waits.plan(self._backend, step_values.fetch(self._keys, value))
 
     async def conclude(
         self,

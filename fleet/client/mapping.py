@@ -7,21 +7,20 @@ from collections import deque
 from collections.abc import Iterator
 from functools import partial
 from itertools import chain, repeat
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
+from fleet.client import outages
 from fleet.client.feeder import Feeder
 from fleet.client.inbox import Inbox
 from fleet.client.job import Job
 from fleet.client.submitter import Submitter
-from fleet.client.wait_modes import WaitMode, before_exit
+from fleet.client.wait_modes import BLOCKING, WaitMode, before_exit, run_blocking
 from fleet.errors import BadArguments, ConfigError, EncodeError, FleetError, ResultTimeout, SubmitError, TaskFailed
 from fleet.model.submissions import NO_HOOKS, SubmitHooks
-from fleet.store import formats, jobs
+from fleet.store import formats, jobs, step_values
 from fleet.util import checks
-from fleet.util.host import loop_is_running, wait_for_future
+from fleet.util.host import loop_is_running
 from fleet.util.ids import new_ids
-
-Values = TypeVar("Values")
 
 # Reading inputs and giving values take turns of about this long.
 TURN_SECONDS = 0.005
@@ -30,7 +29,7 @@ _USUAL_IN_FLIGHT = 256
 _MOST_IN_FLIGHT = 4096
 # There are fewer if their arguments and values would take more than this.
 _MOST_BYTES = 128 * 1024 * 1024
-# The part that each job has in the mean size.
+# The least part that a new value has in the mean size.
 _WEIGHT = 1 / 32
 _IDS_AT_ONCE = 100
 
@@ -50,7 +49,17 @@ class _Raised(NamedTuple):
 
 
 class _MappedJob(Job[Any]):
-    __slots__ = ()
+    __slots__ = ("outage_seconds", "size")
+
+    outage_seconds: float
+    # That of its value. A flow's is known only once its parts have been fetched.
+    size: int
+
+    async def _fetch_parts(self, waits: WaitMode, value: bytes) -> step_values.Fetched:
+        fetch = partial(super()._fetch_parts, waits, value)
+        parts = await outages.persist(waits, self._backend, self.outage_seconds, fetch)
+        self.size = len(parts.data)
+        return parts
 
     def note_read(self, value: bytes) -> None:
         """The whole outcome is about to be freed."""
@@ -59,7 +68,8 @@ class _MappedJob(Job[Any]):
 class MapRun:
     """A job is in flight from when its input is read until the caller takes its value from `ready`."""
 
-    def __init__(self, submitter: Submitter, settings: MapSettings) -> None:
+    def __init__(self, submitter: Submitter, settings: MapSettings, iterator: object) -> None:
+        """It gives the jobs up once the iterator is dropped or the process exits, even if `close` is never called."""
         self.ready: deque[Any] = deque()
         self.inbox = Inbox[str]()
         # How many inputs have been read, how many of their jobs have ended, and how many values the caller has taken.
@@ -69,8 +79,8 @@ class MapRun:
         self._settings = settings
         self._keys = submitter.backend.keys(submitter.task.profile)
         self._feeder = Feeder(submitter, self.inbox)
-        # For each job whose outcome has not come, the place of its input.
-        self._places: dict[str, int] = {}
+        # For each job whose outcome has not come, the place of its input and the size of its arguments.
+        self._places: dict[str, tuple[int, int]] = {}
         # In an ordered map, the values that wait for an earlier one, and the place of the next to be ready.
         self._early: dict[int, Any] = {}
         self._next = 0
@@ -83,23 +93,20 @@ class MapRun:
         self._open_hooks: deque[tuple[SubmitHooks, range]] = deque()
         self._hooks_from = 0
         self._recent, self._recent_at = 0.0, time.monotonic()
-        self._argument_bytes = self._value_bytes = 0.0
+        # The size of those arguments in all, and the mean size of the values that have come.
+        self._argument_bytes = self._succeeded = 0
+        self._mean_value_bytes = 0.0
         self._most_bytes = math.inf if settings.max_in_flight else _MOST_BYTES
         self._limit = settings.max_in_flight or self._default_limit()
-
-    def end_with(self, iterator: Values) -> Values:
-        """Gives the jobs up once the iterator is dropped, or the process exits, even if its `finally` never runs."""
-        weakref.finalize(iterator, _give_up, self._feeder, self._places, self._submitter.backend.timeout)
-        return iterator
-
-    def start(self) -> None:
-        self._feeder.start()
+        # The feeder's error may lead to the iterator through its traceback, and would then keep both for good.
+        finalizer = weakref.finalize(iterator, _give_up, self._feeder, self._places)
+        self._feeder.running.add_done_callback(lambda _: finalizer.detach())
 
     # Inputs
 
     def has_room(self) -> bool:
         count = self.read - self.taken
-        return count < self._limit and count * (self._argument_bytes + self._value_bytes) < self._most_bytes
+        return count < self._limit and self._argument_bytes + count * self._mean_value_bytes < self._most_bytes
 
     def add(self, args: tuple[Any, ...]) -> None:
         if (hooks := self._hooks) is None:
@@ -109,9 +116,9 @@ class MapRun:
             new_job = self._submitter.new_job(args, {}, hooks, next(self._ids))
         except (BadArguments, EncodeError, ConfigError) as error:
             raise type(error)(f"item {self.read}: {error}") from None
-        self._places[new_job.id] = self.read
+        self._places[new_job.id] = self.read, len(new_job.payload)
         self.read += 1
-        self._argument_bytes += (len(new_job.payload) - self._argument_bytes) * _WEIGHT
+        self._argument_bytes += len(new_job.payload)
         self._feeder.add(new_job)
 
     def end_inputs(self, error: BaseException | None = None) -> None:
@@ -120,8 +127,8 @@ class MapRun:
 
     def _default_limit(self) -> int:
         budget, max_queue = self._feeder.limits
-        # Until a job has ended, nothing tells how large the values are.
-        usual = min(_USUAL_IN_FLIGHT + int(self._recent), _MOST_IN_FLIGHT) if self.ended else 0
+        # Until a job has succeeded, nothing tells how large the values are.
+        usual = min(_USUAL_IN_FLIGHT + int(self._recent), _MOST_IN_FLIGHT) if self._succeeded else 0
         limit = max(usual, 2 * budget, 1)
         # Other callers' jobs would be shed if the map kept the queue full.
         return limit if max_queue is None else min(limit, max(1, budget + max_queue // 2))
@@ -162,7 +169,11 @@ class MapRun:
         if self._hooks is not NO_HOOKS:
             self._finish_hooks()
         if self.inbox.answers:
-            await self._read_answers(waits)
+            succeeded: list[str] = []
+            try:
+                await self._read_answers(waits, succeeded)
+            finally:
+                self._feeder.free(succeeded)
         if self.ready:
             return
         if self._feeder.error:
@@ -170,9 +181,9 @@ class MapRun:
         if self._input_error and not self._places:
             raise self._input_error
 
-    async def _read_answers(self, waits: WaitMode) -> None:
+    async def _read_answers(self, waits: WaitMode, succeeded: list[str]) -> None:
         answers, backend, settings = self.inbox.answers, self._submitter.backend, self._settings
-        succeeded, count = [], len(answers)
+        count = len(answers)
         for _ in range(count):
             short_id, answer = answers.popleft()
             if isinstance(answer, FleetError):
@@ -181,8 +192,10 @@ class MapRun:
             job = _MappedJob(backend, self._keys, short_id)
             try:
                 if type(answer) is tuple and (task_name := jobs.task_of_success(answer)):
+                    job.outage_seconds, job.size = self._feeder.outage_seconds, len(answer[1])
                     value = await job._value(waits, task_name, answer[1])
-                    self._value_bytes += (len(answer[1]) - self._value_bytes) * _WEIGHT
+                    self._succeeded += 1
+                    self._mean_value_bytes += (job.size - self._mean_value_bytes) * max(_WEIGHT, 1 / self._succeeded)
                     succeeded.append(short_id)
                 else:
                     value = await job._result_from(waits, answer or False, settings.reraise)
@@ -191,14 +204,14 @@ class MapRun:
                     value = error.with_traceback(None)
                 else:
                     value, self.wants_inputs = _Raised(error), False
-            place = self._places.pop(short_id)
+            place, size = self._places.pop(short_id)
+            self._argument_bytes -= size
             if not settings.ordered:
                 self.ready.append(value)
             elif place != self._next:
                 self._early[place] = value
             else:
                 self._put_in_order(value)
-        self._feeder.free(succeeded)
         self._count_ended(count)
 
     def _put_in_order(self, value: object) -> None:
@@ -257,16 +270,17 @@ class MapRun:
         """Returns once the jobs that had not started are cancelled, unless Redis has just failed to answer."""
         try:
             # The garbage collector may close the iterator on the background loop, which cannot wait for itself.
-            if (closing := self._feeder.close(list(self._places))) and not self._feeder.runs_on_this_thread():
-                await waits.future(closing, self._submitter.backend.timeout)
-        except TimeoutError:
-            pass
+            if self._feeder.close(list(self._places)) and not self._feeder.runs_on_this_thread():
+                await self._feeder.wait_until_closed(waits)
         finally:
             self._close_hooks()
 
 
-def _give_up(feeder: Feeder, places: dict[str, int], timeout: float) -> None:
+def _give_up(feeder: Feeder, places: dict[str, tuple[int, int]]) -> None:
     """The garbage collector may call this on any thread, so it does not block one that runs an event loop."""
-    if (closing := feeder.close(list(places))) and not closing.done():
-        wait = partial(wait_for_future, closing, timeout)
+
+    def wait() -> None:
+        run_blocking(feeder.wait_until_closed(BLOCKING))
+
+    if feeder.close(list(places)):
         before_exit(wait) if loop_is_running() else wait()

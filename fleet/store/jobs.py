@@ -266,6 +266,9 @@ def forget(keys: Keys, request: Request, short_id: str) -> Plan[bool]:
 def free(keys: Keys, short_ids: Sequence[str]) -> Plan[Limits | None]:
     """Forgets up to MAX_FORGET outcomes of jobs with random ids. Returns the profile's limits, if Redis has it."""
     reply = yield from _about_job("free", keys, {"ids": short_ids}, durable=False)
+    # Jobs that were flows have steps to forget. A map's submits wait for this, so it leaves that to a worker if it can.
+    if not reply.get("relay_is_told"):
+        yield from outbox.flush_after(keys, reply)
     return Limits(reply["budget"], reply["max_queue"]) if reply else None
 
 

@@ -7,6 +7,7 @@ import signal
 import sqlite3
 import threading
 import time
+import weakref
 
 import pytest
 
@@ -14,6 +15,8 @@ import fleet
 from fleet.client import mapping
 from fleet.client.wait_modes import start_in_background
 from fleet.store import jobs as stored_jobs
+from fleet.store import step_values
+from fleet.transport.plans import pause
 from tests.support.servers import until
 from tests.support.stores import fail, succeed
 
@@ -356,23 +359,91 @@ def test_a_map_under_way_outlasts_an_outage_and_repeats_no_job(main, remote, mon
     assert (result(), main.metrics().submitted) == ([1, 2], 2)
 
 
-def test_closing_the_app_ends_the_wait(app, main, remote):
+def cancel_slowly(monkeypatch):
+    def slowly(*arguments, plan=stored_jobs.abandon):
+        yield pause(0.03)
+        return (yield from plan(*arguments))
+
+    monkeypatch.setattr(stored_jobs, "abandon", slowly)
+
+
+def test_closing_the_app_ends_the_wait(app, main, remote, monkeypatch):
     def wait():
         with pytest.raises(fleet.Unavailable, match="closed"):
             next(remote.map([1]))
 
+    cancel_slowly(monkeypatch)
     result = in_thread(wait)
     until(lambda: waited_for(remote))
     app.close()
     result()
-    until(lambda: main.metrics().cancelled == 1)
+    assert main.metrics().cancelled == 1
+
+
+def test_leaving_waits_for_as_long_as_jobs_are_being_cancelled(app, main, remote, monkeypatch):
+    monkeypatch.setattr(stored_jobs, "MAX_FORGET", 1)
+    cancel_slowly(monkeypatch)
+    values = remote.map(range(50), max_in_flight=50)
+    first = in_thread(values.__next__)
+    until(lambda: main.size("queue") == 50)
+    finish(main, main.claim())
+    first()
+    app.backend.timeout = 1
+    values.close()
+    assert main.left_over() <= EMPTY
+
+
+def test_an_interrupt_while_values_are_decoded_leaves_no_result(main, remote, monkeypatch):
+    async def value(job, waits, task_name, stored):
+        if next(count) == 2:
+            raise KeyboardInterrupt
+
+    def use():
+        with pytest.raises(KeyboardInterrupt):
+            list(remote.map(range(3)))
+
+    count = itertools.count()
+    monkeypatch.setattr(mapping._MappedJob, "_value", value)
+    left = in_thread(use)
+    until(lambda: main.size("queue") == 3)
+    finish(main, main.claim(3))
+    left()
+    assert main.left_over() <= EMPTY
+
+
+def test_a_map_that_redis_has_failed_is_not_kept_in_memory(remote, monkeypatch):
+    def refuse(*arguments):
+        raise fleet.Unavailable("Redis is away")
+
+    def use():
+        values = remote.map([1])
+        with pytest.raises(fleet.Unavailable):
+            next(values)
+        return weakref.ref(values)
+
+    monkeypatch.setattr(stored_jobs, "submit", refuse)
+    kept = use()
+    assert until(lambda: (gc.collect(), kept() is None)[1])
 
 
 def test_by_default_large_inputs_keep_few_jobs_in_flight(harness, monkeypatch):
     monkeypatch.setattr(mapping, "_MOST_BYTES", 10_000)
     read, size = [], harness.app.profile("main", budget=100).task(len, name="size")
     assert next(size.map(read.append(n) or bytes(10_000) for n in range(1000))) == 10_000
-    assert len(read) < 10
+    assert len(read) == 1
+
+
+@pytest.mark.parametrize("name", ["large", "flow"])
+def test_by_default_large_values_keep_few_jobs_in_flight(harness, monkeypatch, name):
+    monkeypatch.setattr(mapping, "_MOST_BYTES", 100_000)
+    read, profile = [], harness.app.profile("main", budget=1)
+    large = profile.task(lambda n: 1 // n and "x" * 20_000, name="large", retries=0)
+    flow = profile.task(lambda n: fleet.group([large.step(n)]), name="flow")
+    inputs = (read.append(n) or min(n, 1) for n in range(1000))
+    values = {"large": large, "flow": flow}[name].map(inputs, return_exceptions=True)
+    for taken, _ in enumerate(itertools.islice(values, 5)):
+        assert len(read) <= taken + 5
+    values.close()
 
 
 def test_hooks_see_each_job_and_hear_of_those_that_never_got_in(harness):
@@ -410,6 +481,29 @@ def test_a_task_that_returns_a_flow_can_be_mapped_on_memory():
         part = app.profile("parts", budget=1).task(lambda n: "x" * 600 * n, name="part")
         whole = app.profile("wholes", budget=1).task(lambda n: fleet.group(map(part.step, range(n))), name="whole")
         assert [list(map(len, parts)) for parts in whole.map([3, 0, 2])] == [[0, 600, 1200], [], [0, 600]]
+
+
+def test_the_steps_of_flows_are_freed_with_no_worker_to_relay(harness):
+    part = harness.app.profile("parts", budget=1).task(lambda: "x" * 5000, name="part")
+    whole = harness.app.profile("wholes", budget=1).task(lambda n: fleet.group([part.step()]), name="a")
+    values = whole.map([1])
+    assert next(values) == ["x" * 5000]
+    assert until(lambda: not harness.app.results("parts"))
+    values.close()
+
+
+def test_the_parts_of_a_flows_value_are_waited_for_in_an_outage(monkeypatch):
+    def read(*arguments, plan=step_values._read_outcomes):
+        if errors:
+            raise errors.pop()
+        return plan(*arguments)
+
+    errors = [fleet.Unavailable("Redis is away")]
+    monkeypatch.setattr(step_values, "_read_outcomes", read)
+    with fleet.Fleet("memory://") as app:
+        part = app.profile("parts", budget=1).task(lambda: "x" * 5000, name="part")
+        whole = app.profile("wholes", budget=1).task(lambda n: fleet.group([part.step()]), name="a")
+        assert (list(whole.map([1])), errors) == ([["x" * 5000]], [])
 
 
 def test_leaving_cancels_the_flows_that_its_jobs_have_become(harness):
@@ -470,3 +564,26 @@ def test_a_process_that_ends_in_the_middle_cancels_its_jobs_and_a_fork_of_it_doe
         caller.signal(signal.SIGINT)
     caller.wait()
     assert main.left_over() <= EMPTY
+
+
+def test_a_fork_can_use_an_iterator_that_has_not_begun_and_is_refused_one_that_has(project):
+    project.load(TASKS)
+    project.worker("--slots", "1")
+    program = """if True:
+        import fleet, os, signal, tasks
+        double = tasks.double
+        jobs = [double.submit(1), double.options(delay=600).submit(2)]
+        new, begun = double.map([1, 2]), [double.map(range(9), max_in_flight=1), fleet.as_completed(jobs)]
+        list(map(next, begun))
+        if not os.fork():
+            signal.alarm(20)
+            notes = list(new)
+            for each in begun:
+                try:
+                    next(each)
+                except fleet.FleetError as error:
+                    notes.append("forked" in str(error))
+            os._exit(notes != [2, 4, True, True])
+        assert (os.wait()[1], list(begun[0])) == (0, list(range(2, 18, 2)))
+    """
+    assert project.start("python", "-c", program).wait() == 0
