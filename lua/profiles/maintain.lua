@@ -12,7 +12,7 @@
 --        recovered         how many leases
 --        given_up          how many jobs
 --        in_grace          set if leases that have run out are in their grace
---        repaired          set if this step completed a repair
+--        repaired          set if a repair has been completed since the last call that could log it
 --        has_expired       set if take_expired.lua has something to give
 --        held_by_results   set if jobs wait for results to be read
 --        instructions      for the worker, if there are any
@@ -59,8 +59,13 @@ local function repair_step()
     profile.start_repair()
   end
   if profile.repair then
-    reply.repaired, reply.next_ms = repair.step(), 0
+    reply.next_ms = 0
+    if repair.step() then
+      redis.call("HSET", keys.state, "repair:unreported", 1)
+    end
   end
+  -- A producer or a relay may have done it, and could not log that.
+  reply.repaired = args.recover == "1" and redis.call("HDEL", keys.state, "repair:unreported") == 1
 end
 
 local function recover()
