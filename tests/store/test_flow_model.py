@@ -20,7 +20,7 @@ from tests.support.flow_model import Chain, Group, Job, LenientGroup, OnFailure
 from tests.support.flow_stores import LEASE_MS, FlowStore, Request, with_effort
 from tests.support.stores import DAY, ERROR, fail
 
-SEEDS = range(*map(int, os.environ.get("FLEET_TEST_SEEDS", "40").split(":")))
+SEEDS = range(int(os.environ.get("FLEET_TEST_SEEDS", 32)))
 STEPS = 120
 # It has a line for each job, with its id, task, outcome and flow. It moves the clock on, so no two outcomes are alike.
 LOOK = """

@@ -21,7 +21,7 @@ from tests.support.stores import DAY, fail
 
 # Each seed takes one in so many of all the cuts, and that many seeds take them all.
 SHARES = 50
-SEEDS = range(*map(int, os.environ.get("FLEET_TEST_SEEDS", "1").split(":")))[:SHARES]
+SEEDS = range(min(SHARES, int(os.environ.get("FLEET_TEST_SEEDS", 1))))
 BETWEEN = ("nothing", "the request again", "some work", "all the work", "a cancel", "its end")
 SETTINGS = {"a": {"budget": 4, "max_queue": 2}, "b": {"budget": 4, "max_queue": 1}}
 LONG, LARGE = "l" * 600, "L" * 40_000
