@@ -27,8 +27,13 @@ _SEND_WAIT_SECONDS = 0.005
 _SEND_WAIT_SHARE = 0.1
 _SEND_WAIT_BURST_SECONDS = 0.002
 _LEAST_SEND_WAIT_SECONDS = 0.0001
+# If so many coroutines wait for a send, the background loop is busy, and more waits would only take its time.
+_MOST_AWAITING_SEND = 2
 # On memory://, each of the first items is made only when the reader asks for it, so that tests are repeatable.
 _ITEMS_IN_STEP = 100
+
+_awaiting_send: set["Writer"] = set()
+os.register_at_fork(after_in_child=_awaiting_send.clear)
 
 
 class Writers:
@@ -85,10 +90,7 @@ class Writer:
     async def wait(self) -> None:
         self._check_size()
         if (began := time.monotonic()) >= self._may_wait_at:
-            if self._is_sent() and not self._waits.blocking:
-                # The generator may never await, and its loop has other work.
-                await asyncio.sleep(0)
-            await self._until(self._is_sent, began + _SEND_WAIT_SECONDS)
+            await self._wait_for_send(began + _SEND_WAIT_SECONDS)
             cost = max(time.monotonic() - began, _LEAST_SEND_WAIT_SECONDS)
             earliest = began - _SEND_WAIT_BURST_SECONDS / _SEND_WAIT_SHARE
             self._may_wait_at = max(self._may_wait_at, earliest) + min(cost, _SEND_WAIT_SECONDS) / _SEND_WAIT_SHARE
@@ -111,6 +113,19 @@ class Writer:
 
     def close(self) -> None:
         self._sender.task.cancel()
+
+    async def _wait_for_send(self, until: float) -> None:
+        if self._waits.blocking:
+            await self._until(self._is_sent, until)
+        elif self._is_sent() or len(_awaiting_send) >= _MOST_AWAITING_SEND:
+            # The generator may never await, and its loop has other work.
+            await asyncio.sleep(0)
+        else:
+            _awaiting_send.add(self)
+            try:
+                await self._until(self._is_sent, until)
+            finally:
+                _awaiting_send.discard(self)
 
     def _check_size(self) -> None:
         if self._is_step and not self._buffer.fits_result:
