@@ -3,10 +3,13 @@
 import contextvars
 from collections import deque
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from fleet.client.streams.changes import Changes
 from fleet.client.wait_modes import background_loop
-from fleet.transport.subscriber import Subscriber
+
+if TYPE_CHECKING:
+    from fleet.transport.subscriber import Subscriber
 
 # A reader that is further behind than this meets a gap, and asks Redis.
 _MOST_MESSAGES = 100
@@ -15,7 +18,7 @@ _MOST_MESSAGES = 100
 class Subscription:
     """Any thread may call `start` and `end`, even from a finaliser."""
 
-    def __init__(self, subscriber: Subscriber, channel: bytes) -> None:
+    def __init__(self, subscriber: "Subscriber", channel: bytes) -> None:
         self.changes = Changes()
         # Whether the reader should ask Redis.
         self.has_news = True
