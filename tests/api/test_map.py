@@ -542,7 +542,9 @@ def test_many_inputs_and_large_values_leave_nothing(project, server):
 def test_a_process_that_ends_in_the_middle_cancels_its_jobs_and_a_fork_of_it_does_not(project, main, how):
     project.load(TASKS.replace("@main.task", "@main.task(name='a')"))
     program = """if True:
-        import os, sys, tasks
+        import os, signal, sys, tasks
+        # A shell starts a background job with SIGINT ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         sys.excepthook = lambda *error: None
         values = tasks.double.map(range(100), max_in_flight=5)
         next(values)
