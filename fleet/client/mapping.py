@@ -16,6 +16,7 @@ from fleet.client.job import Job
 from fleet.client.submitter import Submitter
 from fleet.client.wait_modes import BLOCKING, WaitMode, before_exit, run_blocking
 from fleet.errors import BadArguments, ConfigError, EncodeError, FleetError, ResultTimeout, SubmitError, TaskFailed
+from fleet.model.flows import FLOW_MARK
 from fleet.model.submissions import NO_HOOKS, SubmitHooks
 from fleet.store import formats, jobs, step_values
 from fleet.util import checks
@@ -183,21 +184,27 @@ class MapRun:
 
     async def _read_answers(self, waits: WaitMode, succeeded: list[str]) -> None:
         answers, backend, settings = self.inbox.answers, self._submitter.backend, self._settings
-        count = len(answers)
+        count, task = len(answers), self._submitter.task
+        decode, what = task.codec.decode, f"a result of task {task.name}"
         for _ in range(count):
             short_id, answer = answers.popleft()
             if isinstance(answer, FleetError):
                 self._feeder.error = self._feeder.error or answer
                 continue
-            job = _MappedJob(backend, self._keys, short_id)
             try:
                 if type(answer) is tuple and (task_name := jobs.task_of_success(answer)):
-                    job.outage_seconds, job.size = self._feeder.outage_seconds, len(answer[1])
-                    value = await job._value(waits, task_name, answer[1])
+                    # Most values need no handle on their job, which would cost more than decoding them.
+                    if (size := len(stored := answer[1])) and stored[0] != FLOW_MARK:
+                        value = decode(stored, what)
+                    else:
+                        job = _MappedJob(backend, self._keys, short_id)
+                        job.outage_seconds, job.size = self._feeder.outage_seconds, size
+                        value, size = await job._value(waits, task_name, stored), job.size
                     self._succeeded += 1
-                    self._mean_value_bytes += (job.size - self._mean_value_bytes) * max(_WEIGHT, 1 / self._succeeded)
+                    self._mean_value_bytes += (size - self._mean_value_bytes) * max(_WEIGHT, 1 / self._succeeded)
                     succeeded.append(short_id)
                 else:
+                    job = _MappedJob(backend, self._keys, short_id)
                     value = await job._result_from(waits, answer or False, settings.reraise)
             except Exception as error:
                 if settings.return_exceptions and isinstance(error, TaskFailed):

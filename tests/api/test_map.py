@@ -394,7 +394,7 @@ def test_leaving_waits_for_as_long_as_jobs_are_being_cancelled(app, main, remote
 
 
 def test_an_interrupt_while_values_are_decoded_leaves_no_result(main, remote, monkeypatch):
-    async def value(job, waits, task_name, stored):
+    def decode(stored, what):
         if next(count) == 2:
             raise KeyboardInterrupt
 
@@ -403,7 +403,7 @@ def test_an_interrupt_while_values_are_decoded_leaves_no_result(main, remote, mo
             list(remote.map(range(3)))
 
     count = itertools.count()
-    monkeypatch.setattr(mapping._MappedJob, "_value", value)
+    monkeypatch.setattr(remote.definition.codec, "decode", decode)
     left = in_thread(use)
     until(lambda: main.size("queue") == 3)
     finish(main, main.claim(3))
