@@ -1,4 +1,4 @@
-"""Turns calls into the steps of flows, submits flows, and reads their results."""
+"""Turns calls into the steps of flows, and sends flows on their way."""
 
 import time
 from collections.abc import Mapping, Sequence

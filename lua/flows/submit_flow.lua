@@ -11,13 +11,11 @@
 --        maintain_first   set if nothing was done
 -- Cost   O(nodes), and what effort.lua allows
 local backlog = require("admission.lib.backlog")
-local blobs = require("core.blobs")
 local chosen_ids = require("jobs.lib.chosen_ids")
 local enqueue = require("jobs.lib.enqueue")
 local flows = require("flows.lib.flows")
 local messages = require("flows.lib.messages")
 local profile = require("core.profile")
-local script = require("core.script")
 local staging = require("flows.lib.staging")
 
 local options = cjson.decode(args.options)
@@ -48,9 +46,4 @@ local function answer(letters)
   reply.letters = letters
 end
 
-if args.uploads == "" then
-  return script.once(submit, answer, backlog.admit)
-end
-return blobs.with_uploads(function()
-  return script.once(submit, answer, backlog.admit_uploaded)
-end)
+return backlog.take_in(submit, answer)

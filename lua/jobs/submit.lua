@@ -33,7 +33,6 @@ local fast_paths = require("core.fast_paths")
 local profile = require("core.profile")
 local queue = require("queue.lib.queue")
 local recovery = require("leases.lib.recovery")
-local script = require("core.script")
 local shares = require("admission.lib.shares")
 local turns = require("queue.lib.turns")
 local unique = require("jobs.lib.unique")
@@ -136,9 +135,4 @@ local function answer(summary, is_repeat)
   end
 end
 
-if args.uploads == "" then
-  return script.once(submit, answer, backlog.admit)
-end
-return blobs.with_uploads(function()
-  return script.once(submit, answer, backlog.admit_uploaded)
-end)
+return backlog.take_in(submit, answer)

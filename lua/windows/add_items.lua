@@ -10,12 +10,10 @@
 --        maintain_first   set if nothing was done
 -- Cost   O(items + log keys)
 local backlog = require("admission.lib.backlog")
-local blobs = require("core.blobs")
 local buffers = require("windows.lib.buffers")
 local clock = require("core.clock")
 local enqueue = require("jobs.lib.enqueue")
 local profile = require("core.profile")
-local script = require("core.script")
 
 local name, offered_ids, offered = args.task .. "/" .. args.key, lists.ids, lists.payloads
 
@@ -59,9 +57,4 @@ local function answer(letters)
   reply.letters = letters
 end
 
-if args.uploads == "" then
-  return script.once(add, answer, backlog.admit)
-end
-return blobs.with_uploads(function()
-  return script.once(add, answer, backlog.admit_uploaded)
-end)
+return backlog.take_in(add, answer)

@@ -1,5 +1,7 @@
 -- Whether a profile takes in new work.
+local blobs = require("core.blobs")
 local profile = require("core.profile")
+local script = require("core.script")
 
 local backlog = {}
 
@@ -31,9 +33,19 @@ function backlog.admit()
   return admit(true)
 end
 
--- The same for a request whose uploads Redis has taken. If it refused the script now, they would stay for minutes.
-function backlog.admit_uploaded()
+-- If Redis refused a script whose uploads it has taken, they would stay for minutes.
+local function admit_uploaded()
   return admit(false)
+end
+
+-- As script.once, for new work that may come with uploads.
+function backlog.take_in(change, answer)
+  if args.uploads == "" then
+    return script.once(change, answer, backlog.admit)
+  end
+  return blobs.with_uploads(function()
+    return script.once(change, answer, admit_uploaded)
+  end)
 end
 
 return backlog

@@ -43,8 +43,8 @@ function flow_hooks.on_revived(entry)
   end
 end
 
--- Has a job go on as the staged flow that its task returned, or fail if that is too large.
--- Returns false if that is gone.
+-- Has a job go on as the staged flow that its task returned, or fail if that is too large. Returns false if
+-- the flow is gone.
 function flow_hooks.continue_as(lease, ref)
   local id = lease.id
   local flow, old, envelope = staging.find(ref), records.read(id)

@@ -80,7 +80,7 @@ end
 
 local function is_wanted(flow, what)
   if what == "delete" or flow.state == "deleted" then
-    return what == "delete"
+    return what == "delete" and flow.state == "deleted"
   end
   return what == "release" or (what == "retry") == (flow.state == "live")
 end
