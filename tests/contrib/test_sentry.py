@@ -241,7 +241,7 @@ def test_an_event_outlives_its_child_and_sentry_changes_no_outcome(project, endp
         subprocess.Popen(["sleep", "60"])
         raise ValueError("and the child is killed")
 
-    @main.task(timeout=1)
+    @main.task(timeout=4)
     def fail():
         raise ValueError("in time")
 

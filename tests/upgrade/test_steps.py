@@ -132,7 +132,7 @@ def test_a_repair_that_was_under_way_starts_again_and_keeps_the_converted_window
     upgrades.client.hset("fleet:{windows}:state", mapping={"repair": "outcomes", "repair:progress": '{"check":99}'})
     upgrades.complete()
     assert state(upgrades.client, "windows", "repair") == b"jobs"
-    plans = (work.maintain(Keys("fleet", "windows"), recover=False) for _ in range(100))
+    plans = (work.maintain(Keys("fleet", "windows")) for _ in range(100))
     assert any(upgrades.pool.run(plan, 30).repaired for plan in plans)
     found = upgrades.contents()
     for key in (b"fleet:{windows}:%b" % name for name in (b"items", b"windows", b"window_ranges", b"outcomes")):
