@@ -277,14 +277,15 @@ class Fleet(App):
         where, declared = job_options.domain("the domain", domain), self.registry.profiles
         chosen = list(declared.values()) if profile is None else [declared[profile_name(profile)]]
         # Profiles take turns, so that one backlog does not keep the others waiting.
-        turn, end = self._drain_turn, self._drain_turn + len(chosen)
-        while turn < end:
-            candidate, turn, relayed = chosen[turn % len(chosen)], turn + 1, list[str]()
+        relayed: list[str] = []
+        for count, turn in enumerate(range(self._drain_turn, self._drain_turn + 2 * len(chosen) - 1)):
+            # Messages that were relayed may have queued steps in a profile that has had its turn, so it gets a second.
+            if count == len(chosen) and not relayed:
+                break
+            candidate = chosen[turn % len(chosen)]
             if candidate.tasks and (job := await run_next(waits, self.backend, candidate, where, None, relayed)):
-                self._drain_turn = turn
+                self._drain_turn = turn + 1
                 return job
-            # Its messages may have queued steps in a profile that has had its turn.
-            end = max(end, min(turn, self._drain_turn + len(chosen)) + len(chosen) - 1) if relayed else end
         return None
 
     async def _drain(self, waits: WaitMode, profile: Profile | str | None, domain: str | None) -> int:

@@ -75,7 +75,7 @@ class Session:
         return True
 
     async def once(self, plan: Plan[T]) -> T:
-        """For a plan that reaches other profiles, whose outage is none of this one."""
+        """Tries once, with the usual timeout. A failure does not count as an outage of this profile."""
         return await self._connections.pool.run(plan, min(self.lease / 2, _MAX_TIMEOUT))
 
     async def persist(
@@ -87,10 +87,9 @@ class Session:
         """Returns the result, and a time at which Redis had not yet run the plan. Leases are counted from that."""
         failures, refusals = 0, None
         while True:
-            timeout = min(self.lease / 2, _MAX_TIMEOUT)
             sent = time.monotonic()
             try:
-                result = await self._connections.pool.run(self._declared(plan), timeout)
+                result = await self.once(self._declared(plan))
             except Unavailable as error:
                 if isinstance(error, give_up_on):
                     raise

@@ -13,6 +13,13 @@ _PAGE = 1000
 _JOB_KINDS = ("step", "then", "handler")
 
 
+class Head(NamedTuple):
+    state: str
+    kind: str
+    parent: str
+    details: str
+
+
 class Node(NamedTuple):
     # The flow's home.
     profile: str
@@ -35,17 +42,23 @@ class _Children:
         return (Node(profile, ref, number, number == self.first) for number in range(self.first, self.end))
 
 
+def read_heads(keys: Keys, ids: Sequence[str]) -> Plan[list[Head | None]]:
+    """For each node all of its record but the value, or None if it is not there."""
+    heads: list[Head | None] = []
+    for start in range(0, len(ids), _PAGE):
+        records = yield plain(b"HMGET", keys.named("flow_nodes"), *ids[start : start + _PAGE])
+        heads += [Head(*each.partition(b"\n")[0].decode().split(" ", 3)) if each else None for each in records]
+    return heads
+
+
 def look_into(keys: Keys, nodes: Sequence[Node]) -> Plan[list[Iterable[Node | str] | None]]:
     """For each node, the nodes or the job that it waits for; or None if the flow is about to move on by itself."""
-    records: list[bytes | None] = []
-    for start in range(0, len(nodes), _PAGE):
-        fields = (f"{node.ref}~{node.number}" for node in nodes[start : start + _PAGE])
-        records += yield plain(b"HMGET", keys.named("flow_nodes"), *fields)
-    return [_waited_for(node, record) if record else None for node, record in zip(nodes, records, strict=True)]
+    heads = yield from read_heads(keys, [f"{node.ref}~{node.number}" for node in nodes])
+    return [_waited_for(node, head) if head else None for node, head in zip(nodes, heads, strict=True)]
 
 
-def _waited_for(node: Node, record: bytes) -> Iterable[Node | str] | None:
-    state, kind, _, text = _head(record)
+def _waited_for(node: Node, head: Head) -> Iterable[Node | str] | None:
+    state, kind, _, text = head
     if kind == "flow":
         return [node._replace(number=1)] if state in ("live", "halted") else None
     if state != "started":
@@ -60,13 +73,8 @@ def _waited_for(node: Node, record: bytes) -> Iterable[Node | str] | None:
 def flow_of(keys: Keys, step_id: str) -> Plan[str | None]:
     """The id of the job whose flow has this step, if this profile is its home."""
     profile, _, short_id = step_id.partition(":")
-    flow, step = yield plain(b"HMGET", keys.named("flow_nodes"), f"{short_id.partition('~')[0]}~0", short_id)
-    if not (flow and step) or _head(step)[1] not in _JOB_KINDS or _head(step)[3].split(" ")[1] != profile:
+    flow, step = yield from read_heads(keys, [f"{short_id.partition('~')[0]}~0", short_id])
+    if not (flow and step) or step.kind not in _JOB_KINDS or step.details.split(" ")[1] != profile:
         return None
-    job = json.loads(_head(flow)[3]).get("job")
+    job = json.loads(flow.details).get("job")
     return job_id(keys.profile, job) if job else None
-
-
-def _head(record: bytes) -> list[str]:
-    """A node's state, kind, parent and details."""
-    return record.partition(b"\n")[0].decode().split(" ", 3)

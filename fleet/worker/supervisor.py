@@ -179,9 +179,8 @@ class Supervisor:
         while not self._stopping:
             await self.until(lambda: self._stopping or self._all_drained())
             ticks = sum(scheduler.taken for scheduler in self._schedulers)
-            if progress == (
-                progress := ticks + self._relay.wakes + sum(consumer.claimed for consumer in self.consumers)
-            ):
+            claimed = sum(consumer.claimed for consumer in self.consumers)
+            if progress == (progress := ticks + claimed + self._relay.wakes):
                 self.stop(self._options.grace)
             for consumer in self.consumers:
                 consumer.wake()
