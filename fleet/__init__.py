@@ -9,6 +9,7 @@ from fleet.api.catalog import Catalog, Facet
 from fleet.api.flows import Step, group
 from fleet.api.gathering import as_completed, gather
 from fleet.api.profile import Profile
+from fleet.api.search import Search
 from fleet.api.task import Task
 from fleet.api.windows import WindowTask
 from fleet.client.job import Job
@@ -62,7 +63,17 @@ from fleet.model.current import CurrentJob, current_job, progress
 from fleet.model.flows import StepInfo
 from fleet.model.key_limits import KeyInfo
 from fleet.model.policies import Breaker, Executor, Scaling
-from fleet.model.records import CommandResult, ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
+from fleet.model.records import (
+    Attempt,
+    Cause,
+    CommandResult,
+    ErrorInfo,
+    JobInfo,
+    ProfileMetrics,
+    Progress,
+    State,
+    WorkerInfo,
+)
 from fleet.model.resources import Quota
 from fleet.model.schedule import ScheduleInfo
 from fleet.model.submissions import Submission
@@ -93,9 +104,11 @@ __all__ = [
     "Adaptive",
     "Admission",
     "AsyncStream",
+    "Attempt",
     "BadArguments",
     "Breaker",
     "Catalog",
+    "Cause",
     "CircuitOpen",
     "CommandFailed",
     "CommandResult",
@@ -135,6 +148,7 @@ __all__ = [
     "Scaling",
     "ScheduleInfo",
     "ScriptError",
+    "Search",
     "Slot",
     "Snooze",
     "StaleMetrics",

@@ -1,36 +1,20 @@
-"""Plans that list jobs, and read what they carry without the user's code."""
+"""Plans that read what a job carries, and why it waits, without the user's code."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar, overload
 
-from fleet.admin.profiles import checked_keys
 from fleet.client.backend import Backend
 from fleet.client.job import split_id
 from fleet.codec import Codec
 from fleet.codec.classes import Unknown
-from fleet.errors import ConfigError, DecodeError
+from fleet.errors import DecodeError
 from fleet.model import envelope, step_values
 from fleet.model.flows import FLOW_MARK
-from fleet.model.records import JobInfo, State
+from fleet.model.records import Attempt, JobInfo, State
 from fleet.store import jobs, limit_metrics
 from fleet.store.step_values import fetch
 from fleet.transport.plans import Plan
-from fleet.util import checks
-
-LISTS = (
-    "dead",
-    "ended",
-    "expired",
-    "running",
-    "queued",
-    "delayed",
-    "pending",
-    "flows",
-    "benched",
-    "unknown",
-    "oversized",
-)
 
 Item = TypeVar("Item")
 
@@ -56,16 +40,9 @@ class Page(Sequence[Item]):
         return len(self.items)
 
 
-def list_jobs(backend: Backend, profile: str, which: str, limit: int, cursor: str | None) -> Plan[Page[JobInfo]]:
-    if which not in LISTS:
-        raise ConfigError(f"there is no list of {which!r} jobs{checks.suggestion(which, LISTS)}")
-    keys, limit = checked_keys(backend, profile), checks.count("limit", limit, 1, jobs.MAX_PAGE)
-    ids, cursor = yield from backend.declaring(keys.profile, lambda: jobs.page(keys, which, limit, cursor))
-    items = []
-    for short_id in ids:
-        if info := (yield from jobs.inspect(keys, short_id)):
-            items.append(info)
-    return Page(items, cursor)
+def read_attempts(backend: Backend, job_id: str) -> Plan[list[Attempt]]:
+    profile, short_id = split_id(job_id)
+    return jobs.attempts(backend.keys(profile), short_id)
 
 
 def why_it_waits(backend: Backend, info: JobInfo) -> Plan[str | None]:

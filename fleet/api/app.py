@@ -7,13 +7,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, TypeVar, Unpack, overload
 
 from fleet.admin import narration
-from fleet.admin.jobs import Page, list_jobs
+from fleet.admin.jobs import Page
 from fleet.admin.profiles import read_metrics
 from fleet.admin.workers import list_workers
 from fleet.api import routing
 from fleet.api.catalog import Catalog, own_copy
 from fleet.api.import_names import note_declaration
 from fleet.api.profile import Hook, Profile, add_hook, profile_name
+from fleet.api.search import AsyncSearch, Search
 from fleet.client.backend import Backend, Environment
 from fleet.client.job import Job, split_id
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
@@ -24,6 +25,7 @@ from fleet.model.by_profile import ByProfile
 from fleet.model.current import CurrentJob
 from fleet.model.definitions import App, Registry
 from fleet.model.job_options import JobOptions
+from fleet.model.job_query import JobFilters, job_query
 from fleet.model.records import EVENTS, JobInfo, ProfileMetrics, WorkerInfo
 from fleet.model.settings import DEFAULT_MAX_PAYLOAD, ProfileOptions, profile_settings
 from fleet.model.submissions import Submission
@@ -247,10 +249,19 @@ class Fleet(App):
         return self.jobs(profile, "ended", limit, cursor)
 
     def jobs(
-        self, profile: Profile | str, which: str = "dead", limit: int = 50, cursor: str | None = None
+        self,
+        profile: Profile | str,
+        which: str = "dead",
+        limit: int = 50,
+        cursor: str | None = None,
+        **filters: Unpack[JobFilters],
     ) -> Page[JobInfo]:
-        """A page of the dead, ended, running, queued, delayed, benched, unknown or pending jobs, or of the flows."""
-        return self.backend.run(list_jobs(self.backend, profile_name(profile), which, limit, cursor))
+        """One page of what `search` finds."""
+        return self.search(profile, which, **filters).page(limit, cursor)
+
+    def search(self, profile: Profile | str, which: str = "dead", **filters: Unpack[JobFilters]) -> Search:
+        """The jobs in one list, such as "dead", "queued", "ended" or "all", that pass every filter."""
+        return Search(self.backend, job_query(profile_name(profile), which, **filters))
 
     def close(self) -> None:
         """Closes idle connections and ends waits. The app reconnects if it is used again."""
@@ -342,8 +353,14 @@ class AsyncFleet:
         return await self.jobs(profile, "ended", limit, cursor)
 
     async def jobs(
-        self, profile: Profile | str, which: str = "dead", limit: int = 50, cursor: str | None = None
+        self,
+        profile: Profile | str,
+        which: str = "dead",
+        limit: int = 50,
+        cursor: str | None = None,
+        **filters: Unpack[JobFilters],
     ) -> Page[JobInfo]:
-        return await AWAITING.plan(
-            self._app.backend, list_jobs(self._app.backend, profile_name(profile), which, limit, cursor)
-        )
+        return await self.search(profile, which, **filters).page(limit, cursor)
+
+    def search(self, profile: Profile | str, which: str = "dead", **filters: Unpack[JobFilters]) -> AsyncSearch:
+        return self._app.search(profile, which, **filters).aio

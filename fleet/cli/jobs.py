@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from fleet.admin.flows import find_flow, outline_flow
-from fleet.admin.jobs import LISTS, read_contents, why_it_waits
+from fleet.admin.jobs import read_contents, why_it_waits
 from fleet.api.app import Fleet
 from fleet.cli.flow_trees import as_plain, draw
 from fleet.cli.output import error_or_progress, print_json, print_table
@@ -15,6 +15,7 @@ from fleet.cli.parsing import FleetGroup, json_option, with_app
 from fleet.client.job import Job
 from fleet.errors import FleetError, JobNotFound
 from fleet.model.flows import FLOW_TASK
+from fleet.model.job_query import LISTS
 from fleet.model.records import JobInfo
 from fleet.store import jobs as stored
 from fleet.util.checks import show_duration

@@ -12,7 +12,7 @@ from fleet.client.backend import Backend
 from fleet.client.result_watcher import Answer
 from fleet.client.wait_modes import WaitMode, Wakeup, in_background, start_in_background, wake_all
 from fleet.errors import FleetError, Unavailable
-from fleet.store import jobs
+from fleet.store import search
 
 # What the caller knows a job by.
 T = TypeVar("T")
@@ -148,7 +148,7 @@ class ManyWaiter(Generic[T]):
         if not self.pending:
             return
         latest, has_more = await self.backend.connections.on_loop.run(
-            jobs.latest_ended(self.keys, _LATEST), self.backend.timeout
+            search.latest_ended(self.keys, _LATEST), self.backend.timeout
         )
         before, self._latest = self._latest, latest
         ids = dict.fromkeys(each for each in reversed(latest) if each in self.pending)

@@ -31,7 +31,7 @@ from fleet.model import envelope
 from fleet.model.definitions import TaskDef
 from fleet.model.flows import FLOW_MARK, StepInfo, is_step
 from fleet.model.job_options import CHOSEN_ID
-from fleet.model.records import JobInfo, State, as_exception
+from fleet.model.records import Attempt, JobInfo, State, as_exception
 from fleet.store import flow_trees, formats, jobs, step_values
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan
@@ -130,9 +130,17 @@ class Job(InOrder, Generic[R_co]):
         """The job's headers, which are kept for as long as its arguments."""
         return self._backend.run(self._headers())
 
+    def attempts(self) -> list[Attempt]:
+        """Its last ten attempts that failed without ending it, oldest first. `info()` has the one that did."""
+        return self._backend.run(self._attempts())
+
     def steps(self, limit: int | None = None) -> StepInfo | None:
         """The tree of a flow's steps, with up to `limit` children a node, or None if the job is no flow."""
         return self._backend.run(self._steps(limit))
+
+    def _attempts(self) -> Plan[list[Attempt]]:
+        yield from self._info()
+        return (yield from jobs.attempts(self._keys, self._short_id))
 
     def _steps(self, limit: int | None) -> Plan[StepInfo | None]:
         most = None if limit is None else checks.count("limit", limit, 1)
@@ -349,6 +357,9 @@ class AsyncJob(Generic[R_co]):
 
     async def arguments(self) -> tuple[list[Any], dict[str, Any]]:
         return await AWAITING.plan(self._backend, self._job._arguments())
+
+    async def attempts(self) -> list[Attempt]:
+        return await AWAITING.plan(self._backend, self._job._attempts())
 
     async def steps(self, limit: int | None = None) -> StepInfo | None:
         return await AWAITING.plan(self._backend, self._job._steps(limit))

@@ -143,7 +143,7 @@ class Settlements:
             failure = Failure(error.to_bytes(), not settings.gives_up_after(crashes), None, True, b"")
             return self._failed(job, failure, call_us)
         outcome = self._announce(job, State.QUEUED, call_us, error, what_next="; it will run again")
-        return job.claim.put_back(formats.CRASHED), outcome
+        return job.claim.crashed(error), outcome
 
     def _expired(self, job: ActiveJob) -> Decision:
         if not job.started_at:

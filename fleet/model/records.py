@@ -143,6 +143,39 @@ class JobInfo:
     progress: Progress | None = None
     # Given to listeners and to on_error for an attempt. Elsewhere it is None, and `job.headers()` reads them.
     headers: Mapping[str, str] | None = field(default=None, compare=False)
+    key: str | None = None
+    domain: str | None = None
+    # When a delayed job falls due, as for its next attempt.
+    due_at: datetime | None = None
+    # It has ended, as by a cancel, but its work has not stopped yet and still takes up a slot.
+    stopping: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """An attempt that failed, after which the job ran again or will. Its error has no traceback."""
+
+    number: int
+    started_at: datetime
+    duration: float
+    worker: str | None
+    error: ErrorInfo
+
+
+@dataclass(frozen=True, slots=True)
+class Cause:
+    """Dead letters that failed in the same way. The message has "*" for the words that differ from job to job."""
+
+    # For the filter `cause`.
+    id: str
+    task: str
+    type: str
+    message: str
+    count: int
+    first_at: datetime
+    last_at: datetime
+    # The last of them.
+    job_id: str
 
 
 @dataclass(frozen=True, slots=True)

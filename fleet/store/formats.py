@@ -2,19 +2,20 @@
 
 import contextlib
 import re
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import repeat
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from fleet.errors import DecodeError
 from fleet.model import envelope
-from fleet.model.records import ErrorInfo, JobInfo, Progress, State
+from fleet.model.records import Attempt, ErrorInfo, JobInfo, Progress, State
 
 # Actions that put a job back; lua/leases/lib/actions.lua explains them.
 RELEASED = b"released 0"
 ISOLATED = b"isolated 0"
-CRASHED = b"crashed 0 fault"
 CONTINUED = b"continued 0"
 SPLIT = b"split 0"
 MEASURED = b"measured 0"
@@ -63,8 +64,12 @@ def _success(keep_result: float, task: bytes) -> bytes:
     return b"succeeded %b task=%b" % (_keep_ms(keep_result), task)
 
 
-def _time(ms: int) -> datetime:
+def read_time(ms: int) -> datetime:
     return datetime.fromtimestamp(ms / 1000, UTC)
+
+
+def _key(stored: str) -> str | None:
+    return unquote(stored, errors="surrogatepass") if stored else None
 
 
 def _progress(stored: bytes) -> Progress | None:
@@ -202,6 +207,9 @@ class Claim:
     def failed_trial(self, error: ErrorInfo, flags: bytes) -> Settlement:
         return self.id, self.token, b"failed_trial 0" + flags, error.brief().to_bytes()
 
+    def crashed(self, error: ErrorInfo) -> Settlement:
+        return self.id, self.token, b"crashed 0 fault", error.brief().to_bytes()
+
     def refused(self, error: ErrorInfo, code_version: str) -> Settlement:
         return self.id, self.token, b"refused 0 by=" + code_version.encode(), error.brief().to_bytes()
 
@@ -218,22 +226,24 @@ class Claim:
         return self.id, self.token, action, b""
 
     def info(self, profile: str, state: State, call_duration: float | None, error: ErrorInfo | None) -> JobInfo:
-        started = self.started_ms
+        started, (domain, key, _) = self.started_ms, self._place.decode().split("/")
         return JobInfo(
             id=job_id(profile, self.id.decode()),
             profile=profile,
             task=self.task.decode(),
             state=state,
             attempts=self.attempt - (call_duration is None),
-            submitted_at=_time(self.submitted_ms),
-            started_at=None if call_duration is None else _time(started),
-            finished_at=_time(started + round((call_duration or 0) * 1000)) if state.ended else None,
+            submitted_at=read_time(self.submitted_ms),
+            started_at=None if call_duration is None else read_time(started),
+            finished_at=read_time(started + round((call_duration or 0) * 1000)) if state.ended else None,
             queue_duration=max(0, started - self.submitted_ms) / 1000,
             call_duration=call_duration,
             worker=None if call_duration is None or self.worker == b"-" else self.worker.decode(),
             error=error or (ErrorInfo.from_bytes(self._last_error) if self._last_error and not state.ended else None),
             progress=_progress(self.progress),
             headers=self._headers(),
+            key=_key(key),
+            domain=domain or None,
         )
 
     def _headers(self) -> dict[str, str] | None:
@@ -262,7 +272,8 @@ class Outcome(NamedTuple):
 
 def read_outcome(profile: str, short_id: str, stored: bytes) -> Outcome:
     head, _, body = stored.partition(b"\n")
-    finished, _, state, task, attempts, submitted, started, call_us, worker, progress, *_ = head.decode().split(" ")
+    finished, _, state, task, attempts, submitted, started, call_us, worker, progress, *rest = head.decode().split(" ")
+    labels = dict(label.split("=", 1) for label in rest) if rest else {}
     ran, succeeded = started != "0", state == State.SUCCEEDED
     info = JobInfo(
         id=job_id(profile, short_id),
@@ -270,29 +281,39 @@ def read_outcome(profile: str, short_id: str, stored: bytes) -> Outcome:
         task=task,
         state=State(state),
         attempts=int(attempts),
-        submitted_at=_time(int(submitted)),
-        started_at=_time(int(started)) if ran else None,
-        finished_at=_time(int(finished)),
+        submitted_at=read_time(int(submitted)),
+        started_at=read_time(int(started)) if ran else None,
+        finished_at=read_time(int(finished)),
         queue_duration=max(0, int(started if ran else finished) - int(submitted)) / 1000,
         call_duration=int(call_us) / 1e6 if ran else None,
         worker=worker if ran and worker != "-" else None,
         error=None if succeeded else ErrorInfo.from_bytes(body),
         progress=_progress(progress.encode()),
+        key=_key(labels.get("key", "")),
+        domain=labels.get("domain"),
     )
     return Outcome(info, body if succeeded else b"")
 
 
-def read_inspection(profile: str, short_id: str, reply: dict[str, Any]) -> JobInfo | None:
-    """Takes the fields of lua/jobs/inspect.lua."""
-    state, line, now_ms = reply["state"], reply["line"], reply["now_ms"]
-    if state is None:
+def read_inspection(profile: str, short_id: str, row: list[Any], now_ms: int) -> JobInfo | None:
+    """Takes a row of lua/jobs/inspect.lua."""
+    if not row:
         return None
-    if state == b"ended":
-        return read_outcome(profile, short_id, line).info
-    if state == b"running":
-        claim = Claim(line, None, reply["attempts"])
-        return claim.info(profile, State.RUNNING, max(0, now_ms - claim.started_ms) / 1000, None)
-    as_if_claimed = Claim(
-        line if reply["is_flow"] else b"0 running - %d - 0 - %b" % (now_ms, line), None, reply["attempts"]
-    )
-    return as_if_claimed.info(profile, State(state.decode()), None, None)
+    state, line, attempts, due_ms = row
+    if state in (b"ended", b"stopping"):
+        info = read_outcome(profile, short_id, line).info
+        return replace(info, stopping=True) if state == b"stopping" else info
+    claim = Claim(line, None, attempts)
+    call_duration = max(0, now_ms - claim.started_ms) / 1000 if state == b"running" else None
+    info = claim.info(profile, State(state.decode()), call_duration, None)
+    return replace(info, due_at=read_time(due_ms)) if due_ms else info
+
+
+def read_attempts(stored: bytes) -> list[Attempt]:
+    """Takes the lines of lua/jobs/lib/history.lua."""
+    attempts = []
+    for line in stored.splitlines():
+        number, started, ended, worker, error = line.split(b" ", 4)
+        duration, name = max(0, int(ended) - int(started)) / 1000, None if worker == b"-" else worker.decode()
+        attempts.append(Attempt(int(number), read_time(int(started)), duration, name, ErrorInfo.from_bytes(error)))
+    return attempts

@@ -1,13 +1,12 @@
 """Plans for producers and operators: submitting jobs, reading how they stand, and changing that."""
 
 import json
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-from fleet.errors import ConfigError, UnknownProfile
-from fleet.model.records import JobInfo, NewJob
+from fleet.errors import UnknownProfile
+from fleet.model.records import Attempt, JobInfo, NewJob
 from fleet.store import blobs, formats, outbox
 from fleet.store.calls import Reply, Request, Sender, call
 from fleet.store.keys import Keys
@@ -19,6 +18,7 @@ MAX_SUBMIT = 250
 MAX_COLLECT = 500
 MAX_FORGET = 250
 MAX_PAGE = 500
+_MOST_INSPECTED = 100
 # A request takes more than one job only while they stay under this size together.
 MAX_BYTES = 256 * 1024
 # One read of outcomes takes on no more blobs once they come to this size.
@@ -185,10 +185,23 @@ def _once(name: str, keys: Keys, request: Request, short_id: str) -> Plan[Reply]
 
 
 def inspect(keys: Keys, short_id: str) -> Plan[JobInfo | None]:
-    reply = yield from _about_job("inspect", keys, {"id": short_id}, durable=False)
-    # It may have ended a flow or a step at its deadline.
-    yield from outbox.flush_after(keys, reply)
-    return formats.read_inspection(keys.profile, short_id, reply) if reply else None
+    return (yield from inspect_all(keys, [short_id]))[0]
+
+
+def inspect_all(keys: Keys, short_ids: Sequence[str]) -> Plan[list[JobInfo | None]]:
+    infos: list[JobInfo | None] = []
+    while asked := short_ids[len(infos) : len(infos) + _MOST_INSPECTED]:
+        if not (reply := (yield from _about_job("inspect", keys, {"ids": asked}, durable=False))):
+            return [None] * len(short_ids)
+        # It may have ended a flow or a step at its deadline.
+        yield from outbox.flush_after(keys, reply)
+        rows = zip(asked, reply["jobs"], strict=False)
+        infos += [formats.read_inspection(keys.profile, short_id, row, reply["now_ms"]) for short_id, row in rows]
+    return infos
+
+
+def attempts(keys: Keys, short_id: str) -> Plan[list[Attempt]]:
+    return formats.read_attempts((yield plain(b"HGET", keys.named("attempt_history"), short_id)) or b"")
 
 
 def collect(keys: Keys, short_ids: Sequence[str]) -> Plan[list[bytes | bool]]:
@@ -293,22 +306,3 @@ def free(keys: Keys, short_ids: Sequence[str]) -> Plan[Limits | None]:
 def abandon(keys: Keys, request: Request, short_ids: Sequence[str]) -> Plan[None]:
     """Of up to MAX_FORGET jobs, cancels those that are not running, and forgets them and the successes."""
     yield from _change("abandon", keys, {"sender": request[0], "number": request[1], "ids": short_ids})
-
-
-def latest_ended(keys: Keys, limit: int) -> Plan[tuple[list[str], bool]]:
-    """The ids of the last jobs to end, newest first, and whether there may be more."""
-    try:
-        ids, cursor = yield from page(keys, "ended", limit, None)
-    except UnknownProfile:
-        return [], False
-    return ids, cursor is not None
-
-
-def page(keys: Keys, which: str, limit: int, cursor: str | None) -> Plan[tuple[list[str], str | None]]:
-    """Job ids, and the cursor of the next page."""
-    if not (match := re.fullmatch(r"([0-9]{1,16})\.([0-9]{1,10})", cursor or "0.0")):
-        raise ConfigError(f"{cursor!r} is not a cursor; pass the one that the page before gave")
-    arguments = {"which": which, "limit": limit, "stamp": match[1], "skip": match[2]}
-    reply = yield from call("list", keys, arguments, durable=False)
-    following = f"{reply['stamp'].decode()}.{reply['skip']}" if reply["stamp"] else None
-    return [short_id.decode() for short_id in reply["ids"]], following

@@ -19,7 +19,7 @@ _NAME = re.compile(r'"[^"\n]*"|(?<![\w.])([A-Za-z_]\w*)(?:\.(\w+)|\b(?! =[^=]))'
 _CALL = re.compile(r'redis\.call\("([A-Z]+)"')
 
 # Every function, and every module that has data, has a place in `linked`. An empty place runs its module.
-_LINKED = """local reply, rows = {{ {reply}}}, (#ARGV - {args}) / {lists}
+_LINKED = """local reply, LIST_LENGTH = {{ {reply}}}, (#ARGV - {args}) / {lists}
 local linked = {{ {places}}}
 setmetatable(linked, {{ __index = function(_, place)
 """
@@ -126,8 +126,8 @@ def load(name: str, replacements: Replacements = ()) -> Script:
     shared |= {f"args.{arg}": f"ARGV[{number}]" for number, arg in enumerate(args, 1)}
     shared |= {f"reply.{field}": f"reply[{number}]" for number, field in enumerate(reply, 1)}
     for number, column in enumerate(lists):
-        start = f"{len(args)} + {number} * rows"
-        shared[f"lists.{column}"] = f"{{ unpack(ARGV, {start} + 1, {start} + rows) }}"
+        start = f"{len(args)} + {number} * LIST_LENGTH"
+        shared[f"lists.{column}"] = f"{{ unpack(ARGV, {start} + 1, {start} + LIST_LENGTH) }}"
 
     # The script itself comes last.
     modules, places, own, last_place = sorted(reached, reverse=True), 0, {}, {}

@@ -3,6 +3,7 @@ return {
   state = "hash",
   jobs = "hash",
   attempts = "hash",
+  attempt_history = "hash",
   checkpoints = "hash",
   blobs = "hash",
   blob_links = "hash",

@@ -226,7 +226,7 @@ def test_random_window_histories(store, seed):
         if chance.random() < 0.1:
             return each.failed(ERROR, 1, formats.KEEP_LEASE)
         held.remove(each)
-        return chance.choice([succeed(each), succeed(each), each.retried(2, ERROR), each.put_back(formats.CRASHED)])
+        return chance.choice([succeed(each), succeed(each), each.retried(2, ERROR), each.crashed(ERROR)])
 
     for step in range(200):
         main.twice, key, action = chance.random() < 0.2, chance.choice("abc"), chance.random()
@@ -243,9 +243,7 @@ def test_random_window_histories(store, seed):
             )
         elif action < 0.8:
             main.run(windows.flush(main.keys, main.sender.next(), task="a", key=key))
-        elif action < 0.85 and (
-            waiting := main.run(jobs.page(main.keys, chance.choice(["queued", "running"]), 1, None))[0]
-        ):
+        elif action < 0.85 and (waiting := main.listed(chance.choice(["queued", "running"]))):
             main.run(jobs.cancel(main.keys, waiting[0]))
             note(window_in(main.run(jobs.payload(main.keys, waiting[0]))))
         else:

@@ -11,7 +11,7 @@ import pytest
 from chaos import sabotage
 from fleet import DecodeError, QueueFull, TaskFailed, group
 from fleet.model.flows import FLOW_TASK
-from fleet.store import formats, jobs
+from fleet.store import jobs
 from fleet.store.calls import Sender
 from fleet.store.flows import StoredFlow
 from fleet.transport import scripts
@@ -261,7 +261,7 @@ class History:
         if not is_healthy and chance.random() < self.failing:
             return fail(claim)
         if not is_healthy and chance.random() < 0.1:
-            return chance.choice([claim.retried(0.2, ERROR), claim.released(0), claim.put_back(formats.CRASHED)])
+            return chance.choice([claim.retried(0.2, ERROR), claim.released(0), claim.crashed(ERROR)])
         if len(job.owners()) > 2 or chance.random() > 0.15:
             return self.store.returned(profile, claim, job.value)
         flow = self.new_part(chance.randint(0, 2))

@@ -31,7 +31,7 @@ def test_any_part_of_a_batch_can_be_freed(store, places):
     main.exchange(settle=[succeed(claim, value=bytes(600)) for claim in main.claim(8)])
     assert main.run(jobs.free(main.keys, [ended[place] for place in places])) == (8, None)
     left = [each for place, each in enumerate(ended) if place not in places]
-    assert main.run(jobs.page(main.keys, "ended", 10, None))[0] == left[::-1]
+    assert main.listed("ended") == left[::-1]
     counted = sum(main.client.hstrlen(main.keys.named("outcomes"), each) for each in left)
     assert int(main.client.hget(main.keys.named("state"), "results:bytes")) == counted
 
@@ -49,7 +49,7 @@ def test_the_sweep_of_its_old_batch_spares_a_new_job_with_the_same_id(store):
     main.offer(["a", "a.b", "b"], chosen_ids=True)
     main.exchange(settle=[succeed(claim, 10) for claim in main.claim(3)])
     forget(main, "a")
-    assert main.run(jobs.page(main.keys, "ended", 10, None))[0] == ["b", "a.b"]
+    assert main.listed("ended") == ["b", "a.b"]
     assert main.offer(["a"], chosen_ids=True).letters == "+"
     main.advance(10_000)
     main.maintain()

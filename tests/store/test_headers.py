@@ -4,7 +4,7 @@ import pytest
 
 from fleet.errors import DecodeError, PayloadTooLarge
 from fleet.model import envelope
-from fleet.store import formats, jobs
+from fleet.store import jobs
 from tests.support.stores import ERROR, fail, large, succeed, window_in
 
 # These have every character that a stored line gives a meaning to.
@@ -37,7 +37,7 @@ def test_headers_survive_retries_lost_leases_dead_letters_and_revival(store, arg
         assert claimed.payload == whole
         return claimed
 
-    claim(claim(claim().retried(0, ERROR)).put_back(formats.CRASHED))
+    claim(claim(claim().retried(0, ERROR)).crashed(ERROR))
     for _ in range(2):
         main.advance(5000)
         main.maintain()

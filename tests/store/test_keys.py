@@ -50,7 +50,7 @@ def test_key_budget_1_keeps_strict_order(store, detour):
     order = main.submit(key="A", task="b") + main.submit(2, key="A")
     if detour != "unknown":
         [claim] = main.claim(5, tasks="a b")
-        main.exchange(settle=[claim.retried(1, ERROR) if detour == "retry" else claim.put_back(formats.CRASHED)])
+        main.exchange(settle=[claim.retried(1, ERROR) if detour == "retry" else claim.crashed(ERROR)])
     assert main.claim(5) == []
     main.advance(1000)
     claims = []
@@ -58,7 +58,9 @@ def test_key_budget_1_keeps_strict_order(store, detour):
         claims = main.claim(5, map(succeed, claims), tasks="a b")
         assert ids(claims) == [job]
     main.exchange(settle=[succeed(claims[0])])
-    assert main.left_over() == {"outcomes", "expiry", "finished", "dedup", "dedup_times"}, "an idle key is free"
+    assert main.left_over() - {"attempt_history"} == {"outcomes", "expiry", "finished", "dedup", "dedup_times"}, (
+        "an idle key is free"
+    )
 
 
 def test_a_raised_key_budget_frees_capped_keys(store):

@@ -183,7 +183,7 @@ class History:
             "runs_on": claim.failed(ERROR, 1, formats.FAULT + formats.KEEP_LEASE),
             "retried": claim.retried(delay / 1000, ERROR, b" fault"),
             "failed_trial": claim.failed_trial(ERROR, b" fault"),
-            "crashed": claim.put_back(formats.CRASHED),
+            "crashed": claim.crashed(ERROR),
             "released": claim.released(delay / 1000),
             "refused": claim.refused(ERROR, version),
         }[kind]

@@ -1,8 +1,7 @@
-"""How long outcomes are kept, and how they are listed."""
+"""How long outcomes are kept."""
 
 from fleet import ErrorInfo
-from fleet.store import jobs
-from tests.support.stores import DAY, ERROR, fail, ids, succeed
+from tests.support.stores import DAY, ERROR, fail, succeed
 
 
 def test_outcomes_and_dead_letters_last_as_long_as_they_should(store):
@@ -20,21 +19,6 @@ def test_outcomes_and_dead_letters_last_as_long_as_they_should(store):
     main.advance(2)
     main.maintain()
     assert main.left_over() == set()
-
-
-def test_pages_cover_every_outcome_once_newest_first(store):
-    main = store(budget=7)
-    main.submit(40)
-    ended = []
-    while claims := main.claim(7):
-        main.exchange(settle=[fail(claims[0]), *map(succeed, claims[1:])])
-        ended += ids(claims)
-    for which, expected in (("ended", ended), ("dead", ended[::7])):
-        listed, cursor = main.run(jobs.page(main.keys, which, 4, None))
-        while cursor:
-            page, cursor = main.run(jobs.page(main.keys, which, 4, cursor))
-            listed += page
-        assert listed == expected[::-1]
 
 
 def test_a_last_error_with_a_broken_file_name_can_be_cancelled(store):

@@ -48,7 +48,7 @@ def test_a_dispatch_needs_room_for_its_whole_weight(store):
         lambda claim: claim.retried(1, ERROR),
         lambda claim: claim.overdue(1),
         lambda claim: claim.cancelled(1, ERROR, 1),
-        lambda claim: claim.put_back(formats.CRASHED),
+        lambda claim: claim.crashed(ERROR),
         # A job that goes back to the queue cannot keep its lease.
         lambda claim: claim.retried(1, ERROR, formats.KEEP_LEASE),
     ],

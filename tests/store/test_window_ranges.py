@@ -56,7 +56,7 @@ def test_no_two_items_of_a_key_ever_get_the_same_number(store):
 def test_a_window_that_is_cancelled_before_it_runs_keeps_its_items_with_its_outcome(store):
     main = store(budget=1)
     main.add_items([b"1", large("2"), b"3"], max_items=2)
-    [job], _ = main.run(jobs.page(main.keys, "queued", 5, None))
+    [job] = main.listed("queued")
     main.cancel(job)
     assert (items_of(main, job), main.metrics().items) == ([b"1", large("2")], 1)
 

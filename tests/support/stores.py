@@ -3,11 +3,12 @@
 from types import SimpleNamespace
 
 from fleet.model import envelope, resources
+from fleet.model.job_query import job_query
 from fleet.model.records import ErrorInfo, NewJob
 from fleet.model.schedule import Schedule
 from fleet.model.settings import ProfileSettings
 from fleet.model.window import WindowSettings
-from fleet.store import jobs, keys, profiles, schedules, windows, work
+from fleet.store import jobs, keys, profiles, schedules, search, windows, work
 from fleet.store.calls import Sender
 from fleet.transport import scripts
 from fleet.transport.address import parse_address
@@ -158,6 +159,14 @@ class Store:
 
     def info(self, short_id):
         return self.run(jobs.inspect(self.keys, short_id))
+
+    def listed(self, which, **filters):
+        """The ids of all the jobs that a search finds."""
+        ids, position = [], ""
+        while position is not None:
+            more, position, _ = self.run(search.find(self.keys, job_query("main", which, **filters), position, 1000))
+            ids += more
+        return ids
 
     def value(self, short_id):
         [outcome] = self.run(jobs.collect(self.keys, [short_id]))

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from fleet.admin.jobs import list_jobs
 from fleet.api.app import Fleet
 from fleet.coordinator import published_metrics
 from fleet.coordinator.published_metrics import PublishedMetrics
@@ -80,9 +79,7 @@ class SnapshotReader:
         names, found = names[:_PROFILES_READ], list[JobInfo]()
         for name in names:
             with contextlib.suppress(UnknownProfile):
-                found += self._app.backend.run(
-                    list_jobs(self._app.backend, name, which, _JOBS_READ // len(names), None)
-                )
+                found += self._app.jobs(name, which, _JOBS_READ // len(names))
         return found
 
     def _rates(self, profiles: Iterable[ProfileMetrics]) -> dict[str, float]:

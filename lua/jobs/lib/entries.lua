@@ -28,6 +28,11 @@ function entries.read(entry)
   return string.match(entry, "^(%S+) (%S+) (%d+)(%S*)", string.find(entry, " ", 1, true) + 1)
 end
 
+-- At least the size in KiB of the job's record, which does not have arguments that are stored apart.
+function entries.inline_kib(entry)
+  return math.min(select(3, entries.read(entry)) + 1, 32)
+end
+
 -- The domain, the key, and the priority as it is written.
 function entries.place(entry)
   return string.match(entry, "^([^/]*)/([^/]*)/(%x%x)")

@@ -4,6 +4,7 @@ local attempts = require("jobs.lib.attempts")
 local blobs = require("core.blobs")
 local enqueue = require("jobs.lib.enqueue")
 local entries = require("jobs.lib.entries")
+local history = require("jobs.lib.history")
 local hooks = require("jobs.lib.hooks")
 local outcomes = require("outcomes.lib.outcomes")
 local profile = require("core.profile")
@@ -32,6 +33,7 @@ function revival.store_again(id)
   if util.has(keys.checkpoints, id) then
     attempts.add(id, { has_checkpoint = true })
   end
+  history.add_outcome(id)
   outcomes.forget_dead({ id })
   profile.count("revived", 1)
   return entry

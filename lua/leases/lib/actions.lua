@@ -7,7 +7,7 @@
 --   cancelled      the caller that ran it was cancelled or interrupted; the outcome is kept for <ms>
 --   retried        it uses an attempt, and the job waits <ms>; the report is its error
 --   failed_trial   it failed as the breaker's trial, which uses no attempt
---   crashed        it crashed its child, which counts, and it runs alone from now on
+--   crashed        it crashed its child, which counts, and it runs alone from now on; the report is its error
 --   isolated       its child crashed or stalled, perhaps through another job's fault; it runs alone too
 --   released       it goes back through no fault of its own, or has snoozed, and waits <ms>
 --   split          its batch has failed, and it goes back to be in one of at most as many jobs as the report says
@@ -23,6 +23,7 @@ local breaker = require("admission.lib.breaker")
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
 local flow_hooks = require("flows.lib.flow_hooks")
+local history = require("jobs.lib.history")
 local hooks = require("jobs.lib.hooks")
 local key_times = require("admission.lib.key_times")
 local leases = require("leases.lib.leases")
@@ -88,11 +89,15 @@ local function put_back(lease, action, report)
     unknown.add_refused(entry, action.by, report)
     return false
   elseif what == "retried" or what == "failed_trial" then
+    history.add_attempt(lease, report)
     attempts.add(id, { [what == "retried" and "failures" or "trials"] = 1, error = report })
     hooks.on_retry(entry)
     profile.count("retried", what == "retried" and 1 or 0)
-  elseif what ~= "released" then
-    attempts.add(id, { crashes = what == "crashed" and 1 or 0, isolated = "1" })
+  elseif what == "crashed" then
+    history.add_attempt(lease, report)
+    attempts.add(id, { crashes = 1, isolated = "1" })
+  elseif what == "isolated" then
+    attempts.add(id, { isolated = "1" })
   elseif util.has(keys.attempts, id) and attempts.read(id).refused_since then
     attempts.add(id, {})
   end

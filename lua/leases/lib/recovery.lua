@@ -2,6 +2,7 @@
 local attempts = require("jobs.lib.attempts")
 local clock = require("core.clock")
 local grace = require("leases.lib.grace")
+local history = require("jobs.lib.history")
 local hooks = require("jobs.lib.hooks")
 local leases = require("leases.lib.leases")
 local profile = require("core.profile")
@@ -9,6 +10,7 @@ local queue = require("queue.lib.queue")
 local util = require("core.util")
 
 local EXTENSION_MS = 5000
+local LOST = cjson.encode({ type = "WorkerCrashed", message = "its worker fell silent, and its lease ran out" })
 
 local recovery = {}
 
@@ -26,6 +28,7 @@ local function put_back(lease)
   leases.vacate(lease)
   local is_first_loss = (lease.is_reserved or lease.state == "reserving") and attempts.note_lost(lease.id)
   if lease.state == "running" or lease.state == "reserving" and not is_first_loss then
+    history.add_attempt(lease, LOST)
     attempts.add(lease.id, { crashes = 1 })
     hooks.on_retry(lease.entry)
   end

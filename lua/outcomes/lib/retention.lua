@@ -18,6 +18,7 @@ local retention = {}
 -- outcome is a job to run.
 local function forget(ids, are_dead_letters)
   hooks.on_forgotten(ids)
+  redis.call("HDEL", keys.attempt_history, unpack(ids))
   records.delete(ids)
   if are_dead_letters then
     return outcomes.forget_dead(ids)

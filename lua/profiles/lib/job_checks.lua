@@ -243,6 +243,9 @@ function job_checks.all()
     { hash = keys.checkpoints, keep = function(id)
       return util.has(keys.jobs, id)
     end },
+    { hash = keys.attempt_history, keep = function(id)
+      return util.has(keys.jobs, id) or util.has(keys.outcomes, id)
+    end },
     { hash = keys.workers, keep = function(member)
       return redis.call("ZSCORE", keys.worker_times, member)
     end },

@@ -1,0 +1,21 @@
+-- A stored error is a JSON object with a `type`, a `message` and a `traceback`. A worker writes them in that order.
+local errors = {}
+
+-- The same object without its traceback, if a worker wrote it. Those that scripts write are short.
+function errors.brief(text, start)
+  local traceback = string.find(text, ', "traceback": ', start, true)
+  return traceback and string.sub(text, start, traceback - 1) .. "}" or string.sub(text, start)
+end
+
+-- The type and the message of the error that begins at `start`.
+function errors.read(text, start)
+  local brief = errors.brief(text, start)
+  local is_read, found = pcall(cjson.decode, brief)
+  if not is_read then
+    -- cjson rejects the lone surrogates of file names that are not UTF-8.
+    found = cjson.decode((string.gsub(brief, "\\ud[89a-f]", "\\u00")))
+  end
+  return found.type, found.message
+end
+
+return errors
