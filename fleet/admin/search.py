@@ -2,6 +2,7 @@
 
 import base64
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import count as counting
@@ -14,6 +15,9 @@ from fleet.model.records import Cause, JobInfo
 from fleet.store import jobs, search
 from fleet.transport.plans import Plan
 from fleet.util import checks
+
+# Is told how many more jobs are done with.
+OnStep = Callable[[int], object]
 
 # A task and a type of error that have more kinds of message than this count as one cause.
 MOST_MESSAGES = 20
@@ -133,3 +137,13 @@ def act(backend: Backend, query: JobQuery, action: Action, cursor: str | None) -
         keys, (start, _) = backend.keys(query.profile), _read_cursor(query, cursor)
         done, position = yield from search.act(keys, sender.next(), query, start, action)
     return done, _write_cursor(query, position)
+
+
+def act_on_all(backend: Backend, query: JobQuery, action: Action, on_step: OnStep) -> Plan[int]:
+    query, total, cursor = (yield from pin(backend, query)), 0, None
+    while True:
+        done, cursor = yield from act(backend, query, action, cursor)
+        total += done
+        on_step(done)
+        if cursor is None:
+            return total

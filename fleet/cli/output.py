@@ -1,5 +1,6 @@
 """How the commands print: plain tables, which stay whole in a pipe or a narrow terminal, and JSON."""
 
+import base64
 import json
 import math
 from collections import deque
@@ -43,8 +44,14 @@ def print_json(value: object) -> None:
     click.echo(json.dumps(_plain(value), indent=2))
 
 
+def _plain_key(key: object) -> str:
+    return _plain(key) if isinstance(key, str | bytes) else repr(key)
+
+
 def _plain(value: Any) -> Any:
-    """What JSON lacks is written as text."""
+    """What JSON lacks is written as text, and bytes in base64."""
+    if isinstance(value, bytes | bytearray | memoryview):
+        return base64.b64encode(value).decode()
     if isinstance(value, Window):
         return _plain(vars(value))
     if isinstance(value, Parts):
@@ -52,7 +59,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, ShownArray):
         return _plain(value.tolist())
     if isinstance(value, dict):
-        return {key if isinstance(key, str) else repr(key): _plain(item) for key, item in value.items()}
+        return {_plain_key(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | set | frozenset | deque):
         return [_plain(item) for item in value]
     if isinstance(value, int) and value.bit_length() > _DECIMAL_BITS:

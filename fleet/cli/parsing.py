@@ -1,7 +1,9 @@
 """What the commands share to read their arguments: base classes, options and argument types."""
 
 import functools
+import json
 import re
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +17,7 @@ from fleet.util.text import printable
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 # A Redis scheme, or anything with a password before an @, unless it is inside JSON.
 _URL = re.compile(r"""[^"\[{]*?(?:(?:redis|valkey|unix)[\w+]*://|:[^@]*@)""", re.IGNORECASE)
-_FREE_TEXT = ("url", "key", "unique", "schedule_names")
+_FREE_TEXT = ("url", "key", "unique", "error", "schedule_names")
 
 
 def looks_like_url(word: object) -> bool:
@@ -70,6 +72,17 @@ DURATION, SIZE = duration, size
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 log_format_option = click.option("--log-format", type=click.Choice(["text", "json"]), default="text", show_default=True)
+
+
+def read_input(most_bytes: int) -> str:
+    """All of standard input, with or without a byte order mark."""
+    data = sys.stdin.buffer.read(most_bytes + 1)
+    if len(data) > most_bytes:
+        raise ConfigError(f"standard input has more than {most_bytes:,} bytes")
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        raise ConfigError(f"standard input is not text: {error}") from None
 
 
 def with_app(command: Callable[..., None]) -> Callable[..., None]:

@@ -13,6 +13,7 @@ from fleet.admin.profiles import override_settings
 from fleet.api.app import Fleet
 from fleet.cli.output import print_json, print_table
 from fleet.cli.parsing import DURATION, FleetGroup, with_app
+from fleet.cli.profile_deletion import delete, purge
 from fleet.cli.status import print_profiles
 from fleet.errors import ConfigError
 from fleet.model.key_limits import KEY_CHECKS, KeyInfo
@@ -23,7 +24,11 @@ from fleet.util import checks
 
 @click.group(cls=FleetGroup)
 def profile() -> None:
-    """Change a profile while it runs."""
+    """Change a profile while it runs, purge it, or delete it."""
+
+
+profile.add_command(purge)
+profile.add_command(delete)
 
 
 def _change(app: Fleet, name: str, changes: Mapping[str, object], reset: Iterable[str] = ()) -> None:

@@ -10,7 +10,7 @@ from fleet.admin.jobs import read_contents
 from fleet.api.app import Fleet
 from fleet.cli.costs import cost_option, read_cost
 from fleet.cli.output import error_or_progress, print_json
-from fleet.cli.parsing import DURATION, FleetCommand, with_app
+from fleet.cli.parsing import DURATION, FleetCommand, read_input, with_app
 from fleet.client.job import Job
 from fleet.errors import ConfigError, FleetError, ResultNotKept, ResultTimeout
 from fleet.model.records import JobInfo
@@ -18,9 +18,20 @@ from fleet.util.checks import show_duration
 from fleet.util.text import printable
 
 _EXPLAIN_AFTER_SECONDS = 2
+# With escapes and indentation, JSON may be this many times as long as the value that is stored.
+_JSON_PER_PAYLOAD = 8
 
 
-def _parsed(text: str) -> Any:
+def _from_input(app: Fleet) -> Any:
+    try:
+        return json.loads(read_input(_JSON_PER_PAYLOAD * app.max_payload))
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"standard input is not one JSON value: {error}") from None
+
+
+def _parsed(app: Fleet, text: str) -> Any:
+    if text == "-":
+        return _from_input(app)
     try:
         return json.loads(text)
     except (ValueError, RecursionError):
@@ -56,15 +67,20 @@ def submit(
     timeout: float | None,
     **options: Any,
 ) -> None:
-    """Queue a job, and print its id. Each argument is one JSON value; put -- before a negative number."""
+    """Queue a job, and print its id.
+
+    Each argument is one JSON value, or - to read that value from standard input. Put -- before a negative number.
+    """
     if timeout is not None and not wait:
         raise click.UsageError("--timeout goes with --wait; to bound the job itself, give --deadline")
     if wrong := [keyword for keyword in keywords if "=" not in keyword]:
         raise ConfigError(f"--kwarg takes NAME=JSON, not {wrong[0]!r}")
-    kwargs = {name: _parsed(text) for name, _, text in (keyword.partition("=") for keyword in keywords)}
+    if [*arguments, *(keyword.partition("=")[2] for keyword in keywords)].count("-") > 1:
+        raise click.UsageError("only one argument can come from standard input")
+    kwargs = {name: _parsed(app, text) for name, _, text in (keyword.partition("=") for keyword in keywords)}
     options["cost"] = read_cost(app, profile, costs)
     given = {name: value for name, value in options.items() if value is not None}
-    job = app.submit(profile, task, [_parsed(text) for text in arguments], kwargs, **given)
+    job = app.submit(profile, task, [_parsed(app, text) for text in arguments], kwargs, **given)
     if not wait:
         click.echo(job.id)
         return

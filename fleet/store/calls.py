@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from fleet.errors import FleetError, NewerFormat, Unavailable, UnknownProfile
 from fleet.model.resources import over_limit
-from fleet.store import migrations
+from fleet.store import deleted_keys, migrations
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan, Refusal, Word
 from fleet.util.ids import new_ids
@@ -61,7 +61,9 @@ def call(
         try:
             values = yield command._replace(one_of_many=True) if one_of_many else command
         except Refusal as refusal:
-            if refusal.code != "OLDER_FORMAT" or not (
+            if refusal.code == "DELETING":
+                yield from deleted_keys.empty(keys)
+            elif refusal.code != "OLDER_FORMAT" or not (
                 yield from migrations.upgrade(keys, takes_over=takes_over, by_worker=arguments.get("role") == "worker")
             ):
                 raise _explain(refusal, keys.profile) from None

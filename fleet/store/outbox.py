@@ -46,7 +46,13 @@ def forward(
             return taken["ask_again_ms"] and taken["ask_again_ms"] / 1000  # type: ignore[no-any-return]
         sent = {"source": source.profile, "repeat_before": taken["repeat_before"], "batches": taken["batches"]}
         deliver = partial(call, "deliver_messages", source.of(receiver), sent, takes_over=True)
-        reply = yield from declaring(receiver, deliver)
+        try:
+            reply = yield from declaring(receiver, deliver)
+        except UnknownProfile:
+            if not (reply := (yield from call("return_messages", source, {"receiver": receiver})))["is_deleted"]:
+                raise
+            on_waiting(source.profile, receivers(reply))
+            return None
         delivered = reply["delivered"]
         on_waiting(receiver, receivers(reply))
 

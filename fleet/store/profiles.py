@@ -101,7 +101,7 @@ def configure(
 
 
 def is_declared(keys: Keys) -> Plan[bool]:
-    return bool((yield plain(b"EXISTS", keys.state)))
+    return bool((yield plain(b"HEXISTS", keys.state, "format")))
 
 
 def enlist(keys: Keys) -> Plan[None]:

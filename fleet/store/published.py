@@ -69,3 +69,12 @@ def read(namespace: str, profiles: Sequence[str]) -> Plan[tuple[float, dict[str,
 def history(namespace: str, profile: str) -> Plan[list[bytes]]:
     points: list[bytes] = yield plain(b"LRANGE", _key(namespace, "history", profile), "0", "-1")
     return points
+
+
+def delete(namespace: str, profile: str) -> Plan[None]:
+    """For a profile that has been deleted."""
+    metrics = _key(namespace, "metrics", profile)
+    fields = map(bytes.decode, (yield plain(b"HKEYS", metrics)))
+    domains = {"", *(field.split(":")[1] for field in fields if field.startswith("domain:"))}
+    scales = [_key(namespace, "scale", profile, domain) for domain in domains]
+    yield plain(b"DEL", metrics, _key(namespace, "history", profile), *scales, durable=True)

@@ -161,6 +161,10 @@ def forget_abandoned(keys: Keys, ids: Sequence[str]) -> Plan[list[str]]:
 # Reading them
 
 
+def count(keys: Keys) -> Plan[int]:
+    return int((yield plain(b"ZCARD", keys.named("schedule_names"))))
+
+
 def page(keys: Keys, after: str, limit: int) -> Plan[list[Stored]]:
     """Those whose ids come after this one. It gives fewer than `limit` only at the end."""
     found: list[Stored] = []

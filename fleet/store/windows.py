@@ -1,6 +1,7 @@
 """Plans for windows."""
 
 from collections.abc import Sequence
+from datetime import datetime
 
 from fleet.model.window import WindowSettings
 from fleet.store import blobs
@@ -39,3 +40,10 @@ def flush(keys: Keys, request: Request, *, task: str, key: str) -> Plan[int]:
     arguments = {"sender": request[0], "number": request[1], "task": task, "key": key}
     waiting: int = (yield from call("flush", keys, arguments, takes_over=True))["waiting"]
     return waiting
+
+
+def drop_items(keys: Keys, request: Request, cursor: bytes, until: datetime) -> Plan[tuple[int, bytes | None]]:
+    """One step of deleting the items that wait. Returns how many, and the next cursor. The first is b"0"."""
+    arguments = {"sender": request[0], "number": request[1], "cursor": cursor}
+    reply = yield from call("drop_items", keys, arguments | {"until_ms": round(until.timestamp() * 1000)})
+    return reply["dropped"], reply["cursor"]

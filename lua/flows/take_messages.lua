@@ -29,7 +29,8 @@ return script.run(function()
     for stamp in string.gmatch(args.delivered, "%x+") do
       outbox.delete(args.receiver, stamp)
     end
-    redis.call("HDEL", keys.state, taken)
+    -- A receiver that was deleted has been declared again.
+    redis.call("HDEL", keys.state, taken, "outbox:deleted:" .. args.receiver)
     peers.add(args.receiver)
   end
   local taken_until, repair_began = unpack(redis.call("HMGET", keys.state, taken, "repair:began"))

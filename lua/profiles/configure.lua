@@ -59,7 +59,9 @@ local function store_settings()
   redis.call("HSET", keys.state, unpack(fields))
 end
 
-if is_new then
+if is_new and util.has(keys.state, "deleting") then
+  return redis.error_reply("FLEET_DELETING profile")
+elseif is_new then
   profile.format = script.FORMAT
 end
 return script.run(function()

@@ -3,22 +3,8 @@
 import json
 import re
 
-import pytest
-from click.testing import CliRunner
-
 import fleet
-from fleet.cli.main import main
 from tests.flows.conftest import declare
-
-
-@pytest.fixture
-def run(server):
-    def run(*arguments, status=0):
-        done = CliRunner().invoke(main, [*arguments, "--url", server.url])
-        assert done.exit_code == status, done.output
-        return done.output
-
-    return run
 
 
 def tree_in(text):

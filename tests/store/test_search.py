@@ -2,7 +2,6 @@
 
 import random
 from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import pytest
 
@@ -10,7 +9,6 @@ from fleet import ConfigError, ErrorInfo
 from fleet.admin import search
 from fleet.model.job_query import LISTS, job_query
 from fleet.store import jobs
-from fleet.store.calls import Sender
 from tests.support.stores import ERROR, fail, ids, large, succeed
 
 
@@ -18,11 +16,7 @@ class Operator:
     """Runs the plans of fleet.admin.search on a Store."""
 
     def __init__(self, main):
-        self.main = main
-        self.backend = SimpleNamespace(keys=lambda name: main.keys, declaring=lambda name, plan: plan(), sender=Sender)
-
-    def run(self, plan, *arguments):
-        return self.main.run(plan(self.backend, *arguments))
+        self.run = main.run_admin
 
     def pages(self, which, limit, **filters):
         cursor = None
@@ -280,7 +274,7 @@ def test_a_step_does_no_more_for_a_larger_backlog(store):
                 for which in ("dead", "ended", "delayed")
             ]
         )
-    assert all(later <= 1.01 * earlier for earlier, later in zip(*costs, strict=True))
+    assert all(later <= earlier + 20 for earlier, later in zip(*costs, strict=True)), "a place is found by halving"
 
 
 def test_failed_attempts_are_kept_until_the_outcome_is_forgotten(store):

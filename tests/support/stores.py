@@ -160,6 +160,11 @@ class Store:
     def info(self, short_id):
         return self.run(jobs.inspect(self.keys, short_id))
 
+    def run_admin(self, plan, *arguments):
+        """Runs a plan of fleet.admin, which takes an app's backend first."""
+        backend = SimpleNamespace(keys=lambda name: self.keys, declaring=lambda name, plan: plan(), sender=Sender)
+        return self.run(plan(backend, *arguments))
+
     def listed(self, which, **filters):
         """The ids of all the jobs that a search finds."""
         ids, position = [], ""

@@ -35,6 +35,14 @@ local function note_failure(flow, node, value)
   end
 end
 
+-- For a step whose flow is gone, so that nothing else would free its large value.
+function reports.free_value(id, value)
+  local holder = string.match(value, "^@%d+ ([^ ]+)")
+  if holder then
+    outbox.post(holder, "forget", id, "")
+  end
+end
+
 -- Steps have ended with these values.
 function reports.note_ended(ids, bodies)
   nodes.load(ids)
@@ -43,11 +51,7 @@ function reports.note_ended(ids, bodies)
     local flow = node and nodes.flow(node.ref)
     effort.add(0.3)
     if not flow then
-      -- If Redis has lost the flow, nothing else would free its large value.
-      local holder = string.match(value, "^@%d+ ([^ ]+)")
-      if holder then
-        outbox.post(holder, "forget", id, "")
-      end
+      reports.free_value(id, value)
     elseif flow.state ~= "deleted" and (node.state == "started" or node.state == "cancelling") then
       (string.sub(value, 1, 1) == "!" and note_failure or note_success)(flow, node, value)
     end

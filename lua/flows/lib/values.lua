@@ -43,8 +43,9 @@ function values.inline_list(list)
   return table.concat(parts)
 end
 
-function values.failure(state, id, task, error_json)
-  return string.format("!%s %s:%s %s\n", state, profile.name(), id, task) .. error_json
+-- The job is one of this profile's, unless another is named.
+function values.failure(state, id, task, error_json, other_profile)
+  return string.format("!%s %s:%s %s\n", state, other_profile or profile.name(), id, task) .. error_json
 end
 
 function values.of_outcome(id, outcome)

@@ -1,0 +1,104 @@
+"""`fleet jobs retry`, `discard`, `cancel` and `forget`, for jobs that are named or for a whole search."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import click
+
+from fleet.admin import search
+from fleet.api.app import Fleet
+from fleet.cli.confirming import confirm, confirm_options, progress
+from fleet.cli.job_search import describe, search_options
+from fleet.cli.parsing import FleetCommand, read_input, with_app
+from fleet.client.job import Job
+from fleet.errors import FleetError
+from fleet.model.job_query import ACTION_LISTS, DEAD_LISTS, Action, job_query
+from fleet.util.text import printable
+
+_HOW = """
+
+Give the jobs' ids, or - to read them from standard input. Or give a profile's name, with any filters. Then it counts
+the jobs and asks first, and leaves alone those that are submitted or end after the count.
+"""
+
+
+def _cancel(job: Job[Any]) -> None:
+    if not job.cancel():
+        raise FleetError(f"job {job.id} has already {job.status()}")
+
+
+def _forget(job: Job[Any]) -> None:
+    # The library passes over a job that is gone, but here that is more likely a mistyped id.
+    job.info()
+    job.forget()
+
+
+class _Verb(NamedTuple):
+    summary: str
+    done: str
+    on_one: Callable[[Job[Any]], None]
+
+
+_VERBS: dict[Action, _Verb] = {
+    "retry": _Verb("Queue dead letters again.", "queued", Job.retry),
+    "discard": _Verb("Delete dead letters.", "discarded", Job.discard),
+    "cancel": _Verb("End jobs that are waiting, delayed or running.", "cancelled", _cancel),
+    "forget": _Verb("Delete the outcomes of jobs that have ended. That frees their ids.", "forgotten", _forget),
+}
+
+
+def _on_each(app: Fleet, ids: Iterable[str], verb: _Verb) -> None:
+    """One bad id does not keep the others from being done."""
+    failed = False
+    for job_id in ids:
+        try:
+            verb.on_one(job := app.job(job_id))
+            click.echo(f"{job.id} {verb.done}")
+        except FleetError as error:
+            failed = True
+            click.echo(f"Error: {printable(str(error))}", err=True)
+    if failed:
+        raise click.exceptions.Exit(1)
+
+
+def _on_search(
+    app: Fleet, action: Action, profile: str, which: str, filters: Mapping[str, Any], *, yes: bool, dry_run: bool
+) -> None:
+    backend = app.backend
+    query = backend.run(search.pin(backend, job_query(profile, which, **filters)))
+    if not (total := backend.run(search.count(backend, query))):
+        click.echo(f"There are {describe(0, query, filters)}.")
+        return
+    if not confirm(f"{action} {describe(total, query, filters)}", yes=yes, dry_run=dry_run):
+        return
+    with progress(action, total) as add:
+        done = backend.run(search.act_on_all(backend, query, action, add))
+    others = f" The other {total - done:,} had changed meanwhile, or were still stopping." if done < total else ""
+    click.echo(f"{done:,} {_VERBS[action].done}.{others}")
+
+
+def _command(action: Action) -> click.Command:
+    lists, verb = ACTION_LISTS[action], _VERBS[action]
+
+    @click.argument("targets", nargs=-1, metavar="ID... | PROFILE")
+    @search_options(lists)
+    @confirm_options
+    @with_app
+    def run(app: Fleet, targets: tuple[str, ...], which: str | None, yes: bool, dry_run: bool, **filters: Any) -> None:
+        if profile := filters.pop("all", None):
+            targets, yes = (*targets, profile), True
+        if len(targets) == 1 and targets != ("-",) and ":" not in targets[0]:
+            _on_search(app, action, targets[0], which or lists[0], filters, yes=yes, dry_run=dry_run)
+        elif not targets or profile:
+            raise click.UsageError("give job ids, or one profile's name")
+        elif which or dry_run or any(value is not None for value in filters.values()):
+            raise click.UsageError("filters and --dry-run go with one profile's name, not with job ids")
+        else:
+            _on_each(app, read_input(app.max_payload).split() if targets == ("-",) else targets, verb)
+
+    if lists is DEAD_LISTS:
+        click.option("--all", metavar="PROFILE", help="The same as PROFILE --yes.")(run)
+    return click.command(action, cls=FleetCommand, help=verb.summary + _HOW)(run)
+
+
+COMMANDS = list(map(_command, _VERBS))

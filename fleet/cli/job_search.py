@@ -1,0 +1,142 @@
+"""The options with which `fleet jobs` searches, and the commands that only read what a search finds."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import Any
+
+import click
+
+from fleet.admin.jobs import Page
+from fleet.api.app import Fleet
+from fleet.cli.output import error_or_progress, print_json, print_table
+from fleet.cli.parsing import FleetCommand, json_option, with_app
+from fleet.model.job_query import DEAD_LISTS, LISTS, JobQuery, job_query
+from fleet.model.records import JobInfo
+from fleet.store import profiles
+from fleet.store.jobs import MAX_PAGE
+from fleet.util.text import many, printable
+
+_FILTERS = {
+    "id": ("ID", "This job, or with '*' at the end, all whose ids start so."),
+    "task": ("NAME", "Jobs of this task."),
+    "key": ("KEY", "Jobs of this tenant."),
+    "error": ("TEXT", "A part of the error's type or message."),
+    "cause": ("ID", "One of the causes that `fleet jobs causes` lists."),
+    "since": ("WHEN", "Ended since then, or submitted if unfinished: an age such as 2h, or a time in UTC."),
+    "until": ("WHEN", "Ended or submitted by then."),
+}
+
+Command = Callable[..., None]
+
+
+def search_options(lists: tuple[str, ...]) -> Callable[[Command], Command]:
+    """The command gets `which`, and each filter by its name. All are None by default."""
+
+    def decorate(command: Command) -> Command:
+        for name, (metavar, meaning) in reversed(_FILTERS.items()):
+            command = click.option(f"--{name}", metavar=metavar, help=meaning)(command)
+        meaning = f"One of {', '.join(lists)}.  [default: {lists[0]}]"
+        kind = click.Choice(lists, case_sensitive=False)
+        return click.option("--state", "which", type=kind, metavar="LIST", help=meaning)(command)
+
+    return decorate
+
+
+def describe(count: int, query: JobQuery, filters: Mapping[str, Any]) -> str:
+    """As in "3 dead letters of profile hooks, with task deliver"."""
+    noun = {"dead": "dead letter", "all": "job", "flows": "flow"}.get(query.which, f"{query.which} job")
+    names = [f"{name} {filters[name]!r}" for name in _FILTERS if filters[name] and name not in ("since", "until")]
+    times = [f"{name} {_shown(getattr(query, name))} UTC" for name in ("since", "until") if filters[name]]
+    parts = [f"{many(count, noun)} of profile {query.profile}", *(["with " + " and ".join(names)] if names else [])]
+    return printable(", ".join(parts + times))
+
+
+def _shown(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
+
+
+def _time(job: JobInfo) -> datetime:
+    return job.finished_at or job.started_at or job.submitted_at
+
+
+def _row(job: JobInfo) -> list[object]:
+    notes = [*(["stopping"] if job.stopping else []), *([f"due {_shown(job.due_at)}"] if job.due_at else [])]
+    note = "; ".join(filter(None, [*notes, error_or_progress(job)[:100]]))
+    return [job.id, job.task, (job.key or "")[:40], job.state, job.attempts, _shown(_time(job)), note]
+
+
+def _which(which: str | None, filters: Mapping[str, Any]) -> str:
+    return which or ("all" if filters["id"] else "dead")
+
+
+def _of_every_profile(app: Fleet, which: str, limit: int, filters: Mapping[str, Any]) -> tuple[list[JobInfo], bool]:
+    """The newest of them, and whether there may be more."""
+    job_query("any", which, **filters)
+    pages = [app.jobs(name, which, limit, **filters) for name in app.backend.run(profiles.names(app.namespace))]
+    found = sorted((info for page in pages for info in page), key=_time, reverse=True)
+    return found[:limit], len(found) > limit or any(page.cursor for page in pages)
+
+
+@click.command("list", cls=FleetCommand)
+@click.argument("profile", required=False)
+@search_options(LISTS)
+@click.option("--limit", type=click.IntRange(1, MAX_PAGE), default=20, show_default=True)
+@click.option("--cursor", help="Where the page before stopped.")
+@json_option
+@with_app
+def list_(
+    app: Fleet, profile: str | None, which: str | None, limit: int, cursor: str | None, as_json: bool, **filters: Any
+) -> None:
+    """List one page of the jobs of a profile, or of all: by default the dead letters, newest first.
+
+    With --id, it looks in every state.
+    """
+    listed, more = _which(which, filters), None
+    if profile is not None:
+        page = app.jobs(profile, listed, limit, cursor, **filters)
+        more = page.cursor and f"For more, add: --cursor {page.cursor}"
+    elif cursor:
+        raise click.UsageError("--cursor goes with a profile's name")
+    else:
+        found, has_more = _of_every_profile(app, listed, limit, filters)
+        page, more = Page(found, None), "For more, name a profile." if has_more else None
+    if as_json:
+        print_json({"jobs": [asdict(info) for info in page], "cursor": page.cursor})
+        return
+    if page:
+        header = ("id", "task", "key", "state", "attempts", "time (utc)", "error or progress")
+        print_table(header, list(map(_row, page)), ["attempts"])
+    elif any(filters.values()):
+        wider = "" if listed == "all" or which else " To look in every state, add --state all."
+        click.echo(f"No {'' if listed == 'all' else listed + ' '}job matches.{wider}")
+    else:
+        click.echo("No jobs." if listed == "all" else f"No {listed} jobs.")
+    if more:
+        click.echo(more, err=True)
+
+
+@click.command(cls=FleetCommand)
+@click.argument("profile")
+@search_options(LISTS)
+@with_app
+def count(app: Fleet, profile: str, which: str | None, **filters: Any) -> None:
+    """Print how many jobs a search finds: by default, how many dead letters."""
+    click.echo(app.search(profile, _which(which, filters), **filters).count())
+
+
+@click.command(cls=FleetCommand)
+@click.argument("profile")
+@search_options(DEAD_LISTS)
+@json_option
+@with_app
+def causes(app: Fleet, profile: str, which: str | None, as_json: bool, **filters: Any) -> None:
+    """Count dead letters by task and error, with the most common first."""
+    found = app.search(profile, which or "dead", **filters).causes()
+    if as_json:
+        print_json(list(map(asdict, found)))
+    elif found:
+        rows = [(c.id, c.count, c.task, _shown(c.first_at), _shown(c.last_at), f"{c.type}: {c.message}") for c in found]
+        print_table(("cause", "jobs", "task", "first (utc)", "last (utc)", "error"), rows, ["jobs"])
+    else:
+        click.echo("No dead letter matches." if any(filters.values()) else "No dead letters.")

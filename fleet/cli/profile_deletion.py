@@ -1,0 +1,73 @@
+"""`fleet profile purge` and `fleet profile delete`."""
+
+from functools import partial
+
+import click
+
+from fleet.admin import deletion
+from fleet.admin.profiles import checked_keys
+from fleet.api.app import Fleet
+from fleet.cli.confirming import confirm, confirm_options, progress
+from fleet.cli.parsing import FleetCommand, with_app
+from fleet.errors import UnknownProfile
+from fleet.model.records import ProfileMetrics
+from fleet.store import profiles, schedules
+from fleet.util.text import many
+
+
+def _snapshot(app: Fleet, name: str) -> ProfileMetrics:
+    keys = checked_keys(app.backend, name)
+    return app.backend.run(app.backend.declaring(keys.profile, partial(profiles.snapshot, keys)))
+
+
+def _waiting(metrics: ProfileMetrics) -> int:
+    return metrics.queued + metrics.delayed + metrics.pending
+
+
+def _jobs_and_items(jobs: int, items: int) -> str:
+    return many(jobs, "waiting job") + (f" and {many(items, 'window item')}" if items else "")
+
+
+@click.command(cls=FleetCommand)
+@click.argument("name")
+@confirm_options
+@with_app
+def purge(app: Fleet, name: str, yes: bool, dry_run: bool) -> None:
+    """Cancel every job that waits, and delete the window items that do.
+
+    Running jobs, dead letters, results and schedules stay.
+    """
+    found = _snapshot(app, name)
+    what = f"{_jobs_and_items(_waiting(found), found.items)} of profile {found.name}"
+    if not _waiting(found) + found.items:
+        click.echo(f"Nothing waits in profile {found.name}.")
+    elif confirm(f"purge {what}", yes=yes, dry_run=dry_run):
+        with progress("purge", _waiting(found) + found.items) as add:
+            jobs, items = app.backend.run(deletion.purge(app.backend, name, add))
+        click.echo(f"Purged {_jobs_and_items(jobs, items)}.")
+
+
+@click.command(cls=FleetCommand)
+@click.argument("name")
+@confirm_options
+@with_app
+def delete(app: Fleet, name: str, yes: bool, dry_run: bool) -> None:
+    """Delete a profile that no worker serves, with its jobs, results, schedules, settings and metrics."""
+    backend, keys = app.backend, checked_keys(app.backend, name)
+    try:
+        found = _snapshot(app, name)
+    except UnknownProfile:
+        if keys.profile not in backend.run(profiles.names(app.namespace)):
+            raise
+        total, what = 0, f"what is left of profile {keys.profile}"
+    else:
+        backend.run(deletion.check_unused(keys))
+        total, scheduled = _waiting(found) + found.flows + found.items, backend.run(schedules.count(keys))
+        what = (
+            f"profile {found.name}, with {_jobs_and_items(_waiting(found) + found.flows, found.items)},"
+            f" {many(found.dead, 'dead letter')}, {many(scheduled, 'schedule')}, and its results and settings"
+        )
+    if confirm(f"delete {what}", yes=yes, dry_run=dry_run):
+        with progress("delete", total) as add:
+            backend.run(deletion.delete_profile(backend, name, add))
+        click.echo(f"Deleted profile {keys.profile}.")
