@@ -80,21 +80,21 @@ def _on_search(
 def _command(action: Action) -> click.Command:
     lists, verb = ACTION_LISTS[action], _VERBS[action]
 
-    @click.argument("targets", nargs=-1, metavar="ID... | PROFILE")
+    @click.argument("ids", nargs=-1, metavar="ID... | PROFILE")
     @search_options(lists)
     @confirm_options
     @with_app
-    def run(app: Fleet, targets: tuple[str, ...], which: str | None, yes: bool, dry_run: bool, **filters: Any) -> None:
+    def run(app: Fleet, ids: tuple[str, ...], which: str | None, yes: bool, dry_run: bool, **filters: Any) -> None:
         if profile := filters.pop("all", None):
-            targets, yes = (*targets, profile), True
-        if len(targets) == 1 and targets != ("-",) and ":" not in targets[0]:
-            _on_search(app, action, targets[0], which or lists[0], filters, yes=yes, dry_run=dry_run)
-        elif not targets or profile:
+            ids, yes = (*ids, profile), True
+        if len(ids) == 1 and ids != ("-",) and ":" not in ids[0]:
+            _on_search(app, action, ids[0], which or lists[0], filters, yes=yes, dry_run=dry_run)
+        elif not ids or profile:
             raise click.UsageError("give job ids, or one profile's name")
         elif which or dry_run or any(value is not None for value in filters.values()):
             raise click.UsageError("filters and --dry-run go with one profile's name, not with job ids")
         else:
-            _on_each(app, read_input(app.max_payload).split() if targets == ("-",) else targets, verb)
+            _on_each(app, read_input(app.max_payload).split() if ids == ("-",) else ids, verb)
 
     if lists is DEAD_LISTS:
         click.option("--all", metavar="PROFILE", help="The same as PROFILE --yes.")(run)

@@ -37,6 +37,7 @@ return {
   expiry = "zset",
   finished = "zset",
   dead = "zset",
+  dead_summaries = "hash",
   expired = "zset",
   unreported = "zset",
   on_error_taken = "zset",

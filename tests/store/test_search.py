@@ -1,6 +1,7 @@
 """Searching for jobs, and acting on what is found, through the scripts."""
 
 import random
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -117,17 +118,21 @@ def test_each_list_has_the_jobs_that_its_count_stands_for(store):
     assert (main.info(states["queued"]).key, main.info(states["queued"]).due_at) == ("k", None)
 
 
-@pytest.mark.parametrize("payload", [b"\x92\x90\x80", b"." * 5000], ids=["records are read", "outcomes are read"])
-def test_filters_are_exact_and_add_up(store, payload):
+@pytest.mark.parametrize("as_in_format_1", [False, True])
+def test_filters_are_exact_and_add_up(store, as_in_format_1):
     main, made = store(budget=100), {}
     for task in ("a", "ab"):
         for key in ("acme", "acme2", "a%20b%2F%25", None):
             errors = messages("No ANSWER (50%) from [x]", 'caf\udce9 "é"', kind="Timeout")
-            made[task, key] = dead_letters(main, errors, task=task, key=key, payload=payload)
+            made[task, key] = dead_letters(main, errors, task=task, key=key)
+    assert main.info(made["a", "a%20b%2F%25"][0]).key == "a b/%"
+    if as_in_format_1:
+        main.client.delete(main.keys.named("dead_summaries"))
+        stored = main.client.hgetall(name := main.keys.named("outcomes"))
+        main.client.hset(name, mapping={job: re.sub(rb" key=\S+", b"", each) for job, each in stored.items()})
     operator = Operator(main)
     assert operator.found(task="a", key="acme") == made["a", "acme"][::-1]
     assert operator.found(task="ab", key="a b/%", error="answer (50%) from [") == made["ab", "a%20b%2F%25"][:1]
-    assert main.info(made["a", "a%20b%2F%25"][0]).key == "a b/%"
     assert operator.count(error="timeout: no") == operator.count(error='"é"') == operator.count(task="a") == 8
     assert operator.count(error="a frame") == operator.count(key="acm") == operator.count(error=".") == 0
     assert operator.count("ended", key="acme2") == 4

@@ -101,6 +101,8 @@ def _check_jobs(keys, unfinished, torn):
     assert sorted(keys.outcomes) == sorted(b" ".join(keys.finished).split()), "each outcome will be forgotten"
     assert set(keys.attempts) <= set(ids)
     assert set(keys.attempt_history) <= {*keys.jobs, *keys.outcomes}
+    assert set(keys.dead_summaries) <= set(keys.dead)
+    assert all(keys.outcomes[job].startswith(summary[:-1]) for job, summary in keys.dead_summaries.items())
     assert set(keys.checkpoints) <= set(keys.jobs)
     assert set(keys.deadlines) == {_id(entry) for entry in unfinished if b" deadline=" in entry}
     assert set(keys.unique.values()) <= {_id(entry) for entry in unfinished if b" unique=" in entry}

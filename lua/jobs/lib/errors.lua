@@ -1,7 +1,8 @@
 -- A stored error is a JSON object with a `type`, a `message` and a `traceback`. A worker writes them in that order.
 local errors = {}
 
--- The same object without its traceback, if a worker wrote it. Those that scripts write are short.
+-- The text from `start` on, which ends in an error, without the traceback if a worker wrote it. Those that scripts
+-- write are short.
 function errors.brief(text, start)
   local traceback = string.find(text, ', "traceback": ', start, true)
   return traceback and string.sub(text, start, traceback - 1) .. "}" or string.sub(text, start)

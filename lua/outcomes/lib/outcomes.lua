@@ -6,6 +6,7 @@
 local blobs = require("core.blobs")
 local clock = require("core.clock")
 local endings = require("outcomes.lib.endings")
+local errors = require("jobs.lib.errors")
 local memory = require("outcomes.lib.memory")
 local profile = require("core.profile")
 local records = require("jobs.lib.records")
@@ -90,12 +91,14 @@ function outcomes.keep(id, task, state, keep_ms, report, apart)
   add(id, task, state, outcome)
 end
 
--- Records a dead letter, which is kept for the profile's keep_dead.
+-- Records a dead letter, which is kept for the profile's keep_dead. Its summary is its outcome without the traceback,
+-- for searches: a script cannot read a part of a value, and pays for each byte.
 function outcomes.keep_dead_letter(id, task, state, report)
-  local stamp = string.format("%d", profile.stamps(1))
+  local stamp, outcome = string.format("%d", profile.stamps(1)), string.format("%d 0 ", clock.ms) .. report
+  redis.call("HSET", keys.dead_summaries, id, errors.brief(outcome, 1))
   redis.call("ZADD", keys.dead, stamp, id)
   redis.call("ZADD", keys.finished, stamp, id)
-  add(id, task, state, string.format("%d 0 ", clock.ms) .. report)
+  add(id, task, state, outcome)
 end
 
 -- Deletes an ended job's record at the commit, since its outcome may not be written before.
@@ -186,6 +189,7 @@ end
 -- outcome is a job to run.
 function outcomes.forget_dead(ids)
   unreported.forget(ids)
+  redis.call("HDEL", keys.dead_summaries, unpack(ids))
   redis.call("HDEL", keys.outcomes, unpack(ids))
   redis.call("ZREM", keys.finished, unpack(ids))
   redis.call("ZREM", keys.dead, unpack(ids))

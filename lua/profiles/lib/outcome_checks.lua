@@ -1,5 +1,6 @@
 -- What repair.lua checks while jobs run again: that each outcome will be forgotten at its own time, and
 -- nothing else with it, that each blob has an owner, and that each schedule is whole.
+local errors = require("jobs.lib.errors")
 local outcomes = require("outcomes.lib.outcomes")
 local profile = require("core.profile")
 local schedule_checks = require("schedules.lib.schedule_checks")
@@ -48,6 +49,12 @@ local function check_outcome(id)
   return bytes + #batches / 8
 end
 
+-- A dead letter can do without one.
+local function is_summary_current(id)
+  local outcome = redis.call("HGET", keys.outcomes, id) or ""
+  return redis.call("HGET", keys.dead_summaries, id) == errors.brief(outcome, 1), #outcome
+end
+
 -- For an index of jobs that ended in this state, or in the other one.
 local function only(state, zset, other)
   return { zset = zset, keep = function(id)
@@ -88,6 +95,7 @@ function outcome_checks.all()
       local ends, bytes = readable_until(id)
       return ends == 0, bytes
     end },
+    { hash = keys.dead_summaries, keep = is_summary_current },
     { hash = keys.outcomes, visit = check_outcome },
     { zset = keys.finished, keep = function(member)
       return redis.call("ZSCORE", keys.expiry, member) or redis.call("ZSCORE", keys.dead, member)

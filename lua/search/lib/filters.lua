@@ -9,12 +9,13 @@ local causes = require("search.lib.causes")
 local entries = require("jobs.lib.entries")
 local errors = require("jobs.lib.errors")
 
+-- Looking at an error takes as long as reading this many bytes.
+local ERROR_BYTES = 4000
+
 local wanted = cjson.decode(args.filters)
 local error_part = wanted.error and string.lower(wanted.error)
 local since, until_stamp = tonumber(wanted.since or 0), tonumber(wanted["until"] or math.huge)
 local asks_error = wanted.error or wanted.cause
--- Whether the records of the dead letters seem to be shorter than their outcomes.
-local prefers_records
 
 local filters = {
   id = wanted.id,
@@ -36,6 +37,7 @@ end
 
 local function has_wanted_error(task, text, start)
   local error_type, message = errors.read(text, start)
+  filters.bytes = filters.bytes + ERROR_BYTES + 4 * #message
   if error_part and not string.find(string.lower(error_type .. ": " .. message), error_part, 1, true) then
     return false
   end
@@ -43,7 +45,6 @@ local function has_wanted_error(task, text, start)
   return not cause or string.sub(cause, 1, #wanted.cause) == wanted.cause
 end
 
--- Takes an entry, or a record, which starts with one.
 local function has_wanted_names(entry)
   return (not wanted.key or select(2, entries.place(entry)) == wanted.key)
     and (not wanted.task or select(2, entries.read(entry)) == wanted.task)
@@ -68,35 +69,29 @@ function filters.pass_unfinished(id, entry)
   return start and has_wanted_error(select(2, entries.read(entry)), past, start + 1)
 end
 
--- An outcome that format 1 stored does not name its key.
-local function key_of(id, state, labels)
-  return string.match(labels, " key=(%S+)")
-    or state ~= "succeeded" and select(2, entries.place(filters.read(keys.jobs, id)))
+-- A dead letter's summary if it has one, and else its outcome. Also returns whether it is the summary.
+function filters.read_outcome(id, is_dead_letter)
+  local summary = is_dead_letter and filters.read(keys.dead_summaries, id) or ""
+  return summary ~= "" and summary or filters.read(keys.outcomes, id), summary ~= ""
 end
 
--- The caller sees to the times. With `state`, the job must have ended in that. A dead letter has its names both in its
--- record and in its outcome. Reading either costs by the byte, and one has the arguments and the other the traceback.
+-- An outcome that format 1 stored does not name its key, and has no summary.
+local function key_of(id, state, labels, is_summary)
+  return string.match(labels, " key=(%S+)")
+    or not is_summary and state ~= "succeeded" and select(2, entries.place(filters.read(keys.jobs, id)))
+end
+
+-- The caller sees to the times. With `state`, the job must have ended in that.
 function filters.pass_ended(id, state, is_dead_letter)
-  local asks_names = wanted.task or wanted.key
   if not has_wanted_id(id) then
     return false
-  elseif is_dead_letter and asks_names then
-    if prefers_records == nil then
-      prefers_records = redis.call("HSTRLEN", keys.jobs, id) < redis.call("HSTRLEN", keys.outcomes, id)
-    end
-    local record = prefers_records and filters.read(keys.jobs, id) or ""
-    if record ~= "" and not has_wanted_names(record) then
-      return false
-    end
-    asks_names = record == ""
-  end
-  if not (asks_names or asks_error or state) then
+  elseif not (wanted.task or wanted.key or asks_error or state) then
     return true
   end
-  local outcome = filters.read(keys.outcomes, id)
+  local outcome, is_summary = filters.read_outcome(id, is_dead_letter)
   local its_state, task, rest, start = string.match(outcome, "^%d+ %d+ (%a+) (%S+)([^\n]*)\n()")
   if not task or state and its_state ~= state or wanted.task and task ~= wanted.task
-    or asks_names and wanted.key and key_of(id, its_state, rest) ~= wanted.key then
+    or wanted.key and key_of(id, its_state, rest, is_summary) ~= wanted.key then
     return false
   end
   return not asks_error or its_state ~= "succeeded" and has_wanted_error(task, outcome, start)
