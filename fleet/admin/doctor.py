@@ -39,6 +39,7 @@ _ABOUT_WORKERS = (
     Kind.CHILD_NOT_READY,
     Kind.LOADING,
     Kind.UNKNOWN_TASK,
+    Kind.OVERDUE,
     Kind.NOT_STARTING,
     Kind.WORKERS_BUSY,
 )

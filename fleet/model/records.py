@@ -272,6 +272,29 @@ class ProfileMetrics:
     rate_limited_keys: int = 0
     throttled_keys: int = 0
     keys_with_limits: int = 0
+    # Jobs start about as fast as the rate allows, though it may have room at this instant.
+    near_rate: bool = False
+
+    # Seconds since the oldest job that waits was submitted, or fell due.
+    oldest_waiting: float = 0
+    # Delayed jobs and windows that are due and not queued yet, and for how many seconds the first has been.
+    due_jobs: int = 0
+    due_windows: int = 0
+    overdue_for: float = 0
+    # The schedule whose tick has been due the longest, and for how many seconds.
+    due_schedule: str | None = None
+    due_schedule_for: float = 0
+    # Jobs whose lease has run out, and that are not back in the queue yet.
+    lost_jobs: int = 0
+    # Keys whose next window is ready, and waits for the one that is running.
+    busy_window_keys: int = 0
+    # It has workers, and none of them takes jobs.
+    workers_stopped: bool = False
+    # Domains that have a worker, and a queued job that no key's limit holds back: those whose workers' slots are all
+    # busy, those whose workers run some jobs, and those whose workers run none.
+    full_domains: tuple[str | None, ...] = ()
+    working_domains: tuple[str | None, ...] = ()
+    idle_domains: tuple[str | None, ...] = ()
 
     @property
     def queue_full(self) -> bool:

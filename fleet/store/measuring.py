@@ -161,7 +161,7 @@ def measure(keys: Keys, known: Histograms = NO_HISTOGRAMS, lead: float = 0) -> P
         step = yield from call("measure", keys, arguments | {"cursor": step["cursor"]}, durable=False)
         starts.append(step["oldest_lease_ms"])
         pages.append(json.loads(step["leases"]))
-    now_ms, waiting_since, timings = first["now_ms"], first["waiting_since_ms"], first["timings"]
+    now_ms, timings = first["now_ms"], first["timings"]
     state = profiles.read_state(first["metrics"])
     batch_sizes, due = json.loads(state.get("batch_sizes", "{}")), sorted(json.loads(first["due"]))
     return Measurement(
@@ -169,7 +169,7 @@ def measure(keys: Keys, known: Histograms = NO_HISTOGRAMS, lead: float = 0) -> P
         metrics=profiles.read_metrics(keys.profile, state),
         scaling=profiles.read_scaling(state["scaling"]),
         last_slots=int(state["worker_slots"]) if "worker_slots" in state else None,
-        oldest_waiting=max(0, now_ms - (waiting_since or now_ms)) / 1000,
+        oldest_waiting=state["waiting_ms"] / 1000,
         oldest_running=max(0, now_ms - min(filter(None, starts), default=now_ms)) / 1000,
         histograms=known if timings is None else _histograms(timings),
         domains={

@@ -12,7 +12,7 @@ from fleet.errors import Unavailable
 from fleet.model.policies import Scaling
 from fleet.model.records import ProfileMetrics
 from fleet.model.settings import ProfileSettings
-from fleet.store import adaptive, limit_metrics
+from fleet.store import adaptive, limit_metrics, wait_metrics
 from fleet.store.calls import call
 from fleet.store.keys import Keys, registry
 from fleet.store.schedules import declare_schedules
@@ -170,6 +170,7 @@ def read_metrics(profile: str, state: dict[str, Any]) -> ProfileMetrics:
         stuck_keys=state["stuck_keys"],
         stuck=tuple(unquote(name.partition("/")[2]) for name in state["stuck_names"].decode().split()),
         rate_limited=bool(state["rate_limited"]),
+        near_rate=bool(state["near_rate"]),
         held_by_results=bool(state["held_by_results"]),
         unserved=tuple(domain or None for domain in state["unserved"].decode().split("/")[:-1]),
         outbox_age=int(age_ms) / 1000,
@@ -177,6 +178,7 @@ def read_metrics(profile: str, state: dict[str, Any]) -> ProfileMetrics:
         child_trouble=_child_trouble(state),
         loading=_loading(state),
         **limit_metrics.read(profile, state),
+        **wait_metrics.read(state),
         **numbers,
     )
 

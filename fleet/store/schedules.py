@@ -66,6 +66,11 @@ def declared_task(schedule_id: str) -> str | None:
     return schedule_id[1:] if schedule_id.startswith(_DECLARED) else None
 
 
+def shown_name(schedule_id: str) -> str:
+    """The schedule's name, as text that can be written as UTF-8."""
+    return declared_task(schedule_id) or unquote(schedule_id, errors="backslashreplace")
+
+
 def _read(reply: Reply) -> list[Stored]:
     found = []
     for schedule_id, state, definition in zip(reply["ids"], reply["states"], reply["definitions"], strict=True):

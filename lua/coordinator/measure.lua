@@ -10,7 +10,6 @@
 --                          named `slots` has, and when the `newest` began
 --        and on the first step
 --        metrics           see metrics.lua
---        waiting_since_ms  of the oldest job, if any waits
 --        timings           names and counts joined by spaces, if they have changed
 --        domains           JSON: for each its running and queued jobs, those that are `ready` to start given slots,
 --                          those `due_soon`, its live workers, their slots, whether one has been `active`, those
@@ -48,21 +47,6 @@ end
 local function add_to_sample(jobs, entry)
   local _, task, _, resources = entries.read(entry)
   jobs[task .. " " .. resources] = (jobs[task .. " " .. resources] or 0) + 1
-end
-
-local function waiting_since()
-  local since = tonumber(redis.call("ZRANGE", keys.arrivals, 0, 0, "WITHSCORES")[2] or clock.ms)
-  local heads = {
-    util.first(keys.queue, entries.PLAIN, 1)[1] or false, redis.call("ZRANGE", keys.unknown_since, 0, 0)[1],
-  }
-  -- With no worker there, what has fallen due has not been queued yet.
-  for _, key in ipairs({ keys.delayed, keys.buffer_times }) do
-    since = math.min(since, tonumber(redis.call("ZRANGE", key, 0, 0, "WITHSCORES")[2] or since))
-  end
-  for _, head in ipairs(heads) do
-    since = head and math.min(since, entries.waits_from(head)) or since
-  end
-  return since < clock.ms and since
 end
 
 -- How many of a domain's queued jobs the keys' limits let start, estimated from the subqueues whose turn is next.
@@ -208,7 +192,7 @@ return script.read(function()
     count_jobs()
     count_workers()
     count_due_soon()
-    reply.metrics, reply.waiting_since_ms, reply.domains = metrics.read(), waiting_since(), cjson.encode(domains)
+    reply.metrics, reply.domains = metrics.read(), cjson.encode(domains)
     reply.due = cjson.encode(due)
     reply.timings = (redis.call("HGET", keys.timings, "count") or "0") ~= args.timings_seen
       and table.concat(redis.call("HGETALL", keys.timings), " ")

@@ -22,7 +22,7 @@ TROUBLE = "on worker w, a child could not start: no GPU"
 # The metrics of a profile that has a budget of 2 and one worker, and then the severity and label of each finding.
 CASES = [
     ({}, []),
-    ({"in_flight": 2, "delayed": 1, "items": 1, "breaker": "closed"}, []),
+    ({"in_flight": 2, "delayed": 1, "items": 1, "breaker": "closed"}, ["note: at budget"]),
     ({"paused": True}, ["warning: paused"]),
     ({"breaker": "open"}, ["problem: breaker open"]),
     ({"breaker": "half-open"}, ["warning: breaker half-open"]),
@@ -36,7 +36,7 @@ CASES = [
     ({"child_trouble": TROUBLE, "queued": 7}, ["problem: child not ready"]),
     ({"max_queue": 7, **BUSY}, ["problem: queue full", "limit: budget full"]),
     ({"stuck_keys": 2, "stuck": ("acme",), "delayed": 2}, ["problem: stuck keys"]),
-    ({"unknown": 7, **BUSY}, ["problem: unknown task"]),
+    ({"unknown": 7, **BUSY}, ["problem: unknown task", "note: at budget"]),
     ({"queued": 7}, ["warning: not starting"]),
     ({"queued": 7, "rate": 5, "in_flight": 1, "holders": 1}, ["warning: not starting"]),
     (BUSY, ["limit: budget full"]),
@@ -50,7 +50,7 @@ CASES = [
     ({"queued": 198, "in_flight": 1, "rate": 5}, ["limit: workers busy"]),
     ({"flows": 2, "outbox": 1, "outbox_age": 0.2, "outbox_receiver": "db"}, []),
     ({"flows": 2, "outbox": 1, "outbox_age": 60, "outbox_receiver": "db"}, ["problem: flows stalled"]),
-    ({"workers": 0, "pending": 3}, ["warning: no worker"]),
+    ({"workers": 0, "pending": 3}, ["problem: no worker"]),
     ({"max_queue": 7, "pending": 3, **BUSY}, ["problem: queue full", "limit: budget full"]),
     ({"throttled_for": 11.2, **BUSY}, ["warning: throttled"]),
     (
@@ -62,6 +62,15 @@ CASES = [
     ({"queued": 7, "key_rate": 5, "rate_limited_keys": 2}, ["limit: key rate"]),
     ({"queued": 7, "keys_with_limits": 1, "capped_keys": 1}, ["limit: key budget"]),
     ({"queued": 7, "throttled_keys": 2}, ["warning: keys throttled"]),
+    ({"workers": 0, "items": 3, "due_windows": 1}, ["problem: no worker"]),
+    ({"workers_stopped": True, "due_schedule": "report"}, ["problem: no worker"]),
+    ({"workers": 0, "queued": 1, "oversized": 1}, ["problem: no worker"]),
+    ({"delayed": 3, "due_jobs": 3, "overdue_for": 11}, ["problem: overdue"]),
+    ({"due_schedule": "report", "due_schedule_for": 11}, ["warning: schedule late"]),
+    ({"queued": 7, "idle_domains": (None,), "oldest_waiting": 60}, ["problem: not starting"]),
+    ({"items": 3, "in_flight": 1, "busy_window_keys": 1}, ["limit: windows busy"]),
+    ({"waiters": 1}, ["limit: slot() callers wait"]),
+    ({"held_by_results": True, "waiters": 1, **BUSY}, ["problem: unread results", "limit: budget full"]),
     ({"dead": 3}, ["note: 3 dead letters"]),
     ({"paused": True, "unserved": (None,), **BUSY}, ["warning: paused", "problem: no worker"]),
     (

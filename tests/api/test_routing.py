@@ -218,7 +218,7 @@ def test_bad_schedules(options, message):
     ],
 )
 def test_narration_names_what_holds_a_profile_back(figures, sentence):
-    said = narrate(ProfileMetrics("main", 2, None, 30, **{"queued": 7} | figures))
+    said = narrate(ProfileMetrics("main", 2, None, 30, **{"queued": 7, "workers": 1} | figures))
     assert sentence in said
     assert said.count(". ") <= 1
 

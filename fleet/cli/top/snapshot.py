@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from fleet.admin.findings import worst_first
 from fleet.api.app import Fleet
 from fleet.coordinator import published_metrics
 from fleet.coordinator.published_metrics import PublishedMetrics
@@ -46,7 +47,7 @@ class SnapshotReader:
         self._ended: deque[tuple[float, dict[str, int]]] = deque()
 
     def read(self) -> Snapshot:
-        """Profiles that have work come first."""
+        """The profiles that are worst off come first."""
         app = self._app
         now, _ = app.backend.run(published.read(app.namespace, []))
         snapshot, listed, profiles = Snapshot(datetime.fromtimestamp(now, UTC)), app.metrics(), []
@@ -55,7 +56,7 @@ class SnapshotReader:
                 profiles.append(listed[name])
             except Unavailable as error:
                 snapshot.unreadable[name] = str(error)
-        profiles.sort(key=lambda p: (not (p.in_flight or p.queued), p.name))
+        profiles.sort(key=worst_first)
         found = app.backend.run(published_metrics.read(app.namespace, [profile.name for profile in profiles]))
         rates = self._rates(profiles)
         for profile in profiles:

@@ -14,6 +14,11 @@ function rate.room()
   return room, room == 0 and math.ceil((from - clock.us) / 1000) or nil
 end
 
+-- Whether jobs start about as fast as the rate allows. Even then it has room for a moment before each start.
+function rate.is_nearly_reached()
+  return bucket.full_at > clock.us + (bucket.burst / 2 - 1) * bucket.interval
+end
+
 function rate.spend(count)
   buckets.spend(bucket, count)
   redis.call("HSET", keys.state, "rate:full_at", string.format("%d", bucket.full_at))

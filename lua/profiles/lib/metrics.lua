@@ -8,6 +8,7 @@ local outbox = require("flows.lib.outbox")
 local profile = require("core.profile")
 local rate = require("admission.lib.rate")
 local util = require("core.util")
+local wait_metrics = require("profiles.lib.wait_metrics")
 
 local metrics = {}
 
@@ -44,8 +45,10 @@ end
 function metrics.read()
   local list, set_aside = redis.call("HGETALL", keys.state), redis.call("ZCARD", keys.unknown)
   local more = limit_metrics.read()
-  for name, value in pairs(more) do
-    list[#list + 1], list[#list + 2] = name, value
+  for _, part in ipairs({ more, wait_metrics.read() }) do
+    for name, value in pairs(part) do
+      list[#list + 1], list[#list + 2] = name, value
+    end
   end
   for name, value in pairs({
     in_flight = leases.usage(),
@@ -65,6 +68,7 @@ function metrics.read()
     stuck_names = table.concat(redis.call("ZRANGE", keys.stuck, 0, 4), " "),
     breaker_state = profile.breaker and breaker.state() or "",
     rate_limited = profile.rate and rate.room() == 0 and 1 or 0,
+    near_rate = profile.rate and rate.is_nearly_reached() and 1 or 0,
     held_by_results = profile.result_growth and memory.is_holding() and 1 or 0,
     troubled_details = troubled_details(),
     unserved = unserved(),

@@ -48,6 +48,11 @@ local function ready_at(buffer)
   return math.min(buffer.newest_ms + buffer.quiet, buffer.oldest_ms + buffer.max_wait)
 end
 
+-- Whether its waiting items would be made into a window now, if it had no job.
+function buffers.is_ready(buffer)
+  return buffer.next > buffer.first and ready_at(buffer) <= clock.ms
+end
+
 local function make_job(buffer)
   local task, key = string.match(buffer.name, "^([^/]*)/(.*)")
   -- Redis has no source of random ids. The stamp makes this one unique.
