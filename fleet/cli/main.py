@@ -13,6 +13,7 @@ from fleet.cli.run import run
 from fleet.cli.schedules import schedules
 from fleet.cli.status import status
 from fleet.cli.submit import submit
+from fleet.cli.tasks import tasks
 from fleet.cli.top.command import top
 from fleet.cli.workers import workers
 
@@ -20,7 +21,7 @@ from fleet.cli.workers import workers
 @click.group(
     cls=FleetGroup,
     context_settings=SETTINGS,
-    commands=[status, top, doctor, profile, jobs, schedules, submit, workers, run, coordinator, autoscale, demo],
+    commands=[status, top, doctor, profile, jobs, tasks, schedules, submit, workers, run, coordinator, autoscale, demo],
 )
 @click.version_option(package_name="fleet-worker")
 def main() -> None:

@@ -14,7 +14,7 @@ from fleet.errors import Unavailable
 from fleet.model.records import ProfileMetrics
 from fleet.util.text import many
 
-_COUNTS = ("queued", "delayed", "succeeded", "failed", "shed", "dead", "workers")
+_COUNTS = ("queued", "delayed", "succeeded", "failed", "expired", "shed", "dead", "workers")
 
 
 @click.command(cls=FleetCommand)

@@ -13,20 +13,22 @@ from fleet.store.measuring import NO_HISTOGRAMS, Domain, Due, Histograms, Measur
 from fleet.store.published import Publication
 
 _RATE_SECONDS = 10
-_RECENT_SECONDS = 60
 _QUANTILES = (0.5, 0.95, 0.99)
 
 
 class _Sample(NamedTuple):
     at: float
     arrived: int
+    # Jobs that succeeded or failed. One that expired or was cancelled is no work done.
     completed: int
+    failed: int
+    expired: int
     histograms: Histograms
 
 
 def _sample(at: float, totals: Mapping[str, int], histograms: Histograms) -> _Sample:
-    completed = sum(totals[name] for name in ("succeeded", "failed", "expired", "cancelled"))
-    return _Sample(at, totals["submitted"] + totals["revived"], completed, histograms)
+    arrived, completed = totals["submitted"] + totals["revived"], totals["succeeded"] + totals["failed"]
+    return _Sample(at, arrived, completed, totals["failed"], totals["expired"], histograms)
 
 
 def _increase(now: Mapping[int, int], before: Mapping[int, int]) -> dict[int, int]:
@@ -42,7 +44,8 @@ class MetricsTracker:
         self._point_at = float(published.get("updated_at", 0))
         self._inherited = published
         self._durations = {
-            name: float(published[name]) if published.get(name) else None for name in published_metrics.DURATIONS
+            name: float(published[name]) if published.get(name) else None
+            for name in (*published_metrics.DURATIONS, *published_metrics.TIMED_AT)
         }
         self._durations_key = (-1, -1)
 
@@ -62,7 +65,7 @@ class MetricsTracker:
             self._samples.clear()
             self._point_at = 0
         self._samples.append(sample)
-        while self._samples[0].at < sample.at - _RECENT_SECONDS:
+        while self._samples[0].at < sample.at - published_metrics.RECENT_SECONDS:
             self._samples.popleft()
         since = next(each for each in self._samples if each.at >= sample.at - _RATE_SECONDS - 0.5)
         span = max(sample.at - since.at, 0.5)
@@ -86,6 +89,9 @@ class MetricsTracker:
             "oldest_running": measured.oldest_running,
             "arrival_rate": (sample.arrived - since.arrived) / span,
             "completion_rate": (sample.completed - since.completed) / span,
+            "failure_rate": (sample.failed - since.failed) / span,
+            "expiry_rate": (sample.expired - since.expired) / span,
+            "timed_at": max(filter(None, (self._durations[name] for name in published_metrics.TIMED_AT)), default=None),
         }
         adaptive = metrics.adaptive
         values |= {
@@ -113,6 +119,9 @@ class MetricsTracker:
         if at // published_metrics.POINT_SECONDS == self._point_at // published_metrics.POINT_SECONDS:
             return ""
         self._point_at = at
+        # A chart must show a gap, and not the last known wait, for a time in which no job started.
+        if at - (self._durations["queue_timed_at"] or 0) > published_metrics.RECENT_SECONDS:
+            values = {**values, "queue_p50": None, "queue_p95": None}
         point = (
             float(_text(values[name])) if values[name] is not None else None
             for name in published_metrics.HISTORY_FIELDS[1:]
@@ -133,11 +142,13 @@ class MetricsTracker:
                 self._durations.update(
                     zip(published_metrics.DURATIONS[:3], percentiles(waits or now.waits, _QUANTILES), strict=True)
                 )
+                self._durations["queue_timed_at"] = now.waits_at
             if not calls and self._durations["call_p50"] is None:
                 calls, call_us = now.calls, now.call_us
             if calls:
                 found = (*percentiles(calls, _QUANTILES), call_us / sum(calls.values()) / 1e6)
                 self._durations.update(zip(published_metrics.DURATIONS[3:], found, strict=True))
+                self._durations["call_timed_at"] = now.calls_at
         return self._durations
 
 

@@ -10,6 +10,8 @@ from fleet.transport.plans import Plan
 
 # Longer than a change of leader takes, so that readers do not notice one.
 STALE_SECONDS = 10.0
+# The durations cover this long. Those whose newest sample is older are only the last that were known.
+RECENT_SECONDS = 60
 POINT_SECONDS = 5
 POINTS_KEPT = 3600 // POINT_SECONDS
 
@@ -23,10 +25,14 @@ TOTALS = (
     *("shed", "rejected", "revived", "leases_lost", "results_dropped", "throttled"),
 )
 DURATIONS = ("queue_p50", "queue_p95", "queue_p99", "call_p50", "call_p95", "call_p99", "call_mean")
+# When the newest sample behind the `queue_` and the `call_` durations was taken.
+TIMED_AT = ("queue_timed_at", "call_timed_at")
 DOMAIN_FIELDS = ("in_flight", "queued", "workers", "desired_workers")
+# A point is a list of these, so a new one goes at the end.
 HISTORY_FIELDS = (
     *("at", "in_flight", "budget", "queued", "arrival_rate", "completion_rate"),
     *("queue_p50", "queue_p95", "oldest_waiting", "workers", "desired_workers"),
+    *("expiry_rate", "failure_rate"),
 )
 
 Value = int | float | str | None
@@ -47,6 +53,13 @@ class PublishedMetrics(NamedTuple):
     @property
     def desired_in_all_domains(self) -> int:
         return sum(map(self.desired_workers, ("", *self.domains)))
+
+    def recent_duration(self, name: str) -> float | None:
+        """One of DURATIONS, or None if it is only the last that was known."""
+        timed_at, value = self.values.get(f"{name.partition('_')[0]}_timed_at"), self.values.get(name)
+        if timed_at is None or value is None:
+            return None
+        return float(value) if float(self.values["updated_at"] or 0) - float(timed_at) <= RECENT_SECONDS else None
 
     def desired_workers(self, domain: str | None = None) -> int:
         if domain:
@@ -98,9 +111,13 @@ def fresh(found: Mapping[str, PublishedMetrics], profile: str) -> PublishedMetri
 
 
 def read_history(namespace: str, profile: str) -> Plan[list[dict[str, float | None]]]:
-    """A point every few seconds for up to an hour, oldest first, with the fields in HISTORY_FIELDS."""
-    points = [
-        dict(zip(HISTORY_FIELDS, json.loads(line), strict=False))
-        for line in (yield from published.history(namespace, profile))
+    """A point every few seconds for up to an hour, oldest first, with the fields in HISTORY_FIELDS.
+
+    A field that was not published yet when a point was written is None.
+    """
+    points = [json.loads(line) for line in (yield from published.history(namespace, profile))]
+    return [
+        dict.fromkeys(HISTORY_FIELDS) | dict(zip(HISTORY_FIELDS, point, strict=False))
+        for point in points
+        if point[0] >= points[-1][0] - POINTS_KEPT * POINT_SECONDS
     ]
-    return [point for point in points if point["at"] >= points[-1]["at"] - POINTS_KEPT * POINT_SECONDS]

@@ -70,6 +70,8 @@ class Publisher:
         self._set_term(await self._pool.run(published.lead(self.namespace, self.name, LEASE_SECONDS), _TIMEOUT))
         if term := self._term:
             names = await self._pool.run(profiles.names(self.namespace), _TIMEOUT)
+            for name in self._profiles.keys() - set(names):
+                await self._forget(name)
             if new := [name for name in names if name not in self._profiles]:
                 _, before = await self._pool.run(published.read(self.namespace, new), _TIMEOUT)
                 self._profiles |= {
@@ -79,6 +81,18 @@ class Publisher:
             if not await self._pool.run(published.publish(self.namespace, term, POINTS_KEPT, publications), _TIMEOUT):
                 self._set_term(None)
         self.passed_at = time.monotonic()
+
+    async def _forget(self, name: str) -> None:
+        """For a profile that is no longer listed. One that is declared again under its name starts afresh."""
+        keys, _ = self._profiles.pop(name)
+        self._failing.discard(name)
+        if task := self._measuring.pop(name, None):
+            task.cancel()
+        # The last pass may have published it just after it was deleted. If Redis has lost only the list, the profile
+        # still has work, and its scale lists must stay.
+        with contextlib.suppress(FleetError):
+            if not await self._pool.run(profiles.is_declared(keys), _TIMEOUT):
+                await self._pool.run(published.delete(self.namespace, name), _TIMEOUT)
 
     async def _measure_all(self, names: list[str]) -> list[Publication]:
         """Does not wait for a slow shard, whose metrics are published by the pass in which they arrive."""

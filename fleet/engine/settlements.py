@@ -72,7 +72,7 @@ class Settlements:
             self._note_run(job, job.expires_at, max(call_us, _running_us(job)) / 1e6, returned=True)
         if kind != SUCCEEDED:
             return self._without_value(job, kind, body, call_us)
-        self._timings.calls_us.append(call_us)
+        self._timings.calls_us[claim.task].append(call_us)
         # Describing a job is slow, so a success is described only if somebody will hear of it.
         if self._has_caller or self._emitter.listeners.by_event:
             outcome = Outcome(claim.info(self._emitter.profile, State.SUCCEEDED, call_us / 1e6, None), body)
@@ -85,7 +85,7 @@ class Settlements:
         if kind == FAILED:
             return self._failed(job, Failure(*messages.unpack(body)), call_us)
         if kind == CONTINUED:
-            self._timings.calls_us.append(call_us)
+            self._timings.calls_us[job.claim.task].append(call_us)
             self._emitter.log(logging.DEBUG, "job_continued", job.claim, "goes on as a flow")
             return job.claim.continued(body), None
         if kind in (MEASURED, messages.MEASURED_IN_BATCH):
@@ -98,7 +98,7 @@ class Settlements:
         if throttle:
             # A refusal says nothing of how long the call takes, so it is not timed.
             return throttles.released(job.claim, float(seconds), self._throttled(job, throttle)), None
-        self._timings.calls_us.append(call_us)
+        self._timings.calls_us[job.claim.task].append(call_us)
         self._emitter.log(logging.DEBUG, "job_snoozed", job.claim, f"snoozes for {show_duration(float(seconds))}")
         return self.interrupted(job, float(seconds))
 
@@ -191,7 +191,7 @@ class Settlements:
         what_next: str = "",
     ) -> Outcome:
         if call_us is not None:
-            self._timings.calls_us.append(call_us)
+            self._timings.calls_us[job.claim.task].append(call_us)
         info = job.claim.info(self._emitter.profile, state, None if call_us is None else call_us / 1e6, error)
         self._emitter.attempt_failed(self._tasks[job.claim.task], job.claim, info, copy, what_next)
         return Outcome(info, b"")

@@ -1,12 +1,14 @@
 """Durations counted in buckets that every host agrees on, so that counts can simply be added up."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import repeat
+from itertools import islice, repeat
 
 # A bucket is 9% wide, so a percentile is within 4.5% of the truth.
 _PER_DOUBLING = 8
+# A script can write only so many fields with one command. The calls of any further tasks wait for the next report.
+_TASKS_REPORTED = 1000
 
 
 def bucket(microseconds: int) -> int:
@@ -27,17 +29,33 @@ class Timings:
     """The attempts that one process has seen and not yet reported."""
 
     def __init__(self) -> None:
-        self.calls_us: list[int] = []
+        # By task.
+        self.calls_us: defaultdict[bytes, list[int]] = defaultdict(list)
         self.waits_ms: list[int] = []
 
     def take(self) -> str:
-        """Empties itself, and returns fields of the profile's `timings` hash, each followed by what to add to it."""
+        """Empties itself, and returns what lua/leases/lib/timings.lua takes."""
         if not self.calls_us and not self.waits_ms:
             return ""
-        counts = {"count": len(self.calls_us) + len(self.waits_ms), "call_us": sum(self.calls_us)}
-        for letter, values, unit in (("c", self.calls_us, 1), ("q", self.waits_ms, 1000)):
-            for value, count in Counter(values).items() if len(values) > 8 else zip(values, repeat(1)):
-                name = f"{letter}{bucket(value * unit)}"
-                counts[name] = counts.get(name, 0) + count
-            values.clear()
-        return " ".join(f"{name} {count}" for name, count in counts.items())
+        text, calls_us = "", []
+        for task in list(islice(self.calls_us, _TASKS_REPORTED)):
+            own, name = self.calls_us.pop(task), task.decode()
+            text += f" n:{name} {len(own)} us:{name} {sum(own)}"
+            calls_us += own
+        if calls_us:
+            text += f" call_us {sum(calls_us)} at:c now{_buckets('c', calls_us, 1)}"
+        if self.waits_ms:
+            text += f" at:q now{_buckets('q', self.waits_ms, 1000)}"
+        text = f"count {len(calls_us) + len(self.waits_ms)}{text}"
+        self.waits_ms.clear()
+        return text
+
+
+def _buckets(letter: str, values: list[int], microseconds_each: int) -> str:
+    if len(values) == 1:
+        return f" {letter}{bucket(values[0] * microseconds_each)} 1"
+    counts: dict[int, int] = {}
+    for value, count in Counter(values).items() if len(values) > 8 else zip(values, repeat(1)):
+        index = bucket(value * microseconds_each)
+        counts[index] = counts.get(index, 0) + count
+    return "".join([f" {letter}{index} {count}" for index, count in counts.items()])

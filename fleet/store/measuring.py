@@ -82,6 +82,9 @@ class Histograms(NamedTuple):
     call_us: int
     calls: dict[int, int]
     waits: dict[int, int]
+    # Redis's time in seconds when each was last added to. Release 0.1 did not note it.
+    calls_at: float | None = None
+    waits_at: float | None = None
 
 
 NO_HISTOGRAMS = Histograms(0, 0, {}, {})
@@ -112,7 +115,8 @@ def _histograms(stored: bytes) -> Histograms:
     counts = dict(zip(words[::2], map(int, words[1::2]), strict=True))
     samples, call_us = counts.pop("count", 0), counts.pop("call_us", 0)
     calls, waits = ({int(name[1:]): n for name, n in counts.items() if name[0] == letter} for letter in "cq")
-    return Histograms(samples, call_us, calls, waits)
+    calls_at, waits_at = (counts.get(f"at:{letter}", 0) / 1000 or None for letter in "cq")
+    return Histograms(samples, call_us, calls, waits, calls_at, waits_at)
 
 
 def _mix(sample: Mapping[str, int], batch_sizes: Mapping[str, int]) -> JobMix:

@@ -20,7 +20,7 @@
 --        returns_in_ms     within which it will ask again if it is turned away, or 0
 --        relays            1 if it will relay the outbox
 --        reply_kib         how much of the jobs' records the reply may carry
---        timings           fields of the timings hash and what to add to each, joined by spaces
+--        timings           see timings.lua
 --        corrections       of what jobs were charged; see quotas.correct
 --        uploads           blobs of results, by token; see blobs.lua
 -- Lists  ids, tokens, actions, reports   the jobs to settle; see actions.lua

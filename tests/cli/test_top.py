@@ -14,7 +14,7 @@ import pytest
 from chaos.topologies import Cluster
 from fleet import Fleet
 from fleet.cli.top.frame import Frame
-from fleet.cli.top.snapshot import ProfileRow, Snapshot
+from fleet.cli.top.snapshot import ProfileRow, Snapshot, SnapshotReader
 from fleet.cli.top.table import amount
 from fleet.coordinator.published_metrics import PublishedMetrics
 from fleet.model.records import ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
@@ -162,6 +162,22 @@ def test_a_frame_fits_its_terminal(width, height):
         assert re.search(r"PROFILE \(\d+ of 50\) .* WORKERS", text)
         assert "100 of 999" in text
         assert all(f"\n{title} (" in text for title in ("WORKER", "RUNNING", "DEAD LETTER"))
+
+
+@pytest.mark.parametrize(("age", "shown"), [(60, ["250ms", "2.0s"]), (61, ["-", "-"])])
+def test_old_durations_are_not_shown(age, shown):
+    values = {"desired_workers": 0, "queue_p95": 0.25, "call_p95": 2, "updated_at": 1000}
+    published = PublishedMetrics(values | dict.fromkeys(("queue_timed_at", "call_timed_at"), 1000 - age), {}, 0)
+    frame = Frame("title")
+    frame.snapshot = Snapshot(datetime.now(UTC), [ProfileRow(ProfileMetrics("p", 1, None, 30), published, 0)])
+    assert frame.lines(200, None, ascii_only=True)[-1].plain.split()[-3:-1] == shown
+
+
+def test_jobs_that_are_cancelled_are_not_done(app):
+    job, reader = app.profile("main", budget=1).submit("job"), SnapshotReader(app)
+    reader.read()
+    job.cancel()
+    assert reader.read().profiles[0].rate == 0
 
 
 def test_amounts_are_short():

@@ -1,5 +1,7 @@
 """What the coordinator measures and publishes, and how the lead passes."""
 
+import asyncio
+import json
 import signal
 from collections import Counter
 
@@ -8,10 +10,13 @@ import pytest
 import fleet
 from fleet.coordinator import published_metrics
 from fleet.coordinator.metrics_tracker import MetricsTracker
-from fleet.store import measuring, published, work
+from fleet.coordinator.publisher import Publisher
+from fleet.model.histogram import Timings
+from fleet.model.settings import ProfileSettings
+from fleet.store import measuring, profiles, published, work
 from fleet.store.measuring import Domain, Due
 from tests.support.servers import until
-from tests.support.stores import DAY, succeed
+from tests.support.stores import DAY, fail, succeed
 
 
 def metrics(server, profile="main"):
@@ -192,6 +197,75 @@ def test_rates_and_history_follow_the_clock(store):
     successor = MetricsTracker(fields).advance(main.run(measuring.measure(main.keys)))
     assert successor.fields["arrival_rate"] == "30"
     assert (fields["arrival_rate"], fields["completion_rate"], fields["call_p50"], len(points)) == ("30", "10", "", 4)
+
+
+def test_expired_and_cancelled_jobs_are_no_throughput(store):
+    main, tracker = store(budget=50), MetricsTracker({})
+    tracker.advance(main.run(measuring.measure(main.keys)))
+    main.submit(5)
+    *good, bad = main.claim(5)
+    main.exchange(settle=[*map(succeed, good), fail(bad)])
+    main.cancel(*main.submit()), main.submit(20, deadline=1)
+    main.advance(10_000)
+    main.maintain()
+    publication = tracker.advance(main.run(measuring.measure(main.keys)))
+    rates = {"completion_rate": 0.5, "failure_rate": 0.1, "expiry_rate": 2}
+    assert {name: float(publication.fields[name]) for name in rates} == rates
+
+    as_release_0_1_wrote = json.dumps(json.loads(publication.point)[:11])
+    main.client.rpush("{fleet}:history:main", as_release_0_1_wrote, publication.point)
+    old, new = main.run(published_metrics.read_history("fleet", "main"))
+    assert (new.items() >= rates.items(), old) == (True, new | {"expiry_rate": None, "failure_rate": None})
+
+
+def test_durations_say_how_old_they_are_also_to_a_new_leader(store):
+    main, tracker, began = store(budget=1), MetricsTracker({}), 1_800_000_000
+
+    def publish(tracker, waits_ms=(), calls_us=()):
+        timings = Timings()
+        timings.waits_ms += waits_ms
+        for call_us in calls_us:
+            timings.calls_us[b"a"].append(call_us)
+        main.exchange(timings=timings.take())
+        publication = tracker.advance(main.run(measuring.measure(main.keys)))
+        found = published_metrics._parse(publication.fields, 0)
+        recent = [found.recent_duration(name) is not None for name in ("queue_p95", "call_p95")]
+        return publication, found.values["timed_at"], recent
+
+    assert publish(tracker)[1:] == (None, [False, False])
+    assert publish(tracker, [5], [1000])[1:] == (began, [True, True])
+    main.advance(61_000)
+    publication, timed_at, recent = publish(tracker)
+    assert (timed_at, recent, float(publication.fields["queue_p95"]) > 0) == (began, [False, False], True)
+    assert json.loads(publication.point)[published_metrics.HISTORY_FIELDS.index("queue_p95")] is None
+    successor = MetricsTracker(publication.fields)
+    assert publish(successor)[1:] == (began, [False, False])
+    assert publish(successor, calls_us=[1000])[1:] == (began + 61, [False, True])
+
+
+def test_a_deleted_profile_leaves_nothing_published_and_starts_afresh(app, server):
+    def declare(budget):
+        app.backend.run(profiles.declare(app.backend.keys("main"), ProfileSettings(budget), "worker"))
+
+    async def run():
+        publisher = Publisher(app.backend.address, "fleet")
+
+        async def publish(condition):
+            while not condition():
+                await publisher.run_pass()
+
+        declare(8)
+        app.profile("main", budget=8).task(lambda: 1, name="job").options(domain="gpu").submit()
+        await publish(lambda: server.client.exists("{fleet}:scale:main:gpu"))
+        server.client.delete("fleet:profiles", *server.client.keys("fleet:{main}:*"))
+        await publisher.run_pass()
+        assert server.client.keys("{fleet}:*") == [b"{fleet}:coordinator"]
+        declare(3)
+        await publish(lambda: metrics(server))
+        await publisher._pool.close()
+
+    asyncio.run(asyncio.wait_for(run(), 60))
+    assert [name for name in metrics(server) if name.startswith("domain:")] == []
 
 
 def test_a_measurement_sees_unknown_task_capped_and_overdue_jobs_where_they_are(store):

@@ -122,8 +122,8 @@ def _profiles(rows: Sequence[ProfileRow], ascii_only: bool) -> Section:
     columns = [
         *(Column("PROFILE", widest=24), Column("SLOTS", True), Column("", drop_rank=1), Column("QUEUED", True)),
         *(Column("DELAYED", True, drop_rank=3), Column("DONE/S", True), Column("OK", True, drop_rank=4)),
-        *(Column("FAILED", True, drop_rank=2), Column("SHED", True, drop_rank=6), Column("DEAD", True, drop_rank=5)),
-        Column("WORKERS", True),
+        *(Column("FAILED", True, drop_rank=2), Column("EXPIRED", True, drop_rank=6)),
+        *(Column("SHED", True, drop_rank=6), Column("DEAD", True, drop_rank=5), Column("WORKERS", True)),
     ]
     timings = [
         Column("WAIT P95", True, drop_rank=1),
@@ -134,18 +134,19 @@ def _profiles(rows: Sequence[ProfileRow], ascii_only: bool) -> Section:
 
 
 def _profile(row: ProfileRow, with_timings: bool, ascii_only: bool) -> list[Text]:
-    p, values = row.metrics, row.published.values if row.published else {}
+    p = row.metrics
     workers = cell(str(p.workers))
     if row.published:
         desired = row.published.desired_in_all_domains
         workers.append(f" of {desired}", "dim" if desired == p.workers else "yellow")
-    timings = [values.get("queue_p95"), values.get("call_p95"), values.get("oldest_waiting") or None]
+    recent = [row.published.recent_duration(name) if row.published else None for name in ("queue_p95", "call_p95")]
+    timings = [*recent, p.oldest_waiting or None]
     return [
         *(cell(p.name, "bold"), cell(f"{p.in_flight}/{p.budget}")),
         _bar(p.in_flight / p.budget, "yellow" if p.in_flight >= p.budget else "green", ascii_only),
         *(amount(p.queued, "yellow"), amount(p.delayed), amount(row.rate), amount(p.succeeded)),
-        *(amount(p.failed, "red"), amount(p.shed, "red"), amount(p.dead, "red"), workers),
-        *(duration(None if seconds is None else float(seconds)) for seconds in timings if with_timings),
+        *(amount(p.failed, "red"), amount(p.expired, "red"), amount(p.shed, "red"), amount(p.dead, "red"), workers),
+        *(duration(seconds) for seconds in timings if with_timings),
     ]
 
 

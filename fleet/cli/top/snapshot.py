@@ -25,7 +25,7 @@ _RATE_SECONDS = 5.0
 class ProfileRow(NamedTuple):
     metrics: ProfileMetrics
     published: PublishedMetrics | None
-    # Jobs ended in a second. None in the first snapshot, unless a coordinator knows.
+    # Jobs that succeeded or failed in a second. None in the first snapshot, unless a coordinator knows.
     rate: float | None
 
 
@@ -84,7 +84,7 @@ class SnapshotReader:
         return found
 
     def _rates(self, profiles: Iterable[ProfileMetrics]) -> dict[str, float]:
-        now, ended = time.monotonic(), {p.name: p.succeeded + p.failed + p.expired + p.cancelled for p in profiles}
+        now, ended = time.monotonic(), {p.name: p.succeeded + p.failed for p in profiles}
         while len(self._ended) > 1 and self._ended[1][0] <= now - _RATE_SECONDS:
             self._ended.popleft()
         then, before = self._ended[0] if self._ended else (0, {})
