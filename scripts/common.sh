@@ -91,3 +91,27 @@ need_compose() {
         install_package docker-compose docker-compose
     fi
 }
+
+# Debian 12 has it only in the package of the Prometheus server, and installing that would start one. So the program is
+# unpacked into the Python environment, which must have been entered.
+need_promtool() {
+    if has promtool; then
+        return
+    elif ! has apt-get; then
+        install_package prometheus prometheus
+        return
+    fi
+    say "There is no promtool here. Unpacking it into $folder/bin"
+    apt-cache show prometheus >/dev/null 2>&1 || as_root apt-get update -qq
+    package=prometheus
+    if apt-cache show promtool 2>/dev/null | grep -q '^Package'; then
+        package=promtool
+    fi
+    downloads=$(mktemp -d)
+    fetch() { (cd "$downloads" && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$package"); }
+    # Old package lists may name a version that is gone.
+    fetch || { as_root apt-get update -qq && fetch; }
+    dpkg-deb --fsys-tarfile "$downloads"/*.deb | tar -x -C "$downloads" ./usr/bin/promtool
+    mv "$downloads/usr/bin/promtool" "$folder/bin/"
+    rm -r "$downloads"
+}

@@ -9,15 +9,20 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 
 from fleet.api.app import Fleet
+from fleet.console import prometheus_tasks
 from fleet.console.common import profile_in, reply, run_plan
 from fleet.console.prometheus import PublishedCollector
+from fleet.console.prometheus_tasks import TasksAndSchedules
 from fleet.coordinator import published_metrics
 from fleet.coordinator.published_metrics import PublishedMetrics
 from fleet.coordinator.publisher import Publisher
-from fleet.errors import StaleMetrics
+from fleet.errors import FleetError, StaleMetrics
 from fleet.model import job_options
 from fleet.store import profiles
 from fleet.util import checks
+
+# Prometheus gives up on a scrape after 10 s by default.
+_TASKS_SECONDS = 5
 
 
 class MetricsRoutes:
@@ -43,11 +48,21 @@ class MetricsRoutes:
         return names, await run_plan(self._app, published_metrics.read(self._app.namespace, names))
 
     async def _prometheus(self, request: Request) -> Response:
-        collector = PublishedCollector(*await self._read_all())
-        if not collector.fresh:
+        names, found = await self._read_all()
+        if not (fresh := [name for name, each in found.items() if not each.stale]):
             raise StaleMetrics(f"no metrics were published in the last {published_metrics.STALE_SECONDS:g}s")
+        tasks = zip(fresh, await asyncio.gather(*map(self._read_tasks, fresh)), strict=True)
+        collector = PublishedCollector(names, found, {name: its for name, its in tasks if its})
         encode, kind = choose_encoder(request.headers.get("accept", ""))
         return Response(await asyncio.to_thread(encode, collector), headers={"Content-Type": kind})
+
+    async def _read_tasks(self, name: str) -> TasksAndSchedules | None:
+        """These are too many to publish every second, so each scrape reads them. A lost shard must not fail it."""
+        try:
+            async with asyncio.timeout(_TASKS_SECONDS):
+                return await run_plan(self._app, prometheus_tasks.read(self._app.backend.keys(name)))
+        except (FleetError, TimeoutError):
+            return None
 
     async def _of_all(self, request: Request) -> Response:
         """A worker has slots for each of its profiles, so workers that serve them all need the most, not the sum.

@@ -1,11 +1,13 @@
-"""The published metrics under their Prometheus names. docs/console.md lists them."""
+"""The published metrics under their Prometheus names. docs/prometheus.md lists them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from fleet.coordinator.published_metrics import PublishedMetrics
+from fleet.console import prometheus_tasks
+from fleet.console.prometheus_tasks import TasksAndSchedules
+from fleet.coordinator.published_metrics import DURATIONS, PublishedMetrics
 
 _GAUGES = {
     "budget": ("budget_slots", "The weight that may run at once in the whole fleet. A job weighs 1 by default."),
@@ -37,7 +39,10 @@ _GAUGES = {
     "oldest_waiting": ("oldest_waiting_seconds", "Age of the oldest waiting job."),
     "oldest_running": ("oldest_running_seconds", "Age of the oldest running job."),
     "arrival_rate": ("arrivals_per_second", "Jobs accepted, over the last ten seconds."),
-    "completion_rate": ("completions_per_second", "Jobs ended, over the last ten seconds."),
+    "completion_rate": ("completions_per_second", "Jobs that succeeded or failed, over the last ten seconds."),
+    "failure_rate": ("failures_per_second", "Jobs that failed, over the last ten seconds."),
+    "expiry_rate": ("expiries_per_second", "Jobs that expired, over the last ten seconds."),
+    "timed_at": ("last_timed_timestamp_seconds", "When a wait or an attempt was last timed."),
     "call_mean": ("call_duration_mean_seconds", "Mean time of recent attempts."),
 }
 _COUNTERS = {
@@ -77,28 +82,33 @@ def _gauge(name: str, meaning: str, *labels: str) -> GaugeMetricFamily:
 class PublishedCollector(Collector):
     """A stale profile has no series but the two that say so. One lost shard must not fail the whole scrape."""
 
-    def __init__(self, names: Sequence[str], found: Mapping[str, PublishedMetrics]) -> None:
+    def __init__(
+        self, names: Sequence[str], found: Mapping[str, PublishedMetrics], tasks: Mapping[str, TasksAndSchedules] = {}
+    ) -> None:
         self._names = names
         self._found = found
-        self.fresh = {name: each for name, each in found.items() if not each.stale}
+        self._tasks = tasks
+        self._fresh = {name: each for name, each in found.items() if not each.stale}
 
     def collect(self) -> Iterator[Metric]:
         for part in (
-            self._freshness,
-            self._plain,
-            self._durations,
-            self._breakers,
-            self._reasons,
-            self._quotas,
-            self._domains,
+            self._freshness(),
+            self._plain(),
+            self._durations(),
+            self._breakers(),
+            self._reasons(),
+            self._quotas(),
+            self._domains(),
+            prometheus_tasks.of_tasks(self._tasks),
+            prometheus_tasks.of_schedules(self._tasks),
         ):
-            yield from (family for family in part() if family.samples)
+            yield from (family for family in part if family.samples)
 
     def _freshness(self) -> Iterator[Metric]:
         stale = _gauge("metrics_stale", "1 if the profile's metrics are old or missing, and so left out.")
         age = _gauge("metrics_age_seconds", "Time since the profile was measured.")
         for profile in self._names:
-            stale.add_metric([profile], profile not in self.fresh)
+            stale.add_metric([profile], profile not in self._fresh)
             if profile in self._found:
                 age.add_metric([profile], round(max(0, self._found[profile].age), 3))
         yield from (stale, age)
@@ -112,17 +122,17 @@ class PublishedCollector(Collector):
                 yield family
 
     def _durations(self) -> Iterator[Metric]:
-        # These are gauges, since a summary needs a sum and a count that only rise, and none are published.
+        # Only a summary may have the label "quantile". Its sum and count are optional, and each task has its own.
         for what, meaning in _DURATIONS.items():
-            family = _gauge(f"{what}_duration_seconds", meaning, "quantile")
+            family = Metric(f"fleet_{what}_duration_seconds", meaning, "summary")
             for suffix, quantile in _QUANTILES.items():
                 for profile, value in self._values(f"{what}_{suffix}"):
-                    family.add_metric([profile, quantile], value)
+                    family.add_sample(family.name, {"profile": profile, "quantile": quantile}, value)
             yield family
 
     def _breakers(self) -> Iterator[Metric]:
         family = _gauge("breaker_state", "1 for the state that the circuit breaker is in.", "state")
-        for profile, metrics in self.fresh.items():
+        for profile, metrics in self._fresh.items():
             if (current := metrics.values.get("breaker")) in _BREAKER_STATES:
                 for state in _BREAKER_STATES:
                     family.add_metric([profile, state], state == current)
@@ -130,14 +140,14 @@ class PublishedCollector(Collector):
 
     def _reasons(self) -> Iterator[Metric]:
         family = _gauge("budget_change", "1, with the reason for an adaptive budget's last change.", "reason")
-        for profile, metrics in self.fresh.items():
+        for profile, metrics in self._fresh.items():
             if reason := metrics.values.get("budget_reason"):
                 family.add_metric([profile, str(reason)], 1)
         yield family
 
     def _quotas(self) -> Iterator[Metric]:
         families = {field: _gauge(name, meaning, "quota") for field, (name, meaning) in _OF_QUOTA.items()}
-        for profile, metrics in self.fresh.items():
+        for profile, metrics in self._fresh.items():
             for name, value in metrics.values.items():
                 if name.startswith("quota:"):
                     _, quota, field = name.split(":")
@@ -146,18 +156,19 @@ class PublishedCollector(Collector):
 
     def _domains(self) -> Iterator[Metric]:
         desired = _gauge("desired_workers", "Workers that a domain should have. The default one is empty.", "domain")
-        for profile, metrics in self.fresh.items():
+        for profile, metrics in self._fresh.items():
             for domain in ("", *metrics.domains):
                 desired.add_metric([profile, domain], metrics.desired_workers(domain))
         yield desired
         for field, (name, meaning) in _OF_DOMAIN.items():
             family = _gauge(name, meaning, "domain")
-            for profile, metrics in self.fresh.items():
+            for profile, metrics in self._fresh.items():
                 for domain, values in metrics.domains.items():
                     family.add_metric([profile, domain], values[field])
             yield family
 
     def _values(self, field: str) -> Iterator[tuple[str, float]]:
-        for profile, metrics in self.fresh.items():
-            if isinstance(value := metrics.values.get(field), int | float):
+        for profile, metrics in self._fresh.items():
+            value = metrics.recent_duration(field) if field in DURATIONS else metrics.values.get(field)
+            if isinstance(value, int | float):
                 yield profile, value
