@@ -142,13 +142,13 @@ class MetricsTracker:
                 self._durations.update(
                     zip(published_metrics.DURATIONS[:3], percentiles(waits or now.waits, _QUANTILES), strict=True)
                 )
-                self._durations["queue_timed_at"] = now.waits_at
+                self._durations["queue_timed_at"] = now.waits_stamp / 1e6 or None
             if not calls and self._durations["call_p50"] is None:
                 calls, call_us = now.calls, now.call_us
             if calls:
                 found = (*percentiles(calls, _QUANTILES), call_us / sum(calls.values()) / 1e6)
                 self._durations.update(zip(published_metrics.DURATIONS[3:], found, strict=True))
-                self._durations["call_timed_at"] = now.calls_at
+                self._durations["call_timed_at"] = now.calls_stamp / 1e6 or None
         return self._durations
 
 

@@ -3,12 +3,10 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import islice, repeat
+from itertools import repeat
 
 # A bucket is 9% wide, so a percentile is within 4.5% of the truth.
 _PER_DOUBLING = 8
-# A script can write only so many fields with one command. The calls of any further tasks wait for the next report.
-_TASKS_REPORTED = 1000
 
 
 def bucket(microseconds: int) -> int:
@@ -38,24 +36,20 @@ class Timings:
         if not self.calls_us and not self.waits_ms:
             return ""
         text, calls_us = "", []
-        for task in list(islice(self.calls_us, _TASKS_REPORTED)):
-            own, name = self.calls_us.pop(task), task.decode()
-            text += f" n:{name} {len(own)} us:{name} {sum(own)}"
+        for task, own in self.calls_us.items():
+            text += f"{task.decode()} {len(own)},{sum(own)} "
             calls_us += own
-        if calls_us:
-            text += f" call_us {sum(calls_us)} at:c now{_buckets('c', calls_us, 1)}"
-        if self.waits_ms:
-            text += f" at:q now{_buckets('q', self.waits_ms, 1000)}"
-        text = f"count {len(calls_us) + len(self.waits_ms)}{text}"
+        text += _buckets("c", calls_us, 1) + _buckets("q", self.waits_ms, 1000)
+        self.calls_us.clear()
         self.waits_ms.clear()
         return text
 
 
 def _buckets(letter: str, values: list[int], microseconds_each: int) -> str:
     if len(values) == 1:
-        return f" {letter}{bucket(values[0] * microseconds_each)} 1"
+        return f"{letter}{bucket(values[0] * microseconds_each)} 1 "
     counts: dict[int, int] = {}
     for value, count in Counter(values).items() if len(values) > 8 else zip(values, repeat(1)):
         index = bucket(value * microseconds_each)
         counts[index] = counts.get(index, 0) + count
-    return "".join([f" {letter}{index} {count}" for index, count in counts.items()])
+    return "".join([f"{letter}{index} {count} " for index, count in counts.items()])

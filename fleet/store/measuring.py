@@ -82,9 +82,9 @@ class Histograms(NamedTuple):
     call_us: int
     calls: dict[int, int]
     waits: dict[int, int]
-    # Redis's time in seconds when each was last added to. Release 0.1 did not note it.
-    calls_at: float | None = None
-    waits_at: float | None = None
+    # Redis's time in µs when each was last added to, or 0. Release 0.1 did not note it.
+    calls_stamp: int = 0
+    waits_stamp: int = 0
 
 
 NO_HISTOGRAMS = Histograms(0, 0, {}, {})
@@ -110,13 +110,14 @@ class Measurement(NamedTuple):
     next_steps: tuple[NextSteps, ...] = ()
 
 
-def _histograms(stored: bytes) -> Histograms:
+def _histograms(stored: bytes, state: Mapping[str, Any]) -> Histograms:
     words = stored.decode().split()
     counts = dict(zip(words[::2], map(int, words[1::2]), strict=True))
-    samples, call_us = counts.pop("count", 0), counts.pop("call_us", 0)
-    calls, waits = ({int(name[1:]): n for name, n in counts.items() if name[0] == letter} for letter in "cq")
-    calls_at, waits_at = (counts.get(f"at:{letter}", 0) / 1000 or None for letter in "cq")
-    return Histograms(samples, call_us, calls, waits, calls_at, waits_at)
+    call_us = counts.get("call_us", 0) + sum(n for name, n in counts.items() if name.startswith("us:"))
+    buckets = {name: n for name, n in counts.items() if name[1:].isdigit()}
+    calls, waits = ({int(name[1:]): n for name, n in buckets.items() if name[0] == letter} for letter in "cq")
+    stamps = (int(state.get(f"timed:{name}", 0)) for name in ("calls", "waits"))
+    return Histograms(sum(buckets.values()), call_us, calls, waits, *stamps)
 
 
 def _mix(sample: Mapping[str, int], batch_sizes: Mapping[str, int]) -> JobMix:
@@ -158,7 +159,8 @@ def _next_steps(keys: Keys) -> Plan[tuple[NextSteps, ...]]:
 
 
 def measure(keys: Keys, known: Histograms = NO_HISTOGRAMS, lead: float = 0) -> Plan[Measurement]:
-    arguments = {"timings_seen": known.samples, "lead_ms": round(lead * 1000), "cursor": b"0"}
+    seen = f"{known.waits_stamp} {known.calls_stamp}" if known.samples else ""
+    arguments = {"timings_seen": seen, "lead_ms": round(lead * 1000), "cursor": b"0"}
     first = step = yield from call("measure", keys, arguments, durable=False)
     starts, pages = [first["oldest_lease_ms"]], [json.loads(first["leases"])]
     while step["cursor"] != b"0":
@@ -175,7 +177,7 @@ def measure(keys: Keys, known: Histograms = NO_HISTOGRAMS, lead: float = 0) -> P
         last_slots=int(state["worker_slots"]) if "worker_slots" in state else None,
         oldest_waiting=state["waiting_ms"] / 1000,
         oldest_running=max(0, now_ms - min(filter(None, starts), default=now_ms)) / 1000,
-        histograms=known if timings is None else _histograms(timings),
+        histograms=known if timings is None else _histograms(timings, state),
         domains={
             name: _with_due(_domain(counts, [page[name] for page in pages if name in page], batch_sizes, now_ms), due)
             for name, counts in sorted(json.loads(first["domains"]).items())

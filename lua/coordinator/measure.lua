@@ -1,6 +1,6 @@
 -- Reads all that the coordinator needs to know of a profile, at one instant.
 --
--- Args   timings_seen      the number of timings that the caller has seen so far
+-- Args   timings_seen      the stamps of the timings that the caller has, joined by a space; see timings.lua
 --        lead_ms           how far ahead to count jobs that fall due, if that is further than the profile's `lead`
 --        cursor            into the leases; "0" at first
 -- Reply  now_ms
@@ -194,7 +194,8 @@ return script.read(function()
     count_due_soon()
     reply.metrics, reply.domains = metrics.read(), cjson.encode(domains)
     reply.due = cjson.encode(due)
-    reply.timings = (redis.call("HGET", keys.timings, "count") or "0") ~= args.timings_seen
+    local stamps = redis.call("HMGET", keys.state, "timed:waits", "timed:calls")
+    reply.timings = (stamps[1] or "0") .. " " .. (stamps[2] or "0") ~= args.timings_seen
       and table.concat(redis.call("HGETALL", keys.timings), " ")
   end
 end)

@@ -38,6 +38,9 @@ local profile = {
   -- A function that has to be called after the script's own work, and whether the script's caller relays the outbox.
   before_finish = false,
   caller_relays = false,
+  -- Set once the script has added to the timings of waits, and of calls.
+  timed_waits = false,
+  timed_calls = false,
 }
 
 local last_stamp, stored_usage, additions = (stamp or 0) + 0, profile.usage, {}
@@ -90,13 +93,19 @@ end
 
 -- Counters are stored whole and last, so that half a script counts nothing twice.
 function profile.finish()
+  -- Each addition to the timings gets a stamp of its own, so that a reader can tell whether they have changed.
+  local is_timed = profile.timed_waits or profile.timed_calls
+  local last = string.format("%d", is_timed and profile.stamps(1) or math.max(last_stamp, clock.us))
   -- The zeros size the table for the one counter that most scripts have, so that it need not grow.
-  local count, fields = 4, {
-    "writes:finished", string.format("%d", profile.write_number),
-    "stamp", string.format("%d", math.max(last_stamp, clock.us)), 0, 0,
-  }
+  local count, fields = 4, { "writes:finished", string.format("%d", profile.write_number), "stamp", last, 0, 0 }
   if profile.usage ~= stored_usage then
     count, fields[5], fields[6] = 6, "usage", string.format("%d", profile.usage)
+  end
+  if profile.timed_waits then
+    count, fields[count + 1], fields[count + 2] = count + 2, "timed:waits", last
+  end
+  if profile.timed_calls then
+    count, fields[count + 1], fields[count + 2] = count + 2, "timed:calls", last
   end
   for name in pairs(additions) do
     count, fields[count + 1], fields[count + 2] = count + 2, name, string.format("%d", profile.counter(name))

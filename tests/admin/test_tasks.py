@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from fleet.cli.main import main as cli
 from fleet.model.histogram import Timings
 from fleet.model.schedule import Schedule
-from fleet.store import task_metrics
+from fleet.store import measuring, task_metrics
 from fleet.store.task_metrics import TaskMetrics
 from tests.support.stores import succeed
 
@@ -57,20 +57,21 @@ def test_the_first_tasks_keep_their_own_durations_and_the_rest_are_summed(store)
     assert (first.calls, len(rest)) == (3, 248)
 
 
-def test_a_report_takes_two_commands_however_much_it_holds(store):
-    main = store(budget=1)
-    calls = {task: list(range(1, 10**7, 9999)) for task in "abc"}
-    report(main, **calls)
-    assert main.commands(lambda: report(main, **calls)) == main.commands(lambda: report(main)) + 2
-
-
-def test_one_report_holds_no_more_tasks_than_a_script_can_write(store):
+def test_a_job_that_is_reported_alone_takes_four_commands(store):
     main, timings = store(budget=1), Timings()
-    for number in range(5000):
-        timings.calls_us[b"t%d" % number].append(1)
-    while text := timings.take():
-        main.exchange(timings=text)
-    assert sum(each.calls for each in main.run(task_metrics.of_tasks(main.keys))) == 5000
+    report(main, a=[5])
+    timings.calls_us[b"a"].append(5), timings.waits_ms.append(1)
+    assert main.commands(lambda: main.exchange(timings=timings.take())) == main.commands(main.exchange) + 4
+
+
+def test_the_timings_of_release_0_1_are_added_to(store):
+    main = store(budget=1)
+    main.client.hset(main.keys.named("timings"), mapping={"count": 2, "call_us": 100, "c54": 1, "q0": 1})
+    old = main.run(measuring.measure(main.keys)).histograms
+    assert old == (2, 100, {54: 1}, {0: 1}, 0, 0)
+    assert main.run(measuring.measure(main.keys, old)).histograms is old
+    report(main, c1=[100])
+    assert main.run(measuring.measure(main.keys, old)).histograms[:4] == (3, 200, {54: 2}, {0: 1})
 
 
 def test_declared_schedules_come_first_and_the_rest_up_to_a_limit(store, monkeypatch):

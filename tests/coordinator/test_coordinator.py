@@ -230,7 +230,7 @@ def test_durations_say_how_old_they_are_also_to_a_new_leader(store):
         publication = tracker.advance(main.run(measuring.measure(main.keys)))
         found = published_metrics._parse(publication.fields, 0)
         recent = [found.recent_duration(name) is not None for name in ("queue_p95", "call_p95")]
-        return publication, found.values["timed_at"], recent
+        return publication, found.values["timed_at"] and round(found.values["timed_at"]), recent
 
     assert publish(tracker)[1:] == (None, [False, False])
     assert publish(tracker, [5], [1000])[1:] == (began, [True, True])

@@ -16,7 +16,7 @@ from fleet.inline.dispatch import dispatch
 from fleet.inline.drain import run_next
 from fleet.inline.inline_runner import InlineRunner
 from fleet.inline.slot import Slot
-from fleet.store import successes, work
+from fleet.store import measuring, successes, work
 from tests.store.test_fast_paths import assert_same, stored_data
 from tests.support.servers import until
 from tests.support.stores import succeed
@@ -68,7 +68,10 @@ def test_the_outcome_is_stored_and_the_slot_free_when_dispatch_returns(app, dire
         else:
             admission = asyncio.run(task.aio.options(**options).dispatch(value))
         assert (admission.result, totals(app), app.job(admission.job.id).result(0)) == (value, (0, number), value)
-    assert server.client.hget("fleet:{main}:timings", "count") == b"8", "a wait and a call for each job"
+    measured = app.backend.run(measuring.measure(app.backend.keys("main")))
+    assert measured.histograms.samples == 8, (
+        "a wait and a call for each job"
+    )
 
 
 def test_arguments_are_freed_without_the_garbage_collector(app, direct):
@@ -287,7 +290,7 @@ def test_succeed_does_the_same_as_the_exchange(server, store, seed):
                 main.cancel(claim.id.decode())
             main.advance(chance.choice([1, 1000]))
             settlement = claim.succeeded(60, 5, b"x" * chance.choice([1, 2000]))
-            asked = {"worker": "w", "timings": "count 1", "likely_plain": likely_plain}
+            asked = {"worker": "w", "timings": "a 1,5 c19 1", "likely_plain": likely_plain}
             accepted = main.run(successes.record(main.keys, main.sender.next(), settlement, **asked))
             yield accepted, stored_data(main)
 
