@@ -69,9 +69,7 @@ def test_the_outcome_is_stored_and_the_slot_free_when_dispatch_returns(app, dire
             admission = asyncio.run(task.aio.options(**options).dispatch(value))
         assert (admission.result, totals(app), app.job(admission.job.id).result(0)) == (value, (0, number), value)
     measured = app.backend.run(measuring.measure(app.backend.keys("main")))
-    assert measured.histograms.samples == 8, (
-        "a wait and a call for each job"
-    )
+    assert measured.histograms.samples == 8, "a wait and a call for each job"
 
 
 def test_arguments_are_freed_without_the_garbage_collector(app, direct):

@@ -193,4 +193,7 @@ def test_every_documented_name_is_still_there(old_release, old_manual, project, 
     # Objects had attributes that only Fleet used.
     documented = set(re.findall(r"[.`](\w+)[(`]", "".join(old_manual.values())))
     lost = [name for name in old - new if not name.startswith("attribute") or name.split()[-1] in documented]
-    assert sorted(lost) == []
+    # These have the same series as before. Only a summary may have the label "quantile".
+    retyped = [f"/metrics fleet_{what}_duration_seconds" for what in ("call", "queue")]
+    assert sorted(lost) == [f"{name} gauge" for name in retyped]
+    assert {f"{name} summary" for name in retyped} <= new
