@@ -52,14 +52,6 @@ def publish(namespace: str, term: bytes, points_kept: int, publications: Sequenc
     return True
 
 
-def delete(namespace: str, profile: str) -> Plan[None]:
-    """Deletes all that was published of a profile."""
-    _, found = yield from read(namespace, [profile])
-    domains = {name.split(":")[1] for name in found.get(profile, ()) if name.startswith("domain:")}
-    lists = [_key(namespace, "scale", profile, domain) for domain in ("", *domains)]
-    yield plain(b"DEL", _key(namespace, "metrics", profile), _key(namespace, "history", profile), *lists)
-
-
 def read(namespace: str, profiles: Sequence[str]) -> Plan[tuple[float, dict[str, dict[str, str]]]]:
     """Redis's time, and the fields of those profiles that have any."""
     found = {}
