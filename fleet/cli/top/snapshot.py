@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from fleet.admin.findings import worst_first
 from fleet.api.app import Fleet
 from fleet.coordinator import published_metrics
 from fleet.coordinator.published_metrics import PublishedMetrics
@@ -24,7 +25,7 @@ _RATE_SECONDS = 5.0
 class ProfileRow(NamedTuple):
     metrics: ProfileMetrics
     published: PublishedMetrics | None
-    # Jobs ended in a second. None in the first snapshot, unless a coordinator knows.
+    # Jobs that succeeded or failed in a second. None in the first snapshot, unless a coordinator knows.
     rate: float | None
 
 
@@ -46,7 +47,7 @@ class SnapshotReader:
         self._ended: deque[tuple[float, dict[str, int]]] = deque()
 
     def read(self) -> Snapshot:
-        """Profiles that have work come first."""
+        """The profiles that are worst off come first."""
         app = self._app
         now, _ = app.backend.run(published.read(app.namespace, []))
         snapshot, listed, profiles = Snapshot(datetime.fromtimestamp(now, UTC)), app.metrics(), []
@@ -55,7 +56,7 @@ class SnapshotReader:
                 profiles.append(listed[name])
             except Unavailable as error:
                 snapshot.unreadable[name] = str(error)
-        profiles.sort(key=lambda p: (not (p.in_flight or p.queued), p.name))
+        profiles.sort(key=worst_first)
         found = app.backend.run(published_metrics.read(app.namespace, [profile.name for profile in profiles]))
         rates = self._rates(profiles)
         for profile in profiles:
@@ -83,7 +84,7 @@ class SnapshotReader:
         return found
 
     def _rates(self, profiles: Iterable[ProfileMetrics]) -> dict[str, float]:
-        now, ended = time.monotonic(), {p.name: p.succeeded + p.failed + p.expired + p.cancelled for p in profiles}
+        now, ended = time.monotonic(), {p.name: p.succeeded + p.failed for p in profiles}
         while len(self._ended) > 1 and self._ended[1][0] <= now - _RATE_SECONDS:
             self._ended.popleft()
         then, before = self._ended[0] if self._ended else (0, {})
