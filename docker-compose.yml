@@ -1,14 +1,15 @@
 # A whole fleet on one host. See docs/hosting.md.
 #
-#   echo "FLEET_CONSOLE_TOKEN=$(openssl rand -hex 32)" > .env
-#   docker compose up --build --scale worker=3
+#   (umask 077; echo "REDIS_PASSWORD=$(openssl rand -hex 32)" >> .env)
+#   docker compose up --build --detach --scale worker=3
+#   docker compose logs coordinator       # has the link to the console
 
 x-fleet: &fleet
   build: .
   init: true
   restart: unless-stopped
   environment: &environment
-    FLEET_URL: redis://redis:6379/0
+    FLEET_URL: redis://:${REDIS_PASSWORD}@redis:6379/0
   depends_on:
     redis:
       condition: service_healthy
@@ -24,10 +25,25 @@ services:
     image: redis:8-alpine
     user: redis
     restart: unless-stopped
-    # When it is full, submits fail and workers go on draining. Any eviction could drop jobs.
-    command: >-
-      redis-server --bind 0.0.0.0 --port 6379 --protected-mode no --dir /data
-      --appendonly yes --appendfsync everysec --maxmemory 512mb --maxmemory-policy noeviction
+    environment:
+      # redis-cli reads this too.
+      REDISCLI_AUTH: ${REDIS_PASSWORD:?make one with the first command at the top of docker-compose.yml}
+    # The settings come from standard input, since any user of the host can see a command line.
+    command:
+      - sh
+      - -c
+      - |
+        exec redis-server - <<END
+        bind 0.0.0.0
+        port 6379
+        requirepass "$$REDISCLI_AUTH"
+        dir /data
+        appendonly yes
+        appendfsync everysec
+        # When it is full, submits fail and workers go on draining. Any eviction could drop jobs.
+        maxmemory 512mb
+        maxmemory-policy noeviction
+        END
     volumes:
       - redis:/data
     ports:
@@ -60,15 +76,22 @@ services:
 
   coordinator:
     <<: *fleet
-    command: fleet coordinator --host 0.0.0.0 --port 8765
+    # The port is the same inside and outside, so that the link which it prints works on the host.
+    command: fleet coordinator --host 0.0.0.0 --port ${CONSOLE_PORT:-8765}
     environment:
       <<: *environment
-      FLEET_CONSOLE_TOKEN: ${FLEET_CONSOLE_TOKEN:?put a long random token in .env}
+      # Both are optional. See docs/tokens.md.
+      FLEET_CONSOLE_TOKEN: ${FLEET_CONSOLE_TOKEN:-}
+      FLEET_METRICS_TOKEN: ${FLEET_METRICS_TOKEN:-}
     ports:
-      - 127.0.0.1:${CONSOLE_PORT:-8765}:8765
+      - 127.0.0.1:${CONSOLE_PORT:-8765}:${CONSOLE_PORT:-8765}
     healthcheck:
       <<: *often
-      test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8765/healthz', timeout=5)"]
+      test:
+        - CMD
+        - python
+        - -c
+        - import urllib.request as r; r.urlopen('http://127.0.0.1:${CONSOLE_PORT:-8765}/healthz', timeout=5)
 
   producer:
     <<: *fleet

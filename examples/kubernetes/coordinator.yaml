@@ -28,6 +28,11 @@ spec:
                 secretKeyRef:
                   name: fleet
                   key: console-token
+            - name: FLEET_METRICS_TOKEN
+              valueFrom:
+                secretKeyRef:
+                  name: fleet-metrics
+                  key: metrics-token
           ports:
             - name: http
               containerPort: 8765

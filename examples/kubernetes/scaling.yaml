@@ -8,7 +8,7 @@ spec:
   minReplicaCount: 0
   maxReplicaCount: 50
   pollingInterval: 5
-  # The profile's own cool-down has passed before the list shrinks, so KEDA and the HPA need add little.
+  # The profile's own cool-down has passed before `desired_workers` falls, so KEDA and the HPA need add little.
   cooldownPeriod: 10
   advanced:
     horizontalPodAutoscalerConfig:
@@ -16,23 +16,22 @@ spec:
         scaleDown:
           stabilizationWindowSeconds: 0
   triggers:
-    - type: redis
+    - type: metrics-api
       metadata:
-        # KEDA connects from its own namespace, so give the full name.
-        address: redis.default.svc.cluster.local:6379
-        databaseIndex: "0"
-        # {NAMESPACE}:scale:PROFILE, with the braces. It is `desired_workers` long.
-        listName: "{fleet}:scale:vision"
-        listLength: "1"
+        # KEDA connects from its own namespace, so give the full name. The path ends with the profile.
+        url: http://fleet-coordinator.default.svc.cluster.local:8765/api/metrics/vision
+        valueLocation: desired_workers
+        targetValue: "1"
+        authMode: bearer
       authenticationRef:
-        name: fleet-redis
+        name: fleet-metrics
 ---
 apiVersion: keda.sh/v1alpha1
 kind: TriggerAuthentication
 metadata:
-  name: fleet-redis
+  name: fleet-metrics
 spec:
   secretTargetRef:
-    - parameter: password
-      name: fleet
-      key: redis-password
+    - parameter: token
+      name: fleet-metrics
+      key: metrics-token

@@ -9,12 +9,13 @@ import click
 
 from fleet.api.app import Fleet
 from fleet.cli.parsing import FleetCommand, log_format_option, with_app
-from fleet.console.server_socket import DEFAULT_PORT, TOKEN_VARIABLE, ServerSocket, read_token
+from fleet.console.server_socket import DEFAULT_PORT, ServerSocket
+from fleet.console.tokens import CONSOLE_VARIABLE, METRICS_VARIABLE, Tokens, load_tokens
 from fleet.util import log_setup
 
 
 @click.command(cls=FleetCommand)
-@click.option("--host", default="127.0.0.1", show_default=True, help="Any but a loopback address needs a token.")
+@click.option("--host", default="127.0.0.1", show_default=True, help="Except on loopback, the metrics need a token.")
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
@@ -24,31 +25,44 @@ from fleet.util import log_setup
 @click.option(
     "--token-file",
     type=click.Path(dir_okay=False, path_type=Path),
-    help=f"Holds the token that requests must bear.  [default: the token in ${TOKEN_VARIABLE}]",
+    help=f"Holds the console's token.  [default: the token in ${CONSOLE_VARIABLE}, or a new one, which is printed]",
+)
+@click.option(
+    "--metrics-token-file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help=f"Holds a token that can only read the metrics.  [default: the token in ${METRICS_VARIABLE}]",
 )
 @click.option("--no-http", is_flag=True, help="Only publish in Redis.")
 @log_format_option
 @with_app
 def coordinator(
-    app: Fleet, host: str, port: int | None, token_file: Path | None, no_http: bool, log_format: str
+    app: Fleet,
+    host: str,
+    port: int | None,
+    token_file: Path | None,
+    metrics_token_file: Path | None,
+    no_http: bool,
+    log_format: str,
 ) -> None:
     """Publish metrics and scaling targets, and serve the console. Any number may run, and one leads."""
-    listen_on = None
+    http = None
     if not no_http:
-        listen_on = ServerSocket(host, port, read_token(token_file, os.environ))
+        tokens = load_tokens(token_file, metrics_token_file, os.environ)
+        listen_on = ServerSocket(host, port)
         listen_on.open()
+        http = listen_on, tokens
     log_setup.set_up("info", log_format)
-    asyncio.run(_run(app, listen_on))
+    asyncio.run(_run(app, http))
 
 
-async def _run(app: Fleet, listen_on: ServerSocket | None) -> None:
+async def _run(app: Fleet, http: tuple[ServerSocket, Tokens] | None) -> None:
     from fleet.console.server import serve
     from fleet.coordinator.publisher import Publisher
 
     publisher = Publisher(app.backend.address, app.namespace)
     tasks = [asyncio.create_task(publisher.run())]
-    if listen_on:
-        tasks.append(asyncio.create_task(serve(app, publisher, listen_on)))
+    if http:
+        tasks.append(asyncio.create_task(serve(app, publisher, *http)))
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, tasks[0].cancel)
     ended, pending = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

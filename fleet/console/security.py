@@ -1,10 +1,9 @@
 """What every request must pass, and the headers that every reply gets.
 
-There are no cookies, so a browser adds no credentials to another site's request. But without a token, whoever
-can reach loopback may act, and any web page can make its browser do that. So requests from other sites are refused.
+There are no cookies, so a browser adds no credentials to another site's request. But the metrics may need no token on
+loopback, and any web page can make its browser ask for them there. So requests from other sites are refused.
 """
 
-import hmac
 import re
 from collections.abc import Collection
 
@@ -13,7 +12,8 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fleet.console.common import error_reply
-from fleet.console.server_socket import is_loopback
+from fleet.console.server_socket import ServerSocket, is_loopback
+from fleet.console.tokens import METRICS_VARIABLE, Access, Tokens
 
 MAX_BODY = 1024
 # A form cannot send this header. Another site's script would need a preflight, which nothing here grants.
@@ -33,15 +33,20 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _HOST = re.compile(r"(?:\[([0-9a-f:.]+)\]|([\w.-]+))(?::\d+)?")
+_METRICS_PATH = re.compile(r"/metrics/?|/api/metrics(/.*)?")
+_PROXY_HEADERS = ("forwarded", "x-forwarded-", "x-real-ip", "via")
 
 
 class SecurityMiddleware:
-    def __init__(self, app: ASGIApp, host: str, token: str | None, public: Collection[str]) -> None:
+    def __init__(self, app: ASGIApp, listen_on: ServerSocket, tokens: Tokens, public: Collection[str]) -> None:
         """The `public` paths reveal nothing, and need no token."""
         self._app = app
-        self._names = {"localhost", host.lower()}
-        self._token = token
+        self._names = {"localhost", listen_on.host.lower()}
+        self._tokens = tokens
         self._public = public
+        # A proxy or a sidecar connects from loopback too, and need leave no sign of itself. So the peer's address
+        # proves nothing, and whoever sets a token or listens more widely is taken to have such a proxy.
+        self._metrics_are_open = listen_on.is_loopback and not tokens.any_was_set
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_headers(message: Message) -> None:
@@ -54,16 +59,11 @@ class SecurityMiddleware:
 
     def _check(self, method: str, path: str, headers: Headers) -> Response | None:
         reading = method in ("GET", "HEAD")
-        # A page that rebinds its own name to this address has no token, so with one any name will do.
-        if self._token is None and not self._is_local(headers.get("host", "")):
-            return error_reply(403, "without a token, this server answers only to localhost and loopback addresses")
         if not (reading and path in self._public):
             if _is_cross_site(headers):
-                return error_reply(403, "requests from other sites are refused")
-            if self._token is not None and not _has_token(headers, self._token):
-                response = error_reply(401, "send the coordinator's token as 'Authorization: Bearer TOKEN'")
-                response.headers["WWW-Authenticate"] = "Bearer"
-                return response
+                return error_reply(403, "requests from other sites are refused; a proxy must pass on the Host header")
+            if refused := self._check_token(reading and _METRICS_PATH.fullmatch(path) is not None, headers):
+                return refused
         if not reading and ACTION_HEADER not in headers:
             return error_reply(403, f"an action needs the header '{ACTION_HEADER}: 1'")
         if "transfer-encoding" in headers:
@@ -72,9 +72,24 @@ class SecurityMiddleware:
             return error_reply(413, f"a body may have {MAX_BODY} bytes at most")
         return None
 
-    def _is_local(self, host: str) -> bool:
-        """Any port will do, as a tunnel changes it."""
-        match = _HOST.fullmatch(host.lower())
+    def _check_token(self, reads_metrics: bool, headers: Headers) -> Response | None:
+        access = self._tokens.access_for(headers.get("authorization", ""))
+        if access is Access.ALL:
+            return None
+        if access is Access.METRICS:
+            return None if reads_metrics else error_reply(403, "the metrics token can only read the metrics")
+        if reads_metrics and self._metrics_are_open and self._is_local(headers):
+            return None
+        wanted = f"the token in the coordinator's ${METRICS_VARIABLE}" if reads_metrics else "the console's token"
+        response = error_reply(401, f"send {wanted} as 'Authorization: Bearer TOKEN'")
+        response.headers["WWW-Authenticate"] = "Bearer"
+        return response
+
+    def _is_local(self, headers: Headers) -> bool:
+        """A page that rebinds its own name to this address still sends that name. A tunnel may change the port."""
+        if any(name.startswith(_PROXY_HEADERS) for name in headers):
+            return False
+        match = _HOST.fullmatch(headers.get("host", "").lower())
         return match is not None and ((name := match[1] or match[2]) in self._names or is_loopback(name))
 
 
@@ -82,9 +97,8 @@ def _is_cross_site(headers: Headers) -> bool:
     # This header is right even behind a proxy that changes Host, but browsers send it only to HTTPS and loopback.
     if site := headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
-    return "origin" in headers and headers["origin"].partition("://")[2].lower() != headers.get("host", "").lower()
-
-
-def _has_token(headers: Headers, token: str) -> bool:
-    scheme, _, given = headers.get("authorization", "").partition(" ")
-    return scheme.lower() == "bearer" and hmac.compare_digest(given.strip().encode(), token.encode())
+    if "origin" not in headers:
+        return False
+    # Another site's page cannot set X-Forwarded-Host. Each proxy adds to it, and the browser asked the first.
+    hosts = (headers.get("host", ""), headers.get("x-forwarded-host", "").partition(",")[0].strip())
+    return headers["origin"].partition("://")[2].lower() not in {host.lower() for host in hosts if host}

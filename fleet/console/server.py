@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import logging
+import os
+import sys
 from collections.abc import Iterator
 from importlib import resources
 
@@ -12,7 +14,7 @@ from starlette.exceptions import HTTPException
 from starlette.middleware.gzip import GZipMiddleware
 from starlette.requests import Request
 from starlette.responses import Response
-from starlette.routing import Route
+from starlette.routing import Mount, Route, Router
 from starlette.types import ASGIApp
 
 from fleet.api.app import Fleet
@@ -21,6 +23,7 @@ from fleet.console.metrics_routes import MetricsRoutes
 from fleet.console.page_routes import PageRoutes
 from fleet.console.security import SecurityMiddleware
 from fleet.console.server_socket import ServerSocket
+from fleet.console.tokens import Tokens
 from fleet.coordinator.publisher import Publisher
 from fleet.errors import FleetError
 from fleet.util.log_events import event
@@ -39,18 +42,44 @@ def _files() -> dict[str, tuple[bytes, str]]:
     return found
 
 
-def _site(app: Fleet, publisher: Publisher, listen_on: ServerSocket) -> ASGIApp:
+def _site(app: Fleet, publisher: Publisher, listen_on: ServerSocket, tokens: Tokens) -> ASGIApp:
     files = _files()
 
     async def file(request: Request) -> Response:
         content, kind = files[request.scope["path"]]
         return Response(content, media_type=kind)
 
-    routes = [*MetricsRoutes(app, publisher).routes, *PageRoutes(app).routes, *(Route(path, file) for path in files)]
+    metrics = MetricsRoutes(app, publisher).routes
+    routes = [
+        *metrics,
+        *(Route(f"{route.path}/", route.endpoint) for route in metrics),
+        *PageRoutes(app).routes,
+        *(Route(path, file) for path in files),
+    ]
     site = Starlette(routes=routes, exception_handlers={FleetError: handle_error, HTTPException: handle_error})
-    return SecurityMiddleware(
-        GZipMiddleware(site, compresslevel=1), listen_on.host, listen_on.token, {"/healthz", *files}
-    )
+    _never_redirect(site.router)
+    public = {"/healthz", "/healthz/", *files}
+    return SecurityMiddleware(GZipMiddleware(site, compresslevel=1), listen_on, tokens, public)
+
+
+def _never_redirect(router: Router) -> None:
+    """Starlette's redirect for a final slash gives a whole URL, which lacks the prefix that a proxy has stripped."""
+    router.redirect_slashes = False
+    for route in router.routes:
+        if isinstance(route, Mount) and isinstance(route.app, Router):
+            _never_redirect(route.app)
+
+
+def _announce(url: str, tokens: Tokens) -> None:
+    event(logging.INFO, "coordinator_listening", f"the console is at {url} and needs its token", url=url)
+    if tokens.console_was_made:
+        # The link is not logged, since handlers send records elsewhere. Browsers send no fragment to a server.
+        # One write keeps it apart from the log's lines, and the coordinator must run on if nobody reads it.
+        line = f"Open the console with this link: {url}#token={tokens.console}\n"
+        with contextlib.suppress(OSError):
+            # If standard output was closed at the start, its descriptor may now be a socket's.
+            if sys.stdout is not None:
+                os.write(sys.stdout.fileno(), line.encode())
 
 
 class _Server(uvicorn.Server):
@@ -60,7 +89,7 @@ class _Server(uvicorn.Server):
         yield
 
 
-async def serve(app: Fleet, publisher: Publisher, listen_on: ServerSocket) -> None:
+async def serve(app: Fleet, publisher: Publisher, listen_on: ServerSocket, tokens: Tokens) -> None:
     """Serves until it is cancelled. Then requests under way get a moment to finish."""
     if listen_on.socket is None:
         taken = listen_on.address
@@ -70,7 +99,7 @@ async def serve(app: Fleet, publisher: Publisher, listen_on: ServerSocket) -> No
         await asyncio.sleep(_RETRY_SECONDS)
         listen_on.open()
     config = uvicorn.Config(
-        _site(app, publisher, listen_on),
+        _site(app, publisher, listen_on, tokens),
         http="h11",
         ws="none",
         lifespan="off",
@@ -81,10 +110,10 @@ async def serve(app: Fleet, publisher: Publisher, listen_on: ServerSocket) -> No
         server_header=False,
         timeout_graceful_shutdown=_GRACE_SECONDS,
     )
-    server, url = _Server(config), f"http://{listen_on.address}/"
+    server = _Server(config)
     serving = asyncio.create_task(server.serve([listen_on.socket]))
-    needs = " and needs the token" if listen_on.token else ""
-    event(logging.INFO, "coordinator_listening", f"the console is at {url}{needs}", url=url)
+    # Any sooner, the link would give the token to whichever program had the port.
+    _announce(listen_on.url, tokens)
     try:
         await asyncio.shield(serving)
     finally:

@@ -56,9 +56,9 @@ class Screen:
     def say(self, label: str, text: str, tone: Tone = "plain") -> None:
         print(f"{label:<{_LABEL_WIDTH}} {printable(text)}", flush=True)
 
-    def say_command(self, label: str, command: str) -> None:
-        """A command to copy, so it stays one line however narrow the terminal is."""
-        self.say(label, command)
+    def say_to_copy(self, label: str, text: str) -> None:
+        """A command or a link, which stays one line however narrow the terminal is."""
+        self.say(label, text)
 
     def show_selection(self, selection: Selection) -> None:
         title = "Python's standard library, " if selection.is_standard_library else ""
@@ -115,8 +115,8 @@ class TerminalScreen(Screen):
         line.add_row(Text(label, _TONES[tone]), Text(printable(text)))
         self._console.print(line)
 
-    def say_command(self, label: str, command: str) -> None:
-        line = Text.assemble((label.rjust(_LABEL_WIDTH), _TONES["plain"]), f" {printable(command)}")
+    def say_to_copy(self, label: str, text: str) -> None:
+        line = Text.assemble((label.rjust(_LABEL_WIDTH), _TONES["plain"]), f" {printable(text)}")
         self._console.print(line, soft_wrap=True)
 
     @contextmanager

@@ -5,6 +5,7 @@ import http.client
 import math
 import os
 import random
+import re
 import shlex
 import socket
 import time
@@ -45,10 +46,10 @@ def serve_demo(folder: Path | None, port: int | None, screen: Screen) -> NoRetur
             ["autoscale", APP_SPEC, f"--slots={SERVED_SLOTS}", "--grace=0s", "--log-level=error"],
         )
         coordinator, autoscaler = (stack.enter_context(_fleet_command(each, workspace, url)) for each in commands)
-        _wait_for_console(coordinator, port)
+        link = _wait_for_console(coordinator, port)
         workspace.url_file.write_text(url)
-        screen.say("Console", f"http://{HOST}:{port}/", "good")
-        screen.say_command("Top", f"FLEET_URL=$(cat {shlex.quote(str(workspace.url_file))}) fleet top -n {NAMESPACE}")
+        screen.say_to_copy("Console", link)
+        screen.say_to_copy("Top", f"FLEET_URL=$(cat {shlex.quote(str(workspace.url_file))}) fleet top -n {NAMESPACE}")
         screen.say("Load", f"rises and falls every {WAVE_SECONDS} s, and workers follow it; Ctrl-C stops the demo")
 
         load, ticks = _Load(tasks, selection.files), count()
@@ -84,7 +85,8 @@ def _choose_port(wanted: int | None) -> int:
     raise DemoError(f"the console cannot listen on port {port}: {why}")
 
 
-def _wait_for_console(coordinator: ProgramTree, port: int) -> None:
+def _wait_for_console(coordinator: ProgramTree, port: int) -> str:
+    """Returns the link that the coordinator has printed, with its token."""
     deadline = time.monotonic() + _START_SECONDS
     while coordinator.running and time.monotonic() < deadline:
         with (
@@ -92,8 +94,9 @@ def _wait_for_console(coordinator: ProgramTree, port: int) -> None:
             contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=1)) as connection,
         ):
             connection.request("GET", "/healthz")
-            if connection.getresponse().status == http.client.OK:
-                return
+            healthy = connection.getresponse().status == http.client.OK
+            if healthy and (link := re.search(r"http://\S+#token=\S+", coordinator.output())):
+                return link[0]
         pause(_TICK_SECONDS)
     raise DemoError(f"the console did not start: {coordinator.last_line()}")
 

@@ -201,9 +201,9 @@ def test_no_process_outlives_sigkill(demo):
     until(lambda: not demo.processes(), what="the server and workers to die")
 
 
-def get(port, path):
-    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=20)) as connection:
-        connection.request("GET", path)
+def get(port, path, headers=None):
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", int(port), timeout=20)) as connection:
+        connection.request("GET", path, headers=headers or {})
         response = connection.getresponse()
         return response.read().decode() if response.status == 200 else ""
 
@@ -215,10 +215,16 @@ def test_serves_a_console_and_scales_until_it_is_stopped(demo, number):
     demo.install("redis-server")
     demo.fill(5)
     process = demo.start(args=["--serve", "--port", "0"])
-    port = int(next(match for line in process.stdout if (match := re.match(r"Console +http://.*:(\d+)/", line)))[1])
+    link = next(line for line in process.stdout if line.startswith("Console"))
+    port, token = re.fullmatch(r"Console +http://127\.0\.0\.1:(\d+)/#token=(\w+)\n", link).groups()
     url = Path(re.search(r"\$\(cat (\S+)\)", process.stdout.readline())[1]).read_text()
 
     assert "<html" in get(port, "/")
+    assert not get(port, "/api/console/profiles")
+    assert get(port, "/api/console/profiles", {"Authorization": f"Bearer {token}"})
+    for each in demo.processes():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            assert token not in " ".join(each.cmdline())
     until(lambda: json.loads(get(port, "/api/metrics/heavy") or "{}").get("desired_workers"), 60)
     with Fleet(url, "demo") as app:
         until(lambda: all(profile.succeeded for profile in app.metrics().values()), 60)
