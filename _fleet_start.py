@@ -32,8 +32,12 @@ def fleet() -> None:
 def worker() -> None:
     # A worker that holds no job yet has stopped in good order.
     _exit_on_sigterm(0)
+    # Fleet's imports make no garbage, so looking for it would only slow the start. The app's own may make some.
+    gc.disable()
     from fleet.cli.worker import main
 
+    gc.freeze()
+    gc.enable()
     main()
 
 
@@ -54,8 +58,10 @@ def reaper() -> None:
             from fleet.util.written_files import start_noting
 
             start_noting()
+        gc.disable()
         from fleet.executor.child.main import main
 
+        gc.enable()
         main(int(rest[0]), None)
     else:
         _fleet_reaper.exec_program(rest)

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ _REQUIRE = re.compile(r'^local (\w+) = require\("([\w.]+)"\)$', re.MULTILINE)
 _CONSTANT = re.compile(r"^local ([A-Z_]+) = ([\d.]+)$", re.MULTILINE)
 _FUNCTION = re.compile(r"^(?:local )?function ([\w.]+)(\(.*?^end)$", re.MULTILINE | re.DOTALL)
 # A name that is not being assigned to, or a name and one field of it. Strings are matched only to be passed over.
-_NAME = re.compile(r'"[^"\n]*"|(?<![\w.])([A-Za-z_]\w*)(?:\.(\w+)|\b(?! =[^=]))')
+_NAME = re.compile(r'("[^"\n]*"|(?<![\w.])[A-Za-z_]\w*(?:\.\w+|\b(?! =[^=])))')
 _CALL = re.compile(r'redis\.call\("([A-Z]+)"')
 
 # Every function, and every module that has data, has a place in `linked`. An empty place runs its module.
@@ -24,6 +24,7 @@ local linked = {{ {places}}}
 setmetatable(linked, {{ __index = function(_, place)
 """
 _GROUP = 6
+_GAP = "\0"
 _AFTER_MODULES = "end end\nreturn rawget(linked, place) end })\n"
 
 # Pairs of a module's name and the file that takes its place, as a path from `LUA`.
@@ -47,6 +48,31 @@ class Script(NamedTuple):
         return f"lua/{file}, line {line - before}"
 
 
+class _Code:
+    """Lua that is split at its names. Every process links scripts as it starts, so no text is searched twice."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+    @cached_property
+    def _pieces(self) -> list[str]:
+        return _NAME.split(self.text)
+
+    @cached_property
+    def names(self) -> set[str]:
+        return {name for name in set(self._pieces[1::2]) if name[0] != '"'}
+
+    @cached_property
+    def fields(self) -> list[tuple[str, str]]:
+        """The two halves of each name that has a field."""
+        return [name.partition(".")[::2] for name in self.names if "." in name]
+
+    def renamed(self, new_names: dict[str, str]) -> str:
+        pieces, names = self._pieces.copy(), self._pieces[1::2]
+        pieces[1::2] = map(new_names.get, names, names)
+        return "".join(pieces)
+
+
 class _File:
     """A script or a module. No line moves within it, so that an error can be traced."""
 
@@ -56,9 +82,11 @@ class _File:
         self.requires: dict[str, str] = dict(_REQUIRE.findall(text))
         self.constants: dict[str, str] = dict(_CONSTANT.findall(text))
         self.text = _CONSTANT.sub("", _REQUIRE.sub("", text))
-        # The names that each function uses. Those that are used outside any function are under "".
-        self.uses = {match[1]: set(_NAME.findall(match[2])) for match in _FUNCTION.finditer(self.text)}
-        self.uses[""] = set(_NAME.findall(_FUNCTION.sub("", self.text)))
+        parts = _FUNCTION.split(self.text)
+        # Each function's code, in order. All that is outside any function is under "", with a gap for each of them.
+        self.code = {name: _Code(body) for name, body in zip(parts[1::3], parts[2::3], strict=True)}
+        assert len(self.code) == len(parts) // 3, f"{path} defines a function twice"
+        self.code[""] = _Code(_GAP.join(parts[::3]))
 
 
 _read = cache(_File)
@@ -76,34 +104,32 @@ def _reachable(main: _File, replacements: dict[str, str]) -> dict[str, tuple[_Fi
     while unread:
         module, function = unread.pop()
         file, functions = reached[module]
-        if function in functions or function not in file.uses:
+        if function in functions or function not in file.code:
             continue
         functions.add(function)
-        for name, field in file.uses[function]:
-            if field and name in file.requires:
+        unread += [(module, name) for name in file.code[function].names.intersection(file.code)]
+        for name, field in file.code[function].fields:
+            if name in file.requires:
                 if name not in reached:
                     reached[name] = _read(replacements.get(name, file.requires[name].replace(".", "/") + ".lua")), set()
                 unread += [(name, ""), (name, f"{name}.{field}")]
-            elif name:
-                unread += [(module, name), (module, f"{name}.{field}")]
     return reached
 
 
-def _link(module: str, file: _File, own: dict[str, str], shared: dict[str, str]) -> str:
-    """The file's text with its names replaced, and without the functions that have no place in `own` or `shared`."""
-
-    def define(match: re.Match[str]) -> str:
-        is_used = match[1] in own or match[1] in shared
-        return (
-            f"{own.get(match[1]) or shared[match[1]]} = function{match[2]}" if is_used else "\n" * match[0].count("\n")
-        )
-
-    def replace(match: re.Match[str]) -> str:
-        if match[2] and match[1] in file.requires and match[0] not in shared:
-            return f"{shared[match[1]]}.{match[2]}"
-        return (shared if match[2] else own).get(match[0], match[0])
-
-    text = _NAME.sub(replace, _FUNCTION.sub(define, file.text))
+def _link(module: str, file: _File, functions: set[str], own: dict[str, str], shared: dict[str, str]) -> str:
+    """The file's text with its names replaced, and with only the functions that are given."""
+    new_names = dict(own)
+    for name, field in {each for function in functions for each in file.code[function].fields}:
+        if (whole := f"{name}.{field}") in shared:
+            new_names[whole] = shared[whole]
+        elif name in file.requires:
+            new_names[whole] = f"{shared[name]}.{field}"
+    text, *after_each = file.code[""].renamed(new_names).split(_GAP)
+    for (name, code), after in zip(file.code.items(), after_each, strict=False):
+        if name in functions:
+            text += f"{own.get(name) or shared[name]} = function{code.renamed(new_names)}{after}"
+        else:
+            text += "\n" * code.text.count("\n") + after
     if f"local {module} = {{}}" in text:
         return text.replace(f"local {module} = {{}}", "").replace(f"\nreturn {module}\n", "\n\n")
     return text.replace("\nreturn ", f"\n{shared[module]} = ") if module else text
@@ -116,10 +142,9 @@ def load(name: str, replacements: Replacements = ()) -> Script:
     So a module runs only on first use, what the script cannot reach is left out, and names become positions.
     """
     reached = _reachable(_read(_scripts()[name]), dict(replacements))
-    used = {use for file, functions in reached.values() for function in functions for use in file.uses[function]}
+    used = {use for file, functions in reached.values() for each in functions for use in file.code[each].fields}
     keys, args, lists, reply = (
-        tuple(sorted(field for each, field in used if each == kind and field))
-        for kind in ("keys", "args", "lists", "reply")
+        tuple(sorted(field for each, field in used if each == kind)) for kind in ("keys", "args", "lists", "reply")
     )
     assert set(keys) <= _all_keys(), f"script {name} names a key that no keys.lua has"
     shared = {f"keys.{key}": f"KEYS[{number}]" for number, key in enumerate(keys, 1)}
@@ -142,15 +167,17 @@ def load(name: str, replacements: Replacements = ()) -> Script:
     source = _LINKED.format(
         reply="false, " * len(reply), args=len(args), lists=len(lists) or 1, places="nil, " * places
     )
-    source, files = source + "if false then if false then\n", []
+    source += "if false then if false then\n"
+    files, lines, counted = [], 0, 0
     for number, module in enumerate(modules):
         # A place is looked for among groups first, which takes fewer comparisons.
         if module and number % _GROUP == 0:
             last = modules[:-1][number : number + _GROUP][-1]
             source += f"end elseif place <= {last_place[last]} then if false then\n"
         source += f"elseif place <= {last_place[module]} then\n" if module else _AFTER_MODULES
-        files.append((source.count("\n"), reached[module][0].path))
-        source += _link(module, reached[module][0], own[module], shared)
+        lines, counted = lines + source.count("\n", counted), len(source)
+        files.append((lines, reached[module][0].path))
+        source += _link(module, *reached[module], own[module], shared)
     sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
     return Script(source.encode(), sha.encode(), keys, args, lists, reply, tuple(files))
 
