@@ -311,6 +311,10 @@ class Cluster(Topology):
         wait_out(self._strangers)
         for index, node in enumerate(self.nodes[3:]):
             node.call("CLUSTER", "REPLICATE", self._ids[self.nodes[index % 3]])
+            # The others would hear of its new role only with its next ping, up to half a node timeout later.
+            for other, other_bus in zip(self.nodes, buses, strict=True):
+                if other is not node:
+                    node.call("CLUSTER", "MEET", other.host, other.port, other_bus)
 
     def _table(self, node: Node) -> list[list[str]]:
         """Each row is: id, address, flags, its primary's id, two times, epoch, link, and ranges of slots."""
