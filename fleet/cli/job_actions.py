@@ -1,6 +1,7 @@
 """`fleet jobs retry`, `discard`, `cancel` and `forget`, for jobs that are named or for a whole search."""
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import click
@@ -13,6 +14,7 @@ from fleet.cli.parsing import FleetCommand, read_input, with_app
 from fleet.client.job import Job
 from fleet.errors import FleetError
 from fleet.model.job_query import ACTION_LISTS, DEAD_LISTS, Action, job_query
+from fleet.store import profiles
 from fleet.util.text import printable
 
 _HOW = """
@@ -61,6 +63,13 @@ def _on_each(app: Fleet, ids: Iterable[str], verb: _Verb) -> None:
         raise click.exceptions.Exit(1)
 
 
+def _warn_if_too_many(app: Fleet, profile: str, total: int) -> None:
+    now = app.backend.run(profiles.snapshot(app.backend.keys(profile)))
+    if replace(now, queued=now.queued + total).queue_full:
+        effect = "so new jobs are refused until it has drained"
+        click.echo(f"Warning: this fills the queue, whose max_queue is {now.max_queue:,}, {effect}.", err=True)
+
+
 def _on_search(
     app: Fleet, action: Action, profile: str, which: str, filters: Mapping[str, Any], *, yes: bool, dry_run: bool
 ) -> None:
@@ -69,6 +78,8 @@ def _on_search(
     if not (total := backend.run(search.count(backend, query))):
         click.echo(f"There are {describe(0, query, filters)}.")
         return
+    if action == "retry":
+        _warn_if_too_many(app, query.profile, total)
     if not confirm(f"{action} {describe(total, query, filters)}", yes=yes, dry_run=dry_run):
         return
     with progress(action, total) as add:

@@ -103,8 +103,7 @@ def list_(
         page, more = Page(found, None), "For more, name a profile." if has_more else None
     if as_json:
         print_json({"jobs": [asdict(info) for info in page], "cursor": page.cursor})
-        return
-    if page:
+    elif page:
         header = ("id", "task", "key", "state", "attempts", "time (utc)", "error or progress")
         print_table(header, list(map(_row, page)), ["attempts"])
     elif any(filters.values()):
@@ -112,7 +111,7 @@ def list_(
         click.echo(f"No {'' if listed == 'all' else listed + ' '}job matches.{wider}")
     else:
         click.echo("No jobs." if listed == "all" else f"No {listed} jobs.")
-    if more:
+    if more and not (as_json and page.cursor):
         click.echo(more, err=True)
 
 

@@ -42,8 +42,9 @@ local function drop(buffer)
   buffers.keep_from(buffer, buffer.first)
   redis.call("ZREM", keys.buffer_expiry, buffer.name)
   buffers.save(buffer)
-  if buffer.first == last and has_open_job(buffer) then
-    terminate.stop(terminate.find(buffer.job), nil, "cancelled", "JobCancelled", "its items were purged")
+  local entry = buffer.first == last and has_open_job(buffer) and terminate.find(buffer.job)
+  if entry then
+    terminate.stop(entry, nil, "cancelled", "JobCancelled", "its items were purged")
     cancelled, count = cancelled + 1, count + 1
   end
   return count

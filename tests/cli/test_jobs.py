@@ -65,6 +65,8 @@ def test_a_cause_is_retried_after_a_count_and_a_question(app, hooks, run):
     assert "in a script, add --yes" in run(*retry, status=1)
     assert "nothing was changed" in run(*retry, status=1, stdin="n\n")
     assert app.metrics()["hooks"].dead == 6
+    run("profile", "set", "hooks", "--max-queue", "2")
+    assert "this fills the queue, whose max_queue is 2" in run(*retry, "--dry-run")
     assert run(*retry, stdin="y\n").endswith("3 queued.\n")
     hooks.broken.clear()
     assert app.drain() == 3

@@ -149,7 +149,7 @@ def test_prometheus_and_keda_read_the_same_metrics_from_leader_and_standby(proje
         until(lambda coordinator=coordinator: coordinator.ask("/healthz").text == "ok\n")
 
     types = {family.name: family.type for family in parse(leader.ask("/metrics").text)}
-    assert sum(kind == "counter" for kind in types.values()) == len(published_metrics.TOTALS)
+    assert sum(kind == "counter" for kind in types.values()) == len(published_metrics.TOTALS) + 1, "one is of tasks"
     negotiated = leader.ask("/metrics", {"Accept": "application/openmetrics-text;version=1.0.0"})
     assert {family.name: family.type for family in parse_openmetrics(negotiated.text)} == types
     assert leader.ask("/api/metrics/vision?domian=gpu").status == 400
