@@ -1,3 +1,6 @@
+import os
+from pathlib import Path
+
 import psycopg
 import pytest
 from hypothesis import HealthCheck, settings
@@ -12,6 +15,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+TESTS = Path(__file__).parent
 
 # Besides the tests that carry the marker: a few for each dependency, and for each part of Python that Fleet leans on.
 COMPAT = (
@@ -44,6 +49,13 @@ def patient_first_look(monkeypatch):
 @pytest.fixture(autouse=True)
 def default_namespace(monkeypatch):
     monkeypatch.delenv("FLEET_NAMESPACE", raising=False)
+
+
+@pytest.fixture(autouse=True)
+def without_opentelemetry(request, monkeypatch):
+    """redis-py imports its SDK if it can, which adds up to a tenth to the start of each process that a test runs."""
+    if not request.path.is_relative_to(TESTS / "contrib"):
+        monkeypatch.setenv("PYTHONPATH", str(TESTS / "support" / "without_opentelemetry"), prepend=os.pathsep)
 
 
 @pytest.fixture(scope="session")

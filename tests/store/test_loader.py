@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+from collections import Counter
 
 import pytest
 import redis
@@ -147,4 +148,5 @@ def test_every_function_of_a_module_is_reached_by_some_script():
     sources = {path: path.read_text() for path in scripts.LUA.rglob("*.lua")}
     everything = "".join(sources.values())
     defined = re.findall(r"^function ([\w.]+)", everything, re.M)
-    assert [name for name in defined if len(re.findall(rf"\b{re.escape(name)}\b", everything)) < 2] == []
+    mentions = Counter(re.findall(r"\b(?=(\w+\.\w+))", everything))
+    assert [name for name in defined if mentions[name] < 2] == []
