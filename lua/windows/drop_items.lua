@@ -8,9 +8,11 @@
 -- Cost   O(MOST_ITEMS + 100 buffers * log keys)
 local buffers = require("windows.lib.buffers")
 local items = require("windows.lib.items")
+local profile = require("core.profile")
 local script = require("core.script")
 local terminate = require("jobs.lib.terminate")
 local util = require("core.util")
+local windows = require("windows.lib.windows")
 
 local MOST_ITEMS = 1000
 local MOST_BYTES = 67108864
@@ -29,20 +31,14 @@ end
 
 -- The last item is left to a job, which is cancelled with it. So no job is ever without items.
 local function drop(buffer)
-  local first, last = buffer.first, buffer.next - (has_open_job(buffer) and 1 or 0)
-  while buffer.first < last and not has_done_enough() do
-    used, bytes = used + 1, bytes + items.size(buffer.name, buffer.first)
-    buffer.first = buffer.first + 1
+  local number, last = buffer.first, buffer.next - (has_open_job(buffer) and 1 or 0)
+  while number < last and not has_done_enough() do
+    used, bytes, number = used + 1, bytes + items.size(buffer.name, number), number + 1
   end
-  local count = buffer.first - first
+  local count = number - buffer.first
   used = used + BUFFER_COST
-  buffers.count("items", -count)
-  -- The buffer is stored before its items go, so that half of this script leaves it naming no item that it needs.
-  buffers.save(buffer)
-  buffers.keep_from(buffer, buffer.first)
-  redis.call("ZREM", keys.buffer_expiry, buffer.name)
-  buffers.save(buffer)
-  local entry = buffer.first == last and has_open_job(buffer) and terminate.find(buffer.job)
+  windows.abandon_items(buffer, number)
+  local entry = number == last and has_open_job(buffer) and terminate.find(buffer.job)
   if entry then
     terminate.stop(entry, nil, "cancelled", "JobCancelled", "its items were purged")
     cancelled, count = cancelled + 1, count + 1
@@ -50,22 +46,35 @@ local function drop(buffer)
   return count
 end
 
-return script.once(function()
+-- Returns how many items it dropped, and the next cursor.
+local function drop_some()
   local cursor, found = unpack(redis.call("HSCAN", keys.buffers, args.cursor, "COUNT", 50))
-  local dropped, is_cut_short = 0, false
+  local dropped = 0
   for i = 1, #found, 2 do
     local buffer = buffers.open(found[i])
     if buffer.next > buffer.first and buffer.oldest_ms <= args.until_ms + 0 then
       dropped = dropped + drop(buffer)
-      is_cut_short = has_done_enough()
-      if is_cut_short then
-        break
+      if has_done_enough() then
+        return dropped, args.cursor
       end
     end
   end
+  return dropped, cursor == "0" and "end" or cursor
+end
+
+-- The step after one that drops items deletes them. Half of a script that did both could take effect underneath a later
+-- window that has those items.
+return script.once(function()
+  if not profile.repair and redis.call("EXISTS", keys.window_deletions) == 1 then
+    windows.maintain(100)
+    return "0 " .. args.cursor
+  elseif args.cursor == "end" then
+    return "0 "
+  end
+  local dropped, cursor = drop_some()
   terminate.commit(cancelled)
-  return dropped .. " " .. (is_cut_short and args.cursor or cursor ~= "0" and cursor or "")
+  return dropped .. " " .. cursor
 end, function(summary)
-  local dropped, cursor = string.match(summary, "^(%d+) (%d*)")
+  local dropped, cursor = string.match(summary, "^(%d+) (.*)")
   reply.dropped, reply.cursor = dropped + 0, cursor ~= "" and cursor
 end)

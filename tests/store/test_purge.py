@@ -36,6 +36,7 @@ def test_a_purge_drops_waiting_items_and_spares_the_window_that_runs(store, twic
     assert main.run_admin(purge, "main", steps.append) == (0, count)
     assert max(steps) <= 1001
     assert (main.metrics().items, main.listed("waiting")) == (0, [])
+    assert main.size("items") == 3 + len(main.listed("cancelled")), "each cancelled window keeps one"
     assert window_in(main.run(jobs.payload(main.keys, claim.id.decode()))).items == [b"a", b"b", b"c"]
 
     main.add_items([b"f", b"g", b"h"], "running", **settings)

@@ -6,13 +6,16 @@ that was written in between by scripts that never saw them.
 
 import os
 import random
+from datetime import UTC, datetime
 from itertools import accumulate, product
 
 import hiredis
 import pytest
 
 from fleet import Quota
-from fleet.store import checkpoints, key_limits, profiles, schedules, throttles, work
+from fleet.admin import search
+from fleet.model.job_query import JobQuery
+from fleet.store import checkpoints, key_limits, profiles, schedules, throttles, windows, work
 from fleet.store.formats import HAS_NO_SLOT, HAS_SLOT
 from fleet.transport.nodes import pack
 from fleet.util.ids import new_ids
@@ -278,6 +281,16 @@ def forget(scene):
     return scene.store.maintain
 
 
+def retry_a_search(scene):
+    scene.claim(0, list(map(fail, scene.claim(2))))
+    return lambda: scene.store.run_admin(search.act_on_all, JobQuery("main", "dead"), "retry", id)
+
+
+def drop_items(scene):
+    scene.items, now = [], datetime.fromtimestamp(scene.store.now / 1000, UTC)
+    return lambda: scene.store.run(windows.drop_items(scene.store.keys, scene.store.sender.next(), b"0", now))
+
+
 def configure(scene):
     return lambda: scene.store.declare(**SETTINGS, keep_dead=86_400)
 
@@ -338,6 +351,7 @@ def restart(server):
         *product([take_back_a_heavy_job, throttle_a_key], ["nothing"]),
         *product([put_schedule, move_a_tick_forward, delete_schedule, fire_tick], ["nothing"]),
         (fire_tick, "the request again"),
+        *product([retry_a_search, drop_items], ["other work"]),
     ],
 )
 def test_a_cut_at_any_command_loses_no_job_and_no_slot(own_server, tmp_path, request_of, between_restarts):

@@ -151,6 +151,10 @@ def test_everything_works_through_one_url_with_the_documented_rights(project, tm
         assert "problem" not in project.fleet("doctor")
         worker.stop()
         assert all("throttled" in line for line in worker.log.splitlines() if "WARNING" in line)
+        assert [tasks.app.search(name, "succeeded", key="k").forget() for name in "ab"] == [1, 1]
+        tasks.on["c"].submit(5)
+        project.fleet("profile", "delete", "c", "--yes")
+        assert list(json.loads(project.fleet("status", "--json"))) == ["a", "b", "limited"]
         denied = [entry for node in topology.nodes for entry in node.client.acl_log()]
         assert {entry["object"] for entry in denied} <= {"config|get"}
 

@@ -122,6 +122,11 @@ def test_all_of_it_reads_the_same_and_is_finished(commit, data_of, server, proje
     check_invariants(server.client)
     assert int(state(server.client, "main", "results:bytes")) in range(700_000, 701_000)
 
+    dead = [info for name in PROFILES for info in tasks.app.search(name)]
+    assert sum(cause.count for name in PROFILES for cause in tasks.app.search(name).causes()) == len(dead) > 0
+    by_key = [info.id for name in PROFILES for info in tasks.app.search(name, key=LARGE_KEY)]
+    assert by_key == [data.ids[f"window {LARGE_KEY}"]]
+
     finish(data, project, tasks, lambda profile: server.client)
     with pytest.raises(fleet.JobCancelled):
         tasks.app.job(data.ids["window cancelled"]).result()

@@ -146,6 +146,16 @@ function windows.delete(ids)
   return deleted > MOST_DELETED
 end
 
+-- Has maintenance delete the items that a buffer keeps before this number, as if a window had taken them and were gone.
+function windows.abandon_items(buffer, number)
+  local id = string.format("purged-%d", profile.stamps(1))
+  index(id, { buffer = buffer.name, first = buffer.kept, count = number - buffer.kept })
+  redis.call("ZADD", keys.window_deletions, 0, id)
+  buffers.count("items", buffer.first - number)
+  buffer.kept, buffer.first = number, number
+  buffers.save(buffer)
+end
+
 -- One step of what falls due with time. Returns whether more may be due.
 function windows.maintain(limit)
   local more_ids, more_buffers = buffers.expire_ids(5 * limit), buffers.expire(limit)
