@@ -16,10 +16,10 @@ from fleet.client.backend import Backend, Environment, Look
 from fleet.client.deadlocks import obstacles
 from fleet.client.deadlocks.waits import JobIds
 from fleet.client.job import Job
-from fleet.client.result_watcher import Answer
 from fleet.client.schedules import fire_all_due
 from fleet.client.streams.open_readers import cancel_open_streams
 from fleet.client.wait_modes import BLOCKING, WaitMode, run_blocking
+from fleet.client.waiters import Answer
 from fleet.errors import Abort, ConfigError, Deadlock, FleetError, ResultTimeout, Retry, Snooze
 from fleet.executor import if_django
 from fleet.inline.inline_runner import InlineRunner

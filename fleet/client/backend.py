@@ -15,8 +15,9 @@ from fleet.client.deadlocks.monitor import DeadlockMonitor
 from fleet.client.deadlocks.waits import JobIds
 from fleet.client.read_ahead import ReadAhead
 from fleet.client.read_marks import ReadMarks
-from fleet.client.result_watcher import Answer, ResultWatcher
+from fleet.client.result_watcher import ResultWatcher
 from fleet.client.wait_modes import WaitMode, start_in_background
+from fleet.client.waiters import Answer
 from fleet.errors import Unavailable, UnknownProfile
 from fleet.executor.callbacks import Callbacks
 from fleet.model.current import current_job

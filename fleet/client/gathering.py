@@ -11,8 +11,8 @@ from fleet.client import result_watcher
 from fleet.client.backend import Backend
 from fleet.client.inbox import Inbox, ManyWaiter
 from fleet.client.job import Job
-from fleet.client.result_watcher import Answer
 from fleet.client.wait_modes import WaitMode, background_loop
+from fleet.client.waiters import Answer
 from fleet.errors import BadArguments, FleetError, JobExpired, ResultTimeout, TaskFailed
 from fleet.executor import reraising
 from fleet.executor.reraising import Reraise

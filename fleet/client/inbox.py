@@ -9,8 +9,8 @@ from typing import Generic, TypeVar
 
 from fleet.client import outages
 from fleet.client.backend import Backend
-from fleet.client.result_watcher import Answer
 from fleet.client.wait_modes import WaitMode, Wakeup, in_background, start_in_background, wake_all
+from fleet.client.waiters import Answer
 from fleet.errors import FleetError, Unavailable
 from fleet.store import search
 

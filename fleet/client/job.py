@@ -10,10 +10,10 @@ from fleet.client.backend import Backend
 from fleet.client.fallbacks import call_on_error, ended_as_flow, fall_back
 from fleet.client.flow_results import read_flow_result
 from fleet.client.read_ahead import InOrder
-from fleet.client.result_watcher import Answer
 from fleet.client.streams.reader import Reader
 from fleet.client.streams.stream import AsyncStream, Stream
 from fleet.client.wait_modes import AWAITING, BLOCKING, WaitMode, run_blocking
+from fleet.client.waiters import Answer
 from fleet.errors import (
     CircuitOpen,
     FleetError,

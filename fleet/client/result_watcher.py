@@ -10,15 +10,15 @@ import time
 from collections import deque
 from collections.abc import Collection, Iterable
 from functools import partial
-from itertools import chain, filterfalse, islice
-from typing import TYPE_CHECKING, Protocol
+from itertools import filterfalse, islice
+from typing import TYPE_CHECKING
 
 from fleet.client.read_ahead import ReadAhead
-from fleet.client.wait_modes import WaitMode, Wakeup, background_loop, wake_all
+from fleet.client.wait_modes import WaitMode, background_loop
+from fleet.client.waiters import Answer, JobWaiter, ProfileWaiters, Waiter
 from fleet.errors import FleetError, Unavailable
 from fleet.store import jobs
 from fleet.store.keys import Keys
-from fleet.util.alarm import Alarm
 
 if TYPE_CHECKING:
     from fleet.transport.connection_pools import AsyncPool
@@ -36,130 +36,6 @@ LAST_READ_SECONDS = 0.08
 _NEW_JOB_SECONDS = 0.02
 # A larger outcome is read by itself, on another connection, so that the other waiters are not held up.
 _LARGE_BYTES = 128 * 1024
-_LARGE_READS = 3
-
-# The stored outcome or, if there is none, whether the job exists.
-Answer = jobs.Ended | bool
-
-
-class Waiter(Protocol):
-    """What the background loop knows of a caller, which may wait for one job or for many."""
-
-    began: float
-    has_left: bool
-    # Whether a large outcome is being read for it.
-    is_large: bool
-
-    @property
-    def ahead(self) -> ReadAhead | None: ...
-
-    def take(self, short_id: str, answer: Answer | FleetError | None) -> bool:
-        """Returns whether that ends its wait for this job. None says that there is a large outcome, still unread."""
-
-    def wakeups(self) -> Iterable[Wakeup]: ...
-
-
-class _Waiter:
-    """One caller that waits for one job. Each side writes its own fields before it reads the other's."""
-
-    # The caller writes these.
-    wants_read = True
-    timed_out = False
-    has_left = False
-    wakeup: Wakeup | None = None
-    # The background loop writes these.
-    answer: Answer | FleetError | None = None
-    has_joined = False
-    was_read = False
-    is_large = False
-
-    def __init__(self, waits: WaitMode, keys: Keys, short_id: str, ahead: ReadAhead | None) -> None:
-        self.waits = waits
-        self.keys = keys
-        self.short_id = short_id
-        self.ahead = ahead
-        self.began = time.monotonic()
-
-    async def wait(self, until: float) -> bool:
-        """Returns whether there is an answer by this monotonic time."""
-        wakeup = self.wakeup = self.waits.new_wakeup()
-        if self.answer is None:
-            await self.waits.sleep_until_woken(wakeup, None if until == math.inf else until - time.monotonic())
-        return self.answer is not None
-
-    def take(self, short_id: str, answer: Answer | FleetError | None) -> bool:
-        self.is_large = answer is None
-        if answer is None:
-            return False
-        self.was_read = True
-        if answer is True and not self.timed_out:
-            return False
-        self.answer = answer
-        return True
-
-    def wakeups(self) -> Iterable[Wakeup]:
-        return (self.wakeup,) if self.wakeup else ()
-
-
-class _Watch:
-    """The waiters of one profile."""
-
-    def __init__(self) -> None:
-        self.waiters: dict[str, list[Waiter]] = {}
-        # Whether one has come since the last poll.
-        self.had_waiters = False
-        # The ids to read next, as an ordered set.
-        self.to_read: dict[str, None] = {}
-        # Ids that come in bulk, as from `gather` or a poll. They give way to the others.
-        self.to_read_later: dict[str, None] = {}
-        # Jobs that this process has submitted, and whose end no message can have told of yet. Callers add to it.
-        self.new_jobs: set[str] = set()
-        self.alarm = Alarm()
-        # The reads of large outcomes, by id. Only a few run at once, to leave connections for other requests.
-        self.large_reads: dict[str, asyncio.Task[None]] = {}
-        self.large_read_limit = asyncio.Semaphore(_LARGE_READS)
-
-    def read_soon(self, ids: Iterable[str]) -> None:
-        self.to_read.update(dict.fromkeys(ids))
-        if self.to_read:
-            self.alarm.wake()
-
-    def read_later(self, ids: Iterable[str]) -> None:
-        self.to_read_later.update(dict.fromkeys(ids))
-        if self.to_read_later:
-            self.alarm.wake()
-
-    def next_ids(self) -> list[str]:
-        """Takes the ids for one read. A tenth of it is kept for those in bulk, which must not wait for ever."""
-        soon = islice(self.to_read, jobs.MAX_COLLECT - min(len(self.to_read_later), jobs.MAX_COLLECT // 10))
-        ids = list(dict.fromkeys(islice(chain(soon, self.to_read_later), jobs.MAX_COLLECT)))
-        for short_id in ids:
-            self.to_read.pop(short_id, None)
-            self.to_read_later.pop(short_id, None)
-        return [each for each in ids if each in self.waiters and each not in self.large_reads]
-
-    def deliver(self, answers: Iterable[tuple[str, Answer | FleetError | None]], sent: float = math.inf) -> None:
-        """A caller that began after the read was `sent` may mean a later job with the same id, so it is read again."""
-        waiters, answered = self.waiters, dict[Waiter, None]()
-        for short_id, answer in answers:
-            for waiter in waiters.pop(short_id, ()):
-                if waiter.began > sent:
-                    waiter.is_large = waiter.is_large or answer is None
-                    self.read_soon([short_id])
-                elif waiter.take(short_id, answer):
-                    answered[waiter] = None
-                    continue
-                waiters.setdefault(short_id, []).append(waiter)
-        wake_all(wakeup for waiter in answered for wakeup in waiter.wakeups())
-
-    def fail_all(self, error: FleetError) -> None:
-        self.to_read.clear()
-        self.to_read_later.clear()
-        self.deliver([(short_id, error) for short_id in self.waiters])
-
-    def forget_those_who_left(self) -> None:
-        staying = ((short_id, [each for each in its if not each.has_left]) for short_id, its in self.waiters.items())
-        self.waiters = {short_id: its for short_id, its in staying if its}
 
 
 class ResultWatcher:
@@ -169,8 +45,8 @@ class ResultWatcher:
         self._pool = pool
         self._subscriber = subscriber
         self._timeout = timeout
-        self._watches: dict[str, tuple[_Watch, asyncio.Task[None]]] = {}
-        self._arrivals: deque[_Waiter] = deque()
+        self._watches: dict[str, tuple[ProfileWaiters, asyncio.Task[None]]] = {}
+        self._arrivals: deque[JobWaiter] = deque()
         self._is_called = False
 
     # In the caller
@@ -190,7 +66,7 @@ class ResultWatcher:
         ahead: ReadAhead | None,
     ) -> Answer:
         """`expires_at` is the job's deadline on this host's clock. The wait ends then, whatever Redis does."""
-        waiter = _Waiter(waits, keys, short_id, ahead)
+        waiter = JobWaiter(waits, keys, short_id, ahead)
         began = waiter.began
         ends_at, gives_up_at = math.inf if timeout is None else began + timeout, math.inf
         try:
@@ -219,7 +95,7 @@ class ResultWatcher:
             raise type(answer)(*answer.args)
         return True if answer is None else answer
 
-    def _join_if_new(self, waiter: _Waiter) -> bool:
+    def _join_if_new(self, waiter: JobWaiter) -> bool:
         """Returns whether the waiter is sure to be there when the message of its job's end is looked at."""
         if not (watching := self._watches.get(waiter.keys.profile)) or waiter.short_id not in watching[0].new_jobs:
             return False
@@ -227,7 +103,7 @@ class ResultWatcher:
         self._arrivals.append(waiter)
         return waiter.short_id in watching[0].new_jobs
 
-    def _ask_for(self, waiter: _Waiter) -> None:
+    def _ask_for(self, waiter: JobWaiter) -> None:
         waiter.wants_read = True
         self._arrivals.append(waiter)
         if not self._is_called:
@@ -268,9 +144,9 @@ class ResultWatcher:
         """False while the waiters are told that the app was closed."""
         return keys.profile in self._watches
 
-    def _watch(self, keys: Keys) -> _Watch:
+    def _watch(self, keys: Keys) -> ProfileWaiters:
         if keys.profile not in self._watches:
-            watch = _Watch()
+            watch = ProfileWaiters()
             self._watches[keys.profile] = watch, asyncio.create_task(self._read_outcomes(keys, watch))
         return self._watches[keys.profile][0]
 
@@ -291,7 +167,7 @@ class ResultWatcher:
                 watch.to_read[short_id] = None
                 watch.alarm.wake()
 
-    def _on_ended(self, watch: _Watch, message: bytes | None) -> None:
+    def _on_ended(self, watch: ProfileWaiters, message: bytes | None) -> None:
         """The message lists jobs that have ended, or has one with its outcome. With none, any job may have."""
         ids, ended = jobs.read_ended_message(message or b"")
         # All databases of a server share their channels. Only an id that was drawn here is sure to mean this job.
@@ -305,7 +181,7 @@ class ResultWatcher:
         else:
             watch.read_later(watch.waiters)
 
-    async def _read_outcomes(self, keys: Keys, watch: _Watch) -> None:
+    async def _read_outcomes(self, keys: Keys, watch: ProfileWaiters) -> None:
         """Runs until a whole poll interval has passed with nobody waiting."""
         on_ended = partial(self._on_ended, watch)
         self._subscriber.subscribe(keys.endings, on_ended)
@@ -334,7 +210,7 @@ class ResultWatcher:
     def _end_watch(self, profile: str) -> None:
         self._watches.pop(profile)[0].fail_all(Unavailable(_CLOSED))
 
-    async def _collect(self, keys: Keys, watch: _Watch) -> None:
+    async def _collect(self, keys: Keys, watch: ProfileWaiters) -> None:
         if not (ids := watch.next_ids()):
             return
         # The script reads on from its last id, if that job has ended.
@@ -353,7 +229,7 @@ class ResultWatcher:
             if answer is None and short_id in watch.waiters:
                 watch.large_reads[short_id] = asyncio.create_task(self._collect_large(keys, watch, short_id))
 
-    async def _collect_large(self, keys: Keys, watch: _Watch, short_id: str) -> None:
+    async def _collect_large(self, keys: Keys, watch: ProfileWaiters, short_id: str) -> None:
         try:
             async with watch.large_read_limit:
                 if not all(waiter.has_left for waiter in watch.waiters.get(short_id, ())):

@@ -8,8 +8,8 @@ from typing import Any
 
 from fleet.client.backend import Backend, Environment, Look
 from fleet.client.deadlocks.waits import JobIds
-from fleet.client.result_watcher import Answer
 from fleet.client.wait_modes import WaitMode
+from fleet.client.waiters import Answer
 from fleet.errors import ResultTimeout
 from fleet.inline.drain import run_next
 from fleet.inline.inline_runner import CallerJob, RunResult

@@ -7,7 +7,7 @@ import time
 import pytest
 
 import fleet
-from fleet.client import gathering, result_watcher
+from fleet.client import gathering, result_watcher, waiters
 from fleet.client.job import Safeguards
 from fleet.store import jobs as stored_jobs
 from fleet.transport.plans import pause
@@ -136,7 +136,7 @@ def test_one_result_is_not_held_up_by_a_wait_for_many(main, remote, reads, monke
 def test_a_caller_that_comes_during_a_read_waits_for_the_large_value(app, main, remote, monkeypatch):
     def collect(keys, ids, largest, *rest, plan=stored_jobs.collect_up_to):
         is_sent.set()
-        while not any(type(each) is result_watcher._Waiter for each in watches["main"][0].waiters[ids[0]]):
+        while not any(type(each) is waiters.JobWaiter for each in watches["main"][0].waiters[ids[0]]):
             yield pause(0.005)
         yield pause(0.001 if largest else result_watcher.FIRST_READ_SECONDS + 0.1)
         return (yield from plan(keys, ids, largest, *rest))
