@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 import click
 
 from fleet.api.progress_bar import ProgressBar
+from fleet.errors import Unavailable
 
 # For fewer jobs, the work is done before anybody could read a bar.
 _LEAST_FOR_BAR = 1000
@@ -37,7 +38,7 @@ def confirm(what: str, *, yes: bool, dry_run: bool) -> bool:
 
 @contextlib.contextmanager
 def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Gives a function that adds to the count. After an error or Ctrl-C, it says how far the work got."""
+    """Gives a function that adds to the count. After Ctrl-C or an outage, it says how far the work got."""
     bar, done = ProgressBar(label if total >= _LEAST_FOR_BAR else None, total), 0
 
     def add(count: int) -> None:
@@ -48,8 +49,8 @@ def progress(label: str, total: int) -> Iterator[Callable[[int], None]]:
     bar.start()
     try:
         yield add
-    except BaseException:
-        bar.stop(done)
-        click.echo(f"Stopped after {done:,} of {total:,}. Run the command again for the rest.", err=True)
+    except (KeyboardInterrupt, Unavailable):
+        click.echo(f"Stopped after {done:,} of {max(done, total):,}. Run the command again for the rest.", err=True)
         raise
-    bar.stop(done)
+    finally:
+        bar.stop(done)

@@ -12,7 +12,7 @@ from fleet.cli.confirming import confirm, confirm_options, progress
 from fleet.cli.job_search import describe, search_options
 from fleet.cli.parsing import FleetCommand, read_input, with_app
 from fleet.client.job import Job
-from fleet.errors import FleetError
+from fleet.errors import FleetError, UnknownProfile
 from fleet.model.job_query import ACTION_LISTS, DEAD_LISTS, Action, job_query
 from fleet.store import profiles
 from fleet.util.text import printable
@@ -39,13 +39,20 @@ class _Verb(NamedTuple):
     summary: str
     done: str
     on_one: Callable[[Job[Any]], None]
+    # Why else a job that was counted may be left.
+    or_else: str = ""
 
 
 _VERBS: dict[Action, _Verb] = {
-    "retry": _Verb("Queue dead letters again.", "queued", Job.retry),
+    "retry": _Verb("Queue dead letters again.", "queued", Job.retry, ", or were still stopping"),
     "discard": _Verb("Delete dead letters.", "discarded", Job.discard),
     "cancel": _Verb("End jobs that are waiting, delayed or running.", "cancelled", _cancel),
-    "forget": _Verb("Delete the outcomes of jobs that have ended. That frees their ids.", "forgotten", _forget),
+    "forget": _Verb(
+        "Delete the outcomes of jobs that have ended. That frees their ids.",
+        "forgotten",
+        _forget,
+        ", or have values that a flow still needs",
+    ),
 }
 
 
@@ -74,7 +81,10 @@ def _on_search(
     app: Fleet, action: Action, profile: str, which: str, filters: Mapping[str, Any], *, yes: bool, dry_run: bool
 ) -> None:
     backend = app.backend
-    query = backend.run(search.pin(backend, job_query(profile, which, **filters)))
+    try:
+        query = backend.run(search.pin(backend, job_query(profile, which, **filters)))
+    except UnknownProfile as error:
+        raise UnknownProfile(f"{error} (for one job, give its whole id, as in PROFILE:ID)") from None
     if not (total := backend.run(search.count(backend, query))):
         click.echo(f"There are {describe(0, query, filters)}.")
         return
@@ -84,7 +94,7 @@ def _on_search(
         return
     with progress(action, total) as add:
         done = backend.run(search.act_on_all(backend, query, action, add))
-    others = f" The other {total - done:,} had changed meanwhile, or were still stopping." if done < total else ""
+    others = f" The other {total - done:,} had changed meanwhile{_VERBS[action].or_else}." if done < total else ""
     click.echo(f"{done:,} {_VERBS[action].done}.{others}")
 
 

@@ -43,12 +43,18 @@ def search_options(lists: tuple[str, ...]) -> Callable[[Command], Command]:
     return decorate
 
 
+def _noun(which: str) -> str:
+    return {"dead": "dead letter", "all": "job", "flows": "unfinished flow"}.get(which, f"{which} job")
+
+
 def describe(count: int, query: JobQuery, filters: Mapping[str, Any]) -> str:
     """As in "3 dead letters of profile hooks, with task deliver"."""
-    noun = {"dead": "dead letter", "all": "job", "flows": "flow"}.get(query.which, f"{query.which} job")
     names = [f"{name} {filters[name]!r}" for name in _FILTERS if filters[name] and name not in ("since", "until")]
     times = [f"{name} {_shown(getattr(query, name))} UTC" for name in ("since", "until") if filters[name]]
-    parts = [f"{many(count, noun)} of profile {query.profile}", *(["with " + " and ".join(names)] if names else [])]
+    parts = [
+        f"{many(count, _noun(query.which))} of profile {query.profile}",
+        *(["with " + " and ".join(names)] if names else []),
+    ]
     return printable(", ".join(parts + times))
 
 
@@ -90,7 +96,8 @@ def list_(
 ) -> None:
     """List one page of the jobs of a profile, or of all: by default the dead letters, newest first.
 
-    With --id, it looks in every state.
+    With --id, it looks in every state. `unknown` jobs wait for a worker that has their task, `oversized` ones for a
+    higher limit, and `benched` ones have failed as the breaker's trial.
     """
     listed, more = _which(which, filters), None
     if profile is not None:
@@ -108,9 +115,9 @@ def list_(
         print_table(header, list(map(_row, page)), ["attempts"])
     elif any(filters.values()):
         wider = "" if listed == "all" or which else " To look in every state, add --state all."
-        click.echo(f"No {'' if listed == 'all' else listed + ' '}job matches.{wider}")
+        click.echo(f"No {_noun(listed)} matches.{wider}")
     else:
-        click.echo("No jobs." if listed == "all" else f"No {listed} jobs.")
+        click.echo(f"No {_noun(listed)}s.")
     if more and not (as_json and page.cursor):
         click.echo(more, err=True)
 

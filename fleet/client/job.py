@@ -196,8 +196,11 @@ class Job(InOrder, Generic[R_co]):
         self._early = None
         self._backend.connections.read_marks.discard(self._keys, self._short_id)
         with self._backend.sender() as sender:
-            if not (yield from jobs.forget(self._keys, sender.next(), self._short_id)):
-                raise FleetError(f"job {self.id} has not ended, so it has no outcome to forget; cancel it first")
+            status = yield from jobs.forget(self._keys, sender.next(), self._short_id)
+        if status == "unfinished":
+            raise FleetError(f"job {self.id} has not ended, so it has no outcome to forget; cancel it first")
+        if status == "needed":
+            raise FleetError(f"job {self.id} is a step whose flow still needs its value; forget the flow instead")
 
     async def _outcome(self, waits: WaitMode, timeout: Duration | None, expires_at: float | None) -> jobs.Ended:
         backend = self._backend

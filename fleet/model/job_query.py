@@ -8,6 +8,7 @@ from typing import Literal, TypedDict, Unpack
 
 from fleet.errors import ConfigError
 from fleet.model import job_options
+from fleet.model.flows import FLOW_TASK
 from fleet.model.job_options import Label
 from fleet.util import checks
 from fleet.util.checks import Duration
@@ -77,6 +78,10 @@ def _id(what: str, value: object) -> str:
     return text
 
 
+def _task(what: str, value: object) -> str:
+    return FLOW_TASK if value == FLOW_TASK else checks.exact_name(what, value)
+
+
 def _error(what: str, value: object) -> str:
     # A stored error has the same escapes for what UTF-8 cannot hold.
     text = checks.text(what, value).strip().encode(errors="backslashreplace").decode()
@@ -113,12 +118,14 @@ def _moment(what: str, value: object) -> datetime | float:
         return age
     if value.utcoffset() is None:
         raise ConfigError(f"{what} must be a datetime with a time zone, since hosts may differ, not {value!r}")
+    if not 1970 <= value.year < 9999:
+        raise ConfigError(f"{what} must be in a year from 1970 to 9998, not {value}")
     return value
 
 
 _CHECKS: dict[str, checks.Check] = {
     "id": _id,
-    "task": checks.exact_name,
+    "task": _task,
     "key": job_options.label,
     "error": _error,
     "cause": _cause,

@@ -15,7 +15,6 @@ class InUse(NamedTuple):
     workers: int
     leases: int
     has_jobs: bool
-    has_flows: bool
     receivers: list[str]
     is_deleted: bool
 
@@ -23,15 +22,23 @@ class InUse(NamedTuple):
 def begin(keys: Keys, declared_at: bytes = b"") -> Plan[InUse]:
     """Without `declared_at` it only asks."""
     reply = yield from call("begin_deletion", keys, {"declared_at": declared_at})
-    flags = bool(reply["has_jobs"]), bool(reply["has_flows"])
-    counts = reply["workers"], reply["leases"]
-    return InUse(reply["declared_at"], *counts, *flags, outbox.receivers(reply), bool(reply["is_deleted"]))
+    counts = reply["workers"], reply["leases"], bool(reply["has_jobs"])
+    return InUse(reply["declared_at"], *counts, outbox.receivers(reply), bool(reply["is_deleted"]))
+
+
+def forget_flows(keys: Keys) -> Plan[None]:
+    cursor = b"0"
+    while cursor:
+        reply = yield from call("forget_flows", keys, {"cursor": cursor})
+        yield from outbox.flush_after(keys, reply)
+        cursor = reply["cursor"]
 
 
 def tell(other: Keys, deleted: str) -> Plan[None]:
-    """Tells another profile, whose flows may have steps in the deleted one."""
-    reply = yield from call("note_deleted", other, {"profile": deleted})
-    yield from outbox.flush_after(other, reply)
+    """Tells another profile if it has to do with flows. One in format 1 has not, and must not be upgraded for this."""
+    has_flows = yield plain(b"EXISTS", other.named("flow_nodes"), other.named("outbox"))._replace(one_of_many=True)
+    if has_flows or (yield plain(b"HEXISTS", other.state, "peers")):
+        yield from outbox.flush_after(other, (yield from call("note_deleted", other, {"profile": deleted})))
 
 
 def unlist(keys: Keys) -> Plan[None]:

@@ -289,9 +289,10 @@ def discard(keys: Keys, short_id: str) -> Plan[bool]:
     return bool((yield from _once("discard", keys, Sender().next(), short_id)).get("status") == b"done")
 
 
-def forget(keys: Keys, request: Request, short_id: str) -> Plan[bool]:
-    """False if the job has not ended, and so is still there."""
-    return bool((yield from _once("forget", keys, request, short_id)).get("status") != b"unfinished")
+def forget(keys: Keys, request: Request, short_id: str) -> Plan[str]:
+    """Returns "done" or "missing"; or, if the job is still there, "unfinished", or "needed" by its flow."""
+    status: bytes = (yield from _once("forget", keys, request, short_id)).get("status", b"missing")
+    return status.decode()
 
 
 def free(keys: Keys, short_ids: Sequence[str]) -> Plan[Limits | None]:

@@ -4,12 +4,10 @@
 -- Reply  that of outbox.finish
 -- Cost   O(peers)
 local outbox = require("flows.lib.outbox")
-local peers = require("flows.lib.peers")
+local profile = require("core.profile")
 local script = require("core.script")
 
 return script.write(function()
-  if redis.call("EXISTS", keys.flow_nodes, keys.outbox) > 0 or peers.has(args.profile) then
-    redis.call("HSET", keys.state, "outbox:deleted:" .. args.profile, 1)
-  end
+  redis.call("HSET", keys.state, "outbox:deleted:" .. args.profile, string.format("%d", profile.stamps(1)))
   outbox.finish()
 end)

@@ -29,11 +29,15 @@ return script.run(function()
     for stamp in string.gmatch(args.delivered, "%x+") do
       outbox.delete(args.receiver, stamp)
     end
-    -- A receiver that was deleted has been declared again.
-    redis.call("HDEL", keys.state, taken, "outbox:deleted:" .. args.receiver)
+    redis.call("HDEL", keys.state, taken)
     peers.add(args.receiver)
   end
-  local taken_until, repair_began = unpack(redis.call("HMGET", keys.state, taken, "repair:began"))
+  local deleted = "outbox:deleted:" .. args.receiver
+  local taken_until, repair_began, deleted_at = unpack(redis.call("HMGET", keys.state, taken, "repair:began", deleted))
+  -- A receiver that has taken a later batch has been declared again.
+  if deleted_at and tonumber(string.match(args.delivered, "%x+") or "0", 16) > deleted_at + 0 then
+    redis.call("HDEL", keys.state, deleted)
+  end
   local batches = args.wants_more == "1" and outbox.first(args.receiver, MOST_BATCHES) or {}
   local wait = (taken_until or 0) - clock.ms
   if batches[1] and wait > 0 then

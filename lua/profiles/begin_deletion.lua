@@ -5,8 +5,7 @@
 -- Reply  declared_at
 --        workers       how many are live
 --        leases        how many have not run out
---        has_jobs      set if any is unfinished
---        has_flows     set if it keeps any, whose steps may be in other profiles
+--        has_jobs      set if any is unfinished or has a lease, or if a repair may yet find one
 --        outbox        the profiles that there are messages for, joined by spaces
 --        is_deleted    set if this call did that, which needs no worker, lease, unfinished job or message
 -- Cost   O(log leases)
@@ -21,8 +20,8 @@ return script.read(function()
   reply.workers = redis.call("ZCOUNT", keys.worker_times, later, "+inf")
   reply.leases = redis.call("ZCOUNT", keys.leases, later, "+inf") + redis.call("ZCOUNT", keys.reserved, later, "+inf")
   reply.has_jobs = redis.call("EXISTS", keys.queue, keys.delayed, keys.failed_trials, keys.oversized, keys.unknown,
-    keys.pending, keys.flows) > 0
-  reply.has_flows, reply.outbox = redis.call("EXISTS", keys.flow_nodes) == 1, outbox.receivers()
+    keys.pending, keys.flows, keys.lease_records, keys.step_restarts) > 0 or profile.repair ~= false
+  reply.outbox = outbox.receivers()
   if args.declared_at == reply.declared_at and reply.workers + reply.leases == 0 and not reply.has_jobs
     and not reply.outbox then
     -- A full Redis lets a script go on once it has made a write that cannot grow memory.

@@ -13,6 +13,7 @@ local blobs = require("core.blobs")
 local chunks = require("streams.lib.chunks")
 local effort = require("flows.lib.effort")
 local entries = require("jobs.lib.entries")
+local hooks = require("jobs.lib.hooks")
 local messages = require("flows.lib.messages")
 local profile = require("core.profile")
 local retention = require("outcomes.lib.retention")
@@ -57,7 +58,7 @@ local function forget(ids)
     local chosen = {}
     repeat
       count = count + 1
-      chosen[#chosen + 1] = ids[count]
+      chosen[#chosen + 1] = not hooks.needs_outcome(ids[count]) and ids[count] or nil
       -- Freeing a blob takes about a hundredth as long as reading it would.
       kib = kib + (has_blobs and blobs.size("job " .. ids[count]) + blobs.size("result " .. ids[count]) or 0) / 102400
     until count == #ids or #chosen == MOST_FORGOTTEN or kib > MOST_KIB

@@ -4,6 +4,7 @@
 --        cursor           of the scan of the buffers; "0" at first
 --        until_ms         a buffer whose oldest item is later is left alone, so that busy producers cannot prolong this
 -- Reply  dropped          how many items
+--        cancelled        how many windows, which had been waiting for a slot
 --        cursor           of the next step, unless this was the last
 -- Cost   O(MOST_ITEMS + 100 buffers * log keys)
 local buffers = require("windows.lib.buffers")
@@ -25,21 +26,22 @@ local function has_done_enough()
   return used >= MOST_ITEMS or bytes >= MOST_BYTES
 end
 
-local function has_open_job(buffer)
-  return buffer.job and not util.has(keys.windows, buffer.job)
+-- The entry of the buffer's job, if that has not taken its items yet.
+local function open_job(buffer)
+  return buffer.job and not util.has(keys.windows, buffer.job) and terminate.find(buffer.job)
 end
 
 -- The last item is left to a job, which is cancelled with it. So no job is ever without items.
 local function drop(buffer)
-  local number, last = buffer.first, buffer.next - (has_open_job(buffer) and 1 or 0)
+  local entry = open_job(buffer)
+  local number, last = buffer.first, buffer.next - (entry and 1 or 0)
   while number < last and not has_done_enough() do
     used, bytes, number = used + 1, bytes + items.size(buffer.name, number), number + 1
   end
   local count = number - buffer.first
   used = used + BUFFER_COST
   windows.abandon_items(buffer, number)
-  local entry = number == last and has_open_job(buffer) and terminate.find(buffer.job)
-  if entry then
+  if entry and number == last then
     terminate.stop(entry, nil, "cancelled", "JobCancelled", "its items were purged")
     cancelled, count = cancelled + 1, count + 1
   end
@@ -67,14 +69,14 @@ end
 return script.once(function()
   if not profile.repair and redis.call("EXISTS", keys.window_deletions) == 1 then
     windows.maintain(100)
-    return "0 " .. args.cursor
+    return "0 0 " .. args.cursor
   elseif args.cursor == "end" then
-    return "0 "
+    return "0 0 "
   end
   local dropped, cursor = drop_some()
   terminate.commit(cancelled)
-  return dropped .. " " .. cursor
+  return dropped .. " " .. cancelled .. " " .. cursor
 end, function(summary)
-  local dropped, cursor = string.match(summary, "^(%d+) (.*)")
-  reply.dropped, reply.cursor = dropped + 0, cursor ~= "" and cursor
+  local dropped, windows_cancelled, cursor = string.match(summary, "^(%d+) (%d+) (.*)")
+  reply.dropped, reply.cancelled, reply.cursor = dropped + 0, windows_cancelled + 0, cursor ~= "" and cursor
 end)

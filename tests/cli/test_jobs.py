@@ -10,6 +10,7 @@ import pytest
 
 import fleet
 from fleet import ConfigError
+from tests.flows.conftest import declare
 from tests.support.servers import until
 
 
@@ -99,6 +100,7 @@ def test_each_action_takes_a_search_or_ids_from_standard_input(app, hooks, run):
         (["hooks", "--until", "yesterday"], "until must be an age such as"),
         (["hooks", "--since", "03/01/2027"], "since must be an age such as"),
         (["hooks", "--since", "2027-02-30"], "since must be an age such as"),
+        (["hooks", "--since", "0001-01-01T00:00+05:00"], "since must be in a year"),
         (["hooks", "--since=-1d"], "since must be at least"),
         (["hooks", "--since", "1h", "--until", "2h"], "since is later than until"),
         (["hoks"], "did you mean 'hooks'"),
@@ -149,11 +151,21 @@ def test_retrying_a_search_has_failed_flows_go_on(app):
     flows = [fleet.group(start.step(n).then(check) for n in range(2)).submit() for _ in range(3)]
     app.drain()
     [cause] = app.search("near").causes()
-    assert (cause.count, cause.type) == (3, "ZeroDivisionError")
+    assert (cause.count, cause.type) == (app.search("near", task=cause.task).count(), "ZeroDivisionError")
     broken.clear()
     assert app.search("near", cause=cause.id).retry() == 3
     app.drain()
     assert [flow.result(0) for flow in flows] == [[1, 2]] * 3
+
+
+def test_forgetting_spares_a_value_that_a_flow_still_needs(app, run):
+    tasks = declare(app)
+    flow = tasks.make.step(50_000).then(tasks.measure).submit()
+    app.drain("far")
+    assert "The other 1 had changed meanwhile, or have values" in run("jobs", "forget", "far", "-y")
+    assert "forget the flow instead" in run("jobs", "forget", *listed(run, "far", "--state", "ended"), status=1)
+    app.drain()
+    assert flow.result(0) == 50_000
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

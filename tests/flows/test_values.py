@@ -7,6 +7,7 @@ from decimal import Decimal
 import pytest
 
 from fleet import DecodeError, Fleet, Progress, TaskFailed, current_job, group
+from fleet.admin.deletion import delete_profile
 from tests.flows.conftest import declare, left_in
 
 
@@ -88,9 +89,10 @@ def test_a_value_stays_until_it_is_needed_whatever_keep_result_says(harness):
     assert job.result() == [5000, 2]
 
 
-def test_a_step_whose_value_was_forgotten_fails_by_name(tasks):
+def test_a_step_whose_value_is_gone_fails_by_name(tasks):
     job = tasks.make.step(1000).then(tasks.measure).submit()
-    tasks.app.run_one("far").forget()
+    tasks.app.run_one("far")
+    tasks.app.backend.run(delete_profile(tasks.app.backend, "far", id))
     tasks.app.drain()
     with pytest.raises(TaskFailed, match=rf"{DecodeError.__name__}: step measure .* no longer in Redis"):
         job.result(0)

@@ -7,7 +7,7 @@ from tests.support.stores import DAY, fail, ids, large, succeed
 
 
 def forget(main, short_id):
-    return main.run(jobs.forget(main.keys, main.sender.next(), short_id))
+    return main.run(jobs.forget(main.keys, main.sender.next(), short_id)) != "unfinished"
 
 
 def test_every_kind_of_outcome_leaves_nothing(store):

@@ -3,8 +3,8 @@
 import pytest
 
 from fleet.admin.deletion import purge
-from fleet.store import jobs
-from tests.support.stores import DAY, ERROR, fail, large, succeed, window_in
+from fleet.store import jobs, search
+from tests.support.stores import DAY, ERROR, fail, ids, large, succeed, window_in
 
 
 def test_a_purge_cancels_what_waits_and_leaves_the_rest(store):
@@ -15,11 +15,12 @@ def test_a_purge_cancels_what_waits_and_leaves_the_rest(store):
     waiting = [retried, *main.submit(task="other"), *main.submit(delay=9000)]
     assert not main.claim()
     waiting += main.submit(120, key="k") + main.submit(200)
-    steps = []
-    assert main.run_admin(purge, "main", steps.append) == (323, 0)
+    steps, until = [], main.run(search.now(main.keys))
+    [later] = main.submit()
+    assert main.run_admin(purge, "main", until, steps.append) == (323, 0)
     assert (sum(steps), max(steps)) == (323, 50)
     assert sorted(main.listed("cancelled")) == sorted(waiting)
-    assert (main.listed("dead"), main.listed("unfinished")) == ([dead], [running])
+    assert (main.listed("dead"), set(main.listed("unfinished"))) == ([dead], {running, later})
 
 
 @pytest.mark.parametrize("twice", [False, True])
@@ -32,9 +33,9 @@ def test_a_purge_drops_waiting_items_and_spares_the_window_that_runs(store, twic
         main.add_items([b"x"] * 250, "long", **settings)
     for number in range(150):
         main.add_items([b"y"] * (1 + number % 4), f"short{number}", **settings)
-    count, main.twice, steps = main.metrics().items, twice, []
-    assert main.run_admin(purge, "main", steps.append) == (0, count)
-    assert max(steps) <= 1001
+    before, main.twice, steps = main.metrics(), twice, []
+    assert main.run_admin(purge, "main", main.run(search.now(main.keys)), steps.append) == (before.queued, before.items)
+    assert max(steps) <= 1100
     assert (main.metrics().items, main.listed("waiting")) == (0, [])
     assert main.size("items") == 3 + len(main.listed("cancelled")), "each cancelled window keeps one"
     assert window_in(main.run(jobs.payload(main.keys, claim.id.decode()))).items == [b"a", b"b", b"c"]
@@ -46,3 +47,12 @@ def test_a_purge_drops_waiting_items_and_spares_the_window_that_runs(store, twic
     main.advance(30 * DAY)
     main.maintain()
     assert main.left_over() == set()
+
+
+def test_a_purge_drops_the_items_behind_a_window_that_is_forgotten_and_still_stopping(store):
+    main = store(budget=1)
+    main.add_items([b"a", b"b", b"c"], max_items=2, quiet=60, max_wait=60)
+    [window] = ids(main.claim())
+    main.cancel(window)
+    main.run(jobs.forget(main.keys, main.sender.next(), window))
+    assert main.run_admin(purge, "main", main.run(search.now(main.keys)), id) == (0, 1)

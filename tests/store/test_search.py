@@ -309,3 +309,12 @@ def test_failed_attempts_are_kept_until_the_outcome_is_forgotten(store):
     main.advance(10_000)
     main.maintain()
     assert history() == []
+
+
+def test_outcomes_whose_time_is_up_are_not_counted_before_the_sweep(store):
+    main = store(budget=3)
+    lapsed, *_ = main.submit(3)
+    first, second, third = main.claim(3)
+    main.exchange(settle=[succeed(first, keep=1), succeed(second, keep=1), succeed(third)])
+    main.advance(1000)
+    assert (Operator(main).count("ended"), Operator(main).count("all", id=lapsed)) == (1, 0)

@@ -7,15 +7,9 @@ local POLL_MS = 2000
 
 local peers = {}
 
--- Also returns all their names, with a space before and after each.
-function peers.has(name)
-  local listed = redis.call("HGET", keys.state, "peers") or " "
-  return string.find(listed, " " .. name .. " ", 1, true) ~= nil, listed
-end
-
 function peers.add(name)
-  local is_listed, listed = peers.has(name)
-  if not is_listed then
+  local listed = redis.call("HGET", keys.state, "peers") or " "
+  if not string.find(listed, " " .. name .. " ", 1, true) then
     profile.begin()
     redis.call("HSET", keys.state, "peers", listed .. name .. " ")
   end

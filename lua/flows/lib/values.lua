@@ -48,13 +48,19 @@ function values.failure(state, id, task, error_json, other_profile)
   return string.format("!%s %s:%s %s\n", state, other_profile or profile.name(), id, task) .. error_json
 end
 
+-- Whether this is the outcome of a step whose flow still needs its value.
+function values.is_pinned(outcome)
+  local finished, ends = string.match(outcome, "^(%d+) (%d+)")
+  return finished ~= nil and ends - finished >= PINNED_MS
+end
+
 function values.of_outcome(id, outcome)
-  local finished, ends, state, task, start = string.match(outcome, "^(%d+) (%d+) (%a+) ([^ ]+) [^\n]*\n()")
+  local state, task, start = string.match(outcome, "^%d+ %d+ (%a+) ([^ ]+) [^\n]*\n()")
   if state ~= "succeeded" then
     return values.failure(state, id, task, string.sub(outcome, start))
   end
   local is_flow = string.byte(outcome, start) == 193
-  if ends - finished < PINNED_MS then
+  if not values.is_pinned(outcome) then
     return is_flow and string.sub(outcome, start + 1)
       or "=" .. profile.name() .. " " .. task .. "\n" .. string.sub(outcome, start)
   end

@@ -1,8 +1,14 @@
 -- A stored error is a JSON object with a `type`, a `message` and a `traceback`. A worker writes them in that order.
 local errors = {}
 
--- The text from `start` on, which ends in an error, without the traceback if a worker wrote it. Those that scripts
--- write are short.
+-- In a worker's layout, which cjson would not keep.
+function errors.write(error_type, message, traceback)
+  local encode = cjson.encode
+  return string.format('{"type": %s, "message": %s, "traceback": %s}', encode(error_type), encode(message),
+    encode(traceback))
+end
+
+-- The text from `start` on, which ends in an error, without the traceback if it has that layout.
 function errors.brief(text, start)
   local traceback = string.find(text, ', "traceback": ', start, true)
   return traceback and string.sub(text, start, traceback - 1) .. "}" or string.sub(text, start)

@@ -8,6 +8,7 @@ local schedules = require("schedules.lib.schedules")
 local steps = require("flows.lib.steps")
 local util = require("core.util")
 local streams = require("streams.lib.streams")
+local values = require("flows.lib.values")
 local windows = require("windows.lib.windows")
 
 local hooks = {}
@@ -67,6 +68,11 @@ function hooks.on_deleted(ids)
   if redis.call("EXISTS", keys.windows) == 1 then
     windows.delete(ids)
   end
+end
+
+-- Whether an outcome must stay, though a user wants it forgotten. Only the id of a step has a "~".
+function hooks.needs_outcome(id)
+  return string.find(id, "~", 1, true) and values.is_pinned(redis.call("HGET", keys.outcomes, id) or "")
 end
 
 -- The outcomes of these jobs are about to be forgotten. It is called for plain jobs too.

@@ -3,6 +3,7 @@ local attempts = require("jobs.lib.attempts")
 local breaker = require("admission.lib.breaker")
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
+local errors = require("jobs.lib.errors")
 local hooks = require("jobs.lib.hooks")
 local leases = require("leases.lib.leases")
 local outcomes = require("outcomes.lib.outcomes")
@@ -64,8 +65,7 @@ function terminate.record(entry, lease, state, error_type, message, keep_ms)
     message = string.format("%s; its last error was %s: %s", message, last.type, last.message)
   end
   local traceback = state == "expired" and last and last.traceback or ""
-  local report = report_head(entry, state, count, run)
-    .. cjson.encode({ type = error_type, message = message, traceback = traceback })
+  local report = report_head(entry, state, count, run) .. errors.write(error_type, message, traceback)
   kib = kib + outcomes.detach(id, entry, (select(2, entries.place(entry))), state, lease ~= nil)
   if state == "failed" or state == "expired" and (count > 0 or last) then
     outcomes.keep_dead_letter(id, task, state, report)

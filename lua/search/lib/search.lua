@@ -2,8 +2,10 @@
 -- `args.position`, which is "" at first, and otherwise "<the number of a source> <a place in it>".
 --
 -- No place is a rank, so a job that stays in its list is found however many others come and go between two steps.
+local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
 local filters = require("search.lib.filters")
+local outcomes = require("outcomes.lib.outcomes")
 local records = require("jobs.lib.records")
 local sources = require("search.lib.sources")
 local util = require("core.util")
@@ -30,6 +32,12 @@ local function bound(stamp)
   return stamp == math.huge and "+inf" or string.format("%d", stamp)
 end
 
+-- Sweeping may lag behind the time at which outcomes are gone.
+local function has_lapsed(source, batch)
+  local ends = source.ended == keys.finished and redis.call("ZSCORE", keys.expiry, batch)
+  return ends and ends + 0 <= clock.ms
+end
+
 -- Each of these readers takes a place, and returns the next, or nil at the end of the source.
 
 -- The place is the first stamp to read. No two batches have the same.
@@ -39,11 +47,11 @@ local function read_ended(source, place, is_oldest_first)
     bound(is_oldest_first and filters.until_stamp or filters.since), "WITHSCORES", "LIMIT", 0, ENDED_COUNT)
   local state, is_dead = source.state, source.ended == keys.dead
   for i = 1, #found, 2 do
-    local batch = is_dead and { found[i] } or util.words(found[i])
+    local batch = is_dead and { found[i] } or has_lapsed(source, found[i]) and {} or util.words(found[i])
     for at = #batch, 1, -1 do
       ids[#ids + 1] = filters.pass_ended(batch[at], state, is_dead) and batch[at] or nil
     end
-    looked_at = looked_at + #batch
+    looked_at, filters.bytes = looked_at + math.max(1, #batch), filters.bytes + #found[i]
     if i + 1 == 2 * ENDED_COUNT or has_done_enough() then
       local has_more = found[i + 2] or #found == 2 * ENDED_COUNT
       last_place = bound(found[i + 1] + 0)
@@ -104,11 +112,9 @@ local function read_scanned(source, place)
 end
 
 local function has_ended_in(source, id)
-  local stamp = redis.call("ZSCORE", source.ended, id)
-  if not stamp and source.ended == keys.finished then
-    local finished_ms = string.match(filters.read(keys.outcomes, id), "^%d+")
-    stamp = finished_ms and finished_ms * 1000
-  end
+  local outcome = outcomes.readable(id)
+  local stamp = outcome and (redis.call("ZSCORE", source.ended, id)
+    or source.ended == keys.finished and string.match(outcome, "^%d+") * 1000)
   return stamp and stamp + 0 >= filters.since and stamp + 0 <= filters.until_stamp
     and filters.pass_ended(id, source.state, source.ended == keys.dead)
 end
