@@ -17,6 +17,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 TESTS = Path(__file__).parent
+# The folders whose tests run the integrations, or an example that uses FastAPI.
+NEED_OPENTELEMETRY = ("contrib", "project", "upgrade")
 
 # Besides the tests that carry the marker: a few for each dependency, and for each part of Python that Fleet leans on.
 COMPAT = (
@@ -54,7 +56,7 @@ def default_namespace(monkeypatch):
 @pytest.fixture(autouse=True)
 def without_opentelemetry(request, monkeypatch):
     """redis-py imports its SDK if it can, which adds up to a tenth to the start of each process that a test runs."""
-    if not request.path.is_relative_to(TESTS / "contrib"):
+    if request.path.parent.name not in NEED_OPENTELEMETRY:
         monkeypatch.setenv("PYTHONPATH", str(TESTS / "support" / "without_opentelemetry"), prepend=os.pathsep)
 
 
