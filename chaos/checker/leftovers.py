@@ -33,6 +33,8 @@ _DATED_BY = {
     "outcomes": ("expiry", "dead"),
     "finished": ("expiry", "dead"),
     "jobs": ("expiry", "dead"),
+    "attempt_history": ("expiry", "dead"),
+    "dead_summaries": ("dead",),
     "expired": ("expiry",),
     "read": ("expiry",),
     "unreported": ("expiry", "dead"),

@@ -90,8 +90,8 @@ def test_a_value_stays_until_it_is_needed_whatever_keep_result_says(harness):
 
 
 def test_a_step_whose_value_is_gone_fails_by_name(tasks):
-    job = tasks.make.step(1000).then(tasks.measure).submit()
-    tasks.app.run_one("far")
+    job = tasks.add.step(999).then(tasks.make).then(tasks.measure).submit()
+    assert all(map(tasks.app.run_one, ("near", "far")))
     tasks.app.backend.run(delete_profile(tasks.app.backend, "far", id))
     tasks.app.drain()
     with pytest.raises(TaskFailed, match=rf"{DecodeError.__name__}: step measure .* no longer in Redis"):
