@@ -1,6 +1,7 @@
 """What the routes share: reaching Redis, JSON replies, and the HTTP status of each error."""
 
 import json
+from datetime import datetime
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -9,8 +10,11 @@ from starlette.responses import Response
 from fleet.api.app import Fleet
 from fleet.client.wait_modes import AWAITING
 from fleet.errors import ConfigError, JobNotFound, NewerFormat, StaleMetrics, Unavailable, UnknownProfile
+from fleet.store import published
 from fleet.transport.plans import Plan, T
 from fleet.util import checks
+
+PAGE_SIZE = 25
 
 _STATUS = (
     ((StaleMetrics, Unavailable, NewerFormat), 503),
@@ -24,13 +28,24 @@ async def run_plan(app: Fleet, plan: Plan[T]) -> T:
     return await AWAITING.plan(app.backend, plan)
 
 
+async def redis_time(app: Fleet) -> float:
+    """The page works out ages from this, so that the browser's clock does not count."""
+    return (await run_plan(app, published.read(app.namespace, [])))[0]
+
+
 def profile_in(request: Request) -> str:
     return checks.name("a profile's name", request.path_params["profile"])
 
 
+def cursor_in(request: Request) -> str | None:
+    return request.query_params.get("cursor") or None
+
+
 def reply(value: object, status: int = 200) -> Response:
+    """A datetime becomes seconds since 1970."""
     # Starlette's own encoding fails on the lone surrogates that an error's text may hold.
-    return Response(json.dumps(value, separators=(",", ":")), status, media_type="application/json")
+    text = json.dumps(value, separators=(",", ":"), default=datetime.timestamp)
+    return Response(text, status, media_type="application/json")
 
 
 def error_reply(status: int, message: str) -> Response:

@@ -1,69 +1,103 @@
-// What an operator can do. What cannot be undone must be confirmed first.
+// What an operator can do to one profile or job. An action on a job is always confirmed, in a dialog that names it.
 
 import { post } from "./api.js";
-import { draw, h } from "./dom.js";
-import { sentence } from "./format.js";
-import { refresh, set } from "./state.js";
+import { backButton, closeDialog, openDialog } from "./dialog.js";
+import { h } from "./dom.js";
+import { count, printable, sentence } from "./format.js";
+import { refresh } from "./reading.js";
+import { set } from "./state.js";
+import { errorText } from "./widgets.js";
 
-const TOAST_MS = 5000;
-const dialog = document.getElementById("dialog");
+const TOAST_MS = { good: 5000, bad: 15_000 };
+
+/** `one` and `all` say what follows from it, for one job and for many. */
+export const VERBS = {
+  retry: {
+    doing: "Retrying", done: "Retried", style: "primary",
+    one: "It is queued again, with the same arguments.",
+    all: "They are queued again, with the same arguments.",
+  },
+  discard: {
+    doing: "Discarding", done: "Discarded", style: "danger",
+    one: "Its arguments and traceback are deleted for good.",
+    all: "Their arguments and tracebacks are deleted for good.",
+  },
+  cancel: {
+    doing: "Cancelling", done: "Cancelled", style: "danger",
+    one: "It ends now, and any work under way is stopped.",
+    all: "They end now, and any work under way is stopped.",
+  },
+  forget: {
+    doing: "Forgetting", done: "Forgot", style: "danger",
+    one: "Its outcome is deleted for good, so no caller can read it.",
+    all: "Their outcomes are deleted for good, so no caller can read them. That includes any dead letters among them.",
+  },
+};
+
 let toastTimer;
 
-async function act(kind, name, action, done, body) {
-  let toast = { text: done, tone: "good" };
-  try {
-    await post(`${kind}/${encodeURIComponent(name)}/${action}`, body);
-  } catch (error) {
-    toast = { text: sentence(error.message), tone: "bad" };
-  }
-  set({ toast });
+export function toast(text, tone = "good") {
+  set({ toast: { text, tone } });
   clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => set({ toast: null }), TOAST_MS);
+  toastTimer = setTimeout(() => set({ toast: null }), TOAST_MS[tone]);
+}
+
+async function act(done, path, query, body) {
+  try {
+    await post(path, query, body);
+    toast(done);
+  } catch (error) {
+    toast(sentence(error.message), "bad");
+  }
   await refresh();
 }
 
-function showDialog(title, content, buttons, answer) {
-  const onsubmit = (event) => {
-    event.preventDefault();
-    dialog.close();
-    answer(new FormData(event.target));
-  };
-  const back = h("button", { type: "button", onclick: () => dialog.close() }, "Back");
-  dialog.replaceChildren();
-  draw(dialog, h("form", { onsubmit }, h("h2", { id: "dialog-title" }, title), content, h("footer", back, buttons)));
-  dialog.showModal();
-}
+export const pause = ({ name }) => act(`Paused ${name}. Running jobs will finish.`, ["profiles", name, "pause"]);
+export const resume = ({ name }) => act(`Resumed ${name}.`, ["profiles", name, "resume"]);
 
-export const pause = ({ name }) => act("profiles", name, "pause", `Paused ${name}. Running jobs will finish.`);
-export const resume = ({ name }) => act("profiles", name, "resume", `Resumed ${name}.`);
-export const retry = ({ id }) => act("jobs", id, "retry", `Queued ${id} again.`);
-
-export function setBudget({ name, budget, overrides }) {
-  const change = (value, done) => act("profiles", name, "budget", done, { budget: value });
-  const reset = () => {
-    dialog.close();
-    change(null, `${name} has the budget that its code declares.`);
+export function setBudget({ name, budget, overrides, adaptive }) {
+  const change = (value, done) => {
+    closeDialog();
+    act(done, ["profiles", name, "budget"], {}, { budget: value });
   };
-  showDialog(
+  const reset = () => change(null, `${name} has the budget that its code declares.`);
+  // The field starts empty, so that nothing typed can be joined to the old number.
+  openDialog().show(
     `Budget of ${name}`,
     [
-      h("label", "Jobs at once in the whole fleet",
-        h("input", { name: "budget", type: "number", min: 1, max: 1e9, required: true, value: budget })),
-      h("p", "This stands above the code until it is reset. If you lower it, running jobs still finish."),
+      h("label", `New budget (it is ${count(budget)} now)`,
+        h("input", { name: "budget", type: "number", min: 1, max: 1e9, required: true, autocomplete: "off" })),
+      h("p", `This overrides ${adaptive ? "the adaptive budget" : "the code"} until it is reset. `,
+        "If you lower it, running jobs still finish."),
     ],
-    [overrides.budget && h("button", { type: "button", onclick: reset }, "Reset"), h("button.primary", "Save")],
-    (form) => change(Number(form.get("budget")), `The budget of ${name} is ${form.get("budget")}.`),
+    [backButton(), overrides.budget && h("button", { type: "button", onclick: reset }, "Reset"), h("button.primary", "Save")],
+    (form) => change(Number(form.get("budget")), `The budget of ${name} is ${count(Number(form.get("budget")))}.`),
   );
 }
 
-function confirm(job, verb, consequence, done) {
-  showDialog(
+/** The verbs that suit a job's state. */
+export function verbsFor({ state, stopping }) {
+  if (stopping) return [];
+  if (state === "failed") return ["retry", "discard"];
+  return ["succeeded", "expired", "cancelled"].includes(state) ? ["forget"] : ["cancel"];
+}
+
+export function actOnJob(verb, job) {
+  const { done, one, style } = VERBS[verb];
+  openDialog().show(
     `${sentence(verb)} this job?`,
-    [h("p.subject", h("strong", job.task), " ", h("code", job.id)), h("p", consequence)],
-    h("button.danger", `${sentence(verb)} job`),
-    () => act("jobs", job.id, verb, `${done} ${job.id}.`),
+    [
+      h("div.subject",
+        h("div", h("strong", job.task), " ", h("code", job.id)),
+        job.key && h("div", "Key ", h("code", printable(job.key))),
+        job.error && h("div", errorText(job.error))),
+      h("p", one),
+    ],
+    [backButton(), h("button", { class: style }, `${sentence(verb)} job`)],
+    () => {
+      closeDialog();
+      set({ actedOn: job.id });
+      act(`${done} ${job.id}.`, ["jobs", job.id, verb], { submitted_at: Math.round(job.submitted_at * 1000) });
+    },
   );
 }
-
-export const cancel = (job) => confirm(job, "cancel", "It ends now, and any work under way is stopped.", "Cancelled");
-export const discard = (job) => confirm(job, "discard", "Its arguments and traceback are deleted for good.", "Discarded");

@@ -1,33 +1,41 @@
 // Requests to the coordinator. Paths are relative, so that a proxy can put the console under a prefix.
 
-const TIMEOUT_MS = 10_000;
+import { token } from "./token.js";
 
-// The token lasts as long as the tab. A cookie would also be sent with other sites' requests.
-export const token = {
-  get: () => sessionStorage.getItem("token"),
-  set: (value) => sessionStorage.setItem("token", value),
-  forget: () => sessionStorage.removeItem("token"),
-};
+const TIMEOUT_MS = 10_000;
+// For a request that reads all the jobs of a list.
+const LONG_TIMEOUT_MS = 300_000;
 
 /** Throws an Error with the `status` of the reply, or 0 if none came. */
-async function request(path, { headers = {}, ...options } = {}) {
-  if (token.get()) headers.Authorization = `Bearer ${token.get()}`;
+async function request(path, query, timeout, { headers = {}, ...options } = {}) {
+  // A header cannot carry other characters, and no token has any.
+  if (/^[ -~]+$/.test(token.get() ?? "")) headers.Authorization = `Bearer ${token.get()}`;
   let response, body;
   try {
-    response = await fetch(`api/console/${path}`, { ...options, headers, signal: AbortSignal.timeout(TIMEOUT_MS) });
+    const url = `api/console/${path.map(encodeURIComponent).join("/")}${queryString(query)}`;
+    response = await fetch(url, { ...options, headers, signal: AbortSignal.timeout(timeout) });
     body = await response.json();
   } catch {
     const message = response ? `the coordinator's reply is unreadable (${response.status})` : "the coordinator does not answer";
-    throw Object.assign(new Error(message), { status: response?.status ?? 0 });
+    throw Object.assign(new Error(message), { status: response?.ok ? 0 : (response?.status ?? 0) });
   }
   if (!response.ok) throw Object.assign(new Error(body.error), { status: response.status });
   return body;
 }
 
-export const get = (path) => request(path);
-export const post = (path, body = {}) =>
-  request(path, {
+/** Leaves out what is empty. */
+export function queryString(query = {}) {
+  const text = String(new URLSearchParams(Object.entries(query).filter(([, value]) => value)));
+  return text && `?${text}`;
+}
+
+export const get = (path, query) => request(path, query, TIMEOUT_MS);
+export const getSlow = (path, query) => request(path, query, LONG_TIMEOUT_MS);
+export const post = (path, query, body = {}) =>
+  request(path, query, TIMEOUT_MS, {
     method: "POST",
     headers: { "X-Fleet-Action": "1", "Content-Type": "application/json" },
     body: JSON.stringify(body),
   });
+
+export const needsToken = (error) => error?.status === 401 || error?.status === 403;

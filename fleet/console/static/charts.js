@@ -10,10 +10,14 @@ const SIZE = 1000;
 const HEADROOM = 1.05;
 const LONG_WAITS = [120, 240, 600, 1200, 1800, 3600, 7200, 14400, 43200, 86400];
 
-// The first series of each is filled, and the second is a line over it.
+// The first series of each is filled, and the others are lines over it. A `rare` one is left out while it is all zeros.
 const CHARTS = [
-  { title: "Jobs a second", show: rate, least: 1, series: { completion_rate: "ended", arrival_rate: "arrived" } },
+  {
+    title: "Jobs a second", show: rate, least: 1, rare: ["failure_rate", "expiry_rate"],
+    series: { completion_rate: "ran", arrival_rate: "arrived", failure_rate: "failed", expiry_rate: "expired" },
+  },
   { title: "Wait in queue", show: duration, least: 0.01, series: { queue_p50: "p50", queue_p95: "p95" } },
+  { title: "Slots", show: count, least: 2, steps: true, series: { in_flight: "used", budget: "budget" } },
   { title: "Workers", show: count, least: 2, steps: true, series: { workers: "live", desired_workers: "desired" } },
 ];
 
@@ -52,8 +56,10 @@ function runs(points, field, step) {
 }
 
 function chartPanel(chart, { shown, step, x, pointed, current }) {
-  const fields = Object.keys(chart.series);
-  const values = shown.flatMap((point) => fields.map((field) => point[field] * HEADROOM));
+  const all = Object.keys(chart.series);
+  const fields = all.filter((field) => !chart.rare?.includes(field) || shown.some((point) => point[field]));
+  const colour = (field) => `series-${all.indexOf(field)}`;
+  const values = shown.flatMap((point) => fields.map((field) => (point[field] ?? 0) * HEADROOM));
   const top = ceiling(Math.max(chart.least, ...values), chart);
   const across = (point) => (x(point) * SIZE).toFixed(1);
   const paths = fields.map((field, index) =>
@@ -63,17 +69,17 @@ function chartPanel(chart, { shown, step, x, pointed, current }) {
       const d = `M${across(run[0])} ${down(run[0])}${run.map(to).join("")}`;
       return [
         !index && h("path.area", { d: `${d}V${SIZE}H${across(run[0])}Z` }),
-        h("path.stroke", { d, class: `series-${index}` }),
+        h("path.stroke", { d, class: colour(field) }),
       ];
     }));
   const onpointermove = ({ clientX, currentTarget }) => {
     const { left, width } = currentTarget.getBoundingClientRect();
     set({ pointer: (clientX - left) / width });
   };
-  const legend = (field, index) =>
-    h("span.legend", { class: `series-${index}` }, `${chart.series[field]} `, h("b", chart.show(current?.[field])));
+  const legend = (field) =>
+    h("span.legend", { class: colour(field) }, `${chart.series[field]} `, h("b", chart.show(current?.[field])));
   return h("figure.panel", { class: chart.steps && "steps", "aria-label": chart.title },
-    h("figcaption", h("h3", chart.title), fields.map(legend)),
+    h("figcaption", h("h3", chart.title), h("div.legends", fields.map(legend))),
     h("div.axis", [top, top / 2, 0].map((value) => h("span", chart.show(value)))),
     h("div.plot", { onpointermove, onpointerleave: () => set({ pointer: null }) },
       h("svg", { viewBox: `0 0 ${SIZE} ${SIZE}`, preserveAspectRatio: "none", "aria-hidden": "true" },

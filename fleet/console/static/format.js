@@ -1,4 +1,4 @@
-// Numbers as people read them. What is not known is a dash, never a zero.
+// Numbers, times and text as people read them. What is not known is a dash, never a zero.
 
 const whole = new Intl.NumberFormat("en");
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
@@ -6,7 +6,8 @@ const UNKNOWN = "–";
 
 export const count = (n) => (n == null ? UNKNOWN : (n < 100_000 ? whole : short).format(n));
 export const rate = (n) => (n == null ? UNKNOWN : short.format(Number(n.toFixed(2))));
-export const many = (n, thing) => `${count(n)} ${thing}${n === 1 ? "" : "s"}`;
+export const amount = (n) => (Number.isInteger(n) ? count(n) : rate(n));
+export const many = (n, thing, show = count) => `${show(n)} ${thing}${n === 1 ? "" : "s"}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 export function duration(seconds) {
@@ -23,3 +24,25 @@ export function duration(seconds) {
 
 export const age = (seconds) => (seconds < 1 ? "<1 s" : duration(Math.floor(seconds)));
 export const clock = (at) => new Date(at * 1000).toLocaleTimeString([], { hourCycle: "h23" });
+
+/** In the browser's time zone, as in "2025-03-09 14:05:00". */
+export function moment(at) {
+  const date = new Date(at * 1000);
+  return new Date(date - date.getTimezoneOffset() * 60_000).toISOString().slice(0, 19).replace("T", " ");
+}
+
+const isDate = (text) => /^\d{4}-\d\d-\d\d/.test(text);
+
+/** A search's time, from what was typed. A date gets its zone, so that a link means the same to everyone. */
+export function readTime(text) {
+  const date = isDate(text) && new Date(text.length === 10 ? `${text}T00:00` : text.replace(" ", "T"));
+  return date && !isNaN(date) ? date.toISOString().replace(".000", "") : text.replace(/ ago$/, "");
+}
+
+export function showTime(text) {
+  if (isDate(text)) return isNaN(new Date(text)) ? text : moment(new Date(text) / 1000);
+  return /^\d/.test(text) ? `${text} ago` : text;
+}
+
+/** Writes as escapes the characters that cannot be seen, or that reorder the text around them. */
+export const printable = (text) => text.replace(/\p{C}/gu, (each) => `\\u{${each.codePointAt(0).toString(16)}}`);

@@ -1,37 +1,29 @@
-// The list of all profiles.
+// The other profiles, beside the one that is open. Only a wide window has room for them.
 
+import { overviewLink, profileLink } from "./address.js";
 import { h } from "./dom.js";
 import { count, many } from "./format.js";
-import { badge, choice, slots } from "./widgets.js";
-import { link, set, state } from "./state.js";
+import { worstFirst } from "./overview.js";
+import { allProfiles, state } from "./state.js";
+import { steady } from "./steady.js";
+import { badge, link, slots } from "./widgets.js";
 
-const MOST_WITHOUT_FILTER = 7;
-const MOST_SHOWN = 100;
+const MOST_SHOWN = 30;
 
-export function sidebar(profiles) {
-  const word = state.filter.trim().toLowerCase();
-  const found = profiles.filter((each) => each.name.includes(word) && (!state.attention || each.attention));
-  const more = found.length - MOST_SHOWN;
+export function sidebar() {
+  const profiles = allProfiles();
+  const shown = worstFirst(profiles).filter((each, place) => place < MOST_SHOWN || each.name === state.route.profile);
+  const { rows } = steady("sidebar", "", shown, (profile) => profile.name);
   return h("aside",
     h("h2.caption", many(profiles.length, "profile")),
-    (profiles.length > MOST_WITHOUT_FILTER || word || state.attention) && filters(profiles),
-    h("nav", { "aria-label": "Profiles" },
-      found.slice(0, MOST_SHOWN).map(profileLink),
-      !found.length && h("p.note", "No profile matches."),
-      more > 0 && h("p.note", `${count(more)} more. Filter to find them.`)));
+    h("nav", { "aria-label": "Other profiles", "data-steady": "sidebar" },
+      rows.map(card),
+      profiles.length > shown.length && h("p.note", link(overviewLink(), `${count(profiles.length - shown.length)} more`))));
 }
 
-function filters(profiles) {
-  const oninput = (event) => set({ filter: event.target.value });
-  const flagged = count(profiles.filter((each) => each.attention).length);
-  return h("div.filters",
-    h("input", { type: "search", placeholder: "Filter", "aria-label": "Filter profiles", oninput }),
-    choice(`Attention ${flagged}`, state.attention, () => set({ attention: !state.attention })));
-}
-
-function profileLink(profile) {
+function card(profile) {
   const { name } = profile;
-  return h("a.profile", { key: name, href: link(name), class: profile.tone, "aria-current": name === state.profile && "page" },
+  return h("a.profile", { key: name, href: profileLink(name), class: profile.tone, "aria-current": name === state.route.profile && "page" },
     h("span.line", h("strong", { title: name }, name), badge(profile.condition, profile.tone)),
     !profile.unreadable && [
       slots(profile.in_flight, profile.budget),

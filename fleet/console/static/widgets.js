@@ -1,10 +1,12 @@
 // Small pieces that several views share.
 
 import { h } from "./dom.js";
+import { age, amount, moment, sentence } from "./format.js";
 
 const MOST_CELLS = 32;
+const STATE_TONES = { running: "full", succeeded: "good", failed: "bad", expired: "warn" };
 
-export const badge = (text, tone) => h("span.badge", { class: tone }, text);
+export const badge = (text, tone) => h("span.badge", { class: tone }, h("span", text));
 export const empty = (title, ...text) => h("div.empty", h("h2", title), h("p", ...text));
 export const bar = (share) => h("span.bar", h("i", { vars: { share: Math.max(0, Math.min(1, share)) } }));
 
@@ -16,3 +18,35 @@ export function slots(used, total) {
 }
 
 export const choice = (label, pressed, onclick) => h("button", { "aria-pressed": String(pressed), onclick }, label);
+export const link = (href, ...text) => h("a.link", { href }, ...text);
+export const nothing = () => h("span.muted.nothing", "–");
+
+/** A button that cannot be used keeps its place and the focus, which `disabled` would drop. */
+export function button(label, onclick, { unusable = false, ...props } = {}) {
+  return h("button", { key: label, type: "button", "aria-disabled": unusable && "true", onclick: unusable ? null : onclick, ...props }, label);
+}
+
+export function stateBadge({ state, stopping }) {
+  return stopping ? badge("Stopping", "warn") : badge(sentence(state), STATE_TONES[state] ?? "idle");
+}
+
+export const errorText = ({ type, message }) => h("span", { title: message }, h("span.error", type), " ", message);
+
+/** How long before or after `now`, with the time itself as a tooltip. */
+export function when(at, now) {
+  if (at == null) return nothing();
+  return h("time", { title: moment(at) }, at > now ? `in ${age(at - now)}` : `${age(now - at)} ago`);
+}
+
+/** For something that should happen at this time, and has not yet. */
+export function due(at, now) {
+  return at != null && at < now - 2 ? h("time.error", { title: moment(at) }, `${age(now - at)} overdue`) : when(at && Math.max(at, now + 0.1), now);
+}
+
+export function progress({ done, total }) {
+  return total ? h("span.meter", bar(done / total), `${amount(done)} of ${amount(total)}`) : `${amount(done)} done`;
+}
+
+/** Names and values. Those with no value are left out. */
+export const facts = (values) =>
+  h("dl.facts", Object.entries(values).map(([name, value]) => value && h("div", { key: name }, h("dt", name), h("dd", value))));

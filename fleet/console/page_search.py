@@ -1,0 +1,121 @@
+"""The page's routes that search for jobs, and act on all that a search finds."""
+
+from datetime import datetime
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from fleet.admin import search
+from fleet.api.app import Fleet
+from fleet.console.common import PAGE_SIZE, cursor_in, profile_in, redis_time, reply, run_plan
+from fleet.console.page_job_data import brief_error, job_row
+from fleet.console.page_summaries import Overview
+from fleet.errors import ConfigError, NewerFormat, Unavailable, UnknownProfile
+from fleet.model.job_query import JobQuery, job_query
+from fleet.store import profiles
+from fleet.util import checks
+
+_TEXTS = ("id", "task", "key", "error", "cause")
+_TIMES = ("since", "until")
+# A request takes this many steps of a search at most, and the page asks again for the rest.
+_MOST_STEPS = 5
+_MOST_PROFILES = 20
+_MOST_CAUSES = 200
+
+
+class SearchRoutes:
+    def __init__(self, app: Fleet, overview: Overview) -> None:
+        self._app = app
+        self._overview = overview
+        self.routes = [
+            Route("/jobs", self._in_all_profiles),
+            Route("/profiles/{profile}/jobs", self._in_profile),
+            Route("/profiles/{profile}/jobs/count", self._count),
+            Route("/profiles/{profile}/jobs/causes", self._causes),
+            Route("/profiles/{profile}/jobs/{action}", self._act, methods=["POST"]),
+        ]
+
+    async def _find(self, query: JobQuery, limit: int, cursor: str | None) -> tuple[list[dict[str, Any]], str | None]:
+        page = await run_plan(self._app, search.find_page(self._app.backend, query, limit, cursor, _MOST_STEPS))
+        return [job_row(info) for info in page], page.cursor
+
+    async def _in_profile(self, request: Request) -> Response:
+        rows, cursor = await self._find(_query_in(request, profile_in(request)), _limit_in(request), cursor_in(request))
+        if request.query_params.get("state") == "running":
+            # Redis orders them by the end of their leases, so each renewal would shuffle the rows.
+            rows.sort(key=lambda row: (row["started_at"] or row["submitted_at"], row["id"]))
+        return reply({"rows": rows, "cursor": cursor, "now": await redis_time(self._app)})
+
+    async def _in_all_profiles(self, request: Request) -> Response:
+        """Takes the profiles in the order of their names. A cursor is a name, a space, and that profile's cursor."""
+        first, _, cursor = (cursor_in(request) or "").partition(" ")
+        names = [name for name in await run_plan(self._app, profiles.names(self._app.namespace)) if name >= first]
+        rows: list[dict[str, Any]] = []
+        limit, skipped, following = _limit_in(request), [], None
+        for place, name in enumerate(names):
+            if len(rows) >= limit or place == _MOST_PROFILES:
+                following = f"{name} "
+                break
+            try:
+                start = cursor if cursor and name == first else None
+                found, rest = await self._find(_query_in(request, name), limit - len(rows), start)
+            except UnknownProfile:
+                continue
+            except (Unavailable, NewerFormat):
+                skipped.append(name)
+                continue
+            rows += found
+            if rest:
+                following = f"{name} {rest}"
+                break
+        return reply({"rows": rows, "cursor": following, "skipped": skipped, "now": await redis_time(self._app)})
+
+    async def _count(self, request: Request) -> Response:
+        """Also gives the times that it counted between. An action must send those, so that it takes no later job."""
+        query = await run_plan(self._app, search.pin(self._app.backend, _query_in(request, profile_in(request))))
+        times = {name: moment.isoformat() for name in _TIMES if (moment := getattr(query, name))}
+        return reply({"count": await run_plan(self._app, search.count(self._app.backend, query)), "times": times})
+
+    async def _causes(self, request: Request) -> Response:
+        causes = await run_plan(self._app, search.causes(self._app.backend, _query_in(request, profile_in(request))))
+        rows = [
+            {name: getattr(cause, name) for name in ("id", "task", "count", "first_at", "last_at", "job_id")}
+            | {"error": brief_error(cause.type, cause.message)}
+            for cause in causes[:_MOST_CAUSES]
+        ]
+        sizes = {"total": len(causes), "jobs": sum(cause.count for cause in causes)}
+        return reply({"rows": rows, "cursor": None, "now": await redis_time(self._app), "costly": True, **sizes})
+
+    async def _act(self, request: Request) -> Response:
+        """One step. The page sends the next cursor until there is none, or until its user stops it."""
+        if not isinstance(_time(request.query_params.get("until", "")), datetime):
+            raise ConfigError("an action on a search needs the time that its count gave as 'until'")
+        query, action = _query_in(request, profile_in(request)), request.path_params["action"]
+        done, cursor = await run_plan(self._app, search.act(self._app.backend, query, action, cursor_in(request)))
+        self._overview.invalidate()
+        return reply({"done": done, "cursor": cursor})
+
+
+def _query_in(request: Request, profile: str) -> JobQuery:
+    # A mistyped filter would widen the search, and so the action.
+    checks.known_options("a search", request.query_params, ["state", "cursor", "limit", *_TEXTS, *_TIMES])
+    given = {name: value for name, value in request.query_params.items() if value}
+    filters: dict[str, Any] = {name: given[name] for name in _TEXTS if name in given}
+    filters |= {name: _time(given[name]) for name in _TIMES if name in given}
+    return job_query(profile, given.get("state", "dead"), **filters)
+
+
+def _limit_in(request: Request) -> int:
+    """The page asks for fewer when it has part of a page already."""
+    text = request.query_params.get("limit", str(PAGE_SIZE))
+    return checks.count("limit", int(text) if text.isdecimal() and len(text) < 9 else text, 1, PAGE_SIZE)
+
+
+def _time(text: str) -> datetime | str:
+    """Anything but a date is left for the query to read as an age."""
+    try:
+        return datetime.fromisoformat(text)
+    except ValueError:
+        return text

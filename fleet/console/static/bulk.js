@@ -1,0 +1,86 @@
+// An action on all that a search finds: the count first, then one step at a time, until it is done or stopped.
+
+import { toast, VERBS } from "./actions.js";
+import { getSlow, post } from "./api.js";
+import { backButton, openDialog } from "./dialog.js";
+import { h } from "./dom.js";
+import { count, many, printable, sentence, showTime } from "./format.js";
+import { JOB_LISTS } from "./list_names.js";
+import { refresh } from "./reading.js";
+import { bar, errorText, facts } from "./widgets.js";
+
+/** `cause` is the row of the cause that the filters name, if it is at hand. */
+export async function actOnSearch(verb, { profile, list, filters }, cause) {
+  const dialog = openDialog();
+  const { noun } = JOB_LISTS[list];
+  const { doing, done, all, style } = VERBS[verb];
+  const path = ["profiles", profile, "jobs"];
+  const subject = describe(profile, filters, cause);
+  const showFailure = (title, error) =>
+    dialog.show(title, [subject, h("p.error", { role: "alert" }, sentence(error.message))], backButton("Close"));
+
+  async function countAndAsk(query, confirmed) {
+    dialog.show(`Counting ${noun}s…`, subject, backButton());
+    try {
+      const { count: total, times } = await getSlow([...path, "count"], query);
+      // With the times of the count, the action takes no job that came after it.
+      const pinned = { ...query, ...times };
+      if (!dialog.isOpen()) return;
+      if (!total) dialog.show(`There are no such ${noun}s`, subject, backButton("Close"));
+      else if (total <= confirmed) await run(pinned, total);
+      else ask(pinned, total, confirmed);
+    } catch (error) {
+      showFailure("They could not be counted", error);
+    }
+  }
+
+  function ask(query, total, confirmed) {
+    // An unfinished job can move into a list after it was counted, so those are counted again at the last moment.
+    const go = () => (verb === "cancel" ? countAndAsk(query, total) : run(query, total));
+    dialog.show(
+      `${sentence(verb)} ${exactly(total, noun)}?`,
+      [subject, confirmed && h("p.error", { role: "alert" }, "More jobs match than when they were counted."), h("p", all)],
+      [backButton(), h("button", { class: style }, `${sentence(verb)} ${exactly(total, "job")}`)],
+      go,
+    );
+  }
+
+  async function run(query, total) {
+    let [sum, cursor] = [0, null];
+    try {
+      do {
+        const text = `${sum.toLocaleString("en")} of ${total.toLocaleString("en")}`;
+        const meter = h("div.meter", { role: "progressbar", "aria-valuenow": sum, "aria-valuemax": total }, bar(sum / total), text);
+        dialog.show(`${doing} ${noun}s…`, [subject, meter], backButton("Stop"));
+        const step = await post([...path, verb], { ...query, cursor });
+        [sum, cursor] = [sum + step.done, step.cursor];
+      } while (cursor && dialog.isOpen());
+      const outcome = `${done} ${exactly(sum, "job")}`;
+      if (!dialog.isOpen()) toast(cursor ? `Stopped. ${outcome} of ${count(total)}.` : `${outcome}.`);
+      const rest = sum < total && h("p", `The other ${count(total - sum)} had moved on, or their work has not stopped yet.`);
+      dialog.show(outcome, [subject, rest], backButton("Close"));
+    } catch (error) {
+      if (!dialog.isOpen()) toast(sentence(error.message), "bad");
+      showFailure(`Stopped after ${exactly(sum, "job")}`, error);
+    }
+    await refresh();
+  }
+
+  await countAndAsk({ state: list, ...filters });
+}
+
+const exactly = (n, thing) => many(n, thing, (each) => each.toLocaleString("en"));
+
+function describe(profile, { id, task, key, error, cause, since, until }, row) {
+  const code = (text) => text && h("code", printable(text));
+  return h("div.subject", facts({
+    Profile: profile,
+    Id: code(id),
+    Task: code(task ?? row?.task),
+    Key: code(key),
+    "Error contains": code(error),
+    Cause: row ? errorText(row.error) : cause && "The one that is listed",
+    Since: since && showTime(since),
+    Until: until && showTime(until),
+  }));
+}
