@@ -1,6 +1,5 @@
 """The page's routes that search for jobs, and act on all that a search finds."""
 
-from datetime import datetime
 from typing import Any
 
 from starlette.requests import Request
@@ -12,12 +11,12 @@ from fleet.api.app import Fleet
 from fleet.console.common import PAGE_SIZE, cursor_in, profile_in, redis_time, reply, run_plan
 from fleet.console.page_job_data import brief_error, job_row
 from fleet.console.page_summaries import Overview
-from fleet.errors import ConfigError, NewerFormat, Unavailable, UnknownProfile
-from fleet.model.job_query import JobQuery, job_query
+from fleet.errors import NewerFormat, Unavailable, UnknownProfile
+from fleet.model.job_query import JobFilters, JobQuery, job_query
 from fleet.store import profiles
 from fleet.util import checks
 
-_TEXTS = ("id", "task", "key", "error", "cause")
+_FILTERS = tuple(JobFilters.__annotations__)
 _TIMES = ("since", "until")
 # A request takes this many steps of a search at most, and the page asks again for the rest.
 _MOST_STEPS = 5
@@ -90,8 +89,6 @@ class SearchRoutes:
 
     async def _act(self, request: Request) -> Response:
         """One step. The page sends the next cursor until there is none, or until its user stops it."""
-        if not isinstance(_time(request.query_params.get("until", "")), datetime):
-            raise ConfigError("an action on a search needs the time that its count gave as 'until'")
         query, action = _query_in(request, profile_in(request)), request.path_params["action"]
         done, cursor = await run_plan(self._app, search.act(self._app.backend, query, action, cursor_in(request)))
         self._overview.invalidate()
@@ -100,10 +97,9 @@ class SearchRoutes:
 
 def _query_in(request: Request, profile: str) -> JobQuery:
     # A mistyped filter would widen the search, and so the action.
-    checks.known_options("a search", request.query_params, ["state", "cursor", "limit", *_TEXTS, *_TIMES])
+    checks.known_options("a search", request.query_params, ["state", "cursor", "limit", *_FILTERS])
     given = {name: value for name, value in request.query_params.items() if value}
-    filters: dict[str, Any] = {name: given[name] for name in _TEXTS if name in given}
-    filters |= {name: _time(given[name]) for name in _TIMES if name in given}
+    filters: dict[str, Any] = {name: given[name] for name in _FILTERS if name in given}
     return job_query(profile, given.get("state", "dead"), **filters)
 
 
@@ -111,11 +107,3 @@ def _limit_in(request: Request) -> int:
     """The page asks for fewer when it has part of a page already."""
     text = request.query_params.get("limit", str(PAGE_SIZE))
     return checks.count("limit", int(text) if text.isdecimal() and len(text) < 9 else text, 1, PAGE_SIZE)
-
-
-def _time(text: str) -> datetime | str:
-    """Anything but a date is left for the query to read as an age."""
-    try:
-        return datetime.fromisoformat(text)
-    except ValueError:
-        return text

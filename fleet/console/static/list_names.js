@@ -27,6 +27,7 @@ export const JOB_LISTS = {
   all: { label: "Any state", noun: "job", actions: [] },
   unfinished: { label: "Unfinished", noun: "unfinished job", actions: CANCEL },
   running: { label: "Running", noun: "running job", actions: CANCEL },
+  waiting: { label: "Not started", noun: "waiting job", actions: CANCEL },
   queued: { label: "Queued", noun: "queued job", actions: CANCEL },
   unknown: { label: "Queued: unknown task", noun: "unknown job", actions: CANCEL, tab: "queued" },
   oversized: { label: "Queued: too large", noun: "oversized job", actions: CANCEL, tab: "queued" },

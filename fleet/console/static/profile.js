@@ -14,7 +14,8 @@ import { badge, button, empty, link } from "./widgets.js";
 const DETAILS = {
   "child not ready": "workers", loading: "workers", "workers busy": "workers", "unknown task": "unknown",
   "too large": "oversized", "stuck keys": "windows", "flows stalled": "flows", "dead letters": "dead", quota: "limits",
-  "key budget": "keys", "key rate": "keys", "keys throttled": "keys",
+  "key budget": "keys", "key rate": "keys", "keys throttled": "keys", "schedule late": "schedules",
+  "windows busy": "windows", "slot waiters": "holders",
 };
 
 export function profileView() {
