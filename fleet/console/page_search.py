@@ -85,7 +85,7 @@ class SearchRoutes:
             for cause in causes[:_MOST_CAUSES]
         ]
         sizes = {"total": len(causes), "jobs": sum(cause.count for cause in causes)}
-        return reply({"rows": rows, "cursor": None, "now": await redis_time(self._app), "costly": True, **sizes})
+        return reply({"rows": rows, "cursor": None, "now": await redis_time(self._app), **sizes})
 
     async def _act(self, request: Request) -> Response:
         """One step. The page sends the next cursor until there is none, or until its user stops it."""

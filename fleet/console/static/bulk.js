@@ -71,10 +71,12 @@ export async function actOnSearch(verb, { profile, list, filters }, cause) {
 
 const exactly = (n, thing) => many(n, thing, (each) => each.toLocaleString("en"));
 
-function describe(profile, { id, task, key, error, cause, since, until }, row) {
+function describe(profile, filters, row) {
+  const { id, task, key, error, cause, since, until } = filters;
   const code = (text) => text && h("code", printable(text));
   return h("div.subject", facts({
     Profile: profile,
+    Filters: !Object.keys(filters).length && "None, so this is the whole list",
     Id: code(id),
     Task: code(task ?? row?.task),
     Key: code(key),

@@ -24,9 +24,10 @@ export function jobView() {
     h("section.panel.card", { "aria-label": "Facts" }, jobFacts(job)),
     error && card(job.finished_at ? "Error" : "Last error", h("p.message", errorText(error)), error.traceback && text("Traceback", error.traceback)),
     details.result != null && card("Result", text("Result", details.result)),
-    card("Arguments", argumentsOf(job)),
+    // A flow's own job has no arguments.
+    (!flow.outline || details.step_of || details.arguments?.length > 0) && card("Arguments", argumentsOf(job)),
     details.headers.length > 0 && card("Headers", text("Headers", details.headers.join("\n"))),
-    (details.earlier_attempts.length > 0 || job.attempts > 1) && card("Earlier attempts", attempts(job)),
+    details.earlier_attempts.length > 0 && card("Earlier attempts", attempts(job)),
     flow.outline && card("Flow", flowTree(flow.outline, job.id)),
   ];
 }
@@ -77,12 +78,9 @@ function argumentsOf({ state, details }) {
 }
 
 function attempts({ details }) {
-  if (!details.earlier_attempts.length) return h("p.muted", "They are no longer kept.");
   const attempt = ({ number, started_at, duration: seconds, worker, error }) =>
-    h("li", h("details",
-      h("summary",
-        h("b", `Attempt ${number}`), " ", errorText(error), " ",
-        h("span.muted.attempt-facts", [started_at && moment(started_at), seconds != null && `ran ${duration(seconds)}`, worker].filter(Boolean).join(" · "))),
-      text(`Attempt ${number}`, error.traceback || `${error.type}: ${error.message}`)));
-  return h("ol.attempts", details.earlier_attempts.map(attempt));
+    h("li",
+      h("p.message", h("b", `Attempt ${number}`), " ", errorText(error)),
+      h("p.muted", `Started ${moment(started_at)} and ran for ${duration(seconds)}`, worker && ` on ${worker}`));
+  return h("ol.attempts", { "aria-label": "Earlier attempts" }, details.earlier_attempts.map(attempt));
 }

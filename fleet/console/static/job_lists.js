@@ -11,29 +11,32 @@ import { state } from "./state.js";
 import { button, due, errorText, link, nothing, progress, stateBadge, when } from "./widgets.js";
 
 const now = () => state.list.now;
+const hasStarted = (job) => job.state === "running" || job.finished_at;
+// A quick job can move on between being listed and being read.
+const movedOn = (job) => [stateBadge(job), h("span.muted", " since it was listed")];
 
 const JOB = ["Job", "name job", jobName];
 const KEY = ["Key", "key", keyLink];
 const STATE = ["State", "state", stateBadge];
-const ERROR = ["Error", "wide", (job) => (job.error ? errorText(job.error) : nothing())];
-const LAST_ERROR = ["Last error", ...ERROR.slice(1)];
+const ERROR = ["Error", "wide", (job) => (job.error ? h("span.two-lines", errorText(job.error)) : nothing())];
+const LAST_ERROR = ["Last error", "wide", (job) => (hasStarted(job) ? movedOn(job) : ERROR[2](job))];
 const ATTEMPTS = ["Attempts", "number short extra", (job) => count(job.attempts)];
 const SUBMITTED = ["Submitted", "number", (job) => when(job.submitted_at, now())];
 const ENDED = ["Ended", "number", (job) => when(job.finished_at, now())];
 const BUTTONS = ["", "buttons", jobButtons];
-const ONE_BUTTON = ["", "buttons one", jobButtons];
+const CANCEL = ["", "buttons one", (job) => !job.finished_at && jobButtons(job)];
 
-const WAITING = [JOB, KEY, LAST_ERROR, ATTEMPTS, SUBMITTED, ONE_BUTTON];
+const WAITING = [JOB, KEY, LAST_ERROR, ATTEMPTS, SUBMITTED, CANCEL];
 const MIXED = [JOB, STATE, KEY, ERROR, ["Changed", "number", (job) => when(job.finished_at ?? job.started_at ?? job.submitted_at, now())], BUTTONS];
 const COLUMNS = {
   running: [
     JOB, KEY, ["Progress", "wide", progressOrStop], ["Worker", "extra muted worker", (job) => job.worker],
-    ["Running for", "number", (job) => (job.started_at ? age(now() - job.started_at) : nothing())], ONE_BUTTON,
+    ["Running for", "number", (job) => (job.started_at ? age(now() - job.started_at) : nothing())], CANCEL,
   ],
   queued: WAITING,
   pending: WAITING,
-  delayed: [JOB, KEY, LAST_ERROR, ATTEMPTS, ["Due", "number", dueTime], ONE_BUTTON],
-  flows: [JOB, STATE, ["Steps done", "wide", progressOrStop], SUBMITTED, ONE_BUTTON],
+  delayed: [JOB, KEY, LAST_ERROR, ATTEMPTS, ["Due", "number", dueTime], CANCEL],
+  flows: [JOB, STATE, ["Steps done", "wide", progressOrStop], SUBMITTED, CANCEL],
   dead: [JOB, KEY, ERROR, ATTEMPTS, ENDED, BUTTONS],
   ended: [JOB, STATE, KEY, ERROR, ["Ran", "number short extra", (job) => duration(job.call_duration)], ENDED, BUTTONS],
 };
@@ -48,9 +51,9 @@ const NONE = {
 };
 
 const CAUSES = [
-  ["Task", "name job", (cause) => link(causeLink(cause), h("strong", printable(cause.task)))],
+  ["Task", "name task", (cause) => link(causeLink(cause), h("strong", printable(cause.task)))],
   ["Jobs", "number short", (cause) => h("a.link", { href: causeLink(cause), tabindex: -1 }, h("b", count(cause.count)))],
-  ["Error", "wide", (cause) => link(jobLink(cause.job_id), errorText(cause.error))],
+  ["Error", "wide", (cause) => h("span.two-lines", link(jobLink(cause.job_id), errorText(cause.error)))],
   ["First", "number extra", (cause) => when(cause.first_at, now())],
   ["Last", "number", (cause) => when(cause.last_at, now())],
   ["", "buttons for-all", (cause) => bulkButtons({ ...state.route, filters: { ...state.route.filters, cause: cause.id } }, cause)],
@@ -129,10 +132,11 @@ function keyLink({ key, profile }) {
 
 function progressOrStop(job) {
   if (job.stopping) return [stateBadge(job), h("span.muted", ` It has ${job.state === "cancelled" ? "been cancelled" : job.state}, but its work goes on.`)];
+  if (job.finished_at) return movedOn(job);
   return job.progress ? progress(job.progress) : nothing();
 }
 
 function dueTime(job) {
   if (job.due_at) return due(job.due_at, now());
-  return h("span.muted", job.state === "queued" ? "with its batch" : "after the breaker");
+  return hasStarted(job) ? nothing() : h("span.muted", job.state === "queued" ? "with its batch" : "after the breaker");
 }

@@ -22,7 +22,7 @@ const sizeLink = (field, list, tone) => known((profile) =>
 const COLUMNS = [
   ["Profile", "name profile-name", ({ name }) => link(profileLink(name), h("strong", { title: name }, name))],
   ["State", "state condition", (profile) => badge(profile.condition, profile.tone)],
-  ["What holds it back", "wide finding", finding],
+  ["Findings", "wide finding", finding],
   ["Slots", "slot-use", known(({ in_flight, budget }) => h("span.meter", slots(in_flight, budget), `${count(in_flight)}/${count(budget)}`))],
   ["Queued", "number short", sizeLink("queued", "queued")],
   ["Oldest", "number short extra", ({ published }) => (published?.oldest_waiting ? age(published.oldest_waiting) : nothing())],

@@ -74,7 +74,7 @@ function tiles(profile, published) {
     tile("Throughput", rate(published.completion_rate), " /s",
       `${rate(published.arrival_rate)} /s arriving`,
       published.expiry_rate > 0 && h("span.error", `${rate(published.expiry_rate)} /s expiring`)),
-    tile("Wait, p95", currentP95(published), "", isOld(published) ? lastP95(published) : `median run ${duration(published.call_p50)}`),
+    tile("Wait, p95", currentP95(published), "", isOld(published) ? lastP95(published) : `run p50 ${duration(published.call_p50)}`),
     tile("Workers", count(profile.workers), " live", `${count(published.desired_workers)} desired`),
     tile("Succeeded", count(profile.succeeded), "",
       inTurn(`${count(failed)} failed`, profile.shed > 0 && `${count(profile.shed)} shed`),

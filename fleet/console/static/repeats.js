@@ -1,7 +1,7 @@
 // The second half of a double click, and the repeats of a key that is held down, must not reach a control that the
 // first has just brought up.
 
-const controlAt = (event) => event.target.closest?.("button, a, input, summary") ?? event.target;
+const controlAt = (event) => event.target.closest?.("button, a, input") ?? event.target;
 
 export function ignoreRepeats() {
   let first;

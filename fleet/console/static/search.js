@@ -55,7 +55,7 @@ export function searchForm() {
       field("Key", "key"),
       field("Error", "error", "any part"),
       time("Since", "since", "1d, or a date"),
-      time("Until", "until", "2025-03-09 14:00"),
+      time("Until", "until", "now"),
       h("div.buttons",
         filters.cause && h("label.check", h("input", { type: "checkbox", name: "cause", value: filters.cause, checked: true }), "One cause"),
         h("button.primary", "Search"),
