@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from fleet.admin.findings import Finding, Severity, findings
+from fleet.admin.findings import Finding, Severity, findings, worst_first
 from fleet.api.app import Fleet
 from fleet.console.common import run_plan
 from fleet.coordinator import published_metrics
@@ -29,7 +29,7 @@ _MAX_REUSE_SECONDS = 3.0
 
 
 class Overview:
-    """A summary of every profile. Each costs a script call, so pages that ask at the same time share one reading."""
+    """A summary of every profile, worst first. Each costs a script call, so pages that ask together share a reading."""
 
     def __init__(self, app: Fleet) -> None:
         self._app = app
@@ -49,21 +49,23 @@ class Overview:
         started, self._good_until = time.monotonic(), 0
         names = await run_plan(self._app, profiles.names(self._app.namespace))
         published = await run_plan(self._app, published_metrics.read(self._app.namespace, names))
-        found = await asyncio.gather(*(self._read_one(name, published.get(name)) for name in names))
+        found = await asyncio.gather(*(self._read_one(name) for name in names))
         ended = time.monotonic()
         # A reading that was invalidated meanwhile must not set the expiry of the next one, which may have failed.
         if self._reading is asyncio.current_task():
             self._good_until = ended + min(_REUSE_FACTOR * (ended - started), _MAX_REUSE_SECONDS)
-        return [summary for summary in found if summary]
+        by_name = dict(zip(names, found, strict=True))
+        unreadable = [_unreadable_summary(name, each) for name, each in by_name.items() if isinstance(each, FleetError)]
+        readable = sorted((each for each in found if isinstance(each, ProfileMetrics)), key=worst_first)
+        return unreadable + [_summary(live, published.get(live.name)) for live in readable]
 
-    async def _read_one(self, name: str, published: PublishedMetrics | None) -> dict[str, Any] | None:
+    async def _read_one(self, name: str) -> ProfileMetrics | FleetError | None:
         try:
-            live = await run_plan(self._app, profiles.snapshot(self._app.backend.keys(name)))
+            return await run_plan(self._app, profiles.snapshot(self._app.backend.keys(name)))
         except UnknownProfile:
             return None
         except FleetError as error:
-            return _unreadable_summary(name, error)
-        return _summary(live, published)
+            return error
 
 
 async def read_profile(app: Fleet, name: str) -> dict[str, Any]:
@@ -80,7 +82,7 @@ def _summary(live: ProfileMetrics, published: PublishedMetrics | None) -> dict[s
     return {name: getattr(live, name) for name in _IN_SUMMARY} | {
         "condition": label,
         "tone": tone,
-        "severity": min((each.severity for each in found), key=list(Severity).index, default=None),
+        "severity": min((each.severity for each in found), key=lambda severity: severity.rank, default=None),
         "findings": [{"kind": each.kind, "tone": _TONES[each.severity], "sentence": each.sentence} for each in found],
         "age": published and published.age,
         "published": _published(published) if published and not published.stale else None,

@@ -10,6 +10,7 @@ export const closeDialog = () => element.close();
 
 /** Returns `isOpen`, and `show(title, content, buttons, onSubmit)`, which does nothing once this dialog has closed. */
 export function openDialog() {
+  let isNew = true;
   const dialog = {
     isOpen: () => current === dialog && element.open,
     show(title, content, buttons, onSubmit) {
@@ -20,16 +21,16 @@ export function openDialog() {
       if (current !== dialog) return;
       const form = h("form", { onsubmit, tabindex: -1 }, h("h2", { id: "dialog-title" }, title), content, h("footer", buttons));
       keepingFocus(() => draw(element, form));
-      if (isNew) element.showModal();
-      if (isNew) element.querySelector("input, button").focus();
+      if (!isNew) return;
       isNew = false;
+      element.showModal();
+      element.querySelector("input, button").focus();
     },
   };
-  let isNew = true;
   current = dialog;
   element.replaceChildren();
   return dialog;
 }
 
-/** It comes first and so has the focus, and a second press of Enter confirms nothing. */
-export const backButton = (label = "Back") => h("button", { key: "back", type: "button", onclick: closeDialog }, label);
+/** It has the focus at first, so a second Enter confirms nothing. It keeps to the left, where no other button comes. */
+export const backButton = (label = "Back") => h("button.back", { type: "button", onclick: closeDialog }, label);

@@ -10,10 +10,6 @@ import { currentP95 } from "./timings.js";
 import { badge, choice, empty, link, nothing, slots } from "./widgets.js";
 
 const MOST_SHOWN = 300;
-const SEVERITIES = ["problem", "warning", "limit", "note", null];
-
-const rank = (profile) => 2 * SEVERITIES.indexOf(profile.severity) + (profile.tone === "idle");
-export const worstFirst = (profiles) => profiles.toSorted((a, b) => rank(a) - rank(b));
 
 const known = (show) => (profile) => (profile.unreadable ? nothing() : show(profile));
 const sizeLink = (field, list, tone) => known((profile) =>
@@ -44,7 +40,7 @@ export function overview() {
       h("code", "fleet-worker tasks:app"));
   }
   const { word, attention } = state.route;
-  const found = worstFirst(profiles).filter((each) => each.name.includes(word.trim().toLowerCase()) && (!attention || each.severity));
+  const found = profiles.filter((each) => each.name.includes(word.trim().toLowerCase()) && (!attention || each.severity));
   const { rows } = steady("profiles", location.hash, found.slice(0, MOST_SHOWN), (profile) => profile.name);
   return [
     h("header.title", h("h1", "Overview"), h("span.muted", many(profiles.length, "profile"))),

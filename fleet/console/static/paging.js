@@ -21,7 +21,7 @@ export function page({ columns, idOf, none, summary, controls, buttons }) {
         h("span", status),
         changes && h("span.held", ` ${changes}. Rows stay put while you choose.`),
         list?.now && !list.live && !list.searching && h("span", ` As of ${clock(list.now)}.`)),
-      h("div.buttons", list?.now && !list.live && button("Refresh", readList, { class: "small" }), buttons),
+      h("div.buttons", list && !list.live && !list.searching && button("Refresh", readList, { class: "small" }), buttons),
       pager()),
     list?.failure && !state.failure && h("p.banner.bad", { role: "alert" }, sentence(list.failure.message)),
     list?.skipped?.length > 0 && h("p.banner.warn", `These profiles could not be searched: ${list.skipped.join(", ")}.`),

@@ -29,8 +29,9 @@ export async function readList() {
   try {
     await readPage(route, cursors, keep, () => request === latest);
   } catch (failure) {
-    // The coordinator may answer next time, unless the search itself is at fault.
-    keep({ rows: [], ...state.list, failure, searching: false, live: failure.status !== 400 });
+    // A search may be the cause, by being wrong or too long, so it is not tried again unasked.
+    const live = state.list ? state.list.live : !route.filtered && !route.grouped;
+    keep({ rows: [], ...state.list, failure, searching: false, live });
   }
   if (request === latest) underWay = false;
 }

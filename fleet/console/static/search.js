@@ -27,8 +27,8 @@ export function searchView() {
 function onsubmit(event) {
   event.preventDefault();
   const { route } = state;
-  const { profile = route.profile, list, id, since, until, ...others } = Object.fromEntries(new FormData(event.target));
-  const filters = { id: id.trim(), ...others, since: readTime(since.trim()), until: readTime(until.trim()), by: route.grouped && "cause" };
+  const { profile = route.profile, list, id, task, since, until, ...others } = Object.fromEntries(new FormData(event.target));
+  const filters = { id: id.trim(), task: task.trim(), ...others, since: readTime(since.trim()), until: readTime(until.trim()), by: route.grouped && "cause" };
   const before = location.hash;
   if (!route.profile && WHOLE_ID.test(filters.id)) location.hash = jobLink(filters.id);
   else location.hash = profile ? profileLink(profile, list, filters) : searchLink(list, filters);

@@ -3,7 +3,6 @@
 import { overviewLink, profileLink } from "./address.js";
 import { h } from "./dom.js";
 import { count, many } from "./format.js";
-import { worstFirst } from "./overview.js";
 import { allProfiles, state } from "./state.js";
 import { steady } from "./steady.js";
 import { badge, link, slots } from "./widgets.js";
@@ -12,7 +11,7 @@ const MOST_SHOWN = 30;
 
 export function sidebar() {
   const profiles = allProfiles();
-  const shown = worstFirst(profiles).filter((each, place) => place < MOST_SHOWN || each.name === state.route.profile);
+  const shown = profiles.filter((each, place) => place < MOST_SHOWN || each.name === state.route.profile);
   const { rows } = steady("sidebar", "", shown, (profile) => profile.name);
   return h("aside",
     h("h2.caption", many(profiles.length, "profile")),

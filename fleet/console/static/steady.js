@@ -1,19 +1,26 @@
 // Keeps rows where they are while someone is choosing among them: with the pointer, with the keyboard, or in a dialog.
 
+// A pointer that has been left somewhere must not keep a profile that gets stuck from rising to the top.
+const RESTING_MS = 5000;
+
 const drawn = new Map();
+let usedAt = 0;
 let usesTouch = false;
 let offset = 0;
 
 // A touch leaves `:hover` set until the next one.
 for (const kind of ["pointerdown", "pointermove"]) {
-  addEventListener(kind, (event) => (usesTouch = event.pointerType === "touch"), true);
+  addEventListener(kind, (event) => ([usesTouch, usedAt] = [event.pointerType === "touch", performance.now()]), true);
 }
+addEventListener("keydown", () => (usedAt = performance.now()), true);
 
 const isPointedAt = (element) => !usesTouch && element.matches(":hover");
 
+/** Rows that have buttons are held for as long as it takes. */
 function isHeld(name) {
   const element = document.querySelector(`[data-steady="${name}"]`);
-  return element && (isPointedAt(element) || element.querySelector(":focus-visible") || document.querySelector("dialog[open]"));
+  if (!element || (!element.querySelector("button") && performance.now() - usedAt > RESTING_MS)) return false;
+  return isPointedAt(element) || element.querySelector(":focus-visible") || document.querySelector("dialog[open]");
 }
 
 /**

@@ -76,7 +76,9 @@ def project(site, tmp_path, monkeypatch):
 @pytest.fixture
 def page(browser, site):
     """The test fails on a script's error, a breach of the page's policy, or a request that should not be."""
-    context = browser.new_context(viewport={"width": 1440, "height": 1000}, timezone_id="Asia/Tokyo")
+    context = browser.new_context(
+        viewport={"width": 1440, "height": 1000}, timezone_id="Asia/Tokyo", reduced_motion="reduce"
+    )
     context.add_init_script(POLL_OFTEN)
     errors, urls = [], []
     context.on("weberror", lambda error: errors.append(error.error))

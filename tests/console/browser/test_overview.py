@@ -72,7 +72,7 @@ def test_a_hundred_profiles_open_worst_first_and_can_be_filtered(page, visit, ap
     visit()
     expect(page.get_by_text("No profiles yet")).to_be_visible()
     for number in range(100):
-        job = app.profile(f"région-{number:03}", budget=1).submit("scan", delay=None)
+        job = app.profile(f"région-{number:03}", budget=1).submit("scan")
         if number != 99:
             job.cancel()
     app.backend.run(override_settings(app.backend, "région-050", {"paused": True}, []))

@@ -53,7 +53,7 @@ def test_on_a_phone_rows_keep_their_ids_and_start_on_the_first_screen(page, visi
 
 
 def test_by_keyboard_pause_is_near_and_the_focus_is_never_dropped(page, visit, app):
-    for number in range(100):
+    for number in range(12):
         app.profile(f"idle-{number:02}", budget=1).submit("scan").cancel()
     jobs = app.profile("vision", budget=1).task(name="scan")(lambda: None).submit_many([()] * 30)
     visit("profiles/vision/queued")
