@@ -17,10 +17,7 @@ from fleet.model.records import ProfileMetrics
 from fleet.store import profiles
 
 _IN_SUMMARY = ("name", "budget", "in_flight", "queued", "delayed", "dead", "workers", "paused")
-_PUBLISHED = (
-    *("arrival_rate", "completion_rate", "expiry_rate", "failure_rate"),
-    *("queue_p50", "queue_p95", "call_p50", "oldest_waiting"),
-)
+_PUBLISHED = ("arrival_rate", "completion_rate", "expiry_rate", "oldest_waiting")
 # The names of colours in base.css.
 _TONES = {Severity.PROBLEM: "bad", Severity.WARNING: "warn", Severity.LIMIT: "full", Severity.NOTE: "idle"}
 # A reading is reused for this many times as long as it took, which bounds the load from any number of pages.
@@ -90,11 +87,16 @@ def _summary(live: ProfileMetrics, published: PublishedMetrics | None) -> dict[s
 
 
 def _published(published: PublishedMetrics) -> dict[str, Any]:
-    values = published.values
-    timed_at, now = values.get("timed_at"), float(values["updated_at"] or 0) + published.age
+    """Percentiles come from the latest jobs, however long ago those ran. An old one is given apart, with its age."""
+    values, p95, old_p95 = published.values, published.recent_duration("queue_p95"), None
+    if p95 is None and values.get("queue_p95") is not None and (timed_at := values.get("queue_timed_at")):
+        now = float(values["updated_at"] or 0) + published.age
+        old_p95 = {"seconds": values["queue_p95"], "ago": now - float(timed_at)}
     return {name: values.get(name) for name in _PUBLISHED} | {
         "desired_workers": published.desired_in_all_domains,
-        "timed_ago": max(0, now - float(timed_at)) if timed_at else None,
+        "queue_p95": p95,
+        "old_queue_p95": old_p95,
+        "call_p50": published.recent_duration("call_p50"),
     }
 
 

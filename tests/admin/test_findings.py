@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from fleet import ProfileMetrics
 from fleet.admin.findings import Kind, findings
 from fleet.cli.main import main
-from fleet.console.page_data import Overview
+from fleet.console.page_summaries import Overview
 from fleet.model.records import QuotaUse
 from fleet.store import profiles
 
@@ -121,7 +121,7 @@ def test_all_interfaces_agree(app, server, monkeypatch, fields, expected):
     assert doctor.exit_code == ("problem" in levels)
 
     [shown] = asyncio.run(Overview(app).read())
-    assert (shown["remarks"], shown["attention"]) == (" ".join(sentences) or "Nothing holds it back.", bool(found))
+    assert ([each["sentence"] for each in shown["findings"]], bool(shown["severity"])) == (sentences, bool(found))
     if found and found[0].severity != "note":
         tone = {"problem": "bad", "warning": "warn", "limit": "full"}[found[0].severity]
         assert (shown["condition"].lower(), shown["tone"]) == (found[0].label, tone)

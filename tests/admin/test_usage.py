@@ -37,7 +37,7 @@ def test_a_key_that_is_held_for_a_retry_has_nothing_running(app):
         raise TimeoutError
 
     send.options(key="acme").submit_many([()] * 2)
-    app.run_one()
+    assert app.drain() == 1
     assert (during, read()) == ([(2, 1, True)], (2, 0, True))
 
 

@@ -2,11 +2,10 @@
 
 import { overviewLink, profileLink, readAddress } from "./address.js";
 import { h } from "./dom.js";
-import { age, count, many, rate } from "./format.js";
+import { age, count, duration, many, rate } from "./format.js";
 import { allProfiles, set, state } from "./state.js";
 import { steady } from "./steady.js";
 import { table } from "./table.js";
-import { currentP95 } from "./timings.js";
 import { badge, choice, empty, link, nothing, slots } from "./widgets.js";
 
 const MOST_SHOWN = 300;
@@ -22,7 +21,7 @@ const COLUMNS = [
   ["Slots", "slot-use", known(({ in_flight, budget }) => h("span.meter", slots(in_flight, budget), `${count(in_flight)}/${count(budget)}`))],
   ["Queued", "number short", sizeLink("queued", "queued")],
   ["Oldest", "number short extra", ({ published }) => (published?.oldest_waiting ? age(published.oldest_waiting) : nothing())],
-  ["Wait, p95", "number short extra", ({ published }) => currentP95(published)],
+  ["Wait, p95", "number short extra", ({ published }) => duration(published?.queue_p95)],
   ["Jobs/s", "number short extra", ({ published }) => rate(published?.completion_rate)],
   ["Workers", "number short", known(({ workers }) => count(workers))],
   ["Dead", "number short", sizeLink("dead", "dead", "error")],

@@ -7,7 +7,6 @@ import { h } from "./dom.js";
 import { age, count, duration, rate, sentence } from "./format.js";
 import { lists } from "./lists.js";
 import { openProfile, state } from "./state.js";
-import { currentP95, isOld, lastP95 } from "./timings.js";
 import { badge, button, empty, link } from "./widgets.js";
 
 // The list that says more of each kind of finding.
@@ -64,6 +63,7 @@ function tiles(profile, published) {
   const listed = (list, size, text) => size > 0 && link(profileLink(profile.name, list), `${count(size)} ${text}`);
   const inTurn = (...parts) => parts.filter(Boolean).flatMap((part, place) => (place ? [", ", part] : [part]));
   const { in_flight, budget, queued, adaptive, failed, expired } = profile;
+  const old = published.old_queue_p95;
   return h("section.panel.tiles",
     tile("Slots", count(in_flight), ` of ${count(budget)}`,
       listed("holders", profile.holders, "held by slot()") || `${count(Math.max(0, budget - in_flight))} free`,
@@ -74,7 +74,8 @@ function tiles(profile, published) {
     tile("Throughput", rate(published.completion_rate), " /s",
       `${rate(published.arrival_rate)} /s arriving`,
       published.expiry_rate > 0 && h("span.error", `${rate(published.expiry_rate)} /s expiring`)),
-    tile("Wait, p95", currentP95(published), "", isOld(published) ? lastP95(published) : `run p50 ${duration(published.call_p50)}`),
+    tile("Wait, p95", duration(published.queue_p95), "",
+      old ? `was ${duration(old.seconds)}, ${age(old.ago)} ago` : `run p50 ${duration(published.call_p50)}`),
     tile("Workers", count(profile.workers), " live", `${count(published.desired_workers)} desired`),
     tile("Succeeded", count(profile.succeeded), "",
       inTurn(`${count(failed)} failed`, profile.shed > 0 && `${count(profile.shed)} shed`),

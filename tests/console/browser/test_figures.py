@@ -122,10 +122,10 @@ def test_old_and_missing_metrics_do_not_pass_for_the_present(page, visit, site, 
     expect(page.get_by_text("Nothing measured yet")).to_have_count(4)
 
     wait = tile(page, "Wait, p95")
-    site.publish("charts", queue_p95=12, timed_at=time.time() + 3600, desired_workers=7)
+    site.publish("charts", queue_p95=12, queue_timed_at=time.time() + 7200, desired_workers=7)
     expect(wait.locator(".value")).to_have_text("12 s")
     expect(tile(page, "Workers")).to_contain_text("7 desired")
-    site.publish("charts", timed_at=time.time() - 7200)
+    site.publish("charts", queue_timed_at=time.time() - 7200)
     expect(wait).to_contain_text(in_order("was 12 s, 2h", "ago"))
     expect(wait.locator(".value")).not_to_contain_text("12")
     site.publish("charts", age=120)

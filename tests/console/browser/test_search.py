@@ -1,6 +1,5 @@
 """Finding jobs, grouping dead letters, and acting on all that a search finds."""
 
-import re
 from datetime import timedelta, timezone
 
 import pytest
@@ -156,5 +155,5 @@ def test_a_cancel_asks_again_if_older_jobs_have_joined_the_list(page, visit, app
     expect(page.get_by_role("dialog")).to_contain_text("Cancel 1 queued job?")
     revived.retry()
     confirm(page, "Cancel 1 job")
-    expect(page.get_by_role("dialog")).to_contain_text(re.compile("Cancel 2 queued jobs|Cancelled 1 job"))
-    assert revived.status() == "queued"
+    expect(page.get_by_role("dialog")).to_contain_text(in_order("Cancel 2 queued jobs?", "More jobs match"))
+    assert [job.status() for job in (revived, queued)] == ["queued"] * 2
