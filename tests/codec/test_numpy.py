@@ -281,7 +281,7 @@ WITHOUT_NUMPY = """
 import collections, sys
 import fleet, fleet.cli.main
 from fleet.admin.jobs import read_contents
-from fleet.console.page_data import job_details
+from fleet.console.page_job_data import job_details
 
 app = fleet.Fleet()
 app.submit("other", "plain", [collections.deque([1.5])])
@@ -292,7 +292,7 @@ try:
     job.arguments()
 except fleet.errors.DefinitionMismatch as error:
     print(error)
-print(job_details(job.info(), app.backend.run(read_contents(app.backend, job.info())))["arguments"])
+print(job_details(job.info(), app.backend.run(read_contents(app.backend, job.info())), [])["arguments"])
 fleet.cli.main.main(["jobs", "show", job.id, "--json"])
 """
 
