@@ -13,7 +13,6 @@ from tests.console.browser.steps import (
     on_both_sites,
     point_away,
     press,
-    row_of,
     rows,
     search,
     tab,
@@ -146,14 +145,12 @@ def let_through(page, routes, number):
 
 
 def test_a_cancel_asks_again_if_older_jobs_have_joined_the_list(page, visit, app):
-    deliver = failing_task(app)
-    [revived] = dead_letters(app, deliver, "a")
-    queued = deliver.submit("b")
-    visit("profiles/hooks/queued")
-    expect(row_of(page, queued)).to_be_visible()
+    task = app.profile("hooks", budget=1).task(name="divide", retries=1, retry_delay=3600)(lambda: 1 / 0)
+    jobs = [task.options(delay=3600).submit(), task.submit()]
+    visit("profiles/hooks/delayed")
     press(page, "Cancel all…")
-    expect(page.get_by_role("dialog")).to_contain_text("Cancel 1 queued job?")
-    revived.retry()
+    expect(page.get_by_role("dialog")).to_contain_text("Cancel 1 delayed job?")
+    app.run_one()
     confirm(page, "Cancel 1 job")
-    expect(page.get_by_role("dialog")).to_contain_text(in_order("Cancel 2 queued jobs?", "More jobs match"))
-    assert [job.status() for job in (revived, queued)] == ["queued"] * 2
+    expect(page.get_by_role("dialog")).to_contain_text(in_order("Cancel 2 delayed jobs?", "More jobs match"))
+    assert [job.status() for job in jobs] == ["delayed"] * 2
