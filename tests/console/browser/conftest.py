@@ -20,6 +20,7 @@ BROWSERS = (
     "/Applications/Chromium.app/Contents/MacOS/Chromium",
     "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
 )
+DESKTOP = {"width": 1440, "height": 1000}
 # The page polls every second. Tests wait less if it hurries, and more refreshes fall between their clicks.
 POLL_OFTEN = "{ const wait = setTimeout; window.setTimeout = (call, ms) => wait(call, ms === 1000 ? 150 : ms); }"
 
@@ -73,19 +74,36 @@ def project(site, tmp_path, monkeypatch):
     project.close()
 
 
-@pytest.fixture
-def page(browser, site):
-    """The test fails on a script's error, a breach of the page's policy, or a request that should not be."""
-    context = browser.new_context(
-        viewport={"width": 1440, "height": 1000}, timezone_id="Asia/Tokyo", reduced_motion="reduce"
-    )
+@pytest.fixture(scope="package")
+def window(browser):
+    """Tests share it, since opening one costs as much as most tests do."""
+    context = browser.new_context(viewport=DESKTOP, timezone_id="Asia/Tokyo", reduced_motion="reduce")
     context.add_init_script(POLL_OFTEN)
+    # A window closes with its last tab.
+    context.new_page()
+    return context
+
+
+@pytest.fixture
+def page(window, site):
+    """The test fails on a script's error, a breach of the page's policy, or a request that should not be."""
     errors, urls = [], []
-    context.on("weberror", lambda error: errors.append(error.error))
-    context.on("console", lambda message: message.type == "error" and errors.append(message.text))
-    context.on("request", lambda request: urls.append(request.url.partition("#")[0]))
-    yield context.new_page()
-    context.close()
+    listeners = {
+        "weberror": lambda error: errors.append(error.error),
+        "console": lambda message: message.type == "error" and errors.append(message.text),
+        "request": lambda request: urls.append(request.url.partition("#")[0]),
+    }
+    for event, listener in listeners.items():
+        window.on(event, listener)
+    page = window.new_page()
+    yield page
+    window.set_offline(False)
+    if page.url.startswith(site.url):
+        page.evaluate("localStorage.clear()")
+    for tab in window.pages[1:]:
+        tab.close()
+    for event, listener in listeners.items():
+        window.remove_listener(event, listener)
     assert [error for error in errors if "Failed to load resource" not in str(error)] == []
     assert [url for url in urls if not url.startswith(site.url) or TOKEN[:13] in url] == []
 
