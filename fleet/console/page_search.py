@@ -18,8 +18,8 @@ from fleet.util import checks
 
 _FILTERS = tuple(JobFilters.__annotations__)
 _TIMES = ("since", "until")
-# A request takes this many steps of a search at most, and the page asks again for the rest.
-_MOST_STEPS = 5
+# A request takes this many steps at most, and the page asks again for the rest.
+_MOST_STEPS, _MOST_ACTION_STEPS = 5, 20
 _MOST_PROFILES = 20
 _MOST_CAUSES = 200
 
@@ -88,11 +88,16 @@ class SearchRoutes:
         return reply({"rows": rows, "cursor": None, "now": await redis_time(self._app), **sizes})
 
     async def _act(self, request: Request) -> Response:
-        """One step. The page sends the next cursor until there is none, or until its user stops it."""
+        """A few steps. The page sends the next cursor until there is none, or until its user stops it."""
         query, action = _query_in(request, profile_in(request)), request.path_params["action"]
-        done, cursor = await run_plan(self._app, search.act(self._app.backend, query, action, cursor_in(request)))
+        total, cursor = 0, cursor_in(request)
+        for _ in range(_MOST_ACTION_STEPS):
+            done, cursor = await run_plan(self._app, search.act(self._app.backend, query, action, cursor))
+            total += done
+            if cursor is None:
+                break
         self._overview.invalidate()
-        return reply({"done": done, "cursor": cursor})
+        return reply({"done": total, "cursor": cursor})
 
 
 def _query_in(request: Request, profile: str) -> JobQuery:

@@ -7,6 +7,7 @@ import { h } from "./dom.js";
 import { count, many, printable, sentence, showTime } from "./format.js";
 import { JOB_LISTS } from "./list_names.js";
 import { refresh } from "./reading.js";
+import { state } from "./state.js";
 import { bar, errorText, facts } from "./widgets.js";
 
 /** `cause` is the row of the cause that the filters name, if it is at hand. */
@@ -17,7 +18,7 @@ export async function actOnSearch(verb, { profile, list, filters }, cause) {
   const path = ["profiles", profile, "jobs"];
   const subject = describe(profile, filters, cause);
   const showFailure = (title, error) =>
-    dialog.show(title, [subject, h("p.error", { role: "alert" }, sentence(error.message))], backButton("Close"));
+    dialog.show(title, [subject, notice(sentence(error.message))], backButton("Close"));
 
   async function countAndAsk(query, confirmed) {
     dialog.show(`Counting ${noun}s…`, subject, backButton());
@@ -37,9 +38,10 @@ export async function actOnSearch(verb, { profile, list, filters }, cause) {
   function ask(query, total, confirmed) {
     // An unfinished job can move into a list after it was counted, so those are counted again at the last moment.
     const go = () => (verb === "cancel" ? countAndAsk(query, total) : run(query, total));
+    const warning = confirmed ? notice("More jobs match than when they were counted.") : verb === "retry" && queueWarning(total);
     dialog.show(
       `${sentence(verb)} ${exactly(total, noun)}?`,
-      [subject, confirmed && h("p.error", { role: "alert" }, "More jobs match than when they were counted."), h("p", all)],
+      [subject, h("p", all), warning],
       [backButton(), h("button", { class: style }, `${sentence(verb)} ${exactly(total, "job")}`)],
       go,
     );
@@ -61,7 +63,7 @@ export async function actOnSearch(verb, { profile, list, filters }, cause) {
       dialog.show(outcome, [subject, rest], backButton("Close"));
     } catch (error) {
       if (!dialog.isOpen()) toast(sentence(error.message), "bad");
-      showFailure(`Stopped after ${exactly(sum, "job")}`, error);
+      showFailure(`Stopped after at least ${exactly(sum, "job")}`, error);
     }
     await refresh();
   }
@@ -69,7 +71,14 @@ export async function actOnSearch(verb, { profile, list, filters }, cause) {
   await countAndAsk({ state: list, ...filters });
 }
 
+const notice = (text) => h("p.error", { role: "alert" }, text);
 const exactly = (n, thing) => many(n, thing, (each) => each.toLocaleString("en"));
+
+function queueWarning(total) {
+  const { max_queue, queued, delayed, items } = state.profile ?? {};
+  return max_queue != null && queued + delayed + items + total >= max_queue &&
+    notice(`This fills the queue, whose max_queue is ${count(max_queue)}, so new jobs are refused until it has drained.`);
+}
 
 function describe(profile, filters, row) {
   const { id, task, key, error, cause, since, until } = filters;

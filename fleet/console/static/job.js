@@ -22,7 +22,8 @@ export function jobView() {
     viewFailure && !failure && h("p.banner.bad", { role: "alert" }, `${sentence(viewFailure.message)}. What is shown is out of date.`),
     job.gone && h("p.banner.warn", { role: "status" }, "Redis no longer keeps this job. This is how it stood when it was last read."),
     h("section.panel.card", { "aria-label": "Facts" }, jobFacts(job)),
-    error && card(job.finished_at ? "Error" : "Last error", h("p.message", errorText(error)), error.traceback && text("Traceback", error.traceback)),
+    error && card(job.finished_at ? "Error" : "Last error",
+      h("p.message", errorText(error)), error.traceback && text("Traceback", error.traceback)),
     details.result != null && card("Result", text("Result", details.result)),
     // A flow's own job has no arguments.
     (!flow.outline || details.step_of || details.arguments?.length > 0) && card("Arguments", argumentsOf(job)),
@@ -39,6 +40,7 @@ function header(job) {
   const profile = allProfiles().find(({ name }) => name === job.profile);
   const waits = !job.gone && ["queued", "pending"].includes(job.state) && profile;
   const holding = waits && profile.findings.filter(({ tone }) => tone !== "idle");
+  const withName = (finding) => ({ ...finding, sentence: `${profile.name}: ${finding.sentence}` });
   return h("header",
     h("p.trail", link(profileLink(job.profile), job.profile), " / ", h("code", job.id)),
     h("div.title",
@@ -48,7 +50,7 @@ function header(job) {
     h("ul.remarks",
       job.stopping && !job.gone && h("li.warn", `Its state is ${job.state}, but its work has not stopped yet, and still holds a slot.`),
       job.why_it_waits && h("li.bad", `${sentence(job.why_it_waits)}.`),
-      waits && findingItems({ ...profile, findings: holding.map((each) => ({ ...each, sentence: `${profile.name}: ${each.sentence}` })) })));
+      waits && findingItems({ ...profile, findings: holding.map(withName) })));
 }
 
 function jobFacts(job) {

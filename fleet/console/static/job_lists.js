@@ -27,7 +27,8 @@ const BUTTONS = ["", "buttons", jobButtons];
 const CANCEL = ["", "buttons one", (job) => !job.finished_at && jobButtons(job)];
 
 const WAITING = [JOB, KEY, LAST_ERROR, ATTEMPTS, SUBMITTED, CANCEL];
-const MIXED = [JOB, STATE, KEY, ERROR, ["Changed", "number", (job) => when(job.finished_at ?? job.started_at ?? job.submitted_at, now())], BUTTONS];
+const CHANGED = ["Changed", "number", (job) => when(job.finished_at ?? job.started_at ?? job.submitted_at, now())];
+const MIXED = [JOB, STATE, KEY, ERROR, CHANGED, BUTTONS];
 const COLUMNS = {
   running: [
     JOB, KEY, ["Progress", "wide", progressOrStop], ["Worker", "extra muted worker", (job) => job.worker],
@@ -91,12 +92,10 @@ function none(profile) {
   const { list, filtered } = state.route;
   const kept = "A job that has ended is kept only for as long as its keep_result or keep_dead says.";
   if (filtered) return ["No job matches", "The task and the key must match exactly. ", kept];
-  const elsewhere = (title, size, text, other) => size > 0 && [title, link(profileLink(profile.name, other), text), "."];
-  return (
-    (list === "running" && elsewhere(NONE.running[0], profile?.holders, `Callers of slot() hold ${many(profile?.holders, "slot")}`, "holders")) ||
-    (list === "queued" && elsewhere(NONE.queued[0], profile?.items, `Windows have ${many(profile?.items, "item")} waiting`, "windows")) ||
-    NONE[list] || [`No ${JOB_LISTS[list].noun}s`, JOB_LISTS[list].actions.includes("cancel") ? "" : kept]
-  );
+  const see = (other, text) => [NONE[list][0], link(profileLink(profile.name, other), text), "."];
+  if (list === "running" && profile?.holders) return see("holders", `Callers of slot() hold ${many(profile.holders, "slot")}`);
+  if (list === "queued" && profile?.items) return see("windows", `Windows have ${many(profile.items, "item")} waiting`);
+  return NONE[list] ?? [`No ${JOB_LISTS[list].noun}s`, !JOB_LISTS[list].actions.includes("cancel") && kept];
 }
 
 function grouping() {
@@ -131,7 +130,7 @@ function keyLink({ key, profile }) {
 }
 
 function progressOrStop(job) {
-  if (job.stopping) return [stateBadge(job), h("span.muted", ` It has ${job.state === "cancelled" ? "been cancelled" : job.state}, but its work goes on.`)];
+  if (job.stopping) return h("span.two-lines", stateBadge(job), h("span.muted", ` ${job.state}, but its work goes on`));
   if (job.finished_at) return movedOn(job);
   return job.progress ? progress(job.progress) : nothing();
 }

@@ -45,7 +45,8 @@ function topBar() {
   const total = (field, label) =>
     h("span", h("b", count(profiles.reduce((sum, profile) => sum + (profile[field] ?? 0), 0))), ` ${label}`);
   const stale = profiles.some((profile) => !profile.published);
-  const [status, tone] = failure ? ["Offline", "bad"] : !fleet ? ["Connecting", "idle"] : stale ? ["Stale metrics", "warn"] : ["Live", "good"];
+  const [status, tone] =
+    failure ? ["Offline", "bad"] : !fleet ? ["Connecting", "idle"] : stale ? ["Stale metrics", "warn"] : ["Live", "good"];
   const place = (view, href, label) => h("a", { href, "aria-current": route.view === view && "page" }, label);
   return h("header.top",
     h("a.brand", { href: overviewLink(), tabindex: -1, "aria-label": "Fleet" }, brand()),

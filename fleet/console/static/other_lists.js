@@ -61,7 +61,8 @@ const LISTS = {
   holders: {
     idOf: (holder) => holder.id,
     none: ["No caller holds a slot", "Code that runs inside slot() shows here."],
-    summary: ({ holders, waiters }) => `Callers of slot() hold ${many(holders, "slot")}, and ${count(waiters)} more ${waiters === 1 ? "waits" : "wait"}.`,
+    summary: ({ holders, waiters }) =>
+      `Callers of slot() hold ${many(holders, "slot")}, and ${count(waiters)} more ${waiters === 1 ? "waits" : "wait"}.`,
     columns: [
       ["Process", "name", (holder) => name(holder.process)],
       ["Slots", "number", (holder) => count(holder.weight)],
@@ -87,7 +88,7 @@ const LISTS = {
     columns: [
       ["Schedule", "name", (schedule) => name(schedule.name)],
       ["Task", "key", ({ task }) => jobsOf("all", { task }, printable(task))],
-      ["When", "wide", ({ cron, every, timezone }) => (cron ? [h("code", cron), h("span.muted", ` ${timezone}`)] : `every ${duration(every)}`)],
+      ["When", "wide", timing],
       ["Next", "number", (schedule) => due(schedule.next_tick, now())],
       ["Last job", "number", ({ last_job, last_tick }) => (last_job ? link(jobLink(last_job), when(last_tick, now())) : nothing())],
       ["Last success", "number", (schedule) => when(schedule.last_success, now())],
@@ -99,6 +100,10 @@ function keyCondition({ held_back, throttled_for, running, budget, rate }) {
   if (throttled_for) return badge(`Throttled for ${age(throttled_for)}`, "warn");
   if (!held_back) return nothing();
   return badge(!rate || (budget && running >= budget) ? "By its budget" : "By its rate", "full");
+}
+
+function timing({ cron, every, timezone }) {
+  return cron ? [h("code", cron), h("span.muted", ` ${timezone}`)] : `every ${duration(every)}`;
 }
 
 function nextWindow({ job, stuck, due_at }) {

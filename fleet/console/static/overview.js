@@ -11,14 +11,17 @@ import { badge, choice, empty, link, nothing, slots } from "./widgets.js";
 const MOST_SHOWN = 300;
 
 const known = (show) => (profile) => (profile.unreadable ? nothing() : show(profile));
-const sizeLink = (field, list, tone) => known((profile) =>
-  (profile[field] ? h("a.link", { href: profileLink(profile.name, list), class: tone, tabindex: -1 }, count(profile[field])) : h("span.muted.nothing", "0")));
+const sizeLink = (field, list, tone) => known((profile) => {
+  if (!profile[field]) return h("span.muted.nothing", "0");
+  return h("a.link", { href: profileLink(profile.name, list), class: tone, tabindex: -1 }, count(profile[field]));
+});
 
 const COLUMNS = [
   ["Profile", "name profile-name", ({ name }) => link(profileLink(name), h("strong", { title: name }, name))],
   ["State", "state condition", (profile) => badge(profile.condition, profile.tone)],
   ["Findings", "wide finding", finding],
-  ["Slots", "slot-use", known(({ in_flight, budget }) => h("span.meter", slots(in_flight, budget), `${count(in_flight)}/${count(budget)}`))],
+  ["Slots", "slot-use", known(({ in_flight, budget }) =>
+    h("span.meter", slots(in_flight, budget), `${count(in_flight)}/${count(budget)}`))],
   ["Queued", "number short", sizeLink("queued", "queued")],
   ["Oldest", "number short extra", ({ published }) => (published?.oldest_waiting ? age(published.oldest_waiting) : nothing())],
   ["Wait, p95", "number short extra", ({ published }) => duration(published?.queue_p95)],
@@ -46,7 +49,9 @@ export function overview() {
     summary(profiles),
     h("section.panel.lists.profiles", { "aria-label": "Profiles" },
       filters(profiles, found),
-      rows.length ? table("profiles", COLUMNS, rows, (profile) => profile.name) : empty("No profile matches", "Change the filter to see more."),
+      rows.length
+        ? table("profiles", COLUMNS, rows, (profile) => profile.name)
+        : empty("No profile matches", "Change the filter to see more."),
       found.length > MOST_SHOWN && h("footer.muted", `${count(found.length - MOST_SHOWN)} more. Filter to find them.`)),
   ];
 }

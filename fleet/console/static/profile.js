@@ -53,7 +53,8 @@ function header(profile) {
 
 export function findingItems({ name, findings }) {
   return findings.map(({ kind, tone, sentence }) =>
-    h("li", { class: tone }, sentence, DETAILS[kind] && [" ", h("a.link", { href: profileLink(name, DETAILS[kind]), "aria-label": `Show: ${kind}` }, "Show")]));
+    h("li", { class: tone }, sentence, " ",
+      DETAILS[kind] && h("a.link", { href: profileLink(name, DETAILS[kind]), "aria-label": `Show: ${kind}` }, "Show")));
 }
 
 function tiles(profile, published) {

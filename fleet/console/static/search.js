@@ -28,7 +28,8 @@ function onsubmit(event) {
   event.preventDefault();
   const { route } = state;
   const { profile = route.profile, list, id, task, since, until, ...others } = Object.fromEntries(new FormData(event.target));
-  const filters = { id: id.trim(), task: task.trim(), ...others, since: readTime(since.trim()), until: readTime(until.trim()), by: route.grouped && "cause" };
+  const times = { since: readTime(since.trim()), until: readTime(until.trim()) };
+  const filters = { id: id.trim(), task: task.trim(), ...others, ...times, by: route.grouped && "cause" };
   const before = location.hash;
   if (!route.profile && WHOLE_ID.test(filters.id)) location.hash = jobLink(filters.id);
   else location.hash = profile ? profileLink(profile, list, filters) : searchLink(list, filters);
@@ -41,12 +42,14 @@ export function searchForm() {
     h("label", label, h("input", { name, placeholder, value, autocomplete: "off", autocapitalize: "off", spellcheck: "false" }));
   const time = (label, name, placeholder) => field(label, name, placeholder, filters[name] && showTime(filters[name]));
   const menu = (label, name, options, chosen) =>
-    h("label", label, h("select", { name }, options.map(([value, text]) => h("option", { key: value, value, selected: value === chosen }, text))));
+    h("label", label, h("select", { name },
+      options.map(([value, text]) => h("option", { key: value, value, selected: value === chosen }, text))));
   const open = !profile || state.searchOpen;
   const toggle = () => set({ searchOpen: !open });
   const inUse = Object.entries(filters).map(([name, value]) => (name === "cause" ? "one cause" : `${name} ${value}`)).join(", ");
   return [
-    profile && h("button.search-toggle", { "aria-expanded": String(open), onclick: toggle }, filtered ? `Filters: ${inUse}` : "Filter these jobs"),
+    profile && h("button.search-toggle", { "aria-expanded": String(open), onclick: toggle },
+      filtered ? `Filters: ${inUse}` : "Filter these jobs"),
     h("form.search", { role: "search", class: open && "open", onsubmit },
       !profile && menu("Profile", "profile", [["", "All profiles"], ...allProfiles().map(({ name }) => [name, name])], ""),
       menu("State", "list", Object.entries(JOB_LISTS).map(([name, { label }]) => [name, label]), list),
@@ -57,7 +60,8 @@ export function searchForm() {
       time("Since", "since", "1d, or a date"),
       time("Until", "until", "now"),
       h("div.buttons",
-        filters.cause && h("label.check", h("input", { type: "checkbox", name: "cause", value: filters.cause, checked: true }), "One cause"),
+        filters.cause &&
+          h("label.check", h("input", { type: "checkbox", name: "cause", value: filters.cause, checked: true }), "One cause"),
         h("button.primary", "Search"),
         filtered && h("a.link", { href: profile ? profileLink(profile, list, { by: grouped && "cause" }) : searchLink() }, "Clear"))),
   ];

@@ -20,8 +20,8 @@ export function signIn() {
   const refusal = status === 403 ? `${sentence(message)}.` : token.get() && "The coordinator refused that token. It may have made a new one.";
   return h("form.panel.sign-in", { onsubmit, method: "post" },
     h("h1.brand", brand()),
-    h("p", "This console needs a token. ", h("code", "fleet coordinator"), " prints a link with one when it starts. If it was given ",
-      h("code", "FLEET_CONSOLE_TOKEN"), ", use that instead."),
+    h("p", "This console needs a token. ", h("code", "fleet coordinator"), " prints a link with one when it starts. ",
+      "If it was given ", h("code", "FLEET_CONSOLE_TOKEN"), ", use that instead."),
     h("p", "This browser keeps the token until you sign out."),
     h("label", "Token or link",
       h("input", { name: "token", type: "password", required: true, autofocus: true, pattern: " *[!-~]+ *" })),

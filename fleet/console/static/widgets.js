@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 import { age, amount, moment, sentence } from "./format.js";
 
 const MOST_CELLS = 32;
+const LATE_SECONDS = 2;
 const STATE_TONES = { running: "full", succeeded: "good", failed: "bad", expired: "warn" };
 
 export const badge = (text, tone) => h("span.badge", { class: tone }, h("span", text));
@@ -23,7 +24,8 @@ export const nothing = () => h("span.muted.nothing", "–");
 
 /** A button that cannot be used keeps its place and the focus, which `disabled` would drop. */
 export function button(label, onclick, { unusable = false, ...props } = {}) {
-  return h("button", { key: label, type: "button", "aria-disabled": unusable && "true", onclick: unusable ? null : onclick, ...props }, label);
+  const use = unusable ? { "aria-disabled": "true" } : { onclick };
+  return h("button", { key: label, type: "button", ...use, ...props }, label);
 }
 
 export function stateBadge({ state, stopping }) {
@@ -40,7 +42,8 @@ export function when(at, now) {
 
 /** For something that should happen at this time, and has not yet. */
 export function due(at, now) {
-  return at != null && at < now - 2 ? h("time.error", { title: moment(at) }, `${age(now - at)} overdue`) : when(at && Math.max(at, now + 0.1), now);
+  if (at == null || at > now) return when(at, now);
+  return now - at < LATE_SECONDS ? "now" : h("time.error", { title: moment(at) }, `${age(now - at)} overdue`);
 }
 
 export function progress({ done, total }) {

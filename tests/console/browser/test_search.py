@@ -5,6 +5,7 @@ from datetime import timedelta, timezone
 import pytest
 from playwright.sync_api import expect
 
+from fleet.admin.profiles import override_settings
 from tests.console.browser.steps import (
     confirm,
     dead_letters,
@@ -83,13 +84,14 @@ def test_dead_letters_by_cause_and_a_retry_of_only_those_that_were_counted(page,
     deliver = failing_task(app)
     slow = dead_letters(app, deliver, "no reply in 30 s", "no reply in 31 s", "no reply in 45 s")
     bad = dead_letters(app, deliver, "bad url", "bad url")
+    app.backend.run(override_settings(app.backend, "hooks", {"max_queue": 3}, []))
     visit("profiles/hooks/dead")
     page.get_by_role("link", name="By cause").click()
     expect(rows(page)).to_contain_text([in_order("3", "TimeoutError no reply in *"), in_order("2", "ValueError bad")])
 
     press(rows(page).first, "Retry these…")
     dialog = page.get_by_role("dialog")
-    expect(dialog).to_contain_text(in_order("Retry 3 dead letters?", "TimeoutError"))
+    expect(dialog).to_contain_text(in_order("Retry 3 dead letters?", "TimeoutError", "This fills the queue"))
     [late] = dead_letters(app, deliver, "no reply in 50 s")
     confirm(page, "Retry 3 jobs")
     expect(dialog).to_contain_text("Retried 3 jobs")
@@ -108,22 +110,22 @@ def test_dead_letters_by_cause_and_a_retry_of_only_those_that_were_counted(page,
 def test_cancelling_and_forgetting_a_search_show_progress_and_can_be_stopped(page, visit, app):
     task = app.profile("mail", budget=1).task(name="send")(lambda: None)
     spared = task.options(key="globex").submit()
-    task.options(key="acme").submit_many([()] * 300)
+    task.options(key="acme").submit_many([()] * 2200)
     steps = []
     page.route("**/jobs/cancel?*", lambda route: steps.append(route))
     visit("profiles/mail/queued?key=acme")
     press(page, "Cancel all…")
     dialog = page.get_by_role("dialog")
-    expect(dialog).to_contain_text(in_order("Cancel 300 queued jobs?", "acme"))
+    expect(dialog).to_contain_text(in_order("Cancel 2,200 queued jobs?", "acme"))
 
     with page.expect_request("**/jobs/cancel?*"):
-        confirm(page, "Cancel 300 jobs")
+        confirm(page, "Cancel 2,200 jobs")
     let_through(page, steps, 0)
-    expect(dialog.get_by_role("progressbar")).to_have_text("50 of 300")
+    expect(dialog.get_by_role("progressbar")).to_have_text("1,000 of 2,200")
     confirm(page, "Stop")
     let_through(page, steps, 1)
-    expect(page.locator(".toast")).to_have_text("Stopped. Cancelled 100 jobs of 300.")
-    assert (len(steps), app.metrics()["mail"].cancelled) == (2, 100)
+    expect(page.locator(".toast")).to_have_text("Stopped. Cancelled 2,000 jobs of 2,200.")
+    assert (len(steps), app.metrics()["mail"].cancelled) == (2, 2000)
 
     page.unroute("**/jobs/cancel?*")
     press(page, "Cancel all…")
@@ -133,8 +135,8 @@ def test_cancelling_and_forgetting_a_search_show_progress_and_can_be_stopped(pag
     tab(page, "Ended").click()
     press(page, "Forget all…")
     expect(dialog).to_contain_text("None, so this is the whole list")
-    confirm(page, "Forget 300 jobs")
-    expect(dialog).to_contain_text("Forgot 300 jobs")
+    confirm(page, "Forget 2,200 jobs")
+    expect(dialog).to_contain_text("Forgot 2,200 jobs")
     assert (spared.status(), len(app.jobs("mail", "ended"))) == ("queued", 0)
 
 
