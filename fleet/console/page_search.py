@@ -18,8 +18,9 @@ from fleet.util import checks
 
 _FILTERS = tuple(JobFilters.__annotations__)
 _TIMES = ("since", "until")
-# A request takes this many steps at most, and the page asks again for the rest.
-_MOST_STEPS, _MOST_ACTION_STEPS = 5, 20
+# A request takes this many steps at most, and the page asks again for the rest. The first of a search takes fewer,
+# since the page polls a search that one request can finish.
+_MOST_STEPS, _MOST_FIRST_STEPS = 20, 5
 _MOST_PROFILES = 20
 _MOST_CAUSES = 200
 
@@ -37,7 +38,8 @@ class SearchRoutes:
         ]
 
     async def _find(self, query: JobQuery, limit: int, cursor: str | None) -> tuple[list[dict[str, Any]], str | None]:
-        page = await run_plan(self._app, search.find_page(self._app.backend, query, limit, cursor, _MOST_STEPS))
+        steps = _MOST_STEPS if cursor else _MOST_FIRST_STEPS
+        page = await run_plan(self._app, search.find_page(self._app.backend, query, limit, cursor, steps))
         return [job_row(info) for info in page], page.cursor
 
     async def _in_profile(self, request: Request) -> Response:
@@ -91,7 +93,7 @@ class SearchRoutes:
         """A few steps. The page sends the next cursor until there is none, or until its user stops it."""
         query, action = _query_in(request, profile_in(request)), request.path_params["action"]
         total, cursor = 0, cursor_in(request)
-        for _ in range(_MOST_ACTION_STEPS):
+        for _ in range(_MOST_STEPS):
             done, cursor = await run_plan(self._app, search.act(self._app.backend, query, action, cursor))
             total += done
             if cursor is None:

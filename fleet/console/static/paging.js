@@ -42,7 +42,7 @@ function nextFromBelow() {
 
 function pager() {
   const { list, cursors } = state;
-  return ((list?.cursor && !list.searching) || cursors.length > 0 || list?.page > 0) && h("div.pager",
+  return ((list?.cursor && !list.searching) || cursors.length > 0 || list?.page > 0) && h("div.pager", { class: !cursors.length && "first" },
     h("span.muted", { "aria-live": "polite" }, `Page ${list.page + 1}`),
     button("Previous", () => turnTo(cursors.slice(0, -1)), { class: "small", unusable: !cursors.length }),
     button("Next", next, { class: "small", unusable: !hasNext(state) }));

@@ -1,4 +1,4 @@
-"""The token, other sites' pages, and a coordinator that cannot be reached."""
+"""The token, other sites' pages, and a coordinator or a Redis that cannot be reached."""
 
 import functools
 import http.server
@@ -81,3 +81,16 @@ def test_while_the_coordinator_is_away_the_page_says_so_and_keeps_what_it_had(pa
     expect(page.get_by_text("No job is queued")).to_be_visible()
     expect(tile(page, "Queued").locator(".value")).to_have_text("0")
     expect(button(page, "Pause")).to_be_enabled()
+
+
+@pytest.mark.parametrize("site", ["one_redis"], indirect=True)
+def test_while_redis_is_away_the_page_says_so(page, visit, site, job):
+    visit()
+    expect(rows(page)).to_have_count(1)
+    [server] = site.topology.nodes
+    server.freeze()
+    try:
+        expect(page.get_by_role("alert")).to_contain_text("is unavailable")
+    finally:
+        server.thaw()
+    expect(page.get_by_role("alert")).to_have_count(0)

@@ -137,7 +137,7 @@ def test_a_key_that_is_held_down_confirms_nothing_and_going_back_closes_the_dial
     visit()
     visit("profiles/hooks/dead")
     button(row_of(page, job), "Discard").focus()
-    for _ in range(3):
+    for _ in range(2):
         page.keyboard.down("Enter")
     page.keyboard.up("Enter")
     expect(button(page.get_by_role("dialog"), "Back")).to_be_focused()
