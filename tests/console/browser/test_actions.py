@@ -66,6 +66,7 @@ def test_rows_stay_under_the_pointer_while_the_list_and_the_page_change(page, vi
     deliver = failing_task(app)
     old, chosen, gone = dead_letters(app, deliver, "a", "b", "c")
     visit("profiles/hooks/dead")
+    row_of(page, chosen).hover()
     place = middle(button(row_of(page, chosen), "Retry"))
     page.mouse.move(*place)
 

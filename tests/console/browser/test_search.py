@@ -6,6 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from fleet.admin.profiles import override_settings
+from tests.console.browser.sites import TOKEN
 from tests.console.browser.steps import (
     confirm,
     dead_letters,
@@ -156,3 +157,18 @@ def test_a_cancel_asks_again_if_older_jobs_have_joined_the_list(page, visit, app
     confirm(page, "Cancel 1 job")
     expect(page.get_by_role("dialog")).to_contain_text(in_order("Cancel 2 delayed jobs?", "More jobs match"))
     assert [job.status() for job in jobs] == ["delayed"] * 2
+
+
+def test_an_action_needs_the_time_of_a_count_and_filters_that_exist(window, site, app):
+    [job] = dead_letters(app, failing_task(app), "a")
+    headers = {"Authorization": f"Bearer {TOKEN}", "X-Fleet-Action": "1"}
+    for wrong, refusal in (
+        ("discard", "needs the fixed times"),
+        ("discard?until=1s", "needs the fixed times"),
+        ("discard?until=2999-01-01&keys=acme", "'keys'"),
+        ("cancel?until=2999-01-01", "does not work on dead jobs"),
+        ("delete?until=2999-01-01", "there is no action"),
+    ):
+        response = window.request.post(f"{site.url}api/console/profiles/hooks/jobs/{wrong}", headers=headers)
+        assert (response.status, refusal in response.json()["error"]) == (400, True), response.json()
+    assert job.status() == "failed"
