@@ -96,12 +96,12 @@ def test_an_action_spares_a_later_job_that_has_the_same_id(page, visit, app):
     press(row_of(page, first), "Cancel")
     first.cancel()
     first.forget()
-    second = task.submit()
+    second = task.options(key="later").submit()
     confirm(page, "Cancel job")
     expect(page.locator(".toast")).to_contain_text("has been submitted again since it was shown")
     assert second.status() == "queued"
 
-    press(row_of(page, second), "Cancel")
+    press(rows(page).filter(has_text="later"), "Cancel")
     confirm(page, "Cancel job")
     expect(tab(page, "Queued 0")).to_be_visible()
     assert second.status() == "cancelled"
