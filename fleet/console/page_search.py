@@ -45,7 +45,7 @@ class SearchRoutes:
     async def _in_profile(self, request: Request) -> Response:
         rows, cursor = await self._find(_query_in(request, profile_in(request)), _limit_in(request), cursor_in(request))
         if request.query_params.get("state") == "running":
-            # Redis orders them by the end of their leases, so each renewal would shuffle the rows.
+            # A scan gives them in no order.
             rows.sort(key=lambda row: (row["started_at"] or row["submitted_at"], row["id"]))
         return reply({"rows": rows, "cursor": cursor, "now": await redis_time(self._app)})
 

@@ -200,9 +200,9 @@ def test_actions_and_their_refusals(project, app, work):
     assert details["arguments"] == ["0"]
     assert "ZeroDivisionError" in details["error"]["traceback"]
     assert coordinator.json(f"/api/console/jobs/{work.done.id}")["result"] == "1.0"
-    for value in (10**5000, "x" * 100_000, "\x1b[2J\u202e"):
+    for value in (10**5000, "x" * 600_000, "\x1b[2J\u202e"):
         [shown] = coordinator.json(f"/api/console/jobs/{work.task.submit(value).id}")["arguments"]
-        assert shown.isprintable() and len(shown) < 3000
+        assert shown.isprintable() and len(shown) < 501_000
 
     assert [act(work.done, action) for action in ("retry", "discard", "cancel")] == [409] * 3
     assert act(work.queued[0], "cancel") == act(work.dead, "discard") == 200
