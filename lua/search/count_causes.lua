@@ -8,7 +8,6 @@
 -- Cost   O(100 dead letters), beside that of search.step
 local causes = require("search.lib.causes")
 local errors = require("jobs.lib.errors")
-local filters = require("search.lib.filters")
 local script = require("core.script")
 local search = require("search.lib.search")
 
@@ -19,7 +18,7 @@ return script.read(function()
   local ids, position = search.step(MOST)
   local rows, by_text = {}, {}
   for _, id in ipairs(ids) do
-    local outcome = filters.read_outcome(id, true)
+    local outcome = redis.call("HGET", keys.dead_summaries, id) or redis.call("HGET", keys.outcomes, id) or ""
     local ended_ms, task, start = string.match(outcome, "^(%d+) 0 %a+ (%S+)[^\n]*\n()")
     if task then
       local error_type, message = errors.read(outcome, start)

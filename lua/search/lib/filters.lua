@@ -5,6 +5,7 @@
 --                   is its last error.
 --   cause           the start of an id of causes.lua
 --   since, until    stamps, as text. They bound when a job ended, or else when it was submitted.
+local bulk = require("core.bulk")
 local causes = require("search.lib.causes")
 local entries = require("jobs.lib.entries")
 local errors = require("jobs.lib.errors")
@@ -16,6 +17,7 @@ local wanted = cjson.decode(args.filters)
 local error_part = wanted.error and string.lower(wanted.error)
 local since, until_stamp = tonumber(wanted.since or 0), tonumber(wanted["until"] or math.huge)
 local asks_error = wanted.error or wanted.cause
+local asks_outcome, key_label = wanted.task or wanted.key or asks_error, wanted.key and " key=" .. wanted.key
 
 local filters = {
   id = wanted.id,
@@ -69,29 +71,33 @@ function filters.pass_unfinished(id, entry)
   return start and has_wanted_error(select(2, entries.read(entry)), past, start + 1)
 end
 
--- A dead letter's summary if it has one, and else its outcome. Also returns whether it is the summary.
-function filters.read_outcome(id, is_dead_letter)
-  local summary = is_dead_letter and filters.read(keys.dead_summaries, id) or ""
-  return summary ~= "" and summary or filters.read(keys.outcomes, id), summary ~= ""
+-- Those of these dead letters, if pass_ended will need them.
+function filters.read_summaries(ids, state)
+  return (asks_outcome or state) and bulk.call_with("HMGET", keys.dead_summaries, ids) or {}
 end
 
 -- An outcome that format 1 stored does not name its key, and has no summary.
-local function key_of(id, state, labels, is_summary)
+local function key_of(id, state, labels)
   return string.match(labels, " key=(%S+)")
-    or not is_summary and state ~= "succeeded" and select(2, entries.place(filters.read(keys.jobs, id)))
+    or state ~= "succeeded" and select(2, entries.place(filters.read(keys.jobs, id)))
 end
 
--- The caller sees to the times. With `state`, the job must have ended in that.
-function filters.pass_ended(id, state, is_dead_letter)
+-- The caller sees to the times. With `state`, the job must have ended in that. A summary saves reading its outcome.
+function filters.pass_ended(id, state, summary)
   if not has_wanted_id(id) then
     return false
-  elseif not (wanted.task or wanted.key or asks_error or state) then
+  elseif not (asks_outcome or state) then
     return true
   end
-  local outcome, is_summary = filters.read_outcome(id, is_dead_letter)
+  filters.bytes = filters.bytes + (summary and #summary or 0)
+  -- This is several times as fast as taking the summary apart.
+  if summary and key_label and not string.find(summary, key_label, 1, true) then
+    return false
+  end
+  local outcome = summary or filters.read(keys.outcomes, id)
   local its_state, task, rest, start = string.match(outcome, "^%d+ %d+ (%a+) (%S+)([^\n]*)\n()")
   if not task or state and its_state ~= state or wanted.task and task ~= wanted.task
-    or wanted.key and key_of(id, its_state, rest, is_summary) ~= wanted.key then
+    or wanted.key and key_of(id, its_state, rest) ~= wanted.key then
     return false
   end
   return not asks_error or its_state ~= "succeeded" and has_wanted_error(task, outcome, start)

@@ -32,10 +32,14 @@ local function bound(stamp)
   return stamp == math.huge and "+inf" or string.format("%d", stamp)
 end
 
--- Sweeping may lag behind the time at which outcomes are gone.
-local function has_lapsed(source, batch)
-  local ends = source.ended == keys.finished and redis.call("ZSCORE", keys.expiry, batch)
-  return ends and ends + 0 <= clock.ms
+local function read_batch(source, member)
+  -- Sweeping may lag behind the time at which outcomes are gone.
+  local ends = source.ended == keys.finished and redis.call("ZSCORE", keys.expiry, member)
+  local batch = ends and ends + 0 <= clock.ms and {} or util.words(member)
+  for at = #batch, 1, -1 do
+    ids[#ids + 1] = filters.pass_ended(batch[at], source.state) and batch[at] or nil
+  end
+  looked_at, filters.bytes = looked_at + math.max(1, #batch), filters.bytes + #member
 end
 
 -- Each of these readers takes a place, and returns the next, or nil at the end of the source.
@@ -44,18 +48,18 @@ end
 local function read_ended(source, place, is_oldest_first)
   local from = place ~= "" and place or bound(is_oldest_first and filters.since or filters.until_stamp)
   local found = redis.call(is_oldest_first and "ZRANGEBYSCORE" or "ZREVRANGEBYSCORE", source.ended, from,
-    bound(is_oldest_first and filters.until_stamp or filters.since), "WITHSCORES", "LIMIT", 0, ENDED_COUNT)
-  local state, is_dead = source.state, source.ended == keys.dead
-  for i = 1, #found, 2 do
-    local batch = is_dead and { found[i] } or has_lapsed(source, found[i]) and {} or util.words(found[i])
-    for at = #batch, 1, -1 do
-      ids[#ids + 1] = filters.pass_ended(batch[at], state, is_dead) and batch[at] or nil
+    bound(is_oldest_first and filters.until_stamp or filters.since), "LIMIT", 0, ENDED_COUNT)
+  local state, summaries = source.state, source.ended == keys.dead and filters.read_summaries(found, source.state)
+  for i, member in ipairs(found) do
+    if summaries then
+      ids[#ids + 1], looked_at = filters.pass_ended(member, state, summaries[i]) and member or nil, looked_at + 1
+    else
+      read_batch(source, member)
     end
-    looked_at, filters.bytes = looked_at + math.max(1, #batch), filters.bytes + #found[i]
-    if i + 1 == 2 * ENDED_COUNT or has_done_enough() then
-      local has_more = found[i + 2] or #found == 2 * ENDED_COUNT
-      last_place = bound(found[i + 1] + 0)
-      return has_more and bound(found[i + 1] + (is_oldest_first and 1 or -1)) or nil
+    if i == ENDED_COUNT or has_done_enough() then
+      local stamp, has_more = redis.call("ZSCORE", source.ended, member) + 0, i == ENDED_COUNT or i < #found
+      last_place = bound(stamp)
+      return has_more and bound(stamp + (is_oldest_first and 1 or -1)) or nil
     end
   end
 end
@@ -116,7 +120,7 @@ local function has_ended_in(source, id)
   local stamp = outcome and (redis.call("ZSCORE", source.ended, id)
     or source.ended == keys.finished and string.match(outcome, "^%d+") * 1000)
   return stamp and stamp + 0 >= filters.since and stamp + 0 <= filters.until_stamp
-    and filters.pass_ended(id, source.state, source.ended == keys.dead)
+    and filters.pass_ended(id, source.state)
 end
 
 local function is_in(source, id)
