@@ -28,7 +28,8 @@ function attempts.has_run(id)
   return past.has_checkpoint or past.failures + past.crashes + past.trials > 0
 end
 
--- Any change but a refusal shows that some code has taken the job, so it ends the list of refusals.
+-- Any change but a refusal shows that some code has taken the job, so it ends the list of refusals. Returns the
+-- number that the job's attempt had.
 function attempts.add(id, change)
   local past = attempts.read(id)
   local refusals = change.refused_by
@@ -38,6 +39,7 @@ function attempts.add(id, change)
     past.failures + (change.failures or 0), past.crashes + (change.crashes or 0), past.trials + (change.trials or 0),
     change.isolated or past.isolated, (change.has_checkpoint or past.has_checkpoint) and ",checkpoint" or "",
     split and ",split=" .. split or "", refusals or "", change.error or past.error))
+  return past.failures + past.crashes + 1
 end
 
 -- For a job that was lost among reserved jobs. Returns false if it had been lost or had crashed before.

@@ -1,6 +1,5 @@
 -- The last attempts of a job that did not end it, kept until its outcome is forgotten. Each is a line:
 --   <number> <started at> <ended at> <worker> <its error, without the traceback>
-local attempts = require("jobs.lib.attempts")
 local clock = require("core.clock")
 local errors = require("jobs.lib.errors")
 
@@ -16,11 +15,10 @@ local function add(id, line)
   redis.call("HSET", keys.attempt_history, id, stored .. line .. "\n")
 end
 
--- The attempt under this lease has just ended with this stored error, and has not been counted yet.
-function history.add_attempt(lease, error_text)
-  local past = attempts.read(lease.id)
-  add(lease.id, string.format("%d %s %d %s %s", past.failures + past.crashes + 1, lease.started, clock.ms, lease.worker,
-    errors.brief(error_text, 1)))
+-- The attempt under this lease has just ended with this stored error.
+function history.add_attempt(lease, number, error_text)
+  add(lease.id,
+    string.format("%d %s %d %s %s", number, lease.started, clock.ms, lease.worker, errors.brief(error_text, 1)))
 end
 
 -- For a dead letter that is about to be queued again.

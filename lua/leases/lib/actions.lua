@@ -89,13 +89,12 @@ local function put_back(lease, action, report)
     unknown.add_refused(entry, action.by, report)
     return false
   elseif what == "retried" or what == "failed_trial" then
-    history.add_attempt(lease, report)
-    attempts.add(id, { [what == "retried" and "failures" or "trials"] = 1, error = report })
+    local number = attempts.add(id, { [what == "retried" and "failures" or "trials"] = 1, error = report })
+    history.add_attempt(lease, number, report)
     hooks.on_retry(entry)
     profile.count("retried", what == "retried" and 1 or 0)
   elseif what == "crashed" then
-    history.add_attempt(lease, report)
-    attempts.add(id, { crashes = 1, isolated = "1" })
+    history.add_attempt(lease, attempts.add(id, { crashes = 1, isolated = "1" }), report)
   elseif what == "isolated" then
     attempts.add(id, { isolated = "1" })
   elseif util.has(keys.attempts, id) and attempts.read(id).refused_since then

@@ -28,8 +28,7 @@ local function put_back(lease)
   leases.vacate(lease)
   local is_first_loss = (lease.is_reserved or lease.state == "reserving") and attempts.note_lost(lease.id)
   if lease.state == "running" or lease.state == "reserving" and not is_first_loss then
-    history.add_attempt(lease, LOST)
-    attempts.add(lease.id, { crashes = 1 })
+    history.add_attempt(lease, attempts.add(lease.id, { crashes = 1 }), LOST)
     hooks.on_retry(lease.entry)
   end
   if lease.has_job then
