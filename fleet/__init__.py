@@ -62,18 +62,9 @@ from fleet.model.adaptive import Adaptive
 from fleet.model.current import CurrentJob, current_job, progress
 from fleet.model.flows import StepInfo
 from fleet.model.key_limits import KeyInfo
+from fleet.model.metrics import ProfileMetrics, WorkerInfo
 from fleet.model.policies import Breaker, Executor, Scaling
-from fleet.model.records import (
-    Attempt,
-    Cause,
-    CommandResult,
-    ErrorInfo,
-    JobInfo,
-    ProfileMetrics,
-    Progress,
-    State,
-    WorkerInfo,
-)
+from fleet.model.records import Attempt, Cause, CommandResult, ErrorInfo, JobInfo, Progress, State
 from fleet.model.resources import Quota
 from fleet.model.schedule import ScheduleInfo
 from fleet.model.submissions import Submission

@@ -12,7 +12,8 @@ from fleet.client.backend import Backend
 from fleet.client.wait_modes import start_in_background
 from fleet.errors import FleetError, Unavailable
 from fleet.model import envelope
-from fleet.model.records import NewJob, ProfileMetrics
+from fleet.model.metrics import ProfileMetrics
+from fleet.model.records import NewJob
 from fleet.model.settings import ProfileSettings
 from fleet.store import health, jobs, profiles, work
 from fleet.store.calls import Sender

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from fleet.model.records import ProfileMetrics
+from fleet.model.metrics import ProfileMetrics
 from fleet.util.checks import show_duration
 from fleet.util.text import many
 

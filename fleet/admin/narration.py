@@ -1,7 +1,7 @@
 """Says in plain sentences what a profile is doing, and what holds it back."""
 
 from fleet.admin.findings import findings, sentences
-from fleet.model.records import ProfileMetrics
+from fleet.model.metrics import ProfileMetrics
 from fleet.util.text import many
 
 

@@ -6,7 +6,7 @@ from fleet.client.backend import Backend
 from fleet.errors import Unavailable, UnknownProfile
 from fleet.model.by_profile import ByProfile
 from fleet.model.definitions import ProfileDef
-from fleet.model.records import ProfileMetrics
+from fleet.model.metrics import ProfileMetrics
 from fleet.model.settings import ProfileSettings
 from fleet.store import profiles
 from fleet.store.keys import Keys

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from fleet.client.backend import Backend
 from fleet.errors import UnknownProfile
-from fleet.model.records import WorkerInfo
+from fleet.model.metrics import WorkerInfo
 from fleet.store import profiles, workers
 from fleet.transport.plans import Plan
 

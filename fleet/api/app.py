@@ -26,7 +26,8 @@ from fleet.model.current import CurrentJob
 from fleet.model.definitions import App, Registry
 from fleet.model.job_options import JobOptions
 from fleet.model.job_query import JobFilters, job_query
-from fleet.model.records import EVENTS, JobInfo, ProfileMetrics, WorkerInfo
+from fleet.model.metrics import ProfileMetrics, WorkerInfo
+from fleet.model.records import EVENTS, JobInfo
 from fleet.model.settings import DEFAULT_MAX_PAYLOAD, ProfileOptions, profile_settings
 from fleet.model.submissions import Submission
 from fleet.transport.address import Provider, check_provider, parse_address

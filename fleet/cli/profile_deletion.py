@@ -12,7 +12,7 @@ from fleet.cli.confirming import confirm, confirm_options, progress
 from fleet.cli.parsing import FleetCommand, with_app
 from fleet.errors import UnknownProfile
 from fleet.model.job_query import job_query
-from fleet.model.records import ProfileMetrics
+from fleet.model.metrics import ProfileMetrics
 from fleet.store import profiles, schedules
 from fleet.util.text import many
 

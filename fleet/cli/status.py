@@ -11,7 +11,7 @@ from fleet.api.app import Fleet
 from fleet.cli.output import print_json, print_table
 from fleet.cli.parsing import FleetCommand, json_option, with_app
 from fleet.errors import Unavailable
-from fleet.model.records import ProfileMetrics
+from fleet.model.metrics import ProfileMetrics
 from fleet.util.text import many
 
 _COUNTS = ("queued", "delayed", "succeeded", "failed", "expired", "shed", "dead", "workers")

@@ -11,7 +11,7 @@ from fleet.api.app import Fleet
 from fleet.cli.output import print_json, print_table
 from fleet.cli.parsing import FleetGroup, json_option, with_app
 from fleet.errors import FleetError
-from fleet.model.records import WorkerInfo
+from fleet.model.metrics import WorkerInfo
 from fleet.util import checks
 from fleet.util.text import printable
 

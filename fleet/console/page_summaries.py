@@ -13,7 +13,7 @@ from fleet.console.common import run_plan
 from fleet.coordinator import published_metrics
 from fleet.coordinator.published_metrics import PublishedMetrics
 from fleet.errors import FleetError, UnknownProfile
-from fleet.model.records import ProfileMetrics
+from fleet.model.metrics import ProfileMetrics
 from fleet.store import profiles
 
 _IN_SUMMARY = ("name", "budget", "in_flight", "queued", "delayed", "dead", "workers", "paused")

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from fleet.model.metrics import ProfileMetrics
 from fleet.model.policies import Scaling
-from fleet.model.records import ProfileMetrics
 from fleet.store.measuring import Domain
 
 # No job is quicker than the round trip that it takes to claim and settle it.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fleet.model import resources
-from fleet.model.records import QuotaUse
+from fleet.model.metrics import QuotaUse
 from fleet.store.calls import call
 from fleet.store.formats import job_id
 from fleet.store.keys import Keys

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from fleet.model import resources
+from fleet.model.metrics import ProfileMetrics
 from fleet.model.policies import Scaling
-from fleet.model.records import ProfileMetrics
 from fleet.store import profiles
 from fleet.store.calls import call
 from fleet.store.keys import Keys

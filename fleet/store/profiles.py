@@ -9,8 +9,8 @@ from typing import Any, Literal
 from urllib.parse import unquote
 
 from fleet.errors import Unavailable
+from fleet.model.metrics import ProfileMetrics
 from fleet.model.policies import Scaling
-from fleet.model.records import ProfileMetrics
 from fleet.model.settings import ProfileSettings
 from fleet.store import adaptive, limit_metrics, wait_metrics
 from fleet.store.calls import call

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 
-from fleet.model.records import WorkerInfo
+from fleet.model.metrics import WorkerInfo
 from fleet.store.calls import call
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan

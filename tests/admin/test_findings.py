@@ -12,7 +12,7 @@ from fleet import ProfileMetrics
 from fleet.admin.findings import Kind, findings
 from fleet.cli.main import main
 from fleet.console.page_summaries import Overview
-from fleet.model.records import QuotaUse
+from fleet.model.metrics import QuotaUse
 from fleet.store import profiles
 
 BUSY = {"queued": 7, "in_flight": 2}

@@ -17,7 +17,8 @@ from fleet.cli.top.frame import Frame
 from fleet.cli.top.snapshot import ProfileRow, Snapshot, SnapshotReader
 from fleet.cli.top.table import amount
 from fleet.coordinator.published_metrics import PublishedMetrics
-from fleet.model.records import ErrorInfo, JobInfo, ProfileMetrics, Progress, State, WorkerInfo
+from fleet.model.metrics import ProfileMetrics, WorkerInfo
+from fleet.model.records import ErrorInfo, JobInfo, Progress, State
 from tests.support.projects import BIN
 from tests.support.servers import until
 

@@ -12,7 +12,7 @@ from fleet.coordinator.load import Load
 from fleet.coordinator.needed_slots import Usage
 from fleet.coordinator.scaling import Trend, desired_workers, inherited
 from fleet.model.histogram import bucket, percentiles
-from fleet.model.records import QuotaUse
+from fleet.model.metrics import QuotaUse
 from fleet.store.measuring import Domain, Due, JobMix
 
 BACKLOG = Domain(queued=1_000_000, ready=1_000_000)

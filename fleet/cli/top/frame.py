@@ -13,7 +13,8 @@ from fleet.admin.findings import Severity, findings
 from fleet.cli.status import unlisted_facts
 from fleet.cli.top.snapshot import ProfileRow, Snapshot
 from fleet.cli.top.table import Column, Section, amount, cell, duration
-from fleet.model.records import JobInfo, ProfileMetrics
+from fleet.model.metrics import ProfileMetrics
+from fleet.model.records import JobInfo
 
 _BAR = 8
 _STATES = {"active": "green", "loading": "yellow", "draining": "yellow", "paused": "yellow"}

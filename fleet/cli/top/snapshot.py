@@ -13,7 +13,8 @@ from fleet.api.app import Fleet
 from fleet.coordinator import published_metrics
 from fleet.coordinator.published_metrics import PublishedMetrics
 from fleet.errors import StaleMetrics, Unavailable, UnknownProfile
-from fleet.model.records import JobInfo, ProfileMetrics, State, WorkerInfo
+from fleet.model.metrics import ProfileMetrics, WorkerInfo
+from fleet.model.records import JobInfo, State
 from fleet.store import published, workers
 
 # Each job costs a round trip, so only a few are read, and only from the first few profiles.
