@@ -388,8 +388,8 @@ class InlineRunner:
             await self._sweep_alarm.wait()
             pause = _SWEEP_SECONDS
             try:
-                maintained, _ = await self.session.persist(partial(work.maintain, self.session.keys, recover=False))
-                pause = min(maintained.next_in, pause)
+                next_in, _ = await self.session.persist(partial(work.sweep, self.session.keys))
+                pause = min(next_in, pause)
             except FleetError as error:
                 self.session.drop_request(error, "old outcomes were not swept")
             self._sweep_at = time.monotonic() + pause

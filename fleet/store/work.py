@@ -2,10 +2,11 @@
 
 import contextlib
 import json
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from fleet.errors import Unavailable
+from fleet.errors import Unavailable, UnknownProfile
 from fleet.model.records import JobInfo
 from fleet.store import blobs, flows, outbox
 from fleet.store.calls import Reply, Request, call
@@ -264,6 +265,14 @@ def _heartbeat_argument(record: WorkerRecord) -> str:
     fields = {"name": record.worker, "live_ms": round(record.live_for * 1000), "details": json.dumps(record.details)}
     fields |= {"accepting": record.accepting, "slots": record.slots, "active": record.active, "applied": record.applied}
     return json.dumps(fields)
+
+
+def sweep(keys: Keys) -> Plan[float]:
+    """A caller's step of maintenance. Returns the seconds until more is due. A deleted profile has nothing to sweep."""
+    try:
+        return (yield from maintain(keys, recover=False)).next_in
+    except UnknownProfile:
+        return math.inf
 
 
 def maintain(

@@ -1,5 +1,6 @@
 """`fleet profile purge` and `fleet profile delete`."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -83,6 +84,7 @@ def test_an_interrupted_delete_is_finished_by_whoever_comes_next(app, server, ru
     assert app.backend.run(deletion.begin(keys, declared_at)).is_deleted
     if finisher == "the command":
         assert "what is left of profile old" in run("profile", "delete", "old", "-y")
+        assert app.backend.run(work.sweep(keys)) == math.inf, "a caller's late sweep does not declare it again"
         assert keys_of(server, "old") == []
     after = task.submit()
     app.drain()
