@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from fleet.transport import scripts
-from fleet.transport.plans import Command, Head, Word
+from fleet.transport.plans import Command, Head, Plan, Word
 
 # With this, scripts take the time from the key that `clock` names.
 SET_CLOCK: scripts.Replacements = (("clock", "core/set_clock.lua"),)
@@ -31,6 +31,21 @@ def argument_words(script: scripts.Script, arguments: Mapping[str, Any]) -> tupl
     for name in script.lists:
         words += arguments[name]
     return tuple(words)
+
+
+def call_on_keys(
+    name: str,
+    keys: Sequence[bytes],
+    route: bytes,
+    arguments: Mapping[str, Any],
+    *,
+    durable: bool = False,
+    profile: str = "",
+) -> Plan[dict[str, Any]]:
+    """Calls a script that takes its keys by position, and returns the fields of its reply."""
+    script = scripts.load(name)
+    words = (b"EVALSHA", script.sha, b"%d" % len(keys), *keys, *argument_words(script, arguments))
+    return dict(zip(script.reply, (yield Command(words, route, durable, script, profile)), strict=True))
 
 
 class Keys:

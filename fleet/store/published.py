@@ -5,9 +5,8 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
-from fleet.store.keys import argument_words
-from fleet.transport import scripts
-from fleet.transport.plans import Command, Plan, plain
+from fleet.store.keys import call_on_keys
+from fleet.transport.plans import Plan, plain
 
 BATCH = 100
 
@@ -25,9 +24,7 @@ def _key(namespace: str, *parts: str) -> bytes:
 
 
 def _call(name: str, keys: Sequence[bytes], route: bytes, /, **arguments: object) -> Plan[dict[str, Any]]:
-    script = scripts.load(name)
-    words = (b"EVALSHA", script.sha, b"%d" % len(keys), *keys, *argument_words(script, arguments))
-    return dict(zip(script.reply, (yield Command(words, route, script=script)), strict=True))
+    return call_on_keys(name, keys, route, arguments)
 
 
 def lead(namespace: str, name: str, lease: float) -> Plan[bytes | None]:

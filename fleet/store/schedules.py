@@ -10,9 +10,8 @@ from fleet.model import envelope
 from fleet.model.records import NewJob
 from fleet.model.schedule import Schedule
 from fleet.store.calls import Reply, Request, call
-from fleet.store.keys import Keys, argument_words, schedule_names
-from fleet.transport import scripts
-from fleet.transport.plans import Command, Plan, plain
+from fleet.store.keys import Keys, call_on_keys, schedule_names
+from fleet.transport.plans import Plan, plain
 
 # How many schedules one script takes.
 BATCH = 100
@@ -99,9 +98,8 @@ def _read(reply: Reply) -> list[Stored]:
 
 
 def _call_on_names(script_name: str, namespace: str, **arguments: str) -> Plan[Reply]:
-    script, key = scripts.load(script_name), schedule_names(namespace)
-    words = (b"EVALSHA", script.sha, b"1", key, *argument_words(script, arguments))
-    return dict(zip(script.reply, (yield Command(words, key, durable=True, script=script)), strict=True))
+    key = schedule_names(namespace)
+    return call_on_keys(script_name, [key], key, arguments, durable=True)
 
 
 def claim_name(namespace: str, name: str, profile: str) -> Plan[tuple[str, list[str]]]:
