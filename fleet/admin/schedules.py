@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
-from urllib.parse import unquote
 
 from fleet.admin.jobs import Page
 from fleet.client.backend import Backend
@@ -15,6 +14,7 @@ from fleet.codec import Codec
 from fleet.codec.classes import Unknown
 from fleet.errors import ConfigError, DecodeError, PayloadTooLarge, UnknownProfile
 from fleet.model import envelope
+from fleet.model.job_options import read_label
 from fleet.model.schedule import Schedule, ScheduleInfo
 from fleet.model.submissions import NO_HOOKS
 from fleet.store import blobs, formats, jobs, profiles, schedules
@@ -107,7 +107,7 @@ def list_schedules(
 def describe(backend: Backend, profile: str, stored: Stored) -> ScheduleInfo:
     """It decodes the arguments, which can run users' code, so it is no part of a plan."""
     schedule, options = stored.schedule, dict(stored.options)
-    options |= {name: unquote(options[name], errors="surrogatepass") for name in ("key", "unique") if name in options}
+    options |= {name: read_label(options[name]) for name in ("key", "unique") if name in options}
     if "domain" in options:
         options["domain"] = [each or None for each in options["domain"]]
     if headers := envelope.read_headers(stored.envelope):

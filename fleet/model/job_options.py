@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from typing import Any, Literal, TypedDict, get_args
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 from uuid import UUID
 
 from fleet.errors import ConfigError
@@ -47,6 +47,11 @@ def label(what: str, value: object) -> str:
         shown = repr(value)[:60]
         raise ConfigError(f"{what} must be a whole number, a UUID or 1 to {_MAX_LABEL} characters, not {shown}")
     return quote(str(value), safe="", errors="surrogatepass")
+
+
+def read_label(stored: str) -> str:
+    """The text that `label` has escaped."""
+    return unquote(stored, errors="surrogatepass")
 
 
 def _chosen_id(what: str, value: object) -> str:

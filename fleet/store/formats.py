@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import repeat
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
 from fleet.errors import DecodeError
 from fleet.model import envelope
+from fleet.model.job_options import read_label
 from fleet.model.records import Attempt, ErrorInfo, JobInfo, Progress, State
 
 # Actions that put a job back; lua/leases/lib/actions.lua explains them.
@@ -69,7 +69,7 @@ def read_time(ms: int) -> datetime:
 
 
 def _key(stored: str) -> str | None:
-    return unquote(stored, errors="surrogatepass") if stored else None
+    return read_label(stored) if stored else None
 
 
 def _progress(stored: bytes) -> Progress | None:

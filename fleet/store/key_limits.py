@@ -2,10 +2,10 @@
 
 import json
 from collections.abc import Iterable, Mapping
-from urllib.parse import unquote
 
 from fleet.errors import ConfigError
 from fleet.model import key_limits
+from fleet.model.job_options import read_label
 from fleet.model.key_limits import KEY_CHECKS, KeyInfo
 from fleet.store.calls import call
 from fleet.store.keys import Keys
@@ -32,7 +32,7 @@ def read(keys: Keys, key: str = "", cursor: str = "0") -> Plan[tuple[list[KeyInf
 def _info(defaults: dict[str, str], key: bytes, stored: bytes, throttled_ms: int) -> KeyInfo:
     limits = defaults | (own := json.loads(stored))
     return KeyInfo(
-        key=unquote(key.decode(), errors="surrogatepass"),
+        key=read_label(key.decode()),
         budget=int(limits["budget"]) if limits["budget"] else None,
         rate=float(limits["rate"]) if limits["rate"] else None,
         max_queue=int(limits["max_queue"]) if limits["max_queue"] else None,

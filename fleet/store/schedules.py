@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from fleet.model import envelope
+from fleet.model.job_options import read_label
 from fleet.model.records import NewJob
 from fleet.model.schedule import Schedule
 from fleet.store.calls import Reply, Request, call
@@ -41,7 +42,7 @@ class Stored(NamedTuple):
 
     @property
     def name(self) -> str:
-        return declared_task(self.id) or unquote(self.id, errors="surrogatepass")
+        return declared_task(self.id) or read_label(self.id)
 
 
 class Tick(NamedTuple):

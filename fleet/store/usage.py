@@ -4,8 +4,8 @@ Times are in seconds since 1970, by Redis's clock.
 """
 
 from typing import NamedTuple
-from urllib.parse import unquote
 
+from fleet.model.job_options import read_label
 from fleet.store import formats
 from fleet.store.calls import call
 from fleet.store.keys import Keys
@@ -82,4 +82,4 @@ def buffers(keys: Keys, cursor: str) -> Plan[tuple[list[Buffer], str]]:
 
 
 def _text(key: bytes) -> str:
-    return unquote(key.decode(), errors="surrogatepass")
+    return read_label(key.decode())
