@@ -56,10 +56,15 @@ def profile_with_capability(backend: Backend, capability: str) -> Plan[ProfileDe
     return (yield from stored_profile(backend, min(found)[1])) if found else None
 
 
+def read_profile(backend: Backend, name: str) -> Plan[ProfileMetrics]:
+    """For a name that a user has typed. It refuses a profile that Redis lacks, or holds in another format."""
+    keys = checked_keys(backend, name)
+    return backend.declaring(keys.profile, lambda: profiles.snapshot(keys))
+
+
 def stored_profile(backend: Backend, name: str) -> Plan[ProfileDef]:
     """A profile that only Redis knows, for holding its slots and submitting by name."""
-    keys = checked_keys(backend, name)
-    stored = yield from backend.declaring(keys.profile, lambda: profiles.snapshot(keys))
+    stored = yield from read_profile(backend, name)
     settings = ProfileSettings(stored.budget, stored.max_queue, stored.lease, capabilities=stored.capabilities)
     return ProfileDef(backend.registry, stored.name, settings)
 

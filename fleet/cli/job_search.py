@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import asdict
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 import click
 
 from fleet.admin.jobs import Page
 from fleet.api.app import Fleet
-from fleet.cli.output import error_or_progress, print_json, print_table
+from fleet.cli.output import error_or_progress, print_json, print_table, show_time
 from fleet.cli.parsing import FleetCommand, json_option, with_app
 from fleet.model.job_query import DEAD_LISTS, LISTS, JobQuery, job_query
 from fleet.model.records import JobInfo
@@ -50,7 +50,7 @@ def _noun(which: str) -> str:
 def describe(count: int, query: JobQuery, filters: Mapping[str, Any]) -> str:
     """As in "3 dead letters of profile hooks, with task deliver"."""
     names = [f"{name} {filters[name]!r}" for name in _FILTERS if filters[name] and name not in ("since", "until")]
-    times = [f"{name} {_shown(getattr(query, name))} UTC" for name in ("since", "until") if filters[name]]
+    times = [f"{name} {show_time(getattr(query, name))} UTC" for name in ("since", "until") if filters[name]]
     parts = [
         f"{many(count, _noun(query.which))} of profile {query.profile}",
         *(["with " + " and ".join(names)] if names else []),
@@ -58,18 +58,14 @@ def describe(count: int, query: JobQuery, filters: Mapping[str, Any]) -> str:
     return printable(", ".join(parts + times))
 
 
-def _shown(moment: datetime) -> str:
-    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
-
-
 def _time(job: JobInfo) -> datetime:
     return job.finished_at or job.started_at or job.submitted_at
 
 
 def _row(job: JobInfo) -> list[object]:
-    notes = [*(["stopping"] if job.stopping else []), *([f"due {_shown(job.due_at)}"] if job.due_at else [])]
+    notes = [*(["stopping"] if job.stopping else []), *([f"due {show_time(job.due_at)}"] if job.due_at else [])]
     note = "; ".join(filter(None, [*notes, error_or_progress(job)[:100]]))
-    return [job.id, job.task, (job.key or "")[:40], job.state, job.attempts, _shown(_time(job)), note]
+    return [job.id, job.task, (job.key or "")[:40], job.state, job.attempts, show_time(_time(job)), note]
 
 
 def _which(which: str | None, filters: Mapping[str, Any]) -> str:
@@ -142,7 +138,10 @@ def causes(app: Fleet, profile: str, which: str | None, as_json: bool, **filters
     if as_json:
         print_json(list(map(asdict, found)))
     elif found:
-        rows = [(c.id, c.count, c.task, _shown(c.first_at), _shown(c.last_at), f"{c.type}: {c.message}") for c in found]
+        rows = [
+            (c.id, c.count, c.task, show_time(c.first_at), show_time(c.last_at), f"{c.type}: {c.message}")
+            for c in found
+        ]
         print_table(("cause", "jobs", "task", "first (utc)", "last (utc)", "error"), rows, ["jobs"])
     else:
         click.echo("No dead letter matches." if any(filters.values()) else "No dead letters.")

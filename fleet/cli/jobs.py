@@ -10,7 +10,7 @@ from fleet.admin.jobs import read_attempts, read_contents, why_it_waits
 from fleet.api.app import Fleet
 from fleet.cli import job_actions, job_search
 from fleet.cli.flow_trees import as_plain, draw
-from fleet.cli.output import error_or_progress, print_json, print_table
+from fleet.cli.output import error_or_progress, print_json, print_table, show_time
 from fleet.cli.parsing import FleetGroup, json_option, with_app
 from fleet.errors import JobNotFound
 from fleet.model.flows import FLOW_TASK
@@ -69,5 +69,5 @@ def show(app: Fleet, job_id: str, whole: bool, as_json: bool) -> None:
 
 
 def _attempt_row(attempt: Attempt) -> tuple[object, ...]:
-    started, error = f"{attempt.started_at:%Y-%m-%d %H:%M:%S}", f"{attempt.error.type}: {attempt.error.message}"
+    started, error = show_time(attempt.started_at), f"{attempt.error.type}: {attempt.error.message}"
     return attempt.number, started, show_duration(attempt.duration), attempt.worker or "", error[:100]

@@ -5,7 +5,7 @@ import json
 import math
 from collections import deque
 from collections.abc import Sequence
-from datetime import date, time
+from datetime import UTC, date, datetime, time
 from typing import Any
 
 import click
@@ -32,6 +32,10 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], numeric
     click.secho(line([name.upper() for name in header]), bold=True)
     for row in cells:
         click.echo(line(row))
+
+
+def show_time(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%d %H:%M:%S}"
 
 
 def error_or_progress(job: JobInfo) -> str:

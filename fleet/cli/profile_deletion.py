@@ -1,12 +1,11 @@
 """`fleet profile purge` and `fleet profile delete`."""
 
 from datetime import datetime
-from functools import partial
 
 import click
 
 from fleet.admin import deletion, search
-from fleet.admin.profiles import checked_keys
+from fleet.admin.profiles import checked_keys, read_profile
 from fleet.api.app import Fleet
 from fleet.cli.confirming import confirm, confirm_options, progress
 from fleet.cli.parsing import FleetCommand, with_app
@@ -15,11 +14,6 @@ from fleet.model.job_query import job_query
 from fleet.model.metrics import ProfileMetrics
 from fleet.store import profiles, schedules
 from fleet.util.text import many
-
-
-def _snapshot(app: Fleet, name: str) -> ProfileMetrics:
-    keys = checked_keys(app.backend, name)
-    return app.backend.run(app.backend.declaring(keys.profile, partial(profiles.snapshot, keys)))
 
 
 def _waiting(metrics: ProfileMetrics) -> int:
@@ -41,7 +35,7 @@ def purge(app: Fleet, name: str, yes: bool, dry_run: bool) -> None:
     """
     until = app.backend.run(search.pin(app.backend, job_query(name))).until
     assert isinstance(until, datetime)
-    found = _snapshot(app, name)
+    found = app.backend.run(read_profile(app.backend, name))
     what = f"{_jobs_and_items(_waiting(found), found.items)} of profile {found.name}"
     if not _waiting(found) + found.items:
         click.echo(f"Nothing waits in profile {found.name}.")
@@ -64,7 +58,7 @@ def delete(app: Fleet, name: str, yes: bool, dry_run: bool) -> None:
     """
     backend, keys = app.backend, checked_keys(app.backend, name)
     try:
-        found = _snapshot(app, name)
+        found = backend.run(read_profile(backend, name))
     except UnknownProfile:
         if keys.profile not in backend.run(profiles.names(app.namespace)):
             raise

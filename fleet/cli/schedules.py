@@ -6,7 +6,7 @@ from datetime import datetime
 import click
 
 from fleet.api.app import Fleet
-from fleet.cli.output import print_json, print_table
+from fleet.cli.output import print_json, print_table, show_time
 from fleet.cli.parsing import FleetGroup, json_option, looks_like_url, with_app
 from fleet.model.schedule import ScheduleInfo
 from fleet.store.jobs import MAX_PAGE
@@ -49,7 +49,7 @@ def _row(info: ScheduleInfo) -> tuple[str, ...]:
 
 
 def _time(moment: datetime | None) -> str:
-    return f"{moment:%Y-%m-%d %H:%M:%S}" if moment else "never"
+    return show_time(moment) if moment else "never"
 
 
 @schedules.command()
