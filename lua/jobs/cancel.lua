@@ -14,9 +14,7 @@ local terminate = require("jobs.lib.terminate")
 
 return script.write(function()
   terminate.expire_if_due(args.id)
-  local entry, lease = terminate.find(args.id)
-  if entry then
-    terminate.stop(entry, lease, "cancelled", "JobCancelled", "the job was cancelled")
+  if terminate.cancel(args.id) then
     terminate.commit(1)
   else
     hooks.on_late_cancel(args.id)

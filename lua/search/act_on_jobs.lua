@@ -26,16 +26,10 @@ local MOST_JOBS = 50
 local MOST_FORGOTTEN = 100
 local MOST_KIB = 1024
 
--- Each of these returns the size in KiB of what it did to one job, or nil if it did nothing.
-
+-- Like terminate.cancel, it returns the size in KiB of what it did, or nil if it did nothing.
 local function retry(id)
   local entry = revival.revive(id)
   return entry and entries.inline_kib(entry)
-end
-
-local function cancel(id)
-  local entry, lease = terminate.find(id)
-  return entry and terminate.stop(entry, lease, "cancelled", "JobCancelled", "the job was cancelled")
 end
 
 -- Each of these returns how many it did, and whether it left some.
@@ -76,7 +70,7 @@ return script.once(function()
   elseif args.action == "retry" then
     done, has_left_some = act_on_each(ids, retry)
   else
-    done, has_left_some = act_on_each(ids, cancel)
+    done, has_left_some = act_on_each(ids, terminate.cancel)
     terminate.commit(done)
   end
   if profile.before_finish then

@@ -113,6 +113,12 @@ function terminate.stop(entry, lease, state, error_type, message)
   return terminate.record(entry, lease, state, error_type, message)
 end
 
+-- Returns as terminate.record, or nil if there is no such unfinished job.
+function terminate.cancel(id)
+  local entry, lease = terminate.find(id)
+  return entry and terminate.stop(entry, lease, "cancelled", "JobCancelled", "the job was cancelled")
+end
+
 -- Each call forgets more old outcomes than the `count` that it adds, so they stay bounded with no worker running.
 function terminate.commit(count)
   outcomes.commit()
