@@ -1,4 +1,4 @@
-# Fleet with a sample app. For your own, replace the last COPY and the command. See docs/hosting.md.
+# Fleet with a sample app. For your own, replace the last COPY and the command. See docs/operating/hosting.md.
 FROM python:3.13-slim AS build
 RUN python -m venv /opt/venv
 WORKDIR /src

@@ -1,4 +1,4 @@
-# A whole fleet on one host. See docs/hosting.md.
+# A whole fleet on one host. See docs/operating/hosting.md.
 #
 #   (umask 077; echo "REDIS_PASSWORD=$(openssl rand -hex 32)" >> .env)
 #   docker compose up --build --detach --scale worker=3
@@ -50,7 +50,7 @@ services:
       - 127.0.0.1:${REDIS_PORT:-6379}:6379
     healthcheck:
       # With -e it fails while Redis is still loading its data. After each start it also has the append-only file
-      # rewritten once, in case a crash cut that short: see docs/deployment.md.
+      # rewritten once, in case a crash cut that short: see docs/operating/redis.md.
       test:
         - CMD-SHELL
         - >-
@@ -80,7 +80,7 @@ services:
     command: fleet coordinator --host 0.0.0.0 --port ${CONSOLE_PORT:-8765}
     environment:
       <<: *environment
-      # Both are optional. See docs/tokens.md.
+      # Both are optional. See docs/operating/console.md.
       FLEET_CONSOLE_TOKEN: ${FLEET_CONSOLE_TOKEN:-}
       FLEET_METRICS_TOKEN: ${FLEET_METRICS_TOKEN:-}
     ports:

@@ -1,7 +1,7 @@
 """The one answer to "what holds this profile back".
 
 `fleet status`, `top`, `doctor`, `app.narrate()` and the console only render these findings, so they cannot disagree.
-To report something new, add a kind here and a row to docs/status.md.
+To report something new, add a kind here and a row to docs/operating/monitoring.md.
 """
 
 import math

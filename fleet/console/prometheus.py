@@ -1,4 +1,4 @@
-"""The published metrics under their Prometheus names. docs/prometheus.md lists them."""
+"""The published metrics under their Prometheus names. docs/reference/metrics.md lists them."""
 
 from collections.abc import Iterator, Mapping, Sequence
 

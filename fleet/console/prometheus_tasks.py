@@ -1,4 +1,4 @@
-"""The Prometheus series of each task and each schedule. docs/prometheus.md lists them."""
+"""The Prometheus series of each task and each schedule. docs/reference/metrics.md lists them."""
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Reads the metrics that the coordinator has published. docs/autoscaling.md explains each field."""
+"""Reads the metrics that the coordinator has published. docs/reference/metrics.md explains each field."""
 
 import json
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""How many workers a profile should have. Pure functions: docs/autoscaling.md gives them in words."""
+"""How many workers a profile should have. Pure functions: docs/operating/autoscaling.md gives them in words."""
 
 import math
 from collections.abc import Mapping

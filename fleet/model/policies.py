@@ -45,7 +45,7 @@ class Breaker:
 
 @dataclass(frozen=True, init=False)
 class Scaling:
-    """How the coordinator works out `desired_workers`. docs/autoscaling.md explains each option."""
+    """How the coordinator works out `desired_workers`. docs/operating/autoscaling.md explains each option."""
 
     min_workers: int
     max_workers: int

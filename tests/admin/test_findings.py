@@ -132,5 +132,5 @@ def test_all_interfaces_agree(app, server, monkeypatch, fields, expected):
 def test_every_kind_has_a_case_and_is_documented():
     found = [each for fields, _ in CASES for each in findings(metrics(fields))]
     assert {each.kind for each in found} == set(Kind)
-    page = (Path(__file__).parents[2] / "docs" / "status.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/operating/monitoring.md").read_text()
     assert {each.kind for each in found if f"| `{each.label}` | {each.severity}" in page} == set(Kind)

@@ -17,7 +17,7 @@ from fleet.console.metrics_routes import MetricsRoutes
 from fleet.coordinator.metrics_tracker import MetricsTracker
 from fleet.store import measuring
 
-PAGE = (Path(__file__).parents[2] / "docs" / "prometheus.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/metrics.md").read_text()
 ODD_NAME = 'the "é" \\ report'
 
 
@@ -53,7 +53,8 @@ def everything(app, server):
 
 
 def test_the_manual_names_every_family(app, everything):
-    tables = "\n".join(line.split("|")[1] for line in PAGE.partition("## Names")[2].splitlines() if line[:3] == "| `")
+    section = PAGE.partition("\n## Names")[2].partition("\n## ")[0]
+    tables = "\n".join(line.split("|")[1] for line in section.splitlines() if line[:3] == "| `")
     served = set(re.findall(r"^# TYPE fleet_(\w+)", scrape(app), re.M))
     assert served == set(re.findall(r"`(\w+)`", tables))
     assert served >= {name for name, _ in prometheus._GAUGES.values()}

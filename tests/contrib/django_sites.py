@@ -1,4 +1,4 @@
-"""A small Django project on SQLite, set up as docs/django.md says."""
+"""A small Django project on SQLite, set up as docs/guides/django.md says."""
 
 import textwrap
 

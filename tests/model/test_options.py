@@ -1,4 +1,4 @@
-"""docs/options.md has every option that the code takes."""
+"""docs/reference/options.md has every option that the code takes."""
 
 import inspect
 import re
@@ -15,7 +15,7 @@ from fleet.cli.coordinator import coordinator
 from fleet.model.job_options import JobOptions
 from fleet.model.settings import PROFILE_CHECKS, ProfileOptions, TaskOptions
 
-PAGE = (Path(__file__).parents[2] / "docs" / "options.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/options.md").read_text()
 SECTIONS = dict(re.findall(r"^## (.*)\n((?:(?!## ).*\n)*)", PAGE, re.MULTILINE))
 
 

@@ -12,8 +12,14 @@ from fleet.transport import scripts
 ROOT = Path(__file__).parents[2]
 
 
-def python_in(page):
-    return re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+def text_of(name):
+    """A page is found by its name, since an earlier release's manual, which is tested too, has other folders."""
+    [page] = [ROOT / name] if name == "README.md" else ROOT.glob(f"docs/**/{name}")
+    return page.read_text()
+
+
+def python_in(name):
+    return re.search(r"```python\n(.*?)```", text_of(name), re.DOTALL)[1]
 
 
 def test_the_readme_gets_a_result(project):
@@ -25,7 +31,7 @@ def test_the_readme_gets_a_result(project):
 
 def test_the_tutorial(project):
     """Saves each Python block under the name on its first line, and types each command. `...` matches anything."""
-    blocks = re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```(\w+)\n(.*?)```", text_of("tutorial.md"), re.DOTALL)
     assert {language for language, _ in blocks} == {"python", "console"}
     for language, block in blocks:
         if language == "python":
@@ -41,7 +47,7 @@ def test_the_tutorial(project):
 
 
 def test_the_workflows_page(project):
-    tasks, use, *_ = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "workflows.md").read_text(), re.DOTALL)
+    tasks, use, *_ = re.findall(r"```python\n(.*?)```", text_of("workflows.md"), re.DOTALL)
     (project.folder / "tasks.py").write_text(tasks)
     project.worker()
     done = project.run("python", "-c", f"from tasks import *\n{use}")
@@ -50,7 +56,7 @@ def test_the_workflows_page(project):
 
 def test_the_testing_page(project):
     (project.folder / "tasks.py").write_text(python_in("README.md"))
-    (project.folder / "test_tasks.py").write_text(python_in("docs/testing.md"))
+    (project.folder / "test_tasks.py").write_text(python_in("testing.md"))
     done = project.run("python", "-m", "pytest", "test_tasks.py")
     assert done.returncode == 0, done.stdout
 
@@ -78,7 +84,7 @@ def test_the_digest_example(project):
 
 def test_every_key_and_published_field_is_documented():
     fields = (*published_metrics.SIZES, *published_metrics.TOTALS, *published_metrics.DURATIONS)
-    for page, names in [("lua/README.md", scripts.key_types()), ("docs/autoscaling.md", fields)]:
+    for page, names in [("lua/README.md", scripts.key_types()), ("docs/reference/metrics.md", fields)]:
         text = (ROOT / page).read_text()
         assert [name for name in names if f"`{name}`" not in text] == []
 
@@ -94,7 +100,12 @@ def prose_of(page):
 
 def test_every_link_leads_somewhere():
     broken = []
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*/README.md")]:
+    for page in [
+        *ROOT.glob("*.md"),
+        ROOT / "lua/README.md",
+        *ROOT.glob("docs/**/*.md"),
+        *ROOT.glob("examples/*/README.md"),
+    ]:
         for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
             target = page.parent / path if path else page
             if not target.exists() or (anchor and anchor not in anchors_in(target)):

@@ -163,7 +163,7 @@ def test_compose_accepts_the_file_once_the_documented_command_has_made_a_passwor
     assert refused.returncode != 0 and "REDIS_PASSWORD" in refused.stderr
 
     command = re.search(r"^#   (.*)", text, re.MULTILINE)[1]
-    assert command in (ROOT / "docs" / "hosting.md").read_text()
+    assert command in (ROOT / "docs/operating/hosting.md").read_text()
     subprocess.run(["sh", "-c", command], cwd=tmp_path, check=True)
     assert (tmp_path / ".env").stat().st_mode & 0o777 == 0o600
     done = config()

@@ -325,7 +325,7 @@ def test_a_task_that_is_no_generator(harness):
 
 def test_the_manual(monkeypatch, capsys):
     monkeypatch.setenv("FLEET_URL", "memory://")
-    page, names = (Path(__file__).parents[2] / "docs" / "streams.md").read_text(), {}
+    page, names = (Path(__file__).parents[2] / "docs/guides/streams.md").read_text(), {}
     exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
     names["app"].close()
     assert capsys.readouterr().out.split() == ["ONE", "AT", "A", "TIME"]

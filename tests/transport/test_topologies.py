@@ -118,7 +118,7 @@ def test_a_wrong_url_is_explained(url, cause):
 
 @pytest.mark.parametrize("kind", [Standalone, Sentinel, Cluster])
 def test_everything_works_through_one_url_with_the_documented_rights(project, tmp_path, kind):
-    page = (Path(__file__).parents[2] / "docs/deployment.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/operating/redis.md").read_text()
     rule = re.search("^ACL SETUSER.*", page, re.M)[0].replace("PASSWORD", "p@ss").split()
     # A node that stalls must not be failed over.
     options = {Sentinel: {"sentinel_password": "third", "down_after": 60}, Cluster: {"node_timeout": 10}}

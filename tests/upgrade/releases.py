@@ -45,7 +45,7 @@ class Release:
 
 def documented_acl_rule():
     """The command that makes the user "fleet", with the password "PASSWORD"."""
-    return re.search("^ACL SETUSER.*", (ROOT / "docs/deployment.md").read_text(), re.MULTILINE)[0].split()
+    return re.search("^ACL SETUSER.*", (ROOT / "docs/operating/redis.md").read_text(), re.MULTILINE)[0].split()
 
 
 def state(client, profile, field):

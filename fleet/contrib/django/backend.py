@@ -1,4 +1,4 @@
-"""A backend for `django.tasks`, which came with Django 6. See docs/django.md."""
+"""A backend for `django.tasks`, which came with Django 6. See docs/guides/django.md."""
 
 import contextlib
 import pkgutil

@@ -1,4 +1,4 @@
--- Keeps one profile's results from filling Redis. docs/memory.md gives the rules.
+-- Keeps one profile's results from filling Redis. docs/operating/redis.md gives the rules.
 --
 -- `results:bytes` counts its large outcomes, and `streams:bytes` the items of its streams, which are results too. More
 -- fields are there only while memory is short, so that scripts ask the server for its figures only then:
