@@ -28,11 +28,12 @@ def record_exchanges(journals: Mapping[str, Journal]) -> None:
     work.exchange = recording
 
 
-def reserved_starts(records: Iterable[Record]) -> Iterator[Record]:
-    unstarted = set()
+def reserved_starts(records: Iterable[Record]) -> Iterator[tuple[float, Record]]:
+    """Each with the time at which its worker got it."""
+    unstarted = {}
     for record in records:
         if record.kind == Kind.RESERVED:
-            unstarted.add(record.token)
+            # A request that is sent again brings its jobs again.
+            unstarted[record.token] = record.time
         elif record.kind == Kind.START and record.token in unstarted:
-            unstarted.remove(record.token)
-            yield record
+            yield unstarted.pop(record.token), record

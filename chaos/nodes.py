@@ -1,6 +1,7 @@
 """One server process, which keeps its port, data and configuration over a restart."""
 
 import contextlib
+import functools
 import os
 import random
 import shutil
@@ -51,6 +52,12 @@ def server_program() -> str:
     if not program:
         raise ChaosError("there is no redis-server or valkey-server on PATH")
     return program
+
+
+@functools.cache
+def server_version(program: str) -> str:
+    name, _, version, *_ = subprocess.check_output([program, "--version"], text=True).split()
+    return f"{name} {version.removeprefix('v=')}"
 
 
 class Node:

@@ -29,11 +29,15 @@ class Kind(IntEnum):
     SPENT = 16  # it is about to report that it has spent `extra` of that quota
     BATCH = 19  # the next `extra` STARTs share one slot
     RESUME = 20  # as START, for a job whose batch was split, and that is called again under the same lease
+    INHERITED = 21  # it has found another job's context variable or header
+    SAVED = 22  # Redis has its checkpoint after step `extra`
+    RESTORED = 23  # it goes on from the checkpoint after step `extra`
+    ABANDONED = 24  # it is about to end its process, while it holds slot `token`
     # By workers.
     RESERVED = 13  # lease `token` came with no slot
     CORRECTING = 17  # a request that corrects costs is about to be sent; `extra` is a digest of its name
     CORRECTED = 18  # Redis has answered that request
-    # By producers.
+    # By producers and callers.
     DUE = 6  # job `number` is about to be submitted with a delay of `extra` ms
     ACCEPTED = 7  # `extra` is a digest of the job's id, and `detail` is 1 if its outcome will be read
     CANCEL = 8  # it is about to be cancelled
@@ -41,6 +45,11 @@ class Kind(IntEnum):
     ADDED = 10  # window `key` has accepted `number` items so far
     REFUSED = 12  # a submit was refused for lack of memory
     SHED = 14  # flow `number` was refused, since a queue was full
+    MAY_EXPIRE = 25  # job `number` is about to be submitted with a short deadline
+    DISPATCHED = 26  # it ran in its caller
+    READ = 27  # its stream gave the item at position `extra` of attempt `token`
+    READ_ALL = 28  # its stream, which should have `extra` items, came to its end
+    BROKEN = 29  # its stream raised StreamBroken
 
 
 class Ending(IntEnum):
@@ -56,6 +65,7 @@ class Outcome(IntEnum):
     CANCELLED = 4
     NOT_FOUND = 5
     VALUE_GONE = 6
+    CRASHED = 7
 
 
 class Record(NamedTuple):

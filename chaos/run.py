@@ -1,4 +1,4 @@
-"""One run on one topology: start everything, play the faults, let the work drain, and check."""
+"""One round on one topology: start everything, play the faults, let the work drain, and check."""
 
 import contextlib
 import os
@@ -6,24 +6,30 @@ import subprocess
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import psutil
 
 from chaos import flow_plan, processes, soak
+from chaos.checker.checkpoints import check_checkpoints
 from chaos.checker.findings import Findings, Violation
 from chaos.checker.flows import Flows
-from chaos.checker.leftovers import check_keys, check_step_outcomes
+from chaos.checker.leftovers import check_keys, check_record_sizes, check_step_outcomes
+from chaos.checker.logs import check_logged, logged_jobs
 from chaos.checker.profile import Tally, check_profile
+from chaos.checker.promptness import check_abandoned_slots
 from chaos.checker.quotas import QuotaUse, check_quotas
+from chaos.checker.streams import check_streams
 from chaos.exchanges import reserved_starts
 from chaos.faults import schedule
 from chaos.hosts import Deployment, Program
 from chaos.network.base import Network
-from chaos.records import Kind, path_of, read
+from chaos.nodes import Place
+from chaos.records import Kind, Record, path_of, read
 from chaos.setting import PROFILES, Setting
 from chaos.stage import Stage
 from chaos.topologies import Cluster, Sentinel, Standalone, Topology
@@ -31,7 +37,6 @@ from fleet import Fleet, ProfileMetrics, Unavailable
 
 TOPOLOGIES: dict[str, type[Topology]] = {"standalone": Standalone, "sentinel": Sentinel, "cluster": Cluster}
 _TOTALS = ("submitted", "succeeded", "failed", "expired", "cancelled", "results_dropped")
-_LONGEST_WAIT = 120
 # A short log is quick to load after a crash.
 _SERVER_OPTIONS = ("--auto-aof-rewrite-min-size", "16mb")
 
@@ -40,11 +45,16 @@ _SERVER_OPTIONS = ("--auto-aof-rewrite-min-size", "16mb")
 class Plan:
     topology: str
     setting: Setting
-    seed: int
+    server: str
+    """The program."""
+    seed: str
     kinds: Collection[str]
     jobs: int
     faults: int
+    seconds: float
+    """It plays faults for at least this long."""
     time_limit: float
+    must_reserve: bool
     soak: float | None
     wait_for_replica: bool
     python_path: list[Path]
@@ -53,7 +63,7 @@ class Plan:
 
 @dataclass
 class Result:
-    topology: str
+    plan: Plan
     seconds: float = 0
     shortfall: bool = False
     """It ended before it had had its jobs and faults."""
@@ -72,29 +82,48 @@ class Result:
     @property
     def never_reserved(self) -> list[str]:
         """The profiles of short jobs in which none started as a reserved job."""
-        return [name for name, tally in self.tallies.items() if PROFILES[name].reserves and not tally.reserved]
+        tallies = self.tallies.items() if self.plan.must_reserve else ()
+        return [name for name, tally in tallies if PROFILES[name].reserves and not tally.reserved]
 
 
 def run(plan: Plan, new_network: Callable[[], Network], abandon: threading.Event) -> Result:
-    result, started, folder = Result(plan.topology), time.monotonic(), Path(plan.setting.folder)
+    result, started, folder = Result(plan), time.monotonic(), Path(plan.setting.folder)
     folder.mkdir()
+    os.environ["FLEET_TEST_SERVER"] = plan.server
     with contextlib.ExitStack() as stack:
         network = stack.enter_context(contextlib.closing(new_network()))
         stack.callback(processes.kill_descendants)
-        topology = stack.enter_context(TOPOLOGIES[plan.topology](folder, *_SERVER_OPTIONS, site=network.place))
+        site = partial(_place_server, network)
+        topology = stack.enter_context(TOPOLOGIES[plan.topology](folder, *_SERVER_OPTIONS, site=site))
         url = topology.url if plan.wait_for_replica else f"{topology.url}?wait_for_replica=no"
         environment = {"FLEET_URL": url, "PYTHONPATH": os.pathsep.join(map(str, plan.python_path))}
-        deployment = Deployment(network, plan.setting, environment, plan.clock_library)
+        deployment = Deployment(network, plan.setting, environment, plan.clock_library, "result-flood" in plan.kinds)
         stage = Stage(plan.setting, network, topology, deployment, abandon, result.findings)
-        if not _until(stage, lambda: bool(stage.deployment.complaints()) or _under_way(plan.setting), _LONGEST_WAIT):
-            result.findings.add(Violation.STALL, "some profile never started a job")
+        _await_work(stage)
         if plan.soak:
             _soak(stage, plan.soak, result)
         else:
             result.shortfall = not _storm(stage, plan)
+        _await_work(stage)
         # While the CPU is short, a worker reserves little.
-        _until(stage, lambda: _have_reserved(plan.setting), plan.setting.patience)
+        stage.until(lambda: not plan.must_reserve or _have_reserved(plan.setting), plan.setting.patience)
         totals = _wind_down(stage, result.findings)
+    _check_records(stage, totals, result)
+    result.played, result.seconds = stage.played, time.monotonic() - started
+    return result
+
+
+def _place_server(network: Network, name: str, ports: Sequence[int]) -> Place:
+    """Servers go first for the CPU, where that is allowed.
+
+    One that is starved for a second fails over by itself, and perhaps to a replica that has not caught up.
+    """
+    place = network.place(name, ports)
+    return replace(place, prefix=("nice", "-n", "-10", *place.prefix))
+
+
+def _check_records(stage: Stage, totals: dict[str, dict[str, int]], result: Result) -> None:
+    plan, folder, findings = result.plan, Path(stage.setting.folder), result.findings
     records = (record for name in flow_plan.FLOW_PROFILES for record in read(path_of(folder, name)))
     flows = Flows(records, stage.tears, result.findings)
     result.flows, result.steps = flows.flows, flows.steps
@@ -110,20 +139,23 @@ def run(plan: Plan, new_network: Callable[[], Network], abandon: threading.Event
         result.quotas[name] = check_quotas(name, limits, read(path), time.time() - time.monotonic(), result.findings)
     result.dropped = sum(each["results_dropped"] for each in totals.values())
     result.repairs = sum(log.read_bytes().count(b"checked and repaired") for log in folder.glob("worker-*.log"))
-    result.played, result.seconds = stage.played, time.monotonic() - started
-    return result
+
+    def records_of(profile: str) -> tuple[str, Iterator[Record]]:
+        return profile, read(path_of(folder, profile))
+
+    check_streams(*records_of("streams"), any(tear.profile == "streams" for tear in stage.tears), findings)
+    check_checkpoints(*records_of("checkpoints"), {job for tear in stage.tears for job in tear.ended}, findings)
+    check_abandoned_slots(*records_of("callers"), plan.setting.lease, findings)
+    logged = logged_jobs(folder.glob("worker-*.log"))
+    check_logged(*records_of("defaults"), logged, stage.deployment.kills, plan.setting.lease, findings)
 
 
-def _until(stage: Stage, condition: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not (met := condition()) and time.monotonic() < deadline:
-        stage.pause(0.05)
-    return met
+def _await_work(stage: Stage) -> None:
+    def has_started(profile: str) -> bool:
+        return any(record.kind == Kind.START for record in read(path_of(Path(stage.setting.folder), profile)))
 
-
-def _under_way(setting: Setting) -> bool:
-    paths = (path_of(Path(setting.folder), name) for name in setting.profiles)
-    return all(any(record.kind == Kind.START for record in read(path)) for path in paths)
+    if not stage.until(lambda: bool(stage.deployment.complaints()) or all(map(has_started, stage.deployment.profiles))):
+        stage.findings.add(Violation.STALL, "some profile never started a job")
 
 
 def _have_reserved(setting: Setting) -> bool:
@@ -141,23 +173,23 @@ def _soak(stage: Stage, seconds: float, result: Result) -> None:
 
 def _storm(stage: Stage, plan: Plan) -> bool:
     """Plays faults until there have been enough of them and of jobs, and one of each kind. Says whether there were."""
-    tracks, deadline = schedule.tracks(plan.topology, plan.kinds, plan.seed), time.monotonic() + plan.time_limit
+    tracks, began = schedule.tracks(plan.topology, plan.kinds, plan.seed, plan.setting.upgrades), time.monotonic()
     kinds = [schedule.name_of(fault) for track in tracks for fault in track.faults]
 
     def complete() -> bool:
         played = stage.played.copy()
         enough_faults = all(played[kind] for kind in kinds) and (not kinds or played.total() >= plan.faults)
-        return enough_faults and stage.deployment.accepted() >= plan.jobs
+        return enough_faults and stage.deployment.accepted() >= plan.jobs and time.monotonic() > began + plan.seconds
 
     def over() -> bool:
-        return complete() or time.monotonic() > deadline or bool(stage.deployment.complaints())
+        return complete() or time.monotonic() > began + plan.time_limit or bool(stage.deployment.complaints())
 
     with ThreadPoolExecutor() as pool:
         done, _ = wait([pool.submit(track.play, stage, over) for track in tracks], return_when=FIRST_EXCEPTION)
         for error in filter(None, (each.exception() for each in done)):
             stage.abandon.set()
             raise error
-    _until(stage, over, plan.time_limit)
+    stage.until(over, plan.time_limit)
     return complete()
 
 
@@ -166,7 +198,7 @@ def _wind_down(stage: Stage, findings: Findings) -> dict[str, dict[str, int]]:
     deployment, topology = stage.deployment, stage.topology
     topology.settle()
     stage.log("draining")
-    _dismiss(stage, [*deployment.producers, deployment.holder])
+    _dismiss(stage, [*deployment.producers, deployment.caller])
     # A request that a fault held back could still arrive, and make a job when the workers have gone.
     for node in topology.nodes:
         node.call("CLIENT", "KILL", "TYPE", "normal")
@@ -179,6 +211,7 @@ def _wind_down(stage: Stage, findings: Findings) -> dict[str, dict[str, int]]:
     topology.settle()
     for node in topology.primaries():
         check_keys(node, findings)
+        check_record_sizes(node, findings)
     check_step_outcomes(topology.primaries(), findings)
     _check_processes(stage, findings)
     return {name: {total: getattr(metrics.get(name), total, 0) for total in _TOTALS} for name in PROFILES}
@@ -188,7 +221,7 @@ def _dismiss(stage: Stage, programs: list[Program]) -> None:
     for program in programs:
         if not program.dismissed:
             program.dismiss()
-    _until(stage, lambda: all(each.process.poll() is not None for each in programs), _LONGEST_WAIT)
+    stage.until(lambda: all(each.process.poll() is not None for each in programs))
 
 
 def _drain(stage: Stage, app: Fleet) -> None:
@@ -221,7 +254,7 @@ def _check_processes(stage: Stage, findings: Findings) -> None:
     def strays() -> list[psutil.Process]:
         return [each for each in processes.descendants(recursive=False) if each.pid not in servers]
 
-    _until(stage, lambda: not strays(), stage.setting.patience)
+    stage.until(lambda: not strays(), stage.setting.patience)
     for stray in strays():
         with contextlib.suppress(psutil.NoSuchProcess):
             findings.add(Violation.PROCESS_LEFT, f"{stray.pid}: {subprocess.list2cmdline(stray.cmdline())}")

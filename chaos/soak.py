@@ -42,7 +42,7 @@ def watch(stage: Stage, seconds: float) -> dict[str, Trend | None]:
     groups: dict[str, dict[object, list[int]]] = {name: defaultdict(list) for name in ("Redis", "supervisor", "child")}
     start = time.monotonic()
     for step in range(1, _SAMPLES + 1):
-        stage.pause(max(0, start + seconds * step / _SAMPLES - time.monotonic()) / stage.setting.lease)
+        stage.pause(max(0, start + seconds * step / _SAMPLES - time.monotonic()) / stage.setting.unit)
         sizes: dict[tuple[str, object], int] = {}
         for node in stage.topology.nodes:
             sizes["Redis", node] = node.info("memory")["used_memory"]

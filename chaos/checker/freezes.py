@@ -7,7 +7,8 @@ from chaos.records import Record
 
 
 class Freeze(NamedTuple):
-    worker: int
+    worker: int | None
+    """The worker or caller. None if only a child was frozen."""
     start: float
     end: float
 

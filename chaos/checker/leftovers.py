@@ -24,6 +24,7 @@ _DATED = {
     "buffer_expiry",
     "window_deletions",
     "staged_flows",
+    "stream_deletions",
 }
 MAY_STAY = _LASTING | _DATED
 _ENDED_WINDOWS = ("expiry", "dead", "window_deletions")
@@ -33,12 +34,16 @@ _DATED_BY = {
     "outcomes": ("expiry", "dead"),
     "finished": ("expiry", "dead"),
     "jobs": ("expiry", "dead"),
+    "checkpoints": ("expiry", "dead"),
     "attempt_history": ("expiry", "dead"),
     "dead_summaries": ("dead",),
     "expired": ("expiry",),
     "read": ("expiry",),
     "unreported": ("expiry", "dead"),
     "on_error_taken": ("expiry", "dead"),
+    "streams": ("expiry", "dead"),
+    "stream_chunks": ("expiry", "dead"),
+    "stream_data": ("expiry", "dead"),
     "windows": _ENDED_WINDOWS,
     "window_ranges": _ENDED_WINDOWS,
     "flow_nodes": _ENDED_FLOWS,
@@ -54,6 +59,8 @@ _DATED_BY = {
 # The hash that has each kind of owner of a blob.
 _BLOB_OWNERS = {"job": "jobs", "result": "outcomes", "item": "items", "call": "flow_calls"}
 _SLOTS = {"leases", "reserved", "lease_records", "running"}
+# Arguments of over 32 KiB are stored apart, so that no script copies them.
+_LARGEST_RECORD = 36 * 1024
 
 
 def check_keys(node: Node, findings: Findings) -> None:
@@ -65,6 +72,14 @@ def check_keys(node: Node, findings: Findings) -> None:
         if left := [member for member in _owners(node, prefix, name) if member not in dated]:
             kind = Violation.SLOT_LEFT if name in _SLOTS else Violation.KEY_LEFT
             findings.add(kind, f"{key} has {len(left)} left, such as {left[0]}")
+
+
+def check_record_sizes(node: Node, findings: Findings) -> None:
+    """Of the jobs that are still stored, which are those that ended without success."""
+    for key in node.client.scan_iter("*:jobs"):
+        for job in _members(node, key):
+            if (size := node.call("HSTRLEN", key, job)) > _LARGEST_RECORD:
+                findings.add(Violation.LARGE_RECORD, f"{key} has {size:,} bytes for job {job}")
 
 
 def check_step_outcomes(nodes: Sequence[Node], findings: Findings) -> None:
@@ -83,8 +98,13 @@ def _owners(node: Node, prefix: str, name: str) -> Iterator[str]:
     """For each member of a key, the job or the buffer whose end it goes with; or the member, if there is none."""
     owner_of: dict[Any, Any] = node.client.hgetall(f"{prefix}:blob_links") if "blob" in name else {}
     for member in _members(node, f"{prefix}:{name}"):
-        kind, _, field = (member if " " in member else owner_of.get(member, member)).rpartition(" ")
-        if "blob" in name and kind in _BLOB_OWNERS and not node.client.hexists(f"{prefix}:{_BLOB_OWNERS[kind]}", field):
+        owner = member if " " in member else owner_of.get(member, member)
+        kind, _, field = owner.rpartition(" ")
+        if name.startswith("stream_") or owner.startswith("chunk "):
+            yield owner.removeprefix("chunk ").split()[0]
+        elif (
+            "blob" in name and kind in _BLOB_OWNERS and not node.client.hexists(f"{prefix}:{_BLOB_OWNERS[kind]}", field)
+        ):
             yield f"the blob of {kind} {field}"
         elif kind == "call" or (name.startswith("flow_") and not kind):
             yield _flow_owner(node, prefix, field)

@@ -11,13 +11,16 @@ from chaos.records import Ending, Kind, Outcome, Record
 STATES = (Outcome.SUCCEEDED, Outcome.FAILED, Outcome.EXPIRED, Outcome.CANCELLED)
 _ENDING_BEHIND = {Outcome.SUCCEEDED: Ending.RETURNED, Outcome.FAILED: Ending.ABORTED}
 _OUTCOME_OF = {int(ending): outcome for outcome, ending in _ENDING_BEHIND.items()}
+_COUNTED_AS: dict[int, int] = {Outcome.VALUE_GONE: Outcome.SUCCEEDED, Outcome.CRASHED: Outcome.FAILED}
+# The default of `max_crashes` is 3, and one of those attempts may die before it has written anything.
+_STARTS_TO_CRASH = 2
 _UNREAD, _READ = 1, 2
 # Redis's clock is not the monotonic one, and it rounds to milliseconds.
 _CLOCK_TOLERANCE = 0.05
 
 
 class Outcomes:
-    """Holds 23 bytes for each job, in arrays indexed by its number."""
+    """Holds 24 bytes for each job, in arrays indexed by its number."""
 
     def __init__(self, name: str, torn: TornWrites, findings: Findings) -> None:
         self.jobs = 0
@@ -25,17 +28,20 @@ class Outcomes:
         self._name = name
         self._torn = torn
         self._findings = findings
-        self._accepted, self._outcome, self._ending = array("B"), array("B"), array("B")
+        self._accepted, self._outcome, self._ending, self._starts = (array("B") for _ in range(4))
         self._id, self._newest, self._reported = array("I"), array("q"), array("q")
         self._due: dict[int, float] = {}
         self._cancelled: set[int] = set()
+        self._may_expire: set[int] = set()
+        self._streamed: set[int] = set()
         # How an earlier attempt ended, for the few jobs that were started again after one had run to its end.
         self._earlier: dict[int, int] = {}
 
     def see(self, record: Record) -> None:
         kind, number = record.kind, record.number
         if number >= len(self._id):
-            for column in (self._accepted, self._outcome, self._ending, self._id, self._newest, self._reported):
+            small = self._accepted, self._outcome, self._ending, self._starts
+            for column in (*small, self._id, self._newest, self._reported):
                 column.frombytes(bytes((number + 4096 - len(column)) * column.itemsize))
         if kind == Kind.START:
             self._start(record)
@@ -53,6 +59,10 @@ class Outcomes:
             self._due[number] = record.time + record.extra / 1000
         elif kind == Kind.CANCEL:
             self._cancelled.add(number)
+        elif kind == Kind.MAY_EXPIRE:
+            self._may_expire.add(number)
+        elif kind == Kind.READ_ALL:
+            self._streamed.add(number)
         elif kind == Kind.DAMAGED:
             self._add(Violation.DAMAGED, number, "had an argument or a result that is not what was sent")
 
@@ -61,8 +71,7 @@ class Outcomes:
         for number, accepted in enumerate(self._accepted):
             if accepted == _READ:
                 self._judge(number)
-                gone = self._outcome[number] == Outcome.VALUE_GONE
-                seen[Outcome.SUCCEEDED if gone else self._outcome[number]] += 1
+                seen[_COUNTED_AS.get(self._outcome[number], self._outcome[number])] += 1
             # A submit that raised Unavailable may have made a job too. If it did, the job ran.
             elif accepted or self._newest[number]:
                 ending = self._ending[number]
@@ -77,6 +86,7 @@ class Outcomes:
     def _start(self, record: Record) -> None:
         number = record.number
         self.attempts += 1
+        self._starts[number] = min(self._starts[number] + 1, _STARTS_TO_CRASH)
         self._identify(record)
         if record.token == self._newest[number]:
             self._add(Violation.DOUBLE, number, f"ran twice under token {record.token}")
@@ -99,7 +109,8 @@ class Outcomes:
         elif (outcome := Outcome(self._outcome[number])) == Outcome.NOT_FOUND:
             self._add(Violation.LOST, number, "was accepted, and then Redis did not know it")
         elif outcome == Outcome.VALUE_GONE:
-            self._add(Violation.LOST_VALUE, number, "succeeded, and its value was gone before anybody had read it")
+            if number not in self._streamed:
+                self._add(Violation.LOST_VALUE, number, "succeeded, and its value was gone before anybody had read it")
         elif 0 < reported < newest:
             if not self._torn.excuse_rerun(self._id[number]):
                 what = f"has the outcome of lease {reported}, though lease {newest} ran it too"
@@ -107,6 +118,12 @@ class Outcomes:
         elif outcome == Outcome.CANCELLED:
             if number not in self._cancelled:
                 self._add(Violation.OUTCOME, number, "was cancelled, and nobody asked for that")
+        elif outcome == Outcome.EXPIRED:
+            if number not in self._may_expire:
+                self._add(Violation.OUTCOME, number, "expired long before any deadline")
+        elif outcome == Outcome.CRASHED:
+            if self._starts[number] < _STARTS_TO_CRASH:
+                self._add(Violation.OUTCOME, number, "failed for its crashes, and had hardly started")
         elif reported != newest or self._ending[number] != _ENDING_BEHIND.get(outcome):
             self._add(Violation.OUTCOME, number, f"{outcome.name.lower()}, which is not what its last attempt did")
 

@@ -37,7 +37,7 @@ def _await_drained(stage: Stage, since: float) -> str | None:
     with Fleet(stage.topology.url) as app:
         while time.monotonic() < deadline:
             stage.pause(0.05)
-            refused = refused or _was_refused(stage, since)
+            refused = refused or was_refused(stage, since)
             with contextlib.suppress(Unavailable):
                 # A profile may wait for its results to be read, and those of a submit that raised never are.
                 metrics = app.metrics().items()
@@ -50,7 +50,7 @@ def _await_drained(stage: Stage, since: float) -> str | None:
     return problem
 
 
-def _was_refused(stage: Stage, since: float) -> bool:
+def was_refused(stage: Stage, since: float) -> bool:
     paths = (records.path_of(Path(stage.setting.folder), name) for name in PROFILES)
     latest = (record for path in paths for record in records.read(path, last=500))
     return any(record.kind == records.Kind.REFUSED and record.time > since for record in latest)

@@ -12,7 +12,7 @@ import psutil
 
 from chaos import processes, records
 from chaos.checker.freezes import Freeze
-from chaos.hosts import Host
+from chaos.hosts import Host, Program
 from chaos.network.base import Flow, between
 from chaos.stage import Stage
 
@@ -23,7 +23,7 @@ _SLOW_PROFILES = ("tenants", "tenants", "processes", "windows")
 def _victim(stage: Stage, chance: Random) -> Host:
     """The host that last started a slow job, since a fault on an idle one shows little."""
     slow = [name for name in _SLOW_PROFILES if name in stage.setting.profiles]
-    profile, hosts = chance.choice(slow or stage.setting.profiles), stage.deployment.hosts
+    profile, hosts = chance.choice(slow or stage.deployment.profiles), stage.deployment.hosts
     host, by_worker = chance.choice(hosts), {each.worker.number: each for each in hosts}
     for record in records.read(records.path_of(Path(stage.setting.folder), profile), last=500):
         if record.kind == records.Kind.START:
@@ -55,24 +55,20 @@ def _stopped(targets: list[psutil.Process]) -> Iterator[None]:
         processes.send(signal.SIGCONT, targets)
 
 
-def _freeze(stage: Stage, host: Host, targets: list[psutil.Process], leases: float) -> None:
+def _freeze(stage: Stage, program: Program | None, targets: list[psutil.Process], units: float) -> None:
     start = time.monotonic()
     with _stopped(targets):
-        stage.pause(leases)
-    stage.freezes.append(Freeze(host.worker.number, start, time.monotonic()))
+        stage.pause(units)
+    stage.freezes.append(Freeze(program.number if program else None, start, time.monotonic()))
 
 
 def kill_supervisor(stage: Stage, chance: Random) -> None:
-    host = _victim(stage, chance)
-    host.worker.kill()
-    stage.deployment.start_worker(host)
+    stage.deployment.replace_worker(_victim(stage, chance), family=False)
 
 
 def kill_worker(stage: Stage, chance: Random) -> None:
     """The supervisor and all its children at once."""
-    host = _victim(stage, chance)
-    host.worker.kill(family=True)
-    stage.deployment.start_worker(host)
+    stage.deployment.replace_worker(_victim(stage, chance), family=True)
 
 
 def kill_child(stage: Stage, chance: Random) -> None:
@@ -83,33 +79,38 @@ def kill_reaper(stage: Stage, chance: Random) -> None:
     processes.send(signal.SIGKILL, _reaper_and_child(stage, chance)[:1])
 
 
-def kill_holder(stage: Stage, chance: Random) -> None:
-    stage.deployment.holder.kill()
-    stage.deployment.start_holder()
+def kill_caller(stage: Stage, chance: Random) -> None:
+    stage.deployment.caller.kill()
+    stage.deployment.start_caller()
+
+
+def freeze_caller(stage: Stage, chance: Random) -> None:
+    """For longer than a lease, with the jobs that it runs and the slots that it holds."""
+    caller = stage.deployment.caller
+    _freeze(stage, caller, caller.family(), stage.outage(chance, 1.5, 2))
 
 
 def freeze_supervisor(stage: Stage, chance: Random) -> None:
     """For longer than a lease, while its children go on."""
     host = _victim(stage, chance)
-    _freeze(stage, host, host.worker.itself(), chance.uniform(1.5, 2))
+    _freeze(stage, host.worker, host.worker.itself(), stage.outage(chance, 1.5, 2))
 
 
 def freeze_worker(stage: Stage, chance: Random) -> None:
     """For longer than a lease, with its children, as when a virtual machine is paused."""
     host = _victim(stage, chance)
-    _freeze(stage, host, host.worker.family(), chance.uniform(1.5, 2))
+    _freeze(stage, host.worker, host.worker.family(), stage.outage(chance, 1.5, 2))
 
 
 def freeze_child(stage: Stage, chance: Random) -> None:
-    """Its supervisor is awake, so this excuses nothing."""
-    with _stopped(_reaper_and_child(stage, chance)[chance.randrange(2) :]):
-        stage.pause(chance.uniform(0.5, 1.5))
+    """Its supervisor is awake, so this excuses no overlap."""
+    _freeze(stage, None, _reaper_and_child(stage, chance)[chance.randrange(2) :], chance.uniform(0.5, 1.5))
 
 
 def partition(stage: Stage, chance: Random) -> None:
     servers = [node.host for node in (*stage.topology.nodes, *stage.topology.sentinels)]
     with stage.network.blocked(between([_victim(stage, chance).place.address], servers)):
-        stage.pause(chance.uniform(1.2, 2))
+        stage.pause(stage.outage(chance, 1.2, 2))
 
 
 def drop_replies(stage: Stage, chance: Random) -> None:
@@ -152,5 +153,5 @@ def rolling_deploy(stage: Stage, chance: Random) -> None:
         old.dismiss()
         # One that cannot reach Redis may take longer. It is checked at the end.
         with contextlib.suppress(subprocess.TimeoutExpired):
-            old.process.wait(stage.setting.lease)
+            old.process.wait(stage.setting.unit)
         stage.pause(0.1)

@@ -13,7 +13,7 @@ from chaos.waiting import wait_out
 
 def _victim(stage: Stage, chance: Random) -> tuple[str, Node]:
     """A profile's hash tag, and its primary."""
-    tag = f"{{{chance.choice(stage.setting.profiles)}}}"
+    tag = f"{{{chance.choice(stage.deployment.profiles)}}}"
     primary = stage.topology.primary_of(tag)
     stage.log(f"  hits {primary}, which has {tag}")
     return tag, primary

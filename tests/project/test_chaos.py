@@ -1,4 +1,4 @@
-"""Short chaos runs, runs on broken Lua that must fail, and the checker on made-up records."""
+"""Short chaos runs, runs on broken code that must fail, and the checker on made-up records."""
 
 import contextlib
 import fcntl
@@ -10,19 +10,25 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from random import Random
+from types import SimpleNamespace
 
 import hiredis
 import psutil
 import pytest
 
-from chaos import flow_plan, report, sabotage
+from chaos import flow_plan, mixes, sabotage
 from chaos.checker import leftovers
+from chaos.checker.checkpoints import check_checkpoints
 from chaos.checker.findings import Findings, Violation
 from chaos.checker.flows import Flows
 from chaos.checker.freezes import Freeze
 from chaos.checker.leftovers import check_keys, check_step_outcomes
+from chaos.checker.logs import check_logged, logged_jobs
 from chaos.checker.profile import check_profile
+from chaos.checker.promptness import check_abandoned_slots, check_reservations
 from chaos.checker.quotas import check_quotas
+from chaos.checker.streams import check_streams
 from chaos.checker.tears import Tear
 from chaos.errors import ChaosError
 from chaos.faults import schedule
@@ -31,7 +37,7 @@ from chaos.flow_plan import CLOSING, JOIN, OPENING, WHOLE, Place
 from chaos.network.choice import choose_network
 from chaos.records import Ending, Kind, Outcome, Record, digest
 from chaos.run import Result
-from chaos.setting import PROFILES, Limits
+from chaos.setting import OPTIONS_WITH_DEFAULTS, PROFILES, Limits, Setting
 from chaos.soak import Trend
 from chaos.topologies import Standalone, slot_of
 from fleet import Fleet
@@ -45,10 +51,10 @@ pytestmark = [
 ]
 
 SHORT_RUNS = {
-    "standalone": "crash-redis flush-scripts freeze-worker kill-reaper kill-child kill-holder rolling-deploy"
-    " torn-log full-redis slow-link",
+    "standalone": "crash-redis flush-scripts freeze-worker kill-reaper kill-child kill-caller rolling-deploy"
+    " torn-log full-redis slow-link result-flood",
     "sentinel": "isolate-primary switch-primary crash-replica drop-replies partition freeze-child kill-worker"
-    " full-redis slow-link",
+    " full-redis slow-link freeze-caller",
     "cluster": "crash-primary freeze-primary cut-replica reshard"
     " silence-connections wrong-clock kill-supervisor freeze-supervisor full-redis",
 }
@@ -96,6 +102,23 @@ def test_a_short_run_breaks_no_promise(chaos, topology):
     assert re.search(r"memory: [1-9][\d,]* submits refused, [1-9][\d,]* values dropped", output), output
 
 
+def test_an_upgrade_among_faults_breaks_no_promise(chaos):
+    status, output = finish(
+        chaos("--seed 1 --topology standalone --upgrade --profiles tenants windows --only kill-worker crash-redis")
+    )
+    assert status == 0 and "upgrade=1" in output, output
+
+
+def test_a_seed_chooses_every_feature_and_default_and_also_leaves_each_out():
+    rounds = [mixes.vary(Setting("", 2, 1000), Random(f"1 {number}")) for number in range(40)]
+    choices = [
+        {*each.profiles, *each.defaults, *["hooks"] * each.hooks, *["upgrade"] * each.upgrades} for each in rounds
+    ]
+    assert set.union(*choices) == {*PROFILES, *OPTIONS_WITH_DEFAULTS, "hooks", "upgrade"}
+    assert set.intersection(*choices) == set()
+    assert any(set(each.defaults) == set(OPTIONS_WITH_DEFAULTS) and not each.worker_options for each in rounds)
+
+
 def test_the_short_runs_have_every_fault_between_them():
     assert set(" ".join(SHORT_RUNS.values()).split()) == set(schedule.NAMES)
 
@@ -103,7 +126,7 @@ def test_the_short_runs_have_every_fault_between_them():
 @pytest.mark.parametrize(
     ("rules", "fault", "profiles", "violations"),
     [
-        ("budget blobs", "kill-holder", "tenants large", {Violation.BUDGET, Violation.KEY_LEFT}),
+        ("budget blobs", "kill-caller", "tenants large", {Violation.BUDGET, Violation.KEY_LEFT}),
         ("fencing", "freeze-supervisor", "tenants processes", {Violation.STALE}),
         ("recovery", "kill-worker", "tenants processes", {Violation.LOST}),
         ("results", "full-redis", "large", {Violation.LOST_VALUE}),
@@ -115,11 +138,11 @@ def test_the_short_runs_have_every_fault_between_them():
         ),
     ],
 )
-def test_the_checker_catches_broken_lua(chaos, rules, fault, profiles, violations):
+def test_the_checker_catches_a_broken_rule(chaos, rules, fault, profiles, violations):
     # A fault may find its worker between jobs, and then the broken rule is never asked.
     for faults in (1, 3, 9):
         options = f"--break {rules} --profiles {profiles} --only {fault} --faults {faults}"
-        status, output = finish(chaos(f"--seed 1 --patience 4 {options}"))
+        status, output = finish(chaos(f"--seed 1 --patience 2 {options}"))
         if not (missed := [each for each in violations if f"VIOLATION {each}:" not in output]):
             break
     assert not missed, output
@@ -140,12 +163,14 @@ def test_ctrl_c_leaves_nothing_behind(chaos, tmp_path):
 
 @pytest.mark.parametrize("rule", sabotage.PATCHES)
 def test_every_patch_still_applies(tmp_path, rule):
-    file = Path("lua", sabotage.PATCHES[rule].file)
+    file = sabotage.PATCHES[rule].file
     assert (sabotage.broken_copy([rule], tmp_path) / file).read_text() != (sabotage.ROOT / file).read_text()
 
 
 def test_a_patch_that_no_longer_applies_is_an_error(tmp_path, monkeypatch):
-    monkeypatch.setitem(sabotage.PATCHES, "budget", sabotage.Patch("admission/lib/admission.lua", "no such text", ""))
+    monkeypatch.setitem(
+        sabotage.PATCHES, "budget", sabotage.Patch("lua/admission/lib/admission.lua", "no such text", "")
+    )
     with pytest.raises(ChaosError, match="no longer has"):
         sabotage.broken_copy(["budget"], tmp_path)
 
@@ -355,13 +380,13 @@ def test_only_attempts_that_started_as_reserved_jobs_count_as_such(tmp_path):
     def result_of(*records):
         (path := tmp_path / "short.records").write_bytes(b"".join(record.packed() for record in records))
         totals = {"submitted": 1, "succeeded": 1, "failed": 0, "expired": 0, "cancelled": 0}
-        result = Result("standalone")
+        result = Result(SimpleNamespace(must_reserve=True))
         result.tallies["short"] = check_profile(path, PROFILES["short"], totals, (), (), 10, result.findings)
         assert not result.findings.counts
         return result
 
     given_back = result_of(Record(Kind.RESERVED, token=1), start(2), end(2))
-    assert "No reserved job started in short" in "".join(report.describe(given_back))
+    assert given_back.never_reserved == ["short"]
     lost_and_run_again = result_of(Record(Kind.RESERVED, token=1), start(1), end(1), start(2), end(2))
     assert (lost_and_run_again.tallies["short"].reserved, lost_and_run_again.never_reserved) == (1, [])
 
@@ -391,6 +416,11 @@ RAN = [accepted(), start(1), end(1)]
         ([*RAN, start(1), end(1), outcome(1)], {"succeeded": 1}, {Violation.DOUBLE}),
         ([Record(Kind.DUE, extra=300), *RAN, outcome(1)], {"succeeded": 1}, {Violation.EARLY}),
         ([*RAN, outcome(0, Outcome.VALUE_GONE)], {"succeeded": 1}, {Violation.LOST_VALUE}),
+        ([*RAN, Record(Kind.READ_ALL), outcome(0, Outcome.VALUE_GONE)], {"succeeded": 1}, set()),
+        ([Record(Kind.MAY_EXPIRE), accepted(), outcome(0, Outcome.EXPIRED)], {"expired": 1}, set()),
+        ([accepted(), start(1), start(2), outcome(0, Outcome.CRASHED)], {"failed": 1}, set()),
+        ([accepted(), start(1), outcome(0, Outcome.CRASHED)], {"failed": 1}, {Violation.OUTCOME}),
+        ([*RAN, Record(Kind.INHERITED), outcome(1)], {"succeeded": 1}, {Violation.INHERITED}),
         ([*RAN, Record(Kind.DAMAGED), outcome(1)], {"succeeded": 1}, {Violation.DAMAGED}),
     ],
 )
@@ -449,6 +479,62 @@ def test_windows_hold_each_item_once_and_in_order(check, windows, expected):
 def test_a_damaged_item_is_a_violation(check):
     records = [*window(1, 1, [0]), Record(Kind.DAMAGED, key=1)]
     assert check(records, Limits(1, windows=True), succeeded=1) == {Violation.DAMAGED}
+
+
+def violations(check, *args):
+    check("p", *args, findings := Findings())
+    return findings.counts.total()
+
+
+def item(token, position):
+    return Record(Kind.READ, extra=position, token=token)
+
+
+@pytest.mark.parametrize(
+    ("records", "expected"),
+    [
+        ([start(1), item(1, 0), item(1, 1), Record(Kind.READ_ALL, extra=2)], 0),
+        ([start(1), item(1, 0), Record(Kind.BROKEN), start(2)], 0),
+        ([start(1), item(1, 0), Record(Kind.BROKEN), outcome(0, Outcome.CANCELLED)], 0),
+        ([start(1), item(1, 0), Record(Kind.BROKEN)], 1),
+        ([start(1), item(1, 0), item(1, 0)], 1),
+        ([start(1), item(1, 0), item(1, 2)], 1),
+        ([start(1), item(1, 0), start(2), item(2, 1)], 1),
+        ([start(1), item(1, 0), Record(Kind.READ_ALL, extra=2)], 1),
+    ],
+)
+def test_a_stream_has_one_attempts_items_in_order(records, expected):
+    assert violations(check_streams, records, False) == expected
+
+
+@pytest.mark.parametrize(("saved_by", "restored", "expected"), [(1, 3, 0), (1, 4, 0), (1, 2, 1), (2, 0, 0), (3, 0, 0)])
+def test_an_attempt_goes_on_from_what_earlier_attempts_saved(saved_by, restored, expected):
+    records = [Record(Kind.RESTORED, extra=restored, token=2), Record(Kind.SAVED, extra=3, token=saved_by)]
+    assert violations(check_checkpoints, records, ()) == expected
+
+
+@pytest.mark.parametrize(
+    ("started", "freezes", "expected"),
+    [(1, [], 0), (3, [], 1), (3, [Freeze(None, 1, 2)], 0), (3, [Freeze(1, 4, 9)], 1)],
+)
+def test_a_reserved_job_may_start_late_only_after_a_freeze(started, freezes, expected):
+    assert violations(check_reservations, [Record(Kind.RESERVED, token=1), start(1, time=started)], freezes) == expected
+
+
+@pytest.mark.parametrize(("waits", "expected"), [([9] * 5, 1), ([9] * 4, 0), ([9] * 5 + [1], 0)])
+def test_slots_of_dead_children_must_not_all_wait_for_their_leases(waits, expected):
+    records = [each for wait in waits for each in (Record(Kind.ABANDONED), start(1, time=wait))]
+    assert violations(check_abandoned_slots, records, 10) == expected
+
+
+@pytest.mark.parametrize(
+    ("line", "kills", "expected"),
+    [("job p:a (t) expired: late", [], 0), ("job p:b (t) expired: late", [], 1), ("", [1], 0), ("", [60], 1)],
+)
+def test_an_expiry_must_be_logged_unless_a_worker_was_killed(tmp_path, line, kills, expected):
+    (log := tmp_path / "worker.log").write_text(line)
+    records = [Record(Kind.ACCEPTED, extra=digest("p:a")), outcome(0, Outcome.EXPIRED)]
+    assert violations(check_logged, records, logged_jobs([log]), kills, 2) == expected
 
 
 def attempt(place, time, ending=Ending.RETURNED, job=0):

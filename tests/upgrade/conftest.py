@@ -2,8 +2,9 @@ from functools import cache
 
 import pytest
 
+from chaos.releases import RELEASED
 from tests.upgrade.old_data import OldData
-from tests.upgrade.releases import RELEASED, Release
+from tests.upgrade.releases import Release
 
 
 @pytest.fixture(scope="session")

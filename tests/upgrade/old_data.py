@@ -4,9 +4,10 @@ import json
 import shutil
 import textwrap
 
+from chaos.releases import WORKER
 from tests.support.projects import PRELUDE, Project
 from tests.support.servers import RedisServer
-from tests.upgrade.releases import WORKER, make_due
+from tests.upgrade.releases import make_due
 
 PROFILES = ("main", "ordered", "shaky", "windows")
 

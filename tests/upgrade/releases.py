@@ -1,33 +1,19 @@
 """Earlier releases of Fleet, taken from this repository's history and run in subprocesses."""
 
-import compileall
 import re
-import subprocess
-from pathlib import Path
 
-import pytest
-
+from chaos.releases import ROOT, WORKER, extract
 from fleet.transport import scripts
 from tests.support.servers import until
 
-ROOT = Path(__file__).parents[2]
-RELEASED = "25bf49d"
 # The last commit that wrote format 1. It has a few keys and fields that the release lacks.
 LAST_OF_FORMAT_1 = "4413a69"
-WORKER = ("-c", "from fleet.cli.worker import main; main(prog_name='fleet-worker')")
 
 
 class Release:
     def __init__(self, commit, folder):
         self.folder = folder
-        archive = subprocess.run(["git", "archive", commit], cwd=ROOT, capture_output=True)
-        if archive.returncode:
-            pytest.fail(
-                f"the upgrade tests need commit {commit} of this repository; in a shallow clone, run"
-                f" `git fetch --unshallow`. git said: {archive.stderr.decode().strip()}"
-            )
-        subprocess.run(["tar", "-x", "-C", folder], input=archive.stdout, check=True)
-        compileall.compile_dir(folder / "fleet", quiet=1)
+        extract(commit, folder)
 
     def python(self, project, *args):
         done = project.run("python", *args, PYTHONPATH=str(self.folder))

@@ -8,13 +8,14 @@ import pytest
 import redis
 
 import fleet
+from chaos.releases import RELEASED
 from chaos.topologies import Cluster
 from fleet.transport import scripts
 from tests.support.invariants import check_invariants
 from tests.support.schedules import make_ticks_due
 from tests.support.servers import until
 from tests.upgrade.old_data import PROFILES
-from tests.upgrade.releases import LAST_OF_FORMAT_1, RELEASED, documented_acl_rule, left_of_format_1, make_due, state
+from tests.upgrade.releases import LAST_OF_FORMAT_1, documented_acl_rule, left_of_format_1, make_due, state
 
 ITEMS = ["i1", "i2", "i3"]
 LARGE_KEY = "dead/large @\N{SNOWMAN}"

@@ -7,10 +7,10 @@ import textwrap
 import pytest
 
 from chaos.nodes import free_port
+from chaos.releases import WORKER
 from tests.project import services, test_docs, test_service
 from tests.project.test_service import service  # noqa: F401 - a fixture
 from tests.support.servers import until
-from tests.upgrade.releases import WORKER
 
 # What the manual's fragments take for granted.
 CONTEXT = """

@@ -5,6 +5,7 @@ from itertools import islice
 
 import pytest
 
+from chaos.releases import RELEASED
 from fleet.errors import FleetError
 from fleet.store import migrations, work
 from fleet.store.keys import Keys
@@ -14,7 +15,7 @@ from fleet.transport.connection_pools import BlockingPool
 from fleet.transport.server import Server
 from tests.support.invariants import check_invariants
 from tests.upgrade.old_data import PROFILES
-from tests.upgrade.releases import LAST_OF_FORMAT_1, RELEASED, left_of_format_1, state
+from tests.upgrade.releases import LAST_OF_FORMAT_1, left_of_format_1, state
 
 
 class Upgrades:

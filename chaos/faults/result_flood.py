@@ -1,0 +1,47 @@
+"""One profile makes more results than Redis has room for, and nobody reads them."""
+
+import asyncio
+import time
+from random import Random
+from typing import Any
+
+from chaos.checker.findings import Violation
+from chaos.faults.full_redis import was_refused
+from chaos.setting import FLOOD
+from chaos.stage import Stage
+from fleet import Fleet, Job
+
+_RESULT_BYTES = 500_000
+_LEAST_ROOM = 48 << 20
+
+
+async def _submit(app: Fleet, count: int) -> list[Job[Any]]:
+    return await asyncio.gather(*(app.aio.submit(FLOOD, "make_bytes", [_RESULT_BYTES], delay=1) for _ in range(count)))
+
+
+def result_flood(stage: Stage, chance: Random) -> None:
+    """Fleet must hold that profile back before its results have taken all the room that there was."""
+    nodes, since = stage.topology.nodes, time.monotonic()
+    used = max(node.info("memory")["used_memory"] for node in nodes)
+    room = max(used, _LEAST_ROOM)
+    with Fleet(stage.topology.url, timeout=30) as app:
+        # They are all submitted before there is a limit that could refuse them.
+        jobs = asyncio.run(_submit(app, (used + room) // _RESULT_BYTES + 20))
+        try:
+            for node in nodes:
+                node.call("CONFIG", "SET", "maxmemory", used + room)
+            if not stage.until(lambda: app.metrics()[FLOOD].held_by_results or jobs[-1].status().ended):
+                stage.findings.add(Violation.STALL, "the flood of results was neither finished nor held back")
+            stage.pause(chance.uniform(0.5, 1))
+            stored = _RESULT_BYTES * sum(job.status().ended for job in jobs)
+            if stored > 0.9 * room and was_refused(stage, since):
+                stage.findings.add(
+                    Violation.CROWDED_OUT, f"{stored:,} bytes of results filled Redis for another profile"
+                )
+        finally:
+            for node in nodes:
+                node.call("CONFIG", "SET", "maxmemory", 0)
+        for job in reversed(jobs):
+            job.cancel()
+        for job in jobs:
+            job.forget()
