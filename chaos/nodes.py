@@ -35,6 +35,7 @@ class Place:
     """What it listens on. This differs behind a proxy."""
     prefix: tuple[str, ...] = ()
     """Goes before its command."""
+    niceness: int = 0
 
 
 def free_port() -> int:
@@ -58,6 +59,13 @@ def server_program() -> str:
 def server_version(program: str) -> str:
     name, _, version, *_ = subprocess.check_output([program, "--version"], text=True).split()
     return f"{name} {version.removeprefix('v=')}"
+
+
+def _renice(pid: int, niceness: int) -> None:
+    """Linux may share the CPU out among sessions first, so its session is given that niceness too."""
+    with contextlib.suppress(OSError):
+        os.setpriority(os.PRIO_PROCESS, pid, niceness)
+        Path(f"/proc/{pid}/autogroup").write_text(str(niceness))
 
 
 class Node:
@@ -106,6 +114,8 @@ class Node:
                 self.process = subprocess.Popen(
                     [*self._command, *options], stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
                 )
+            if self.place.niceness:
+                _renice(self.process.pid, self.place.niceness)
         wait_out(self._silence)
 
     def kill(self) -> None:

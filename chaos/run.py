@@ -118,8 +118,7 @@ def _place_server(network: Network, name: str, ports: Sequence[int]) -> Place:
 
     One that is starved for a second fails over by itself, and perhaps to a replica that has not caught up.
     """
-    place = network.place(name, ports)
-    return replace(place, prefix=("nice", "-n", "-10", *place.prefix))
+    return replace(network.place(name, ports), niceness=-10)
 
 
 def _check_records(stage: Stage, totals: dict[str, dict[str, int]], result: Result) -> None:

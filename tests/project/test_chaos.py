@@ -177,7 +177,9 @@ def test_a_patch_that_no_longer_applies_is_an_error(tmp_path, monkeypatch):
 
 def test_the_seed_fixes_the_faults():
     def first(seed):
-        orders = (itertools.islice(track.order(), 30) for track in schedule.tracks("cluster", schedule.NAMES, seed))
+        orders = (
+            itertools.islice(track.order(), 30) for track in schedule.tracks("cluster", schedule.NAMES, seed, True)
+        )
         return [(fault, chance.random()) for order in orders for fault, chance in order]
 
     assert first(1) == first(1) != first(2)

@@ -29,6 +29,15 @@ def test_the_readme_gets_a_result(project):
     assert project.run(*shlex.split(command)).stdout == expected
 
 
+def test_the_readmes_examples(project):
+    stand_ins = "def load_model(device):\n    return type('Model', (), {'encode': lambda texts: [[1.0]] * len(texts)})"
+    blocks = re.findall(r"```python\n(.*?)```", text_of("README.md"), re.DOTALL)
+    (project.folder / "tasks.py").write_text("\n".join([*blocks, stand_ins]))
+    project.worker("--gpus", "0")
+    done = project.run("python", "-c", "from tasks import *; print(book.call(), embed.call('one text'))")
+    assert done.stdout == "3 [1.0]\n", done.stderr
+
+
 def test_the_tutorial(project):
     """Saves each Python block under the name on its first line, and types each command. `...` matches anything."""
     blocks = re.findall(r"```(\w+)\n(.*?)```", text_of("tutorial.md"), re.DOTALL)
