@@ -13,8 +13,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
-import redis
-
 from chaos import clocks, mixes, processes, report, sabotage
 from chaos.errors import ChaosError
 from chaos.faults.schedule import NAMES
@@ -25,7 +23,6 @@ from chaos.releases import ROOT
 from chaos.run import TOPOLOGIES, Plan, Result, run
 from chaos.setting import OLD_PROFILES, PROFILES, Setting
 from chaos.stage import Abandoned
-from fleet import FleetError
 
 
 def _positive(text: str) -> float:
@@ -126,10 +123,11 @@ def _run_all(options: argparse.Namespace, folder: Path, abandon: threading.Event
     for plan in _plans(options, folder):
         results.append(result := run(plan, new_network, abandon))
         print(*report.describe(result), sep="\n", flush=True)
-        if not (options.keep or result.findings.counts or result.shortfall or result.never_reserved):
+        if not (options.keep or result.findings.counts or result.problem or result.never_reserved):
             shutil.rmtree(plan.setting.folder)
         jobs, faults = sum(map(report.jobs_in, results)), sum(each.played.total() for each in results)
-        if options.vary and jobs >= options.jobs and faults >= options.faults:
+        is_stuck = len(results) >= 3 and all(each.problem for each in results[-3:])
+        if options.vary and (is_stuck or (jobs >= options.jobs and faults >= options.faults)):
             break
     print(*report.conclude(results), sep="\n")
     return results
@@ -148,12 +146,12 @@ def main() -> int:
     try:
         results = _run_all(options, folder, abandon)
         violated = any(each.findings.counts for each in results)
-        short = any(each.shortfall or each.never_reserved for each in results)
+        short = any(each.problem or each.never_reserved for each in results)
         status = 1 if violated else 2 if short else 0
     except Abandoned:
         print("Interrupted.", file=sys.stderr)
         status = 130
-    except (ChaosError, FleetError, redis.RedisError) as error:
+    except ChaosError as error:
         print(f"The run could not be completed: {error}", file=sys.stderr)
     finally:
         if options.keep or (status in (1, 2) and not options.broken and any(folder.glob("*/"))):

@@ -83,8 +83,8 @@ def describe(result: Result) -> Iterator[str]:
     for kind, count in result.findings.counts.items():
         yield f"  VIOLATION {kind}: {count:,}"
         yield from (textwrap.indent(example, "    ") for example in result.findings.examples[kind])
-    if result.shortfall:
-        yield "  It ended before it had had all its jobs and faults."
+    if result.problem:
+        yield f"  {result.problem}"
     if result.never_reserved:
         yield f"  No reserved job started in {', '.join(result.never_reserved)}, so reservations were not tested there."
 
@@ -101,4 +101,6 @@ def conclude(results: Sequence[Result]) -> Iterator[str]:
     yield f"Excused: {frozen:,} frozen, {late:,} late, {torn:,} torn"
     for place in sorted(set(map(_place, results))):
         yield f"{place}: {_totals([result for result in results if _place(result) == place])}"
+    if unfinished := [Path(result.plan.setting.folder).name for result in results if result.problem]:
+        yield f"Not completed: {', '.join(unfinished)}"
     yield f"In all: {_totals(results)}"

@@ -13,6 +13,7 @@ from functools import partial
 from pathlib import Path
 
 import psutil
+import redis
 
 from chaos import flow_plan, processes, soak
 from chaos.checker.checkpoints import check_checkpoints
@@ -24,6 +25,7 @@ from chaos.checker.profile import Tally, check_profile
 from chaos.checker.promptness import check_abandoned_slots
 from chaos.checker.quotas import QuotaUse, check_quotas
 from chaos.checker.streams import check_streams
+from chaos.errors import ChaosError
 from chaos.exchanges import reserved_starts
 from chaos.faults import schedule
 from chaos.hosts import Deployment, Program
@@ -33,7 +35,7 @@ from chaos.records import Kind, Record, path_of, read
 from chaos.setting import PROFILES, Setting
 from chaos.stage import Stage
 from chaos.topologies import Cluster, Sentinel, Standalone, Topology
-from fleet import Fleet, ProfileMetrics, Unavailable
+from fleet import Fleet, FleetError, ProfileMetrics, Unavailable
 
 TOPOLOGIES: dict[str, type[Topology]] = {"standalone": Standalone, "sentinel": Sentinel, "cluster": Cluster}
 _TOTALS = ("submitted", "succeeded", "failed", "expired", "cancelled", "results_dropped")
@@ -65,8 +67,8 @@ class Plan:
 class Result:
     plan: Plan
     seconds: float = 0
-    shortfall: bool = False
-    """It ended before it had had its jobs and faults."""
+    problem: str | None = None
+    """Why it does not count, though it may have broken no promise."""
     dropped: int = 0
     """Values that Fleet dropped, once they had been read, to free memory."""
     repairs: int = 0
@@ -87,7 +89,17 @@ class Result:
 
 
 def run(plan: Plan, new_network: Callable[[], Network], abandon: threading.Event) -> Result:
-    result, started, folder = Result(plan), time.monotonic(), Path(plan.setting.folder)
+    result, started = Result(plan), time.monotonic()
+    try:
+        _play(result, new_network, abandon)
+    except (ChaosError, FleetError, redis.RedisError) as error:
+        result.problem = f"It could not be completed: {error}"
+    result.seconds = time.monotonic() - started
+    return result
+
+
+def _play(result: Result, new_network: Callable[[], Network], abandon: threading.Event) -> None:
+    plan, folder = result.plan, Path(result.plan.setting.folder)
     folder.mkdir()
     os.environ["FLEET_TEST_SERVER"] = plan.server
     with contextlib.ExitStack() as stack:
@@ -102,15 +114,14 @@ def run(plan: Plan, new_network: Callable[[], Network], abandon: threading.Event
         _await_work(stage)
         if plan.soak:
             _soak(stage, plan.soak, result)
-        else:
-            result.shortfall = not _storm(stage, plan)
+        elif not _storm(stage, plan):
+            result.problem = "It ended before it had had all its jobs and faults."
         _await_work(stage)
         # While the CPU is short, a worker reserves little.
         stage.until(lambda: not plan.must_reserve or _have_reserved(plan.setting), plan.setting.patience)
         totals = _wind_down(stage, result.findings)
     _check_records(stage, totals, result)
-    result.played, result.seconds = stage.played, time.monotonic() - started
-    return result
+    result.played = stage.played
 
 
 def _place_server(network: Network, name: str, ports: Sequence[int]) -> Place:
@@ -186,7 +197,7 @@ def _storm(stage: Stage, plan: Plan) -> bool:
     with ThreadPoolExecutor() as pool:
         done, _ = wait([pool.submit(track.play, stage, over) for track in tracks], return_when=FIRST_EXCEPTION)
         for error in filter(None, (each.exception() for each in done)):
-            stage.abandon.set()
+            stage.has_failed = True
             raise error
     stage.until(over, plan.time_limit)
     return complete()

@@ -33,13 +33,15 @@ class Stage:
     freezes: list[Freeze] = field(default_factory=list)
     tears: list[Tear] = field(default_factory=list)
     is_upgraded: bool = False
+    has_failed: bool = False
+    """A fault could not be played, so the round is ending early."""
 
     @property
     def has_old_release(self) -> bool:
         return self.setting.upgrades and not self.is_upgraded
 
     def pause(self, units: float) -> None:
-        if self.abandon.wait(units * self.setting.unit):
+        if self.abandon.wait(units * self.setting.unit) or self.has_failed:
             raise Abandoned
 
     def outage(self, chance: Random, shortest: float, longest: float) -> float:

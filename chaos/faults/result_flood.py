@@ -1,22 +1,17 @@
 """One profile makes more results than Redis has room for, and nobody reads them."""
 
-import asyncio
+import contextlib
 import time
 from random import Random
-from typing import Any
 
 from chaos.checker.findings import Violation
 from chaos.faults.full_redis import was_refused
 from chaos.setting import FLOOD
 from chaos.stage import Stage
-from fleet import Fleet, Job
+from fleet import Fleet, Unavailable
 
 _RESULT_BYTES = 500_000
 _LEAST_ROOM = 48 << 20
-
-
-async def _submit(app: Fleet, count: int) -> list[Job[Any]]:
-    return await asyncio.gather(*(app.aio.submit(FLOOD, "make_bytes", [_RESULT_BYTES], delay=1) for _ in range(count)))
 
 
 def result_flood(stage: Stage, chance: Random) -> None:
@@ -25,11 +20,14 @@ def result_flood(stage: Stage, chance: Random) -> None:
     used = max(node.info("memory")["used_memory"] for node in nodes)
     room = max(used, _LEAST_ROOM)
     with Fleet(stage.topology.url, timeout=30) as app:
-        # They are all submitted before there is a limit that could refuse them.
-        jobs = asyncio.run(_submit(app, (used + room) // _RESULT_BYTES + 20))
+        jobs = []
         try:
             for node in nodes:
                 node.call("CONFIG", "SET", "maxmemory", used + room)
+            # The delay lets the submits get ahead of the results, which may come to refuse them.
+            with contextlib.suppress(Unavailable):
+                for _ in range((used + room) // _RESULT_BYTES + 20):
+                    jobs.append(app.submit(FLOOD, "make_bytes", [_RESULT_BYTES], delay=1))
             if not stage.until(lambda: app.metrics()[FLOOD].held_by_results or jobs[-1].status().ended):
                 stage.findings.add(Violation.STALL, "the flood of results was neither finished nor held back")
             stage.pause(chance.uniform(0.5, 1))
