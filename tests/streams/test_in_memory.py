@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import fleet
@@ -248,6 +249,14 @@ def test_a_task_that_keeps_no_result_still_streams(harness):
     assert list(job.stream()) == list(numbers.stream(3)) == numbers.dispatch(3).result == [0, 1, 2]
     with pytest.raises(fleet.ResultNotKept):
         job.result()
+
+
+def test_an_item_may_be_an_array_which_compares_by_element(harness):
+    @harness.app.profile("main", budget=1).task
+    def rows():
+        yield from np.eye(2)
+
+    assert [row.tolist() for row in rows.stream()] == [[1, 0], [0, 1]]
 
 
 def test_each_item_is_copied_as_it_is_yielded(harness):

@@ -1,6 +1,7 @@
 """What `task.stream()` and `job.stream()` give: an iterator over a job's items."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
 from typing import Any, Generic, Self, TypeVar
@@ -53,8 +54,9 @@ class Stream(_BaseStream, Generic[T_co]):
 
     def _until_left(self) -> Iterator[T_co]:
         """A loop drops its iterator as it is left, even if a variable still has the stream."""
-        with self:
-            yield from iter(self.__next__, self)
+        with self, contextlib.suppress(StopIteration):
+            while True:
+                yield next(self)
 
     def __next__(self) -> T_co:
         reader = self._reader
