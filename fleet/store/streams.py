@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from fleet.errors import Unavailable, UnknownProfile
+from fleet.errors import UnknownProfile
 from fleet.store import blobs
-from fleet.store.calls import call
+from fleet.store.calls import Reply, call
 from fleet.store.keys import Keys
-from fleet.transport.plans import Plan, Refusal
+from fleet.transport.plans import Plan
 
 Ending = Literal["", "closed", "in_result"]
 
@@ -62,28 +62,19 @@ def write(
     waits: bool = False,
     ending: Ending = "",
     in_message: bool = False,
-) -> Plan[Readers]:
-    uploads = blobs.Uploads(keys)
-    blob = uploads.add("items", data)
-    arguments = {
-        "id": short_id,
-        "token": token,
-        "first": first,
-        "count": count,
-        "keep_from": keep_from,
-        "data": b"" if blob else data,
-        "blob": blob or "",
-        "uploads": uploads.argument,
-        "waits": waits,
-        "ending": ending,
-        "in_message": in_message,
-    }
-    try:
-        reply = yield from call("write_stream", keys, arguments, before=uploads.commands)
-    except Refusal as refusal:
-        if refusal.code != "MISSING_UPLOAD":
-            raise
-        raise Unavailable(f"{refusal.server} is unavailable: it has refused a stream's items; is it full?") from None
+) -> Plan[Readers | None]:
+    """Returns None if nothing was written, since Redis is full and the stream has no reader."""
+    arguments = {"id": short_id, "token": token, "first": first, "count": count, "keep_from": keep_from}
+    arguments |= {"waits": waits, "ending": ending, "in_message": in_message}
+
+    def send(uploads: blobs.Uploads) -> "Plan[Reply]":
+        blob = uploads.add("items", data)
+        stored = {"data": b"" if blob else data, "blob": blob or "", "uploads": uploads.argument}
+        return call("write_stream", keys, arguments | stored, before=uploads.commands)
+
+    reply = yield from blobs.with_uploads(keys, send)
+    if reply.get("is_full"):
+        return None
     refused = (reply.get("refused") or b"").decode()
     return Readers(refused, reply.get("taken") or 0, bool(reply.get("has_reader")), bool(reply.get("owned")))
 

@@ -10,6 +10,7 @@
 --        ending         "" while the generator runs; then "closed", or "in_result" if its result will have all items
 --        in_message     1 if readers may get a small chunk in the message, as "<token> <first> <data>"
 -- Reply  refused        why the task must stop: "cancelled", "deadline" or "lease lost"
+--        is_full        set if nothing was done, since Redis is full and the chunk has no reader
 --        taken, has_reader, owned   see streams.lua
 -- Cost   O(log chunks), and a bounded deletion
 local blobs = require("core.blobs")
@@ -22,8 +23,23 @@ local script = require("core.script")
 local spare_items = require("streams.lib.spare_items")
 local streams = require("streams.lib.streams")
 
--- A full Redis still takes this much, so that running jobs can go on. A message carries no more.
+-- A message carries a chunk of up to this size, and a full Redis takes any such chunk.
 local SMALL = 4096
+-- It takes larger ones until the profile's streams have this much for each lease. That is more than a task may be ahead
+-- by, so one that is turned away never waits only for others that were.
+local BYTES_WHEN_FULL = 2097152
+
+-- A full Redis refuses this write, which changes nothing, as long as it is the script's first.
+local function is_full()
+  return not tonumber(redis.pcall("HSETNX", keys.state, "format", "0"))
+end
+
+-- Running jobs must be able to end, or a queue that has filled Redis would never drain.
+local function has_room(stream)
+  local is_repeat = stream.run == args.token and args.first + 0 < stream.count
+  return #args.data <= SMALL or stream.has_reader or is_repeat or not is_full()
+    or profile.counter("streams:bytes") < BYTES_WHEN_FULL * redis.call("HLEN", keys.lease_records)
+end
 
 local function start_run(earlier, lease)
   local stream = streams.new()
@@ -44,8 +60,12 @@ local function write()
     reply.refused = lease.state == "expired" and "deadline" or "cancelled"
     return
   end
-  profile.begin(#args.data > SMALL)
   local stream = streams.find(args.id) or streams.new()
+  if not has_room(stream) then
+    reply.is_full = true
+    return
+  end
+  profile.begin()
   local is_new_run, following = stream.run ~= args.token, args.first + args.count
   stream = is_new_run and start_run(stream, lease) or stream
   local prefix, has_news = streams.prefix(args.id, stream), following > stream.count and args.count ~= "0"

@@ -2,7 +2,6 @@
 
 import pytest
 
-from fleet.errors import Unavailable
 from fleet.store import jobs, streams
 from tests.support.stores import DAY, ERROR, Store, fail, large, succeed
 
@@ -105,16 +104,19 @@ def test_a_repair_removes_what_half_a_script_has_left(main):
     assert read(main, live).chunks == [(0, large("a")), (1, b"x")]
 
 
-def test_a_full_redis_takes_only_small_chunks(own_server):
+def test_a_full_redis_takes_few_large_chunks_that_have_no_reader(own_server):
     main = Store(server := own_server(), budget=1)
     claim = start(main)
     server.client.config_set("maxmemory", 1)
     try:
-        for data in b"x" * 5000, large("a"):
-            with pytest.raises(Unavailable):
-                write(main, claim, 0, data=data)
-        write(main, claim, 0)
-        assert read(main, claim).chunks == [(0, b"x")]
+        for _ in range(2):
+            assert write(main, claim, 0, data=large("a", 2 * MIB))
+        for data in b"x" * 5000, large("b"):
+            assert write(main, claim, 1, data=data, ending="closed") is None
+        assert write(main, claim, 1)
+        page = read(main, claim, 1)
+        assert (page.chunks, page.closed) == ([(1, b"x")], False)
+        assert write(main, claim, 2, data=large("c"))
     finally:
         main.close()
 

@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import fleet
+from fleet.client.streams import chunk_sender
 from fleet.client.streams.buffer import BUFFER_BYTES, HISTORY_ITEMS
 from tests.support.servers import until
 
@@ -241,6 +242,37 @@ def test_a_stream_outlasts_a_restart_of_redis(project, own_server):
         assert list(stream) == list(range(1, 40))
     finally:
         restart.join()
+
+
+def fill(server, other_streams):
+    """`other_streams` is how many bytes the profile's earlier streams are to count as."""
+    server.client.hincrby("fleet:{main}:state", "streams:bytes", other_streams)
+    server.client.config_set("maxmemory", 1)
+
+
+@pytest.mark.parametrize(("size", "other_streams"), [(40_000, 0), (5_000, 10 * BUFFER_BYTES)])
+def test_a_generator_that_nobody_reads_ends_on_a_full_redis(project, own_server, size, other_streams):
+    tasks = load(project, url=(server := own_server()).url)
+    job = tasks.tight.submit(30, size)
+    fill(server, other_streams)
+    tasks.app.run_one()
+    assert [number for number, _ in job.result(0)] == list(range(30))
+
+
+@pytest.mark.parametrize("then", ["a reader comes", "Redis has room"])
+def test_items_that_no_result_will_hold_wait_for_a_full_redis(project, own_server, monkeypatch, then):
+    monkeypatch.setattr(chunk_sender, "_POLL_SECONDS", 0.02)
+    tasks = load(project, url=(server := own_server()).url)
+    job = tasks.unkept.submit(7, 40_000)
+    fill(server, 10 * BUFFER_BYTES)
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(tasks.app.run_one)
+        until(lambda: task_waits(server))
+        assert job.status() == "running"
+        if then == "Redis has room":
+            server.client.config_set("maxmemory", 0)
+            job.wait()
+        assert [number for number, _ in job.stream()] == list(range(7))
 
 
 @pytest.mark.parametrize("name", ["tight", "other"])

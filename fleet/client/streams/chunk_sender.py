@@ -49,6 +49,8 @@ class ChunkSender:
         self._alarm: Alarm | None = None
         # Whether Redis is to send a message when a reader moves, and has sent none yet.
         self._expects_message = False
+        # Whether a full Redis has turned the next chunk away. It is offered again at the next poll, or for a reader.
+        self._redis_is_full = False
         # Its result is why Redis has refused a write, or "".
         self.task = start_in_background(self._send_all())
         self.task.add_done_callback(lambda _: self.changes.notify())
@@ -80,7 +82,7 @@ class ChunkSender:
             self._alarm.wake()
 
     def _on_message(self, message: bytes | None = None) -> None:
-        self._expects_message = False
+        self._expects_message = self._redis_is_full = False
         self._wake()
 
     async def _send_all(self) -> str:
@@ -89,11 +91,15 @@ class ChunkSender:
         try:
             while True:
                 ending, count = self._ending, buffer.count
-                chunk = buffer.next_chunk() if self.has_reader or ending != "in_result" else None
+                is_wanted = self.has_reader or not (ending == "in_result" or self._redis_is_full)
+                chunk = buffer.next_chunk() if is_wanted else None
                 has_more = count > (chunk.end if chunk else buffer.sent).items
                 self.lacks_room = has_more and not chunk
                 if ending is not None and not (has_more and (chunk or ending == "closed")):
-                    return await self._write(chunk, waits=False, ending=ending)
+                    refused = await self._write(chunk, waits=False, ending=ending)
+                    if refused or not chunk or buffer.sent == chunk.end:
+                        return refused
+                    continue
                 waits = self.task_waits or self.lacks_room
                 if chunk or (waits and not self._expects_message) or not self.is_up_to_date:
                     if waits:
@@ -128,6 +134,10 @@ class ChunkSender:
         readers = await outages.persist(
             AWAITING, backend, self._outage_seconds, lambda: self._pool.run(plan(), backend.timeout)
         )
+        if readers is None:
+            # Redis has not noted that the task waits, either.
+            self._redis_is_full, self.has_reader, self._expects_message = True, False, False
+            return ""
         if readers.refused:
             return readers.refused
         if chunk:
