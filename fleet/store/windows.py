@@ -45,5 +45,5 @@ def flush(keys: Keys, request: Request, *, task: str, key: str) -> Plan[int]:
 def drop_items(keys: Keys, request: Request, cursor: bytes, until: datetime) -> Plan[tuple[int, int, bytes | None]]:
     """One step of deleting the items that wait. Returns the fields of its reply. The first cursor is b"0"."""
     arguments = {"sender": request[0], "number": request[1], "cursor": cursor}
-    reply = yield from call("drop_items", keys, arguments | {"until_ms": round(until.timestamp() * 1000)})
+    reply = yield from call("drop_items", keys, arguments | {"until_ms": round(until.timestamp() * 1_000_000) // 1000})
     return reply["cancelled"], reply["dropped"], reply["cursor"]

@@ -2,11 +2,11 @@
 --
 -- Args   sender, number   see dedup.lua
 --        cursor           of the scan of the buffers; "0" at first
---        until_ms         a buffer whose oldest item is later is left alone, so that busy producers cannot prolong this
+--        until_ms         items that were added later stay
 -- Reply  dropped          how many items
 --        cancelled        how many windows, which had been waiting for a slot
 --        cursor           of the next step, unless this was the last
--- Cost   O(MOST_ITEMS + 100 buffers * log keys)
+-- Cost   O(MOST_ITEMS + 100 buffers * (log keys + log items))
 local buffers = require("windows.lib.buffers")
 local items = require("windows.lib.items")
 local profile = require("core.profile")
@@ -20,6 +20,7 @@ local MOST_BYTES = 67108864
 -- A buffer takes about as long as this many items.
 local BUFFER_COST = 15
 
+local until_ms = args.until_ms + 0
 local used, bytes, cancelled = 0, 0, 0
 
 local function has_done_enough()
@@ -31,10 +32,25 @@ local function open_job(buffer)
   return buffer.job and not util.has(keys.windows, buffer.job) and terminate.find(buffer.job)
 end
 
--- The last item is left to a job, which is cancelled with it. So no job is ever without items.
+-- The number of the first item that stays. The buffer's oldest does not.
+local function first_to_stay(buffer)
+  local low, high = buffer.first + 1, buffer.next
+  while low < high and buffer.newest_ms > until_ms do
+    local middle = math.floor((low + high) / 2)
+    used = used + 1
+    if (items.added_ms(buffer.name, middle) or 0) > until_ms then
+      high = middle
+    else
+      low = middle + 1
+    end
+  end
+  return high
+end
+
+-- The last item to go is left to the job, which is cancelled with it. So no job is ever without items.
 local function drop(buffer)
   local entry = open_job(buffer)
-  local number, last = buffer.first, buffer.next - (entry and 1 or 0)
+  local number, last = buffer.first, first_to_stay(buffer) - (entry and 1 or 0)
   while number < last and not has_done_enough() do
     used, bytes, number = used + 1, bytes + items.size(buffer.name, number), number + 1
   end
@@ -42,6 +58,7 @@ local function drop(buffer)
   used = used + BUFFER_COST
   windows.abandon_items(buffer, number)
   if entry and number == last then
+    windows.take_one_item(entry, buffer)
     terminate.stop(entry, nil, "cancelled", "JobCancelled", "its items were purged")
     cancelled, count = cancelled + 1, count + 1
   end
@@ -54,7 +71,7 @@ local function drop_some()
   local dropped = 0
   for i = 1, #found, 2 do
     local buffer = buffers.open(found[i])
-    if buffer.next > buffer.first and buffer.oldest_ms <= args.until_ms + 0 then
+    if buffer.next > buffer.first and buffer.oldest_ms <= until_ms then
       dropped = dropped + drop(buffer)
       if has_done_enough() then
         return dropped, args.cursor

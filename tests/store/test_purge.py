@@ -49,6 +49,35 @@ def test_a_purge_drops_waiting_items_and_spares_the_window_that_runs(store, twic
     assert main.left_over() == set()
 
 
+@pytest.mark.parametrize(("before", "after"), [(1, 1), (3, 2), (5, 1), (2500, 2)])
+def test_a_purge_spares_the_items_that_were_added_after_its_count(store, before, after):
+    main = store(budget=1)
+    settings = {"max_items": 4, "overlap": 1, "quiet": 60, "max_wait": 60}
+    for start in range(0, before, 1000):
+        main.add_items([b"old"] * min(1000, before - start), **settings)
+    until = main.run(search.now(main.keys))
+    main.advance(30_000)
+    main.add_items([b"new"] * after, **settings)
+    assert main.run_admin(purge, "main", until, id) == (before + after >= 4, before)
+    main.advance(59_999)
+    assert not main.claim(), "the time that they have waited is their own"
+    main.advance(1)
+    [claim] = main.claim()
+    assert window_in(main.payload(claim)).items == [b"new"] * after
+    main.exchange(settle=[succeed(claim)])
+    main.advance(30 * DAY)
+    main.maintain()
+    assert main.left_over() == set()
+
+
+def test_a_purged_item_is_no_overlap(store):
+    main = store(budget=1)
+    main.add_items([b"a", b"b"], max_items=2, overlap=1)
+    assert main.run_admin(purge, "main", main.run(search.now(main.keys)), id) == (1, 2)
+    main.add_items([b"c", b"d"], max_items=2, overlap=1)
+    assert window_in(main.payload(main.claim()[0])).items == [b"c", b"d"]
+
+
 def test_a_purge_drops_the_items_behind_a_window_that_is_forgotten_and_still_stopping(store):
     main = store(budget=1)
     main.add_items([b"a", b"b", b"c"], max_items=2, quiet=60, max_wait=60)

@@ -37,13 +37,18 @@ function windows.store(entry, window)
   index(id, window)
 end
 
+-- The items before this number wait no longer.
+local function move_first(buffer, number)
+  buffers.count("items", buffer.first - number)
+  buffer.first = number
+  buffer.oldest_ms = buffer.next > number and items.added_ms(buffer.name, number) or buffer.oldest_ms
+end
+
 -- The buffer's job has taken the items before this number.
 local function advance(buffer, number)
-  buffers.count("items", buffer.first - number)
+  move_first(buffer, number)
   buffers.count("open_jobs", -1)
-  buffer.first = number
   buffers.keep_from(buffer, buffer.first - buffer.overlap)
-  buffer.oldest_ms = buffer.next > buffer.first and items.added_ms(buffer.name, buffer.first) or buffer.oldest_ms
   buffers.save(buffer)
 end
 
@@ -151,9 +156,19 @@ function windows.abandon_items(buffer, number)
   local id = string.format("purged-%d", profile.stamps(1))
   index(id, { buffer = buffer.name, first = buffer.kept, count = number - buffer.kept })
   redis.call("ZADD", keys.window_deletions, 0, id)
-  buffers.count("items", buffer.first - number)
-  buffer.kept, buffer.first = number, number
+  move_first(buffer, number)
+  buffer.kept = number
   buffers.save(buffer)
+end
+
+-- After abandon_items, for the buffer's job that is about to be cancelled. Its item is no overlap for the next window.
+function windows.take_one_item(entry, buffer)
+  local first = buffer.first
+  windows.store(entry, {
+    buffer = buffer.name, first = first, count = 1, overlap = 0, bytes = items.size(buffer.name, first),
+  })
+  buffer.kept = first + 1
+  advance(buffer, first + 1)
 end
 
 -- One step of what falls due with time. Returns whether more may be due.
