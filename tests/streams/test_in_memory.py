@@ -15,6 +15,7 @@ import pytest
 
 import fleet
 from fleet import Fleet
+from fleet.client.streams.reader import Reader
 from fleet.testing import Harness
 from tests.support.servers import until
 
@@ -155,6 +156,20 @@ def test_leaving_on_an_event_loop_cancels_the_job(how):
     with app:
         assert asyncio.run(asyncio.wait_for(leave(), 30)) == (0 if "cancelled" in how else 1)
         until(lambda: tasks.seen == ([] if "cancelled" in how else [0, "cancelled"]))
+
+
+def test_a_cancellation_as_the_stream_is_entered_cancels_the_job(app, monkeypatch):
+    async def cancelled(*args, **options):
+        raise asyncio.CancelledError
+
+    async def enter():
+        with pytest.raises(asyncio.CancelledError):
+            await stream.__aenter__()
+
+    monkeypatch.setattr(Reader, "_read", cancelled)
+    stream = declare(app).numbers.aio.stream(None)
+    asyncio.run(enter())
+    assert stream.job.wait(5).state == "cancelled"
 
 
 def test_leaving_the_stream_of_a_job_lets_it_go_on(harness):

@@ -103,8 +103,14 @@ class Reader:
 
     async def announce(self, waits: WaitMode) -> None:
         """Tells the task that it has a reader, as the first read would."""
-        with contextlib.suppress(Unavailable):
+        try:
             await self._read(waits, fetch=False)
+        except Unavailable:
+            pass
+        except BaseException:
+            # The caller never gets the stream, and so cannot close it.
+            self.abandon()
+            raise
 
     async def fill(self, waits: WaitMode) -> bool:
         """Returns True once `items` has the next item, and False at the end. It raises what has ended the stream."""
