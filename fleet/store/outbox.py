@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from fleet.errors import Unavailable, UnknownProfile
+from fleet.errors import NewerFormat, Unavailable, UnknownProfile
 from fleet.store.calls import Reply, call
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan, pause
@@ -78,7 +78,7 @@ def flush(keys: Keys, waiting: list[str], seconds: float, declaring: Declaring =
             if (yield from forward(keys.of(source), receiver, on_waiting, declaring, goes_on)):
                 yield pause(_TAKEN_PAUSE_SECONDS)
                 on_waiting(source, [receiver])
-        except (Unavailable, UnknownProfile):
+        except (NewerFormat, Unavailable, UnknownProfile):
             unreachable.add(receiver)
 
 

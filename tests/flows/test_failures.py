@@ -205,3 +205,22 @@ def test_a_loop_that_fails_is_reported_by_its_ends_and_not_by_each_round(tasks, 
     tasks.app.drain()
     reported = [record.fields["job"] for record in caplog.records if record.levelno == logging.ERROR]
     assert (len(reported), job.id in reported) == (3, True)
+
+
+def test_a_flow_whose_steps_redis_has_lost_fails_again_when_it_is_retried(tasks, server):
+    job = tasks.add.options(delay=60).step(1).submit()
+    server.client.delete("fleet:{near}:flow_nodes")
+    server.client.hincrby("fleet:{near}:state", "writes:begun")
+    for then in job.retry, job.discard:
+        tasks.app.drain()
+        with pytest.raises(TaskFailed, match="Redis has lost the steps"):
+            job.result(0)
+        then()
+
+
+def test_a_cancel_succeeds_though_a_newer_release_has_upgraded_the_profile_of_a_step(tasks, server):
+    job = group([tasks.add.step(1), tasks.check.step(2)]).submit()
+    server.client.hset("fleet:{far}:state", "format", 3)
+    assert job.cancel()
+    server.client.hset("fleet:{far}:state", "format", 2)
+    assert tasks.app.drain() == 0

@@ -11,7 +11,6 @@ local records = require("jobs.lib.records")
 local staging = require("flows.lib.staging")
 local steps = require("flows.lib.steps")
 local sweeps = require("flows.lib.sweeps")
-local terminate = require("jobs.lib.terminate")
 local util = require("core.util")
 
 local flow_checks = {}
@@ -31,8 +30,7 @@ function flow_checks.restore(id, entry)
     redis.call("HSET", keys.flow_nodes, "job " .. id, ref)
     flows.place(entry)
   else
-    terminate.stop(entry, nil, "failed", "FleetError", "Redis has lost the steps of this flow")
-    terminate.commit(1)
+    flows.fail_as_lost(entry)
   end
 end
 

@@ -40,6 +40,8 @@ function flow_hooks.on_revived(entry)
   flows.place(entry)
   if flows.goes_on(nodes.flow(ref)) then
     flows.retry(nodes.flow(ref))
+  else
+    flows.fail_as_lost(entry)
   end
 end
 

@@ -110,6 +110,12 @@ function flows.conclude(flow, value)
   end
 end
 
+-- For a job whose flow is gone, which only half a script can bring about.
+function flows.fail_as_lost(entry)
+  terminate.stop(entry, nil, "failed", "FleetError", "Redis has lost the steps of this flow")
+  outcomes.commit()
+end
+
 local function stop_steps(flow, state, failure)
   flow.details.is_retrying = nil
   nodes.set(flow, state, failure)
