@@ -19,7 +19,7 @@ class JobMix(NamedTuple):
 
     jobs: float = 1
     weight: float = 1
-    # By quota. One that is not named is charged 1.
+    # By quota. A job costs 1 of any that is not named.
     cost: Mapping[str, float] = {}
 
 

@@ -5,6 +5,7 @@
 -- Reply  is_deleted
 --        and those of outbox.finish
 -- Cost   what effort.lua allows
+local errors = require("jobs.lib.errors")
 local messages = require("flows.lib.messages")
 local outbox = require("flows.lib.outbox")
 local profile = require("core.profile")
@@ -16,8 +17,7 @@ local values = require("flows.lib.values")
 local function answer(kind, id, body)
   if kind == "start" then
     local home, task = string.match(body, "^([^ ]+) ([^ ]+)")
-    local message = "profile '" .. args.receiver .. "' has been deleted"
-    local failure = cjson.encode({ type = "UnknownProfile", message = message, traceback = "" })
+    local failure = errors.write("UnknownProfile", "profile '" .. args.receiver .. "' has been deleted", "")
     outbox.post(home, "ended", id, values.failure("failed", id, task, failure, args.receiver))
   elseif kind == "echo" then
     outbox.post(body, "echoed", id, "")

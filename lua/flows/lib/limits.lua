@@ -1,4 +1,5 @@
 -- How much of Redis's memory one flow may take. Each function returns a message if a size is too much.
+local errors = require("jobs.lib.errors")
 local memory = require("outcomes.lib.memory")
 
 local MIB = 1048576
@@ -24,7 +25,7 @@ function limits.check_steps(bytes)
 end
 
 function limits.error_json(message)
-  return cjson.encode({ type = "PayloadTooLarge", message = message, traceback = "" })
+  return errors.write("PayloadTooLarge", message, "")
 end
 
 return limits

@@ -3,6 +3,7 @@ local bulk = require("core.bulk")
 local effort = require("flows.lib.effort")
 local enqueue = require("jobs.lib.enqueue")
 local entries = require("jobs.lib.entries")
+local errors = require("jobs.lib.errors")
 local flows = require("flows.lib.flows")
 local outbox = require("flows.lib.outbox")
 local outcomes = require("outcomes.lib.outcomes")
@@ -122,7 +123,7 @@ function steps.cancel(ids, bodies)
   for i, id in ipairs(ids) do
     local restart = take_restart(id)
     if restart then
-      local failure = cjson.encode({ type = "JobCancelled", message = "its flow has ended", traceback = "" })
+      local failure = errors.write("JobCancelled", "its flow has ended", "")
       outbox.post(string.match(restart, "^[^ ]+"), "ended", id, values.failure("cancelled", id, "-", failure))
     elseif not seen[id] then
       stop(id, bodies[i])

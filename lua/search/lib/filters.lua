@@ -27,7 +27,7 @@ local filters = {
   bytes = 0,
 }
 
-function filters.read(hash, id)
+local function read(hash, id)
   local value = redis.call("HGET", hash, id) or ""
   filters.bytes = filters.bytes + #value
   return value
@@ -66,7 +66,7 @@ function filters.pass_unfinished(id, entry)
   if not asks_error then
     return true
   end
-  local past = filters.read(keys.attempts, id)
+  local past = read(keys.attempts, id)
   local start = string.find(past, " {", 1, true)
   return start and has_wanted_error(select(2, entries.read(entry)), past, start + 1)
 end
@@ -79,7 +79,7 @@ end
 -- An outcome that format 1 stored does not name its key, and has no summary.
 local function key_of(id, state, labels)
   return string.match(labels, " key=(%S+)")
-    or state ~= "succeeded" and select(2, entries.place(filters.read(keys.jobs, id)))
+    or state ~= "succeeded" and select(2, entries.place(read(keys.jobs, id)))
 end
 
 -- The caller sees to the times. With `state`, the job must have ended in that. A summary saves reading its outcome.
@@ -94,7 +94,7 @@ function filters.pass_ended(id, state, summary)
   if summary and key_label and not string.find(summary, key_label, 1, true) then
     return false
   end
-  local outcome = summary or filters.read(keys.outcomes, id)
+  local outcome = summary or read(keys.outcomes, id)
   local its_state, task, rest, start = string.match(outcome, "^%d+ %d+ (%a+) (%S+)([^\n]*)\n()")
   if not task or state and its_state ~= state or wanted.task and task ~= wanted.task
     or wanted.key and key_of(id, its_state, rest) ~= wanted.key then
