@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import fleet
 from fleet import Fleet
+from fleet.client.streams.reader import Reader
 from fleet.testing import Harness
 from tests.support.servers import until
 
@@ -156,6 +158,20 @@ def test_leaving_on_an_event_loop_cancels_the_job(how):
         until(lambda: tasks.seen == ([] if "cancelled" in how else [0, "cancelled"]))
 
 
+def test_a_cancellation_as_the_stream_is_entered_cancels_the_job(app, monkeypatch):
+    async def cancelled(*args, **options):
+        raise asyncio.CancelledError
+
+    async def enter():
+        with pytest.raises(asyncio.CancelledError):
+            await stream.__aenter__()
+
+    monkeypatch.setattr(Reader, "_read", cancelled)
+    stream = declare(app).numbers.aio.stream(None)
+    asyncio.run(enter())
+    assert stream.job.wait(5).state == "cancelled"
+
+
 def test_leaving_the_stream_of_a_job_lets_it_go_on(harness):
     job = declare(harness.app).numbers.submit(4)
     with job.stream() as stream:
@@ -248,6 +264,14 @@ def test_a_task_that_keeps_no_result_still_streams(harness):
     assert list(job.stream()) == list(numbers.stream(3)) == numbers.dispatch(3).result == [0, 1, 2]
     with pytest.raises(fleet.ResultNotKept):
         job.result()
+
+
+def test_an_item_may_be_an_array_which_compares_by_element(harness):
+    @harness.app.profile("main", budget=1).task
+    def rows():
+        yield from np.eye(2)
+
+    assert [row.tolist() for row in rows.stream()] == [[1, 0], [0, 1]]
 
 
 def test_each_item_is_copied_as_it_is_yielded(harness):
