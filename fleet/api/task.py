@@ -32,6 +32,11 @@ def _dispatch(
     return dispatch(waits, submitter, args, kwargs)
 
 
+def _is_private(submitter: Submitter) -> bool:
+    """Whether no other submit can give the same job."""
+    return not ("id" in submitter.options or "unique" in submitter.options)
+
+
 class Calls(Maps, Generic[P, R]):
     """A task with one set of job options."""
 
@@ -79,8 +84,11 @@ class Calls(Maps, Generic[P, R]):
         return run_blocking(self._submitter.call(BLOCKING, args, kwargs))  # type: ignore[no-any-return]
 
     def stream(self: "Calls[P, list[Streamed]]", /, *args: P.args, **kwargs: P.kwargs) -> Stream[Streamed]:
-        """Queues one job of a generator task, and gives its items as they come. To stop reading cancels the job."""
-        return Stream.of_new_job(self.submit(*args, **kwargs))
+        """Queues one job of a generator task, and gives its items as they come.
+
+        To stop reading cancels the job, unless it has an `id` or a `unique` value, by which others may share it.
+        """
+        return Stream.of_new_job(self.submit(*args, **kwargs), owns_job=_is_private(self._submitter))
 
     def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Admission[R]:
         """Runs the task here and now if a slot is free and nothing waits ahead; else queues or sheds it."""
@@ -106,7 +114,7 @@ class AsyncCalls(AsyncMaps, Generic[P, R]):
         return await self._submitter.call(AWAITING, args, kwargs)  # type: ignore[no-any-return]
 
     def stream(self: "AsyncCalls[P, list[Streamed]]", /, *args: P.args, **kwargs: P.kwargs) -> AsyncStream[Streamed]:
-        return AsyncStream(lambda: self.submit(*args, **kwargs))
+        return AsyncStream(lambda: self.submit(*args, **kwargs), owns_job=_is_private(self._submitter))
 
     async def dispatch(self, /, *args: P.args, **kwargs: P.kwargs) -> Admission[R]:
         return await _dispatch(AWAITING, self._submitter, args, kwargs)

@@ -172,6 +172,24 @@ def test_a_cancellation_as_the_stream_is_entered_cancels_the_job(app, monkeypatc
     assert stream.job.wait(5).state == "cancelled"
 
 
+@pytest.mark.parametrize("option", ["id", "unique"])
+def test_a_stream_neither_cancels_a_job_that_others_share_nor_limits_its_result(harness, option):
+    @harness.app.profile("main", budget=1).task
+    def pages():
+        yield from [bytes(600_000)] * 3
+
+    async def leave():
+        async with shared.aio.stream():
+            pass
+
+    shared = pages.options(**{option: "report"})
+    job = shared.submit()
+    shared.stream().close()
+    asyncio.run(leave())
+    assert job.status() == "queued"
+    assert len(list(shared.stream())) == len(job.result()) == 3
+
+
 def test_leaving_the_stream_of_a_job_lets_it_go_on(harness):
     job = declare(harness.app).numbers.submit(4)
     with job.stream() as stream:

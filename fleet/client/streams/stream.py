@@ -44,8 +44,8 @@ class Stream(_BaseStream, Generic[T_co]):
         self._begin(reader)
 
     @classmethod
-    def of_new_job(cls, job: StreamedJob) -> Self:
-        stream = cls(Reader(job, owns_job=True))
+    def of_new_job(cls, job: StreamedJob, *, owns_job: bool) -> Self:
+        stream = cls(Reader(job, owns_job=owns_job))
         run_blocking(stream._reader.announce(BLOCKING))
         return stream
 
@@ -82,7 +82,8 @@ class Stream(_BaseStream, Generic[T_co]):
 class AsyncStream(_BaseStream, Generic[T_co]):
     """The same, for `async for`. That of `task.aio.stream()` submits its job when it is first used or awaited."""
 
-    def __init__(self, source: Reader | Callable[[], Awaitable[StreamedJob]]) -> None:
+    def __init__(self, source: Reader | Callable[[], Awaitable[StreamedJob]], *, owns_job: bool = False) -> None:
+        self._owns_job = owns_job
         self._submit = None if isinstance(source, Reader) else source
         self._submitting: asyncio.Future[StreamedJob] | None = None
         if isinstance(source, Reader):
@@ -113,7 +114,7 @@ class AsyncStream(_BaseStream, Generic[T_co]):
 
     def _own(self, job: StreamedJob) -> None:
         if not self._has_job:
-            self._begin(Reader(job, owns_job=True))
+            self._begin(Reader(job, owns_job=self._owns_job))
 
     def _cancel_job(self, submitting: "asyncio.Future[StreamedJob]") -> None:
         if not submitting.cancelled() and not submitting.exception():
@@ -124,7 +125,7 @@ class AsyncStream(_BaseStream, Generic[T_co]):
         return self._start().__await__()
 
     def __aiter__(self) -> AsyncIterator[T_co]:
-        return _UntilLeft(self) if self._submit else self
+        return _UntilLeft(self) if self._owns_job else self
 
     async def __anext__(self) -> T_co:
         if not self._has_job:
