@@ -12,6 +12,7 @@ from fleet.client.wait_modes import WaitMode, start_in_background
 from fleet.engine import events
 from fleet.errors import FleetError
 from fleet.executor.batch_calls import describe_batches
+from fleet.inline import error_hooks
 from fleet.inline.inline_runner import CallerJob, InlineRunner, RunResult
 from fleet.inline.lease_request import LeaseRequest
 from fleet.inline.preparation import ChildReservation, run_start_hooks
@@ -85,7 +86,8 @@ async def _maintain(waits: WaitMode, backend: Backend, profile: ProfileDef, doma
         await relay(waits, backend, profile.name, maintained.outbox)
 
     async def report(expired: work.Expired) -> list[Future[None]]:
-        return InlineRunner.of(backend, profile).report_expired(expired)
+        listeners = InlineRunner.of(backend, profile).listeners
+        return error_hooks.report_expired(backend.connections.error_hooks, profile, expired, listeners)
 
     has_more = maintained.has_expired
     while has_more:

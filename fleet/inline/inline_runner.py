@@ -8,7 +8,6 @@ A short job that succeeds in its caller does not reach the engine; see direct_se
 import asyncio
 import contextvars
 import logging
-import math
 import os
 import time
 from collections.abc import Callable
@@ -23,26 +22,24 @@ from fleet.engine import events
 from fleet.engine.active_job import SETTLED, ActiveJob
 from fleet.engine.job_runner import JobRunner
 from fleet.engine.session import Session
-from fleet.errors import FleetError, LeaseLost
-from fleet.executor import failures
+from fleet.errors import LeaseLost
 from fleet.executor.factory import new_pool
 from fleet.executor.inline import InlineCall, InlineExecutor
 from fleet.executor.messages import BODY, Report
 from fleet.executor.pool_lifecycle import PoolConfig
-from fleet.inline import nested_leases
+from fleet.inline import error_hooks, nested_leases
 from fleet.inline.app_spec import app_spec_of
 from fleet.inline.caller_leases import CallerLease, CallerLeases
 from fleet.inline.direct_settlement import DirectSettlement
+from fleet.inline.sweeper import Sweeper
 from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.model.records import JobInfo
-from fleet.store import jobs, work
+from fleet.store import jobs
 from fleet.store.formats import ClaimReply
-from fleet.util.alarm import Alarm
 from fleet.util.log_events import event
 
 # Past a job's deadline or timeout, the caller waits only this long for Redis to accept the settlement.
 _OVERDUE_WAIT_SECONDS = 0.15
-_SWEEP_SECONDS = 1.0
 # A job in a child that lasts this long is worth a subscription, to hear if it is cancelled.
 _SUBSCRIBE_AFTER_SECONDS = 0.05
 
@@ -239,7 +236,7 @@ class InlineRunner:
         self._profile = profile
         self._loop = asyncio.get_running_loop()
         connections, declare = backend.connections, partial(backend.declare, profile, "producer")
-        self._error_hooks = connections.error_hooks
+        self._connections = connections
         self.session = Session(connections.for_leases, backend.keys(profile.name), profile.settings.lease, declare)
         self.listeners = events.ListenerQueues(backend.registry.listeners)
         emitter = self.emitter = events.EventEmitter(profile.name, self.listeners, self._on_error)
@@ -254,9 +251,8 @@ class InlineRunner:
         self._in_children: set[bytes] = set()
         self._answer_timers: dict[bytes, asyncio.TimerHandle] = {}
         self._subscribed = False
-        self._sweep_at = 0.0
-        self._sweep_alarm = Alarm()
-        self._loops = [asyncio.create_task(loop()) for loop in (self._runner.run, self._sweep)]
+        self._sweeper = Sweeper(self.session)
+        self._running = asyncio.create_task(self._runner.run())
 
     @classmethod
     def of(cls, backend: Backend, profile: ProfileDef) -> "InlineRunner":
@@ -265,14 +261,14 @@ class InlineRunner:
     @property
     def lets_callers_settle(self) -> bool:
         """Listeners hear of a job from the engine, and a sweep follows a settlement that the engine has sent."""
-        return not (self.listeners.by_event or self._backend.environment.has_passed(self._sweep_at))
+        return not (self.listeners.by_event or self._backend.environment.has_passed(self._sweeper.due_at))
 
     def close_if_idle(self) -> bool:
         if self._runner.jobs or self.leases.held:
             return False
         self.pool.close()
-        for task in self._loops:
-            task.cancel()
+        self._sweeper.close()
+        self._running.cancel()
         return True
 
     # Handing a job to the engine
@@ -332,9 +328,8 @@ class InlineRunner:
             self._in_children.discard(token)
         if self._subscribed:
             self._update_subscription()
-        if self._backend.environment.has_passed(self._sweep_at):
-            self._sweep_at = math.inf
-            self._sweep_alarm.wake()
+        if self._backend.environment.has_passed(self._sweeper.due_at):
+            self._sweeper.start()
 
     def _seconds_to_wait(self, job: ActiveJob) -> float:
         now, timeout = time.monotonic(), self._runner.tasks[job.claim.task].settings.timeout
@@ -351,45 +346,7 @@ class InlineRunner:
             info, value = job.outcome or (None, b"")
             result.set_result(RunResult(info, value, accepted, no_child))
 
-    # What a worker would do otherwise
-
-    def report_expired(self, expired: work.Expired) -> list[Future[None]]:
-        """Returns the calls of on_error."""
-        calls: list[Future[None]] = []
-
-        def on_error(task: TaskDef, copy: bytes, info: JobInfo) -> None:
-            calls.append(self._call_hook(task, copy, info, None))
-
-        tasks = self._profile.tasks_by_encoded_name()
-        events.report_expired(self._profile.name, expired, tasks, self.listeners, on_error)
-        return calls
-
     def _on_error(self, task: TaskDef, copy: bytes, info: JobInfo) -> None:
         short_id = info.id.partition(":")[2].encode()
         job = next(each for each in self._jobs.values() if each.claim.id == short_id)
-        job.error_hook = self._call_hook(task, copy, info, job.raised)
-
-    def _call_hook(self, task: TaskDef, copy: bytes, info: JobInfo, raised: BaseException | None) -> Future[None]:
-        on_error = task.settings.on_error
-        assert on_error
-        # For a group, the hook gets the error that decided the outcome, which only the copy has.
-        if isinstance(raised, BaseExceptionGroup):
-            raised = None
-        return self._error_hooks.call(
-            lambda: on_error(failures.rebuild(copy, info) if raised is None else raised, info)
-        )
-
-    async def _sweep(self) -> None:
-        """Where all work is dispatched, there may be no worker to remove old outcomes.
-
-        It follows a settlement, because before its first job Redis may not know the profile.
-        """
-        while True:
-            await self._sweep_alarm.wait()
-            pause = _SWEEP_SECONDS
-            try:
-                next_in, _ = await self.session.persist(partial(work.sweep, self.session.keys))
-                pause = min(next_in, pause)
-            except FleetError as error:
-                self.session.drop_request(error, "old outcomes were not swept")
-            self._sweep_at = time.monotonic() + pause
+        job.error_hook = error_hooks.call(self._connections.error_hooks, task, copy, info, job.raised)
