@@ -37,7 +37,8 @@ class Slot:
         self._lease: SlotLease | None = None
         self._entered = False
         self._releasing = threading.Lock()
-        self._pid = os.getpid()
+        # The process that took it.
+        self._pid = 0
         self._made_ns = time.perf_counter_ns()
 
     @property
@@ -111,7 +112,7 @@ class Slot:
             # Redis may have granted it, or still list it among the waiters.
             lease.abandon()
             raise
-        self._lease = lease
+        self._lease, self._pid = lease, os.getpid()
         return self
 
     def _abandon(self) -> None:
