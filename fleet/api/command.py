@@ -81,10 +81,14 @@ class ExternalCommand:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> CommandResult:
         pipe = subprocess.PIPE
-        with subprocess.Popen(
-            self.fill(*args, **kwargs), stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe
-        ) as process:
-            out, err, truncated = self._read(process)
+        process = subprocess.Popen(self.fill(*args, **kwargs), stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
+        try:
+            with process:
+                out, err, truncated = self._read(process)
+        finally:
+            # After an interrupt, Popen waits only briefly. In a caller, the program would then outlive its slot.
+            process.kill()
+            process.wait()
         result = CommandResult(
             process.returncode, out.decode(errors="replace"), err.decode(errors="replace"), truncated
         )
