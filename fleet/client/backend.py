@@ -16,7 +16,7 @@ from fleet.client.deadlocks.waits import JobIds
 from fleet.client.read_ahead import ReadAhead
 from fleet.client.read_marks import ReadMarks
 from fleet.client.result_watcher import ResultWatcher
-from fleet.client.wait_modes import WaitMode, start_in_background
+from fleet.client.wait_modes import WaitMode, start_from_finaliser, start_in_background
 from fleet.client.waiters import Answer
 from fleet.errors import Unavailable, UnknownProfile
 from fleet.executor.callbacks import Callbacks
@@ -76,6 +76,9 @@ class Connections:
         self.borrowing = BorrowingPool(self.server, self.blocking, self.on_loop, start_in_background)
         self.results = ResultWatcher(self.on_loop, self.for_leases.subscriber, timeout)
         self.deadlocks = DeadlockMonitor(self.on_loop, keys, timeout)
+        # The loop holds on to its sockets, so they would outlive an app that is dropped without being closed.
+        for pool in (self.on_loop, self.for_leases.pool):
+            weakref.finalize(self, start_from_finaliser, pool.close).atexit = False
 
     def service(self, kind: type[S], profile: str, make: Callable[[], S]) -> S:
         """The profile's service of this kind, which is made on first use and closed with the connections.
@@ -87,14 +90,17 @@ class Connections:
     def find_service(self, kind: type[S], profile: str) -> S | None:
         return cast("S | None", self._services.get((kind, profile)))
 
+    def close_service(self, kind: type, profile: str) -> None:
+        """A service that still holds a lease stays, and goes on renewing it. Only the background loop may call this."""
+        if self._services[kind, profile].close_if_idle():
+            del self._services[kind, profile]
+
     def close(self) -> None:
         async def close_on_loop() -> None:
             await self.results.close()
             await self.deadlocks.close()
-            # A service that still holds a lease goes on renewing it.
-            for name, service in list(self._services.items()):
-                if service.close_if_idle():
-                    del self._services[name]
+            for kind, profile in list(self._services):
+                self.close_service(kind, profile)
             await self.on_loop.close()
             await self.for_leases.close()
 

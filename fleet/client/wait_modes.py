@@ -58,6 +58,12 @@ def start_in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
     return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, background_loop())
 
 
+def start_from_finaliser(work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+    """The garbage collector may call it on any thread, so it takes no lock. Without a loop, it does nothing."""
+    if _loop:
+        _loop.call_soon_threadsafe(lambda: start_in_background(work()), context=contextvars.Context())
+
+
 def before_exit(work: Callable[[], object]) -> bool:
     """Does the work on a thread that the process waits for before it exits. False if none can be started."""
     try:

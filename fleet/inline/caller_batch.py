@@ -66,12 +66,10 @@ class CallerBatch(CallerJob):
         try:
             await self._begin(waits)
             results = [await waits.future(job.result) for job in self.jobs]
-        except BaseException:
-            self.put_back_unless_begun()
+        except BaseException as error:
+            self._leave(error)
             raise
-        finally:
-            if os.getpid() == self._pid and not all(job.settled.done() for job in self.jobs):
-                before_exit(self._wait_until_settled)
+        self._hold_exit(self._wait_until_settled)
         for hook in [job.error_hook for job in self.jobs if job.error_hook][-1:]:
             await wait_for_hook(waits, hook)
         if self._call:
@@ -87,6 +85,12 @@ class CallerBatch(CallerJob):
         for job in self.jobs:
             job.put_back_unless_begun()
 
+    def _parts(self) -> list[CallerJob]:
+        return self.jobs
+
+    def _is_settled(self) -> bool:
+        return all(job.settled.done() for job in self.jobs)
+
     async def _begin(self, waits: WaitMode) -> None:
         backend, environment = self._backend, self._backend.environment
         for job in self.jobs:
@@ -94,7 +98,7 @@ class CallerBatch(CallerJob):
         if environment.has_passed(self.sent + self.lease / 2):
             self.put_back()
         elif any(environment.needs_child(self._task, claim.option(b"deadline")) for claim in self.claims):
-            self._post(lambda runner: runner.start(*self.jobs))
+            self._start_in_child()
         else:
             # The engine ends the others without running them.
             gives_up_after = self._task.settings.gives_up_after
@@ -160,7 +164,11 @@ class CallerBatch(CallerJob):
             run_blocking(self._make_call(BLOCKING, specs))
             self._wait_until_settled()
 
-        threading.Thread(target=contextvars.copy_context().run, args=(run,), name="fleet-job").start()
+        try:
+            threading.Thread(target=contextvars.copy_context().run, args=(run,), name="fleet-job").start()
+        except RuntimeError:
+            self._put_back_unreported()
+            raise
 
     def _end(self, reports: dict[bytes, Report]) -> None:
         def tell(executor: InlineExecutor) -> None:

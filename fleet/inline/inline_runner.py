@@ -9,6 +9,7 @@ import asyncio
 import contextvars
 import logging
 import os
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -42,6 +43,9 @@ from fleet.util.log_events import event
 _OVERDUE_WAIT_SECONDS = 0.15
 # A job in a child that lasts this long is worth a subscription, to hear if it is cancelled.
 _SUBSCRIBE_AFTER_SECONDS = 0.05
+_EXIT_CHECK_SECONDS = 0.05
+# A runner that has had no job for this long is closed. The next job makes another.
+_IDLE_SECONDS = 30.0
 
 
 class RunResult(NamedTuple):
@@ -81,6 +85,7 @@ class CallerJob:
         self._profile = profile
         self._callers_own = callers_own
         self._pid = os.getpid()
+        self._is_in_child = False
         # These are set if the job begins without the engine.
         self._leases: CallerLeases | None = None
         self._direct: DirectSettlement | None = None
@@ -96,13 +101,10 @@ class CallerJob:
                 self.call.raise_if_interrupted()
                 raise LeaseLost("the task has forked, and its job belongs to the parent process")
             result = result or await waits.future(self.result)
-        except BaseException:
-            self.put_back_unless_begun()
+        except BaseException as error:
+            self._leave(error)
             raise
-        finally:
-            # If the process exited before Redis had the settlement, the job would run again.
-            if not self.settled.done() and (self.call or self.result.done()) and os.getpid() == self._pid:
-                before_exit(self._wait_until_settled)
+        self._hold_exit(self._wait_until_settled)
         if self.error_hook:
             await wait_for_hook(waits, self.error_hook)
         if self.call:
@@ -120,6 +122,39 @@ class CallerJob:
         if not self.call:
             self._post(lambda runner: runner.put_back(self))
 
+    def _parts(self) -> list["CallerJob"]:
+        """The jobs that it stands for."""
+        return [self]
+
+    def _is_settled(self) -> bool:
+        return self.settled.done()
+
+    def _hold_exit(self, wait: Callable[[], object]) -> None:
+        """If the process exited before Redis had a settlement, that job would run again, and only after its lease."""
+        if not self._is_settled() and os.getpid() == self._pid:
+            before_exit(wait)
+
+    def _leave(self, error: BaseException) -> None:
+        """For a caller that no longer waits for the result."""
+        self.put_back_unless_begun()
+        if self._is_in_child:
+            ends_job = isinstance(error, SystemExit if self._callers_own else (SystemExit, KeyboardInterrupt))
+            self._hold_exit(partial(self._take_from_child, at_once=ends_job))
+        else:
+            self._hold_exit(self._wait_until_settled)
+
+    def _take_from_child(self, *, at_once: bool) -> None:
+        """Puts the job back, at the latest as the process exits. To die with it would count as a crash."""
+        while not (at_once or self._is_settled()) and threading.main_thread().is_alive():
+            time.sleep(_EXIT_CHECK_SECONDS)
+        if not self._is_settled():
+            self._post(lambda runner: runner.interrupt(self._parts()))
+            self._wait_until_settled()
+
+    def _start_in_child(self) -> None:
+        self._is_in_child = True
+        self._post(lambda runner: runner.start(*self._parts()))
+
     async def _begin(self, waits: WaitMode) -> RunResult | None:
         """Returns the result if the caller has settled the job already."""
         backend, claim = self._backend, self.claim
@@ -131,7 +166,7 @@ class CallerJob:
             self.put_back()
         # A job that has crashed too often is left to the engine, which fails it without running it.
         elif needs_child or task.settings.gives_up_after(claim.crashes):
-            self._post(lambda runner: runner.start(self))
+            self._start_in_child()
         else:
             return await self._run_in_caller(waits)
         return None
@@ -253,6 +288,9 @@ class InlineRunner:
         self._subscribed = False
         self._sweeper = Sweeper(self.session)
         self._running = asyncio.create_task(self._runner.run())
+        # Idle tasks are referenced only from here. Without the timer, they would be collected with the app, unfinished.
+        self._idle_timer = self._loop.call_later(_IDLE_SECONDS, self._close_if_unused)
+        self._was_used = True
 
     @classmethod
     def of(cls, backend: Backend, profile: ProfileDef) -> "InlineRunner":
@@ -269,7 +307,14 @@ class InlineRunner:
         self.pool.close()
         self._sweeper.close()
         self._running.cancel()
+        self._idle_timer.cancel()
         return True
+
+    def _close_if_unused(self) -> None:
+        was_used, self._was_used = self._was_used, False
+        self._idle_timer = self._loop.call_later(_IDLE_SECONDS, self._close_if_unused)
+        if not was_used and self.pool.empty and self.listeners.caught_up:
+            self._connections.close_service(InlineRunner, self._profile.name)
 
     # Handing a job to the engine
 
@@ -289,13 +334,17 @@ class InlineRunner:
         if not job.handed_over:
             self._runner.put_back([self._accept(job)])
 
+    def interrupt(self, jobs: list[CallerJob]) -> None:
+        """Stops the work of jobs in a child, and puts them back."""
+        self._runner.stopper.interrupt(job.claim.token for job in jobs if job.claim.token in self._jobs)
+
     def _accept(self, job: CallerJob) -> ActiveJob:
         if job.claim.task not in self._runner.tasks:
             # The task was declared after this runner was made, so its children do not know it either.
             self._runner.tasks.update(self._profile.tasks_by_encoded_name())
             self._runner.tasks_changed()
             self.pool.replace_children(app_spec_of(self._backend))
-        self.session.lease = job.lease
+        self.session.lease, self._was_used = job.lease, True
         self._jobs[job.claim.token], job.handed_over = job, True
         return self._runner.accept(job.reply, job.sent)[0]
 

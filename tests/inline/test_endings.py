@@ -1,0 +1,129 @@
+"""What a caller leaves behind when its process ends or forks, or its app is dropped."""
+
+import asyncio
+import gc
+import logging
+import signal
+import sys
+import threading
+import weakref
+
+import pytest
+
+from fleet import Fleet
+from fleet.inline import inline_runner
+from tests.support.projects import is_running
+from tests.support.servers import until
+
+
+@pytest.mark.parametrize(
+    ("call", "number"),
+    [
+        ("batch.submit(1); batch.submit(2); app.drain()", signal.SIGINT),
+        ("job.dispatch()", signal.SIGTERM),
+        ("asyncio.run(job.aio.dispatch())", signal.SIGINT),
+    ],
+)
+def test_a_job_in_a_child_goes_back_to_the_queue_when_its_caller_ends(project, call, number):
+    tasks = project.load("""
+        main = app.profile("main", budget=1, lease=3600)
+
+        def wait(*items):
+            note("began")
+            hold()
+
+        job = main.task(wait, name="job", timeout=600)
+        batch = main.batch(wait, name="batch", timeout=600)
+    """)
+    script = f"""
+from tasks import *
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+try:
+    {call}
+except KeyboardInterrupt:
+    pass
+"""
+    caller = project.start("python", "-c", script)
+    project.noted("began")
+    caller.signal(number)
+    caller.wait()
+    metrics = tasks.app.metrics()["main"]
+    assert (metrics.in_flight, metrics.queued) == (0, 2 if "batch" in call else 1)
+
+
+def test_an_interrupted_command_ends_its_program_before_its_slot_is_free(app, monkeypatch):
+    processes = []
+
+    def interrupt(self, process):
+        processes.append(process)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("fleet.api.command.ExternalCommand._read", interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            app.profile("main", budget=1).command("nap", ["sleep", "600"]).dispatch()
+        assert not is_running(processes[0].pid)
+    finally:
+        processes[0].kill()
+
+
+def test_an_app_that_is_dropped_leaves_no_task_and_no_connection(server, monkeypatch, caplog):
+    monkeypatch.setattr(inline_runner, "_IDLE_SECONDS", 0.01)
+    # The timers of a lease keep the app for as long as the lease would have lasted.
+    monkeypatch.setattr("fleet.engine.leases.Alarm.wake_by", lambda alarm, when: None)
+
+    def use():
+        app = Fleet(f"{server.url}?client_name=dropped")
+        app.profile("main", budget=1).task(lambda: 1, name="job").submit()
+        assert app.drain() == 1
+        assert connections()
+        return weakref.ref(app.backend)
+
+    def connections():
+        return [each for each in server.client.client_list() if each["name"] == "dropped"]
+
+    backend = use()
+    until(lambda: (gc.collect(), backend())[1] is None, what="the app to be collected")
+    assert not [record.message for record in caplog.records if record.levelno >= logging.ERROR]
+    until(lambda: not connections(), 5)
+
+
+def test_a_slot_belongs_to_the_process_that_took_it(project):
+    project.load("main = app.profile('main', budget=1, lease=3600)")
+    script = """
+from tasks import *
+slot = main.slot()
+if not os.fork():
+    with slot:
+        pass
+    os._exit(0)
+os.wait()
+print(app.metrics()["main"].in_flight)
+"""
+    assert project.run("python", "-c", script).stdout == "0\n"
+
+
+def test_a_dispatch_runs_though_a_declaring_module_is_no_longer_imported(project, monkeypatch):
+    tasks = project.load("job = app.profile('main', budget=1).task(lambda: 7, name='job')")
+    monkeypatch.delitem(sys.modules, "tasks")
+    results = []
+    threading.Thread(target=lambda: results.append(tasks.job.dispatch().result), daemon=True).start()
+    assert until(lambda: results, 5) == [7]
+
+
+def test_a_batch_goes_back_if_its_thread_cannot_start(app, monkeypatch):
+    batch = app.profile("main", budget=1, lease=3600).batch(lambda items: items, name="batch")
+    start = threading.Thread.start
+
+    def refuse(thread):
+        if thread.name == "fleet-job":
+            raise RuntimeError("can't start new thread")
+        thread.daemon = True
+        start(thread)
+
+    batch.submit_many([(1,), (2,)])
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with pytest.raises(RuntimeError, match="thread"):
+        asyncio.run(app.aio.drain())
+    until(lambda: app.metrics()["main"].queued == 2, 5)
