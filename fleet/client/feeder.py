@@ -30,7 +30,8 @@ _LONGEST_PAUSE_SECONDS = 0.2
 
 
 class Feeder:
-    def __init__(self, submitter: Submitter, inbox: Inbox[str]) -> None:
+    def __init__(self, submitter: Submitter, inbox: Inbox[str], accepted: deque[str] | None) -> None:
+        """If given `accepted`, it adds the ids of the jobs that Redis accepts, and notifies the inbox."""
         backend, profile = submitter.backend, submitter.task.profile
         settings = backend.registry.profiles[profile].settings
         # As they are declared, until Redis has said what is in force.
@@ -42,10 +43,8 @@ class Feeder:
         # The id of a job that could never start, and why. It is dropped, with all that follow it.
         self.over_limit: tuple[str, OverLimit] | None = None
         self.dropped: deque[str] = deque()
-        # How many jobs Redis has accepted.
-        self.accepted = 0
-        # Whether the inbox is notified when that changes.
-        self.reports_accepted = False
+        self._accepted = accepted
+        self._any_accepted = False
         self._submitter = submitter
         self._options = submitter.script_options()
         self._inbox = inbox
@@ -58,7 +57,7 @@ class Feeder:
         self._unread: list[str] | None = None
         # How many jobs to offer at once. Few are sent to a queue that has just been full.
         self._most = jobs.MAX_PUSH
-        self._taken = self._abandoned = 0
+        self._abandoned = 0
         # All its requests go in turn under one sender, so a late copy of a submit cannot follow the cancelling.
         self._sender: Sender = backend.sender()
         self._turn = asyncio.Lock()
@@ -152,7 +151,7 @@ class Feeder:
                     raise FleetError("the caller has left the map") from error
                 raise
 
-        return await outages.persist(AWAITING, backend, self.outage_seconds if self.accepted else 0, send)
+        return await outages.persist(AWAITING, backend, self.outage_seconds if self._any_accepted else 0, send)
 
     async def _free(self) -> None:
         """What Redis does not take now is sent with the next."""
@@ -166,12 +165,10 @@ class Feeder:
                 del read[: len(batch)]
 
     async def _submit(self) -> None:
-        count = len(self._new)
-        line, refused = self.held + [self._new.popleft() for _ in range(count)], list[NewJob]()
-        self._taken += count
+        new, refused = [self._new.popleft() for _ in range(len(self._new))], list[NewJob]()
         if self.over_limit:
-            self._drop(line[len(self.held) :])
-            line = self.held
+            self._drop(new)
+        line = in_order = self.held if self.over_limit else self.held + new
         while line and self._unread is None:
             batch = line[: self._most]
             batch = list(jobs.next_batch(batch, 0, jobs.most_at_once(batch, self._options)))
@@ -196,15 +193,13 @@ class Feeder:
                 self._most = 2 * len(letters) + 1
                 break
             self._most = min(2 * self._most, jobs.MAX_PUSH)
-        self.held = refused + line
-        if self.accepted != (accepted := self._taken - len(self.held)):
-            self.accepted = accepted
-            if self.reports_accepted:
-                self._inbox.notify()
+        if refused:
+            left = {job.id for job in refused + line}
+            line = [job for job in in_order if job.id in left]
+        self.held = line
 
     def _drop(self, new_jobs: list[NewJob]) -> None:
         if new_jobs:
-            self._taken -= len(new_jobs)
             self.dropped.extend([job.id for job in new_jobs])
             self._inbox.notify()
 
@@ -213,5 +208,10 @@ class Feeder:
         waiter.results.note_submits(waiter.keys, ids)
         offer = partial(self._submitter.offer, self._options, batch, None, self._sender.next())
         letters = (await self._persist(offer)).letters
-        waiter.join({each: each for each, letter in zip(ids, letters, strict=False) if letter == jobs.ACCEPTED})
+        accepted = {each: each for each, letter in zip(ids, letters, strict=False) if letter == jobs.ACCEPTED}
+        waiter.join(accepted)
+        self._any_accepted = self._any_accepted or bool(accepted)
+        if accepted and self._accepted is not None:
+            self._accepted.extend(accepted)
+            self._inbox.notify()
         return letters

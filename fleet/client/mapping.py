@@ -13,6 +13,7 @@ from fleet.client import outages
 from fleet.client.feeder import Feeder
 from fleet.client.inbox import Inbox
 from fleet.client.job import Job
+from fleet.client.map_hooks import MapHooks
 from fleet.client.submitter import Submitter
 from fleet.client.wait_modes import BLOCKING, WaitMode, before_exit, run_blocking
 from fleet.errors import (
@@ -22,11 +23,10 @@ from fleet.errors import (
     FleetError,
     OverLimit,
     ResultTimeout,
-    SubmitError,
     TaskFailed,
 )
 from fleet.model.flows import FLOW_MARK
-from fleet.model.submissions import NO_HOOKS, SubmitHooks
+from fleet.model.submissions import NO_HOOKS
 from fleet.store import formats, jobs, step_values
 from fleet.util import checks
 from fleet.util.host import loop_is_running
@@ -88,7 +88,8 @@ class MapRun:
         self._submitter = submitter
         self._settings = settings
         self._keys = submitter.backend.keys(submitter.task.profile)
-        self._feeder = Feeder(submitter, self.inbox)
+        self._hooks = MapHooks(submitter) if submitter.task.registry.submit_hooks else None
+        self._feeder = Feeder(submitter, self.inbox, self._hooks.accepted if self._hooks else None)
         # For each job whose outcome has not come, the place of its input and the size of its arguments.
         self._places: dict[str, tuple[int, int]] = {}
         # In an ordered map, the values that wait for an earlier one, and the place of the next to be ready.
@@ -98,10 +99,6 @@ class MapRun:
         self._waited = 0.0
         self._input_error: BaseException | None = None
         self._ids = chain.from_iterable(map(new_ids, repeat(_IDS_AT_ONCE)))
-        self._hooks: SubmitHooks | None = None
-        # Hooks that wait to hear that their jobs were accepted, each with the places of those jobs.
-        self._open_hooks: deque[tuple[SubmitHooks, range]] = deque()
-        self._hooks_from = 0
         self._recent, self._recent_at = 0.0, time.monotonic()
         # The size of those arguments in all, and the mean size of the values that have come.
         self._argument_bytes = self._succeeded = 0
@@ -119,11 +116,9 @@ class MapRun:
         return count < self._limit and self._argument_bytes + count * self._mean_value_bytes < self._most_bytes
 
     def add(self, args: tuple[Any, ...]) -> None:
-        if (hooks := self._hooks) is None:
-            hooks = self._hooks = self._submitter.hooks("map")
-            self._feeder.reports_accepted = hooks is not NO_HOOKS
+        hooks, short_id = self._hooks, next(self._ids)
         try:
-            new_job = self._submitter.new_job(args, {}, hooks, next(self._ids))
+            new_job = hooks.new_job(args, short_id) if hooks else self._submitter.new_job(args, {}, NO_HOOKS, short_id)
         except (BadArguments, EncodeError, ConfigError) as error:
             raise type(error)(f"item {self.read}: {error}") from None
         self._places[new_job.id] = self.read, len(new_job.payload)
@@ -180,8 +175,8 @@ class MapRun:
 
     async def _update(self, waits: WaitMode) -> None:
         self.inbox.is_notified = False
-        if self._hooks is not NO_HOOKS:
-            self._finish_hooks()
+        if self._hooks:
+            self._hooks.finish_accepted()
         while self._feeder.dropped:
             self._drop(self._feeder.dropped.popleft())
         if self.inbox.answers:
@@ -272,26 +267,6 @@ class MapRun:
         ids = chain((each for each in list(self._places) if each not in held), [""] if held else [])
         return map(partial(formats.job_id, self._keys.profile), ids)
 
-    # on_submit hooks
-
-    def _finish_hooks(self) -> None:
-        """They are users' code, so they end here and not on the background loop."""
-        if self._hooks:
-            self._open_hooks.append((self._hooks, range(self._hooks_from, self.read)))
-            self._hooks, self._hooks_from = None, self.read
-        while self._open_hooks and self._open_hooks[0][1].stop <= self._feeder.accepted:
-            self._open_hooks.popleft()[0].__exit__(None, None, None)
-
-    def _close_hooks(self) -> None:
-        if self._hooks is NO_HOOKS:
-            return
-        self._finish_hooks()
-        while self._open_hooks:
-            hooks, places = self._open_hooks.popleft()
-            error = SubmitError("the map ended before the job was queued")
-            error.accepted, error.__cause__ = range(places.start, self._feeder.accepted), self._feeder.error
-            hooks.__exit__(SubmitError, error, None)
-
     # Leaving
 
     async def close(self, waits: WaitMode) -> None:
@@ -301,7 +276,8 @@ class MapRun:
             if self._feeder.close(list(self._places)) and not self._feeder.runs_on_this_thread():
                 await self._feeder.wait_until_closed(waits)
         finally:
-            self._close_hooks()
+            if self._hooks:
+                self._hooks.close(self._feeder.error)
 
 
 def _give_up(feeder: Feeder, places: dict[str, tuple[int, int]]) -> None:

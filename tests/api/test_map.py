@@ -468,6 +468,51 @@ def test_hooks_see_each_job_and_hear_of_those_that_never_got_in(harness):
     assert sorted(heard) == ["left", "queued", "queued"]
 
 
+def listen_to_submits(app):
+    """Returns what each job's hook has heard, by the job's first argument."""
+    heard = {}
+
+    @app.on_submit
+    def listen(submission):
+        try:
+            yield
+            heard[submission.args[0]] = "queued"
+        except Exception as error:
+            heard[submission.args[0]] = type(error).__name__
+
+    return heard
+
+
+def test_hooks_hear_of_their_own_jobs_when_a_full_key_is_overtaken(harness):
+    heard, main = listen_to_submits(harness.app), harness.app.profile("main", budget=1, key_max_queue=1)
+    task = main.task(lambda name: name, name="a", key=lambda name: name[0])
+    with pytest.raises(fleet.ResultTimeout, match="clock"):
+        list(task.options(delay=60).map(["a1", "a2", "b1"], max_in_flight=3))
+    assert heard == {"a1": "queued", "a2": "SubmitError", "b1": "queued"}
+
+
+def test_hooks_hear_of_a_job_that_a_later_hook_has_refused(harness, task):
+    heard = listen_to_submits(harness.app)
+    harness.app.on_submit(lambda submission: 1 / submission.args[0])
+    with pytest.raises(ZeroDivisionError):
+        list(task.map([1, 0]))
+    assert heard == {1: "queued", 0: "ZeroDivisionError"}
+
+
+def test_a_job_that_can_never_start_takes_no_earlier_input_with_it(harness, monkeypatch):
+    """It waits behind a full key, and so comes to be offered before an earlier job of another key."""
+    # So that all the inputs reach the background loop together, and are offered two at a time.
+    monkeypatch.setattr("fleet.api.map_iterators.TURN_SECONDS", 60)
+    monkeypatch.setattr("fleet.client.feeder.Feeder.add", lambda feeder, job: feeder._new.append(job))
+    monkeypatch.setattr(stored_jobs, "most_at_once", lambda *_: 2)
+    main = harness.app.profile("main", budget=2, key_max_queue=1)
+    task = main.task(lambda name: name, name="a", key=lambda name: name[0], weight=lambda name: len(name) - 1)
+    values = []
+    with pytest.raises(fleet.OverLimit, match="item 4"):
+        values.extend(task.map(["a1", "a2", "b1", "b2", "a333"], max_in_flight=5))
+    assert values == ["a1", "a2", "b1", "b2"]
+
+
 def test_the_progress_bar_goes_to_standard_error(task, capsys):
     for value in task.map([1, 2, 3], progress="[red]pages"):
         print(value)
