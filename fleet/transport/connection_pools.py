@@ -233,8 +233,11 @@ class AsyncPool:
             connection = idle.pop() if idle else new_connection(self._server, node, self._buffer)
             try:
                 replies = await connection.request(attempt, time_limit)
-            except BaseException:
+            except BaseException as error:
                 await connection.close()
+                # What has ended one idle connection has often ended them all, and a resend has time for only a few.
+                if isinstance(error, ERRORS):
+                    await _close_all(idle)
                 raise
             idle.append(connection)
         node.answered_at = time.monotonic()
@@ -242,5 +245,9 @@ class AsyncPool:
 
     async def close(self) -> None:
         for idle in list(self._idle.values()):
-            while idle:
-                await idle.pop().close()
+            await _close_all(idle)
+
+
+async def _close_all(idle: list[Connection]) -> None:
+    while idle:
+        await idle.pop().close()
