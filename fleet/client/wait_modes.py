@@ -13,7 +13,6 @@ import contextvars
 import inspect
 import os
 import selectors
-import socket
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future, InvalidStateError
@@ -21,7 +20,7 @@ from typing import Any, Protocol, TypeVar
 
 from fleet.errors import ResultTimeout, SubmitError, TaskFailed
 from fleet.transport.plans import Plan
-from fleet.util.host import off_the_loop, wait_for_future
+from fleet.util.host import off_the_loop, start_thread, wait_for_future
 
 T = TypeVar("T")
 
@@ -33,12 +32,24 @@ _loop: asyncio.AbstractEventLoop | None = None
 
 
 class _BackgroundLoop(asyncio.SelectorEventLoop):
-    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
+    def run_in_executor(self, executor: Any, function: Callable[..., T], *args: Any) -> "asyncio.Future[T]":  # type: ignore[override]
+        """To connect, it looks up names and asks for credentials on other threads."""
         try:
-            return await super().getaddrinfo(host, port, **options)
+            return super().run_in_executor(executor, function, *args)
         except RuntimeError:
-            # Thread pools refuse work once the main thread has ended, and an outcome may still have to be sent.
-            return socket.getaddrinfo(host, port, **options)
+            # Thread pools refuse work once the main thread has ended, and other threads may still hold leases.
+            done: Future[T] = Future()
+
+        def call() -> None:
+            if done.set_running_or_notify_cancel():
+                try:
+                    done.set_result(function(*args))
+                except Exception as error:
+                    done.set_exception(error)
+
+        if not start_thread(call, "fleet-connect"):
+            call()
+        return asyncio.wrap_future(done, loop=self)
 
 
 def background_loop() -> asyncio.AbstractEventLoop:

@@ -93,6 +93,22 @@ def test_a_provider_serves_workers_and_their_children_through_a_rotation(project
     assert "WARNING" not in worker.log
 
 
+def test_a_provider_is_asked_after_the_main_thread_has_ended(project, redis):
+    """From then on Python's thread pools refuse work, though other threads may run for hours."""
+    script = f"""
+import threading, fleet
+from redis.credentials import UsernamePasswordCredentialProvider as Provider
+
+app = fleet.Fleet("redis://127.0.0.1:{redis.port}", credential_provider=Provider(password="admin"))
+job = app.profile("main", budget=1).task(lambda: 7, name="job").submit()
+app.drain()
+app.close()
+threading.Thread(target=lambda: (threading.main_thread().join(), print(job.result()))).start()
+"""
+    done = project.run("python", "-c", script)
+    assert (done.stdout, done.stderr) == ("7\n", "")
+
+
 @pytest.fixture(autouse=True)
 def own_tokens_module(monkeypatch):
     monkeypatch.delitem(sys.modules, "tokens", raising=False)
