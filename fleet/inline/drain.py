@@ -37,8 +37,9 @@ async def run_next(
     The profiles to which it delivers messages meanwhile are added to `relayed`. A batch runs whole, and its first job
     is returned. The ids of all the jobs that it has run are added to `ran`.
     """
-    if not all(backend.environment.needs_child(task) for task in profile.tasks.values()):
-        await run_start_hooks(waits, backend, profile)
+    only_in_children = all(backend.environment.needs_child(task) for task in profile.tasks.values())
+    if not (only_in_children or await run_start_hooks(waits, backend, profile)):
+        return None
     while job := await _next_job(waits, backend, profile, domain, [] if relayed is None else relayed):
         try:
             with ChildReservation(backend, profile) as reservation:

@@ -6,6 +6,7 @@ import os
 import time
 import weakref
 from concurrent.futures import Future
+from contextvars import ContextVar
 from typing import Self
 
 from fleet.client.backend import Backend
@@ -20,10 +21,15 @@ from fleet.model.definitions import ProfileDef
 _callers: "weakref.WeakKeyDictionary[ProfileDef, list[ChildReservation]]" = weakref.WeakKeyDictionary()
 os.register_at_fork(after_in_child=_callers.clear)
 _POLL_SECONDS = 0.005
+# The runs of on_child_start hooks that were begun in this context. The code here is inside any that has not ended.
+_own_runs: ContextVar[tuple[Future[bool], ...]] = ContextVar("fleet_own_runs", default=())
 
 
-async def run_start_hooks(waits: WaitMode, backend: Backend, profile: ProfileDef) -> None:
-    """Tasks count on on_child_start, so a process that runs them in the caller runs each hook too, once."""
+async def run_start_hooks(waits: WaitMode, backend: Backend, profile: ProfileDef) -> bool:
+    """Tasks count on on_child_start, so a process that runs them in the caller runs each hook too, once.
+
+    Returns False if the caller is one of those hooks, which cannot wait for itself.
+    """
     started = backend.connections.started_hooks
     for hook in profile.start_hooks:
         if (key := hook_key(hook)) in child_hooks:
@@ -31,16 +37,21 @@ async def run_start_hooks(waits: WaitMode, backend: Backend, profile: ProfileDef
         mine: Future[bool] = Future()
         mine.set_running_or_notify_cancel()
         # If another caller's run of the hook fails, this one tries for itself.
-        while (run := started.setdefault(key, mine)) is not mine and not await waits.future(run):
-            pass
-        if run is mine:
+        while (run := started.setdefault(key, mine)) is not mine:
+            if not run.done() and run in _own_runs.get():
+                return False
+            if await waits.future(run):
+                break
+        else:
             try:
+                _own_runs.set((mine, *(each for each in _own_runs.get() if not each.done())))
                 await waits.call_user(call_start_hook, hook)
             except BaseException:
                 del started[key]
                 mine.set_result(False)
                 raise
             mine.set_result(True)
+    return True
 
 
 class ChildReservation:

@@ -86,7 +86,7 @@ def test_an_app_that_is_dropped_leaves_no_task_and_no_connection(server, monkeyp
     backend = use()
     until(lambda: (gc.collect(), backend())[1] is None, what="the app to be collected")
     assert not [record.message for record in caplog.records if record.levelno >= logging.ERROR]
-    until(lambda: not connections(), 5)
+    until(lambda: not connections())
 
 
 def test_a_slot_belongs_to_the_process_that_took_it(project):
@@ -109,7 +109,7 @@ def test_a_dispatch_runs_though_a_declaring_module_is_no_longer_imported(project
     monkeypatch.delitem(sys.modules, "tasks")
     results = []
     threading.Thread(target=lambda: results.append(tasks.job.dispatch().result), daemon=True).start()
-    assert until(lambda: results, 5) == [7]
+    assert until(lambda: results) == [7]
 
 
 def test_a_batch_goes_back_if_its_thread_cannot_start(app, monkeypatch):
@@ -126,4 +126,4 @@ def test_a_batch_goes_back_if_its_thread_cannot_start(app, monkeypatch):
     monkeypatch.setattr(threading.Thread, "start", refuse)
     with pytest.raises(RuntimeError, match="thread"):
         asyncio.run(app.aio.drain())
-    until(lambda: app.metrics()["main"].queued == 2, 5)
+    until(lambda: app.metrics()["main"].queued == 2)

@@ -8,6 +8,7 @@ import pytest
 
 from fleet import Fleet, JobExpired, ResultTimeout, TaskFailed, TaskTimeout, current_job
 from fleet.admin.profiles import override_settings
+from tests.support.servers import until
 
 
 @pytest.fixture
@@ -127,3 +128,24 @@ def test_an_awaited_job_goes_on_when_the_wait_times_out(app):
         return await job.aio.result()
 
     assert asyncio.run(wait_twice()) == 1
+
+
+@pytest.mark.parametrize("way", ["call", "awaited call", "dispatch"])
+def test_a_start_hook_may_use_tasks(app, way):
+    """The hook's wait runs other jobs, and must not wait for the hook in order to run those of its profile."""
+    first, main, last = (app.profile(name, budget=1) for name in ("a", "b", "c"))
+    setting, loaded = first.task(lambda: 4, name="a").step().then(last.task(lambda n: n + 1, name="a")), []
+    warm_up, read = main.task(lambda: 5, name="warm_up"), main.task(lambda: loaded[0], name="read")
+
+    async def load_awaited():
+        loaded.append(await setting.aio.call())
+
+    def load():
+        loaded.append(setting.call() if way == "call" else warm_up.dispatch().result)
+
+    main.on_child_start(load_awaited if way == "awaited call" else load)
+    results = []
+    # A dispatch does not overtake a queued job.
+    use = (lambda: read.dispatch().result) if way == "dispatch" else read.call
+    threading.Thread(target=lambda: results.append(use()), daemon=True).start()
+    assert until(lambda: results) == [5]
