@@ -151,7 +151,8 @@ class Submitter:
     async def submit(self, waits: WaitMode, args: Sequence[object], kwargs: Mapping[str, object]) -> Job[Any]:
         with self.hooks("submit") as hooks:
             job = await self._send_one(waits, self.new_job(args, kwargs, hooks))
-        if not self._chosen_id:
+        # A unique job was linked as it was accepted. If it was not accepted, its twin may have a chosen id.
+        if not (self._chosen_id or "unique" in self._placing):
             self._order.add((job,))
         return job
 

@@ -150,3 +150,9 @@ def test_outcomes_do_not_reach_the_listeners_of_format_1(app, server):
         app.profile("main", budget=1).task(lambda: "text", name="job").dispatch()
         message = until(lambda: channels.get_message(ignore_subscribe_messages=True))
     assert (message["channel"], message["data"][-4:]) == (b"fleet:{main}:endings", b"text")
+
+
+def test_a_unique_job_does_not_follow_itself(main, task, reads):
+    jobs = [task.options(unique=f"u{n}").submit() for n in range(3)]
+    finish(main, task, range(3))
+    assert ([job.result(30) for job in jobs], max(reads)) == ([0, 1, 2], 1)
