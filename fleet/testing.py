@@ -12,22 +12,20 @@ from datetime import UTC, datetime
 from typing import Any, Self
 
 from fleet.api.app import Fleet
-from fleet.client.backend import Backend, Environment, Look
+from fleet.client.backend import Backend, Look
 from fleet.client.deadlocks import obstacles
 from fleet.client.deadlocks.waits import JobIds
 from fleet.client.job import Job
 from fleet.client.schedules import fire_all_due
 from fleet.client.streams.open_readers import cancel_open_streams
 from fleet.client.wait_modes import BLOCKING, WaitMode, run_blocking
-from fleet.client.waiters import Answer
 from fleet.errors import Abort, ConfigError, Deadlock, FleetError, ResultTimeout, Retry, Snooze
 from fleet.executor import if_django
 from fleet.inline.inline_runner import InlineRunner
-from fleet.inline.waiting import why_never_here
+from fleet.inline.waiting import CallerRunsJobs, why_never_here
 from fleet.model.current import current_job
 from fleet.model.definitions import TaskDef
-from fleet.store import formats, jobs, keys
-from fleet.store.keys import Keys
+from fleet.store import keys
 from fleet.transport.address import parse_address
 from fleet.transport.plans import Plan, plain
 from fleet.util import checks
@@ -40,11 +38,12 @@ __tracebackhide__ = True
 ErrorTypes = tuple[type[BaseException], ...]
 
 
-class _TestEnvironment(Environment):
+class _TestEnvironment(CallerRunsJobs):
     """Time stands still unless the test moves it, and every job runs in the test's process."""
 
     lua_modules = keys.SET_CLOCK
-    runs_jobs = always_blocks = True
+    always_blocks = True
+    has_real_time = False
 
     def __init__(self, run_one: Callable[[], object], reraise: ErrorTypes) -> None:
         self._run_one = run_one
@@ -56,26 +55,6 @@ class _TestEnvironment(Environment):
 
     async def sleep(self, waits: WaitMode, seconds: float) -> bool:
         return False
-
-    async def wait_for_outcome(
-        self,
-        waits: WaitMode,
-        backend: Backend,
-        keys: Keys,
-        short_id: str,
-        timeout: float | None,
-        expires_at: float | None,
-        ahead: object = None,
-    ) -> Answer:
-        answer: Answer = True
-
-        async def look(waits: WaitMode, seconds: float | None) -> bool:
-            nonlocal answer
-            answer = backend.run(jobs.collect_up_to(keys, [short_id], 0)).answers[0] or False
-            return answer is not True
-
-        await self.wait_for_any(waits, backend, lambda: [formats.job_id(keys.profile, short_id)], look, timeout)
-        return answer
 
     async def wait_for_any(
         self, waits: WaitMode, backend: Backend, job_ids: JobIds, look: Look, timeout: float | None

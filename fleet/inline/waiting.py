@@ -26,25 +26,12 @@ _LONGEST_PAUSE_SECONDS = 0.2
 _LOOKS = 3
 
 
-class RunWhileWaiting(Environment):
-    """A subclass says which jobs the caller may run."""
+class CallerRunsJobs(Environment):
+    """A wait for one job is a `wait_for_any`, in which a subclass runs jobs."""
 
     runs_jobs = True
-
-    def __init__(self) -> None:
-        # An event loop holds only weak references to its tasks.
-        self._runs: set[asyncio.Task[bool]] = set()
-
-    async def queues(self, waits: WaitMode, backend: Backend) -> list[tuple[ProfileDef, str]]:
-        """The profiles to take jobs from, each with a domain."""
-        raise NotImplementedError
-
-    async def why_never(self, waits: WaitMode, backend: Backend, job_ids: Iterable[str]) -> str:
-        """Why none of these jobs can ever run, whatever slots come free; or "" if one may."""
-        return ""
-
-    async def run(self, waits: WaitMode, job: CallerJob, task: TaskDef) -> RunResult:
-        return await job.run(waits)
+    # Whether deadlines pass by themselves, and not only when a test moves the clock.
+    has_real_time = True
 
     async def wait_for_outcome(
         self,
@@ -60,13 +47,35 @@ class RunWhileWaiting(Environment):
 
         async def look(waits: WaitMode, seconds: float | None) -> bool:
             nonlocal answer
-            answer = await backend.connections.results.outcome(waits, keys, short_id, seconds, expires_at, None)
+            if self.has_real_time:
+                answer = await backend.connections.results.outcome(waits, keys, short_id, seconds, expires_at, None)
+            else:
+                answer = backend.run(jobs.collect_up_to(keys, [short_id], 0)).answers[0] or False
             return answer is not True
 
-        if expires_at is not None:
+        if expires_at is not None and self.has_real_time:
             timeout = min(math.inf if timeout is None else timeout, expires_at - time.monotonic())
         await self.wait_for_any(waits, backend, lambda: [formats.job_id(keys.profile, short_id)], look, timeout)
         return answer
+
+
+class RunWhileWaiting(CallerRunsJobs):
+    """A subclass says which jobs the caller may run."""
+
+    def __init__(self) -> None:
+        # An event loop holds only weak references to its tasks.
+        self._runs: set[asyncio.Task[bool]] = set()
+
+    async def queues(self, waits: WaitMode, backend: Backend) -> list[tuple[ProfileDef, str]]:
+        """The profiles to take jobs from, each with a domain."""
+        raise NotImplementedError
+
+    async def why_never(self, waits: WaitMode, backend: Backend, job_ids: Iterable[str]) -> str:
+        """Why none of these jobs can ever run, whatever slots come free; or "" if one may."""
+        return ""
+
+    async def run(self, waits: WaitMode, job: CallerJob, task: TaskDef) -> RunResult:
+        return await job.run(waits)
 
     async def wait_for_any(
         self, waits: WaitMode, backend: Backend, job_ids: JobIds, look: Look, timeout: float | None
