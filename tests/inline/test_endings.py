@@ -83,6 +83,9 @@ def test_an_app_that_is_dropped_leaves_no_task_and_no_connection(server, monkeyp
     def connections():
         return [each for each in server.client.client_list() if each["name"] == "dropped"]
 
+    # What earlier tests have dropped must not be logged here.
+    gc.collect()
+    caplog.clear()
     backend = use()
     until(lambda: (gc.collect(), backend())[1] is None, what="the app to be collected")
     assert not [record.message for record in caplog.records if record.levelno >= logging.ERROR]
