@@ -13,7 +13,6 @@ import contextvars
 import inspect
 import os
 import selectors
-import socket
 import threading
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import Future, InvalidStateError
@@ -21,7 +20,7 @@ from typing import Any, Protocol, TypeVar
 
 from fleet.errors import ResultTimeout, SubmitError, TaskFailed
 from fleet.transport.plans import Plan
-from fleet.util.host import off_the_loop, wait_for_future
+from fleet.util.host import off_the_loop, start_thread, wait_for_future
 
 T = TypeVar("T")
 
@@ -33,12 +32,24 @@ _loop: asyncio.AbstractEventLoop | None = None
 
 
 class _BackgroundLoop(asyncio.SelectorEventLoop):
-    async def getaddrinfo(self, host: Any, port: Any, **options: Any) -> Any:
+    def run_in_executor(self, executor: Any, function: Callable[..., T], *args: Any) -> "asyncio.Future[T]":  # type: ignore[override]
+        """To connect, it looks up names and asks for credentials on other threads."""
         try:
-            return await super().getaddrinfo(host, port, **options)
+            return super().run_in_executor(executor, function, *args)
         except RuntimeError:
-            # Thread pools refuse work once the main thread has ended, and an outcome may still have to be sent.
-            return socket.getaddrinfo(host, port, **options)
+            # Thread pools refuse work once the main thread has ended, and other threads may still hold leases.
+            done: Future[T] = Future()
+
+        def call() -> None:
+            if done.set_running_or_notify_cancel():
+                try:
+                    done.set_result(function(*args))
+                except Exception as error:
+                    done.set_exception(error)
+
+        if not start_thread(call, "fleet-connect"):
+            call()
+        return asyncio.wrap_future(done, loop=self)
 
 
 def background_loop() -> asyncio.AbstractEventLoop:
@@ -56,6 +67,12 @@ def background_loop() -> asyncio.AbstractEventLoop:
 def start_in_background(work: Coroutine[Any, Any, T]) -> Future[T]:
     """The work may start tasks or fork children that outlive its caller, so it gets no context variables."""
     return contextvars.Context().run(asyncio.run_coroutine_threadsafe, work, background_loop())
+
+
+def start_from_finaliser(work: Callable[[], Coroutine[Any, Any, object]]) -> None:
+    """The garbage collector may call it on any thread, so it takes no lock. Without a loop, it does nothing."""
+    if _loop:
+        _loop.call_soon_threadsafe(lambda: start_in_background(work()), context=contextvars.Context())
 
 
 def before_exit(work: Callable[[], object]) -> bool:

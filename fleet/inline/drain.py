@@ -12,6 +12,7 @@ from fleet.client.wait_modes import WaitMode, start_in_background
 from fleet.engine import events
 from fleet.errors import FleetError
 from fleet.executor.batch_calls import describe_batches
+from fleet.inline import error_hooks
 from fleet.inline.inline_runner import CallerJob, InlineRunner, RunResult
 from fleet.inline.lease_request import LeaseRequest
 from fleet.inline.preparation import ChildReservation, run_start_hooks
@@ -36,8 +37,9 @@ async def run_next(
     The profiles to which it delivers messages meanwhile are added to `relayed`. A batch runs whole, and its first job
     is returned. The ids of all the jobs that it has run are added to `ran`.
     """
-    if not all(backend.environment.needs_child(task) for task in profile.tasks.values()):
-        await run_start_hooks(waits, backend, profile)
+    only_in_children = all(backend.environment.needs_child(task) for task in profile.tasks.values())
+    if not (only_in_children or await run_start_hooks(waits, backend, profile)):
+        return None
     while job := await _next_job(waits, backend, profile, domain, [] if relayed is None else relayed):
         try:
             with ChildReservation(backend, profile) as reservation:
@@ -85,7 +87,8 @@ async def _maintain(waits: WaitMode, backend: Backend, profile: ProfileDef, doma
         await relay(waits, backend, profile.name, maintained.outbox)
 
     async def report(expired: work.Expired) -> list[Future[None]]:
-        return InlineRunner.of(backend, profile).report_expired(expired)
+        listeners = InlineRunner.of(backend, profile).listeners
+        return error_hooks.report_expired(backend.connections.error_hooks, profile, expired, listeners)
 
     has_more = maintained.has_expired
     while has_more:

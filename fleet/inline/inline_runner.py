@@ -8,8 +8,8 @@ A short job that succeeds in its caller does not reach the engine; see direct_se
 import asyncio
 import contextvars
 import logging
-import math
 import os
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -23,28 +23,29 @@ from fleet.engine import events
 from fleet.engine.active_job import SETTLED, ActiveJob
 from fleet.engine.job_runner import JobRunner
 from fleet.engine.session import Session
-from fleet.errors import FleetError, LeaseLost
-from fleet.executor import failures
+from fleet.errors import LeaseLost
 from fleet.executor.factory import new_pool
 from fleet.executor.inline import InlineCall, InlineExecutor
 from fleet.executor.messages import BODY, Report
 from fleet.executor.pool_lifecycle import PoolConfig
-from fleet.inline import nested_leases
+from fleet.inline import error_hooks, nested_leases
 from fleet.inline.app_spec import app_spec_of
 from fleet.inline.caller_leases import CallerLease, CallerLeases
 from fleet.inline.direct_settlement import DirectSettlement
+from fleet.inline.sweeper import Sweeper
 from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.model.records import JobInfo
-from fleet.store import jobs, work
+from fleet.store import jobs
 from fleet.store.formats import ClaimReply
-from fleet.util.alarm import Alarm
 from fleet.util.log_events import event
 
 # Past a job's deadline or timeout, the caller waits only this long for Redis to accept the settlement.
 _OVERDUE_WAIT_SECONDS = 0.15
-_SWEEP_SECONDS = 1.0
 # A job in a child that lasts this long is worth a subscription, to hear if it is cancelled.
 _SUBSCRIBE_AFTER_SECONDS = 0.05
+_EXIT_CHECK_SECONDS = 0.05
+# A runner that has had no job for this long is closed. The next job makes another.
+_IDLE_SECONDS = 30.0
 
 
 class RunResult(NamedTuple):
@@ -84,6 +85,7 @@ class CallerJob:
         self._profile = profile
         self._callers_own = callers_own
         self._pid = os.getpid()
+        self._is_in_child = False
         # These are set if the job begins without the engine.
         self._leases: CallerLeases | None = None
         self._direct: DirectSettlement | None = None
@@ -99,13 +101,10 @@ class CallerJob:
                 self.call.raise_if_interrupted()
                 raise LeaseLost("the task has forked, and its job belongs to the parent process")
             result = result or await waits.future(self.result)
-        except BaseException:
-            self.put_back_unless_begun()
+        except BaseException as error:
+            self._leave(error)
             raise
-        finally:
-            # If the process exited before Redis had the settlement, the job would run again.
-            if not self.settled.done() and (self.call or self.result.done()) and os.getpid() == self._pid:
-                before_exit(self._wait_until_settled)
+        self._hold_exit(self._wait_until_settled)
         if self.error_hook:
             await wait_for_hook(waits, self.error_hook)
         if self.call:
@@ -123,6 +122,39 @@ class CallerJob:
         if not self.call:
             self._post(lambda runner: runner.put_back(self))
 
+    def _parts(self) -> list["CallerJob"]:
+        """The jobs that it stands for."""
+        return [self]
+
+    def _is_settled(self) -> bool:
+        return self.settled.done()
+
+    def _hold_exit(self, wait: Callable[[], object]) -> None:
+        """If the process exited before Redis had a settlement, that job would run again, and only after its lease."""
+        if not self._is_settled() and os.getpid() == self._pid:
+            before_exit(wait)
+
+    def _leave(self, error: BaseException) -> None:
+        """For a caller that no longer waits for the result."""
+        self.put_back_unless_begun()
+        if self._is_in_child:
+            ends_job = isinstance(error, SystemExit if self._callers_own else (SystemExit, KeyboardInterrupt))
+            self._hold_exit(partial(self._take_from_child, at_once=ends_job))
+        else:
+            self._hold_exit(self._wait_until_settled)
+
+    def _take_from_child(self, *, at_once: bool) -> None:
+        """Puts the job back, at the latest as the process exits. To die with it would count as a crash."""
+        while not (at_once or self._is_settled()) and threading.main_thread().is_alive():
+            time.sleep(_EXIT_CHECK_SECONDS)
+        if not self._is_settled():
+            self._post(lambda runner: runner.interrupt(self._parts()))
+            self._wait_until_settled()
+
+    def _start_in_child(self) -> None:
+        self._is_in_child = True
+        self._post(lambda runner: runner.start(*self._parts()))
+
     async def _begin(self, waits: WaitMode) -> RunResult | None:
         """Returns the result if the caller has settled the job already."""
         backend, claim = self._backend, self.claim
@@ -134,7 +166,7 @@ class CallerJob:
             self.put_back()
         # A job that has crashed too often is left to the engine, which fails it without running it.
         elif needs_child or task.settings.gives_up_after(claim.crashes):
-            self._post(lambda runner: runner.start(self))
+            self._start_in_child()
         else:
             return await self._run_in_caller(waits)
         return None
@@ -239,7 +271,7 @@ class InlineRunner:
         self._profile = profile
         self._loop = asyncio.get_running_loop()
         connections, declare = backend.connections, partial(backend.declare, profile, "producer")
-        self._error_hooks = connections.error_hooks
+        self._connections = connections
         self.session = Session(connections.for_leases, backend.keys(profile.name), profile.settings.lease, declare)
         self.listeners = events.ListenerQueues(backend.registry.listeners)
         emitter = self.emitter = events.EventEmitter(profile.name, self.listeners, self._on_error)
@@ -254,9 +286,11 @@ class InlineRunner:
         self._in_children: set[bytes] = set()
         self._answer_timers: dict[bytes, asyncio.TimerHandle] = {}
         self._subscribed = False
-        self._sweep_at = 0.0
-        self._sweep_alarm = Alarm()
-        self._loops = [asyncio.create_task(loop()) for loop in (self._runner.run, self._sweep)]
+        self._sweeper = Sweeper(self.session)
+        self._running = asyncio.create_task(self._runner.run())
+        # Idle tasks are referenced only from here. Without the timer, they would be collected with the app, unfinished.
+        self._idle_timer = self._loop.call_later(_IDLE_SECONDS, self._close_if_unused)
+        self._was_used = True
 
     @classmethod
     def of(cls, backend: Backend, profile: ProfileDef) -> "InlineRunner":
@@ -265,15 +299,22 @@ class InlineRunner:
     @property
     def lets_callers_settle(self) -> bool:
         """Listeners hear of a job from the engine, and a sweep follows a settlement that the engine has sent."""
-        return not (self.listeners.by_event or self._backend.environment.has_passed(self._sweep_at))
+        return not (self.listeners.by_event or self._backend.environment.has_passed(self._sweeper.due_at))
 
     def close_if_idle(self) -> bool:
         if self._runner.jobs or self.leases.held:
             return False
         self.pool.close()
-        for task in self._loops:
-            task.cancel()
+        self._sweeper.close()
+        self._running.cancel()
+        self._idle_timer.cancel()
         return True
+
+    def _close_if_unused(self) -> None:
+        was_used, self._was_used = self._was_used, False
+        self._idle_timer = self._loop.call_later(_IDLE_SECONDS, self._close_if_unused)
+        if not was_used and self.pool.empty and self.listeners.caught_up:
+            self._connections.close_service(InlineRunner, self._profile.name)
 
     # Handing a job to the engine
 
@@ -293,13 +334,17 @@ class InlineRunner:
         if not job.handed_over:
             self._runner.put_back([self._accept(job)])
 
+    def interrupt(self, jobs: list[CallerJob]) -> None:
+        """Stops the work of jobs in a child, and puts them back."""
+        self._runner.stopper.interrupt(job.claim.token for job in jobs if job.claim.token in self._jobs)
+
     def _accept(self, job: CallerJob) -> ActiveJob:
         if job.claim.task not in self._runner.tasks:
             # The task was declared after this runner was made, so its children do not know it either.
             self._runner.tasks.update(self._profile.tasks_by_encoded_name())
             self._runner.tasks_changed()
             self.pool.replace_children(app_spec_of(self._backend))
-        self.session.lease = job.lease
+        self.session.lease, self._was_used = job.lease, True
         self._jobs[job.claim.token], job.handed_over = job, True
         return self._runner.accept(job.reply, job.sent)[0]
 
@@ -332,9 +377,8 @@ class InlineRunner:
             self._in_children.discard(token)
         if self._subscribed:
             self._update_subscription()
-        if self._backend.environment.has_passed(self._sweep_at):
-            self._sweep_at = math.inf
-            self._sweep_alarm.wake()
+        if self._backend.environment.has_passed(self._sweeper.due_at):
+            self._sweeper.start()
 
     def _seconds_to_wait(self, job: ActiveJob) -> float:
         now, timeout = time.monotonic(), self._runner.tasks[job.claim.task].settings.timeout
@@ -351,45 +395,7 @@ class InlineRunner:
             info, value = job.outcome or (None, b"")
             result.set_result(RunResult(info, value, accepted, no_child))
 
-    # What a worker would do otherwise
-
-    def report_expired(self, expired: work.Expired) -> list[Future[None]]:
-        """Returns the calls of on_error."""
-        calls: list[Future[None]] = []
-
-        def on_error(task: TaskDef, copy: bytes, info: JobInfo) -> None:
-            calls.append(self._call_hook(task, copy, info, None))
-
-        tasks = self._profile.tasks_by_encoded_name()
-        events.report_expired(self._profile.name, expired, tasks, self.listeners, on_error)
-        return calls
-
     def _on_error(self, task: TaskDef, copy: bytes, info: JobInfo) -> None:
         short_id = info.id.partition(":")[2].encode()
         job = next(each for each in self._jobs.values() if each.claim.id == short_id)
-        job.error_hook = self._call_hook(task, copy, info, job.raised)
-
-    def _call_hook(self, task: TaskDef, copy: bytes, info: JobInfo, raised: BaseException | None) -> Future[None]:
-        on_error = task.settings.on_error
-        assert on_error
-        # For a group, the hook gets the error that decided the outcome, which only the copy has.
-        if isinstance(raised, BaseExceptionGroup):
-            raised = None
-        return self._error_hooks.call(
-            lambda: on_error(failures.rebuild(copy, info) if raised is None else raised, info)
-        )
-
-    async def _sweep(self) -> None:
-        """Where all work is dispatched, there may be no worker to remove old outcomes.
-
-        It follows a settlement, because before its first job Redis may not know the profile.
-        """
-        while True:
-            await self._sweep_alarm.wait()
-            pause = _SWEEP_SECONDS
-            try:
-                next_in, _ = await self.session.persist(partial(work.sweep, self.session.keys))
-                pause = min(next_in, pause)
-            except FleetError as error:
-                self.session.drop_request(error, "old outcomes were not swept")
-            self._sweep_at = time.monotonic() + pause
+        job.error_hook = error_hooks.call(self._connections.error_hooks, task, copy, info, job.raised)
