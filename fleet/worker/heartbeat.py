@@ -9,13 +9,14 @@ import os
 import socket
 import time
 from collections.abc import Callable
+from functools import partial
 from itertools import islice
 from typing import Any
 
 from fleet.admin.findings import UNREAD_RESULTS
 from fleet.engine import events
 from fleet.store import formats, work, workers
-from fleet.store.calls import Sender
+from fleet.store.calls import Request, Sender
 from fleet.transport.plans import Plan
 from fleet.util.alarm import Alarm
 from fleet.util.log_events import event
@@ -44,6 +45,8 @@ class Heartbeat:
         self._claimed = 0
         self._remind_at = 0.0
         self._sender = Sender()
+        # The request for expired jobs that has had no reply. Redis gives its jobs to nobody else.
+        self._unanswered: Request | None = None
         self.has_beaten = False
 
     def beat_now(self) -> None:
@@ -79,10 +82,8 @@ class Heartbeat:
             message = f"profile {consumer.profile.name}: {UNREAD_RESULTS}"
             event(logging.WARNING, "held_by_results", message, profile=consumer.profile.name)
         if maintained.has_expired:
-            took = (
-                not consumer.error_hooks.behind
-                and (await self._session.persist(self._report_expired(_CALLER_SECONDS)))[0]
-            )
+            report = partial(self._report_expired, _CALLER_SECONDS)
+            took = not consumer.error_hooks.behind and (await self._session.persist(report))[0]
             self._alarm.wake_by(time.monotonic() + (_REPORT_PAUSE if took else _CALLER_SECONDS / 2))
         consumer.expect_maintenance(maintained.in_grace or maintained.has_expired)
         if maintained.instructions:
@@ -92,23 +93,24 @@ class Heartbeat:
 
     async def leave(self) -> None:
         """Reports the jobs that have just expired, as no other worker may come, and takes this one off the list."""
-        if await self._session.attempt(
-            workers.leave(self._session.keys, self._consumer.domain, self._consumer.worker), 1
-        ):
-            await self._session.attempt(self._report_expired(0)(), 1)
+        session, consumer = self._session, self._consumer
+        if await session.attempt(workers.leave(session.keys, consumer.domain, consumer.worker), 1):
+            await session.attempt(self._report_last_expired(), 1)
 
-    def _report_expired(self, older_than: float) -> Callable[[], Plan[bool]]:
-        """A plan that reports some expired jobs, and says whether there were any."""
-        consumer, request = self._consumer, self._sender.next()
+    def _report_last_expired(self) -> Plan[None]:
+        # The stop may have cancelled `run` while it waited for a reply.
+        if self._unanswered:
+            yield from self._report_expired(0)
+        yield from self._report_expired(0)
 
-        def plan() -> Plan[bool]:
-            expired = yield from work.take_expired(self._session.keys, request, older_than, consumer.runner.tasks)
-            events.report_expired(
-                consumer.profile.name, expired, consumer.runner.tasks, consumer.listeners, consumer.error_hooks.call
-            )
-            return bool(expired.jobs)
-
-        return plan
+    def _report_expired(self, older_than: float) -> Plan[bool]:
+        """Reports some expired jobs, and says whether there were any."""
+        consumer, tasks = self._consumer, self._consumer.runner.tasks
+        request = self._unanswered = self._unanswered or self._sender.next()
+        expired = yield from work.take_expired(self._session.keys, request, older_than, tasks)
+        self._unanswered = None
+        events.report_expired(consumer.profile.name, expired, tasks, consumer.listeners, consumer.error_hooks.call)
+        return bool(expired.jobs)
 
     def _live_for(self) -> float:
         return min(self._session.lease, _LIVE_SECONDS)
