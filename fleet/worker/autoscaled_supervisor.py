@@ -106,10 +106,10 @@ class AutoscaledSupervisor(Supervisor):
                 if message is ControlMessage.STOP_NOW:
                     self._kill_at = 0
                 self._stop_within(self._options.grace if message is ControlMessage.STOP else 0)
-        if self._draining and not self._stopping and all(consumer.runner.quiet for consumer in self.consumers):
+        if self._draining and not self.stopping and all(consumer.runner.quiet for consumer in self.consumers):
             self.stop(float("inf"))
         pools = [consumer.pool for consumer in self.consumers]
-        status = WorkerStatus(sum(pool.busy for pool in pools), self._stopping, any(pool.loading for pool in pools))
+        status = WorkerStatus(sum(pool.busy for pool in pools), self.stopping, any(pool.loading for pool in pools))
         if status != self._last_status:
             self._inbox.control_channel.send(status)
             self._last_status = status
@@ -121,6 +121,6 @@ class AutoscaledSupervisor(Supervisor):
     def _set_draining(self, draining: bool) -> None:
         self._draining = draining
         for consumer, heartbeat in self.consumers.items():
-            consumer.stopping = draining or self._stopping
+            consumer.stopping = draining or self.stopping
             consumer.wake()
             heartbeat.beat_now()

@@ -74,7 +74,10 @@ class Worker:
         count = None if slots is None else checks.count("slots", slots, 1)
         interval = None if poll_interval is None else worker_options.poll_interval(poll_interval)
 
-        def start(supervisor: Supervisor) -> None:
+        def start(supervisor: Supervisor) -> bool:
+            # A new consumer would go on claiming jobs, and keep the stop from ending.
+            if supervisor.stopping:
+                return False
             consumer = next(iter(self._consumers(supervisor, chosen.name, where)), None)
             if consumer is None:
                 consumer = supervisor.add(chosen, where, count, interval or worker_options.DEFAULT_POLL_INTERVAL)
@@ -82,12 +85,13 @@ class Worker:
             else:
                 consumer.poll_interval = interval or consumer.poll_interval
                 supervisor.apply_instructions(consumer, {"slots": consumer.slots + (count or 1)})
+            return True
 
         with self._lock:
-            if self._stopped or self._ended.done():
-                raise FleetError("this worker has stopped; make a new one")
-            self._running = self._running or self._launch()
-        self._on_loop(start, None)
+            if not self._stopped:
+                self._running = self._running or self._launch()
+        if self._stopped or not self._on_loop(start, False):
+            raise FleetError("this worker has stopped or is stopping; make a new one")
 
     def resize(self, profile: Profile | str, slots: int, domain: str | None = None) -> None:
         """Sets the number of slots. Running jobs finish."""
@@ -130,18 +134,17 @@ class Worker:
     def wait(self, timeout: Duration | None = None) -> bool:
         """Waits until the worker has stopped, or has no slots and no jobs left. False if time ran out."""
         seconds = None if timeout is None else checks.seconds("timeout", timeout)
-        idle = threading.Event()
-        self._ended.add_done_callback(lambda _: idle.set())
+        idle: Future[None] = Future()
 
         async def watch(supervisor: Supervisor) -> None:
             await supervisor.until(
                 lambda: all(consumer.runner.quiet and not consumer.slots for consumer in supervisor.consumers)
             )
-            idle.set()
+            idle.set_result(None)
 
         if watcher := self._on_loop(lambda supervisor: asyncio.ensure_future(watch(supervisor)), None):
             try:
-                if not idle.wait(seconds):
+                if not wait_for([idle, self._ended], seconds, FIRST_COMPLETED).done:
                     return False
             finally:
                 self._on_loop(lambda _: watcher.cancel(), False)

@@ -64,7 +64,7 @@ class Supervisor:
         self._kill_at = float("inf")
 
     @property
-    def _stopping(self) -> bool:
+    def stopping(self) -> bool:
         return self._told_to_stop.is_set()
 
     @property
@@ -74,7 +74,7 @@ class Supervisor:
             heartbeat.has_beaten and each.session.down_since is None and each.pool.ready >= each.sizing.warm
             for each, heartbeat in self.consumers.items()
         )
-        return bool(self.consumers) and not self._stopping and all(is_ready)
+        return bool(self.consumers) and not self.stopping and all(is_ready)
 
     @cached_property
     def _gpus(self) -> Gpus:
@@ -167,7 +167,7 @@ class Supervisor:
             self._changed.clear()
             with contextlib.suppress(TimeoutError):
                 # Children and callbacks that end during the stop do not set `_changed`, so it polls then.
-                async with asyncio.timeout(min(left, 0.02 if self._stopping else 3600)):
+                async with asyncio.timeout(min(left, 0.02 if self.stopping else 3600)):
                     await self._changed.wait()
 
     async def _serve(self, consumer: Consumer) -> None:
@@ -209,8 +209,8 @@ class Supervisor:
         A job may submit to a profile that was empty, and a tick may have been waiting for room in the queue.
         """
         progress = -1
-        while not self._stopping:
-            await self.until(lambda: self._stopping or self._all_drained())
+        while not self.stopping:
+            await self.until(lambda: self.stopping or self._all_drained())
             ticks = sum(scheduler.taken for scheduler in self._schedulers)
             claimed = sum(consumer.claimed for consumer in self.consumers)
             if progress == (progress := ticks + claimed + self._relay.wakes):

@@ -2,7 +2,9 @@
 
 import threading
 
-from fleet import Worker
+import pytest
+
+from fleet import FleetError, Worker
 from fleet.store import work
 from fleet.transport.plans import pause
 from fleet.worker import heartbeat
@@ -28,3 +30,30 @@ def test_expired_jobs_are_logged_if_the_stop_comes_before_the_reply_that_names_t
         worker.start("main")
         assert taken.wait(30)
     assert sum(job.id in message for message in caplog.messages) == 1
+
+
+def test_a_worker_that_is_draining_serves_no_further_profile(app, tmp_path):
+    def hold():
+        (tmp_path / "started").touch()
+        until((tmp_path / "go").exists)
+
+    job = app.profile("main", budget=1).task(hold).submit()
+    app.profile("other", budget=1).task(lambda: None, name="other")
+    with Worker(app) as worker:
+        worker.start("main")
+        until((tmp_path / "started").exists)
+        worker._on_loop(lambda supervisor: supervisor.stop(float("inf")), None)
+        try:
+            with pytest.raises(FleetError, match="has stopped or is stopping"):
+                worker.start("other")
+        finally:
+            (tmp_path / "go").touch()
+    assert job.status() == "succeeded"
+
+
+def test_waits_that_time_out_leave_nothing_behind(app):
+    app.profile("main", budget=1).task(lambda: None, name="task")
+    with Worker(app) as worker:
+        worker.start("main")
+        assert not any(worker.wait(0) for _ in range(5))
+        assert not (worker._ended._done_callbacks or worker._ended._waiters)
