@@ -88,6 +88,8 @@ class Leases:
             self._session.drop_request(error, "these leases were not renewed")
             return
         self._session.lease = renewed.lease
+        # The next renewal was set by the length that the session had, which may have come in a late reply.
+        self._renewal.wake_by(sent + renewed.lease / 4)
         held = self._safe_until
         self.extend((held.keys() & tokens).difference(renewed.lost), sent)
         for token in renewed.ended:
