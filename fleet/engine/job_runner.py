@@ -36,7 +36,7 @@ from fleet.engine.slot_weights import SlotWeights
 from fleet.engine.stopper import Stopper
 from fleet.engine.time_needed import TimeNeeded
 from fleet.executor.base import ExecutorOwner, JobExecutor, StopReason
-from fleet.executor.batch_calls import describe_batches
+from fleet.executor.batch_calls import describe_batches, largest_batch
 from fleet.executor.batching import BatchingExecutor, count_in_slots
 from fleet.executor.messages import CALL_US, KIND, Report
 from fleet.model.definitions import ProfileDef, TaskDef, with_cost
@@ -83,8 +83,9 @@ class JobRunner(Generic[E]):
         # The first is the one that it gives jobs to: `executor`, or the BatchingExecutor before that.
         self._executors: list[JobExecutor] = [self.executor]
         self._batching: BatchingExecutor | None = None
-        # The batch tasks, as the exchange takes them.
+        # The batch tasks, as the exchange takes them, and the most jobs that one slot can carry.
         self.batches = ""
+        self.largest_batch = 1
         self.tasks_with_cost: list[bytes] = []
         self._session = session
         self._worker = worker
@@ -113,8 +114,10 @@ class JobRunner(Generic[E]):
     def tasks_changed(self) -> None:
         """Whoever changes `tasks` must call this."""
         self.batches = describe_batches(self.tasks, waits=self._claimant.waits_for_batches)
+        self.largest_batch = largest_batch(self.tasks)
         self.tasks_with_cost = with_cost(self.tasks)
         if self.batches and not self._batching:
+            self._end_reservations()
             self._executors[0] = self._batching = BatchingExecutor(self.executor, self, self._downloads.under_way)
 
     async def run(self) -> None:
@@ -152,11 +155,14 @@ class JobRunner(Generic[E]):
         """The tokens of the jobs that have ended, and in whose slots a reserved job could still start."""
         return self._handovers.idle
 
+    @property
+    def _may_reserve(self) -> bool:
+        """Each job of a batch would hand on the slot that they share, and a batch can outlast its task's code."""
+        return not self._batching and self._handovers.are_safe
+
     def reservable(self) -> int:
         """How many jobs it should have reserved."""
-        if self.batches or not self._handovers.are_safe:
-            return 0
-        return self.forecast.starts(self.executor.busy + len(self._handovers.idle))
+        return self.forecast.starts(self.executor.busy + len(self._handovers.idle)) if self._may_reserve else 0
 
     # From a claim to the start
 
@@ -190,7 +196,7 @@ class JobRunner(Generic[E]):
 
     def _reserve(self, jobs: list[ActiveJob], now_ms: int, start_by: float) -> None:
         """Jobs keep their order, so those behind one that cannot be reserved go back with it."""
-        may_start = time.monotonic() < start_by and self._claimant.may_start_reserved and self._handovers.are_safe
+        may_start = time.monotonic() < start_by and self._claimant.may_start_reserved and self._may_reserve
         count = count_reservable(jobs) if may_start else 0
         if count < len(jobs):
             self.put_back(jobs[count:])

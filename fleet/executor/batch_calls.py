@@ -59,6 +59,10 @@ def describe_batches(tasks: Mapping[bytes, TaskDef], *, waits: bool = True) -> s
     )
 
 
+def largest_batch(tasks: Mapping[bytes, TaskDef]) -> int:
+    return max([batch.max_size for task in tasks.values() if (batch := task.settings.batch)], default=1)
+
+
 def as_one_job(call: Sequence[Spec]) -> Spec:
     if len(call) == 1:
         return call[0]

@@ -82,10 +82,6 @@ class Consumer(Claimant):
         self._on_change = on_change
         # Called when its slots, or what its children are doing, may have changed.
         self.on_news: Callable[[], None] = lambda: None
-        # The most jobs that one slot carries.
-        self._per_slot = max(
-            [task.settings.batch.max_size for task in profile.tasks.values() if task.settings.batch] or [1]
-        )
         # What Redis last said.
         self._first_reply_ms = 0
         self._queued = 0
@@ -244,7 +240,7 @@ class Consumer(Claimant):
     def prepare(self, demand: Demand, reply: work.Exchanged) -> None:
         self._is_reserving = self.pool.reserved > 0
         waits = [] if reply.ask_again_in is None else [reply.ask_again_in]
-        self.pool.note_queue(math.ceil(reply.ready / self._per_slot))
+        self.pool.note_queue(math.ceil(reply.ready / self.runner.largest_batch))
         if reply.ready:
             # Redis keeps a share of the budget only for a worker that can use it at once, and that keeps asking.
             wanted = reply.startable or int(self._wants_spare_child(reply.budget))
