@@ -101,6 +101,7 @@ class ErrorHooks:
     def _on_reports(self, reports: Iterable[messages.Report]) -> None:
         for kind, number, *_ in reports:
             self._ready = self._ready or kind == messages.READY
+            self._retiring = self._retiring or kind == messages.CLOSED
             if timer := self._running.pop(number, None):
                 timer.cancel()
         self._advance()
