@@ -10,7 +10,6 @@ from functools import partial
 
 from fleet.executor import messages
 from fleet.executor.base import ExecutorOwner, JobSpec, StopReason
-from fleet.executor.code_versions import Code
 from fleet.executor.messages import CALL_US, KIND, PERMIT, STOPPED, TOKEN, Report
 from fleet.executor.pool_children import Child, PooledJob, run_instructions
 from fleet.executor.pool_lifecycle import ChildLifecycle, PoolConfig
@@ -38,7 +37,6 @@ class ChildPool(ChildLifecycle):
         self._waiting: deque[PooledJob] = deque()
         self._wait_timer: asyncio.TimerHandle | None = None
         self._reserved = ReservedJobs(self.withdraw_reserved)
-        self._worker_stopping = False
 
     @property
     def expects_job(self) -> bool:
@@ -216,26 +214,8 @@ class ChildPool(ChildLifecycle):
             self._end(child.jobs.pop(token), refusal=(body, child.code_version))
         elif kind == messages.CLEARED and token in child.lingering:
             self._end(*child.lingering.pop(token))
-        elif kind == messages.READY:
-            self._note_ready(child, hook_seconds=float(body or 0))
-            child.code_version = self._versions.current
-            self._idle.watch()
-            if self._worker_stopping:
-                self.announce_stop()
-        elif kind == messages.CLOSED and child.ready:
-            # It is dead, though its programs may take a while yet to end. One that was not ready has failed to start.
-            child.died_idle = not (child.retiring or child.jobs)
-            child.retiring = child.must_exit = True
-        elif kind == messages.CODE and not child.retiring:
-            started_at = min((job.started_at for job in child.jobs.values()), default=child.started_at)
-            if not self._versions.accept(Code.from_bytes(body), started_at):
-                child.retiring = child.must_exit = True
-        elif kind == messages.STEP:
-            child.step = body.decode()
-        elif kind == messages.BROKEN:
-            child.error = body.decode()
-        elif kind == messages.TRACEBACK:
-            child.traceback = body.decode()
+        else:
+            self._on_child_notice(child, kind, body)
 
     def _on_gone(self, child: Child, cause: str) -> None:
         self._recall(child)
@@ -283,13 +263,6 @@ class ChildPool(ChildLifecycle):
             self._owner.interrupted(token, delay=delay, isolate=job.isolate)
 
     # Stopping jobs
-
-    def announce_stop(self) -> None:
-        """Makes `stopping` true for every job, from now on."""
-        self._worker_stopping, self._keeps_warm = True, False
-        for child in self._children.living:
-            if child.ready:
-                child.process.send([messages.instruction(messages.STOPPING)])
 
     def interrupt(self, tokens: Iterable[bytes]) -> None:
         self.withdraw_reserved()

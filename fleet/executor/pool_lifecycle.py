@@ -8,9 +8,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+from fleet.executor import messages
 from fleet.executor.base import ExecutorOwner, JobExecutor
 from fleet.executor.child_process import AppSpec, ChildProcess
-from fleet.executor.code_versions import Versions
+from fleet.executor.code_versions import Code, Versions
 from fleet.executor.gpus import GpuUser
 from fleet.executor.loads import Loads
 from fleet.executor.messages import Report
@@ -67,6 +68,7 @@ class ChildLifecycle(JobExecutor):
         self._most_children = 1 if profile.settings.gpus else profile.settings.budget
         self._warm = 0
         self._keeps_warm = True
+        self._worker_stopping = False
         self._warm_timer: asyncio.TimerHandle | None = None
         self._warm_after = self._warm_pause = 0.0
         self._gpus = config.gpus
@@ -149,6 +151,13 @@ class ChildLifecycle(JobExecutor):
         self._app_spec = app_spec
         self.close()
 
+    def announce_stop(self) -> None:
+        """Makes `stopping` true for every job, from now on."""
+        self._worker_stopping, self._keeps_warm = True, False
+        for child in self._children.living:
+            if child.ready:
+                child.process.send([messages.instruction(messages.STOPPING)])
+
     def close(self, *, now: bool = False) -> None:
         """Ends the present children once their jobs have ended, or `now`. The pool may start others later."""
         self._keeps_warm = False
@@ -220,6 +229,29 @@ class ChildLifecycle(JobExecutor):
         self._log_load("child_loading", child, "is loading")
         self._children_changed()
         return process
+
+    def _on_child_notice(self, child: Child, kind: int, body: bytes) -> None:
+        """Takes the reports that are about the child itself, and not about a job."""
+        if kind == messages.READY:
+            self._note_ready(child, hook_seconds=float(body or 0))
+            child.code_version = self._versions.current
+            self._idle.watch()
+            if self._worker_stopping:
+                self.announce_stop()
+        elif kind == messages.CLOSED and child.ready:
+            # It is dead, though its programs may take a while yet to end. One that was not ready has failed to start.
+            child.died_idle = not (child.retiring or child.jobs)
+            child.retiring = child.must_exit = True
+        elif kind == messages.CODE and not child.retiring:
+            started_at = min((job.started_at for job in child.jobs.values()), default=child.started_at)
+            if not self._versions.accept(Code.from_bytes(body), started_at):
+                child.retiring = child.must_exit = True
+        elif kind == messages.STEP:
+            child.step = body.decode()
+        elif kind == messages.BROKEN:
+            child.error = body.decode()
+        elif kind == messages.TRACEBACK:
+            child.traceback = body.decode()
 
     def _note_ready(self, child: Child, hook_seconds: float) -> None:
         self._children.note_ready(child)
