@@ -165,6 +165,16 @@ def test_it_counts_slots_by_their_weight(simulate, options, weight):
     assert 8 * weight <= period.budget < 12 * weight
 
 
+@pytest.mark.parametrize("weight", [1, 2])
+def test_a_throttled_batch_lowers_it_by_one_slot(store, weight):
+    main = store(budget=20)
+    main.declare(**BOUNDS)
+    main.submit(160, weight=weight)
+    claims = main.claim(20, batches="a 8 0")
+    main.exchange(settle=[throttles.released(claim, 0, b" throttle=500") for claim in claims[:8]])
+    assert budget_of(main) == 20 - weight
+
+
 def test_a_key_that_is_throttled_does_not_lower_it(simulate):
     simulation = simulate(Service("throttled", 1000, about(500)), slots=20, throttle=b" throttle_key=100", key="k")
     before = simulation.run(10).budgets[-1]

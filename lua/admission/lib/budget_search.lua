@@ -12,9 +12,9 @@
 local adaptive = require("admission.lib.adaptive")
 local budget_moves = require("admission.lib.budget_moves")
 local clock = require("core.clock")
-local entries = require("jobs.lib.entries")
 local profile = require("core.profile")
 local samples = require("admission.lib.samples")
+local slots = require("leases.lib.slots")
 
 -- The standard error at which a sample is good enough. A rough one will do after a while, and sooner in a hurry.
 local ERROR = 0.1
@@ -289,10 +289,13 @@ function budget_search.note_wait()
   end
 end
 
--- What the service has taken is the leases that ran when the first was throttled, less those that are throttled too.
+-- What the service has taken is the slots that ran when the first was throttled, less those that are throttled too. The
+-- jobs of a batch are settled one after another, and only the first counts.
 function budget_search.note_throttled(lease, pause_ms)
   local cut, phase = search.cut, search.phase
-  if not cut or lease.started + 0 > cut.at then
+  if cut and cut.slot == lease.slot then
+    return
+  elseif not cut or lease.started + 0 > cut.at then
     local was_rising = phase == "up" or phase == "nudge"
     local from = profile.usage >= 0.7 * profile.budget and profile.budget or profile.usage
     search.strikes = was_rising and 1 or search.strikes + 1
@@ -302,7 +305,7 @@ function budget_search.note_throttled(lease, pause_ms)
       most = phase == "nudge" and search.last.budget or search.strikes > 2 and math.floor(0.85 * from) or from,
     }
   end
-  cut.refused = cut.refused + entries.weight(lease.entry)
+  cut.refused, cut.slot = cut.refused + slots.weight(lease), slots.is_named(lease.slot) and lease.slot or nil
   -- A service that takes none of them limits something else, such as requests a minute.
   local taken = cut.refused < cut.from and cut.from - cut.refused or math.floor(cut.from / 2)
   local budget = adaptive.within_bounds(math.max(cut.least, math.min(cut.most, taken)))

@@ -15,7 +15,7 @@ local slots = {}
 -- What the next commit takes out of `running`.
 local domain_members, job_keys, keyed_ids = {}, {}, {}
 
-local function is_named(slot)
+function slots.is_named(slot)
   return slot ~= "-" and slot ~= "plain"
 end
 
@@ -44,7 +44,7 @@ function slots.index(ids, domain, names)
     if domain ~= "" then
       members[#members + 1] = domain_member(domain, id)
     end
-    if is_named(names[i] or "-") then
+    if slots.is_named(names[i] or "-") then
       members[#members + 1] = "slot/" .. names[i] .. "/" .. id
     end
   end
@@ -52,7 +52,7 @@ function slots.index(ids, domain, names)
 end
 
 function slots.weight(lease)
-  return is_named(lease.slot) and string.match(lease.slot, "%d+$") + 0 or 1
+  return slots.is_named(lease.slot) and string.match(lease.slot, "%d+$") + 0 or 1
 end
 
 -- Takes a lease out of its named slot.
@@ -84,7 +84,7 @@ function slots.vacate(lease)
   if lease.state == "expired" and util.has(keys.outcomes, lease.id) then
     unreported.add(lease.id)
   end
-  if is_named(lease.slot) then
+  if slots.is_named(lease.slot) then
     slots.leave(lease)
   end
   slots.unindex(lease.id, entries.place(lease.entry))
