@@ -133,3 +133,12 @@ def test_a_batch_may_have_a_job_of_each_of_many_keys(store, settings):
     main.offer(queued, keys=[f"k{number}" for number in range(250)])
     claims = [claim for _ in range(2) for claim in main.claim(1, batches="a 250 60000")]
     assert sorted(ids(claims)) == sorted(queued)
+
+
+def test_a_claim_passes_over_no_more_expired_jobs_for_opening_many_batches(store):
+    main = store(budget=30)
+    for _ in range(25):
+        main.submit(), main.submit(190, task="b", deadline=10), main.submit()
+    main.advance(10)
+    assert main.exchange(30, batches="a 2 60000", tasks="a b").startable
+    assert main.metrics().expired < 500

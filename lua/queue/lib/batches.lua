@@ -133,7 +133,9 @@ local function queue_again(list)
   profile.wake_needed = wake_needed
 end
 
-local function open(batch)
+-- The jobs that the claim has passed over, only to come back to them now, do not count as passed.
+local function open(claim, batch)
+  claim.reopened = (claim.reopened or 0) + #batch.waiting - batch.stored
   bulk.call_with("ZREM", keys.delayed, { unpack(batch.waiting, 1, batch.stored) })
   queue_again(batch.waiting)
   batch.waiting, batch.stored, batch.due, batch.may_open = {}, 0, nil, true
@@ -187,14 +189,15 @@ function batches.take(claim, tasks, settings, has_only_queue)
   end
   has_attempts = redis.call("EXISTS", keys.attempts) == 1
   claim.most_slots, claim.filled, claim.most_kib = claim.limit, 0, MOST_KIB
-  repeat
-    claim.limit, to_open = limit, nil
+  claim.limit = limit
+  while dequeue.has_room(claim) do
     dequeue.take(claim, tasks, has_only_queue)
-    if to_open then
-      open(to_open)
-      has_only_queue, claim.passed_before = false, claim.passed
+    if not to_open then
+      break
     end
-  until not to_open
+    open(claim, to_open)
+    claim.limit, has_only_queue, to_open = limit, false, nil
+  end
   queue_again(skipped)
   for key, turn in pairs(skipped_turns) do
     -- Jobs without a key get no turn by being queued.

@@ -113,7 +113,7 @@ function dequeue.offer(claim, known, entry)
 end
 
 function dequeue.has_room(claim)
-  return #claim.ids < claim.limit and claim.passed < MAX_PASSED + (claim.passed_before or 0)
+  return #claim.ids < claim.limit and claim.passed - (claim.reopened or 0) < MAX_PASSED
 end
 
 -- With no keyed job waiting there are no turns to keep, and a claim costs two commands.
