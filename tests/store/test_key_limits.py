@@ -46,6 +46,15 @@ def test_a_heavy_job_waits_for_its_key_and_holds_back_only_that(store):
     assert ids(main.claim(20, map(succeed, claims))) == a[1:]
 
 
+def test_workers_are_woken_for_a_job_that_goes_before_one_that_does_not_fit_its_key(store):
+    main = store(budget=20, key_budget=4)
+    submit(main, "A", 2, 3)
+    assert len(main.claim(20)) == 1
+    assert wakes(main, lambda: main.submit(key="A")) == 0
+    assert wakes(main, lambda: main.submit(key="A", priority=1)) == 1
+    assert len(main.claim(20)) == 1
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_the_weights_of_a_keys_running_jobs_never_pass_its_cap(store, seed):
     main, chance, caps = store(budget=1000, key_budget=7), random.Random(seed), {"A": 7, "B": 7, "big": 120}

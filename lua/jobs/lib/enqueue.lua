@@ -95,10 +95,15 @@ function enqueue.store(job, options)
   return entry
 end
 
--- Where jobs wait already, no worker is idle for lack of work, unless it has stopped at a job that does not fit.
+-- Where jobs wait already, no worker is idle for lack of work, unless the first of them does not fit: in the profile's
+-- limits, or under its key's cap.
 local function needs_wake(entry, head)
-  return not head
-    or entries.outranks(entry, head) and redis.call("EXISTS", keys.demand) == 1 and shares.blocked_ahead_of("")[1]
+  if not (head and entries.outranks(entry, head)) then
+    return not head
+  end
+  local domain, key = entries.place(entry)
+  return redis.call("EXISTS", keys.demand) == 1 and shares.blocked_ahead_of("")[1]
+    or key ~= "" and key_limits.has_extras and redis.call("ZSCORE", keys.blocked, key .. "/" .. domain)
 end
 
 -- Queues or delays new jobs.
