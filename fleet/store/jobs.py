@@ -275,7 +275,7 @@ def payload(keys: Keys, short_id: str) -> Plan[bytes | None]:
 
 def cancel(keys: Keys, short_id: str) -> Plan[bool | None]:
     """Whether the job is cancelled now, or None if there is no such job."""
-    state = (yield from _change("cancel", keys, {"id": short_id})).get("state")
+    state = (yield from _once("cancel", keys, Sender().next(), short_id)).get("state")
     return None if state is None else bool(state == b"cancelled")
 
 

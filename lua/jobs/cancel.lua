@@ -1,8 +1,9 @@
 -- Ends a job that has not ended yet.
 --
--- Args   id
--- Reply  state   that of its outcome, which is "cancelled" if this call or an earlier one ended it; or nil if there
---                is no such job
+-- Args   sender, number   see dedup.lua. A second copy of the request could cancel a later job with the same id.
+--        id
+-- Reply  state            that of its outcome, which is "cancelled" if this request or an earlier one ended it; or nil
+--                         if there is no such job
 --        and those of outbox.finish
 -- Cost   O(log backlog)
 local hooks = require("jobs.lib.hooks")
@@ -12,7 +13,7 @@ local profile = require("core.profile")
 local script = require("core.script")
 local terminate = require("jobs.lib.terminate")
 
-return script.write(function()
+return script.once(function()
   terminate.expire_if_due(args.id)
   if terminate.cancel(args.id) then
     terminate.commit(1)
@@ -23,5 +24,7 @@ return script.write(function()
     messages.finish()
   end
   local outcome = outcomes.readable(args.id)
-  reply.state = outcome and outcomes.state(outcome) or false
+  return outcome and outcomes.state(outcome) or ""
+end, function(state)
+  reply.state = state ~= "" and state
 end)

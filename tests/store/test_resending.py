@@ -32,3 +32,19 @@ def test_a_stray_copy_of_a_push_that_had_to_sweep_first_queues_nothing_twice(sto
 
     main.run(with_a_late_copy(jobs.submit(main.keys, main.sender.next(), task="a", jobs=[NewJob("once", b"\n.")])))
     assert ids(main.claim(2)) == ["once"]
+
+
+def test_a_second_copy_of_a_cancel_spares_a_later_job_with_the_same_id(store):
+    main = store(budget=1)
+    main.offer(["import"], chosen_ids=True)
+
+    def sent_again_after_the_id_is_reused(plan):
+        yield (command := next(plan))
+        main.run(jobs.forget(main.keys, main.sender.next(), "import"))
+        main.offer(["import"], chosen_ids=True)
+        with pytest.raises(StopIteration) as end:
+            plan.send((yield command))
+        return end.value.value
+
+    assert main.run(sent_again_after_the_id_is_reused(jobs.cancel(main.keys, "import")))
+    assert main.info("import").state == "queued"
