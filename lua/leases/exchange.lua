@@ -78,7 +78,7 @@ local function ask_again_in(ms)
 end
 
 local function claimant()
-  return domain .. "/" .. string.sub(redis.sha1hex(args.tasks), 1, 8)
+  return domain .. "/" .. string.sub(redis.sha1hex(args.tasks), 1, 8) .. (args.batches ~= "" and "/batches" or "")
 end
 
 -- Returns how many slots it may fill, and the weight that they may have.

@@ -78,3 +78,29 @@ def test_a_waiter_that_has_died_is_forgotten_with_nobody_behind_it(store):
     main.advance(3000)
     main.maintain()
     assert not main.left_over() & {"waiters", "waiter_times"}
+
+
+def test_a_batch_counts_as_one_slot_of_its_domains_share(store):
+    main, running = store(budget=8), {"batches": [], "single": []}
+    main.submit(500, domains=["batches"]), main.submit(100, domains=["single"])
+    for _ in range(20):
+        for domain, size in (("batches", 10), ("single", 1)):
+            ended, rest = running[domain][:size], running[domain][size:]
+            batches = "a 10 0" if size > 1 else ""
+            free = 8 - len(rest) // size
+            running[domain] = rest + main.claim(free, map(succeed, ended), domain=domain, batches=batches)
+    assert (len(running["batches"]), len(running["single"])) == (40, 4)
+
+
+@pytest.mark.parametrize(("weight", "batches", "size"), [(3, "", 1), (1, "a 2 0", 2)])
+def test_workers_of_one_domain_that_know_different_tasks_both_get_slots(store, weight, batches, size):
+    main, running, served = store(budget=8), {"a": [], "b": []}, Counter()
+    main.submit(100, task="a"), main.submit(50, task="b", weight=weight)
+    for turn in range(40):
+        main.advance(100)
+        for task, count, settings in (("a", size, batches), ("b", 1, "")):
+            ended, rest = running[task][:count], running[task][count:]
+            claims = main.claim(8, map(succeed, ended), tasks=task, batches=settings)
+            running[task] = rest + claims
+            served[task] += len(claims) if turn >= 20 else 0
+    assert min(served.values()) >= 5, served

@@ -1,9 +1,10 @@
--- Shares the budget between claimants: the slot() holders ("*"), and the workers of one domain that know
--- the same tasks ("<domain>/<digest of the tasks>"). Without this, whoever holds the slots would refill
--- them in the very call that frees them. A claimant that was turned away is noted in `demand` as
+-- Shares the budget between claimants: the slot() holders ("*"), and the workers of one domain that know the same tasks
+-- ("<domain>/<digest of the tasks>", and "/batches" if any is a batch task). Without this, whoever holds the slots
+-- would refill them in the very call that frees them. A claimant that was turned away is noted in `demand` as
 --   <waiting since> <valid until> <slots wanted>[ <resources>[ blocked]]
--- and free slots go to whoever runs the fewest jobs, and among those to whoever has waited longest. The resources are
+-- and free slots go to whoever has the fewest, and among those to whoever has waited longest. The resources are
 -- those of its next job if that is `blocked`, which means that there was no room for it; else those of its last.
+local batch_slots = require("leases.lib.batch_slots")
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
 local leases = require("leases.lib.leases")
@@ -55,6 +56,21 @@ local function contender(name, noted, wanted)
   }
 end
 
+-- Leases are counted only by domain, so all the claimants of one must get the same figure. Otherwise the one with the
+-- lightest jobs would always seem to run the least.
+local function estimate_running(claimants)
+  local weights, has_batches = {}, false
+  for _, each in ipairs(claimants) do
+    each.domain = string.match(each.name, "^[^/]*")
+    weights[each.domain] = math.max(each.weight, weights[each.domain] or 1)
+    has_batches = has_batches or string.find(each.name, "/batches", 1, true)
+  end
+  for _, each in ipairs(claimants) do
+    local count = leases.count_in(each.domain) - (has_batches and batch_slots.extra_leases(each.domain) or 0)
+    each.running = count * weights[each.domain]
+  end
+end
+
 local function next_to_serve(claimants)
   local best, least
   for _, each in ipairs(claimants) do
@@ -82,9 +98,7 @@ function shares.allowance(claimant, room, wanted, free)
   if starts + wanted <= room and weight + wanted * own.weight <= free then
     return wanted, free - weight
   end
-  for _, each in ipairs(claimants) do
-    each.running = leases.count_in(string.match(each.name, "^[^/]*")) * each.weight
-  end
+  estimate_running(claimants)
   -- A job that does not fit keeps all that is left.
   local left, kept = free, 0
   for _ = 1, room do
