@@ -10,7 +10,6 @@ from fleet.transport.plans import Plan
 
 
 def _ms(seconds: float) -> int:
-
     return math.ceil(round(seconds * 1000, 3))
 
 

@@ -35,6 +35,8 @@ local profile = {
   wake_needed = false,
   -- Set while the script will go on to claim jobs for a worker.
   will_claim = false,
+  -- The ms until the first key that this script has held back for a time may go on.
+  key_wait_ms = false,
   -- A function that has to be called after the script's own work, and whether the script's caller relays the outbox.
   before_finish = false,
   caller_relays = false,

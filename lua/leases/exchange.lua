@@ -21,7 +21,7 @@
 --        relays            1 if it will relay the outbox
 --        reply_kib         how much of the jobs' records the reply may carry
 --        timings           see timings.lua
---        corrections       of what jobs were charged; see quotas.correct
+--        corrections       of the costs that were counted for jobs; see quotas.correct
 --        uploads           blobs of results, by token; see blobs.lua
 -- Lists  ids, tokens, actions, reports   the jobs to settle; see actions.lua
 --        A call settles 256 jobs at most, and claims as many, or one batch that is larger.

@@ -144,8 +144,8 @@ local function wait_for(quota, needed)
   return ends - clock.ms
 end
 
--- Counts a start that is at most `late_ms` from now, or else returns the ms to wait. A quota that the cost does not
--- name is charged 1, unless the job `joins` a batch. Room is left for each of the resources that are `ahead`.
+-- Counts a start that is at most `late_ms` from now, or else returns the ms to wait. A job costs 1 of a quota that it
+-- does not name, unless it `joins` a batch. Room is left for each of the resources that are `ahead`.
 function quotas.take(resources, joins, ahead, late_ms)
   load_all()
   local wait
