@@ -21,7 +21,7 @@
 --        relays            1 if it will relay the outbox
 --        reply_kib         how much of the jobs' records the reply may carry
 --        timings           see timings.lua
---        corrections       of what jobs were charged; see quotas.correct
+--        corrections       of the costs that were counted for jobs; see quotas.correct
 --        uploads           blobs of results, by token; see blobs.lua
 -- Lists  ids, tokens, actions, reports   the jobs to settle; see actions.lua
 --        A call settles 256 jobs at most, and claims as many, or one batch that is larger.
@@ -78,7 +78,7 @@ local function ask_again_in(ms)
 end
 
 local function claimant()
-  return domain .. "/" .. string.sub(redis.sha1hex(args.tasks), 1, 8)
+  return domain .. "/" .. string.sub(redis.sha1hex(args.tasks), 1, 8) .. (args.batches ~= "" and "/batches" or "")
 end
 
 -- Returns how many slots it may fill, and the weight that they may have.
