@@ -21,11 +21,11 @@
 -- Cost   O(domains + workers + buckets)
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
+local key_counts = require("admission.lib.key_counts")
 local key_limits = require("admission.lib.key_limits")
 local leases = require("leases.lib.leases")
 local metrics = require("profiles.lib.metrics")
 local script = require("core.script")
-local turns = require("queue.lib.turns")
 local util = require("core.util")
 local workers = require("workers.lib.workers")
 
@@ -57,8 +57,8 @@ local function within_caps(name)
     local subqueue = entries.subqueue(name, key)
     local first = key ~= "" and util.first(keys.queue, subqueue, 1)[1]
     if first then
-      local fitting = math.floor(turns.room(key) / entries.weight(first))
-      ready = ready + math.min(util.count(keys.queue, subqueue), fitting, turns.starts(key))
+      local fitting = math.floor(key_counts.room(key) / entries.weight(first))
+      ready = ready + math.min(util.count(keys.queue, subqueue), fitting, key_counts.starts(key))
     end
   end
   local keyed = ready > 0 and math.ceil(ready * util.count(keys.turns, name .. "/") / #sample) or 0

@@ -31,12 +31,12 @@ local dequeue = require("queue.lib.dequeue")
 local enqueue = require("jobs.lib.enqueue")
 local entries = require("jobs.lib.entries")
 local fast_paths = require("core.fast_paths")
+local key_counts = require("admission.lib.key_counts")
 local profile = require("core.profile")
 local queue = require("queue.lib.queue")
 local recovery = require("leases.lib.recovery")
 local resources = require("admission.lib.resources")
 local shares = require("admission.lib.shares")
-local turns = require("queue.lib.turns")
 local unique = require("jobs.lib.unique")
 local util = require("core.util")
 
@@ -81,7 +81,7 @@ local function queue_all(domain)
     elseif room == 0 then
       shed = shed + #ids - i + 1 + (tonumber(args.behind) or 0)
       break
-    elseif options.keys and turns.is_full(key_of(i)) then
+    elseif options.keys and key_counts.is_full(key_of(i)) then
       letters[i], shed = "k", shed + 1
     else
       stored[#stored + 1], is_stored[ids[i]] = store(i, domain), true
@@ -96,7 +96,7 @@ end
 local function must_wait(domain, key)
   queue.promote()
   return dequeue.survey({ args.task }, domain) > 0 or not is_subqueue_empty(domain, key)
-    or key ~= "" and not turns.may_start(key, entries.weight_in(resources_of(1)), domain)
+    or key ~= "" and not key_counts.may_start(key, entries.weight_in(resources_of(1)), domain)
 end
 
 -- Returns the token, if the job may start.
@@ -122,7 +122,7 @@ local function lease_now(domain)
     claims.reply_with(claim.ids, claim.granted, 0)
   end
   if claim.token and key ~= "" then
-    turns.count_start(key, ids[1], entries.weight_in(resources_of(1)))
+    key_counts.count_start(key, ids[1], entries.weight_in(resources_of(1)))
   end
   return claim.token
 end

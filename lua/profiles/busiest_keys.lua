@@ -15,7 +15,7 @@ local util = require("core.util")
 
 local PAGE = 1000
 
--- Under a budget of 1, a job that waits for its retry counts against its key too; see turns.hold_order.
+-- Under a budget of 1, a job that waits for its retry counts against its key too; see key_counts.hold_order.
 local function running_jobs(key)
   local prefix = "key/" .. key .. "/"
   local count = util.count(keys.running, prefix)

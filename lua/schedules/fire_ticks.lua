@@ -10,11 +10,11 @@
 -- Cost   O(ticks * (log backlog + log schedules))
 local clock = require("core.clock")
 local enqueue = require("jobs.lib.enqueue")
+local key_counts = require("admission.lib.key_counts")
 local profile = require("core.profile")
 local queue = require("queue.lib.queue")
 local schedules = require("schedules.lib.schedules")
 local script = require("core.script")
-local turns = require("queue.lib.turns")
 local unique = require("jobs.lib.unique")
 
 -- A tick whose key is full steps aside for the others, for as long as it has waited so far, within these bounds.
@@ -34,7 +34,7 @@ local function fire(i, room)
   if not twin and room == 0 then
     schedules.look_at(state.id, state.tick)
     return "q"
-  elseif not twin and turns.is_full(job_keys[i]) then
+  elseif not twin and key_counts.is_full(job_keys[i]) then
     schedules.look_at(state.id, clock.ms + math.max(LEAST_WAIT_MS, math.min(clock.ms - state.tick, MOST_WAIT_MS)))
     return "k"
   elseif not twin then

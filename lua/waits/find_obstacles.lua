@@ -14,6 +14,7 @@
 -- Cost   O(ids * log backlog + domains)
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
+local key_counts = require("admission.lib.key_counts")
 local key_limits = require("admission.lib.key_limits")
 local leases = require("leases.lib.leases")
 local needed_room = require("waits.lib.needed_room")
@@ -21,7 +22,6 @@ local profile = require("core.profile")
 local resources = require("admission.lib.resources")
 local script = require("core.script")
 local terminate = require("jobs.lib.terminate")
-local turns = require("queue.lib.turns")
 local util = require("core.util")
 
 local everyone_waits = args.everyone_waits == "1"
@@ -36,7 +36,7 @@ end
 
 local function key_obstacle(domain, key, weight)
   local needed = math.max(weight, needed_room.in_subqueue(domain, key))
-  if turns.room(key) >= needed then
+  if key_counts.room(key) >= needed then
     return nil
   end
   -- Under a cap of 1, a job that waits for a retry holds its key without a lease.

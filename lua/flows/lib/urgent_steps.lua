@@ -4,9 +4,9 @@
 local bulk = require("core.bulk")
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
+local key_counts = require("admission.lib.key_counts")
 local memory = require("outcomes.lib.memory")
 local records = require("jobs.lib.records")
-local turns = require("queue.lib.turns")
 local util = require("core.util")
 
 local MOST_LOOKED_AT = 100
@@ -33,7 +33,8 @@ end
 
 local function may_start(entry, known, domain)
   local its_domain, key = entries.place(entry)
-  return its_domain == domain and known[select(2, entries.read(entry))] and turns.may_start(key, entries.weight(entry))
+  return its_domain == domain and known[select(2, entries.read(entry))]
+    and key_counts.may_start(key, entries.weight(entry))
 end
 
 -- The entry of one that a worker with these tasks can start, if there is one.

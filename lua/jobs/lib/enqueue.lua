@@ -18,12 +18,12 @@
 local backlog = require("admission.lib.backlog")
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
+local key_counts = require("admission.lib.key_counts")
 local key_limits = require("admission.lib.key_limits")
 local profile = require("core.profile")
 local queue = require("queue.lib.queue")
 local shares = require("admission.lib.shares")
 local terminate = require("jobs.lib.terminate")
-local turns = require("queue.lib.turns")
 local util = require("core.util")
 local wake = require("workers.lib.wake")
 
@@ -90,7 +90,7 @@ function enqueue.store(job, options)
     redis.call("HSET", keys.unique, options.unique, job.id)
   end
   if job.key ~= "" then
-    turns.count_new_job(job.key)
+    key_counts.count_new_job(job.key)
   end
   return entry
 end

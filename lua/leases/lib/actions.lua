@@ -25,6 +25,7 @@ local entries = require("jobs.lib.entries")
 local flow_hooks = require("flows.lib.flow_hooks")
 local history = require("jobs.lib.history")
 local hooks = require("jobs.lib.hooks")
+local key_counts = require("admission.lib.key_counts")
 local key_times = require("admission.lib.key_times")
 local leases = require("leases.lib.leases")
 local outcomes = require("outcomes.lib.outcomes")
@@ -35,7 +36,6 @@ local records = require("jobs.lib.records")
 local slots = require("leases.lib.slots")
 local terminate = require("jobs.lib.terminate")
 local throttles = require("admission.lib.throttles")
-local turns = require("queue.lib.turns")
 local unknown = require("queue.lib.unknown")
 local util = require("core.util")
 
@@ -103,7 +103,7 @@ local function put_back(lease, action, report)
   if what ~= "failed_trial" and ms == 0 then
     return true
   end
-  turns.hold_order(entry)
+  key_counts.hold_order(entry)
   if what == "failed_trial" then
     redis.call("ZADD", keys.failed_trials, clock.ms, entry)
   else

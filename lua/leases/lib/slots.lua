@@ -5,8 +5,8 @@
 local bulk = require("core.bulk")
 local entries = require("jobs.lib.entries")
 local hooks = require("jobs.lib.hooks")
+local key_counts = require("admission.lib.key_counts")
 local profile = require("core.profile")
-local turns = require("queue.lib.turns")
 local unreported = require("outcomes.lib.unreported")
 local util = require("core.util")
 
@@ -93,7 +93,7 @@ end
 function slots.commit()
   bulk.call_with("ZREM", keys.running, domain_members)
   if #keyed_ids > 0 then
-    turns.stop_counting(job_keys, keyed_ids)
+    key_counts.stop_counting(job_keys, keyed_ids)
   end
   domain_members, job_keys, keyed_ids = {}, {}, {}
 end

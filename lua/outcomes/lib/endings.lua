@@ -2,7 +2,7 @@
 local bulk = require("core.bulk")
 local entries = require("jobs.lib.entries")
 local hooks = require("jobs.lib.hooks")
-local turns = require("queue.lib.turns")
+local key_counts = require("admission.lib.key_counts")
 
 local endings = {}
 
@@ -43,7 +43,7 @@ function endings.commit()
   bulk.call_with("HDEL", keys.unique, owned)
   bulk.call_with("ZREM", keys.deadlines, with_deadlines)
   if #job_keys > 0 then
-    turns.count_jobs(job_keys, -1)
+    key_counts.count_jobs(job_keys, -1)
   end
   job_keys, with_deadlines, digests, digest_owners = {}, {}, {}, {}
 end

@@ -6,6 +6,7 @@ local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
 local flow_checks = require("flows.lib.flow_checks")
 local hooks = require("jobs.lib.hooks")
+local key_counts = require("admission.lib.key_counts")
 local leases = require("leases.lib.leases")
 local outcomes = require("outcomes.lib.outcomes")
 local queue = require("queue.lib.queue")
@@ -59,7 +60,7 @@ local function check_lease(id)
     keep_listed(keys.reserved, id)
   end
   if key ~= "" then
-    turns.count_as_running(key, id, entries.weight(lease.entry))
+    key_counts.count_as_running(key, id, entries.weight(lease.entry))
   end
 end
 
@@ -140,7 +141,7 @@ local function check_running(member)
   if kind ~= "key" then
     redis.call("ZREM", keys.running, member)
   elseif not entry or redis.call("ZSCORE", keys.queue, entry) then
-    turns.stop_counting({ name }, { id })
+    key_counts.stop_counting({ name }, { id })
   end
   return bytes
 end
@@ -199,7 +200,7 @@ local function check_key_count(key)
   end
   local stored = tonumber(redis.call("HGET", keys.key_jobs, key))
   if count < stored or count > stored and is_exact then
-    turns.count_jobs({ key }, count - stored)
+    key_counts.count_jobs({ key }, count - stored)
   end
   return 256 * #members
 end

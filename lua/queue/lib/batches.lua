@@ -11,6 +11,7 @@ local bulk = require("core.bulk")
 local clock = require("core.clock")
 local dequeue = require("queue.lib.dequeue")
 local entries = require("jobs.lib.entries")
+local key_counts = require("admission.lib.key_counts")
 local profile = require("core.profile")
 local queue = require("queue.lib.queue")
 local turns = require("queue.lib.turns")
@@ -65,7 +66,7 @@ local function skip(entry)
   local domain, key = entries.place(entry)
   skipped_turns[key] = skipped_turns[key] or turns.find(domain, key)
   skipped[#skipped + 1] = entry
-  turns.hold_order(entry)
+  key_counts.hold_order(entry)
 end
 
 -- A job that may have crashed a process must not take others with it again.
@@ -103,7 +104,7 @@ function batches.slot_for(claim, entry, task)
     local due = due_ms(batch, entry)
     if math.min(due, batch.due or due) > clock.ms and #batch.waiting + 1 < batch.max_size then
       batch.waiting[#batch.waiting + 1], batch.due = entry, math.min(due, batch.due or due)
-      turns.hold_order(entry)
+      key_counts.hold_order(entry)
       return nil, "passed"
     elseif batch.waiting[1] then
       to_open = batch

@@ -4,6 +4,7 @@ local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
 local fast_paths = require("core.fast_paths")
 local hooks = require("jobs.lib.hooks")
+local key_counts = require("admission.lib.key_counts")
 local oversized = require("queue.lib.oversized")
 local profile = require("core.profile")
 local queue = require("queue.lib.queue")
@@ -167,7 +168,7 @@ function dequeue.take_out_of_turn(claim, tasks, entry)
   if not dequeue.offer(claim, util.set(tasks), entry) then
     queue.add(entry)
   elseif claim.ids[1] and key ~= "" then
-    turns.count_start(key, claim.ids[1], entries.weight(entry))
+    key_counts.count_start(key, claim.ids[1], entries.weight(entry))
     turns.update(claim.domain, key)
   end
 end

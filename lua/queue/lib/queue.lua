@@ -3,6 +3,7 @@ local buffers = require("windows.lib.buffers")
 local bulk = require("core.bulk")
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
+local key_counts = require("admission.lib.key_counts")
 local profile = require("core.profile")
 local turns = require("queue.lib.turns")
 local unknown = require("queue.lib.unknown")
@@ -26,7 +27,7 @@ local function update_turns(list, are_new)
     end
   end
   if ids[1] then
-    turns.stop_counting(job_keys, ids)
+    key_counts.stop_counting(job_keys, ids)
   end
   if subqueues[1] then
     turns.update_all(subqueues, are_new)

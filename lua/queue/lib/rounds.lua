@@ -3,6 +3,7 @@
 local bulk = require("core.bulk")
 local dequeue = require("queue.lib.dequeue")
 local entries = require("jobs.lib.entries")
+local key_counts = require("admission.lib.key_counts")
 local key_limits = require("admission.lib.key_limits")
 local turns = require("queue.lib.turns")
 local util = require("core.util")
@@ -40,7 +41,7 @@ local function go_round(claim, known, line, most_each)
     local share = most_each <= 2 and most_each or math.ceil((claim.limit - count) / (last - at + 1))
     local key, name = each.key, each.name
     if not each.page then
-      each.room, each.starts = is_limited and turns.room(key) or huge, is_timed and turns.starts(key) or huge
+      each.room, each.starts = is_limited and key_counts.room(key) or huge, is_timed and key_counts.starts(key) or huge
       local head = read_page(each, "[" .. name, share)
       each.priority = head and sub(head, #name + 1, #name + 2)
       each.may_start = not is_limited or may_offer(each, head)
@@ -73,7 +74,7 @@ local function go_round(claim, known, line, most_each)
         end
       elseif dequeue.has_room(claim) then
         -- A job that is set aside may hold up its key.
-        each.room = math.min(each.room, turns.room(key))
+        each.room = math.min(each.room, key_counts.room(key))
       else
         break
       end
@@ -82,7 +83,7 @@ local function go_round(claim, known, line, most_each)
       each.may_start = not is_limited or may_offer(each, head)
     end
   end
-  turns.count_starts(job_keys, keyed_ids, weights)
+  key_counts.count_starts(job_keys, keyed_ids, weights)
   return removed
 end
 

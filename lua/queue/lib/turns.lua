@@ -1,4 +1,4 @@
--- Fairness between keys, and their limits. Each subqueue whose first job its key's limits let start has one member of
+-- Fairness between keys. Each subqueue whose first job its key's limits let start has one member of
 -- `turns`:
 --   <domain>/<priority of its first job><stamp> <key>
 -- Any other subqueue with a job is listed in `blocked` instead, where it costs the exchange nothing. It is looked at
@@ -8,9 +8,9 @@
 local bulk = require("core.bulk")
 local entries = require("jobs.lib.entries")
 local heavy_jobs = require("queue.lib.heavy_jobs")
+local key_counts = require("admission.lib.key_counts")
 local key_limits = require("admission.lib.key_limits")
 local key_times = require("admission.lib.key_times")
-local key_weights = require("admission.lib.key_weights")
 local profile = require("core.profile")
 local util = require("core.util")
 
@@ -22,27 +22,6 @@ local MOST_SAMPLED = 3
 local LOOK_AGAIN_MS = 1000
 
 local turns = {}
-
--- "0" is the character after "/".
-local function running(key)
-  return redis.call("ZLEXCOUNT", keys.running, "[key/" .. key .. "/", "(key/" .. key .. "0")
-end
-
--- How much more weight this key's cap lets start.
-function turns.room(key)
-  local budget = key_limits.budget(key)
-  if not budget then
-    return math.huge
-  end
-  local count = running(key)
-  local room = budget - count - (count > 0 and key_limits.has_extras and key_weights.extra(key) or 0)
-  return room > 0 and room or 0
-end
-
--- How many jobs this key's rate and Throttled let start.
-function turns.starts(key)
-  return key_limits.is_timed and key ~= "" and key_times.starts(key) or math.huge
-end
 
 -- Whether a subqueue's first job may be offered, given its key's `room` and `starts`. One that is above the whole cap
 -- may, so that it is set aside.
@@ -60,14 +39,6 @@ function turns.may_offer(subqueue, head)
     return false
   end
   return true
-end
-
--- Whether all of a key's limits let a job of this weight start now. A new job gives its `domain`, and then leaves room
--- for heavy jobs in others.
-function turns.may_start(key, weight, domain)
-  local room = turns.room(key)
-  local kept = domain and key_limits.has_extras and room < math.huge and heavy_jobs.ahead_of(domain, key) or 0
-  return weight + kept <= room and turns.starts(key) > 0
 end
 
 -- Whether what is stored for a subqueue may no longer fit its first job and its key's limits.
@@ -141,7 +112,7 @@ function turns.update_all(subqueues, only_grown)
     each.name, each.turn, each.priority = name, turn, head and string.sub(head, #name + 1, #name + 2)
     each.may_start = true
     if head and has_limits and not (only_grown and not is_stale(each)) then
-      each.room, each.starts = turns.room(each.key), is_timed and turns.starts(each.key) or math.huge
+      each.room, each.starts = key_counts.room(each.key), is_timed and key_counts.starts(each.key) or math.huge
       each.may_start = turns.may_offer(each, head)
     end
     changed[#changed + 1] = (each.served or is_stale(each)) and each or nil
@@ -193,14 +164,6 @@ function turns.next(domain, count)
   return subqueues
 end
 
-local function running_members(job_keys, ids)
-  local members = {}
-  for i = 1, #ids do
-    members[i] = "key/" .. job_keys[i] .. "/" .. ids[i]
-  end
-  return members
-end
-
 -- About how many of a domain's `queued` jobs the limits of keys let start. Where those may differ from key to key, it
 -- goes by the next few.
 function turns.most_ready(domain, queued)
@@ -211,37 +174,10 @@ function turns.most_ready(domain, queued)
   local sample, sum = util.first(keys.turns, domain .. "/", MOST_SAMPLED), 0
   for _, turn in ipairs(sample) do
     local key = string.match(turn, " (.*)")
-    sum = sum + (key ~= "" and math.min(queued, key_limits.budget(key) or queued, turns.starts(key)) or 0)
+    sum = sum + (key ~= "" and math.min(queued, key_limits.budget(key) or queued, key_counts.starts(key)) or 0)
   end
   -- Every subqueue that has a turn counts for a job at least.
   return math.max(count, math.ceil(sum * count / #sample))
-end
-
--- These jobs count against their keys' caps from now on. `weights` has those above 1, if there are any.
-local function count_all_as_running(job_keys, ids, weights)
-  bulk.add_all(keys.running, running_members(job_keys, ids))
-  if weights then
-    key_weights.add(job_keys, ids, weights)
-  end
-end
-
-function turns.count_as_running(key, id, weight)
-  count_all_as_running({ key }, { id }, weight and weight > 1 and { weight })
-end
-
--- The same for jobs that start now, and so count against their keys' rates too.
-function turns.count_starts(job_keys, ids, weights)
-  count_all_as_running(job_keys, ids, weights)
-  if key_limits.default_rate or key_limits.has_own then
-    key_times.spend(job_keys)
-  end
-end
-
--- The same for one job, whose key may be "".
-function turns.count_start(key, id, weight)
-  if key ~= "" then
-    turns.count_starts({ key }, { id }, weight > 1 and { weight })
-  end
 end
 
 -- Looks again at the blocked subqueues of these keys.
@@ -260,19 +196,6 @@ function turns.unblock_keys(job_keys)
   turns.update_all(freed)
 end
 
--- For jobs that have leases, it must come before those are dropped.
-function turns.stop_counting(job_keys, ids)
-  if #ids == 0 or redis.call("ZREM", keys.running, unpack(running_members(job_keys, ids))) == 0 then
-    return
-  end
-  if key_limits.has_extras then
-    key_weights.remove(job_keys, ids)
-  end
-  if (key_limits.default_budget or key_limits.has_own) and redis.call("EXISTS", keys.blocked) == 1 then
-    turns.unblock_keys(job_keys)
-  end
-end
-
 -- Unblocks a step of the keys whose time has come. Returns the ms until the next, if there is one.
 function turns.unblock_due()
   -- Idle workers have set their timers for these, so they need no waking.
@@ -280,50 +203,6 @@ function turns.unblock_due()
   local wait = key_times.step(MOST_DUE, turns.unblock_keys)
   profile.wake_needed = wake_needed
   return wait
-end
-
--- Under a cap of 1, a job that steps out of the queue keeps its key waiting, so that order holds.
-function turns.hold_order(entry)
-  local _, key = entries.place(entry)
-  if key ~= "" and key_limits.budget(key) == 1 then
-    turns.count_as_running(key, (entries.read(entry)))
-  end
-end
-
--- The second write keeps the hash quick to search.
-function turns.count_new_job(key)
-  if redis.call("HINCRBY", keys.key_jobs, key, "1") == 1 then
-    bulk.set_fields(keys.key_jobs, { key, "1" })
-  end
-end
-
--- Changes how many unfinished jobs keys have: by `change` for each time that a key is listed.
-function turns.count_jobs(job_keys, change)
-  local changes, distinct, fields, idle = {}, {}, {}, {}
-  for i = 1, #job_keys do
-    local key = job_keys[i]
-    if not changes[key] then
-      distinct[#distinct + 1] = key
-    end
-    changes[key] = (changes[key] or 0) + change
-  end
-  local stored, format, last = bulk.call_with("HMGET", keys.key_jobs, distinct), string.format, 0
-  for i = 1, #distinct do
-    local key = distinct[i]
-    local count = (stored[i] or 0) + changes[key]
-    if count > 0 then
-      fields[last + 1], fields[last + 2], last = key, format("%d", count), last + 2
-    else
-      idle[#idle + 1] = key
-    end
-  end
-  bulk.set_fields(keys.key_jobs, fields)
-  bulk.call_with("HDEL", keys.key_jobs, idle)
-end
-
-function turns.is_full(key)
-  local max_queue = key ~= "" and key_limits.max_queue(key)
-  return max_queue and max_queue <= (redis.call("HGET", keys.key_jobs, key) or 0) - running(key)
 end
 
 -- After key_budget or key_rate has changed, looks again at up to `limit` of the blocked subqueues. Returns how many.

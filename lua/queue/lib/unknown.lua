@@ -7,11 +7,11 @@
 local attempts = require("jobs.lib.attempts")
 local clock = require("core.clock")
 local entries = require("jobs.lib.entries")
+local key_counts = require("admission.lib.key_counts")
 local outcomes = require("outcomes.lib.outcomes")
 local profile = require("core.profile")
 local queue = require("queue.lib.queue")
 local terminate = require("jobs.lib.terminate")
-local turns = require("queue.lib.turns")
 local util = require("core.util")
 
 -- A job that so many versions have refused forgets them, and goes back to the queue after a delay.
@@ -52,7 +52,7 @@ function unknown.add(entry)
   redis.call("ZADD", keys.unknown, 0, group .. " " .. entry)
   redis.call("ZADD", keys.unknown_since, refused_since or clock.ms, entry)
   redis.call("ZADD", keys.unknown_tasks, "NX", 0, group)
-  turns.hold_order(entry)
+  key_counts.hold_order(entry)
 end
 
 -- For a job whose lease is about to be dropped. `report` is the error that says why this version refused it.
@@ -68,7 +68,7 @@ function unknown.add_refused(entry, version, report)
   versions = is_known and versions or is_too_long and "" or table.concat(kept, "~") .. "~"
   attempts.add(id, { refused_by = versions, error = report })
   if is_too_long then
-    turns.hold_order(entry)
+    key_counts.hold_order(entry)
     queue.delay(entry, clock.ms + FORGOTTEN_DELAY_MS)
   else
     unknown.add(entry)
