@@ -173,9 +173,13 @@ class Job(InOrder, Generic[R_co]):
         return info
 
     def _cancel(self) -> Plan[bool]:
-        if (cancelled := (yield from jobs.cancel(self._keys, self._short_id))) is None:
+        if (cancelled := (yield from self._cancel_if_found())) is None:
             raise self._not_found()
         return cancelled
+
+    def _cancel_if_found(self) -> Plan[bool | None]:
+        with self._backend.sender() as sender:
+            return (yield from jobs.cancel(self._keys, sender.next(), self._short_id))
 
     def _not_a_dead_letter(self) -> Plan[FleetError]:
         return FleetError(f"job {self.id} is not a dead letter: it is {(yield from self._info()).state}")

@@ -273,9 +273,9 @@ def payload(keys: Keys, short_id: str) -> Plan[bytes | None]:
     return (yield from blobs.read_arguments(keys, [(short_id, stored)]))[0] if is_apart else stored
 
 
-def cancel(keys: Keys, short_id: str) -> Plan[bool | None]:
+def cancel(keys: Keys, request: Request, short_id: str) -> Plan[bool | None]:
     """Whether the job is cancelled now, or None if there is no such job."""
-    state = (yield from _once("cancel", keys, Sender().next(), short_id)).get("state")
+    state = (yield from _once("cancel", keys, request, short_id)).get("state")
     return None if state is None else bool(state == b"cancelled")
 
 

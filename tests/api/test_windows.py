@@ -9,6 +9,7 @@ from fleet import Fleet, Window
 from fleet.model import envelope
 from fleet.model.window import WindowSettings
 from fleet.store import formats, jobs, windows
+from fleet.store.calls import Sender
 from tests.support.invariants import check_profile
 from tests.support.servers import until
 from tests.support.stores import ERROR, succeed, window_in
@@ -244,7 +245,7 @@ def test_random_window_histories(store, seed):
         elif action < 0.8:
             main.run(windows.flush(main.keys, main.sender.next(), task="a", key=key))
         elif action < 0.85 and (waiting := main.listed(chance.choice(["queued", "running"]))):
-            main.run(jobs.cancel(main.keys, waiting[0]))
+            main.run(jobs.cancel(main.keys, Sender().next(), waiting[0]))
             note(window_in(main.run(jobs.payload(main.keys, waiting[0]))))
         else:
             main.advance(chance.choice([500, 2000, 6000]))

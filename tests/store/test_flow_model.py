@@ -217,7 +217,7 @@ class History:
     def cancel(self):
         if job := self.some_job(lambda job: job.is_unfinished or job.outcome == "failed"):
             job.was_asked_to_cancel = True
-            self.begin(jobs.cancel(self.store.keys(job.profile), job.short_id))
+            self.begin(jobs.cancel(self.store.keys(job.profile), Sender().next(), job.short_id))
 
     def retry(self):
         if job := self.some_job(lambda job: job.outcome in ("failed", "expired")):

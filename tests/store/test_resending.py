@@ -4,6 +4,7 @@ import pytest
 
 from fleet.model.records import NewJob
 from fleet.store import jobs, work
+from fleet.store.calls import Sender
 from fleet.transport.plans import Refusal
 from tests.support.stores import ids
 
@@ -46,5 +47,5 @@ def test_a_second_copy_of_a_cancel_spares_a_later_job_with_the_same_id(store):
             plan.send((yield command))
         return end.value.value
 
-    assert main.run(sent_again_after_the_id_is_reused(jobs.cancel(main.keys, "import")))
+    assert main.run(sent_again_after_the_id_is_reused(jobs.cancel(main.keys, Sender().next(), "import")))
     assert main.info("import").state == "queued"

@@ -178,7 +178,7 @@ class Store:
         return outcome.partition(b"\n")[2]
 
     def cancel(self, short_id):
-        return self.run(jobs.cancel(self.keys, short_id))
+        return self.run(jobs.cancel(self.keys, Sender().next(), short_id))
 
     def revive(self, short_id):
         return self.run(jobs.revive(self.keys, short_id))

@@ -7,6 +7,7 @@ import pytest
 from fleet import ConfigError
 from fleet.model.records import ErrorInfo
 from fleet.store import jobs
+from fleet.store.calls import Sender
 from tests.support.servers import until
 from tests.support.stores import succeed
 
@@ -138,7 +139,7 @@ def test_a_refused_job_can_be_cancelled_and_is_a_dead_letter_after_a_day(store):
     main = store(budget=2)
     cancelled, left = main.submit(2)
     main.exchange(settle=[claim.refused(WHY, "v1") for claim in main.claim(2)], code_version="v1")
-    assert main.run(jobs.cancel(main.keys, cancelled))
+    assert main.run(jobs.cancel(main.keys, Sender().next(), cancelled))
     main.advance(86_400_001)
     assert main.maintain().given_up == 1
     info = main.run(jobs.inspect(main.keys, left))

@@ -308,7 +308,7 @@ class Reader:
 
         def plan() -> Plan[None]:
             if self.owns_job:
-                yield from jobs.cancel(job._keys, job._short_id)
+                yield from job._cancel_if_found()
             yield from self._plan(None, leaves=True)
 
         # If this fails, the task finds out after its stream_timeout.
