@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from fleet.admin.findings import Kind, Severity, findings
-from fleet.admin.profiles import read_metrics
+from fleet.admin.listing import Unreadable, one_of_many
+from fleet.admin.profiles import readable_metrics
 from fleet.client.backend import Backend
 from fleet.client.wait_modes import start_in_background
 from fleet.errors import FleetError, Unavailable
@@ -71,18 +72,15 @@ def diagnose(backend: Backend) -> list[Check]:
         if found.info.get("role", "master") == "master":
             results += _job_checks(backend, slots)
         checks += [Check(level, name, check, text) for check, (level, text) in results]
+    unreadable: Unreadable = {}
     try:
-        for name, profile in backend.run(read_metrics(backend)).items():
-            checks += [
-                Check(level, f"profile {name}", check, text) for check, (level, text) in _profile_checks(profile)
-            ]
-            failover = backend.run(failover_seconds(backend.keys(name).state))
-            if profile.lease < (needed := LEASE_PER_OUTAGE * failover):
-                text = f"a failover may stop running jobs; make the lease {show_duration(needed)}, or fail over sooner"
-                checks.append(Check("warning", f"profile {name}", "lease", text))
+        for name, profile in backend.run(readable_metrics(backend, unreadable)).items():
+            failover = backend.run(one_of_many(name, failover_seconds(backend.keys(name).state), unreadable))
+            results = list(_profile_checks(profile, failover or 0))
+            checks += [Check(level, f"profile {name}", check, text) for check, (level, text) in results]
     except FleetError as error:
         checks.append(Check("problem", "profiles", "workers", str(error)))
-    return checks
+    return checks + [Check("problem", f"profile {name}", "workers", str(error)) for name, error in unreadable.items()]
 
 
 def _job_checks(backend: Backend, slots: range | None) -> Iterator[tuple[str, Result]]:
@@ -152,7 +150,7 @@ def _replication(info: Info, waits: bool) -> Result:
     return "ok" if in_sync == replicas else "warning", text
 
 
-def _profile_checks(profile: ProfileMetrics) -> Iterator[tuple[str, Result]]:
+def _profile_checks(profile: ProfileMetrics, failover: float) -> Iterator[tuple[str, Result]]:
     found = findings(profile)
     for finding in found:
         check = "workers" if finding.kind in _ABOUT_WORKERS else finding.kind.value
@@ -161,6 +159,9 @@ def _profile_checks(profile: ProfileMetrics) -> Iterator[tuple[str, Result]]:
     if not any(finding.kind in _ABOUT_WORKERS for finding in found):
         served = f"served by {profile.workers:,}"
         yield "workers", ("ok", served) if profile.workers else ("warning", "no worker serves it")
+    if profile.lease < (needed := LEASE_PER_OUTAGE * failover):
+        text = f"a failover may stop running jobs; make the lease {show_duration(needed)}, or fail over sooner"
+        yield "lease", ("warning", text)
 
 
 def _run_test_job(backend: Backend, slots: range | None) -> tuple[float, bool]:

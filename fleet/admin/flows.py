@@ -1,11 +1,11 @@
 """Plans that outline a flow for a person to read, and that find the flow of a step."""
 
-import contextlib
 from collections import Counter
 from dataclasses import dataclass, field
 
+from fleet.admin.listing import one_of_many
 from fleet.client.backend import Backend
-from fleet.errors import Unavailable, UnknownProfile
+from fleet.errors import NewerFormat, Unavailable, UnknownProfile
 from fleet.model.flows import StepInfo, is_step
 from fleet.model.records import JobInfo, State
 from fleet.store import flow_nodes, flow_trees, jobs, profiles
@@ -65,7 +65,7 @@ class _Outliner:
                 outline.job = yield from jobs.inspect(keys, part.job_id.partition(":")[2])
                 returned = yield from _read_tree(self._backend, part.job_id)
                 children = (returned,) if returned else ()
-            except (Unavailable, UnknownProfile):
+            except (NewerFormat, Unavailable, UnknownProfile):
                 # What the flow itself knows is still worth showing.
                 self._unavailable.add(part.profile)
         shown = self._choose(children) if level < _MOST_LEVELS else set()
@@ -91,7 +91,6 @@ def find_flow(backend: Backend, step_id: str) -> Plan[str | None]:
     if not is_step(short_id):
         return None
     for profile in dict.fromkeys([own, *(yield from profiles.names(backend.namespace))]):
-        with contextlib.suppress(Unavailable):
-            if found := (yield from flow_nodes.flow_of(backend.keys(profile), step_id)):
-                return found
+        if found := (yield from one_of_many(profile, flow_nodes.flow_of(backend.keys(profile), step_id), {})):
+            return found
     return None

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 
+from fleet.admin.listing import Unreadable, one_of_many
 from fleet.client.backend import Backend
-from fleet.errors import Unavailable, UnknownProfile
+from fleet.errors import Unavailable
 from fleet.model.by_profile import ByProfile
 from fleet.model.definitions import ProfileDef
 from fleet.model.metrics import ProfileMetrics
@@ -19,31 +20,39 @@ def checked_keys(backend: Backend, profile: str) -> Keys:
     return backend.keys(checks.name("a profile's name", profile))
 
 
+def readable_metrics(backend: Backend, unreadable: Unreadable) -> Plan[dict[str, ProfileMetrics]]:
+    """Of the profiles in Redis or in the app, by name."""
+    found, declared = {}, backend.registry.profiles
+    for name in sorted({*(yield from profiles.names(backend.namespace)), *declared}):
+        if metrics := (yield from one_of_many(name, profiles.snapshot(backend.keys(name)), unreadable)):
+            found[name] = metrics
+        elif name in declared and name not in unreadable:
+            found[name] = _before_first_use(name, declared[name].settings)
+    return found
+
+
+def _before_first_use(name: str, declared: ProfileSettings) -> ProfileMetrics:
+    return ProfileMetrics(
+        name,
+        declared.adaptive.min if declared.adaptive else declared.budget,
+        declared.max_queue,
+        declared.lease,
+        capabilities=declared.capabilities,
+        key_budget=declared.key_budget,
+        rate=declared.rate,
+        breaker="closed" if declared.breaker else None,
+    )
+
+
 def read_metrics(backend: Backend) -> Plan[Mapping[str, ProfileMetrics]]:
-    """Of every profile in Redis or in the app. On a Cluster, one whose shard is down raises when it is looked up."""
-    found: dict[str, ProfileMetrics | Unavailable] = {}
-    for name in sorted({*(yield from profiles.names(backend.namespace)), *backend.registry.profiles}):
-        try:
-            found[name] = yield from profiles.snapshot(backend.keys(name))
-        except UnknownProfile:
-            pass
-        except Unavailable as error:
-            if backend.address.topology != "cluster":
-                raise
-            found[name] = error
-        if name not in found and name in backend.registry.profiles:
-            declared = backend.registry.profiles[name].settings
-            found[name] = ProfileMetrics(
-                name,
-                declared.adaptive.min if declared.adaptive else declared.budget,
-                declared.max_queue,
-                declared.lease,
-                capabilities=declared.capabilities,
-                key_budget=declared.key_budget,
-                rate=declared.rate,
-                breaker="closed" if declared.breaker else None,
-            )
-    return ByProfile(found)
+    """For `app.metrics()`. On a Cluster, a profile whose shard is down raises only when it is looked up."""
+    unreadable: Unreadable = {}
+    found: dict[str, ProfileMetrics | Unavailable] = {**(yield from readable_metrics(backend, unreadable))}
+    for name, error in unreadable.items():
+        if backend.address.topology != "cluster" or not isinstance(error, Unavailable):
+            raise error
+        found[name] = error
+    return ByProfile(dict(sorted(found.items())))
 
 
 def profile_with_capability(backend: Backend, capability: str) -> Plan[ProfileDef | None]:

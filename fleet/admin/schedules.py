@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from fleet.admin.jobs import Page
+from fleet.admin.listing import Unreadable, one_of_many
 from fleet.client.backend import Backend
 from fleet.client.submitter import Submitter
 from fleet.codec import Codec
@@ -82,7 +83,7 @@ def get_schedule(backend: Backend, name: str) -> Plan[tuple[str, Stored] | None]
 
 
 def list_schedules(
-    backend: Backend, profile: str | None, limit: int, cursor: str | None
+    backend: Backend, profile: str | None, limit: int, cursor: str | None, unreadable: Unreadable | None = None
 ) -> Plan[Page[tuple[str, Stored]]]:
     """Each schedule comes with the name of its profile."""
     limit, place = checks.count("limit", limit, 1, jobs.MAX_PAGE), _CURSOR.fullmatch(str(cursor))
@@ -94,11 +95,8 @@ def list_schedules(
     for name in sorted(each for each in names if each >= first):
         # One more than was asked for shows whether there is another page.
         read = partial(schedules.page, backend.keys(name), after if name == first else "", limit + 1 - len(found))
-        if profile:
-            found += [(name, each) for each in (yield from backend.declaring(name, read))]
-        else:
-            with contextlib.suppress(UnknownProfile):
-                found += [(name, each) for each in (yield from read())]
+        listed = yield from (backend.declaring(name, read) if profile else one_of_many(name, read(), unreadable))
+        found += [(name, each) for each in listed or ()]
         if len(found) > limit:
             return Page(found[:limit], f"{found[limit - 1][0]}:{found[limit - 1][1].id}")
     return Page(found, None)

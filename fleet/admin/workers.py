@@ -1,20 +1,18 @@
 """Plans that list the live workers, and tell one what to do."""
 
-import contextlib
 from collections.abc import Mapping
 
+from fleet.admin.listing import Unreadable, one_of_many
 from fleet.client.backend import Backend
-from fleet.errors import UnknownProfile
 from fleet.model.metrics import WorkerInfo
 from fleet.store import profiles, workers
 from fleet.transport.plans import Plan
 
 
-def list_workers(backend: Backend) -> Plan[list[WorkerInfo]]:
-    found = []
+def list_workers(backend: Backend, unreadable: Unreadable | None = None) -> Plan[list[WorkerInfo]]:
+    found: list[WorkerInfo] = []
     for name in (yield from profiles.names(backend.namespace)):
-        with contextlib.suppress(UnknownProfile):
-            found += yield from workers.list_workers(backend.keys(name))
+        found += (yield from one_of_many(name, workers.list_workers(backend.keys(name)), unreadable)) or ()
     return sorted(found, key=lambda worker: (worker.name, worker.profile, worker.domain or ""))
 
 

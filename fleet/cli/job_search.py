@@ -8,8 +8,10 @@ from typing import Any
 import click
 
 from fleet.admin.jobs import Page
+from fleet.admin.listing import Unreadable, one_of_many
+from fleet.admin.search import find_page
 from fleet.api.app import Fleet
-from fleet.cli.output import error_or_progress, print_json, print_table, show_time
+from fleet.cli.output import error_or_progress, fail_if_unreadable, print_json, print_table, show_time
 from fleet.cli.parsing import FleetCommand, json_option, with_app
 from fleet.model.job_query import DEAD_LISTS, LISTS, JobQuery, job_query
 from fleet.model.records import JobInfo
@@ -72,10 +74,17 @@ def _which(which: str | None, filters: Mapping[str, Any]) -> str:
     return which or ("all" if filters["id"] else "dead")
 
 
-def _of_every_profile(app: Fleet, which: str, limit: int, filters: Mapping[str, Any]) -> tuple[list[JobInfo], bool]:
+def _of_every_profile(
+    app: Fleet, which: str, limit: int, filters: Mapping[str, Any], unreadable: Unreadable
+) -> tuple[list[JobInfo], bool]:
     """The newest of them, and whether there may be more."""
+    # A wrong filter is an error even if there is no profile.
     job_query("any", which, **filters)
-    pages = [app.jobs(name, which, limit, **filters) for name in app.backend.run(profiles.names(app.namespace))]
+    backend, pages = app.backend, list[Page[JobInfo]]()
+    for name in backend.run(profiles.names(app.namespace)):
+        plan = find_page(backend, job_query(name, which, **filters), limit, None)
+        if (page := backend.run(one_of_many(name, plan, unreadable))) is not None:
+            pages.append(page)
     found = sorted((info for page in pages for info in page), key=_time, reverse=True)
     return found[:limit], len(found) > limit or any(page.cursor for page in pages)
 
@@ -96,26 +105,26 @@ def list_(
     higher limit, and `benched` ones have failed as the breaker's trial.
     """
     listed, more = _which(which, filters), None
+    unreadable: Unreadable = {}
     if profile is not None:
         page = app.jobs(profile, listed, limit, cursor, **filters)
         more = page.cursor and f"For more, add: --cursor {page.cursor}"
     elif cursor:
         raise click.UsageError("--cursor goes with a profile's name")
     else:
-        found, has_more = _of_every_profile(app, listed, limit, filters)
+        found, has_more = _of_every_profile(app, listed, limit, filters, unreadable)
         page, more = Page(found, None), "For more, name a profile." if has_more else None
     if as_json:
         print_json({"jobs": [asdict(info) for info in page], "cursor": page.cursor})
     elif page:
         header = ("id", "task", "key", "state", "attempts", "time (utc)", "error or progress")
         print_table(header, list(map(_row, page)), ["attempts"])
-    elif any(filters.values()):
+    elif not unreadable:
         wider = "" if listed == "all" or which else " To look in every state, add --state all."
-        click.echo(f"No {_noun(listed)} matches.{wider}")
-    else:
-        click.echo(f"No {_noun(listed)}s.")
+        click.echo(f"No {_noun(listed)} matches.{wider}" if any(filters.values()) else f"No {_noun(listed)}s.")
     if more and not (as_json and page.cursor):
         click.echo(more, err=True)
+    fail_if_unreadable(unreadable)
 
 
 @click.command(cls=FleetCommand)

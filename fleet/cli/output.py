@@ -10,8 +10,10 @@ from typing import Any
 
 import click
 
+from fleet.admin.listing import Unreadable
 from fleet.codec.classes import Parts
 from fleet.codec.shown_arrays import ShownArray
+from fleet.errors import FleetError
 from fleet.model.records import JobInfo
 from fleet.model.window import Window
 from fleet.util.text import printable
@@ -32,6 +34,12 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]], numeric
     click.secho(line([name.upper() for name in header]), bold=True)
     for row in cells:
         click.echo(line(row))
+
+
+def fail_if_unreadable(unreadable: Unreadable) -> None:
+    """Ends a command that has done its work for the other profiles, so that a script does not take part for all."""
+    if unreadable:
+        raise FleetError("; ".join(f"profile {name}: {error}" for name, error in unreadable.items()))
 
 
 def show_time(moment: datetime) -> str:

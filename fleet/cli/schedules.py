@@ -5,11 +5,14 @@ from datetime import datetime
 
 import click
 
+from fleet.admin.listing import Unreadable
+from fleet.admin.schedules import describe, list_schedules
 from fleet.api.app import Fleet
-from fleet.cli.output import print_json, print_table, show_time
+from fleet.cli.output import fail_if_unreadable, print_json, print_table, show_time
 from fleet.cli.parsing import FleetGroup, json_option, looks_like_url, with_app
 from fleet.model.schedule import ScheduleInfo
 from fleet.store.jobs import MAX_PAGE
+from fleet.util import checks
 from fleet.util.checks import show_duration
 from fleet.util.text import printable
 
@@ -29,17 +32,20 @@ def schedules() -> None:
 @with_app
 def list_(app: Fleet, profile: str | None, limit: int, cursor: str | None, as_json: bool) -> None:
     """List one page of the schedules of a profile or of all, each with its last success and its next tick."""
-    page = app.schedules.list(profile, limit, cursor)
+    unreadable: Unreadable = {}
+    name = None if profile is None else checks.name("a profile's name", profile)
+    page = app.backend.run(list_schedules(app.backend, name, limit, cursor, unreadable))
+    found = [describe(app.backend, *each) for each in page]
     if as_json:
-        listed = [{field.name: getattr(info, field.name) for field in fields(info)} for info in page]
+        listed = [{field.name: getattr(info, field.name) for field in fields(info)} for info in found]
         print_json({"schedules": listed, "cursor": page.cursor})
-        return
-    if page:
-        print_table(_HEADER, list(map(_row, page)))
-    else:
+    elif found:
+        print_table(_HEADER, list(map(_row, found)))
+    elif not unreadable:
         click.echo("No schedules.")
-    if page.cursor:
+    if page.cursor and not as_json:
         click.echo(f"For more, add: --cursor '{page.cursor}'", err=True)
+    fail_if_unreadable(unreadable)
 
 
 def _row(info: ScheduleInfo) -> tuple[str, ...]:

@@ -6,11 +6,12 @@ from dataclasses import asdict
 import click
 
 from fleet.admin.findings import findings
+from fleet.admin.listing import Unreadable
 from fleet.admin.narration import narrate
+from fleet.admin.profiles import readable_metrics
 from fleet.api.app import Fleet
-from fleet.cli.output import print_json, print_table
+from fleet.cli.output import fail_if_unreadable, print_json, print_table
 from fleet.cli.parsing import FleetCommand, json_option, with_app
-from fleet.errors import Unavailable
 from fleet.model.metrics import ProfileMetrics
 from fleet.util.text import many
 
@@ -23,22 +24,17 @@ _COUNTS = ("queued", "delayed", "succeeded", "failed", "expired", "shed", "dead"
 @with_app
 def status(app: Fleet, explain: bool, as_json: bool) -> None:
     """Show each profile's slots, queue and totals."""
-    listed, metrics, errors = app.metrics(), {}, []
-    for name in listed:
-        try:
-            metrics[name] = listed[name]
-        except Unavailable as error:
-            errors.append(f"profile {name}: {error}")
+    unreadable: Unreadable = {}
+    metrics = app.backend.run(readable_metrics(app.backend, unreadable))
     if as_json:
         print_json({name: asdict(profile) for name, profile in metrics.items()})
     elif metrics and explain:
         click.echo("\n".join(map(narrate, metrics.values())))
     elif metrics:
         print_profiles(metrics.values())
-    elif not errors:
+    elif not unreadable:
         click.echo(f"No profiles in namespace {app.namespace!r} at {app.backend.address}. A worker declares them.")
-    if errors:
-        raise Unavailable("; ".join(errors))
+    fail_if_unreadable(unreadable)
 
 
 def print_profiles(profiles: Iterable[ProfileMetrics]) -> None:

@@ -1,15 +1,14 @@
 """`fleet tasks`."""
 
-import contextlib
 from dataclasses import asdict
 
 import click
 
+from fleet.admin.listing import Unreadable, one_of_many
 from fleet.admin.tasks import TaskMetrics, task_metrics
 from fleet.api.app import Fleet
-from fleet.cli.output import print_json, print_table
+from fleet.cli.output import fail_if_unreadable, print_json, print_table
 from fleet.cli.parsing import FleetGroup, json_option, with_app
-from fleet.errors import Unavailable, UnknownProfile
 from fleet.store import profiles
 from fleet.util.checks import show_duration
 
@@ -27,26 +26,23 @@ def tasks() -> None:
 @with_app
 def list_(app: Fleet, profile: str | None, as_json: bool) -> None:
     """List the tasks of a profile or of all, with totals since the profile was declared."""
-    backend, errors = app.backend, []
+    backend = app.backend
+    unreadable: Unreadable = {}
     found: list[tuple[str, TaskMetrics]] = []
     if profile is not None:
         found += [(profile.lower(), each) for each in backend.run(task_metrics(backend, profile))]
     else:
         for name in backend.run(profiles.names(app.namespace)):
-            try:
-                with contextlib.suppress(UnknownProfile):
-                    found += [(name, each) for each in backend.run(task_metrics(backend, name))]
-            except Unavailable as error:
-                errors.append(f"profile {name}: {error}")
+            listed = backend.run(one_of_many(name, task_metrics(backend, name), unreadable))
+            found += [(name, each) for each in listed or ()]
     if as_json:
         print_json([{"profile": name, **asdict(each)} for name, each in found])
     elif found:
         numeric = (*_COUNTS, "mean")
         print_table(("profile", "task", *numeric), [_row(name, each) for name, each in found], numeric)
-    elif not errors:
+    elif not unreadable:
         click.echo("No job has run or ended yet.")
-    if errors:
-        raise Unavailable("; ".join(errors))
+    fail_if_unreadable(unreadable)
 
 
 def _row(profile: str, task: TaskMetrics) -> tuple[object, ...]:

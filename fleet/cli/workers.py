@@ -6,9 +6,10 @@ from typing import Any
 
 import click
 
-from fleet.admin.workers import instruct_worker
+from fleet.admin.listing import Unreadable
+from fleet.admin.workers import instruct_worker, list_workers
 from fleet.api.app import Fleet
-from fleet.cli.output import print_json, print_table
+from fleet.cli.output import fail_if_unreadable, print_json, print_table
 from fleet.cli.parsing import FleetGroup, json_option, with_app
 from fleet.errors import FleetError
 from fleet.model.metrics import WorkerInfo
@@ -26,28 +27,21 @@ def workers() -> None:
 @with_app
 def list_(app: Fleet, as_json: bool) -> None:
     """List the live workers, a line for each profile that they serve."""
-    found = app.workers()
+    unreadable: Unreadable = {}
+    found = app.backend.run(list_workers(app.backend, unreadable))
     if as_json:
         print_json([asdict(worker) for worker in found])
     elif found:
-        rows = [
-            (
-                w.name,
-                w.host,
-                w.profile,
-                w.domain or "-",
-                w.state,
-                w.slots,
-                w.running,
-                f"{w.seen_ago:.1f}s ago",
-                _children(w),
-            )
-            for w in found
-        ]
         header = ("worker", "host", "profile", "domain", "state", "slots", "running", "heartbeat", "children")
-        print_table(header, rows, ["slots", "running"])
-    else:
+        print_table(header, list(map(_row, found)), ["slots", "running"])
+    elif not unreadable:
         click.echo("No workers.")
+    fail_if_unreadable(unreadable)
+
+
+def _row(w: WorkerInfo) -> tuple[object, ...]:
+    seen = f"{w.seen_ago:.1f}s ago"
+    return w.name, w.host, w.profile, w.domain or "-", w.state, w.slots, w.running, seen, _children(w)
 
 
 def _children(worker: WorkerInfo) -> str:
@@ -56,18 +50,21 @@ def _children(worker: WorkerInfo) -> str:
 
 
 def _instruct(app: Fleet, name: str, profile: str | None, done: str, **instructions: object) -> None:
-    everyone = app.workers()
+    unreadable: Unreadable = {}
+    everyone = app.backend.run(list_workers(app.backend, unreadable))
+    unreadable = {each: error for each, error in unreadable.items() if profile is None or each == profile.lower()}
 
     def matches(worker: WorkerInfo) -> bool:
         named = name in ("all", worker.name, worker.host, f"{worker.host}:{worker.pid}")
         return named and (profile is None or worker.profile == profile.lower())
 
-    if not (chosen := list(filter(matches, everyone))):
+    if not (chosen := list(filter(matches, everyone))) and not unreadable:
         hint = checks.suggestion(name, {worker.name for worker in everyone} - {name})
         raise FleetError(f"no live worker matches {name!r}{f' and profile {profile!r}' if profile else hint}")
     for worker in chosen:
         told = app.backend.run(instruct_worker(app.backend, worker, instructions))
         click.echo(printable(f"{worker.name} {worker.profile}: {done if told else 'has left'}"))
+    fail_if_unreadable(unreadable)
 
 
 def _worker_command(command: Callable[..., Any]) -> click.Command:

@@ -7,13 +7,15 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from fleet.admin import search
+from fleet.admin.jobs import Page
+from fleet.admin.listing import Unreadable, one_of_many
 from fleet.api.app import Fleet
 from fleet.console.common import PAGE_SIZE, cursor_in, profile_in, redis_time, reply, run_plan
 from fleet.console.page_job_data import brief_error, job_row
 from fleet.console.page_summaries import Overview
-from fleet.errors import NewerFormat, Unavailable, UnknownProfile
 from fleet.model.job_query import JobFilters, JobQuery, job_query
 from fleet.store import profiles
+from fleet.transport.plans import Plan
 from fleet.util import checks
 
 _FILTERS = tuple(JobFilters.__annotations__)
@@ -37,41 +39,38 @@ class SearchRoutes:
             Route("/profiles/{profile}/jobs/{action}", self._act, methods=["POST"]),
         ]
 
-    async def _find(self, query: JobQuery, limit: int, cursor: str | None) -> tuple[list[dict[str, Any]], str | None]:
+    def _find(self, query: JobQuery, limit: int, cursor: str | None) -> Plan[Page[dict[str, Any]]]:
         steps = _MOST_STEPS if cursor else _MOST_FIRST_STEPS
-        page = await run_plan(self._app, search.find_page(self._app.backend, query, limit, cursor, steps))
-        return [job_row(info) for info in page], page.cursor
+        page = yield from search.find_page(self._app.backend, query, limit, cursor, steps)
+        return Page([job_row(info) for info in page], page.cursor)
 
     async def _in_profile(self, request: Request) -> Response:
-        rows, cursor = await self._find(_query_in(request, profile_in(request)), _limit_in(request), cursor_in(request))
+        plan = self._find(_query_in(request, profile_in(request)), _limit_in(request), cursor_in(request))
+        page = await run_plan(self._app, plan)
         if request.query_params.get("state") == "running":
             # A scan gives them in no order.
-            rows.sort(key=lambda row: (row["started_at"] or row["submitted_at"], row["id"]))
-        return reply({"rows": rows, "cursor": cursor, "now": await redis_time(self._app)})
+            page.items.sort(key=lambda row: (row["started_at"] or row["submitted_at"], row["id"]))
+        return reply({"rows": page.items, "cursor": page.cursor, "now": await redis_time(self._app)})
 
     async def _in_all_profiles(self, request: Request) -> Response:
         """Takes the profiles in the order of their names. A cursor is a name, a space, and that profile's cursor."""
         first, _, cursor = (cursor_in(request) or "").partition(" ")
         names = [name for name in await run_plan(self._app, profiles.names(self._app.namespace)) if name >= first]
         rows: list[dict[str, Any]] = []
-        limit, skipped, following = _limit_in(request), [], None
+        skipped: Unreadable = {}
+        limit, following = _limit_in(request), None
         for place, name in enumerate(names):
             if len(rows) >= limit or place == _MOST_PROFILES:
                 following = f"{name} "
                 break
-            try:
-                start = cursor if cursor and name == first else None
-                found, rest = await self._find(_query_in(request, name), limit - len(rows), start)
-            except UnknownProfile:
+            plan = self._find(_query_in(request, name), limit - len(rows), cursor if cursor and name == first else None)
+            if (page := await run_plan(self._app, one_of_many(name, plan, skipped))) is None:
                 continue
-            except (Unavailable, NewerFormat):
-                skipped.append(name)
-                continue
-            rows += found
-            if rest:
-                following = f"{name} {rest}"
+            rows += page
+            if page.cursor:
+                following = f"{name} {page.cursor}"
                 break
-        return reply({"rows": rows, "cursor": following, "skipped": skipped, "now": await redis_time(self._app)})
+        return reply({"rows": rows, "cursor": following, "skipped": [*skipped], "now": await redis_time(self._app)})
 
     async def _count(self, request: Request) -> Response:
         """Also gives the times that it counted between. An action must send those, so that it takes no later job."""

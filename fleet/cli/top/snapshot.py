@@ -9,10 +9,12 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from fleet.admin.findings import worst_first
+from fleet.admin.listing import Unreadable
+from fleet.admin.profiles import readable_metrics
 from fleet.api.app import Fleet
 from fleet.coordinator import published_metrics
 from fleet.coordinator.published_metrics import PublishedMetrics
-from fleet.errors import StaleMetrics, Unavailable, UnknownProfile
+from fleet.errors import StaleMetrics, UnknownProfile
 from fleet.model.metrics import ProfileMetrics, WorkerInfo
 from fleet.model.records import JobInfo, State
 from fleet.store import published, workers
@@ -38,8 +40,7 @@ class Snapshot:
     workers: list[WorkerInfo] = field(default_factory=list)
     running: list[JobInfo] = field(default_factory=list)
     dead: list[JobInfo] = field(default_factory=list)
-    # Profiles whose shard did not answer, and the error.
-    unreadable: dict[str, str] = field(default_factory=dict)
+    unreadable: Unreadable = field(default_factory=dict)
 
 
 class SnapshotReader:
@@ -51,13 +52,8 @@ class SnapshotReader:
         """The profiles that are worst off come first."""
         app = self._app
         now, _ = app.backend.run(published.read(app.namespace, []))
-        snapshot, listed, profiles = Snapshot(datetime.fromtimestamp(now, UTC)), app.metrics(), []
-        for name in listed:
-            try:
-                profiles.append(listed[name])
-            except Unavailable as error:
-                snapshot.unreadable[name] = str(error)
-        profiles.sort(key=worst_first)
+        snapshot = Snapshot(datetime.fromtimestamp(now, UTC))
+        profiles = sorted(app.backend.run(readable_metrics(app.backend, snapshot.unreadable)).values(), key=worst_first)
         found = app.backend.run(published_metrics.read(app.namespace, [profile.name for profile in profiles]))
         rates = self._rates(profiles)
         for profile in profiles:
