@@ -2,7 +2,7 @@
 
 import base64
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import count as counting
@@ -128,22 +128,38 @@ def causes(backend: Backend, query: JobQuery) -> Plan[list[Cause]]:
     return sorted(listed, key=lambda cause: (-cause.count, cause.task, cause.type, cause.message))
 
 
-def act(backend: Backend, query: JobQuery, action: Action, cursor: str | None) -> Plan[tuple[int, str | None]]:
-    """One step of an action on a pinned search. Returns to how many jobs it was done, and the next cursor."""
-    query.check_action(action)
-    if not isinstance(query.until, datetime) or isinstance(query.since, float):
-        raise ConfigError("an action needs the fixed times that its search was counted with")
-    with backend.sender() as sender:
-        keys, (start, _) = backend.keys(query.profile), _read_cursor(query, cursor)
-        done, position = yield from search.act(keys, sender.next(), query, start, action)
-    return done, _write_cursor(query, position)
+class BulkAction:
+    """An action on all that a pinned search finds. Its caller takes the steps, and may report or stop between them."""
+
+    def __init__(self, backend: Backend, query: JobQuery, action: Action, cursor: str | None = None) -> None:
+        query.check_action(action)
+        if not isinstance(query.until, datetime) or isinstance(query.since, float):
+            raise ConfigError("an action needs the fixed times that its search was counted with")
+        self._backend, self._query, self._action = backend, query, action
+        self._position: str | None = _read_cursor(query, cursor)[0]
+        # How many jobs it has changed.
+        self.done = 0
+
+    @property
+    def cursor(self) -> str | None:
+        """After a step: where another BulkAction can go on, unless that was the last."""
+        return _write_cursor(self._query, self._position)
+
+    def steps(self) -> Iterator[Plan[int]]:
+        """Run each plan before you take the next. It returns how many jobs it changed."""
+        while self._position is not None:
+            yield self._step(self._position)
+
+    def _step(self, position: str) -> Plan[int]:
+        keys = self._backend.keys(self._query.profile)
+        with self._backend.sender() as sender:
+            done, self._position = yield from search.act(keys, sender.next(), self._query, position, self._action)
+        self.done += done
+        return done
 
 
 def act_on_all(backend: Backend, query: JobQuery, action: Action, on_step: OnStep) -> Plan[int]:
-    query, total, cursor = (yield from pin(backend, query)), 0, None
-    while True:
-        done, cursor = yield from act(backend, query, action, cursor)
-        total += done
-        on_step(done)
-        if cursor is None:
-            return total
+    bulk = BulkAction(backend, (yield from pin(backend, query)), action)
+    for step in bulk.steps():
+        on_step((yield from step))
+    return bulk.done

@@ -75,18 +75,16 @@ class Search:
 
     async def _act(self, waits: WaitMode, action: Action, progress: OnProgress | None) -> int:
         self._query.check_action(action)
-        backend, query, total, done, cursor = self._backend, (await self._pinned(waits))._query, 0, 0, None
+        backend, query, total = self._backend, (await self._pinned(waits))._query, 0
         if progress is not None:
             checks.function("progress", progress)
             total = await waits.plan(backend, search.count(backend, query))
             await waits.call_user(progress, 0, total)
-        while True:
-            more, cursor = await waits.plan(backend, search.act(backend, query, action, cursor))
-            done += more
-            if progress is not None and more:
-                await waits.call_user(progress, done, max(done, total))
-            if cursor is None:
-                return done
+        bulk = search.BulkAction(backend, query, action)
+        for step in bulk.steps():
+            if await waits.plan(backend, step) and progress is not None:
+                await waits.call_user(progress, bulk.done, max(bulk.done, total))
+        return bulk.done
 
 
 class _Seen:

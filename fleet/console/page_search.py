@@ -1,5 +1,6 @@
 """The page's routes that search for jobs, and act on all that a search finds."""
 
+from itertools import islice
 from typing import Any
 
 from starlette.requests import Request
@@ -91,14 +92,11 @@ class SearchRoutes:
     async def _act(self, request: Request) -> Response:
         """A few steps. The page sends the next cursor until there is none, or until its user stops it."""
         query, action = _query_in(request, profile_in(request)), request.path_params["action"]
-        total, cursor = 0, cursor_in(request)
-        for _ in range(_MOST_STEPS):
-            done, cursor = await run_plan(self._app, search.act(self._app.backend, query, action, cursor))
-            total += done
-            if cursor is None:
-                break
+        bulk = search.BulkAction(self._app.backend, query, action, cursor_in(request))
+        for step in islice(bulk.steps(), _MOST_STEPS):
+            await run_plan(self._app, step)
         self._overview.invalidate()
-        return reply({"done": total, "cursor": cursor})
+        return reply({"done": bulk.done, "cursor": bulk.cursor})
 
 
 def _query_in(request: Request, profile: str) -> JobQuery:

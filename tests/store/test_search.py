@@ -13,6 +13,11 @@ from fleet.store import jobs
 from tests.support.stores import ERROR, fail, ids, large, succeed
 
 
+def take_step(backend, query, action, cursor):
+    bulk = search.BulkAction(backend, query, action, cursor)
+    return (yield from next(bulk.steps())), bulk.cursor
+
+
 class Operator:
     """Runs the plans of fleet.admin.search on a Store."""
 
@@ -41,7 +46,7 @@ class Operator:
     def steps(self, action, which="dead", **filters):
         query, cursor = self.run(search.pin, job_query("main", which, **filters)), None
         for _ in range(10_000):
-            done, cursor = self.run(search.act, query, action, cursor)
+            done, cursor = self.run(take_step, query, action, cursor)
             yield done
             if cursor is None:
                 return
