@@ -11,8 +11,9 @@ from fleet.codec.classes import Unknown
 from fleet.errors import DecodeError
 from fleet.model import envelope, step_values
 from fleet.model.flows import FLOW_MARK
+from fleet.model.job_query import JobQuery
 from fleet.model.records import Attempt, JobInfo, State
-from fleet.store import jobs, limit_metrics
+from fleet.store import jobs, limit_metrics, search
 from fleet.store.step_values import fetch
 from fleet.transport.plans import Plan
 
@@ -43,6 +44,14 @@ class Page(Sequence[Item]):
 def read_attempts(backend: Backend, job_id: str) -> Plan[list[Attempt]]:
     profile, short_id = split_id(job_id)
     return jobs.attempts(backend.keys(profile), short_id)
+
+
+def is_dead_letter(backend: Backend, info: JobInfo) -> Plan[bool]:
+    """A job that has expired is one only if it had been tried, which its JobInfo does not always show."""
+    if info.state is not State.EXPIRED:
+        return info.state is State.FAILED
+    profile, short_id = split_id(info.id)
+    return bool((yield from search.find(backend.keys(profile), JobQuery(profile, "dead", id=short_id), "", 1)).ids)
 
 
 def why_it_waits(backend: Backend, info: JobInfo) -> Plan[str | None]:

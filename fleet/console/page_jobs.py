@@ -36,7 +36,10 @@ class JobRoutes:
         """What the page polls. It leaves out the arguments, which may be megabytes."""
         info = await self._job(request).aio.info()
         why = await run_plan(self._app, jobs.why_it_waits(self._app.backend, info))
-        return reply(job_row(info) | {"why_it_waits": why, "now": await redis_time(self._app)})
+        is_dead = await run_plan(self._app, jobs.is_dead_letter(self._app.backend, info))
+        return reply(
+            job_row(info) | {"is_dead_letter": is_dead, "why_it_waits": why, "now": await redis_time(self._app)}
+        )
 
     async def _details(self, request: Request) -> Response:
         info, backend = await self._job(request).aio.info(), self._app.backend

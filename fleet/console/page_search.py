@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from fleet.admin import search
-from fleet.admin.jobs import Page
+from fleet.admin.jobs import Page, is_dead_letter
 from fleet.admin.listing import Unreadable, one_of_many
 from fleet.api.app import Fleet
 from fleet.console.common import PAGE_SIZE, cursor_in, profile_in, redis_time, reply, run_plan
@@ -43,7 +43,10 @@ class SearchRoutes:
     def _find(self, query: JobQuery, limit: int, cursor: str | None) -> Plan[Page[dict[str, Any]]]:
         steps = _MOST_STEPS if cursor else _MOST_FIRST_STEPS
         page = yield from search.find_page(self._app.backend, query, limit, cursor, steps)
-        return Page([job_row(info) for info in page], page.cursor)
+        rows = []
+        for info in page:
+            rows.append(job_row(info) | {"is_dead_letter": (yield from is_dead_letter(self._app.backend, info))})
+        return Page(rows, page.cursor)
 
     async def _in_profile(self, request: Request) -> Response:
         plan = self._find(_query_in(request, profile_in(request)), _limit_in(request), cursor_in(request))

@@ -76,9 +76,9 @@ export function setBudget({ name, budget, overrides, adaptive }) {
 }
 
 /** The verbs that suit a job's state. */
-export function verbsFor({ state, stopping }) {
+export function verbsFor({ state, stopping, is_dead_letter }) {
   if (stopping) return [];
-  if (state === "failed") return ["retry", "discard"];
+  if (is_dead_letter) return ["retry", "discard"];
   return ["succeeded", "expired", "cancelled"].includes(state) ? ["forget"] : ["cancel"];
 }
 

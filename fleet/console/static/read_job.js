@@ -20,7 +20,7 @@ export async function readJob(id, before) {
 
 function withEarlier(details, before) {
   // A retry gives a dead letter a new time. Any other new time is that of another job, which has been given the same id.
-  const isSame = before && !before.gone && (before.submitted_at === details.submitted_at || before.state === "failed");
+  const isSame = before && !before.gone && (before.submitted_at === details.submitted_at || before.is_dead_letter);
   const earlier = isSame && before.details;
   if (!earlier || details.arguments) return details;
   const attempts = details.earlier_attempts.length ? details.earlier_attempts : earlier.earlier_attempts;

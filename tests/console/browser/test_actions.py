@@ -3,6 +3,9 @@
 import pytest
 from playwright.sync_api import expect
 
+from fleet import ErrorInfo
+from fleet.store import work
+from fleet.store.calls import Sender
 from tests.console.browser.steps import (
     button,
     confirm,
@@ -151,3 +154,24 @@ def test_a_key_that_is_held_down_confirms_nothing_and_going_back_closes_the_dial
     confirm(page, "Discard job")
     expect(page.get_by_text("No dead letters")).to_be_visible()
     assert app.metrics()["hooks"].dead == 0
+
+
+def test_a_dead_letter_that_expired_can_be_retried_and_another_expired_job_cannot(page, visit, app):
+    task = app.profile("quotes", budget=1).task(name="fetch")(lambda: None)
+    keys, sender, started = app.backend.keys("quotes"), Sender(), task.submit()
+    [claim] = app.backend.run(work.exchange(keys, sender.next(), worker="w", tasks="fetch", free=1)).claim_reply.claims
+    ending = claim.expired(ErrorInfo("JobExpired", "the deadline passed"), 1)
+    app.backend.run(work.exchange(keys, sender.next(), worker="w", settle=[ending]))
+    unstarted = task.options(deadline=0.01).submit()
+    unstarted.wait(20)
+
+    visit("profiles/quotes/expired")
+    expect(row_of(page, unstarted).get_by_role("button")).to_have_text(["Forget"])
+    expect(row_of(page, started).get_by_role("button")).to_have_text(["Retry", "Discard"])
+    tab(page, "Dead letters 1").click()
+    expect(rows(page).get_by_role("button")).to_have_text(["Retry", "Discard"])
+    row_of(page, started).get_by_role("link").click()
+    expect(page.locator(".title .badge")).to_have_text("Expired")
+    press(page, "Retry")
+    confirm(page, "Retry job")
+    expect(page.locator(".title .badge")).to_have_text("Queued")
