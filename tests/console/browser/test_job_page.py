@@ -98,3 +98,19 @@ def test_a_flow_shows_its_steps_and_each_step_its_flow(page, visit, app):
     visit("profiles/storing")
     tab(page, "Pending steps 2").click()
     expect(rows(page)).to_contain_text(["store", "store"])
+
+
+def test_a_running_job_shows_the_flow_that_its_task_returns(page, visit, project):
+    tasks = project.load("""
+        store = app.profile("storing", budget=1).task(name="store")(lambda: None)
+
+        @app.profile("planning", budget=1, executor="thread").task
+        def plan():
+            hold()
+            return store.step()
+    """)
+    project.worker("-p", "planning")
+    visit(f"jobs/{tasks.plan.submit().id}")
+    expect(page.locator(".title .badge")).to_have_text("Running")
+    project.release()
+    expect(page.get_by_role("list", name="Flow")).to_contain_text(in_order("store", "Queued"))
