@@ -5,7 +5,7 @@ const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignific
 const UNKNOWN = "–";
 
 export const count = (n) => (n == null ? UNKNOWN : (n < 100_000 ? whole : short).format(n));
-export const rate = (n) => (n == null ? UNKNOWN : short.format(Number(n.toFixed(2))));
+export const rate = (n) => (n == null ? UNKNOWN : short.format(Number(Math.abs(n) < 0.1 ? n.toPrecision(2) : n.toFixed(2))));
 export const amount = (n) => (Number.isInteger(n) ? count(n) : rate(n));
 export const many = (n, thing, show = count) => `${show(n)} ${thing}${n === 1 ? "" : "s"}`;
 export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);

@@ -154,7 +154,7 @@ def test_schedules_busiest_keys_quotas_and_the_adaptive_budget(page, visit, app)
     app.drain()
     for key, jobs in (("small", 1), ("large", 3)):
         ask.options(key=key).submit_many([()] * jobs)
-    llm.set_key("large", budget=7, rate=5)
+    llm.set_key("large", budget=7, rate=1 / 600)
     app.schedules.put("acme-report", ask, cron="0 9 1 1 *", timezone="Europe/Paris")
 
     visit("profiles/llm")
@@ -164,6 +164,8 @@ def test_schedules_busiest_keys_quotas_and_the_adaptive_budget(page, visit, app)
     open_tab(page, "Schedules", 1)
     expect(rows(page)).to_contain_text(in_order("acme-report", "ask", "0 9 1 1 * Europe/Paris", "in "))
     open_tab(page, "Keys", 2)
-    expect(rows(page)).to_contain_text([in_order("large", "3", "0", "7", "5 /s"), in_order("small", "1", "0", "2")])
+    expect(rows(page)).to_contain_text(
+        [in_order("large", "3", "0", "7", "0.0017 /s"), in_order("small", "1", "0", "2")]
+    )
     page.get_by_role("link", name="large").click()
     expect(page.locator(".summary")).to_contain_text("Found 3 unfinished jobs")
