@@ -8,7 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from fleet.admin import schedules, usage
-from fleet.admin.tasks import task_metrics
+from fleet.admin.tasks import task_metrics, with_known_counts
 from fleet.api.app import Fleet
 from fleet.console.common import PAGE_SIZE, cursor_in, profile_in, redis_time, reply, run_plan
 from fleet.store import workers
@@ -38,9 +38,8 @@ class ListRoutes:
         return await self._list(map(asdict, sorted(listed, key=lambda worker: worker.name)))
 
     async def _tasks(self, request: Request) -> Response:
-        return await self._list(
-            map(asdict, await run_plan(self._app, task_metrics(self._app.backend, profile_in(request))))
-        )
+        tasks = await run_plan(self._app, task_metrics(self._app.backend, profile_in(request)))
+        return await self._list(asdict(task) | counts for task, counts in with_known_counts(tasks))
 
     async def _keys(self, request: Request) -> Response:
         found, seen, total = await run_plan(

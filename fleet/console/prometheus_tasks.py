@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric, SummaryMetricFamily
 
+from fleet.admin.tasks import END_STATES, with_known_counts
 from fleet.store import task_metrics
 from fleet.store.keys import Keys
 from fleet.store.task_metrics import ScheduleMetrics, TaskMetrics
 from fleet.transport.plans import Plan
-
-_STATES = ("succeeded", "failed", "expired", "cancelled")
 
 
 class TasksAndSchedules(NamedTuple):
@@ -32,11 +31,13 @@ def of_tasks(found: Mapping[str, TasksAndSchedules]) -> Iterator[Metric]:
         "fleet_task_call_duration_seconds", "Time of a task's attempts.", labels=["profile", "task"]
     )
     for profile, its in found.items():
-        for task in its.tasks:
-            # A series that began at 1 would hide its first failure from increase().
-            for state in _STATES:
-                ended.add_metric([profile, task.task, state], getattr(task, state))
-            calls.add_metric([profile, task.task], task.calls, task.call_seconds)
+        for task, counts in with_known_counts(its.tasks):
+            # A true 0 has a series, since one that began at 1 would hide its first failure from increase().
+            for state in END_STATES:
+                if (count := counts[state]) is not None:
+                    ended.add_metric([profile, task.task, state], count)
+            if counts["calls"] is not None:
+                calls.add_metric([profile, task.task], task.calls, task.call_seconds)
     yield from (ended, calls)
 
 

@@ -7,11 +7,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from prometheus_client.openmetrics.parser import text_string_to_metric_families as parse_openmetrics
 from prometheus_client.parser import text_string_to_metric_families as parse
 from starlette.requests import Request
 
 from fleet import Adaptive, Breaker, Quota
+from fleet.cli.main import main as cli
 from fleet.console import prometheus
 from fleet.console.metrics_routes import MetricsRoutes
 from fleet.coordinator.metrics_tracker import MetricsTracker
@@ -93,3 +95,21 @@ def test_a_profile_whose_tasks_cannot_be_read_does_not_fail_the_scrape(app, serv
     found = samples(app)
     assert (found["fleet_queued_jobs", "gone"], found["fleet_schedules", "main"]) == (1, 1)
     assert ("fleet_schedules", "gone") not in found
+
+
+def test_a_count_that_may_be_among_those_of_other_tasks_has_no_series(app, server, everything):
+    server.client.hset("fleet:{main}:task_totals", mapping={f"old{number} failed": 1 for number in range(998)})
+    server.client.hset("fleet:{main}:timings", "n:*", 5)
+    app.submit("main", "invert", (1,)).cancel()
+    found = samples(app)
+    ended = {state: found.get(("fleet_task_jobs_total", "main", state, "invert")) for state in ("expired", "cancelled")}
+    assert (ended, found["fleet_task_jobs_total", "main", "cancelled", "*"]) == ({"expired": 0, "cancelled": None}, 1)
+    timed = {labels[1] for name, *labels in found if name == "fleet_task_call_duration_seconds_count"}
+    assert timed == {"*", "invert"}
+
+    listed = CliRunner().invoke(cli, ["tasks", "list", "--url", server.url]).stdout.splitlines()
+    assert [line.split()[1:7] for line in listed[1:4]] == [
+        ["*", "0", "0", "0", "1", "5"],
+        ["invert", "2", "1", "0", "-", "3"],
+        ["old0", "0", "1", "0", "-", "-"],
+    ]

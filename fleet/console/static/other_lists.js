@@ -14,7 +14,7 @@ const jobsOf = (list, filters, ...text) => link(profileLink(state.route.profile,
 // Tasks beyond the number that Redis keeps totals for are counted together.
 const isOthers = ({ task }) => task === "*";
 const total = (heading, field) => [heading, "number", (row) => {
-  if (!row[field]) return h("span.muted", "0");
+  if (!row[field]) return h("span.muted", count(row[field]));
   return isOthers(row) ? count(row[field]) : jobsOf(field, { task: row.task }, count(row[field]));
 }];
 
