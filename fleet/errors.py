@@ -52,7 +52,7 @@ class DecodeError(FleetError, ValueError):
 
 
 class DefinitionMismatch(DecodeError):
-    """The value is sound, but names a class, a member or a field that this process's code lacks, or the reverse."""
+    """The value is intact, but names a class, a member or a field that this process's code lacks, or the reverse."""
 
 
 class SubmitError(FleetError):
@@ -201,7 +201,7 @@ class StreamBroken(FleetError):
 
 
 class Snooze(FleetError):
-    """Raised by a task to run again after some seconds. It is no failure, and uses none of the task's retries."""
+    """Raised by a task to run again after some seconds. It is not a failure, and uses none of the task's retries."""
 
     def __init__(self, after: float | timedelta) -> None:
         seconds = after.total_seconds() if isinstance(after, timedelta) else after

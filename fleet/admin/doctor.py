@@ -24,6 +24,7 @@ from fleet.transport.info import Info
 from fleet.transport.plans import Plan, failover_seconds
 from fleet.util.checks import show_duration
 from fleet.util.ids import new_ids
+from fleet.util.text import many
 
 _SLOW_SECONDS = 0.005
 _NEARLY_FULL = 0.9
@@ -89,11 +90,11 @@ def _job_checks(backend: Backend, slots: range | None) -> Iterator[tuple[str, Re
     except FleetError as error:
         yield "job", ("problem", str(error))
         return
-    yield "job", ("ok", f"a test job was submitted, claimed, settled and read in {seconds * 1000:.0f} ms")
+    yield "job", ("ok", f"a test job went from submit to result in {seconds * 1000:.0f} ms")
     if announced:
         yield "pub/sub", ("ok", "workers and waiting callers are woken at once")
     else:
-        yield "pub/sub", ("warning", "no message arrived, so Fleet polls; allow sharded pub/sub and the channels")
+        yield "pub/sub", ("warning", "no message arrived, so Fleet polls; allow sharded pub/sub, on Fleet's channels")
 
 
 def _server_checks(found: health.Health, topology: str, waits: bool) -> Iterator[tuple[str, Result]]:
@@ -108,7 +109,10 @@ def _server_checks(found: health.Health, topology: str, waits: bool) -> Iterator
     yield "latency", ("warning", f"{trip}, and a slot stands idle that long between jobs") if slow else ("ok", trip)
     if topology == "cluster" and found.needs_every_shard is not False:
         doubt = "" if found.needs_every_shard else ", which could not be read,"
-        yield "cluster", ("warning", f"unless cluster-require-full-coverage{doubt} is no, one lost shard stops all")
+        yield (
+            "cluster",
+            ("warning", f"unless cluster-require-full-coverage{doubt} is no, losing one shard stops them all"),
+        )
 
 
 def _eviction(info: Info) -> Result:
@@ -157,7 +161,7 @@ def _profile_checks(profile: ProfileMetrics, failover: float) -> Iterator[tuple[
         yield check, (_LEVELS.get(finding.severity, "ok"), finding.sentence)
     # A profile with no worker and no work is not held back, but an operator who is about to go live wants to know.
     if not any(finding.kind in _ABOUT_WORKERS for finding in found):
-        served = f"served by {profile.workers:,}"
+        served = f"served by {many(profile.workers, 'worker')}"
         yield "workers", ("ok", served) if profile.workers else ("warning", "no worker serves it")
     if profile.lease < (needed := LEASE_PER_OUTAGE * failover):
         text = f"a failover may stop running jobs; make the lease {show_duration(needed)}, or fail over sooner"
@@ -211,10 +215,10 @@ def _test_job_plan(keys: Keys) -> Plan[None]:
     yield from jobs.submit(keys, sender.next(), task=_TEST_TASK, jobs=[NewJob(short_id, envelope.pack(_TEST_VALUE))])
     claimed = yield from work.exchange(keys, sender.next(), worker="doctor", tasks=_TEST_TASK, free=1)
     if not (claims := claimed.claim_reply.claims):
-        raise FleetError("a job was submitted, and could not be claimed")
+        raise FleetError("the test job was submitted, but could not be taken from the queue")
     yield from work.renew(keys, [(claim.id, claim.token, claim.progress) for claim in claims])
     yield from work.exchange(keys, sender.next(), worker="doctor", settle=[claims[0].succeeded(60, 1, _TEST_VALUE)])
     yield from work.maintain(keys)
     [outcome] = yield from jobs.collect(keys, [short_id])
     if not isinstance(outcome, bytes):
-        raise FleetError("a job was settled, and its result could not be read")
+        raise FleetError("the test job ended, but its result could not be read")

@@ -128,14 +128,14 @@ def _stops(p: ProfileMetrics) -> Iterator[Finding]:
     if p.paused:
         yield Finding(Kind.PAUSED, Severity.WARNING, "paused", "It is paused, so nothing starts until it is resumed.")
     if p.breaker == "open":
-        sentence = "Its circuit breaker is open: calls fail fast, and jobs wait for a trial to close it."
+        sentence = "Its circuit breaker is open: calls fail fast, and queued jobs wait until a trial job succeeds."
         yield Finding(Kind.BREAKER, Severity.PROBLEM, "breaker open", sentence)
     elif p.breaker in ("half-open", "trying"):
         sentence = "Its circuit breaker is half-open: one trial job decides whether it closes."
         yield Finding(Kind.BREAKER, Severity.WARNING, "breaker half-open", sentence)
     if p.throttled_for:
         left = show_duration(math.ceil(p.throttled_for))
-        sentence = f"It was throttled by what it calls, so nothing starts for another {left}."
+        sentence = f"Its code has raised Throttled, so nothing starts for another {left}."
         yield Finding(Kind.THROTTLED, Severity.WARNING, "throttled", sentence, f"for another {left}")
     if p.held_by_results:
         yield Finding(Kind.UNREAD_RESULTS, Severity.PROBLEM, "unread results", UNREAD_RESULTS, "they fill Redis")
@@ -193,18 +193,18 @@ def _late(p: ProfileMetrics) -> Iterator[Finding]:
         sentence = f"Its workers have not queued {what}, of which the first fell due {waited} ago; see their logs."
         yield Finding(Kind.OVERDUE, Severity.PROBLEM, "overdue", sentence, what)
     if _is_served(p) and p.due_schedule_for >= _STALLED_SECONDS:
-        waited, causes = show_duration(int(p.due_schedule_for)), "Its tick waits for room in the queue."
+        waited, causes = show_duration(int(p.due_schedule_for)), "Its job waits for room in the queue."
         if not p.queue_full:
-            causes = "Either no worker's code declares it any more, or its job cannot be made or has no room."
+            causes = "Either no worker's code declares it any more, or queueing its job fails; see the workers' logs."
         sentence = f"Schedule {p.due_schedule!r} has been due for {waited}. {causes}"
         yield Finding(Kind.SCHEDULE_LATE, Severity.WARNING, "schedule late", sentence, repr(p.due_schedule))
 
 
 def _troubled_jobs(p: ProfileMetrics) -> Iterator[Finding]:
     if p.queue_full:
-        sentence = f"The queue is full, so new jobs are shed ({p.shed:,} so far)."
+        sentence = f"The queue is full, so new jobs are refused ({p.shed:,} shed so far)."
         if p.pending:
-            sentence += f" Flows have {many(p.pending, 'more step')} to queue, and no step is shed."
+            sentence += f" Flows have {many(p.pending, 'more step')} to queue, which will wait for room."
         yield Finding(Kind.QUEUE_FULL, Severity.PROBLEM, "queue full", sentence)
     if p.stuck_keys:
         more = p.stuck_keys - len(p.stuck)
@@ -213,7 +213,8 @@ def _troubled_jobs(p: ProfileMetrics) -> Iterator[Finding]:
         yield Finding(Kind.STUCK_KEYS, Severity.PROBLEM, "stuck keys", sentence, f"a failing window blocks {names}")
     if p.unknown:
         jobs = many(p.unknown, "job")
-        sentence = f"No worker so far knows the task, takes the arguments, or has the tool, for {jobs}."
+        needed = "one that knows the task, takes the arguments, and has any external tool"
+        sentence = f"No worker so far can run {jobs}. That needs {needed}."
         yield Finding(Kind.UNKNOWN_TASK, Severity.PROBLEM, "unknown task", sentence, jobs)
     if p.first_oversized:
         jobs = many(p.oversized, "job")
@@ -239,11 +240,11 @@ def _limits(p: ProfileMetrics, has_jobs: bool) -> Iterator[Finding]:
         yield Finding(Kind.BUDGET, Severity.LIMIT, "budget full", "The budget is full, so the rest wait for a slot.")
     elif p.waiting_weight:
         sizes = f"weighs {p.waiting_weight:,}, and the budget has room for {p.budget - p.in_flight:,}"
-        sentence = f"The next to start {sizes}. The rest wait behind it, so that it is not starved."
+        sentence = f"The next to start {sizes}. The rest wait behind it, or it might never get its turn."
         yield Finding(Kind.HEAVY_JOB, Severity.LIMIT, "heavy job waits", sentence, f"it {sizes}")
     elif p.limiting_quota:
         use = p.quotas[p.limiting_quota]
-        sentence = f"The quota {p.limiting_quota!r} holds them back, with {use}."
+        sentence = f"The quota {p.limiting_quota!r} holds work back, with {use}."
         yield Finding(Kind.QUOTA, Severity.LIMIT, "quota reached", sentence, p.limiting_quota)
     else:
         yield from _rate_and_workers(p, has_jobs)
@@ -260,7 +261,7 @@ def _rate_and_workers(p: ProfileMetrics, has_jobs: bool) -> Iterator[Finding]:
         yield from (_workers_busy(p, domain) for domain in p.full_domains + (() if only_full else p.working_domains))
         yield from (_not_starting(p, domain) for domain in p.idle_domains if not only_full)
     if at_rate:
-        yield Finding(Kind.RATE, Severity.LIMIT, "rate limited", f"The rate of {_rate(p)} holds them back.", _rate(p))
+        yield Finding(Kind.RATE, Severity.LIMIT, "rate limited", f"The rate of {_rate(p)} holds work back.", _rate(p))
     elif p.waiters:
         sentence = "Callers of slot() wait for their turn at the budget."
         yield Finding(Kind.SLOT_WAITERS, Severity.LIMIT, "slot() callers wait", sentence)
@@ -298,7 +299,7 @@ def _key_limits(p: ProfileMetrics) -> Iterator[Finding]:
         yield Finding(Kind.KEY_RATE, Severity.LIMIT, "key rate", f"The key rate{limit} holds back {keys}.", keys)
     if p.throttled_keys:
         keys = many(p.throttled_keys, "key")
-        sentence = f"What it calls has throttled {keys}, whose jobs wait."
+        sentence = f"Its code has raised Throttled for {keys}, whose jobs wait."
         yield Finding(Kind.KEYS_THROTTLED, Severity.WARNING, "keys throttled", sentence, keys)
     if p.busy_window_keys:
         keys = many(p.busy_window_keys, "key")

@@ -19,14 +19,16 @@ from fleet.util.log_events import event
 @click.command(cls=FleetCommand, context_settings={"ignore_unknown_options": True})
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="MODULE:APP [WORKER OPTIONS]")
 @click.option("--profile", "-p", "names", multiple=True, metavar="NAME", help="Scale only this profile. Repeatable.")
-@click.option("--slots", type=click.IntRange(min=1), help="Jobs at once on each worker.  [default: as fleet-worker]")
+@click.option(
+    "--slots", type=click.IntRange(min=1), help="How many jobs each worker runs at once.  [default: as fleet-worker]"
+)
 @click.option("--domain", metavar="NAME", help="Follow this domain's metrics, and start workers in it.")
 @click.option(
     "--max-workers",
     type=click.IntRange(min=1),
     default=16,
     show_default=True,
-    help="Worker processes on this host for each profile, with those that drain.",
+    help="The most workers on this host for each profile, counting those that are draining.",
 )
 @click.option(
     "--gpus", metavar="DEVICES", help="The GPUs to share out among the workers, as in 0,1.  [default: as fleet-worker]"
@@ -41,7 +43,7 @@ def autoscale(
     gpus: str | None,
     url: str | None,
 ) -> None:
-    """Start and drain workers on this host, as the coordinator's metrics ask.
+    """Start and stop workers on this host as the load changes.
 
     Needs `fleet coordinator` to run somewhere. Any other option, such as --grace or --log-format, is
     passed on to the workers: see fleet-worker --help.

@@ -15,24 +15,29 @@ from fleet.util import log_setup
 
 
 @click.command(cls=FleetCommand)
-@click.option("--host", default="127.0.0.1", show_default=True, help="Except on loopback, the metrics need a token.")
+@click.option(
+    "--host",
+    default="127.0.0.1",
+    show_default=True,
+    help="The address to listen on. On any but loopback, the metrics need a token.",
+)
 @click.option(
     "--port",
     type=click.IntRange(0, 65535),
     metavar="PORT",
-    help=f"For the console and the metrics; 0 picks a free one.  [default: {DEFAULT_PORT}, once it is free]",
+    help=f"The port to listen on; 0 picks a free one.  [default: {DEFAULT_PORT}, once it is free]",
 )
 @click.option(
     "--token-file",
     type=click.Path(dir_okay=False, path_type=Path),
-    help=f"Holds the console's token.  [default: the token in ${CONSOLE_VARIABLE}, or a new one, which is printed]",
+    help=f"A file with the console's token.  [default: the token in ${CONSOLE_VARIABLE}, or a new one that it prints]",
 )
 @click.option(
     "--metrics-token-file",
     type=click.Path(dir_okay=False, path_type=Path),
-    help=f"Holds a token that can only read the metrics.  [default: the token in ${METRICS_VARIABLE}]",
+    help=f"A file with a token that can only read the metrics.  [default: the token in ${METRICS_VARIABLE}]",
 )
-@click.option("--no-http", is_flag=True, help="Only publish in Redis.")
+@click.option("--no-http", is_flag=True, help="Serve no HTTP, and only write the metrics to Redis.")
 @log_format_option
 @with_app
 def coordinator(
@@ -44,7 +49,11 @@ def coordinator(
     no_http: bool,
     log_format: str,
 ) -> None:
-    """Publish metrics and scaling targets, and serve the console. Any number may run, and one leads."""
+    """Serve the web console, and publish metrics.
+
+    The metrics are for Prometheus and autoscalers, and jobs run without them. You can run several coordinators:
+    one publishes, and another takes over if that one stops.
+    """
     http = None
     if not no_http:
         tokens = load_tokens(token_file, metrics_token_file, os.environ)

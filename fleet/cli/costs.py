@@ -11,7 +11,11 @@ from fleet.model.resources import Quota, check_names
 from fleet.store import profiles
 
 cost_option = click.option(
-    "--cost", "costs", multiple=True, metavar="QUOTA=AMOUNT", help="What it takes of a quota. Repeatable."
+    "--cost",
+    "costs",
+    multiple=True,
+    metavar="QUOTA=AMOUNT",
+    help="How much of a quota it uses, as in tokens=500. Repeatable.",
 )
 
 

@@ -15,7 +15,9 @@ from fleet.cli.parsing import FleetCommand
 @click.argument("folder", required=False)
 @click.option("--serve", is_flag=True, help="Keep running, with the web console and the autoscaler, until Ctrl-C.")
 @click.option(
-    "--port", type=click.IntRange(0, 65535), help="With --serve: the console's.  [default: 8765, or any that is free]"
+    "--port",
+    type=click.IntRange(0, 65535),
+    help="With --serve: the console's port.  [default: 8765, or any that is free]",
 )
 def demo(folder: str | None, serve: bool, port: int | None) -> None:
     """Watch a small fleet work, and survive a killed worker.

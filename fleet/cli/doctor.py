@@ -13,10 +13,10 @@ from fleet.cli.parsing import FleetCommand, json_option, with_app
 @json_option
 @with_app
 def doctor(app: Fleet, as_json: bool) -> None:
-    """Check that Redis is fit to hold jobs, that every profile has a worker, and what holds each back.
+    """Check Redis's settings, and that jobs are being run.
 
-    It takes a test job through Redis, in a profile of its own that it then deletes. The exit code is 1 if there
-    is a problem. Warnings do not count.
+    It sends a test job through Redis, in a temporary profile. The exit code is 1 if there is a problem, and 0 if there
+    are only warnings.
     """
     # It imports redis, and other commands should not wait for that.
     from fleet.admin.doctor import diagnose

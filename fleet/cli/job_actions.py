@@ -19,8 +19,8 @@ from fleet.util.text import printable
 
 _HOW = """
 
-Give the jobs' ids, or - to read them from standard input. Or give a profile's name, with any filters. Then it counts
-the jobs and asks first, and leaves alone those that are submitted or end after the count.
+Give job ids, or - to read them from standard input. Or give a profile's name, to act on all its jobs that pass the
+filters. The command then counts them and asks first. It leaves alone any job that is submitted, or ends, after that.
 """
 
 
@@ -46,9 +46,9 @@ class _Verb(NamedTuple):
 _VERBS: dict[Action, _Verb] = {
     "retry": _Verb("Queue dead letters again.", "queued", Job.retry, ", or were still stopping"),
     "discard": _Verb("Delete dead letters.", "discarded", Job.discard),
-    "cancel": _Verb("End jobs that are waiting, delayed or running.", "cancelled", _cancel),
+    "cancel": _Verb("Cancel jobs that are waiting or running.", "cancelled", _cancel),
     "forget": _Verb(
-        "Delete the outcomes of jobs that have ended. That frees their ids.",
+        "Delete the results of ended jobs, and dead letters too. Their ids can then be used again.",
         "forgotten",
         _forget,
         ", or have values that a flow still needs",

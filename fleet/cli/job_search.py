@@ -20,13 +20,17 @@ from fleet.store.jobs import MAX_PAGE
 from fleet.util.text import many, printable
 
 _FILTERS = {
-    "id": ("ID", "This job, or with '*' at the end, all whose ids start so."),
+    "id": ("ID", "The job with this id. 'import-*' finds all whose ids start with 'import-'."),
     "task": ("NAME", "Jobs of this task."),
-    "key": ("KEY", "Jobs of this tenant."),
-    "error": ("TEXT", "A part of the error's type or message."),
-    "cause": ("ID", "One of the causes that `fleet jobs causes` lists."),
-    "since": ("WHEN", "Ended since then, or submitted if unfinished: an age such as 2h, or a time in UTC."),
-    "until": ("WHEN", "Ended or submitted by then."),
+    "key": ("KEY", "Jobs with this key (tenant)."),
+    "error": ("TEXT", "Jobs that have this text in their error's type or message."),
+    "cause": ("ID", "Dead letters with this cause; `fleet jobs causes` lists the ids."),
+    "since": (
+        "WHEN",
+        "Jobs that ended since then, and unfinished ones that were submitted since then."
+        " Give an age such as 2h, or a time in UTC such as '2027-01-03 14:00'.",
+    ),
+    "until": ("WHEN", "Like --since, but up to then."),
 }
 
 Command = Callable[..., None]
@@ -40,7 +44,7 @@ def search_options(lists: tuple[str, ...]) -> Callable[[Command], Command]:
             command = click.option(f"--{name}", metavar=metavar, help=meaning)(command)
         meaning = f"One of {', '.join(lists)}.  [default: {lists[0]}]"
         kind = click.Choice(lists, case_sensitive=False)
-        return click.option("--state", "which", type=kind, metavar="LIST", help=meaning)(command)
+        return click.option("--state", "which", type=kind, metavar="STATE", help=meaning)(command)
 
     return decorate
 
@@ -92,17 +96,19 @@ def _of_every_profile(
 @click.command("list", cls=FleetCommand)
 @click.argument("profile", required=False)
 @search_options(LISTS)
-@click.option("--limit", type=click.IntRange(1, MAX_PAGE), default=20, show_default=True)
-@click.option("--cursor", help="Where the page before stopped.")
+@click.option("--limit", type=click.IntRange(1, MAX_PAGE), default=20, show_default=True, help="Jobs on a page.")
+@click.option("--cursor", help="Go on from the previous page, which printed this value.")
 @json_option
 @with_app
 def list_(
     app: Fleet, profile: str | None, which: str | None, limit: int, cursor: str | None, as_json: bool, **filters: Any
 ) -> None:
-    """List one page of the jobs of a profile, or of all: by default the dead letters, newest first.
+    """List jobs: by default the dead letters, newest first.
 
-    With --id, it looks in every state. `unknown` jobs wait for a worker that has their task, `oversized` ones for a
-    higher limit, and `benched` ones have failed as the breaker's trial.
+    Without PROFILE, it looks in every profile. With --id, it looks in every state.
+
+    `pending` jobs are steps of flows that wait for room in the queue. `unknown` jobs wait for a worker that has their
+    task. `oversized` jobs weigh or cost more than a limit allows. `benched` jobs failed as the circuit breaker's trial.
     """
     listed, more = _which(which, filters), None
     unreadable: Unreadable = {}

@@ -25,4 +25,8 @@ from fleet.cli.workers import workers
 )
 @click.version_option(package_name="fleet-worker")
 def main() -> None:
-    """See and steer a fleet. Workers are started with fleet-worker."""
+    """Inspect and control a fleet. To start a worker, run fleet-worker.
+
+    A profile is a queue with a budget: the number of its jobs that may run at once, across all workers. Each running
+    job takes a slot of that budget. A dead letter is a job that has failed for good.
+    """

@@ -89,7 +89,14 @@ def with_app(command: Callable[..., None]) -> Callable[..., None]:
     """Adds --url and --namespace, and passes the command an app that declares nothing."""
 
     @click.option("--url", metavar="URL", help="Redis URL.  [default: $FLEET_URL, or Redis on this host]")
-    @click.option("--namespace", "-n", default="fleet", envvar="FLEET_NAMESPACE", show_default=True, show_envvar=True)
+    @click.option(
+        "--namespace",
+        "-n",
+        metavar="NAME",
+        default="fleet",
+        envvar="FLEET_NAMESPACE",
+        help="The app's prefix for its keys in Redis.  [default: $FLEET_NAMESPACE, or fleet]",
+    )
     @functools.wraps(command)
     def connected(url: str | None, namespace: str, **options: Any) -> None:
         command(Fleet(url, namespace, timeout=2), **options)

@@ -12,7 +12,7 @@ from fleet.admin import key_limits
 from fleet.admin.profiles import override_settings
 from fleet.api.app import Fleet
 from fleet.cli.output import print_json, print_table
-from fleet.cli.parsing import DURATION, FleetGroup, with_app
+from fleet.cli.parsing import DURATION, FleetGroup, json_option, with_app
 from fleet.cli.profile_deletion import delete, purge
 from fleet.cli.status import print_profiles
 from fleet.errors import ConfigError
@@ -37,18 +37,18 @@ def _change(app: Fleet, name: str, changes: Mapping[str, object], reset: Iterabl
 
 @profile.command("set")
 @click.argument("name")
-@click.option("--budget", type=int, help="Jobs at once in the fleet. Running jobs finish if it is lowered.")
-@click.option("--max-queue", metavar="COUNT|none", help="Waiting jobs, past which newcomers are shed.")
-@click.option("--lease", type=DURATION, help="How long a silent worker keeps its slots.")
+@click.option("--budget", type=int, help="How many jobs may run at once, across all workers. Lowering it stops no job.")
+@click.option("--max-queue", metavar="COUNT|none", help="How many jobs may wait. Further ones are refused.")
+@click.option("--lease", type=DURATION, help="How long a worker may be silent before others take over its jobs.")
 @click.option("--keep-dead", type=DURATION, help="How long dead letters are kept.")
-@click.option("--rate", metavar="NUMBER|none", help="Starts a second in the fleet.")
-@click.option("--burst", metavar="COUNT|none", help="Starts at once under the rate.")
-@click.option("--key-budget", metavar="COUNT|none", help="Jobs at once for one key.")
-@click.option("--key-rate", metavar="NUMBER|none", help="Starts a second for one key.")
-@click.option("--key-max-queue", metavar="COUNT|none", help="Waiting jobs for one key.")
+@click.option("--rate", metavar="NUMBER|none", help="How many jobs may start in a second, across all workers.")
+@click.option("--burst", metavar="COUNT|none", help="With a rate: how many may start at once after a quiet spell.")
+@click.option("--key-budget", metavar="COUNT|none", help="How many jobs of one key (tenant) may run at once.")
+@click.option("--key-rate", metavar="NUMBER|none", help="How many jobs of one key may start in a second.")
+@click.option("--key-max-queue", metavar="COUNT|none", help="How many jobs of one key may wait.")
 @with_app
 def set_(app: Fleet, name: str, **given: Any) -> None:
-    """Override what the code declares, until it is reset."""
+    """Override the settings in the code, until you reset them."""
     _change(app, name, _checked(given, PROFILE_CHECKS))
 
 
@@ -85,7 +85,7 @@ def _setting_names(typed: Iterable[str]) -> list[str]:
 @click.argument("settings", nargs=-1)
 @with_app
 def reset(app: Fleet, name: str, settings: tuple[str, ...]) -> None:
-    """Go back to what the code declares, for all settings or those named. A pause stays."""
+    """Go back to the settings in the code: all, or those named. A paused profile stays paused."""
     names = _setting_names(settings)
     checks.known_options("a profile", names, OPERATOR_SETTINGS)
     _change(app, name, {}, names or OPERATOR_SETTINGS)
@@ -101,10 +101,10 @@ def pause(app: Fleet, name: str) -> None:
 
 @profile.command()
 @click.argument("name")
-@click.option("--key", help="End only this key's wait after Throttled.")
+@click.option("--key", help="Resume only this key, which Throttled has held back.")
 @with_app
 def resume(app: Fleet, name: str, key: str | None) -> None:
-    """Start jobs again, after a pause or Throttled."""
+    """Start jobs again, after a pause or after a task has raised Throttled."""
     app.backend.run(key_limits.end_throttle(app.backend, name, key))
     if key is None:
         _change(app, name, {}, ["paused"])
@@ -115,12 +115,12 @@ def resume(app: Fleet, name: str, key: str | None) -> None:
 @profile.command("set-key")
 @click.argument("name")
 @click.argument("key")
-@click.option("--budget", metavar="COUNT|none", help="The weight of this key's running jobs.")
-@click.option("--rate", metavar="NUMBER|none", help="Starts a second for this key.")
-@click.option("--max-queue", metavar="COUNT|none", help="Waiting jobs for this key.")
+@click.option("--budget", metavar="COUNT|none", help="How many of its jobs may run at once.")
+@click.option("--rate", metavar="NUMBER|none", help="How many of its jobs may start in a second.")
+@click.option("--max-queue", metavar="COUNT|none", help="How many of its jobs may wait.")
 @with_app
 def set_key(app: Fleet, name: str, key: str, **given: Any) -> None:
-    """Give one key limits of its own, until they are reset."""
+    """Give one key (tenant) limits of its own, until you reset them."""
     app.backend.run(key_limits.set_key(app.backend, name, key, _checked(given, KEY_CHECKS)))
     _print_key(app, name, key)
 
@@ -139,7 +139,7 @@ def reset_key(app: Fleet, name: str, key: str, limits: tuple[str, ...]) -> None:
 @profile.command()
 @click.argument("name")
 @click.argument("key", required=False)
-@click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+@json_option
 @with_app
 def keys(app: Fleet, name: str, key: str | None, as_json: bool) -> None:
     """List the keys that have limits of their own, or show any one key."""

@@ -29,7 +29,7 @@ def _jobs_and_items(jobs: int, items: int) -> str:
 @confirm_options
 @with_app
 def purge(app: Fleet, name: str, yes: bool, dry_run: bool) -> None:
-    """Cancel every job that waits, and delete the window items that do.
+    """Cancel all waiting jobs, and delete the items that wait for a window.
 
     Running jobs, dead letters, results and schedules stay.
     """
@@ -52,9 +52,9 @@ def purge(app: Fleet, name: str, yes: bool, dry_run: bool) -> None:
 @confirm_options
 @with_app
 def delete(app: Fleet, name: str, yes: bool, dry_run: bool) -> None:
-    """Delete a profile that no worker serves, with its jobs, results, schedules, settings and metrics.
+    """Delete a profile, with its jobs, results, schedules and settings.
 
-    Take it out of your code first. A worker or a producer that still declares it makes it again.
+    Stop its workers and take it out of your code first. Any process that still declares it will create it again.
     """
     backend, keys = app.backend, checked_keys(app.backend, name)
     try:
@@ -74,4 +74,4 @@ def delete(app: Fleet, name: str, yes: bool, dry_run: bool) -> None:
     if confirm(f"delete {what}", yes=yes, dry_run=dry_run):
         with progress("delete", total) as add:
             backend.run(deletion.delete_profile(backend, name, add))
-        click.echo(f"Deleted profile {keys.profile}. Code that still declares it will make it again.")
+        click.echo(f"Deleted profile {keys.profile}. Code that still declares it will create it again.")

@@ -24,10 +24,10 @@ _TRY_LATER = 75
 def run(
     app: Fleet, profile: str, command: tuple[str, ...], wait: float | None, weight: int, costs: tuple[str, ...]
 ) -> None:
-    """Run a command under one slot of a profile.
+    """Run a command here, counted against a profile's budget.
 
-    Put -- before the command. The exit code is the command's, or 75 if there was no slot or it was lost.
-    $FLEET_TOKEN holds the fencing token.
+    It waits for a free slot first. Put -- before the command. The exit code is the command's, or 75 if no slot came
+    free in time or the slot was lost. The command finds its fencing token, a number that only rises, in $FLEET_TOKEN.
     """
     stored = app.backend.run(stored_profile(app.backend, profile))
     try:

@@ -26,12 +26,16 @@ def schedules() -> None:
 
 @schedules.command("list")
 @click.argument("profile", required=False)
-@click.option("--limit", type=click.IntRange(1, MAX_PAGE), default=50, show_default=True)
-@click.option("--cursor", help="Where the page before stopped.")
+@click.option("--limit", type=click.IntRange(1, MAX_PAGE), default=50, show_default=True, help="Schedules on a page.")
+@click.option("--cursor", help="Go on from the previous page, which printed this value.")
 @json_option
 @with_app
 def list_(app: Fleet, profile: str | None, limit: int, cursor: str | None, as_json: bool) -> None:
-    """List one page of the schedules of a profile or of all, each with its last success and its next tick."""
+    """List schedules, with when each last succeeded and is next due.
+
+    Without PROFILE, it lists those of every profile. FROM is `code` for a task's cron= or every=, and `put` for a
+    schedule from app.schedules.put().
+    """
     unreadable: Unreadable = {}
     name = None if profile is None else checks.name("a profile's name", profile)
     page = app.backend.run(list_schedules(app.backend, name, limit, cursor, unreadable))
@@ -62,7 +66,7 @@ def _time(moment: datetime | None) -> str:
 @click.argument("schedule_names", metavar="NAMES...", nargs=-1, required=True)
 @with_app
 def delete(app: Fleet, schedule_names: tuple[str, ...]) -> None:
-    """Delete schedules that were put at run time. The jobs that they have queued still run."""
+    """Delete schedules that app.schedules.put() made. Jobs that they have queued still run."""
     missing = []
     for name in schedule_names:
         if app.schedules.delete(name):

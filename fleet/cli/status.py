@@ -19,11 +19,15 @@ _COUNTS = ("queued", "delayed", "succeeded", "failed", "expired", "shed", "dead"
 
 
 @click.command(cls=FleetCommand)
-@click.option("--explain", is_flag=True, help="Say in sentences what each profile does, and what holds it back.")
+@click.option("--explain", is_flag=True, help="Describe each profile in sentences, with the reason that its jobs wait.")
 @json_option
 @with_app
 def status(app: Fleet, explain: bool, as_json: bool) -> None:
-    """Show each profile's slots, queue and totals."""
+    """Show each profile's running and waiting jobs, and its totals.
+
+    SHED counts the jobs that were refused because the queue was full, and DEAD the dead letters that are still kept.
+    NOTES says what keeps jobs from starting.
+    """
     unreadable: Unreadable = {}
     metrics = app.backend.run(readable_metrics(app.backend, unreadable))
     if as_json:

@@ -25,7 +25,10 @@ def tasks() -> None:
 @json_option
 @with_app
 def list_(app: Fleet, profile: str | None, as_json: bool) -> None:
-    """List the tasks of a profile or of all, with totals since the profile was declared."""
+    """List tasks, with their totals since the profile was declared.
+
+    Without PROFILE, it lists those of every profile. CALLS counts attempts, and MEAN is their mean running time.
+    """
     backend = app.backend
     unreadable: Unreadable = {}
     if profile is not None:

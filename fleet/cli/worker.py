@@ -40,8 +40,8 @@ _DEVELOPING_GRACE = 1.0
 @click.option(
     "--slots",
     type=click.IntRange(min=1),
-    help="Jobs at once on this worker, for each profile.  [default: the budget, up to the CPU count or"
-    " what fits on the GPUs for processes, and 32 otherwise; for an adaptive budget, its max]",
+    help="How many jobs of each profile this worker runs at once.  [default: the budget, but for processes no more than"
+    " the CPUs or what fits on the GPUs, and for threads or async no more than 32 unless the budget is adaptive]",
 )
 @click.option(
     "--gpus",
@@ -51,21 +51,23 @@ _DEVELOPING_GRACE = 1.0
 @click.option(
     "--ready-file",
     type=click.Path(dir_okay=False, path_type=Path),
-    help="Have this file exist while the worker reaches Redis and its warm children have loaded.",
+    help="For a readiness probe: this file exists while the worker reaches Redis and its warm children have loaded.",
 )
 @click.option("--domain", metavar="NAME", help="Take only the jobs that are sent to this domain.")
-@click.option("--max-jobs-per-child", type=click.IntRange(min=1), help="Replace a child after this many jobs.")
-@click.option("--max-memory-per-child", type=SIZE, help="Replace a child that is larger after a job, as in 2GB.")
+@click.option("--max-jobs-per-child", type=click.IntRange(min=1), help="Replace a child process after this many jobs.")
+@click.option("--max-memory-per-child", type=SIZE, help="Replace a child that uses more memory after a job, as in 2GB.")
 @click.option(
     "--max-idle-per-child",
     type=DURATION,
     default=show_duration(DEFAULT_MAX_IDLE),
     show_default=True,
-    help="End children that were not needed for this long, but for each profile's warm ones, or its last.",
+    help="Stop a child that has been idle this long. Each profile keeps its warm children, or else its last one.",
 )
-@click.option("--burst", is_flag=True, help="Exit once nothing is queued, or running here.")
+@click.option("--burst", is_flag=True, help="Exit once the queue is empty and this worker's jobs have ended.")
 @click.option(
-    "--grace", type=DURATION, help="How long a stop waits for jobs.  [default: 25s, or 1s with --reload or --debug]"
+    "--grace",
+    type=DURATION,
+    help="How long running jobs get to finish after SIGTERM or Ctrl-C.  [default: 25s, or 1s with --reload or --debug]",
 )
 @click.option("--reload", is_flag=True, help="For development: restart when a Python file is edited.")
 @click.option("--reload-include", multiple=True, metavar="GLOB", help="Also restart for these files. Repeatable.")
@@ -82,7 +84,7 @@ _DEVELOPING_GRACE = 1.0
     envvar="FLEET_POLL_INTERVAL",
     show_default=True,
     show_envvar=True,
-    help="How often to look for work, in case a wake-up was missed.",
+    help="How often to look for work, in case a notification from Redis was missed.",
 )
 @click.option("--url", metavar="URL", help="Redis URL, in place of the app's.")
 @click.option(

@@ -1,4 +1,4 @@
-"""`fleet workers`: see and steer running workers, from any host."""
+"""`fleet workers`: list and control running workers, from any host."""
 
 from collections.abc import Callable
 from dataclasses import asdict
@@ -14,12 +14,15 @@ from fleet.cli.parsing import FleetGroup, json_option, with_app
 from fleet.errors import FleetError
 from fleet.model.metrics import WorkerInfo
 from fleet.util import checks
-from fleet.util.text import printable
+from fleet.util.text import many, printable
 
 
 @click.group(cls=FleetGroup)
 def workers() -> None:
-    """See and steer workers. WORKER is a name from the list, a host, HOST:PID, or "all"."""
+    """List, pause, resize and drain running workers.
+
+    WORKER is a name from `fleet workers list`, a host, HOST:PID, or "all".
+    """
 
 
 @workers.command("list")
@@ -75,8 +78,8 @@ def _worker_command(command: Callable[..., Any]) -> click.Command:
 @_worker_command
 @click.argument("slots", type=click.IntRange(0, checks.MAX_COUNT))
 def resize(app: Fleet, worker: str, slots: int, profile: str | None) -> None:
-    """Set a worker's slots, until it restarts. Running jobs finish."""
-    _instruct(app, worker, profile, f"told to use {slots} slots", slots=slots)
+    """Set how many jobs a worker runs at once, until it restarts. Running jobs finish."""
+    _instruct(app, worker, profile, f"told to use {many(slots, 'slot')}", slots=slots)
 
 
 @_worker_command

@@ -115,7 +115,7 @@ def test_all_interfaces_agree(app, server, monkeypatch, fields, expected):
     doctor = fleet("doctor", "--json")
     rows = [row for row in json.loads(doctor.stdout) if row["subject"] == "profile main"]
     levels = [each.severity if each.severity in ("problem", "warning") else "ok" for each in found]
-    said = [(row["level"], row["text"]) for row in rows if row["text"] != "served by 1"]
+    said = [(row["level"], row["text"]) for row in rows if row["text"] != "served by 1 worker"]
     assert said == list(zip(levels, sentences, strict=True))
     assert "workers" in [row["check"] for row in rows]
     assert doctor.exit_code == ("problem" in levels)

@@ -12,7 +12,7 @@ from fleet.util import checks
 @click.option("--once", is_flag=True, help="Print one frame, as when the output is not a terminal.")
 @with_app
 def top(app: Fleet, interval: float, once: bool) -> None:
-    """Watch profiles, workers, running jobs and dead letters. Press q to leave."""
+    """Watch profiles, workers, running jobs and dead letters. Press q to quit."""
     # Rich is slow to import, and other commands should not wait for it.
     from fleet.cli.top.screen import show
 

@@ -46,7 +46,7 @@ class Frame:
     def _heading(self, live: bool) -> Iterator[Text]:
         snapshot = self.snapshot
         at = f"  {snapshot.at:%H:%M:%S} UTC" if snapshot else ""
-        yield Text.assemble(("fleet top  ", "bold cyan"), cell(self.title), (at + "  q leaves" * live, "dim"))
+        yield Text.assemble(("fleet top  ", "bold cyan"), cell(self.title), (at + "  q to quit" * live, "dim"))
         if self.error:
             yield cell(f"Cannot read Redis; trying again.{' This is the last that was seen.' * bool(snapshot)}", "red")
             yield cell(self.error, "red")

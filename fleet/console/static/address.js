@@ -7,7 +7,7 @@
 import { queryString } from "./api.js";
 import { JOB_LISTS, TABS } from "./list_names.js";
 
-export const FILTERS = ["id", "task", "key", "error", "cause", "since", "until"];
+const FILTERS = ["id", "task", "key", "error", "cause", "since", "until"];
 
 const encode = (text) => encodeURIComponent(text).replaceAll("%3A", ":");
 

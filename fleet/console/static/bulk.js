@@ -59,7 +59,7 @@ export async function actOnSearch(verb, { profile, list, filters }, cause) {
       } while (cursor && dialog.isOpen());
       const outcome = `${done} ${exactly(sum, "job")}`;
       if (!dialog.isOpen()) toast(cursor ? `Stopped. ${outcome} of ${count(total)}.` : `${outcome}.`);
-      const rest = sum < total && h("p", `The other ${count(total - sum)} had moved on, or their work has not stopped yet.`);
+      const rest = sum < total && h("p", `The other ${count(total - sum)} were left alone: they had changed since the count, or are still in use.`);
       dialog.show(outcome, [subject, rest], backButton("Close"));
     } catch (error) {
       if (!dialog.isOpen()) toast(sentence(error.message), "bad");

@@ -16,7 +16,7 @@ const meter = (used, most) =>
 const heldBack = (keys) => keys > 0 && `holds back ${many(keys, "key")}`;
 
 function adaptiveRows({ min, max, budget, in_force, reason, changed_at }) {
-  const now = in_force ? `It is at ${count(budget)}.` : `It waits at ${count(budget)} while an operator's budget is in force.`;
+  const now = in_force ? `It is at ${count(budget)}.` : `It stays at ${count(budget)} while an operator's budget overrides it.`;
   return [
     ["Adaptive budget", `From ${count(min)} to ${count(max)}. ${now}`],
     ["Last change", `${moment(changed_at)}: ${reason}`],
@@ -38,7 +38,7 @@ export function limits(profile) {
     ],
     key_budget && ["Key budget", `${many(key_budget, "slot")} for each key${by("key_budget")}`, heldBack(profile.capped_keys)],
     key_rate && ["Key rate", `${rate(key_rate)} starts a second for each key${by("key_rate")}`, heldBack(profile.rate_limited_keys)],
-    keys_with_limits && ["Keys' own limits", many(keys_with_limits, "key")],
+    keys_with_limits && ["Keys with own limits", many(keys_with_limits, "key")],
     breaker && ["Circuit breaker", breaker],
     ["Lease", duration(profile.lease) + by("lease")],
   ];

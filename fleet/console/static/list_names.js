@@ -20,7 +20,7 @@ export const TABS = {
 
 const CANCEL = ["cancel"];
 const FORGET = ["forget"];
-const MEND = ["retry", "discard"];
+const RETRY_OR_DISCARD = ["retry", "discard"];
 
 /** What a search can look in. `noun` names one of its jobs, and `actions` can be taken on all of them at once. */
 export const JOB_LISTS = {
@@ -32,13 +32,13 @@ export const JOB_LISTS = {
   unknown: { label: "Queued: unknown task", noun: "unknown job", actions: CANCEL, tab: "queued" },
   oversized: { label: "Queued: too large", noun: "oversized job", actions: CANCEL, tab: "queued" },
   delayed: { label: "Delayed", noun: "delayed job", actions: CANCEL },
-  benched: { label: "Delayed: failed trial", noun: "failed breaker trial", actions: CANCEL, tab: "delayed" },
+  benched: { label: "Delayed: failed breaker trial", noun: "failed breaker trial", actions: CANCEL, tab: "delayed" },
   pending: { label: "Pending steps", noun: "pending step", actions: CANCEL },
   flows: { label: "Flows", noun: "unfinished flow", actions: CANCEL },
-  dead: { label: "Dead letters", noun: "dead letter", actions: MEND, causes: true },
+  dead: { label: "Dead letters", noun: "dead letter", actions: RETRY_OR_DISCARD, causes: true },
   ended: { label: "Ended", noun: "ended job", actions: FORGET },
   succeeded: { label: "Succeeded", noun: "succeeded job", actions: FORGET, tab: "ended" },
-  failed: { label: "Failed", noun: "failed job", actions: MEND, tab: "ended", causes: true },
+  failed: { label: "Failed", noun: "failed job", actions: RETRY_OR_DISCARD, tab: "ended", causes: true },
   expired: { label: "Expired", noun: "expired job", actions: FORGET, tab: "ended" },
   cancelled: { label: "Cancelled", noun: "cancelled job", actions: FORGET, tab: "ended" },
 };

@@ -29,7 +29,7 @@ const LISTS = {
       ["Slots", "wide", (worker) => h("span.meter", slots(worker.running, worker.slots), `${worker.running}/${worker.slots}`)],
       ["Domain", "key muted", (worker) => worker.domain ?? "default"],
       ["Executor", "key extra muted", (worker) => worker.executor],
-      ["Seen", "number", (worker) => `${age(worker.seen_ago)} ago`],
+      ["Heartbeat", "number", (worker) => `${age(worker.seen_ago)} ago`],
     ],
   },
   tasks: {
@@ -83,7 +83,7 @@ const LISTS = {
   },
   schedules: {
     idOf: (schedule) => schedule.name,
-    none: ["No schedules", "Tasks with ", h("code", "cron"), " or ", h("code", "every"), " show here, as do schedules that were put."],
+    none: ["No schedules", "Tasks with ", h("code", "cron"), " or ", h("code", "every"), " show here, as do those from ", h("code", "app.schedules.put"), "."],
     summary: (_, { whole, rows }) => (whole ? `${many(rows.length, "schedule")}.` : "Schedules, by name."),
     columns: [
       ["Schedule", "name", (schedule) => name(schedule.name)],

@@ -64,9 +64,9 @@ function summary(profiles) {
   };
   return h("section.panel.tiles.severities",
     tile("Stuck", "bad", ["problem"], "work cannot go on, or is turned away"),
-    tile("Held up", "warn", ["warning"], "it may be intended, or pass by itself"),
+    tile("Held up", "warn", ["warning"], "work waits, perhaps on purpose or briefly"),
     tile("At a limit", "full", ["limit"], "jobs run as fast as a limit allows"),
-    tile("Clear", "good", ["note", null], "nothing holds them back"));
+    tile("Healthy", "good", ["note", null], "nothing holds them back"));
 }
 
 function filters(profiles, found) {
