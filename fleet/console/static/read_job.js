@@ -7,8 +7,8 @@ const FLOW_POLL_MS = 2000;
 export async function readJob(id, before) {
   try {
     const current = await get(["jobs", id, "state"]);
-    // A job whose task has returned a flow is still running, but on no worker.
-    const version = [current.submitted_at, current.state, current.attempts, current.worker].join();
+    // A job whose task has returned a flow only loses its worker, and one that a worker cannot take only gains an error.
+    const version = JSON.stringify([current.submitted_at, current.state, current.attempts, current.worker, current.error]);
     // Arguments may be megabytes, so they are read again only when the job has moved on.
     const moved = version !== before?.version;
     const details = moved ? withEarlier(await get(["jobs", id]), before) : before.details;

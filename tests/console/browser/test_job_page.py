@@ -4,6 +4,8 @@ import pytest
 from playwright.sync_api import expect
 
 import fleet
+from fleet.store import work
+from fleet.store.calls import Sender
 from tests.console.browser.steps import confirm, in_order, on_both_sites, press, refreshed, row_of, rows, tab
 from tests.support.servers import until
 
@@ -114,3 +116,18 @@ def test_a_running_job_shows_the_flow_that_its_task_returns(page, visit, project
     expect(page.locator(".title .badge")).to_have_text("Running")
     project.release()
     expect(page.get_by_role("list", name="Flow")).to_contain_text(in_order("store", "Queued"))
+
+
+def test_a_queued_job_shows_why_a_worker_has_put_it_back(page, visit, app):
+    job = app.profile("vision", budget=1).task(name="scan")(lambda: None).submit()
+    visit(f"jobs/{job.id}")
+    expect(page.locator(".title .badge")).to_have_text("Queued")
+    # The page must miss the moment for which the job is running.
+    page.context.set_offline(True)
+    expect(page.locator(".top .badge")).to_have_text("Offline")
+    keys, sender = app.backend.keys("vision"), Sender()
+    [claim] = app.backend.run(work.exchange(keys, sender.next(), worker="w", tasks="scan", free=1)).claim_reply.claims
+    refusal = claim.refused(fleet.ErrorInfo("BadArguments", "it lacks an argument"), "1")
+    app.backend.run(work.exchange(keys, sender.next(), worker="w", settle=[refusal]))
+    page.context.set_offline(False)
+    expect(page.locator("main")).to_contain_text(in_order("Last error", "it lacks an argument"))
