@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from functools import partial
 
 from fleet.admin.jobs import Page
+from fleet.admin.listing import scan_cursor
 from fleet.admin.profiles import checked_keys
 from fleet.client.backend import Backend
 from fleet.errors import ConfigError
@@ -39,9 +40,7 @@ def get_key(backend: Backend, profile: str, key: object) -> Plan[KeyInfo]:
 
 
 def list_keys(backend: Backend, profile: str, cursor: str | None) -> Plan[Page[KeyInfo]]:
-    keys, cursor = checked_keys(backend, profile), "0" if cursor is None else cursor
-    if not (isinstance(cursor, str) and cursor.isascii() and cursor.isdigit() and len(cursor) < 20):
-        raise ConfigError(f"{cursor!r} is not the cursor of a page of keys")
+    keys, cursor = checked_keys(backend, profile), scan_cursor(cursor, "keys")
     while True:
         found, cursor = yield from backend.declaring(keys.profile, partial(key_limits.read, keys, "", cursor))
         if found or cursor == "0":

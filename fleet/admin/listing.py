@@ -1,8 +1,8 @@
-"""Reading every profile, when some may be on a shard that is down, or in the format of another release."""
+"""What listings share: checking a cursor, and passing over a profile that cannot be read."""
 
 from typing import TypeVar
 
-from fleet.errors import FleetError, NewerFormat, Unavailable, UnknownProfile
+from fleet.errors import ConfigError, FleetError, NewerFormat, Unavailable, UnknownProfile
 from fleet.transport.plans import Plan
 
 T = TypeVar("T")
@@ -11,11 +11,20 @@ T = TypeVar("T")
 Unreadable = dict[str, FleetError]
 
 
+def scan_cursor(cursor: object, what: str) -> str:
+    """Checks the cursor of a page that one of Redis's scans gave. None is the start."""
+    if cursor is None:
+        return "0"
+    if not (isinstance(cursor, str) and cursor.isascii() and cursor.isdigit() and len(cursor) < 20):
+        raise ConfigError(f"{cursor!r} is not the cursor of a page of {what}")
+    return cursor
+
+
 def one_of_many(profile: str, plan: Plan[T], unreadable: Unreadable | None) -> Plan[T | None]:
     """Runs one profile's part of a listing. None if the profile has been deleted, or if it cannot be read.
 
-    In the second case the error goes into `unreadable`. A caller that has no use for part of a list gives None, and
-    gets the error raised.
+    If its shard is down, or its format is another release's, the error goes into `unreadable`. A caller that has no use
+    for part of a list gives None, and gets the error raised.
     """
     try:
         return (yield from _waiting_once(plan))

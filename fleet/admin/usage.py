@@ -1,9 +1,9 @@
 """Plans that list a profile's busiest keys, its slot() holders, and the items that wait for a window."""
 
 from fleet.admin.jobs import Page
+from fleet.admin.listing import scan_cursor
 from fleet.admin.profiles import checked_keys
 from fleet.client.backend import Backend
-from fleet.errors import ConfigError
 from fleet.store import usage
 from fleet.store.usage import Buffer, BusiestKeys, KeyUse, SlotHolder
 from fleet.transport.plans import Plan
@@ -36,9 +36,7 @@ def list_slot_holders(backend: Backend, profile: str, limit: int, cursor: str | 
 
 def list_buffers(backend: Backend, profile: str, cursor: str | None) -> Plan[Page[Buffer]]:
     """Among many idle keys, a page may be empty and still have a cursor."""
-    keys, cursor = checked_keys(backend, profile), cursor or "0"
-    if not (cursor.isascii() and cursor.isdigit() and len(cursor) < 20):
-        raise ConfigError(f"{cursor!r} is not the cursor of a page of window items")
+    keys, cursor = checked_keys(backend, profile), scan_cursor(cursor, "window items")
     for _ in range(_MOST_BUFFER_STEPS):
         found, cursor = yield from usage.buffers(keys, cursor)
         if found or cursor == "0":

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 
 import click
 
-from fleet.admin.profiles import checked_keys
+from fleet.admin.profiles import read_profile
 from fleet.api.app import Fleet
 from fleet.errors import ConfigError
 from fleet.model.resources import Quota, check_names
-from fleet.store import profiles
 
 cost_option = click.option(
     "--cost",
@@ -23,9 +22,8 @@ def read_cost(app: Fleet, profile: str, costs: Sequence[str]) -> dict[str, float
     """A command has none of the user's code, so the names are checked against the quotas in Redis."""
     if not costs:
         return None
-    cost, backend = dict(map(_amount, costs)), app.backend
-    keys = checked_keys(backend, profile)
-    stored = backend.run(backend.declaring(keys.profile, lambda: profiles.snapshot(keys)))
+    cost = dict(map(_amount, costs))
+    stored = app.backend.run(read_profile(app.backend, profile))
     check_names("--cost", cost, {name: Quota(use.amount, use.per) for name, use in stored.quotas.items()})
     return cost
 

@@ -8,11 +8,11 @@ import click
 from fleet.admin.listing import Unreadable
 from fleet.admin.schedules import describe, list_schedules
 from fleet.api.app import Fleet
+from fleet.api.profile import profile_name
 from fleet.cli.output import fail_if_unreadable, print_json, print_table, show_time
 from fleet.cli.parsing import FleetGroup, json_option, looks_like_url, with_app
 from fleet.model.schedule import ScheduleInfo
 from fleet.store.jobs import MAX_PAGE
-from fleet.util import checks
 from fleet.util.checks import show_duration
 from fleet.util.text import printable
 
@@ -37,7 +37,7 @@ def list_(app: Fleet, profile: str | None, limit: int, cursor: str | None, as_js
     schedule from app.schedules.put().
     """
     unreadable: Unreadable = {}
-    name = None if profile is None else checks.name("a profile's name", profile)
+    name = None if profile is None else profile_name(profile)
     page = app.backend.run(list_schedules(app.backend, name, limit, cursor, unreadable))
     found = [describe(app.backend, *each) for each in page]
     if as_json:

@@ -31,11 +31,13 @@ def list_(app: Fleet, profile: str | None, as_json: bool) -> None:
     """
     backend = app.backend
     unreadable: Unreadable = {}
+    found: dict[str, list[TaskMetrics]] = {}
     if profile is not None:
-        found = {profile.lower(): backend.run(task_metrics(backend, profile))}
+        found[profile.lower()] = backend.run(task_metrics(backend, profile))
     else:
-        names = backend.run(profiles.names(app.namespace))
-        found = {name: backend.run(one_of_many(name, task_metrics(backend, name), unreadable)) or [] for name in names}
+        for name in backend.run(profiles.names(app.namespace)):
+            listed = backend.run(one_of_many(name, task_metrics(backend, name), unreadable))
+            found[name] = listed or []
     if as_json:
         print_json([{"profile": name, **asdict(each)} for name, its in found.items() for each in its])
     elif rows := [row for name, its in found.items() for row in _rows(name, its)]:

@@ -8,11 +8,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from fleet.api.app import Fleet
+from fleet.api.profile import profile_name
 from fleet.client.wait_modes import AWAITING
 from fleet.errors import ConfigError, JobNotFound, NewerFormat, StaleMetrics, Unavailable, UnknownProfile
 from fleet.store import published
 from fleet.transport.plans import Plan, T
-from fleet.util import checks
 
 PAGE_SIZE = 25
 
@@ -34,7 +34,7 @@ async def redis_time(app: Fleet) -> float:
 
 
 def profile_in(request: Request) -> str:
-    return checks.name("a profile's name", request.path_params["profile"])
+    return profile_name(request.path_params["profile"])
 
 
 def cursor_in(request: Request) -> str | None:

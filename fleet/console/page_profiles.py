@@ -9,7 +9,7 @@ from starlette.routing import Route
 from fleet.admin.profiles import override_settings
 from fleet.api.app import Fleet
 from fleet.console.common import profile_in, redis_time, reply, run_plan
-from fleet.console.page_summaries import Overview, read_profile
+from fleet.console.page_summaries import Overview, profile_details
 from fleet.coordinator import published_metrics
 from fleet.errors import ConfigError
 from fleet.model.settings import PROFILE_CHECKS
@@ -32,7 +32,7 @@ class ProfileRoutes:
         return reply({"namespace": self._app.namespace, "profiles": await self._overview.read()})
 
     async def _profile(self, request: Request) -> Response:
-        return reply(await read_profile(self._app, profile_in(request)))
+        return reply(await profile_details(self._app, profile_in(request)))
 
     async def _history(self, request: Request) -> Response:
         points = await run_plan(self._app, published_metrics.read_history(self._app.namespace, profile_in(request)))

@@ -65,7 +65,7 @@ class Overview:
             return error
 
 
-async def read_profile(app: Fleet, name: str) -> dict[str, Any]:
+async def profile_details(app: Fleet, name: str) -> dict[str, Any]:
     """Its summary, and all its other sizes and settings."""
     live = await run_plan(app, profiles.snapshot(app.backend.keys(name)))
     published = await run_plan(app, published_metrics.read(app.namespace, [name]))
