@@ -8,8 +8,10 @@ from typing import Any
 import click
 
 from fleet.admin.jobs import Page
+from fleet.admin.listing import Unreadable, one_of_many
+from fleet.admin.search import find_page
 from fleet.api.app import Fleet
-from fleet.cli.output import error_or_progress, print_json, print_table, show_time
+from fleet.cli.output import error_or_progress, fail_if_unreadable, print_json, print_table, show_time
 from fleet.cli.parsing import FleetCommand, json_option, with_app
 from fleet.model.job_query import DEAD_LISTS, LISTS, JobQuery, job_query
 from fleet.model.records import JobInfo
@@ -18,13 +20,17 @@ from fleet.store.jobs import MAX_PAGE
 from fleet.util.text import many, printable
 
 _FILTERS = {
-    "id": ("ID", "This job, or with '*' at the end, all whose ids start so."),
+    "id": ("ID", "The job with this id. 'import-*' finds all whose ids start with 'import-'."),
     "task": ("NAME", "Jobs of this task."),
-    "key": ("KEY", "Jobs of this tenant."),
-    "error": ("TEXT", "A part of the error's type or message."),
-    "cause": ("ID", "One of the causes that `fleet jobs causes` lists."),
-    "since": ("WHEN", "Ended since then, or submitted if unfinished: an age such as 2h, or a time in UTC."),
-    "until": ("WHEN", "Ended or submitted by then."),
+    "key": ("KEY", "Jobs with this key (tenant)."),
+    "error": ("TEXT", "Jobs that have this text in their error's type or message."),
+    "cause": ("ID", "Dead letters with this cause; `fleet jobs causes` lists the ids."),
+    "since": (
+        "WHEN",
+        "Jobs that ended since then, and unfinished ones that were submitted since then."
+        " Give an age such as 2h, or a time in UTC such as '2027-01-03 14:00'.",
+    ),
+    "until": ("WHEN", "Like --since, but up to then."),
 }
 
 Command = Callable[..., None]
@@ -38,7 +44,7 @@ def search_options(lists: tuple[str, ...]) -> Callable[[Command], Command]:
             command = click.option(f"--{name}", metavar=metavar, help=meaning)(command)
         meaning = f"One of {', '.join(lists)}.  [default: {lists[0]}]"
         kind = click.Choice(lists, case_sensitive=False)
-        return click.option("--state", "which", type=kind, metavar="LIST", help=meaning)(command)
+        return click.option("--state", "which", type=kind, metavar="STATE", help=meaning)(command)
 
     return decorate
 
@@ -72,10 +78,17 @@ def _which(which: str | None, filters: Mapping[str, Any]) -> str:
     return which or ("all" if filters["id"] else "dead")
 
 
-def _of_every_profile(app: Fleet, which: str, limit: int, filters: Mapping[str, Any]) -> tuple[list[JobInfo], bool]:
+def _of_every_profile(
+    app: Fleet, which: str, limit: int, filters: Mapping[str, Any], unreadable: Unreadable
+) -> tuple[list[JobInfo], bool]:
     """The newest of them, and whether there may be more."""
+    # A wrong filter is an error even if there is no profile.
     job_query("any", which, **filters)
-    pages = [app.jobs(name, which, limit, **filters) for name in app.backend.run(profiles.names(app.namespace))]
+    backend, pages = app.backend, list[Page[JobInfo]]()
+    for name in backend.run(profiles.names(app.namespace)):
+        plan = find_page(backend, job_query(name, which, **filters), limit, None)
+        if (page := backend.run(one_of_many(name, plan, unreadable))) is not None:
+            pages.append(page)
     found = sorted((info for page in pages for info in page), key=_time, reverse=True)
     return found[:limit], len(found) > limit or any(page.cursor for page in pages)
 
@@ -83,39 +96,41 @@ def _of_every_profile(app: Fleet, which: str, limit: int, filters: Mapping[str, 
 @click.command("list", cls=FleetCommand)
 @click.argument("profile", required=False)
 @search_options(LISTS)
-@click.option("--limit", type=click.IntRange(1, MAX_PAGE), default=20, show_default=True)
-@click.option("--cursor", help="Where the page before stopped.")
+@click.option("--limit", type=click.IntRange(1, MAX_PAGE), default=20, show_default=True, help="Jobs on a page.")
+@click.option("--cursor", help="Go on from the previous page, which printed this value.")
 @json_option
 @with_app
 def list_(
     app: Fleet, profile: str | None, which: str | None, limit: int, cursor: str | None, as_json: bool, **filters: Any
 ) -> None:
-    """List one page of the jobs of a profile, or of all: by default the dead letters, newest first.
+    """List jobs: by default the dead letters, newest first.
 
-    With --id, it looks in every state. `unknown` jobs wait for a worker that has their task, `oversized` ones for a
-    higher limit, and `benched` ones have failed as the breaker's trial.
+    Without PROFILE, it looks in every profile. With --id, it looks in every state.
+
+    `pending` jobs are steps of flows that wait for room in the queue. `unknown` jobs wait for a worker that has their
+    task. `oversized` jobs weigh or cost more than a limit allows. `benched` jobs failed as the circuit breaker's trial.
     """
     listed, more = _which(which, filters), None
+    unreadable: Unreadable = {}
     if profile is not None:
         page = app.jobs(profile, listed, limit, cursor, **filters)
         more = page.cursor and f"For more, add: --cursor {page.cursor}"
     elif cursor:
         raise click.UsageError("--cursor goes with a profile's name")
     else:
-        found, has_more = _of_every_profile(app, listed, limit, filters)
+        found, has_more = _of_every_profile(app, listed, limit, filters, unreadable)
         page, more = Page(found, None), "For more, name a profile." if has_more else None
     if as_json:
         print_json({"jobs": [asdict(info) for info in page], "cursor": page.cursor})
     elif page:
         header = ("id", "task", "key", "state", "attempts", "time (utc)", "error or progress")
         print_table(header, list(map(_row, page)), ["attempts"])
-    elif any(filters.values()):
+    elif not unreadable:
         wider = "" if listed == "all" or which else " To look in every state, add --state all."
-        click.echo(f"No {_noun(listed)} matches.{wider}")
-    else:
-        click.echo(f"No {_noun(listed)}s.")
+        click.echo(f"No {_noun(listed)} matches.{wider}" if any(filters.values()) else f"No {_noun(listed)}s.")
     if more and not (as_json and page.cursor):
         click.echo(more, err=True)
+    fail_if_unreadable(unreadable)
 
 
 @click.command(cls=FleetCommand)

@@ -1,19 +1,18 @@
 """`fleet tasks`."""
 
-import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 import click
 
-from fleet.admin.tasks import TaskMetrics, task_metrics
+from fleet.admin.listing import Unreadable, one_of_many
+from fleet.admin.tasks import COUNTS, task_metrics, with_known_counts
 from fleet.api.app import Fleet
-from fleet.cli.output import print_json, print_table
+from fleet.cli.output import fail_if_unreadable, print_json, print_table
 from fleet.cli.parsing import FleetGroup, json_option, with_app
-from fleet.errors import Unavailable, UnknownProfile
 from fleet.store import profiles
+from fleet.store.task_metrics import TaskMetrics
 from fleet.util.checks import show_duration
-
-_COUNTS = ("succeeded", "failed", "expired", "cancelled", "calls")
 
 
 @click.group(cls=FleetGroup)
@@ -26,29 +25,30 @@ def tasks() -> None:
 @json_option
 @with_app
 def list_(app: Fleet, profile: str | None, as_json: bool) -> None:
-    """List the tasks of a profile or of all, with totals since the profile was declared."""
-    backend, errors = app.backend, []
-    found: list[tuple[str, TaskMetrics]] = []
+    """List tasks, with their totals since the profile was declared.
+
+    Without PROFILE, it lists those of every profile. CALLS counts attempts, and MEAN is their mean running time.
+    """
+    backend = app.backend
+    unreadable: Unreadable = {}
+    found: dict[str, list[TaskMetrics]] = {}
     if profile is not None:
-        found += [(profile.lower(), each) for each in backend.run(task_metrics(backend, profile))]
+        found[profile.lower()] = backend.run(task_metrics(backend, profile))
     else:
         for name in backend.run(profiles.names(app.namespace)):
-            try:
-                with contextlib.suppress(UnknownProfile):
-                    found += [(name, each) for each in backend.run(task_metrics(backend, name))]
-            except Unavailable as error:
-                errors.append(f"profile {name}: {error}")
+            listed = backend.run(one_of_many(name, task_metrics(backend, name), unreadable))
+            found[name] = listed or []
     if as_json:
-        print_json([{"profile": name, **asdict(each)} for name, each in found])
-    elif found:
-        numeric = (*_COUNTS, "mean")
-        print_table(("profile", "task", *numeric), [_row(name, each) for name, each in found], numeric)
-    elif not errors:
+        print_json([{"profile": name, **asdict(each)} for name, its in found.items() for each in its])
+    elif rows := [row for name, its in found.items() for row in _rows(name, its)]:
+        numeric = (*COUNTS, "mean")
+        print_table(("profile", "task", *numeric), rows, numeric)
+    elif not unreadable:
         click.echo("No job has run or ended yet.")
-    if errors:
-        raise Unavailable("; ".join(errors))
+    fail_if_unreadable(unreadable)
 
 
-def _row(profile: str, task: TaskMetrics) -> tuple[object, ...]:
-    mean = "-" if task.call_mean is None else show_duration(float(f"{task.call_mean:.3g}"))
-    return profile, task.task, *(getattr(task, count) for count in _COUNTS), mean
+def _rows(profile: str, found: Sequence[TaskMetrics]) -> Iterator[tuple[object, ...]]:
+    for task, counts in with_known_counts(found):
+        mean = "-" if task.call_mean is None else show_duration(float(f"{task.call_mean:.3g}"))
+        yield profile, task.task, *("-" if count is None else count for count in counts.values()), mean

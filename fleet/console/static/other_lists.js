@@ -14,7 +14,7 @@ const jobsOf = (list, filters, ...text) => link(profileLink(state.route.profile,
 // Tasks beyond the number that Redis keeps totals for are counted together.
 const isOthers = ({ task }) => task === "*";
 const total = (heading, field) => [heading, "number", (row) => {
-  if (!row[field]) return h("span.muted", "0");
+  if (!row[field]) return h("span.muted", count(row[field]));
   return isOthers(row) ? count(row[field]) : jobsOf(field, { task: row.task }, count(row[field]));
 }];
 
@@ -29,7 +29,7 @@ const LISTS = {
       ["Slots", "wide", (worker) => h("span.meter", slots(worker.running, worker.slots), `${worker.running}/${worker.slots}`)],
       ["Domain", "key muted", (worker) => worker.domain ?? "default"],
       ["Executor", "key extra muted", (worker) => worker.executor],
-      ["Seen", "number", (worker) => `${age(worker.seen_ago)} ago`],
+      ["Heartbeat", "number", (worker) => `${age(worker.seen_ago)} ago`],
     ],
   },
   tasks: {
@@ -83,7 +83,7 @@ const LISTS = {
   },
   schedules: {
     idOf: (schedule) => schedule.name,
-    none: ["No schedules", "Tasks with ", h("code", "cron"), " or ", h("code", "every"), " show here, as do schedules that were put."],
+    none: ["No schedules", "Tasks with ", h("code", "cron"), " or ", h("code", "every"), " show here, as do those from ", h("code", "app.schedules.put"), "."],
     summary: (_, { whole, rows }) => (whole ? `${many(rows.length, "schedule")}.` : "Schedules, by name."),
     columns: [
       ["Schedule", "name", (schedule) => name(schedule.name)],

@@ -7,7 +7,8 @@ const FLOW_POLL_MS = 2000;
 export async function readJob(id, before) {
   try {
     const current = await get(["jobs", id, "state"]);
-    const version = [current.submitted_at, current.state, current.attempts].join();
+    // A job whose task has returned a flow only loses its worker, and one that a worker cannot take only gains an error.
+    const version = JSON.stringify([current.submitted_at, current.state, current.attempts, current.worker, current.error]);
     // Arguments may be megabytes, so they are read again only when the job has moved on.
     const moved = version !== before?.version;
     const details = moved ? withEarlier(await get(["jobs", id]), before) : before.details;
@@ -20,7 +21,7 @@ export async function readJob(id, before) {
 
 function withEarlier(details, before) {
   // A retry gives a dead letter a new time. Any other new time is that of another job, which has been given the same id.
-  const isSame = before && !before.gone && (before.submitted_at === details.submitted_at || before.state === "failed");
+  const isSame = before && !before.gone && (before.submitted_at === details.submitted_at || before.is_dead_letter);
   const earlier = isSame && before.details;
   if (!earlier || details.arguments) return details;
   const attempts = details.earlier_attempts.length ? details.earlier_attempts : earlier.earlier_attempts;
