@@ -1,6 +1,5 @@
 """Plans for a profile's settings and metrics."""
 
-import contextlib
 import json
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
@@ -71,13 +70,22 @@ def declare(
     schedules: Iterable[str] = (),
     batch_sizes: Mapping[str, int] | None = None,
 ) -> Plan[None]:
-    # The list is in another hash slot, and perhaps on a shard that is down. Then a worker adds to it later.
-    if not (yield from is_declared(keys)):
-        with contextlib.suppress(Unavailable):
-            yield from enlist(keys)
+    has_enlisted = not (yield from is_declared(keys)) and (yield from _try_to_enlist(keys))
     yield from configure(keys, settings, role, batch_sizes)
+    # A deletion that ended between the two has taken it off the list again.
+    if has_enlisted:
+        yield from _try_to_enlist(keys)
     if role == "worker":
         yield from declare_schedules(keys, schedules)
+
+
+def _try_to_enlist(keys: Keys) -> Plan[bool]:
+    """The list is in another hash slot, and perhaps on a shard that is down. Then a worker adds to it later."""
+    try:
+        yield from enlist(keys)
+    except Unavailable:
+        return False
+    return True
 
 
 def configure(

@@ -360,7 +360,7 @@ def test_random_history_of_flows(server, seed, lua_folder):
 def test_the_model_catches_a_broken_outbox(own_server, tmp_path, lua_folder, monkeypatch, rule):
     server, patch = own_server(), sabotage.PATCHES[rule]
     broken = tmp_path / Path(patch.file).name
-    broken.write_text((scripts.LUA / patch.file).read_text().replace(patch.old, patch.new))
+    broken.write_text((sabotage.ROOT / patch.file).read_text().replace(patch.old, patch.new))
     monkeypatch.setattr(scripts, "_scripts", partial(dict, scripts._scripts(), **{broken.stem: str(broken)}))
     with pytest.raises(AssertionError, match=r"hangs|twice|repeated|steps go"):
         for seed in range(40):

@@ -1,10 +1,14 @@
 """A late copy of a request changes nothing."""
 
+import contextlib
+
 import pytest
 
 from fleet.model.records import NewJob
-from fleet.store import jobs, work
+from fleet.model.settings import ProfileSettings
+from fleet.store import deletion, jobs, profiles, work
 from fleet.store.calls import Sender
+from fleet.store.keys import registry
 from fleet.transport.plans import Refusal
 from tests.support.stores import ids
 
@@ -49,3 +53,21 @@ def test_a_second_copy_of_a_cancel_spares_a_later_job_with_the_same_id(store):
 
     assert main.run(sent_again_after_the_id_is_reused(jobs.cancel(main.keys, Sender().next(), "import")))
     assert main.info("import").state == "queued"
+
+
+def test_a_profile_stays_listed_if_a_deletion_ends_while_it_is_being_declared(store, server):
+    main = store(budget=1)
+    server.client.delete(main.keys.state, registry(main.keys.namespace))
+
+    def with_a_deletion(plan):
+        reply = None
+        with contextlib.suppress(StopIteration):
+            while (command := plan.send(reply)).words[0] != b"SADD":
+                reply = yield command
+            reply = yield command
+            main.run(deletion.unlist(main.keys))
+            while True:
+                reply = yield plan.send(reply)
+
+    main.run(with_a_deletion(profiles.declare(main.keys, ProfileSettings(budget=1), "producer")))
+    assert server.client.sismember(registry(main.keys.namespace), main.keys.profile)
