@@ -28,7 +28,9 @@ def _records(results: Sequence[Result]) -> Counter[int]:
 
 
 def _other_work(results: Sequence[Result]) -> str:
-    counts = {"flows": sum(each.flows for each in results), "steps": sum(each.steps for each in results)}
+    reserved = sum(tally.reserved for result in results for tally in result.tallies.values())
+    counts = {"starts of reserved jobs": reserved}
+    counts |= {"flows": sum(each.flows for each in results), "steps": sum(each.steps for each in results)}
     counts |= {what: _records(results)[kind] for kind, what in _COUNTED.items()}
     return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
@@ -96,7 +98,7 @@ def conclude(results: Sequence[Result]) -> Iterator[str]:
     yield ""
     if played:
         yield _wrapped(f"Faults: {', '.join(f'{kind}={count}' for kind, count in sorted(played.items()))}")
-    yield _wrapped(f"Work: {sum(each.reserved for each in tallies):,} starts of reserved jobs, {_other_work(results)}")
+    yield _wrapped(f"Work: {_other_work(results)}")
     frozen, torn = sum(each.excused for each in tallies), sum(each.torn for each in tallies)
     yield f"Excused: {frozen:,} frozen, {late:,} late, {torn:,} torn"
     for place in sorted(set(map(_place, results))):

@@ -68,10 +68,14 @@ PATCHES = {
     "repair": Patch("lua/core/profile.lua", "if profile.write_number ~= ", "if false and profile.write_number ~= "),
     # A stream's reader is not told that its job has started again.
     "stream-runs": Patch("lua/streams/read_stream.lua", "return args.run ~= run", "return false"),
-    # A checkpoint is confirmed and not stored, if there is one already.
-    "checkpoints": Patch("lua/leases/checkpoint.lua", '"HSET", keys.checkpoints', '"HSETNX", keys.checkpoints'),
+    # One checkpoint in three is confirmed and not stored.
+    "checkpoints": Patch(
+        "lua/leases/checkpoint.lua",
+        '"HSET", keys.checkpoints',
+        'args.number % 3 == 0 and "HSETNX" or "HSET", keys.checkpoints',
+    ),
     # An attempt that has lost its lease can save a checkpoint.
-    "checkpoint-fencing": Patch("lua/leases/checkpoint.lua", " or lease.token ~= args.token", ""),
+    "checkpoint-fencing": Patch("lua/leases/checkpoint.lua", "lease.token ~= args.token", "not args.token"),
     # A dispatch takes a slot though none is free.
     "dispatch": Patch("lua/jobs/submit.lua", "admission.room_for_jobs(), admission.free_budget()", "1, 1"),
     # An upgrade drops the items that wait for their window.

@@ -139,7 +139,8 @@ class Feeder:
             self._loops.spawn(self._cancel(*accepted[0]))
 
     async def _cancel(self, number: int, job: Job[Any]) -> None:
-        await asyncio.sleep(number % 7 / 7)
+        # A large job does not wait in the queue, so it would have ended.
+        await asyncio.sleep(number % 7 / 7 * (self._feed.profile != "large"))
         self._journal.note(Kind.CANCEL, number=number)
         with contextlib.suppress(Unavailable, JobNotFound):
             await job.aio.cancel()
