@@ -27,6 +27,12 @@ def answers(web):
         return web.get("/products").is_success
 
 
+def reschedule(shop, old, new):
+    tasks = shop.folder / "shop" / "tasks.py"
+    assert old in tasks.read_text()
+    tasks.write_text(tasks.read_text().replace(old, new))
+
+
 @pytest.fixture
 def shop(project, postgres, shared_postgres, monkeypatch):
     shutil.copytree(EXAMPLE, project.folder, dirs_exist_ok=True)
@@ -38,6 +44,8 @@ def shop(project, postgres, shared_postgres, monkeypatch):
 
 
 def test_the_shop_survives_a_restart_and_an_open_transaction_on_every_executor(shop, shared_postgres, app):
+    # Its jobs would upset the totals.
+    reschedule(shop, "every=60", 'cron="0 0 29 2 *"')
     migrated = shop.run(*command("python"))
     assert migrated.returncode == 0, migrated.stderr
     port = free_port()
@@ -76,6 +84,33 @@ def test_the_shop_survives_a_restart_and_an_open_transaction_on_every_executor(s
         assert web.post("/orders", data={"product": "nothing"}).status_code == 400
         assert {web.get(f"/prices/{job_id}").status_code for job_id in ("junk", "other:junk")} == {404}
     gunicorn.stop()
+
+
+def test_an_order_taken_while_redis_is_down_is_filled_once(shop, app, tmp_path):
+    reschedule(shop, "every=60", "every=1")
+    migrated = shop.run(*command("python"))
+    assert migrated.returncode == 0, migrated.stderr
+    port = free_port()
+    words = (word.replace("8000", str(port)) for word in command("gunicorn"))
+    gunicorn = shop.start(*words, FLEET_URL=f"unix://{tmp_path}/none")
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=30) as web:
+        until(lambda: answers(web), 60, "Gunicorn to start")
+        placed = web.post("/orders", data={"product": "teapot", "quantity": 2, "email": "ann@example.com"})
+        assert placed.status_code == 202
+        order_id = placed.json()["id"]
+        assert f"order {order_id} is left for fill_missed_orders: Redis at" in gunicorn.log
+
+        shop.start(*command("fleet-worker"))
+        until(lambda: web.get(f"/orders/{order_id}").json()["is_confirmed"], 60, "the order to be found")
+        again = shop.run("python", "-c", f"from shop.tasks import fill_order; print(fill_order.call({order_id}))")
+        assert again.stdout == "filled\n", again.stderr
+        assert web.get("/products").json()["teapot"]["stock"] == 98
+    gunicorn.stop()
+
+
+def test_the_cause_of_a_500_is_logged(shop):
+    script = "import config.wsgi, django.test; django.test.Client(False, False, HTTP_HOST='localhost').get('/products')"
+    assert 'relation "shop_product" does not exist' in shop.run("python", "-c", script).stderr
 
 
 def test_the_shops_own_tests(shop):

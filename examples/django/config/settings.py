@@ -7,6 +7,16 @@ ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
 ROOT_URLCONF = "config.urls"
 INSTALLED_APPS = ["fleet.contrib.django", "shop"]
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+# Django sets the process's time zone, so its default would put the worker's log in Chicago time.
+TIME_ZONE = "UTC"
+
+# Without DEBUG, Django would only mail the cause of a 500 to its admins.
+LOGGING = {
+    "version": 1,
+    "disable_existing_loggers": False,
+    "handlers": {"stderr": {"class": "logging.StreamHandler"}},
+    "loggers": {"django.request": {"handlers": ["stderr"], "level": "ERROR"}},
+}
 
 # Mail goes to the worker's output.
 if django.VERSION >= (6, 1):

@@ -25,4 +25,4 @@ class Order(models.Model):
     @transaction.atomic
     def place(self) -> None:
         self.save()
-        submit_on_commit(tasks.fill_order, self.pk)
+        submit_on_commit(tasks.fill_order.options(unique=self.pk), self.pk)

@@ -15,7 +15,7 @@ from shop import models
 
 @back_office.task(timeout=30, retries=5, retry_on=OperationalError)
 def fill_order(order_id: int) -> "models.Order.Status":
-    """The receipt keeps a job that runs twice from taking the stock twice."""
+    """The receipt keeps a job that runs twice, or a second job for the order, from taking the stock twice."""
 
     def take_stock() -> models.Order.Status:
         order = models.Order.objects.get(pk=order_id)
@@ -28,7 +28,14 @@ def fill_order(order_id: int) -> "models.Order.Status":
     with transaction.atomic():
         # It is outside the receipt, so that it is submitted even if the first run died just after its commit.
         submit_on_commit(confirm_order.options(unique=order_id), order_id)
-        return receipts.once(connection, take_stock)
+        return receipts.once(connection, take_stock, receipts.Subject(f"order-{order_id}", "fill"))
+
+
+@back_office.task(every=60, timeout=30)
+def fill_missed_orders() -> None:
+    """An order has no job if Redis was down, or the web process died, just after the order's commit."""
+    for order_id in models.Order.objects.filter(status=models.Order.Status.PLACED).values_list("pk", flat=True):
+        fill_order.options(unique=order_id).submit(order_id)
 
 
 @back_office.task(timeout=30, retries=5)

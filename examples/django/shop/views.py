@@ -1,12 +1,16 @@
+import logging
+
 from django.forms import model_to_dict, modelform_factory
 from django.http import Http404, HttpRequest, JsonResponse
 from django.shortcuts import get_object_or_404
 from django.views.decorators.http import require_GET, require_POST
 
 from config.jobs import app
-from fleet import JobNotFound
+from fleet import JobNotFound, Unavailable
 from shop import tasks
 from shop.models import Order, Product
+
+log = logging.getLogger(__name__)
 
 OrderForm = modelform_factory(Order, fields=["product", "quantity", "email"])
 
@@ -21,7 +25,11 @@ def place_order(request: HttpRequest) -> JsonResponse:
     form = OrderForm(request.POST)
     if not form.is_valid():
         return JsonResponse(form.errors, status=400)
-    form.instance.place()
+    try:
+        form.instance.place()
+    except Unavailable as error:
+        # The submit comes after the commit, so the order stands. After an error, the customer would order again.
+        log.warning("order %s is left for fill_missed_orders: %s", form.instance.pk, error)
     return JsonResponse({"id": form.instance.pk}, status=202)
 
 
