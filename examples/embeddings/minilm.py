@@ -35,6 +35,10 @@ class MiniLM:
 
     def embed(self, texts: list[str]) -> list[NDArray[numpy.float32]]:
         """One vector of length 1 for each text, in their order."""
+        for text in texts:
+            # The tokenizer would take a list of two texts for one pair of sentences.
+            if not isinstance(text, str):
+                raise TypeError(f"each text must be a str, not {type(text).__name__}")
         lengths = [len(each) for each in self._tokenizer.encode_batch(texts, padding=None)]
         shortest_first = sorted(range(len(texts)), key=lengths.__getitem__)
         vectors: dict[int, NDArray[numpy.float32]] = {}

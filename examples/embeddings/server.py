@@ -1,5 +1,6 @@
 """The HTTP side. It asks for one vector at a time, and Fleet forms the batches."""
 
+import logging
 from typing import Annotated
 
 from embedder import embed
@@ -8,6 +9,7 @@ from fastapi.responses import JSONResponse
 
 from fleet import JobExpired, QueueFull, Unavailable
 
+log = logging.getLogger(__name__)
 web = FastAPI()
 
 
@@ -15,6 +17,7 @@ web = FastAPI()
 @web.exception_handler(QueueFull)
 @web.exception_handler(Unavailable)
 async def busy(request: Request, error: Exception) -> JSONResponse:
+    log.warning("answering 503 after %s: %s", type(error).__name__, error)
     return JSONResponse({"detail": "try again soon"}, 503, {"Retry-After": "5"})
 
 

@@ -1,6 +1,7 @@
 """examples/embeddings, run with the commands in its README, on the real model from the Hugging Face hub."""
 
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -33,6 +34,21 @@ def model(monkeypatch):
 def test_a_missing_folder_is_named(model, tmp_path):
     with pytest.raises(FileNotFoundError, match="elsewhere"):
         type(model)(str(tmp_path / "elsewhere"), threads=1)
+
+
+def test_two_texts_are_not_taken_for_one(model):
+    with pytest.raises(TypeError, match="must be a str, not list"):
+        model.embed([["a cat", "a dog"]])
+
+
+def test_the_log_says_why_a_request_was_refused(project, tmp_path):
+    shutil.copytree(EXAMPLES / "embeddings", project.folder, dirs_exist_ok=True)
+    port = free_port()
+    server = project.start("uvicorn", "server:web", "--port", port, FLEET_URL=f"unix://{tmp_path}/none")
+    with httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=30) as web:
+        until(lambda: answers(web), 60, "the service to start")
+        assert web.post("/embed", json={"text": "a cat"}).status_code == 503
+    assert "answering 503 after Unavailable: Redis at" in server.log
 
 
 def test_every_caller_gets_its_own_vector(model, project, app):
