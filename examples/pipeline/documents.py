@@ -21,6 +21,8 @@ _WIDE = {
 }
 # As in <meta charset="koi8-r">, <?xml encoding="koi8-r"?> and "# coding: koi8-r".
 _DECLARATION = re.compile(rb"""(?:<meta[^>]*charset|<\?xml[^>]*encoding|#.*coding)\s*[:=]\s*["']?([\w-]+)""", re.I)
+# A terminal's colours, as in a saved log. Their last letters would become part of the next word.
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # These tags can stand inside a word. Any other ends one.
 _INLINE_TAGS = {"a", "b", "code", "em", "i", "mark", "small", "span", "strong", "sub", "sup", "u", "wbr"}
 
@@ -61,6 +63,7 @@ def read(path: Path, other_encoding: str) -> Document:
     document = Document(INDEXED, data.decode(wide, "replace")) if wide else _decode(data, other_encoding)
     # Some codecs can give half of a surrogate pair, which SQLite refuses.
     document.text = document.text.encode(errors="replace").decode()
+    document.text = _COLOUR.sub("", document.text)
     if path.suffix.lower() in (".html", ".htm", ".xhtml"):
         document.text = _Page(document.text).text()
     return document if document.text.strip() else Document("skipped: no text")

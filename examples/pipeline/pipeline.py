@@ -8,9 +8,11 @@ import sys
 from pathlib import Path
 
 import search_index
-from indexing import index_folder
+from indexing import app, index_folder
 
 from fleet import FleetError, Job, ResultTimeout
+
+EXPLAIN_AFTER_SECONDS = 5
 
 
 def start(folder: Path, database: Path, encoding: str) -> Job[dict[str, int]]:
@@ -29,15 +31,19 @@ def start(folder: Path, database: Path, encoding: str) -> Job[dict[str, int]]:
 
 def follow(job: Job[dict[str, int]]) -> dict[str, int]:
     print(f"job {job.id}", file=sys.stderr)
-    shown = ""
+    shown, quiet_seconds = "", 0
     while True:
         try:
             return job.result(timeout=1)
         except ResultTimeout:
             info = job.info()
             line = f"{info.progress.done:,.0f} of {info.progress.total:,.0f} steps" if info.progress else info.state
+            quiet_seconds = quiet_seconds + 1 if line == shown else 0
             if line != shown:
                 print(shown := line, file=sys.stderr)
+            elif quiet_seconds == EXPLAIN_AFTER_SECONDS:
+                # This says what holds the steps up, such as that no worker is running.
+                print(app.narrate(), file=sys.stderr)
 
 
 def show(files: list[tuple[str, str]]) -> None:

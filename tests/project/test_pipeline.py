@@ -41,6 +41,7 @@ TEXTS = {
     "notes.md": ("# Caf\u00e9\r\nA *heron*.".encode("utf-8-sig"), "cafe"),
     "windows.csv": ("name;price\r\n\u0152uvre;5 \u20ac".encode("cp1252"), "\u0153uvre"),
     "notepad.txt": ("an ibis".encode("utf-16"), "ibis"),
+    "build.log": (b"a \x1b[1;31mplover\x1b[0m", "plover"),
     "wide.txt": ("a swan".encode("utf-32"), "swan"),
     "half.xml": (b'<?xml encoding="unicode_escape"?>\xff \\ud800 crane', "crane"),
     "page.HTML": ("<meta charset=koi8-r><p>\u0434<b>\u043e</b>\u043c<p>x".encode("koi8-r"), "\u0434\u043e\u043c"),
@@ -105,6 +106,13 @@ def test_it_resumes_after_its_worker_is_killed(pipeline, project, app):
     assert matches(project, "heron") == names
 
 
+def test_it_says_that_there_is_no_worker(pipeline, project):
+    waiting = project.start("python", "pipeline.py", "index", "files")
+    until(lambda: "No worker is taking its jobs" in waiting.log, 60, "the command to say why it waits")
+    project.worker()
+    assert waiting.wait() == 0
+
+
 def test_a_folder_as_users_have_them(pipeline, project):
     files = project.folder / "files"
     others = {"empty": b"", "image.png": b"\x89PNG\0", "poison.txt": b"x", "big.log": b"x " * 2_000_001, ".env": b"x"}
@@ -121,8 +129,8 @@ def test_a_folder_as_users_have_them(pipeline, project):
         r"error: .*step save .* the disk is full", project.run("python", "pipeline.py", "index", "files").stderr
     )
     (project.folder / "full").unlink()
-    assert "8 indexed" in pipeline("index", "files")
-    assert Counter(note.details[1] for note in project.notes("start"))["parse"] == 17
+    assert "9 indexed" in pipeline("index", "files")
+    assert Counter(note.details[1] for note in project.notes("start"))["parse"] == 18
 
     assert [matches(project, word) for _, word in TEXTS.values()] == [[name] for name in TEXTS]
     assert matches(project, "hidden") == []
