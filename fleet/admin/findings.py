@@ -213,7 +213,10 @@ def _troubled_jobs(p: ProfileMetrics) -> Iterator[Finding]:
         yield Finding(Kind.STUCK_KEYS, Severity.PROBLEM, "stuck keys", sentence, f"a failing window blocks {names}")
     if p.unknown:
         jobs = many(p.unknown, "job")
-        sentence = f"No worker so far knows the task, takes the arguments, or has the tool, for {jobs}."
+        sentence = (
+            f"No worker so far can run {jobs}: none knows the task, takes the arguments and has any external tool that"
+            " it needs. If the code has changed, restart the workers."
+        )
         yield Finding(Kind.UNKNOWN_TASK, Severity.PROBLEM, "unknown task", sentence, jobs)
     if p.first_oversized:
         jobs = many(p.oversized, "job")

@@ -18,6 +18,8 @@ _Plan = dict["GpuUser", list[Placement]]
 # Three thirds, or ten tenths, may add up to a little more than one.
 _WHOLE = 1 + 1e-9
 
+_WITHOUT_A_GPU = ". On a host with no GPU, remove gpus= from the profile, or choose other profiles with --profile"
+
 
 class Gpus:
     def __init__(self, devices: Devices) -> None:
@@ -33,7 +35,8 @@ class Gpus:
         counts = {each: wish[0] for each, wish in wishes.items()}
         if self._place(counts, {}, spread=False) is None:
             needs = " and ".join(f"{each.name} needs {count} x {each.size:g}" for each, count in counts.items())
-            raise ConfigError(f"there are too few GPUs: {needs}, but the devices are {self.devices}")
+            advice = "" if self.devices.names else _WITHOUT_A_GPU
+            raise ConfigError(f"there are too few GPUs: {needs}, but the devices are {self.devices}{advice}")
         growing = list(counts)
         while growing:
             for each in list(growing):

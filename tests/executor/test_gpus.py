@@ -81,6 +81,11 @@ def test_devices_are_shared_evenly_and_fully(devices, wishes, placed):
     assert found == [each.split() for each in placed]
 
 
+def test_a_host_with_no_gpu_is_told_what_to_do():
+    with pytest.raises(ConfigError, match="remove gpus= from the profile"):
+        share(0, (1, 1, 1))
+
+
 def test_what_does_not_fit_is_refused_and_changes_nothing():
     first, second = share(2, (1, 1, 8), (0.5, 1, 8))
     with pytest.raises(
