@@ -17,7 +17,7 @@ from chaos.network.base import Flow, between
 from chaos.stage import Stage
 
 _TEN_MINUTES = 600
-_SLOW_PROFILES = ("tenants", "tenants", "processes", "windows")
+_SLOW_PROFILES = ("tenants", "tenants", "processes", "windows", "checkpoints")
 
 
 def _victim(stage: Stage, chance: Random) -> Host:

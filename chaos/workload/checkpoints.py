@@ -27,8 +27,8 @@ def in_steps(number: int) -> int:
         if state != _state(number, done):
             journal.note(Kind.DAMAGED, number=number)
         for step in range(done + 1, _STEPS + 1):
-            # A few jobs outlast a lease, however long that is.
-            attempt.work(setting.lease / 6 if attempt.dice >= 970 else 0.04)
+            # Some jobs outlast a freeze of their worker, and a few outlast even a long lease.
+            attempt.work(setting.lease / 4 if attempt.dice >= 990 else setting.unit / 2 * (attempt.dice >= 920) or 0.04)
             job.checkpoint(_state(number, step))
             journal.note(Kind.SAVED, number=number, extra=step, token=attempt.token)
             if job.stopping or (step == 2 and attempt.dice % 3 == 0):
