@@ -11,7 +11,7 @@ from redis.asyncio.connection import SSLConnection
 from redis.connection import parse_url
 
 from fleet.errors import ConfigError
-from fleet.transport.address import check_provider
+from fleet.transport.address import SEPARATOR_HINT, check_provider
 from fleet.util import checks
 
 _SWITCH = {"yes": True, "true": True, "on": True, "1": True, "no": False, "false": False, "off": False, "0": False}
@@ -47,7 +47,7 @@ def _word(what: str, value: str) -> str:
 
 
 def _path(what: str, value: str) -> str:
-    if not os.access(value, os.R_OK):
+    if "\0" in value or not os.access(value, os.R_OK):
         raise ConfigError(f"{what} names {value!r}, which cannot be read")
     return value
 
@@ -90,13 +90,15 @@ _TLS: dict[str, checks.Check] = {
     "ssl_check_hostname": _switch,
     "ssl_min_version": _number,
 }
+_ALL = OWN | _PLAIN | _TLS
 
 
 def read(url: str) -> dict[str, Any]:
     """The arguments of a connection to the URL's node, and the options in OWN."""
     place, _, query = url.partition("#")[0].partition("?")
     given = {name: values[0] for name, values in parse_qs(query).items() if name not in _IGNORED}
-    options = checks.options("the Redis URL", given, OWN | _PLAIN | _TLS)
+    _check_passwords(query, given)
+    options = checks.options("the Redis URL", given, _ALL)
     if tls := {name: value for name, value in options.items() if name in _TLS}:
         if not url.startswith("rediss:"):
             raise ConfigError(f"the Redis URL has {next(iter(tls))}, so it must start with rediss://")
@@ -105,6 +107,14 @@ def read(url: str) -> dict[str, Any]:
     parts.pop("connection_class", None)
     # As in redis-py, ?db= wins over the path, and the credentials before the @ over those after the ?.
     return options | parts | ({"db": options["db"]} if "db" in options else {})
+
+
+def _check_passwords(query: str, given: dict[str, str]) -> None:
+    """Errors quote names and values, so one that may be part of a password is refused before anything looks at it."""
+    if parse_qs(query.partition("password=")[2].partition("&")[2]).keys() - _ALL.keys() - _IGNORED:
+        raise ConfigError("the Redis URL has an unknown option after a password; write any & in the password as %26")
+    if any("password=" in value for name, value in given.items() if not name.endswith("password")):
+        raise ConfigError(f"the Redis URL has a password inside another option; {SEPARATOR_HINT}")
 
 
 def _check_tls(tls: dict[str, Any]) -> None:
