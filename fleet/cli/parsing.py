@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import re
 import sys
 from collections.abc import Callable
@@ -15,13 +16,18 @@ from fleet.util import checks
 from fleet.util.text import printable
 
 SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
-# A Redis scheme, or anything with a password before an @, unless it is inside JSON.
-_URL = re.compile(r"""[^"\[{]*?(?:(?:redis|valkey|unix)[\w+]*://|:[^@]*@)""", re.IGNORECASE)
+_JSON = re.compile(r'["\[{]')
+_SCHEME = re.compile(r"(?:redis|valkey|unix)[\w+]{0,20}://", re.IGNORECASE)
+_SIZE = re.compile(r"(\d+(?:\.\d*)?)\s*([kmg])i?b?")
 _FREE_TEXT = ("url", "key", "unique", "error", "schedule_names")
 
 
 def looks_like_url(word: object) -> bool:
-    return isinstance(word, str) and bool(_URL.match(word))
+    """Whether it has a Redis scheme, or anything like a password before an @, that is not inside JSON."""
+    if not isinstance(word, str):
+        return False
+    start = _JSON.split(word, maxsplit=1)[0]
+    return bool(_SCHEME.search(start)) or (":" in start and "@" in word.partition(":")[2])
 
 
 class FleetCommand(click.Command):
@@ -63,9 +69,11 @@ def duration(value: object) -> float:
 
 
 def size(value: object) -> int:
-    if not (match := re.fullmatch(r"\s*(\d+\.?\d*)\s*([kmg])i?b?\s*", str(value).lower())) or not float(match[1]):
+    match = _SIZE.fullmatch(str(value).strip().lower())
+    count = float(match[1]) * 1024 ** ("kmg".index(match[2]) + 1) if match else 0
+    if not 1 <= count < math.inf:
         raise click.BadParameter(f"{value!r} is not a size; write one like 500MB or 2GB")
-    return int(float(match[1]) * 1024 ** ("kmg".index(match[2]) + 1))
+    return int(count)
 
 
 DURATION, SIZE = duration, size

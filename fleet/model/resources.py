@@ -72,7 +72,8 @@ def check_cost(what: str, value: object) -> dict[str, float]:
     for name, amount in _by_quota(what, value, "500").items():
         if not isinstance(amount, int | float | Real | Decimal) or isinstance(amount, bool):
             raise ConfigError(f"{what}: {name} must be a number, not {repr(amount)[:60]}")
-        if amount != amount or amount < 0 or not amount <= MAX_AMOUNT:
+        # To compare a Decimal that is not a number raises an error.
+        if (isinstance(amount, Decimal) and amount.is_nan()) or not 0 <= amount <= MAX_AMOUNT:
             raise ConfigError(f"{what}: {name} must be from 0 to {MAX_AMOUNT:g}, not {repr(amount)[:60]}")
         cost[name] = abs(float(amount))
     return cost

@@ -131,6 +131,7 @@ def make_schedule(owner: str, cron: str | None, every: float | None, timezone: s
         schedule.after(0)
     except (CronSimError, StopIteration) as error:
         raise ConfigError(f"{owner}: cron {cron!r} is wrong: {str(error) or 'it never fires'}") from None
-    except (ZoneInfoNotFoundError, ValueError, OSError):
+    # The last two come from the import system, through which zoneinfo looks for the name in tzdata.
+    except (ZoneInfoNotFoundError, ValueError, OSError, TypeError, RecursionError):
         raise ConfigError(f"{owner}: there is no time zone {timezone!r}; use a name like 'Europe/Paris'") from None
     return schedule

@@ -1,7 +1,6 @@
 """Checks on the names, numbers and durations that users give, with messages that name the cause."""
 
 import difflib
-import math
 import os
 import re
 import traceback
@@ -106,11 +105,11 @@ def number(what: str, value: object, minimum: float, maximum: float) -> float:
 
 def signed_seconds(what: str, value: object) -> float:
     number = value.total_seconds() if isinstance(value, timedelta) else value
-    if not isinstance(number, int | float) or isinstance(number, bool) or math.isnan(number):
+    if not isinstance(number, int | float) or isinstance(number, bool) or number != number:
         raise ConfigError(f"{what} must be a number of seconds or a timedelta, not {value!r}")
     if number > MAX_SECONDS:
         raise ConfigError(f"{what} must be at most 100 years, not {value!r}")
-    return float(number)
+    return float(number if number > -MAX_SECONDS else -MAX_SECONDS)
 
 
 def seconds(what: str, value: object, minimum: float = 0) -> float:
@@ -136,16 +135,18 @@ def interval(what: str, value: object, default: Default, minimum: float) -> floa
 
 def parse_duration(text: str) -> float:
     """Seconds from `500ms`, `30s`, `5m`, `2h`, `14d` or a bare number."""
-    match = re.fullmatch(r"\s*(-?(?:\d+\.?\d*|\.\d+))\s*(ms|s|m|h|d)?\s*", text.lower())
+    match = re.fullmatch(r"(-?(?:\d+(?:\.\d*)?|\.\d+))\s*(ms|s|m|h|d)?", text.strip().lower())
     if not match:
         raise ConfigError(f"{text!r} is not a duration; write one like 500ms, 30s or 5m")
-    return float(match[1]) * _UNITS[match[2] or "s"]
+    if abs(number := float(match[1]) * _UNITS[match[2] or "s"]) > MAX_SECONDS:
+        raise ConfigError(f"a duration must be at most 100 years, not {text!r}")
+    return number
 
 
 def show_duration(value: float) -> str:
     for unit in ("d", "h", "m"):
         if value >= _UNITS[unit] and value % _UNITS[unit] == 0:
-            return f"{value / _UNITS[unit]:g}{unit}"
+            return f"{value / _UNITS[unit]:.0f}{unit}"
     if 0 < value < 1:
         return f"{value * 1000:.3g}ms" if value < 0.9995 else "1s"
-    return f"{value:g}s"
+    return f"{value:g}s" if value < 100_000 else f"{value:.0f}s"

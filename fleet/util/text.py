@@ -19,6 +19,8 @@ def preview(value: object) -> str:
         text = repr(value)
     except ValueError:
         return "<holds a number too long to show>"
+    except RecursionError:
+        return "<is nested too deep to show>"
     return printable(text[:PREVIEW_LENGTH]) + ("…" if len(text) > PREVIEW_LENGTH else "")
 
 
