@@ -128,6 +128,9 @@ def _join_recarray(array: Any) -> Any:
 
 
 def _join_masked(data: Any, mask: Any, fill_value: Any, hard_mask: bool) -> Any:
+    # NumPy would stretch any other mask to the shape of the data, which may be huge and take no bytes.
+    if mask is not None and getattr(mask, "shape", None) != data.shape:
+        raise ValueError("the mask of an array does not fit its shape")
     ma = dtypes.load_numpy().ma
     return ma.MaskedArray(data, ma.nomask if mask is None else mask, fill_value=fill_value, hard_mask=hard_mask)
 

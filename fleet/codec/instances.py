@@ -4,6 +4,7 @@ State is restored as it was, without running `__init__` or validators again: the
 each time that they see it.
 """
 
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -14,7 +15,7 @@ from typing import Any
 from fleet.codec import models
 from fleet.codec.classes import is_named_tuple
 from fleet.codec.models import remembered
-from fleet.errors import DefinitionMismatch
+from fleet.errors import DefinitionMismatch, EncodeError
 
 
 @remembered
@@ -48,11 +49,23 @@ def split(value: Any) -> Any:
     if (names := dataclass_fields(cls)) is not None:
         state = dict(getattr(value, "__dict__", ()))
         state.pop("__orig_class__", None)
-        for name in names:
-            state[name] = getattr(value, name)
+        try:
+            for name in names:
+                state[name] = getattr(value, name)
+        except AttributeError:
+            raise EncodeError(
+                f"this {cls.__qualname__} cannot be serialized, as its field {name!r} is not set"
+            ) from None
         return state
+    if isinstance(value, Flag):
+        return value.value
     if isinstance(value, Enum):
-        return value.value if isinstance(value, Flag) else value.name
+        # `_missing_` can make up a member, which has no name to find it by.
+        if cls._member_map_.get(value._name_) is not value:
+            raise EncodeError(
+                f"{value!r} cannot be serialized, as {cls.__qualname__} does not declare it; pass its value"
+            )
+        return value._name_
     return value._asdict() if is_named_tuple(cls) else models.split_url(value)
 
 
@@ -124,7 +137,14 @@ def _join_named_tuple(cls: Any, state: dict[str, Any]) -> Any:
         for name in cls._fields:
             if name not in state and name not in cls._field_defaults:
                 raise models.missing_field(cls, name)
-    return cls(**state)
+        state = dict.fromkeys(cls._fields) | cls._field_defaults | state
+    value = tuple.__new__(cls, state.values())
+    # A subclass's constructor may change the fields, or take other arguments. Yet only it can set other attributes.
+    if cls.__dictoffset__:
+        with contextlib.suppress(Exception):
+            if tuple.__eq__(constructed := cls(**state), value):
+                return constructed
+    return value
 
 
 def _join_dataclass(cls: Any, state: dict[str, Any]) -> Any:

@@ -12,6 +12,8 @@ from fleet.errors import DefinitionMismatch, EncodeError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_LISTS = (list, tuple)
+
 
 def remembered(function: Function) -> Function:
     """For what is asked about the class of every instance that is sent or read."""
@@ -134,6 +136,9 @@ def join(
     in_json: Sequence[str] = (),
     unset: Sequence[str] = (),
 ) -> Any:
+    has_lists = isinstance(in_json, _LISTS) and isinstance(unset, _LISTS)
+    if not (has_lists and type(fields) is dict and (extra is None or isinstance(extra, dict))):
+        raise ValueError("the state of a model is damaged")
     names, allows_extra, has_private = _layout(cls)
     for name in in_json:
         if name in names:

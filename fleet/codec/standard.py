@@ -4,6 +4,7 @@ The codes are stored in Redis: never change or reuse one.
 """
 
 import functools
+import operator
 from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Callable, Iterable
 from datetime import date, datetime, time, timedelta, timezone
@@ -55,7 +56,7 @@ def _fixed_zone(offset: timedelta, name: str) -> tuple[Any, ...]:
 def _join_clock(kind: type[datetime] | type[time], parts: list[Any]) -> datetime | time:
     text, fold, named = parts
     try:
-        zone = None if named is None else ZoneInfo(named) if isinstance(named, str) else timezone(*named)
+        zone = None if named is None else ZoneInfo(named) if isinstance(named, str) else timezone(*named[:2])
     except ZoneInfoNotFoundError:
         raise DefinitionMismatch(f"the time zone {named!r} is not in this host's tzdata") from None
     naive = kind.fromisoformat(text)
@@ -81,14 +82,30 @@ def _split_defaultdict(value: defaultdict[Any, Any]) -> tuple[Any, ...]:
     return dict(value), name
 
 
+def _contents(kind: type, part: Any) -> Any:
+    """In damaged data this could be an array with billions of rows, which need not take any bytes."""
+    if type(part) is not kind:
+        raise ValueError("the items of a collection are damaged")
+    return part
+
+
+def _join_deque(items: list[Any], maxlen: int | None) -> deque[Any]:
+    return deque(_contents(list, items), maxlen)
+
+
 def _join_defaultdict(items: dict[Any, Any], factory: str | None) -> defaultdict[Any, Any]:
     if factory not in _FACTORIES:
         raise ValueError(f"{factory!r} is not a factory that a stored defaultdict can have")
-    return defaultdict(_FACTORIES[factory], items)
+    return defaultdict(_FACTORIES[factory], _contents(dict, items))
+
+
+def _join_fraction(numerator: int, denominator: int) -> Fraction:
+    # Given only text, such as "1e999999999", Fraction would work out that number.
+    return Fraction(operator.index(numerator), operator.index(denominator))
 
 
 def _mapping(code: int, make: Callable[[dict[Any, Any]], Any]) -> Form:
-    return Form(code, lambda value: (dict(value),), lambda parts: make(dict(*parts)), has_contents=True)
+    return Form(code, lambda value: (dict(value),), lambda parts: make(_contents(dict, *parts)), has_contents=True)
 
 
 FORMS: dict[type, Form] = {
@@ -103,7 +120,7 @@ FORMS: dict[type, Form] = {
     ),
     bytearray: Form(5, lambda value: (bytes(value),), lambda parts: bytearray(memoryview(parts[0]))),
     complex: Form(6, lambda value: (value.real, value.imag), lambda parts: complex(*parts)),
-    Fraction: Form(7, Fraction.as_integer_ratio, lambda parts: Fraction(parts[0], parts[1])),
+    Fraction: Form(7, Fraction.as_integer_ratio, lambda parts: _join_fraction(*parts)),
     Decimal: _as_text(8, Decimal),
     UUID: Form(9, lambda value: (value.bytes,), lambda parts: UUID(bytes=parts[0])),
     date: _as_text(10, date.fromisoformat),
@@ -116,7 +133,7 @@ FORMS: dict[type, Form] = {
     OrderedDict: _mapping(17, OrderedDict),
     Counter: _mapping(18, Counter),
     defaultdict: Form(19, _split_defaultdict, lambda parts: _join_defaultdict(*parts), has_contents=True),
-    deque: Form(20, lambda value: (list(value), value.maxlen), lambda parts: deque(*parts), has_contents=True),
+    deque: Form(20, lambda value: (list(value), value.maxlen), lambda parts: _join_deque(*parts), has_contents=True),
 }
 
 

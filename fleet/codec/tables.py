@@ -6,6 +6,7 @@ extra fields, the names of the fields that were set, and their private attribute
 have the number of an earlier row that has the same.
 """
 
+import contextlib
 from collections import deque
 from collections.abc import Callable, Iterable
 from itertools import chain, repeat
@@ -42,7 +43,9 @@ def split(values: list[Any]) -> Table | None:
     if (names := instances.fields_in_dict(cls)) and (table := _split_dicts(list(names), list(map(_dict_of, values)))):
         return table
     if (names := instances.dataclass_fields(cls)) and not cls.__dictoffset__:
-        return Table(list(names), [list(map(attrgetter(name), values)) for name in names], [])
+        # If a field is not set, the next step says which.
+        with contextlib.suppress(AttributeError):
+            return Table(list(names), [list(map(attrgetter(name), values)) for name in names], [])
     states = list(map(instances.split, values))
     return _split_dicts(list(states[0]), states)
 
@@ -73,7 +76,7 @@ def _split_models(cls: Any, values: list[Any]) -> Table | None:
 def states_of(names: list[str] | None, columns: list[list[Any]], as_set: Callable[[Any], object] = set) -> list[Any]:
     """The state that each row would have as an instance by itself."""
     if names is None:
-        [states] = columns
+        [states], _ = _read_columns([""], columns)
         return states
     fields, others = _read_columns(names, columns)
     states = list(map(dict, map(zip, repeat(names), zip(*fields, strict=True))))
@@ -90,6 +93,8 @@ def _read_columns(names: list[str], columns: list[list[Any]]) -> tuple[list[list
     if others:
         were_set = others[1]
         others[1] = [were_set[each] if type(each) is int else each for each in were_set]
+        if not {list}.issuperset(map(type, others[1])):
+            raise ValueError("a list of models is damaged")
     return fields, others
 
 
@@ -121,9 +126,9 @@ def expand(data: bytes) -> bytes:
     hooks: dict[str, Any] = {"ext_hook": read_tag, "list_hook": _expand_list, "object_pairs_hook": _as_dict}
     try:
         plain = msgpack.unpackb(data, strict_map_key=False, unicode_errors="surrogatepass", **hooks)
+        return msgpack.packb(plain, unicode_errors="surrogatepass")
     except (ValueError, TypeError, LookupError):
         return data
-    return msgpack.packb(plain, unicode_errors="surrogatepass")
 
 
 def _expand_list(items: list[Any]) -> list[Any]:

@@ -296,3 +296,50 @@ def test_two_classes_of_one_name_are_never_confused():
 
     with pytest.raises(ConfigError, match="two classes are named 'Row'"):
         codec(function=task).encode(second(1), "value")
+
+
+class Scaled(collections.namedtuple("Scaled", "n")):
+    def __new__(cls, n):
+        return super().__new__(cls, n * 2)
+
+
+class Halved(collections.namedtuple("Halved", "n")):
+    def __new__(cls, whole):
+        return super().__new__(cls, whole // 2)
+
+
+class Labelled(collections.namedtuple("Labelled", "n")):
+    def __init__(self, n):
+        self.label = f"#{n}"
+
+
+class Status(enum.IntEnum):
+    OK = 200
+
+    @classmethod
+    def _missing_(cls, value):
+        member = int.__new__(cls, value)
+        member._name_, member._value_ = "UNKNOWN", value
+        return member
+
+
+@pytest.mark.parametrize("count", [1, 20])
+@pytest.mark.parametrize("cls", [Scaled, Halved, Labelled])
+def test_a_named_tuple_keeps_its_state_whatever_its_constructor_does(cls, count):
+    own, value = codec_for(cls), [cls(n + 1) for n in range(count)]
+    back = own.decode(own.encode(value, "value"), "value")
+    assert (shape(back), list(map(vars, back))) == (shape(value), list(map(vars, value)))
+
+
+@pytest.mark.parametrize("count", [1, 20])
+def test_an_enum_member_that_could_not_be_found_again_is_refused(count):
+    with pytest.raises(EncodeError, match="Status does not declare it"):
+        codec_for(Status).encode([Status(599)] * count, "value")
+
+
+@pytest.mark.parametrize("count", [1, 20])
+@pytest.mark.parametrize("slots", [False, True])
+def test_a_field_that_is_not_set_is_named(count, slots):
+    late = dataclasses.make_dataclass("Late", [("n", int, dataclasses.field(init=False))], slots=slots)
+    with pytest.raises(EncodeError, match=r"value: this Late .* field 'n' is not set"):
+        codec_for(late).encode([late() for _ in range(count)], "value")
