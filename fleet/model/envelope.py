@@ -25,11 +25,13 @@ from urllib.parse import unquote
 from fleet.codec import Codec, tables
 from fleet.errors import DecodeError, DefinitionMismatch, EncodeError, PayloadTooLarge
 from fleet.model import step_values
+from fleet.model.damage import decoding
 from fleet.model.window import Window
 
 MAX_HEADER_BYTES = 8 * 1024
 # To copy fewer bytes than this is quicker than to make a view of them.
 _WORTH_A_VIEW = 4096
+_DAMAGED = "the job's arguments cannot be decoded: its envelope is damaged"
 
 
 def join(fields: Mapping[str, object], arguments: bytes) -> bytes:
@@ -50,7 +52,19 @@ def _view(envelope: bytes) -> tuple[dict[str, Any], memoryview]:
     with contextlib.suppress(ValueError, RecursionError):
         if isinstance(fields := json.loads(line), dict):
             return fields, arguments
-    raise DecodeError("the job's arguments cannot be decoded: its envelope is damaged")
+    raise DecodeError(_DAMAGED)
+
+
+def _number(value: object) -> int:
+    if type(value) is not int:
+        raise DecodeError(_DAMAGED)
+    return value
+
+
+def _headers(value: object) -> dict[str, str]:
+    if type(value) is not dict or not {str}.issuperset(map(type, value.values())):
+        raise DecodeError(_DAMAGED)
+    return value
 
 
 def check_headers(what: str, headers: object) -> dict[str, str]:
@@ -96,25 +110,23 @@ def read_batch(envelope: bytes) -> list[tuple[bytes, bytes, bytes, bytes]]:
 
 
 def read_run(envelope: bytes) -> int:
-    run: int = _view(envelope)[0].get("run", 1)
-    return run
+    return _number(_view(envelope)[0].get("run", 1))
 
 
 def read_depth(envelope: bytes) -> int:
     """Takes a step's."""
-    depth: int = _view(envelope)[0].get("depth", 1)
-    return depth
+    return _number(_view(envelope)[0].get("depth", 1))
 
 
 def read_headers(envelope: bytes) -> dict[str, str]:
-    headers: dict[str, str] = _view(envelope)[0].get("headers", {})
-    return headers
+    return _headers(_view(envelope)[0].get("headers", {}))
 
 
 def read_item_headers(envelope: bytes) -> list[dict[str, str]]:
     """Those of each item of a window, in order."""
     window = _view(envelope)[0].get("window", {})
-    return window.get("headers") or [{} for _ in window.get("lengths", ())]
+    with decoding(_DAMAGED):
+        return list(map(_headers, window.get("headers", ()))) or [{} for _ in window.get("lengths", ())]
 
 
 def read_call(envelope: bytes, codec: Codec) -> tuple[list[Any], dict[str, Any]]:
@@ -123,18 +135,22 @@ def read_call(envelope: bytes, codec: Codec) -> tuple[list[Any], dict[str, Any]]
         return codec.decode_call(envelope[1:] if len(envelope) < _WORTH_A_VIEW else memoryview(envelope)[1:])
     fields, arguments = _view(envelope)
     if at := fields.get("input_at"):
-        args, kwargs = codec.decode_call(arguments[:at])
+        args, kwargs = codec.decode_call(arguments[: _number(at)])
         return [step_values.read(arguments[at:], codec, "the value before this step"), *args], kwargs
     if "batch" in fields:
         raise DefinitionMismatch("the task no longer takes batches")
     if "window" not in fields:
         return codec.decode_call(arguments)
-    window = fields["window"]
+    with decoding(_DAMAGED):
+        return [_read_window(fields["window"], arguments, codec)], {}
+
+
+def _read_window(window: dict[str, Any], arguments: memoryview, codec: Codec) -> Window[Any]:
     encoded = _cut(arguments, window["lengths"])
     items = [codec.decode(item, "an item of the window") for item in encoded]
     digest = _hash(f"{window['key']} {window['overlap']} ", map(tables.expand, encoded))
     key = unquote(window["key"], errors="surrogatepass")
-    return [Window(key, items, window["overlap"], window["ref"], digest)], {}
+    return Window(key, items, _number(window["overlap"]), window["ref"], digest)
 
 
 def digest(envelope: bytes) -> str:
@@ -144,11 +160,12 @@ def digest(envelope: bytes) -> str:
     """
     fields, arguments = _view(envelope)
     if not (window := fields.get("window")):
-        at = fields.get("input_at", len(arguments))
+        at = _number(fields.get("input_at", len(arguments)))
         return _hash("", [tables.expand(bytes(arguments[:at])), bytes(arguments[at:])])
-    items = list(map(tables.expand, _cut(arguments, window["lengths"])))
-    lengths = " ".join(str(len(item)) for item in items)
-    return _hash(f"window {window['ref']} {window['key']} {window['overlap']} {lengths}\n", items)
+    with decoding(_DAMAGED):
+        items = list(map(tables.expand, _cut(arguments, window["lengths"])))
+        lengths = " ".join(str(len(item)) for item in items)
+        return _hash(f"window {window['ref']} {window['key']} {window['overlap']} {lengths}\n", items)
 
 
 def _cut(arguments: memoryview, lengths: Iterable[int]) -> list[bytes]:

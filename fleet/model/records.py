@@ -1,5 +1,6 @@
 """Plain values that describe jobs."""
 
+import contextlib
 import json
 import traceback
 from collections.abc import Mapping
@@ -8,7 +9,8 @@ from datetime import datetime
 from enum import StrEnum
 from typing import ClassVar, NamedTuple, NotRequired, Self, TypedDict
 
-from fleet.errors import JobCancelled, JobExpired, TaskFailed, TaskTimeout
+from fleet.errors import DecodeError, JobCancelled, JobExpired, TaskFailed, TaskTimeout
+from fleet.model.damage import DAMAGE
 
 EVENTS = ("started", "succeeded", "failed", "retried")
 
@@ -81,10 +83,17 @@ class ErrorInfo:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        stored = json.loads(data)
-        return cls(stored["type"], stored["message"], stored.get("traceback", "")).with_exception(
-            stored.get("exception")
-        )
+        """Damaged data gives an error that says so, since the job still has to be listed, retried or reported."""
+        with contextlib.suppress(*DAMAGE):
+            stored = json.loads(data)
+            texts = stored["type"], stored["message"], stored.get("traceback", "")
+            if all(type(text) is str for text in texts):
+                return cls(*texts).with_exception(stored.get("exception"))
+        return cls.of_damage("the job's stored error")
+
+    @classmethod
+    def of_damage(cls, what: str) -> Self:
+        return cls(DecodeError.__name__, f"{what} is damaged")
 
 
 # The types that Fleet itself gives to an outcome.

@@ -10,6 +10,7 @@ import msgpack
 
 from fleet.codec import Codec
 from fleet.errors import DecodeError, DefinitionMismatch
+from fleet.model.damage import decoding
 from fleet.model.records import ErrorInfo, State, as_exception
 
 # It stands for a value that Redis no longer has.
@@ -35,8 +36,11 @@ def pack(tree: Tree) -> bytes:
 
 def read(data: bytes | memoryview, codec: Codec, what: str) -> Any:
     """Each value is decoded with the classes of the task that returned it, or else with those of `codec`."""
-    if not data or data[0] != _LIST:
-        return _read_one(bytes(data), codec, {}, what)
+    with decoding(f"{what} cannot be decoded: it is damaged"):
+        return _read_list(data, codec, what) if data and data[0] == _LIST else _read_one(bytes(data), codec, {}, what)
+
+
+def _read_list(data: bytes | memoryview, codec: Codec, what: str) -> Any:
     items = msgpack.Unpacker(max_buffer_size=len(data))
     items.feed(memoryview(data)[1:])
     codecs: dict[bytes, Codec] = {}
@@ -50,6 +54,8 @@ def read(data: bytes | memoryview, codec: Codec, what: str) -> Any:
             unfilled.append((inner, item))
         else:
             unfilled[-1][0].append(_read_one(item, codec, codecs, what))
+    if any(len(filled) != count for filled, count in unfilled):
+        raise DecodeError(f"{what} cannot be decoded: some of its items are missing")
     return top[0]
 
 

@@ -1,6 +1,10 @@
-"""The lines that scripts store about a job, as lua/README.md lays them out."""
+"""The lines that scripts store about a job, as lua/README.md lays them out.
+
+A line that is damaged must cost no more than its own job, so nothing here raises an error for one.
+"""
 
 import contextlib
+import logging
 import re
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -10,8 +14,11 @@ from typing import Any, NamedTuple
 
 from fleet.errors import DecodeError
 from fleet.model import envelope
+from fleet.model.damage import DAMAGE
 from fleet.model.job_options import read_label
 from fleet.model.records import Attempt, ErrorInfo, JobInfo, Progress, State
+from fleet.model.window import MAX_ITEMS
+from fleet.util.log_events import event
 
 # Actions that put a job back; lua/leases/lib/actions.lua explains them.
 RELEASED = b"released 0"
@@ -36,8 +43,13 @@ BARE_OUTCOME_SECONDS = 60
 _LEAST_PINNED = 480
 _PINNED_SECONDS = 100 * 31_557_600
 
+# `at` can name a later time than a datetime in UTC can hold.
+_LAST_MS = 253_402_300_799_000
+
 # Finds the name and the size of the blob that has an outcome's value, in its first line.
 find_blob = re.compile(rb" blob=(\w+) bytes=(\d+)$").search
+
+_match_attempts = re.compile(rb"(\d{1,15}) (\d{1,15}) (\d{1,15}) (\d\S*) (.*)", re.DOTALL).match
 
 # Bytes find a number faster than they find other bytes.
 _NEWLINE, _BRACE, _EQUALS, _PLUS = b"\n{=+"
@@ -88,7 +100,20 @@ def read_record(record: bytes) -> tuple[bytes, bool]:
     """The envelope in a job's record, and whether the job's arguments are stored apart from it."""
     end = record.find(_NEWLINE)
     start = record.find(_BRACE, 0, end)
-    return record[end if start < 0 else start :], end + 1 == len(record)
+    stored = record[end if start < 0 else start :]
+    return stored, end + 1 == len(record) and _can_be_followed(stored)
+
+
+def _can_be_followed(stored: bytes) -> bool:
+    """Whether blobs.py can use what this envelope says of the arguments. If not, the job fails as it is decoded."""
+    with contextlib.suppress(*DAMAGE):
+        fields = envelope.split(stored)[0]
+        window = fields.get("window", {"buffer": "", "first": 0, "count": 0, "overlap": 0})
+        numbers = [fields.get("bytes", 0), window.get("bytes", 0), int(window["first"]), window["overlap"]]
+        "".join([window["buffer"], *(fields.get(name, "") for name in ("blob", "home", "failure"))]).encode()
+        envelope.pack(b"", envelope.read_headers(stored))
+        return all(type(each) is int for each in [*numbers, window["count"]]) and 0 <= window["count"] <= 2 * MAX_ITEMS
+    return False
 
 
 class Claim:
@@ -130,7 +155,9 @@ class Claim:
         self.isolated = self.runs_singly = self.has_checkpoint = False
         self.attempt = 1
         if attempts:
-            *counts, marks, self._last_error = attempts.split(b" ", 4)
+            # A damaged record counts as no attempts, and is shown as a damaged error.
+            found = _match_attempts(attempts)
+            *counts, marks, self._last_error = found.groups() if found else (b"0", b"0", b"0", b"0", attempts)
             self.failures, self.crashes, self.trials = map(int, counts)
             self.isolated, self.has_checkpoint = marks.startswith(b"1"), marks.startswith(b",checkpoint", 1)
             self.attempt = self.failures + self.crashes + 1
@@ -261,8 +288,19 @@ class ClaimReply(NamedTuple):
 
 def read_claims(reply: dict[str, Any]) -> ClaimReply:
     """Takes the fields of lua/leases/lib/claims.lua."""
-    claims = list(map(Claim, reply["leases"], reply["records"] or (), reply["attempts"] or repeat(None)))
+    columns = reply["leases"], reply["records"] or (), reply["attempts"] or repeat(None)
+    try:
+        claims = list(map(Claim, *columns))
+    except DAMAGE:
+        claims = list(filter(None, map(_claim_if_sound, *columns)))
     return ClaimReply(claims, reply["now_ms"], reply["trial_token"])
+
+
+def _claim_if_sound(lease: bytes, record: bytes | None, attempts: bytes | None) -> Claim | None:
+    with contextlib.suppress(*DAMAGE):
+        return Claim(lease, record, attempts)
+    event(logging.ERROR, "record_damaged", f"a job is not run, as its lease record is damaged: {lease[:300]!r}")
+    return None
 
 
 class Outcome(NamedTuple):
@@ -270,7 +308,21 @@ class Outcome(NamedTuple):
     value: bytes
 
 
+def _damaged(profile: str, short_id: str, state: State, what: str) -> JobInfo:
+    error = ErrorInfo.of_damage(f"the job's stored {what}")
+    ended_at = read_time(0) if state.ended else None
+    return JobInfo(job_id(profile, short_id), profile, "?", state, 0, read_time(0), finished_at=ended_at, error=error)
+
+
 def read_outcome(profile: str, short_id: str, stored: bytes) -> Outcome:
+    """A damaged one is read as a failure."""
+    try:
+        return _read_outcome(profile, short_id, stored)
+    except DAMAGE:
+        return Outcome(_damaged(profile, short_id, State.FAILED, "outcome"), b"")
+
+
+def _read_outcome(profile: str, short_id: str, stored: bytes) -> Outcome:
     head, _, body = stored.partition(b"\n")
     finished, _, state, task, attempts, submitted, started, call_us, worker, progress, *rest = head.decode().split(" ")
     labels = dict(label.split("=", 1) for label in rest) if rest else {}
@@ -303,17 +355,24 @@ def read_inspection(profile: str, short_id: str, row: list[Any], now_ms: int) ->
     if state in (b"ended", b"stopping"):
         info = read_outcome(profile, short_id, line).info
         return replace(info, stopping=True) if state == b"stopping" else info
-    claim = Claim(line, None, attempts)
-    call_duration = max(0, now_ms - claim.started_ms) / 1000 if state == b"running" else None
-    info = claim.info(profile, State(state.decode()), call_duration, None)
-    return replace(info, due_at=read_time(due_ms)) if due_ms else info
+    try:
+        claim = Claim(line, None, attempts)
+        call_duration = max(0, now_ms - claim.started_ms) / 1000 if state == b"running" else None
+        info = claim.info(profile, State(state.decode()), call_duration, None)
+    except DAMAGE:
+        info = _damaged(profile, short_id, State(state.decode()), "entry")
+    return replace(info, due_at=read_time(min(due_ms, _LAST_MS))) if due_ms else info
 
 
 def read_attempts(stored: bytes) -> list[Attempt]:
     """Takes the lines of lua/jobs/lib/history.lua."""
-    attempts = []
-    for line in stored.splitlines():
+    return list(map(_read_attempt, stored.splitlines()))
+
+
+def _read_attempt(line: bytes) -> Attempt:
+    try:
         number, started, ended, worker, error = line.split(b" ", 4)
         duration, name = max(0, int(ended) - int(started)) / 1000, None if worker == b"-" else worker.decode()
-        attempts.append(Attempt(int(number), read_time(int(started)), duration, name, ErrorInfo.from_bytes(error)))
-    return attempts
+        return Attempt(int(number), read_time(int(started)), duration, name, ErrorInfo.from_bytes(error))
+    except DAMAGE:
+        return Attempt(0, read_time(0), 0, None, ErrorInfo.of_damage("the stored record of this attempt"))
