@@ -1,4 +1,4 @@
-"""Corrects what a job or a slot was charged against the quotas. lua/admission/lib/quotas.lua gives the form."""
+"""Corrects what a job or a slot counts against the quotas. lua/admission/lib/quotas.lua gives the form."""
 
 from collections.abc import Mapping, Sequence
 
@@ -13,7 +13,7 @@ _TOKEN_LEAD_MS = 5
 
 
 def estimate_of(jobs: Sequence[bytes], name: str, quota: Quota, *, whole_slot: bool = True) -> float:
-    """What the jobs of one slot were charged, given the resources of each. The first pays 1 if it names no amount."""
+    """What was counted for the jobs of one slot, given their resources. The first counts 1 if it names no amount."""
     total, default = 0.0, min(1, quota.amount) if whole_slot else 0
     for each in jobs:
         total, default = total + resources.read_amount(each, name, default), 0
@@ -29,7 +29,7 @@ class Spending:
 
     def __init__(self, token: bytes, jobs: Sequence[bytes], quotas: Mapping[str, Quota]) -> None:
         self._token, self._jobs, self._quotas = token, jobs, quotas
-        # For each quota that it has named, how much it has been charged and has not spent.
+        # For each quota that it has named, how much of its estimate it has not spent.
         self._left: dict[str, float] = {}
 
     def add(self, amounts: Mapping[str, float]) -> str:
