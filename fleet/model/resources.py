@@ -73,7 +73,7 @@ def check_cost(what: str, value: object) -> dict[str, float]:
         if not isinstance(amount, int | float | Real | Decimal) or isinstance(amount, bool):
             raise ConfigError(f"{what}: {name} must be a number, not {repr(amount)[:60]}")
         # To compare a Decimal that is not a number raises an error.
-        if (isinstance(amount, Decimal) and amount.is_nan()) or not 0 <= amount <= MAX_AMOUNT:
+        if (isinstance(amount, Decimal) and amount.is_nan()) or amount < 0 or not amount <= MAX_AMOUNT:
             raise ConfigError(f"{what}: {name} must be from 0 to {MAX_AMOUNT:g}, not {repr(amount)[:60]}")
         cost[name] = abs(float(amount))
     return cost
