@@ -130,7 +130,7 @@ def test_a_worker_and_the_listings_outlive_damaged_records(project, server):
     for name in ("outcome", "expired"):
         redis.hset(keys.named("outcomes"), name, redis.hget(keys.named("outcomes"), name).replace(b" - ", b" "))
 
-    assert "stored error is damaged" in project.fleet("jobs", "list", "main", "--state", "all")
+    assert tasks.app.jobs("main", id="attempts", which="all")[0].error.message == "the job's stored error is damaged"
     project.burst()
     assert jobs["attempts"].result(20) == 40_000
     with pytest.raises(TaskFailed, match="envelope is damaged"):
