@@ -21,6 +21,9 @@ RECARRAY = 35
 # Its data, its mask or None, its fill value or None, and whether the mask is hard.
 MASKED = 36
 
+# No limit on size holds back items that take no bytes, and yet anything that is done with them takes memory for each.
+_MAX_EMPTY_ITEMS = 1000
+
 
 def split(value: Any, check_size: Callable[[int], None]) -> tuple[int, list[Any]] | None:
     """The value's code and parts, or None if its class is not one of those above. Bytes may come as a memoryview.
@@ -35,7 +38,7 @@ def split(value: Any, check_size: Callable[[int], None]) -> tuple[int, list[Any]
             parts = _split_strings(in_order, check_size)
         else:
             parts = [dtypes.describe(value.dtype), _bytes_of(in_order, check_size)]
-        dtypes.count_of(shape)
+        _check_count(shape, value.itemsize)
         return STRINGS if value.dtype.kind == "T" else ARRAY, [shape, is_fortran, *parts]
     # In an array, these two would lose any NULs at their end.
     if kind is numpy.str_:
@@ -84,9 +87,16 @@ def _split_masked(value: Any) -> list[Any]:
     return [value.data, None if mask is numpy.ma.nomask else mask, None if fill == default else fill, value.hardmask]
 
 
+def _check_count(shape: Any, item_size: int) -> int:
+    if (count := dtypes.count_of(shape)) > _MAX_EMPTY_ITEMS and not item_size:
+        raise ValueError(f"the shape {tuple(shape)} is too large for items that take no bytes")
+    return count
+
+
 def check_bytes(shape: Any, description: Any, data: Any) -> None:
     """It needs no NumPy, and comes before anything is allocated."""
-    size = dtypes.count_of(shape) * dtypes.size_of(description)
+    item_size = dtypes.size_of(description)
+    size = _check_count(shape, item_size) * item_size
     if type(data) is not bytes or len(data) != size:
         raise ValueError(f"an array of shape {tuple(shape)} takes {size:,} bytes, which are not what is stored")
 
@@ -128,7 +138,10 @@ def _join_recarray(array: Any) -> Any:
 
 
 def _join_masked(data: Any, mask: Any, fill_value: Any, hard_mask: bool) -> Any:
-    # NumPy would stretch any other mask to the shape of the data, which may be huge and take no bytes.
+    # NumPy would make room for a whole item of an empty array, whose dtype may be huge.
+    if getattr(fill_value, "size", 1) == 0:
+        raise ValueError("the fill value of an array is damaged")
+    # It would stretch any other mask to the shape of the data.
     if mask is not None and getattr(mask, "shape", None) != data.shape:
         raise ValueError("the mask of an array does not fit its shape")
     ma = dtypes.load_numpy().ma

@@ -108,9 +108,11 @@ def test_a_payload_that_is_nested_deeper_than_any_that_is_sent():
 @example([TAGS[20], NO_COLUMNS, None])
 @example([TAGS[11], "01:00", 0, NO_COLUMNS])
 @example([TAGS[36], NO_BYTES, True, None, False])
+@example([*TREES[-1][:3], [TAGS[32], [0], False, "|V2000000000", b""], False])
 @example([TAGS[17], NO_PAIRS])
 @example([TAGS[64], "Model", [NO_COLUMNS, None, [], None]])
 @example([TAGS[64], "Open", [{"a": 1}, None, [], None, NO_BYTES, NO_BYTES]])
+@example([TAGS[64], "Host", [{"address": "a"}, None, [], None, [NO_BYTES], []]])
 @example([TAGS[67], "Colour", None, NO_BYTES])
 @example([TAGS[67], "Model", ["a", "b"], [1], [1], [None], [NO_BYTES], [None]])
 def test_payloads_with_other_parts(tree):
