@@ -8,6 +8,7 @@ from typing import Any, Literal
 from urllib.parse import unquote
 
 from fleet.errors import Unavailable
+from fleet.model.damage import decoding
 from fleet.model.metrics import ProfileMetrics
 from fleet.model.policies import Scaling
 from fleet.model.settings import ProfileSettings
@@ -138,7 +139,8 @@ def capabilities(keys: Keys) -> Plan[tuple[int, list[str]]]:
 
 def snapshot(keys: Keys) -> Plan[ProfileMetrics]:
     reply = yield from call("snapshot", keys, {}, durable=False, one_of_many=True)
-    return read_metrics(keys.profile, read_state(reply["metrics"]))
+    with decoding(f"the stored settings of profile {keys.profile!r} are damaged"):
+        return read_metrics(keys.profile, read_state(reply["metrics"]))
 
 
 def task_totals(keys: Keys) -> Plan[dict[tuple[str, str], int]]:
