@@ -43,10 +43,12 @@ class Measure:
     others: str = ""
     # In place of "feature/payload".
     label: str = ""
+    # As in `Work`.
+    size: int = 1
 
     @property
     def name(self) -> str:
-        return self.label or f"{self.feature}/{self.payload}"
+        return (self.label or f"{self.feature}/{self.payload}") + (f"@{self.size}" if self.size > 1 else "")
 
     @property
     def usual(self) -> list[str]:
@@ -111,7 +113,7 @@ _FEATURES: list[tuple[str, Callable[[Trial], Figures], tuple[str, ...], str]] = 
     ("unique", drain.drain, _BOTH, "fleet-cli bullmq"),
     ("retries", calls.submit_then_read, _BOTH, "huey dramatiq"),
     ("windows", drain.drain, _BOTH, ""),
-    ("schedules", drain.fill, _BOTH, "bullmq"),
+    ("schedules", drain.put_schedules, _BOTH, "bullmq"),
     ("checkpoints", drain.drain, _BOTH, "bullmq"),
 ]
 

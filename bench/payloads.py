@@ -12,7 +12,7 @@ from typing import Any
 
 import msgpack
 
-from bench.work import SLEEP_SECONDS
+from bench.work import SLEEP_SECONDS, Work
 
 _ROWS = 200
 
@@ -52,12 +52,14 @@ def _filled(rng: Random, shape: Any) -> Any:
     return _LEAVES[shape](rng)
 
 
-def _nested(rng: Random, seed: int) -> dict[str, Any]:
+def _nested(rng: Random, seed: int, size: int) -> dict[str, Any]:
     shapes = Random(seed)
-    shape, size = _shape(shapes, shapes.randint(1, 3)), rng.randint(4000, 7500)
+    shape, room = _shape(shapes, shapes.randint(1, 3)), size * rng.randint(4000, 7500)
     document: dict[str, Any] = {"id": _word(rng), "records": []}
-    while len(msgpack.packb(document)) < size:
-        document["records"].append(_filled(rng, shape))
+    room -= len(msgpack.packb(document))
+    while room > 0:
+        document["records"].append(record := _filled(rng, shape))
+        room -= len(msgpack.packb(record))
     return document
 
 
@@ -77,43 +79,51 @@ def row_class(payload: str, seed: int) -> Any:
     return made
 
 
-def _rows(payload: str, rng: Random, seed: int) -> list[Any]:
+def _rows(payload: str, rng: Random, seed: int, size: int) -> list[Any]:
     shape = _shape(Random(seed), 0)
-    return [row_class(payload, seed)(**_filled(rng, shape)) for _ in range(_ROWS)]
+    return [row_class(payload, seed)(**_filled(rng, shape)) for _ in range(_ROWS * size)]
 
 
-def _array(shape: tuple[int, ...], dtype: str, rng: Random, seed: int) -> Any:
+def _array(shape: tuple[int, ...], dtype: str, rng: Random, seed: int, size: int) -> Any:
     import numpy
 
-    return numpy.random.default_rng(rng.getrandbits(32)).random(shape).astype(dtype)
+    return numpy.random.default_rng(rng.getrandbits(32)).random((shape[0] * size, *shape[1:])).astype(dtype)
 
 
 @dataclasses.dataclass(frozen=True)
 class Payload:
-    make: Callable[[Random, int], Any]
+    # From a source of chance, the seed and the size.
+    make: Callable[[Random, int, int], Any]
     # Jobs in one batch, and the most that a trial may queue.
     batch: int
     most: int
     # The jobs take turns with this many different values.
     different: int = 16
 
-    def values(self, seed: int) -> list[Any]:
+    def values(self, seed: int, size: int = 1) -> list[Any]:
         rng = Random(f"values {seed}")
-        return [self.make(rng, seed) for _ in range(self.different)]
+        return [self.make(rng, seed, size) for _ in range(self.different)]
 
 
 PAYLOADS = {
-    "small": Payload(lambda rng, seed: _LEAVES[str](rng), 1000, 1_000_000),
+    "small": Payload(lambda rng, seed, size: _LEAVES[str](rng), 1000, 1_000_000),
     "nested": Payload(_nested, 200, 100_000),
     "dataclasses": Payload(functools.partial(_rows, "dataclasses"), 50, 50_000),
     "models": Payload(functools.partial(_rows, "models"), 50, 50_000),
-    "bytes": Payload(lambda rng, seed: rng.randbytes(rng.randint(680_000, 720_000)), 10, 1500),
+    "bytes": Payload(lambda rng, seed, size: rng.randbytes(size * rng.randint(680_000, 720_000)), 10, 1500),
     "vector": Payload(functools.partial(_array, (384,), "f4"), 500, 300_000),
     "array": Payload(functools.partial(_array, (1250, 1000), "f8"), 1, 60, different=1),
-    "array-bytes": Payload(lambda rng, seed: rng.randbytes(10_000_000), 1, 60, different=1),
-    "sleep": Payload(lambda rng, seed: SLEEP_SECONDS, 1000, 12_000),
-    "sleep-5ms": Payload(lambda rng, seed: 0.005, 1000, 30_000),
+    "array-bytes": Payload(lambda rng, seed, size: rng.randbytes(size * 10_000_000), 1, 60, different=1),
+    "sleep": Payload(lambda rng, seed, size: SLEEP_SECONDS, 1000, 12_000),
+    "sleep-5ms": Payload(lambda rng, seed, size: 0.005, 1000, 30_000),
 }
+
+
+def payload_of(work: Work) -> Payload:
+    """A trial may queue fewer of a larger payload, so that it takes no more memory than at the usual size."""
+    usual = PAYLOADS[work.payload]
+    most = usual.most if work.payload == "small" else usual.most // work.size
+    return dataclasses.replace(usual, batch=work.count(usual.batch), most=most)
 
 
 def answer(value: Any) -> Any:

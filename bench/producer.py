@@ -16,7 +16,7 @@ import redis
 
 from bench.errors import BenchError
 from bench.figures import Figures
-from bench.payloads import PAYLOADS, is_answer
+from bench.payloads import is_answer, payload_of
 from bench.server import Server
 from bench.tally import Tally
 from bench.work import Work
@@ -45,8 +45,8 @@ class Producer:
         self.app = importlib.import_module(module)
         self._loop = self.app.new_loop() if hasattr(self.app, "new_loop") else None
         self.server = Server(work.url, redis.Redis.from_url(work.url))
-        self.tally, self._payload = Tally(Path(work.tally)), PAYLOADS[work.payload]
-        self.values = self._payload.values(work.seed)
+        self.tally, self._payload = Tally(Path(work.tally)), payload_of(work)
+        self.values = self._payload.values(work.seed, work.size)
         self._checks = work.keeps_results and self._has("result")
         # Until it has freed a large block, glibc may return each payload's memory to the system, which would make the
         # rate of large submits a matter of luck.

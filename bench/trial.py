@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bench.contenders import Contender, Setting
 from bench.errors import PATIENCE
-from bench.payloads import PAYLOADS
+from bench.payloads import payload_of
 from bench.processes import Program, cpu_seconds, running
 from bench.producer_process import ProducerProcess, producer_process
 from bench.server import Server
@@ -36,7 +36,7 @@ class Trial:
     def begin(self, jobs: int | None = None) -> Tally:
         """Empties Redis, and makes room for the marks of this many jobs, or of the most that the payload allows."""
         self.server.empty()
-        return Tally.create(Path(self.work.tally), jobs or PAYLOADS[self.work.payload].most)
+        return Tally.create(Path(self.work.tally), jobs or payload_of(self.work).most)
 
     def at(self, url: str) -> "Trial":
         return replace(self, work=replace(self.work, url=url))

@@ -9,7 +9,7 @@ from typing import Self
 BUDGET = 8
 SLEEP_SECONDS = 0.01
 
-KEYS, PRIORITIES = 500, 10
+KEYS, PRIORITIES, WINDOW_ITEMS, BATCH_JOBS = 500, 10, 32, 64
 
 # The last step of a fan-in returns one in so many of its values, to be checked.
 COLLECTED_STRIDE = 97
@@ -28,6 +28,13 @@ class Work:
     serializer: str
     url: str
     tally: str
+    # Multiplies one thing, so that a change in cost has one cause: the counts if the payload is small, and else the
+    # payload.
+    size: int = 1
+
+    def count(self, usual: int) -> int:
+        """How many keys, steps or items this trial has."""
+        return usual * self.size if self.payload == "small" else usual
 
     @property
     def keeps_results(self) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 
 from bench.apps import tasks
 from bench.apps.tasks import FEATURE, WORK
-from bench.work import BUDGET, DELAY_SECONDS, KEYS, SLEEP_SECONDS
+from bench.work import BATCH_JOBS, BUDGET, DELAY_SECONDS, KEYS, SLEEP_SECONDS, WINDOW_ITEMS
 from fleet import Fleet, Profile, Quota, Window, current_job
 
 _EXECUTOR: Any = os.environ["BENCH_EXECUTOR"]
@@ -25,6 +25,7 @@ SETTINGS: dict[str, Any] = {"timeout": 30, "retries": 3} if _README and FEATURE 
 # With weights the budget is so many times as large, so that as many jobs run at once. No quota is ever used up.
 _HEAVIEST = 4 if FEATURE in ("weight", "weights") else 1
 _QUOTA = {"quota": "requests", "costs": "tokens", "spent": "tokens"}.get(FEATURE)
+_KEYS = WORK.count(KEYS)
 
 
 def _tokens(number: int, value: Any) -> dict[str, float]:
@@ -33,7 +34,7 @@ def _tokens(number: int, value: Any) -> dict[str, float]:
 
 _BY_FEATURE: dict[str, dict[str, Any]] = {
     "unkept": {"keep_result": 0},
-    "keys": {"key": lambda number, value: number % KEYS},
+    "keys": {"key": lambda number, value: number % _KEYS},
     "retries": {"retries": 1, "retry_delay": 0},
     "weight": {"weight": _HEAVIEST},
     "weights": {"weight": lambda number, value: 1 + number % 97 % _HEAVIEST},
@@ -131,15 +132,15 @@ elif FEATURE == "schedules":
         return through(app.schedules).put(f"tenant-{number}", task, (number, value), cron="0 9 * * *")
 elif FEATURE == "windows":
     del result
-    _windows = through(profile.window(_consume, quiet=DELAY_SECONDS))
+    _windows = through(profile.window(_consume, max_items=WORK.count(WINDOW_ITEMS), quiet=DELAY_SECONDS))
 
     def submit(number: int, value: Any) -> Any:
-        return _windows.add(number % KEYS, (number, value), id=number)
+        return _windows.add(number % _KEYS, (number, value), id=number)
 
     def submit_many(calls: Sequence[tuple[int, Any]]) -> Any:
         return _windows.add_many(calls[0][0], calls, ids=[number for number, _ in calls])
 elif FEATURE == "batch":
-    _batch: Any = profile.batch(name="batch", max_size=64, max_wait=0.005, **SETTINGS)
+    _batch: Any = profile.batch(name="batch", max_size=WORK.count(BATCH_JOBS), max_wait=0.005, **SETTINGS)
     _batched = through(_batch(_async_each if AIO else _each))
 
     def submit(number: int, value: Any) -> Any:

@@ -28,8 +28,10 @@ def call(number: int, value: Any) -> Any:
 
 
 def result(job_id: str) -> Any:
-    """The command does not wait, but the job has ended long before it has started."""
-    return json.loads(_fleet("jobs show", "--json", job_id))["result"]
+    """The command does not wait. It is run again only while the worker is still starting."""
+    while "result" not in (job := json.loads(_fleet("jobs show", "--json", job_id))):
+        pass
+    return job["result"]
 
 
 def slot(number: int, value: Any) -> None:

@@ -11,6 +11,7 @@ from bench.work import COLLECTED_STRIDE, PRIORITIES, Work
 
 WORK = Work.from_environment()
 FEATURE = WORK.feature
+_PRIORITIES = WORK.count(PRIORITIES)
 
 # Callers wait for these jobs as they run, so a peer that can either poll or be notified is notified.
 AWAITED = FEATURE in ("call", "result", "retries")
@@ -21,8 +22,8 @@ _runs, _starts, _ends = tally.runs, tally.starts, tally.ends
 
 
 def priority(number: int) -> int:
-    """From 1. The modulus is a prime, so that batches, which take the priority of their first job, differ too."""
-    return 1 + number % 97 % PRIORITIES
+    """From 1. Primes scatter the numbers, so that batches, which take the priority of their first job, differ too."""
+    return 1 + number * 7919 % 10_007 % _PRIORITIES
 
 
 def quick(number: int, value: Any) -> Any:

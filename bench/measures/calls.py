@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from bench.figures import Figures
-from bench.payloads import PAYLOADS
+from bench.payloads import payload_of
 from bench.producer import Producer
 from bench.producer_process import ProducerProcess
 from bench.trial import Trial
@@ -23,7 +23,7 @@ def gather(trial: Trial) -> Figures:
     trial.begin()
     with trial.producer() as producer:
         producer.run(Producer.gather, 100, 0.01)
-        return producer.run(Producer.gather, min(_GATHERED, 10 * PAYLOADS[trial.work.payload].batch), trial.seconds)
+        return producer.run(Producer.gather, trial.work.count(_GATHERED), trial.seconds)
 
 
 def call(trial: Trial) -> Figures:
@@ -34,7 +34,7 @@ def call(trial: Trial) -> Figures:
 
 def submit_then_read(trial: Trial) -> Figures:
     # Those who read one result at a time gain nothing from a long batch, and would take long over it.
-    batch = PAYLOADS[trial.work.payload].batch
+    batch = payload_of(trial.work).batch
     slow = trial.contender.is_peer or trial.work.feature == "retries"
     count = 1 if trial.contender.is_command else batch // 2 if slow else batch * 10
 

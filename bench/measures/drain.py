@@ -3,7 +3,7 @@
 import bisect
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from bench.errors import BenchError
@@ -25,7 +25,7 @@ _TAIL = 0.05
 _GROWTH, _TRIES = 3, 3
 
 # By trial, the seconds of filling that were enough, so that later rounds start from them.
-_enough: dict[tuple[str, ...], float] = {}
+_enough: dict[tuple[str, str, str, int], float] = {}
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,11 @@ def fill(trial: Trial) -> Figures:
         return producer.run(Producer.fill, trial.seconds)
 
 
+def put_schedules(trial: Trial) -> Figures:
+    """A larger size puts more of them, by going on for longer."""
+    return fill(replace(trial, seconds=trial.seconds * trial.work.count(1)))
+
+
 def drain(
     trial: Trial,
     workers: int | None = None,
@@ -53,7 +58,7 @@ def drain(
     if trial.contender.is_command:
         # A command queues too few jobs to drain.
         return fill(trial)
-    key = trial.contender.name, trial.work.feature, trial.work.payload
+    key = trial.contender.name, trial.work.feature, trial.work.payload, trial.work.size
     # Fleet runs jobs far faster than one thread can submit them singly, and unique jobs have no batches.
     first_try = trial.seconds * (6 if trial.work.feature == "unique" and not trial.contender.is_peer else 1)
     for _ in range(_TRIES):

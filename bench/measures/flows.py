@@ -38,22 +38,23 @@ def with_flows(trial: Trial) -> Trial:
 
 
 def rate_name(steps: int, *, across: bool = False) -> str:
-    """Of the figure that has the steps a second."""
+    """Of the figure that has the steps a second. `steps` is the usual number, at any size."""
     return f"{'across' if across else 'rate'}_{steps}"
 
 
-def _measure(trial: Trial, flow: _Flow, sizes: Sequence[int]) -> Figures:
+def _measure(trial: Trial, flow: _Flow, lengths: Sequence[int]) -> Figures:
     """A peer has only the case that suits it best, with all steps in one queue."""
-    trial, figures = with_flows(trial), {}
-    cases = [(steps, across) for steps in sizes for across in ([False] if trial.contender.is_peer else [False, True])]
+    trial, figures = with_flows(trial), Figures()
+    cases = [(steps, across) for steps in lengths for across in ([False] if trial.contender.is_peer else [False, True])]
     with trial.workers(trial.begin()) as workers, trial.producer() as producer:
         # Shorter flows go first and are not timed, since they start the children.
         for _ in range(2):
-            producer.run(_time, flow, max(4, sizes[0] // 20), cases[-1][1], 0.1 * trial.seconds)
+            producer.run(_time, flow, max(4, lengths[0] // 20), cases[-1][1], 0.1 * trial.seconds)
         workers.await_rest()
         for steps, across in cases:
-            seconds = trial.seconds / len(sizes) / 2
-            figures[rate_name(steps, across=across)] = producer.run(_time, flow, steps, across, seconds)["rate"]
+            timed = producer.run(_time, flow, trial.work.count(steps), across, trial.seconds / len(lengths) / 2)
+            name = rate_name(steps, across=across)
+            figures |= {name: timed["rate"]} | {f"{name}_{cpu}": timed[cpu] for cpu in ("producer_us", "redis_us")}
     return figures
 
 

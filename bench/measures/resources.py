@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from bench.figures import Figures
 from bench.measures.drain import drain
 from bench.trial import Trial
+from bench.work import BATCH_JOBS
 
 
 @dataclass(frozen=True)
@@ -24,7 +25,7 @@ WEIGHTS_AND_QUOTAS = {
 }
 CASES = WEIGHTS_AND_QUOTAS | {
     "weights-5ms": Case("weights", "Weights of 1 to 4, and 5 ms of sleep", "sleep-5ms"),
-    "batch": Case("batch", "`batch`, of up to 64"),
+    "batch": Case("batch", f"`batch`, of up to {BATCH_JOBS}"),
 }
 
 RATES = {"rate": "Jobs/s", "submit_rate": "Submits/s", "batch_rate": "In `submit_many`, jobs/s"}

@@ -24,13 +24,15 @@ def due_at_once(rig: Rig) -> Figures:
 @with_rig
 def due_schedules(rig: Rig) -> Figures:
     """Each falls due a moment after it is put, and then not for a minute, so all are overdue as the workers start."""
-    for number in range(_SCHEDULES):
+    count = rig.trial.work.count(_SCHEDULES)
+    for number in range(count):
         rig.app.schedules.put(number, rig.tasks["bulk"], cron=f"{(int(time.time()) + 2) % 60} * * * * *")
     time.sleep(2)
-    seconds, slowest = _run_all(rig, _SCHEDULES, 2)
+    seconds, slowest = _run_all(rig, count, 2)
     return {
-        f"{_SCHEDULES:,} schedules are due: two workers have run all their jobs after, s": seconds,
+        f"{count:,} schedules are due: two workers have run all their jobs after, s": seconds,
         "The same: the slowest script call, ms": slowest,
+        "rate": count / seconds,
     }
 
 

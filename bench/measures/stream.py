@@ -18,10 +18,10 @@ def stream(trial: Trial) -> Figures:
     with trial.workers(trial.begin(IDLE_JOBS)) as workers, trial.producer() as producer:
         workers.await_rest()
         waits = producer.run(Producer.paced, IDLE_JOBS, IDLE_GAP_MS)
-        return {"start_median_ms": waits["median_ms"]} | producer.run(_streams)
+        return {"start_median_ms": waits["median_ms"]} | producer.run(_streams, trial.work.count(_UNPAUSED_ITEMS))
 
 
-async def _streams(producer: Producer) -> Figures:
+async def _streams(producer: Producer, unpaused: int) -> Figures:
     paced = await _read(producer, IDLE_JOBS, IDLE_GAP_MS)
     firsts = []
     for _ in range(_SHORT_STREAMS):
@@ -30,8 +30,8 @@ async def _streams(producer: Producer) -> Figures:
         [(_, arrived)] = await _read(producer, 1, 0)
         firsts.append((arrived - called) / 1e6)
     started = time.perf_counter()
-    await _read(producer, _UNPAUSED_ITEMS, 0)
-    others = {"first_ms": statistics.median(firsts), "rate": _UNPAUSED_ITEMS / (time.perf_counter() - started)}
+    await _read(producer, unpaused, 0)
+    others = {"first_ms": statistics.median(firsts), "rate": unpaused / (time.perf_counter() - started)}
     return spread_ms([(arrived - yielded) / 1e6 for yielded, arrived in paced]) | others
 
 

@@ -13,14 +13,12 @@ LARGE_FLOWS = {"large-flow/one-profile": "one profile", "large-flow/two-profiles
 def section(run: Run) -> str:
     mapping = {
         "map.rate": ("`map`, jobs/s", 0),
-        "map.drain_rate": ("A plain drain", 0),
         "map.caller_peak_mb": ("Peak memory added to the caller, MB", 1),
         "map.redis_peak_mb": ("To Redis", 1),
     }
     streaming = {
         "stream.median_ms": ("A streamed item, from `yield` to reader, ms", 2),
         "stream.p99_ms": ("p99", 2),
-        "stream.start_median_ms": ("Submit to start, ms", 2),
         "stream.first_ms": ("`stream()` to first item, ms", 2),
         "stream.rate": ("Items/s with no pause", 0),
     }

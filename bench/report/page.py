@@ -1,16 +1,21 @@
-"""Puts a run into docs/performance.md, between its two marks."""
+"""Puts a run into docs/performance.md. A run at a larger size has marks of its own there."""
 
 from pathlib import Path
 
 from bench.figures import Run
-from bench.report import plot, report
+from bench.report import for_manual, plot
 
-_PAGE = Path(__file__).parents[2] / "docs/performance.md"
-_START, _END = "<!-- scripts/bench --docs writes from here -->", "<!-- to here -->"
+PAGE = Path(__file__).parents[2] / "docs/performance.md"
+_END = "<!-- to here -->"
 
 
 def update(run: Run) -> None:
-    text = _PAGE.read_text()
-    before, after = text[: text.index(_START)], text[text.index(_END) :]
-    _PAGE.write_text(f"{before}{_START}\n\n{report(run)}\n\n{after}")
-    plot.draw(run, _PAGE.parent / "images" / "performance.png")
+    PAGE.write_text(with_figures(PAGE.read_text(), run))
+    if run.size == 1:
+        plot.draw(run, PAGE.parent / "images" / "performance.png")
+
+
+def with_figures(text: str, run: Run) -> str:
+    mark = f"<!-- scripts/bench {'--size ' if run.size > 1 else ''}--docs writes from here -->"
+    start = text.index(mark) + len(mark)
+    return f"{text[:start]}\n\n{for_manual(run)}\n\n{text[text.index(_END, start) :]}"

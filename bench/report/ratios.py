@@ -1,17 +1,17 @@
 """Every feature through every interface, beside the fastest peer that has it. The worst ratios come first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from bench.catalog import FEATURES, HEADLINE, Measure
 from bench.figures import Run
 from bench.report.markdown import paragraph, rounded, table
 
 _STEPS = {"submit_rate": "submit", "batch_rate": "in batches", "rate": "run"}
-_INTERFACES = {"fleet": "Blocking", "fleet-async": "`.aio`", "fleet-cli": "Command line"}
+INTERFACES = {"fleet": "Blocking", "fleet-async": "`.aio`", "fleet-cli": "Command line"}
 
 _NOTE = (
-    "Jobs or calls a second, and the ratio to the fastest peer that has the feature. Where none has it, the ratio is to"
-    " Fleet's plain jobs through the same interface. The `.aio` column has the async executor."
+    "Each cell has the jobs or calls a second, and the ratio to the fastest peer that has the feature. If no peer has"
+    " it, the ratio is to Fleet's plain jobs through the same interface. The worst ratios come first."
 )
 
 # These submit plain jobs, so only their running is listed.
@@ -33,27 +33,34 @@ def best_peer(run: Run, figure: str, best: Callable[..., str] = max, *, command:
     return peer, peers.get(peer, 0)
 
 
-def section(run: Run) -> str:
+def shown_rate(rate: float) -> str:
+    return f"{rate:,.{0 if rate >= 100 else 1}f}"
+
+
+def section(run: Run, shown_above: Collection[str] = ()) -> str:
+    """Of the figures that an earlier table has, only those of the command line are given."""
     rows = [
-        _row(run, measure, step)
+        _row(run, measure, step, is_above=f"{measure.name}.{step}" in shown_above)
         for measure in [*HEADLINE, *FEATURES]
         for step in _STEPS
         if (step == "rate" or measure.feature not in _PLAIN_SUBMITS)
-        and run.fleet(f"{measure.name}.{step}").keys() & _INTERFACES
     ]
-    shown = table(["Measure", "Step", *_INTERFACES.values()], [cells for _, cells in sorted(rows)], 5)
+    shown = table(["Measure", "Step", *INTERFACES.values()], [cells for _, cells in sorted(filter(None, rows))], 5)
     return shown and f"{paragraph(_NOTE)}\n\n{shown}"
 
 
-def _row(run: Run, measure: Measure, step: str) -> tuple[tuple[float, float], list[str]]:
+def _row(run: Run, measure: Measure, step: str, *, is_above: bool) -> tuple[tuple[float, float], list[str]] | None:
     """Sorts by the worst ratio to a peer, and then by the worst to Fleet's own plain jobs."""
     figure, cells, to_peers, to_plain = f"{measure.name}.{step}", [], [], []
     rates, in_caller = run.fleet(figure), measure.feature in _CALLS
-    for name in _INTERFACES:
-        if name not in rates:
-            cells.append("")
+    names = rates.keys() & ({"fleet-cli"} if is_above else INTERFACES)
+    if not names:
+        return None
+    for name in INTERFACES:
+        if name not in names:
+            cells.append("above" if name in rates else "")
             continue
-        cell = f"{rates[name]:,.{0 if rates[name] >= 100 else 1}f}"
+        cell = shown_rate(rates[name])
         peer, base = best_peer(run, figure, command=name == "fleet-cli")
         plain_step = "submit_rate" if in_caller else step
         plain = measure.feature != "drain" and run.fleet(f"drain/{measure.payload}.{plain_step}").get(name)

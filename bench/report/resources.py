@@ -23,7 +23,7 @@ def costs(run: Run) -> str:
         if name in run.medians(f"resources/{measure}.rate")
     ]
     shown = table(["Small jobs with", "Contender", *RATES.values()], rows, 2)
-    return shown and f"In brackets, the share of the rate of plain jobs.\n\n{shown}"
+    return shown and f"The brackets give the share of the rate of plain jobs.\n\n{shown}"
 
 
 def model_server(run: Run) -> str:
@@ -56,7 +56,7 @@ def _embeddings(run: Run) -> str:
     ]
     header = ["Texts", "Children x threads", "`batch`", *embeddings.INTERFACES.values(), "A lone request, ms"]
     shown = table(header, rows, 3)
-    return shown and f"{paragraph('Vectors a second from all-MiniLM-L6-v2, on the CPU.')}\n\n{shown}"
+    return shown and f"{paragraph('The rates are vectors a second from all-MiniLM-L6-v2, on the CPU.')}\n\n{shown}"
 
 
 def api(run: Run) -> str:

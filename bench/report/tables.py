@@ -14,49 +14,57 @@ _NOISY = 1.5
 Columns = Mapping[str, tuple[str, int]]
 
 
+_DRAINING = {
+    "drain/small.rate": ("Jobs/s", 0),
+    "unkept/small.rate": ("With results off", 0),
+    "drain/small.redis_us": ("Redis µs a job", 1),
+    "drain/small.worker_us": ("Worker µs a job", 0),
+}
+_SUBMITTING = {
+    "drain/small.submit_rate": ("Submits/s", 0),
+    "drain/small.batch_rate": ("In batches, jobs/s", 0),
+    "drain/small.submit_bytes": ("Bytes a queued job", 0),
+    "call/small.rate": ("Calls/s", 0),
+    "latency.median_ms": ("Submit to start, ms", 2),
+    "latency.p99_ms": ("p99", 2),
+}
+_LARGE = [each for each in HEADLINE if each.feature == "drain" and each.payload != "small"]
+
+# The figures of Fleet's that `small_jobs` and `payloads` give.
+SHOWN = {*_DRAINING, *_SUBMITTING, *(f"{each.name}.{figure}" for each in _LARGE for figure in ("rate", "batch_rate"))}
+
+
 def small_jobs(run: Run) -> str:
-    draining = {
-        "drain/small.rate": ("Jobs/s", 0),
-        "unkept/small.rate": ("With results off", 0),
-        "drain/small.redis_us": ("Redis µs a job", 1),
-        "drain/small.worker_us": ("Worker µs a job", 0),
-    }
-    submitting = {
-        "drain/small.submit_rate": ("Submits/s", 0),
-        "drain/small.batch_rate": ("In batches, jobs/s", 0),
-        "drain/small.submit_bytes": ("Bytes a queued job", 0),
-        "call/small.rate": ("Calls/s", 0),
-        "latency.median_ms": ("Submit to start, ms", 2),
-        "latency.p99_ms": ("p99", 2),
-    }
-    return "\n\n".join(filter(None, [by_contender(run, draining, settings=True), by_contender(run, submitting)]))
+    return "\n\n".join(filter(None, [by_contender(run, _DRAINING, settings=True), by_contender(run, _SUBMITTING)]))
 
 
 def payloads(run: Run) -> str:
-    """Jobs a second, and in brackets those submitted a second in the contender's fastest way."""
-    measures = [each for each in HEADLINE if each.feature == "drain" and each.payload != "small"]
+    """Jobs a second, and in brackets those submitted a second: in batches, or in a peer's fastest way."""
     rows = []
     for contender in CONTENDERS:
         cells, name = [], contender.name
-        for measure in measures:
-            rate, *submits = (
+        for measure in _LARGE:
+            rate, singly, in_batches = (
                 run.medians(f"{measure.name}.{figure}").get(name, 0) for figure in ("rate", "submit_rate", "batch_rate")
             )
-            cells.append(f"{rate:,.0f} ({max(submits):,.0f})" if rate else "")
+            submits = max(singly, in_batches) if contender.is_peer else in_batches
+            cells.append(f"{rate:,.0f} ({submits:,.0f})" if rate else "")
         if any(cells):
-            carried = [contender.serializers.get(each.payload) for each in measures]
+            carried = [contender.serializers.get(each.payload) for each in _LARGE]
             shown = [cell if serializer else "cannot carry it" for cell, serializer in zip(cells, carried, strict=True)]
             rows.append([name, ", ".join(dict.fromkeys(filter(None, carried))), *shown])
-    note = "Jobs run a second, and in brackets jobs submitted a second, in batches where that is faster."
+    note = paragraph(
+        "Each cell has the jobs run a second, and in brackets the jobs submitted a second. Fleet submits with"
+        " `submit_many`, and each peer submits in its fastest way."
+    )
     return (
-        f"{note}\n\n{table(['Contender', 'Serializer', *(each.payload for each in measures)], rows, 2)}" if rows else ""
+        f"{note}\n\n{table(['Contender', 'Serializer', *(each.payload for each in _LARGE)], rows, 2)}" if rows else ""
     )
 
 
 def budget(run: Run) -> str:
-    """Only of use beside a peer: Fleet's own figures are among the targets."""
     columns = {"budget.percent": ("In use, %", 1), "budget.peak": ("Most at once", 0)}
-    return by_contender(run, columns, settings=True) if run.peers("budget.percent") else ""
+    return by_contender(run, columns, settings=True)
 
 
 def remote(run: Run) -> str:
@@ -69,12 +77,12 @@ def remote(run: Run) -> str:
 
 
 def named(run: Run, corner: str, measures: Sequence[str]) -> str:
-    """For measures whose figures are named "row" or "row|column"."""
+    """For measures whose figures are named "row" or "row|column". A `rate` among them is only for comparing sizes."""
     rows: dict[str, dict[str, str]] = {}
     for figure in run.samples:
         measure, _, name = figure.partition(".")
         row, _, column = name.partition("|")
-        for median in run.medians(figure).values() if measure in measures else ():
+        for median in run.medians(figure).values() if measure in measures and name != "rate" else ():
             places = 0 if median >= 100 or median % 1 == 0 else 1 if median >= 3 else 2
             rows.setdefault(row, {})[column or "Figure"] = f"{median:,.{places}f}"
     columns = list(dict.fromkeys(column for cells in rows.values() for column in cells))

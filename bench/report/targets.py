@@ -37,6 +37,8 @@ class Target:
     # By contender or case. The target is met only if all of them meet it.
     figures: Mapping[str, float]
     places: int = 0
+    # Whether the manual gives it, as it does those that no other table has or implies.
+    in_manual: bool = False
 
     def row(self) -> list[str]:
         figures = {
@@ -50,12 +52,26 @@ class Target:
 
 
 def headline(run: Run) -> str:
-    return _table([*_draining(run), *_calling(run), *_scheduling(run), *_flows(run)])
+    return _table(_headline(run))
 
 
 def others(run: Run) -> str:
+    return _table(_others(run))
+
+
+def figures_for_manual(run: Run) -> str:
+    """With no target and no verdict."""
+    rows = [each.row() for each in [*_headline(run), *_others(run)] if each.in_manual and each.figures]
+    return table(["Measure", "Figure"], [[work, shown] for work, _, shown, _ in rows], 2)
+
+
+def _headline(run: Run) -> list[Target]:
+    return [*_draining(run), *_calling(run), *_scheduling(run), *_flows(run)]
+
+
+def _others(run: Run) -> list[Target]:
     groups = _promptness, _costs, _large_flows, _map_and_streams, _resources, _model_server, _api
-    return _table(target for group in groups for target in group(run))
+    return [target for group in groups for target in group(run)]
 
 
 def _table(targets: Iterable[Target]) -> str:
@@ -79,7 +95,7 @@ def _draining(run: Run) -> Iterator[Target]:
     yield against_peers("700 KB of bytes, in and out: submits/s", "drain/bytes.submit_rate", 1)
     yield against_peers("The same: jobs/s", "drain/bytes.rate", 1)
     slowest = _only(_worst(run, "drain/bytes.slowest_script_ms"), "fleet")
-    yield Target("The same: the slowest script call", AT_MOST, 5, " ms", slowest, 1)
+    yield Target("The slowest script call with 700 KB payloads", AT_MOST, 5, " ms", slowest, 1, in_manual=True)
 
 
 def _calling(run: Run) -> Iterator[Target]:
@@ -104,11 +120,12 @@ def _scheduling(run: Run) -> Iterator[Target]:
     yield Target(f"{KEYS} keys, to the rate without", AT_LEAST, 80, "%", keyed)
     work = f"Budget {BUDGET}, three workers, 10 ms jobs: share of the budget in use"
     yield Target(work, AT_LEAST, 98, "%", run.fleet("budget.percent"), 1)
-    yield Target("The same, with Redis 1 ms away", AT_LEAST, 95, "%", run.fleet("remote-budget.percent"), 1)
+    work = "The share of a budget in use, with Redis 1 ms away"
+    yield Target(work, AT_LEAST, 95, "%", run.fleet("remote-budget.percent"), 1, in_manual=True)
     peaks = _worst(run, "budget.peak", "remote-budget.peak")
     yield Target("The most of those jobs at once", AT_MOST, BUDGET, "", peaks)
     work = "A short job turns slow: the longest delay of another, while a slot is free"
-    yield Target(work, AT_MOST, 50, " ms", _worst(run, "slow-job.delay_ms"))
+    yield Target(work, AT_MOST, 50, " ms", _worst(run, "slow-job.delay_ms"), in_manual=True)
 
 
 def _flows(run: Run) -> Iterator[Target]:
@@ -142,9 +159,11 @@ def _large_flows(run: Run) -> Iterator[Target]:
 
 def _map_and_streams(run: Run) -> Iterator[Target]:
     work = f"`map` over {min(run.fleet('map.inputs').values(), default=0):,.0f} inputs, to the drain rate"
-    yield Target(work, AT_LEAST, 70, "%", _quotients(run.fleet("map.rate"), run.fleet("map.drain_rate"), 100))
+    shares = _quotients(run.fleet("map.rate"), run.fleet("map.drain_rate"), 100)
+    yield Target(work, AT_LEAST, 70, "%", shares, in_manual=True)
     grown = _by_case(run, {"the caller": "map.caller_growth_mb", "Redis": "map.redis_growth_mb"})
-    yield Target("The same: growth of memory, from its second tenth to its last", UNDER, 1, " MB", grown, 1)
+    work = "The same: growth of memory, from its second tenth to its last"
+    yield Target(work, UNDER, 1, " MB", grown, 1, in_manual=True)
     items = _quotients(run.fleet("stream.median_ms"), run.fleet("stream.start_median_ms"))
     yield Target("A streamed item's median time to its reader, to that from submit to start", AT_MOST, 2, "x", items, 2)
 
@@ -188,21 +207,25 @@ def _promptness(run: Run) -> Iterator[Target]:
     waits = _over(run.fleet("latency.median_ms"), base)
     yield Target(f"Idle fleet, median from submit to start, to {peer}", AT_MOST, 1.5, "x", waits, 2)
     flooded = _quotients(run.fleet("isolation.flooded_p99_ms"), run.fleet("isolation.alone_p99_ms"))
-    yield Target("A quiet profile's p99 wait beside a flooded one, to its wait alone", AT_MOST, 2, "x", flooded, 2)
+    work = "A quiet profile's p99 wait beside a flooded one, to its wait alone"
+    yield Target(work, AT_MOST, 2, "x", flooded, 2, in_manual=True)
     deep = _quotients(run.fleet("backlog.deep_rate"), run.fleet("backlog.shallow_rate"), 100)
-    yield Target("Jobs/s with 1,000,000 queued, to the rate with 100,000", AT_LEAST, 90, "%", deep)
+    yield Target("Jobs/s with 1,000,000 queued, to the rate with 100,000", AT_LEAST, 90, "%", deep, in_manual=True)
 
 
 def _costs(run: Run) -> Iterator[Target]:
     peer, base = best_peer(run, "drain/small.redis_us", min)
     yield Target(f"Redis CPU a job, to {peer}", AT_MOST, 0.5, "x", _over(run.fleet("drain/small.redis_us"), base), 2)
-    cases = {"submitted singly": run.fleet("drain/small.submit_bytes"), "1,000,000 queued": run.fleet("backlog.bytes")}
-    sizes = {case: each[min(each)] for case, each in cases.items() if each}
-    yield Target("Redis memory a queued job", AT_MOST, 300, " bytes", sizes)
-    yield Target("An idle worker with 20 profiles: share of a core", UNDER, 1, "%", run.fleet("idle.percent"), 1)
-    yield Target("Its supervisor's resident memory", UNDER, 60, " MB", run.fleet("idle.supervisor_mb"), 1)
-    work = "100 idle workers: exchanges that one submit causes, with the one that settles it"
-    yield Target(work, UNDER, 10, "", run.fleet("crowd.exchanges"), 1)
+    singly = _only(run.fleet("drain/small.submit_bytes"), "fleet")
+    yield Target("Redis memory a job, submitted singly", AT_MOST, 300, " bytes", singly)
+    work = "Redis memory a job, with 1,000,000 queued"
+    yield Target(work, AT_MOST, 300, " bytes", run.fleet("backlog.bytes"), in_manual=True)
+    work = "An idle worker with 20 profiles: share of a core"
+    yield Target(work, UNDER, 1, "%", run.fleet("idle.percent"), 1, in_manual=True)
+    work = "The same: resident memory of its main process"
+    yield Target(work, UNDER, 60, " MB", run.fleet("idle.supervisor_mb"), 1, in_manual=True)
+    work = "100 idle workers: their requests to Redis that one job causes"
+    yield Target(work, UNDER, 10, "", run.fleet("crowd.exchanges"), 1, in_manual=True)
 
 
 def _short(name: str) -> str:
