@@ -70,9 +70,10 @@ def reuse_large_buffers() -> None:
     """Keeps glibc from returning each large buffer to the kernel, whose fresh pages cost more than all other copying.
 
     It raises its thresholds once it has freed a block of this size, and then keeps up to twice as much for reuse.
+    That must hold the three or four copies of a payload that one job makes. It ignores a block of 32 MiB or more.
     A second such block would stay in memory.
     """
-    bytes(8 * 1024 * 1024)
+    bytes(31 * 1024 * 1024)
 
 
 def loop_is_running() -> bool:

@@ -1,6 +1,9 @@
 """A host that is short of threads, descriptors or CPU slows a worker down, and costs no job."""
 
 import os
+import platform
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -128,3 +131,21 @@ def test_the_cpu_count_follows_a_cgroups_quota(tmp_path, monkeypatch, membership
         (tmp_path / name).write_text(text + "\n")
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64))
     assert cpu_count(tmp_path) == cpus
+
+
+FRESH_PAGES = """
+import resource
+from fleet.util.host import reuse_large_buffers
+
+reuse_large_buffers()
+for _ in range(3):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    copies = [b"x" * 10_000_000 for _ in range(4)]
+    del copies
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="it is about glibc's allocator")
+def test_the_copies_of_a_large_payload_reuse_the_memory_of_the_job_before():
+    assert int(subprocess.check_output([sys.executable, "-c", FRESH_PAGES])) < 500
