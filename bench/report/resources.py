@@ -1,28 +1,33 @@
 """The figures of weights, quotas and batches, and of the services that use them."""
 
-from bench.contenders import CONTENDERS
 from bench.figures import Run
 from bench.measures import embeddings, llm
-from bench.measures.resources import CASES, RATES
+from bench.measures.resources import CASES
 from bench.report.markdown import paragraph, rounded, table
 
 OVERLOADS = {"overload/equal": "equal jobs", "overload/mixed": "mixed lengths"}
 
 _LIMITERS = {"window": "sliding window", "bucket": "token bucket"}
 
+# By rate and contender, the heading. The thread executor's producer is the same as the default one's.
+_COST_COLUMNS = {
+    ("rate", "fleet"): "Jobs/s: process",
+    ("rate", "fleet-thread"): "thread",
+    ("rate", "fleet-async"): "async",
+    ("submit_rate", "fleet"): "Submits/s",
+    ("submit_rate", "fleet-async"): "`.aio`",
+    ("batch_rate", "fleet"): "In `submit_many`, jobs/s",
+    ("batch_rate", "fleet-async"): "`.aio`",
+}
+
 
 def costs(run: Run) -> str:
-    def cell(measure: str, name: str, rate: str) -> str:
-        figure, percent = (run.medians(f"resources/{measure}.{each}")[name] for each in (rate, f"{rate}_percent"))
-        return f"{figure:,.0f} ({rounded(percent, 0, up=False):.0f}%)"
+    def cell(measure: str, rate: str, name: str) -> str:
+        figures, percents = (run.medians(f"resources/{measure}.{each}") for each in (rate, f"{rate}_percent"))
+        return f"{figures[name]:,.0f} ({rounded(percents[name], 0, up=False):.0f}%)" if name in figures else ""
 
-    rows = [
-        [case.words, name, *(cell(measure, name, rate) for rate in RATES)]
-        for measure, case in CASES.items()
-        for name in (each.name for each in CONTENDERS)
-        if name in run.medians(f"resources/{measure}.rate")
-    ]
-    shown = table(["Small jobs with", "Contender", *RATES.values()], rows, 2)
+    rows = [[case.words, *(cell(measure, *column) for column in _COST_COLUMNS)] for measure, case in CASES.items()]
+    shown = table(["Small jobs with", *_COST_COLUMNS.values()], [row for row in rows if any(row[1:])], 1)
     return shown and f"The brackets give the share of the rate of plain jobs.\n\n{shown}"
 
 

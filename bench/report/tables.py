@@ -100,7 +100,8 @@ def doubts(run: Run) -> str:
         for each in measure.entrants(measure.usual)
         if each.is_peer and measure.name in run.settings and each.name not in run.settings[measure.name]
     }
-    if absent:
+    # At a larger size, peers never run at the usual one.
+    if absent and run.size == 1:
         notes.append(f"Peers left out of some measures, in which they may be better: {', '.join(absent)}.")
     noisy = [
         f"{measure.name} of {name}"
