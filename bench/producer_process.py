@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from bench.errors import PATIENCE, BenchError
+from bench.errors import BenchError
 from bench.producer import Producer
 
 P = ParamSpec("P")
@@ -21,6 +21,8 @@ R = TypeVar("R")
 @dataclass(frozen=True)
 class ProducerProcess:
     pipe: Connection
+    # In seconds, for one action.
+    patience: int
 
     def run(
         self, action: Callable[Concatenate[Producer, P], Coroutine[Any, Any, R]], *args: P.args, **kwargs: P.kwargs
@@ -29,15 +31,15 @@ class ProducerProcess:
         return self.reply()  # type: ignore[no-any-return]
 
     def reply(self) -> Any:
-        if not self.pipe.poll(PATIENCE):
-            raise BenchError(f"the producer took over {PATIENCE} s")
+        if not self.pipe.poll(self.patience):
+            raise BenchError(f"the producer took over {self.patience} s")
         if isinstance(reply := self.pipe.recv(), BenchError):
             raise reply
         return reply
 
 
 @contextlib.contextmanager
-def producer_process(module: str, environment: Mapping[str, str]) -> Iterator[ProducerProcess]:
+def producer_process(module: str, environment: Mapping[str, str], patience: int) -> Iterator[ProducerProcess]:
     # Forked from a server that has imported this module, which saves a third of a second in each trial.
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__])
@@ -46,7 +48,7 @@ def producer_process(module: str, environment: Mapping[str, str]) -> Iterator[Pr
     with theirs:
         process.start()
     try:
-        producer = ProducerProcess(ours)
+        producer = ProducerProcess(ours, patience)
         producer.reply()
         yield producer
     finally:

@@ -42,7 +42,11 @@ class Trial:
         return replace(self, work=replace(self.work, url=url))
 
     def producer(self) -> contextlib.AbstractContextManager[ProducerProcess]:
-        return producer_process(self._module("cli" if self.contender.is_command else "app"), self.environment())
+        # At a larger size, one flow can take Celery about a minute.
+        patience = PATIENCE * (3 if self.work.size > 1 else 1)
+        return producer_process(
+            self._module("cli" if self.contender.is_command else "app"), self.environment(), patience
+        )
 
     @contextlib.contextmanager
     def workers(self, tally: Tally, count: int | None = None) -> Iterator["Workers"]:

@@ -16,7 +16,8 @@ if os.environ["BENCH_BROKER"] == "stream":
     # From "0", the consumer group also gets the jobs that were queued before the worker made it.
     broker = RedisStreamBroker(WORK.url, consumer_id="0")
 else:
-    broker = ListQueueBroker(WORK.url)
+    # By default, gathered submits fail once they have waited 20 s for a connection.
+    broker = ListQueueBroker(WORK.url, timeout=None)
 broker.with_serializer(ORJSONSerializer())
 if WORK.keeps_results:
     broker.with_result_backend(RedisAsyncResultBackend(WORK.url, serializer=ORJSONSerializer()))
