@@ -7,7 +7,7 @@ from typing import Any
 from fleet.client.fallbacks import fall_back
 from fleet.client.submitter import Admission, Submitter
 from fleet.client.wait_modes import WaitMode
-from fleet.errors import ConfigError, LeaseLost, QueueFull, SubmitError
+from fleet.errors import ConfigError, QueueFull, SubmitError
 from fleet.inline.drain import relay
 from fleet.inline.lease_request import LeaseRequest
 from fleet.inline.preparation import ChildReservation, run_start_hooks
@@ -77,11 +77,9 @@ async def _submit_and_run(
     if info is None or not accepted:
         # The task may have returned a flow, and its profile may have no worker.
         await relay(waits, backend, profile.name, [profile.name])
-        stored = await waits.plan(backend, job._info())
-        if stored.state in (State.CANCELLED, State.EXPIRED):
-            info = stored
-        elif not accepted:
-            raise LeaseLost(f"job {job.id} lost its lease while it ran here, and was given to another")
+        stored = await waits.plan(backend, jobs.inspect(backend.keys(profile.name), job.id.partition(":")[2]))
+        # A job that has lost its lease goes on with the workers, who may even have finished it by now.
+        info = stored if stored and stored.state in (State.CANCELLED, State.EXPIRED) else None
     if info is None or not info.state.ended:
         return Admission(queued=True, job=job)
     return Admission(admitted=True, result=await job.conclude(waits, info, value, caller_job.raised), job=job)

@@ -293,3 +293,26 @@ def test_succeed_does_the_same_as_the_exchange(server, store, seed):
             yield accepted, stored_data(main)
 
     assert_same(server, play(likely_plain=True), play(likely_plain=False))
+
+
+@pytest.mark.parametrize("fails", [False, True])
+@pytest.mark.parametrize("ends_elsewhere", [False, True])
+def test_a_dispatch_that_loses_its_lease_is_queued(harness, fails, ends_elsewhere):
+    calls = []
+
+    @harness.app.profile("main", budget=1).task(keep_result=0 if ends_elsewhere else 60)
+    def job():
+        calls.append(fleet.current_job().id)
+        if len(calls) == 1:
+            keys = harness.app.backend.keys("main")
+            while harness.app.job(calls[0]).status() == "running":
+                harness.advance(5)
+                harness.app.backend.run(work.maintain(keys, domain=""))
+            if ends_elsewhere:
+                harness.drain()
+            assert not fails
+        return len(calls)
+
+    admission = job.dispatch()
+    assert (admission.queued, admission.job.id) == (True, calls[0])
+    assert ends_elsewhere or admission.job.result() == 2
