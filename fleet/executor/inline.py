@@ -99,10 +99,30 @@ class InlineExecutor(JobExecutor):
 Post = Callable[[Callable[[InlineExecutor], None]], None]
 
 
+class JobThread:
+    """The thread of a job whose caller awaits it. In a busy pool, the job would wait while it holds a slot."""
+
+    def __init__(self) -> None:
+        # `setdefault` decides whether the work runs in one step, which no other thread and no interrupt can split.
+        self._runs: dict[None, bool] = {}
+
+    def start(self, work: Callable[[], None]) -> None:
+        def run() -> None:
+            if self._runs.setdefault(None, True):
+                work()
+
+        threading.Thread(target=contextvars.copy_context().run, args=(run,), name="fleet-job").start()
+
+    def withdraw(self) -> bool:
+        """Keeps the work from ever running. False if it has begun, as it may have though `start` was interrupted."""
+        return not self._runs.setdefault(None, False)
+
+
 class InlineCall(Attempts):
     """One job in its caller. Make it before the executor is given the job, whose payload is dropped at that point."""
 
     in_caller = True
+    _thread: JobThread | None = None
 
     def __init__(
         self,
@@ -150,13 +170,14 @@ class InlineCall(Attempts):
         if self.is_async(instruction):
             await asyncio.create_task(run_async(), context=self.context.copy())
             return True
-        # It gets a thread of its own, because in a busy pool it would wait while it holds a slot.
-        threading.Thread(target=contextvars.copy_context().run, args=(run_on_thread,), name="fleet-job").start()
+        self._thread = JobThread()
+        self._thread.start(run_on_thread)
         return False
 
     def abandon(self) -> None:
-        """Ends the job of a caller that was interrupted outside the task. It does nothing if the job has ended."""
-        self._post_end(None)
+        """Ends the job of a caller that was interrupted outside the task, unless it has ended or is on its thread."""
+        if not self._thread or self._thread.withdraw():
+            self._post_end(None)
 
     def raise_if_interrupted(self) -> None:
         if self.error and _is_for_caller(self.error):

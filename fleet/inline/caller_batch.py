@@ -1,8 +1,6 @@
 """Runs a batch for a caller that stands in for a worker, as in run_one, drain and the test kit."""
 
-import contextvars
 import os
-import threading
 import time
 from collections.abc import Callable
 
@@ -11,7 +9,7 @@ from fleet.client.fallbacks import wait_for_hook
 from fleet.client.wait_modes import BLOCKING, WaitMode, before_exit, run_blocking
 from fleet.errors import LeaseLost
 from fleet.executor.batch_calls import Spec, as_one_job, reports_of
-from fleet.executor.inline import InlineCall, InlineExecutor, Post
+from fleet.executor.inline import InlineCall, InlineExecutor, JobThread, Post
 from fleet.executor.messages import KIND, SPLIT, TOKEN, Report
 from fleet.inline import nested_leases
 from fleet.inline.inline_runner import CallerJob, InlineRunner, RunResult
@@ -164,10 +162,12 @@ class CallerBatch(CallerJob):
             run_blocking(self._make_call(BLOCKING, specs))
             self._wait_until_settled()
 
+        thread = JobThread()
         try:
-            threading.Thread(target=contextvars.copy_context().run, args=(run,), name="fleet-job").start()
-        except RuntimeError:
-            self._put_back_unreported()
+            thread.start(run)
+        except BaseException:
+            if thread.withdraw():
+                self._put_back_unreported()
             raise
 
     def _end(self, reports: dict[bytes, Report]) -> None:

@@ -130,3 +130,36 @@ def test_a_batch_goes_back_if_its_thread_cannot_start(app, monkeypatch):
     with pytest.raises(RuntimeError, match="thread"):
         asyncio.run(app.aio.drain())
     until(lambda: app.metrics()["main"].queued == 2)
+
+
+@pytest.mark.parametrize("kind", ["task", "batch"])
+@pytest.mark.parametrize("thread_has_begun", [False, True])
+def test_an_interrupt_as_a_jobs_thread_starts_frees_the_slot_only_if_the_job_never_runs(
+    app, monkeypatch, kind, thread_has_begun
+):
+    began, go, threads, start = threading.Event(), threading.Event(), [], threading.Thread.start
+
+    def work(items):
+        began.set()
+        go.wait(30)
+        return items
+
+    def interrupted(thread):
+        if thread.name != "fleet-job":
+            return start(thread)
+        threads.append(thread)
+        if thread_has_begun:
+            start(thread)
+            began.wait(30)
+        raise KeyboardInterrupt
+
+    job = getattr(app.profile("main", budget=1, lease=3600), kind)(work).submit([1])
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        asyncio.run(app.aio.run_one())
+    go.set()
+    if not thread_has_begun:
+        start(threads[0])
+    threads[0].join(30)
+    until(lambda: job.status() != "running")
+    assert (job.status(), began.is_set()) == ("succeeded" if thread_has_begun else "queued", thread_has_begun)
