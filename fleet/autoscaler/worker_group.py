@@ -4,10 +4,11 @@ import logging
 import time
 from collections.abc import Callable
 
+from fleet.executor.child_process import describe_exit
 from fleet.executor.gpus import GpuUser, Placement
 from fleet.util.checks import show_duration
 from fleet.util.log_events import event
-from fleet.worker.worker_process import WorkerProcess, describe_exit
+from fleet.worker.worker_process import WorkerProcess
 
 _FIRST_BACK_OFF = 0.5
 _MAX_BACK_OFF = 30.0

@@ -205,7 +205,7 @@ class ChildProcess:
             pass
         self._loop.remove_reader(self._channel.fileno())
         self._loop.remove_writer(self._channel.fileno())
-        cause = _describe((self._reaper.returncode or 0) if status is None else status)
+        cause = describe_exit((self._reaper.returncode or 0) if status is None else status)
         if (leases := lease_files.collect(self._folder)) and self._free_leases:
             freeing = self._loop.create_task(self._free_leases(leases))
             _freeing.add(freeing)
@@ -222,7 +222,7 @@ class ChildProcess:
         del self._on_reports, self._on_gone
 
 
-def _describe(status: int) -> str:
+def describe_exit(status: int) -> str:
     if status >= 0:
         return f"exited with code {status}"
     names = {number.value: number.name for number in signal.Signals}

@@ -18,11 +18,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from fleet.errors import FleetError
+from fleet.executor.child_process import describe_exit
 from fleet.util import written_files
 from fleet.util.log_events import event
 from fleet.worker.autoscaled_supervisor import ControlInbox
 from fleet.worker.source_files import SourceFiles
-from fleet.worker.worker_process import WorkerProcess, describe_exit
+from fleet.worker.worker_process import WorkerProcess
 
 # Changes count as one save until there is a pause of a step, but for no longer than the limit.
 _STEP_MS = 50

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import signal
 import socket
 import subprocess
 import time
@@ -87,10 +86,3 @@ class WorkerProcess:
 
     def kill(self) -> None:
         self._process.kill()
-
-
-def describe_exit(status: int) -> str:
-    if status >= 0:
-        return f"exited with code {status}"
-    names = {number.value: number.name for number in signal.Signals}
-    return f"was killed by {names.get(-status, f'signal {-status}')}"
