@@ -32,12 +32,20 @@ class BatchOptions(RetryOptions, total=False):
     key: Callable[..., object] | None
 
 
-def split_options(function: Callable[..., Any], options: BatchOptions) -> tuple[BatchSettings, TaskOptions]:
-    """Separates the options that form the batches from those of each job."""
+def split_options(
+    function: Callable[..., Any], options: BatchOptions, max_queue: int | None
+) -> tuple[BatchSettings, TaskOptions]:
+    """Separates the options that form the batches from those of each job. `max_queue` is the profile's."""
     owner = f"batch task {options.get('name', getattr(function, '__name__', ''))!r}"
     checks.known_options(owner, options, BatchOptions.__annotations__)
     given: dict[str, Any] = dict(options)
     own = checks.options(owner, {name: given.pop(name) for name in _CHECKS if name in given}, _CHECKS)
+    # A larger batch could never fill. It would wait for all of max_wait, while further submits were refused.
+    if max_queue is not None and own.setdefault("max_size", min(_DEFAULTS.max_size, max_queue or 1)) > (max_queue or 1):
+        raise ConfigError(
+            f"{owner}: max_size is {own['max_size']:,}, but its profile has max_queue={max_queue}, so a batch could"
+            " never fill; lower max_size, or raise max_queue"
+        )
     task_options: TaskOptions = {**given}  # type: ignore[typeddict-item]
     return _DEFAULTS._replace(**own), task_options
 

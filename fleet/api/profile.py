@@ -196,7 +196,7 @@ class Profile(KeyCalls):
         """
         if function is None:
             return lambda function: self.batch(function, **options)
-        settings, task_options = batches.split_options(function, options)
+        settings, task_options = batches.split_options(function, options, self.definition.settings.max_queue)
         definition = self._define(function, task_options)
         _check_takes(definition, (None,), "a batch task takes one argument, the list of items")
         batches.make_batch_task(definition, settings)

@@ -297,3 +297,12 @@ def test_a_wrong_declaration_is_refused(function, options, message):
 def test_a_job_takes_exactly_one_item(rig, args, kwargs):
     with pytest.raises(fleet.BadArguments, match="each job takes one item"):
         rig.task().submit(*args, **kwargs)
+
+
+def test_a_batch_is_no_larger_than_its_queue():
+    main = Fleet("memory://").profile("main", budget=1, max_queue=8)
+    with pytest.raises(fleet.ConfigError, match=r"max_size is 9, but .* max_queue=8"):
+        main.batch(list, max_size=9)
+    main.batch(list, name="default")
+    main.batch(list, name="fits", max_size=8)
+    assert [task.settings.batch.max_size for task in main.definition.tasks.values()] == [8, 8]
