@@ -12,7 +12,7 @@ from fleet.engine.active_job import LINGERING, ActiveJob
 from fleet.engine.events import EventEmitter
 from fleet.engine.throttle_log import ThrottleLog
 from fleet.engine.time_needed import Run, TimeNeeded
-from fleet.errors import TaskTimeout
+from fleet.errors import Retry, TaskTimeout
 from fleet.executor import messages
 from fleet.executor.base import StopReason
 from fleet.executor.messages import CONTINUED, FAILED, MEASURED, SNOOZED, SUCCEEDED, Failure, Report
@@ -27,6 +27,8 @@ from fleet.util.log_events import log
 
 # What to send to Redis, and what to tell listeners once Redis has accepted it, if anything.
 Decision = tuple[Settlement, Outcome | None]
+
+_RETRY = f"{Retry.__module__}.{Retry.__qualname__}"
 
 
 class Settlements:
@@ -175,9 +177,8 @@ class Settlements:
             what_next = f"; retry {claim.failures + 1} in {show_duration(round(delay, 2))}"
             outcome = self._announce(job, State.DELAYED, call_us, error, failure.copy, what_next)
             return claim.retried(delay, error, flags), outcome
-        if error.type == "Retry" and failure.may_retry:
-            message = f"{error.message} (retries={settings.retries} is used up)"
-            error = ErrorInfo(error.type, message, error.traceback).with_exception(error.exception)
+        if failure.may_retry and error.exception and _RETRY in error.exception["classes"]:
+            error = _explain_last_retry(error, settings.retries)
         outcome = self._announce(job, State.FAILED, call_us, error, failure.copy)
         return claim.failed(error, call_us, flags + _lease_flag(job)), outcome
 
@@ -195,6 +196,13 @@ class Settlements:
         info = job.claim.info(self._emitter.profile, state, None if call_us is None else call_us / 1e6, error)
         self._emitter.attempt_failed(self._tasks[job.claim.task], job.claim, info, copy, what_next)
         return Outcome(info, b"")
+
+
+def _explain_last_retry(error: ErrorInfo, retries: float) -> ErrorInfo:
+    why = f"retries={retries} is used up" if retries else "the task has retries=0"
+    advice = "allow more with retries=, or raise Snooze, which uses no retry"
+    message = f"{error.message} (not retried, as {why}; {advice})"
+    return ErrorInfo(error.type, message, error.traceback).with_exception(error.exception)
 
 
 def _lease_flag(job: ActiveJob) -> bytes:

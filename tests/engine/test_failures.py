@@ -297,3 +297,16 @@ def test_a_job_that_fails_every_trial_uses_its_attempts_in_the_end(harness):
         harness.drain()
         harness.advance(10)
     assert (last.result(), harness.app.metrics()["main"].breaker) == (0.5, "closed")
+
+
+class Busy(fleet.Retry):
+    pass
+
+
+@pytest.mark.parametrize("error", [fleet.Retry(), Busy()])
+@pytest.mark.parametrize(("retries", "reason"), [(0, "the task has retries=0"), (1, "retries=1 is used up")])
+def test_a_retry_that_fails_the_job_says_why(harness, caplog, error, retries, reason):
+    job = flaky(harness, [error] * 2, retries=retries, retry_delay=0).submit()
+    with pytest.raises(fleet.TaskFailed, match=f"{reason}.*retries=.*Snooze") as failure:
+        job.result()
+    assert failure.value.message in caplog.text
