@@ -5,9 +5,10 @@ Jobs go through the real scripts and codec, on an in-memory Redis. Nothing is st
 """
 
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -21,6 +22,7 @@ from fleet.client.streams.open_readers import cancel_open_streams
 from fleet.client.wait_modes import BLOCKING, WaitMode, run_blocking
 from fleet.errors import Abort, ConfigError, Deadlock, FleetError, ResultTimeout, Retry, Snooze
 from fleet.executor import if_django
+from fleet.executor.callbacks import in_callback
 from fleet.inline.inline_runner import InlineRunner
 from fleet.inline.waiting import CallerRunsJobs, why_never_here
 from fleet.model.current import current_job
@@ -74,7 +76,8 @@ class _TestEnvironment(CallerRunsJobs):
         if error is not None and (found := self._for_the_test(error)):
             self._unraised.append(found)
         # A task that has waited for this job could catch the error, so it is kept until that task has ended too.
-        if current_job() is None:
+        # In a callback, it would only be logged.
+        if current_job() is None and not in_callback.get():
             self.raise_first()
 
     def raise_first(self) -> None:
@@ -107,6 +110,13 @@ def _why_stuck(backend: Backend, job_ids: list[str], timeout: float | None) -> F
     return ResultTimeout(f"{stuck}; does the test's clock need to advance?")
 
 
+def _wait_until(condition: Callable[[], bool]) -> None:
+    """It gives up after a while, since a callback may hang."""
+    give_up = time.monotonic() + _CALLBACK_SECONDS
+    while time.monotonic() < give_up and not condition():
+        time.sleep(0.001)
+
+
 def _pytest_outcomes() -> ErrorTypes:
     """What `pytest.fail`, `xfail` and `skip` raise. They are meant for the test, whatever code calls them."""
     pytest = sys.modules.get("pytest")
@@ -125,6 +135,8 @@ class Harness:
         self.app = app
         self._reraise = (*checks.exception_classes("reraise", reraise), *_pytest_outcomes())
         self._microseconds = round((now or datetime.now(UTC)).timestamp() * 1000) * 1000
+        self._callback_lock = threading.RLock()
+        self._awaits_callbacks = False
 
     @property
     def now(self) -> datetime:
@@ -140,12 +152,16 @@ class Harness:
         return self._run_one(domain, [])
 
     def _run_one(self, domain: str | None, ran: list[bytes]) -> Job[Any] | None:
+        if in_callback.get():
+            with nullcontext() if current_job() else self._turn_of_callback():
+                return run_blocking(self.app._run_one(BLOCKING, None, domain, ran))
         try:
-            return run_blocking(self.app._run_one(BLOCKING, None, domain, ran))
+            job = run_blocking(self.app._run_one(BLOCKING, None, domain, ran))
         finally:
-            give_up = time.monotonic() + _CALLBACK_SECONDS
-            while time.monotonic() < give_up and self._callbacks_pending():
-                time.sleep(0.001)
+            self._wait_for_callbacks()
+        # The callbacks may have run jobs.
+        self.app.backend.environment.job_ran(None)
+        return job
 
     def drain(self, domain: str | None = None) -> int:
         """Runs jobs until none may start at this time, and returns how many ran."""
@@ -154,12 +170,24 @@ class Harness:
             pass
         return len(ran)
 
-    def _callbacks_pending(self) -> bool:
+    @contextmanager
+    def _turn_of_callback(self) -> Iterator[None]:
+        """A listener or an on_error hook runs jobs on its own thread, and only while no other thread does."""
+        with self._callback_lock:
+            _wait_until(lambda: self._awaits_callbacks or not any(each.has_jobs for each in self._runners()))
+            yield
+
+    def _wait_for_callbacks(self) -> None:
+        hooks = self.app.backend.connections.error_hooks
+        self._awaits_callbacks = True
+        try:
+            _wait_until(lambda: not hooks.unfinished and all(each.listeners.caught_up for each in self._runners()))
+        finally:
+            self._awaits_callbacks = False
+
+    def _runners(self) -> list[InlineRunner]:
         connections = self.app.backend.connections
-        runners = (connections.find_service(InlineRunner, profile) for profile in self.app.profiles)
-        return bool(connections.error_hooks.unfinished) or any(
-            each and not each.listeners.caught_up for each in runners
-        )
+        return [runner for name in self.app.profiles if (runner := connections.find_service(InlineRunner, name))]
 
     def _set_clock(self) -> Plan[None]:
         backend = self.app.backend

@@ -7,6 +7,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextvars import ContextVar
 
 from fleet.executor import if_django
 from fleet.model.records import ErrorInfo
@@ -14,6 +15,8 @@ from fleet.util.host import start_thread
 from fleet.util.log_events import event
 
 _BACKLOG = 10_000
+
+in_callback = ContextVar("fleet_in_callback", default=False)
 
 
 def call_safely(what: str, callback: Callable[..., object], *args: object) -> None:
@@ -64,6 +67,7 @@ class Callbacks:
         return done
 
     def _work(self) -> None:
+        in_callback.set(True)
         while True:
             with self._lock:
                 if not self._waiting:

@@ -301,8 +301,12 @@ class InlineRunner:
         """Listeners hear of a job from the engine, and a sweep follows a settlement that the engine has sent."""
         return not (self.listeners.by_event or self._backend.environment.has_passed(self._sweeper.due_at))
 
+    @property
+    def has_jobs(self) -> bool:
+        return bool(self._runner.jobs or self.leases.held)
+
     def close_if_idle(self) -> bool:
-        if self._runner.jobs or self.leases.held:
+        if self.has_jobs:
             return False
         self.pool.close()
         self._sweeper.close()

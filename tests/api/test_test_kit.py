@@ -141,3 +141,29 @@ def test_the_pytest_setting_applies_to_every_harness(project):
     done = project.run("python", "-m", "pytest", "-p", "no:django", "test_tasks.py")
     assert "1 failed, 1 passed" in done.stdout, done.stdout
     assert '>       assert value == 2, "not two"' in done.stdout
+
+
+@pytest.mark.parametrize("way", ["submit", "dispatch"])
+def test_listeners_and_on_error_may_wait_for_jobs(harness, monkeypatch, way):
+    # A callback that waited for itself would never end.
+    monkeypatch.setattr("fleet.testing._CALLBACK_SECONDS", 600)
+    main, heard = harness.app.profile("main", budget=1), []
+    echo = main.task(lambda text: text, name="echo")
+    fails = main.task(lambda: 1 / 0, name="fails", on_error=lambda error, info: heard.append(echo.call("on_error")))
+    for event in ("started", "failed"):
+        harness.app.on(event, lambda info, event=event: info.task == "fails" and heard.append(echo.call(event)))
+
+    with contextlib.suppress(TaskFailed):
+        getattr(fails, way)()
+    harness.drain()
+    assert sorted(heard) == ["failed", "on_error", "started"]
+
+
+def test_the_error_of_a_job_that_a_listener_ran_reaches_the_test(fleet_harness):
+    harness = fleet_harness(Fleet("memory://"), reraise=[AssertionError])
+    main = harness.app.profile("main", budget=1)
+    checked = main.task(check)
+    harness.app.on("succeeded", lambda info: checked.call(1))
+    checked.submit(2)
+    with pytest.raises(AssertionError):
+        harness.drain()
