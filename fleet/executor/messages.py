@@ -41,6 +41,7 @@ Report = tuple[int, bytes, int, bytes, bool, int]
 KIND: Final = 0
 TOKEN: Final = 1
 # in an instruction,
+ID: Final = 2
 TASK: Final = 3
 PAYLOAD: Final = 5
 HAS_CHECKPOINT: Final = 7

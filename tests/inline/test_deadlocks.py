@@ -138,6 +138,62 @@ def test_workers_whose_slots_all_wait_are_given_time_if_there_may_be_an_autoscal
     assert "every slot of every worker of profile 'main' is held by a job that waits" in error.message
 
 
+@pytest.mark.parametrize(("budget", "size"), [(5, 1), (5, 2_000_000), (2, 1)])
+def test_a_blocking_wait_in_a_coroutine_holds_up_the_other_jobs_of_its_child(project, budget, size):
+    """With room in the budget, the inner job is sent to the very child whose loop is blocked."""
+    tasks = project.load(
+        QUICK_WORKERS
+        + f"""
+        main = app.profile("main", budget={budget})
+
+        @main.task
+        async def inner(data):
+            return len(data)
+
+        @main.task
+        async def beside():
+            note("beside")
+            await asyncio.to_thread(hold)
+
+        @main.task
+        async def outer():
+            return inner.call(bytes({size}))
+        """
+    )
+    project.worker("--slots", 5)
+    beside = tasks.beside.submit()
+    project.noted("beside")
+    with pytest.raises(TaskFailed, match=r"Deadlock: .* blocks the event loop.*\.aio"):
+        tasks.outer.submit().result(30)
+    project.release()
+    assert (beside.result(30), tasks.inner.call(b"ab")) == (None, 2)
+    until(lambda: tasks.app.metrics()["main"].succeeded == 3, what="the inner job to end")
+
+
+def test_a_blocking_wait_holds_up_the_other_jobs_on_a_callers_loop(app):
+    main, began = app.profile("main", budget=2), asyncio.Event()
+
+    @main.task
+    async def beside():
+        began.set()
+        await asyncio.Event().wait()
+
+    @main.task
+    async def outer():
+        with main.slot():
+            pass
+
+    async def run():
+        other = asyncio.create_task(beside.aio.dispatch())
+        await began.wait()
+        with pytest.raises(TaskFailed, match="Deadlock: no slot can ever come free"):
+            await outer.aio.dispatch()
+        other.cancel()
+
+    asyncio.run(run())
+    until(lambda: not app.metrics()["main"].in_flight, what="the slots to come free")
+
+
 def test_a_record_goes_with_its_lease(app, server):
     main = app.profile("main", budget=1)
     keys, record = app.backend.keys("main"), waits.WaitRecord(1, 1, [], 0, 0)

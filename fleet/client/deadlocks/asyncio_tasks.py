@@ -14,6 +14,7 @@ from types import FrameType
 from typing import Any
 
 from fleet.client.deadlocks.waits import Blocked, Caller, Wait, jobs_on_this_thread, leases_of
+from fleet.executor import child_loops
 from fleet.model.current import CurrentJob, running
 from fleet.store.waits import Lease
 
@@ -30,7 +31,7 @@ def blocked_on_this_loop(waits: Iterable[Wait], slots: dict[Lease, Caller]) -> d
     found = {
         lease: Blocked(its, job)
         for job, its in of_job.items()
-        if job and _has_main_task(loop, job)
+        if job and any(map(_is_main_task, loop.tasks_of[job]))
         for lease in leases_of(job)
     }
 
@@ -50,6 +51,19 @@ def blocked_on_this_loop(waits: Iterable[Wait], slots: dict[Lease, Caller]) -> d
         elif loop.timers_of[None] <= {_ASYNCIO_SLEEP}:
             found[lease] = Blocked(loop.waits_of([task]))
     return {lease: blocked for lease, blocked in found.items() if blocked.waits}
+
+
+def blocked_with_their_loop(waits: Iterable[Wait]) -> dict[Lease, Blocked]:
+    """A blocking wait in a coroutine holds up every job on its loop. Any thread may call it, with the oldest first."""
+    found = {}
+    for loop, wait in {wait.blocked_loop: wait for wait in waits}.items():
+        if loop is None:
+            continue
+        for held in child_loops.held_jobs.get(loop, list)():
+            found[Lease(held.profile, held.short_id.decode(), int(held.token))] = Blocked(frozenset([wait]))
+        for job in filter(None, map(_job_of, filter(_is_main_task, asyncio.all_tasks(loop)))):
+            found |= dict.fromkeys(leases_of(job), Blocked(frozenset([wait]), job))
+    return found
 
 
 class _Loop:
@@ -92,10 +106,10 @@ class _Loop:
         return frozenset() if any(self.timers_of[job] for job in jobs if job) else frozenset(found)
 
 
-def _has_main_task(loop: _Loop, job: CurrentJob) -> bool:
+def _is_main_task(task: Task) -> bool:
     """A job may also have tasks on the loop of another thread, and then its own code is not among them."""
-    frames = (next(_frames(task), None) for task in loop.tasks_of[job])
-    return any(frame and _module(frame).startswith("fleet.executor.") for frame in frames)
+    frame = next(_frames(task), None)
+    return bool(frame and _module(frame).startswith("fleet.executor."))
 
 
 def _awaited_by(future: Any) -> Iterable[Any] | None:

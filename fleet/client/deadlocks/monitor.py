@@ -17,7 +17,7 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 from fleet.client.deadlocks import obstacles
-from fleet.client.deadlocks.asyncio_tasks import blocked_on_this_loop
+from fleet.client.deadlocks.asyncio_tasks import blocked_on_this_loop, blocked_with_their_loop
 from fleet.client.deadlocks.obstacles import KeysOf
 from fleet.client.deadlocks.search import Circle, Search
 from fleet.client.deadlocks.waits import Blocked, Caller, JobIds, Wait, blocked_by_threads
@@ -157,6 +157,7 @@ class DeadlockMonitor:
         found: dict[Lease, Blocked] = {}
         for on_loop in await asyncio.gather(*(self._ask_loop(loop, slots) for loop in loops)):
             found |= on_loop
+        found = blocked_with_their_loop(list(self._waits)) | found
         found |= blocked_by_threads(list(self._waits), slots)
         return {lease: its for lease, its in found.items() if all(wait.began <= long_before for wait in its.waits)}
 

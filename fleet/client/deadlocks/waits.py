@@ -24,6 +24,7 @@ T = TypeVar("T")
 JobIds = Callable[[], Iterable[str]]
 
 _RUN, _RUN_ASYNC = Attempts._run.__code__, Attempts.run_async.__code__
+_BLOCKS_LOOP = ". This wait also blocks the event loop, and so every job on it; in a coroutine, await the .aio call"
 # The jobs that were running when this process was forked. They go on in its parent.
 _of_parent: list[CurrentJob] = []
 
@@ -71,6 +72,7 @@ class Wait:
         self.caller = this_caller()
         self.jobs = jobs_on_this_thread() if mode.blocking and current_job() else []
         self.blocking = mode.blocking
+        self.blocked_loop = task.get_loop() if mode.blocking and (task := self.caller.task) else None
         self._mode = mode
         self._wakeup: Wakeup | None = None
         self._failure = ""
@@ -82,7 +84,7 @@ class Wait:
 
     def fail(self, message: str) -> None:
         """Any thread may call it."""
-        self._failure = message
+        self._failure = message + _BLOCKS_LOOP if self.blocked_loop else message
         wake_all([self._wakeup] if self._wakeup else [])
 
     async def sleep_until_woken(self, wakeup: Any, timeout: float | None) -> None:

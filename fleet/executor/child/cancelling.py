@@ -33,6 +33,7 @@ class CancellableAttempts(Attempts):
         permit_pipe: int | None,
     ) -> None:
         super().__init__(profile, programs, on_progress, on_last_note)
+        self.profile_name = profile.name
         self.next_jobs = NextJobs(channel, permit_pipe)
         # In a child that runs one job at a time, the jobs that have been read and have yet to begin.
         self.to_start: deque[Instruction] = deque()

@@ -27,6 +27,8 @@ class Channel:
         self._held: deque[Report] = deque()
         # For a child in which more than one thread may read.
         self.reading = threading.Lock()
+        # What `read_ahead` has read, and `receive` has yet to return.
+        self.unreceived: list[Any] = []
         self.forked = False
         os.register_at_fork(after_in_child=self._after_fork)
 
@@ -39,7 +41,23 @@ class Channel:
 
         Unless it may `wait`, it raises BlockingIOError if there is nothing to read.
         """
+        if self.unreceived:
+            received, self.unreceived = self.unreceived, []
+            return received
         return self._reader.receive(self.socket, 0 if wait else socket.MSG_DONTWAIT)
+
+    def read_ahead(self) -> bool:
+        """For a thread that wants to see what the usual reader has not come for. Returns whether it found more."""
+        if not self.reading.acquire(blocking=False):
+            return False
+        known = len(self.unreceived)
+        try:
+            with contextlib.suppress(BlockingIOError):
+                while (received := self._reader.receive(self.socket, socket.MSG_DONTWAIT)) is not None:
+                    self.unreceived += received
+            return len(self.unreceived) > known
+        finally:
+            self.reading.release()
 
     def watch(self, loop: asyncio.AbstractEventLoop, on_readable: Callable[[], None]) -> None:
         loop.add_reader(self.socket, on_readable)

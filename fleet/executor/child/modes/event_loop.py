@@ -3,15 +3,17 @@
 import asyncio
 import contextlib
 import types
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Awaitable, Callable, Generator, Iterator
 from typing import Any
 
+from fleet.executor import child_loops
 from fleet.executor.activity_table import LOOP_CELL, ActivityTable
 from fleet.executor.child.cancelling import CancellableAttempts
 from fleet.executor.child.channel import Channel
 from fleet.executor.child.modes.threads import JobThreads, NoThread
-from fleet.executor.messages import KIND, STOPPED, TOKEN, Instruction, Report
-from fleet.model import current
+from fleet.executor.child_loops import HeldJob
+from fleet.executor.messages import ID, KIND, PAYLOAD, RUN, STOPPED, TOKEN, Instruction, Report
+from fleet.model import current, envelope
 
 
 def serve(
@@ -29,12 +31,15 @@ def serve(
     # A job's own task need not be noted as its work.
     create_task = types.MethodType(type(loop).create_task, loop)
     reports: list[Report] = []
+    unreported: dict[bytes, Instruction] = {}
 
     # Only asyncio's own loops run their steps through a Handle.
     wraps_steps = activity_table is not None and not isinstance(loop, asyncio.BaseEventLoop)
 
     def flush() -> None:
         channel.send(*reports)
+        for report in reports:
+            del unreported[report[TOKEN]]
         reports.clear()
 
     def deliver(report: Report) -> None:
@@ -63,16 +68,30 @@ def serve(
         raise NoThread
 
     def start(job: Instruction) -> None:
+        unreported[job[TOKEN]] = job
         if attempts.is_async(job):
             running[job[TOKEN]] = create_task(run(job), context=attempts.context.copy())
         else:
             threads.start(job)
 
     def receive() -> None:
-        if not attempts.obey_next(start):
+        try:
+            with channel.reading:
+                is_open = attempts.obey_next(start, wait=False)
+        except BlockingIOError:  # `held_jobs` has read it
+            return
+        if not (is_open or closed.done()):
             loop.remove_reader(channel.socket)
             closed.set_result(None)
 
+    def held_jobs() -> Iterator[HeldJob]:
+        if channel.read_ahead():
+            loop.call_soon_threadsafe(receive)
+        for job in [*unreported.copy().values(), *(each for each in channel.unreceived if each[KIND] == RUN)]:
+            parts = envelope.read_batch(job[PAYLOAD]) if envelope.is_batch(job[PAYLOAD]) else [(job[ID], job[TOKEN])]
+            yield from (HeldJob(attempts.profile_name, part[0], part[1]) for part in parts)
+
+    child_loops.held_jobs[loop] = held_jobs
     if activity_table:
         _record_steps(activity_table)
     channel.watch(loop, receive)
