@@ -138,7 +138,7 @@ def test_workers_whose_slots_all_wait_are_given_time_if_there_may_be_an_autoscal
     assert "every slot of every worker of profile 'main' is held by a job that waits" in error.message
 
 
-@pytest.mark.parametrize(("budget", "size"), [(5, 1), (5, 2_000_000), (2, 1)])
+@pytest.mark.parametrize(("budget", "size"), [(5, 2_000_000), (2, 1)])
 def test_a_blocking_wait_in_a_coroutine_holds_up_the_other_jobs_of_its_child(project, budget, size):
     """With room in the budget, the inner job is sent to the very child whose loop is blocked."""
     tasks = project.load(

@@ -39,7 +39,7 @@ def serve(
     def flush() -> None:
         channel.send(*reports)
         for report in reports:
-            del unreported[report[TOKEN]]
+            unreported.pop(report[TOKEN], None)
         reports.clear()
 
     def deliver(report: Report) -> None:
