@@ -5,7 +5,7 @@ Import this only once something else has imported `django.db`.
 
 import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, contextmanager
 from functools import cache
 from typing import Any
 
@@ -71,6 +71,11 @@ def _around_plain_task(*, keep: bool) -> Iterator[None]:
 async def _around_coroutine_task(*, keep: bool) -> AsyncIterator[None]:
     async with _borrowing(keep=keep) if django_threads.has_thread() else OrmThread(keep=keep):
         yield
+
+
+# For code that must know of a missing commit before the job ends. They raise it as their block ends.
+plain_task = contextmanager(_around_plain_task)
+coroutine_task = asynccontextmanager(_around_coroutine_task)
 
 
 @asynccontextmanager

@@ -25,6 +25,8 @@ BACKEND = {
     """,
     "shop/tasks.py": """
         import asyncio, fleet
+        from asgiref.sync import sync_to_async
+        from django.db import transaction
         from django.tasks import task
 
         class Refused(Exception): ...
@@ -48,6 +50,14 @@ BACKEND = {
         @task
         def unserializable():
             return {1}
+
+        @task
+        def forgets():
+            transaction.atomic().__enter__()
+
+        @task
+        async def forgets_async():
+            await sync_to_async(forgets.func)()
 
         @task
         def snooze():
@@ -77,7 +87,7 @@ import fleet
 from config.jobs import app, work
 from fleet.contrib.django.backend import FleetBackend
 from shop.models import Row
-from shop.tasks import Refused, count, echo, flaky, snooze, store, unserializable
+from shop.tasks import Refused, count, echo, flaky, forgets, forgets_async, snooze, store, unserializable
 
 @pytest.fixture(autouse=True)
 def harness(fleet_harness, db):
@@ -155,6 +165,13 @@ def test_errors_and_retries(harness, heard, caplog):
     assert snooze.get_result(waits.id).status == Status.READY
     assert heard.count(("finished", FleetBackend, Status.FAILED)) == 1
 
+@pytest.mark.parametrize("forgetful", [forgets, forgets_async])
+def test_a_missing_commit_is_signalled_as_a_failure(harness, heard, forgetful):
+    result = forgetful.enqueue()
+    harness.drain()
+    assert "left uncommitted" in forgetful.get_result(result.id).errors[0].traceback
+    assert heard[2:] == [("finished", FleetBackend, Status.FAILED)]
+
 def test_bad_input(harness):
     with pytest.raises(TypeError, match="datetime"):
         echo.enqueue(timezone.now())
@@ -216,7 +233,7 @@ def site(project):
 
 def test_the_backend_in_the_test_kit(site):
     write(site, {"test_site.py": TESTS})
-    assert "8 passed" in python(site, "-m", "pytest", "test_site.py", "-W", "error")
+    assert "10 passed" in python(site, "-m", "pytest", "test_site.py", "-W", "error")
 
 
 def test_the_backend_on_a_worker(site, app):

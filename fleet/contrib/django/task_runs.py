@@ -23,6 +23,7 @@ from django.utils.json import normalize_json
 
 from fleet import CurrentJob, ErrorInfo, JobInfo, Snooze, State, current_job, errors
 from fleet.codec import hints
+from fleet.executor import django_jobs
 
 HEADER = "django.tasks"
 
@@ -122,7 +123,7 @@ class _Attempt:
     """One run of a task, with the TaskResult that its signals and its context get."""
 
     def __init__(self, job: CurrentJob, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
-        self._header = job.headers.get(HEADER)
+        self._header, self.in_caller = job.headers.get(HEADER), job.in_caller
         task, enqueued_at = _read_header(job.task, self._header)
         self.result, now = new_result(task, job.id, args, kwargs, enqueued_at), timezone.now()
         workers = _worker_ids(job.attempt, f"{socket.gethostname()}:{os.getpid()}")
@@ -156,7 +157,9 @@ def function_for(task: AnyTask) -> Callable[..., Any]:
         attempt = _begin(args, kwargs)
         task_started.send_robust(**attempt.signal)
         try:
-            value = attempt.succeeded(attempt.call())
+            with django_jobs.plain_task(keep=not attempt.in_caller):
+                returned = attempt.call()
+            value = attempt.succeeded(returned)
         except Snooze:
             raise
         except BaseException as error:
@@ -170,7 +173,9 @@ def function_for(task: AnyTask) -> Callable[..., Any]:
         attempt = _begin(args, kwargs)
         await task_started.asend_robust(**attempt.signal)
         try:
-            value = attempt.succeeded(await attempt.call())
+            async with django_jobs.coroutine_task(keep=not attempt.in_caller):
+                returned = await attempt.call()
+            value = attempt.succeeded(returned)
         except Snooze:
             raise
         except BaseException as error:
