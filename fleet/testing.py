@@ -1,7 +1,7 @@
 """For your own tests: runs jobs one at a time, in the test's process, on a clock that the test moves.
 
 Jobs go through the real scripts and codec, on an in-memory Redis. Nothing is stopped by force, so
-`timeout` does not apply.
+a job runs to its end whatever its `timeout`.
 """
 
 import sys

@@ -137,7 +137,7 @@ class _Hooks:
         """A child may be killed as soon as its job has ended. But waiting must not turn the error into a timeout."""
         if job.in_caller or time.monotonic() < self._no_wait_until:
             return 0
-        return _SEND_SECONDS if (left := job.time_left) is None else min(_SEND_SECONDS, left / 2)
+        return _SEND_SECONDS if (left := job._peek_time_left()) is None else min(_SEND_SECONDS, left / 2)
 
     @contextmanager
     def _flushing(self, seconds: float) -> Iterator[Future[None]]:

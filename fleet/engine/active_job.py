@@ -45,6 +45,8 @@ _NEXT_STATES = {
 class ActiveJob:
     """Only the JobRunner that made it, and its parts, may change it."""
 
+    has_read_time_left = False
+
     def __init__(self, claim: Claim) -> None:
         self.claim = claim
         self.state = CLAIMED

@@ -39,6 +39,7 @@ from fleet.executor.base import ExecutorOwner, JobExecutor, StopReason
 from fleet.executor.batch_calls import describe_batches, largest_batch
 from fleet.executor.batching import BatchingExecutor, count_in_slots
 from fleet.executor.messages import CALL_US, KIND, Report
+from fleet.model.current import READ_TIME_LEFT
 from fleet.model.definitions import ProfileDef, TaskDef, with_cost
 from fleet.model.records import State
 from fleet.model.spending import SPENT
@@ -326,6 +327,10 @@ class JobRunner(Generic[E]):
         if progress.startswith(SPENT):
             self.corrections.add(progress.removeprefix(SPENT).decode())
             self.changed()
+            return
+        if progress == READ_TIME_LEFT:
+            if job := self.jobs.get(token):
+                job.has_read_time_left = True
             return
         self.jobs[token].claim.progress = progress
         self._leases.renew_within(_PROGRESS_SECONDS)

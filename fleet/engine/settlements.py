@@ -159,7 +159,8 @@ class Settlements:
         return job.claim.expired(error, call_us, FAULT + _lease_flag(job)), outcome
 
     def _note_run(self, job: ActiveJob, expires_at: float, seconds: float, *, returned: bool) -> None:
-        if self._time_needed:
+        # A job that knows its deadline may fit its work to it, and would then have finished in less time too.
+        if self._time_needed and not job.has_read_time_left:
             claim = job.claim
             run = Run(claim.waited_ms(claim.started_ms) / 1000, job.started_at, expires_at, seconds, returned)
             self._time_needed.note(claim.task, run, claim.slot if self._tasks[claim.task].settings.batch else None)

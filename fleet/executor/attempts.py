@@ -109,6 +109,7 @@ class Attempts:
         self._tasks = profile.tasks_by_encoded_name()
         self._progress = ProgressThrottle(on_progress)
         self.note_progress = self._progress.note
+        self.note_time_read = self._progress.note_time_read
         self._spent = SpentNotes(profile.settings.quotas, on_progress, on_last_note or on_progress)
         self.note_spent = self._spent.note
 

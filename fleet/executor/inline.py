@@ -131,11 +131,13 @@ class InlineCall(Attempts):
         post: Post,
         *,
         callers_own: bool,
+        deadline: float | None,
         keep_report: Callable[[Report], bool] = lambda report: False,
     ) -> None:
         """If the caller is interrupted, its own job is cancelled, and any other goes back to the queue.
 
-        If `keep_report` returns True for the job's report, the executor is not told of it.
+        If `keep_report` returns True for the job's report, the executor is not told of it. Only the test kit and
+        `--debug` run a job with a `deadline` here, and it serves only for `time_left`.
         """
         super().__init__(profile, Programs(), self._post_progress)
         self.caller = Caller(threading.get_ident(), streamed_job.get(), callers_own)
@@ -144,6 +146,7 @@ class InlineCall(Attempts):
         self.value: Any = None
         self.error: BaseException | None = None
         self._spec = spec
+        self._deadline = deadline
         self._is_batch_task = self._tasks[spec.task].settings.batch is not None
         self._outer = current_job()
         self._post = post
@@ -189,7 +192,7 @@ class InlineCall(Attempts):
     def _instruction(self) -> Instruction:
         spec = self._spec
         call = RUN, spec.token, spec.id, spec.task, spec.attempt, self.payload
-        return *call, spec.failures, spec.has_checkpoint, None, spec.resources
+        return *call, spec.failures, spec.has_checkpoint, self._deadline, spec.resources
 
     def _post_progress(self, short_id: bytes, token: bytes, progress: bytes) -> None:
         self._post(lambda executor: executor.progressed(token, progress))

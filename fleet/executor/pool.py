@@ -14,6 +14,7 @@ from fleet.executor.messages import CALL_US, KIND, PERMIT, STOPPED, TOKEN, Repor
 from fleet.executor.pool_children import Child, PooledJob, run_instructions
 from fleet.executor.pool_lifecycle import ChildLifecycle, PoolConfig
 from fleet.executor.reserved_jobs import ReservedJobs
+from fleet.model.current import READ_TIME_LEFT
 from fleet.model.definitions import TaskDef
 from fleet.model.spending import SPENT
 from fleet.util.log_events import event
@@ -204,8 +205,8 @@ class ChildPool(ChildLifecycle):
 
     def _on_notice(self, child: Child, kind: int, token: bytes, body: bytes) -> None:
         """Takes any report other than a job's outcome."""
-        # A note can overtake the report which says that its job has started, and what the job has spent still counts.
-        if kind == messages.PROGRESS and (token in child.jobs or body.startswith(SPENT)):
+        # A note can overtake the report which says that its job has started. Only its progress can be dropped then.
+        if kind == messages.PROGRESS and (token in child.jobs or body.startswith((SPENT, READ_TIME_LEFT))):
             self._owner.progressed(token, body)
         elif kind == messages.UNKNOWN:
             child.retiring = child.must_exit = True

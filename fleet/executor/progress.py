@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable
 
+from fleet.model.current import READ_TIME_LEFT
 from fleet.util.host import start_thread
 
 _PROGRESS_SECONDS = 0.1
@@ -31,6 +32,10 @@ class ProgressThrottle:
         self._send(short_id, token, progress)
         if not start_thread(self._follow_up, "fleet-progress"):
             self._sending = False
+
+    def note_time_read(self, short_id: bytes, token: bytes) -> None:
+        """A job sends this only once, and it must arrive even if the job is killed."""
+        self._send(short_id, token, READ_TIME_LEFT)
 
     def flush(self, token: bytes) -> None:
         """A job's last progress must arrive before its report."""

@@ -22,8 +22,8 @@ from fleet.store.formats import ClaimReply
 class _Call(InlineCall):
     """It keeps its report, which is for the batch to hand out."""
 
-    def __init__(self, profile: ProfileDef, call: list[Spec], post: Post) -> None:
-        super().__init__(profile, as_one_job(call), post, callers_own=False)
+    def __init__(self, profile: ProfileDef, call: list[Spec], post: Post, deadline: float | None) -> None:
+        super().__init__(profile, as_one_job(call), post, callers_own=False, deadline=deadline)
         self.report: Report | None = None
         self._tokens = [job.token for job in call]
 
@@ -74,6 +74,11 @@ class CallerBatch(CallerJob):
             self._backend.environment.job_ran(self._call.error)
         # Its caller looks at whether the job has gone back to the queue, so that is what counts if any has.
         return next((result for result in results if not result.info), results[0])
+
+    def deadline(self) -> float | None:
+        """A call may last until the latest deadline among its jobs."""
+        deadlines = [job.deadline() for job in self.jobs]
+        return None if None in deadlines else max(filter(None, deadlines))
 
     def put_back(self) -> None:
         self.put_back_unless_begun()
@@ -134,7 +139,7 @@ class CallerBatch(CallerJob):
         if not specs:
             return
         try:
-            call = self._call = _Call(self._profile, specs, self._tell_executor)
+            call = self._call = _Call(self._profile, specs, self._tell_executor, self.deadline())
             if waits.blocking:
                 call.run_here()
             else:

@@ -20,7 +20,7 @@ from fleet.client.backend import Backend
 from fleet.client.fallbacks import wait_for_hook
 from fleet.client.wait_modes import BLOCKING, WaitMode, background_loop, before_exit, run_blocking
 from fleet.engine import events
-from fleet.engine.active_job import SETTLED, ActiveJob
+from fleet.engine.active_job import SETTLED, ActiveJob, set_deadlines
 from fleet.engine.job_runner import JobRunner
 from fleet.engine.session import Session
 from fleet.errors import LeaseLost
@@ -93,6 +93,15 @@ class CallerJob:
     @property
     def raised(self) -> BaseException | None:
         return self.call.error if self.call else None
+
+    def deadline(self) -> float | None:
+        """A monotonic time, for a job that starts now."""
+        claim = self.claim
+        task = self._profile.tasks_and_aliases[claim.task.decode()]
+        if not (claim.has_options or task.settings.deadline):
+            return None
+        set_deadlines([job := ActiveJob(claim)], {claim.task: task}, self.reply.now_ms)
+        return job.expires_at
 
     async def run(self, waits: WaitMode) -> RunResult:
         try:
@@ -176,7 +185,12 @@ class CallerJob:
         try:
             self.started_at = time.monotonic()
             call = self.call = InlineCall(
-                self._profile, claim, self._tell_executor, callers_own=self._callers_own, keep_report=self._keep_report
+                self._profile,
+                claim,
+                self._tell_executor,
+                callers_own=self._callers_own,
+                deadline=self.deadline(),
+                keep_report=self._keep_report,
             )
             self._keep_lease()
             if claim.lacks_payload:

@@ -18,6 +18,8 @@ from fleet.util.log_events import NO_JOB
 
 # A checkpoint passes through Lua, which this much keeps busy for about 2 ms.
 MAX_CHECKPOINT_BYTES = 256 * 1024
+# Goes to the worker in the same way as progress, and says that a job with a deadline has read `time_left`.
+READ_TIME_LEFT = b"time_left"
 
 
 class Caller(NamedTuple):
@@ -50,6 +52,8 @@ class JobHost(Protocol):
 
     def note_progress(self, short_id: bytes, token: bytes, progress: bytes, /) -> None: ...
 
+    def note_time_read(self, short_id: bytes, token: bytes, /) -> None: ...
+
     def note_spent(self, job: "CurrentJob", amounts: Mapping[str, float], /) -> None: ...
 
 
@@ -79,6 +83,7 @@ class CurrentJob:
     # Once it has called `spent`.
     spending: Spending | None = None
     _checkpoint: bytes | None = None
+    _has_read_time = False
 
     def __init__(self, task: TaskDef, instruction: tuple[Any, ...], host: JobHost, started_ns: int) -> None:
         """`started_ns` is by `perf_counter_ns`."""
@@ -191,9 +196,17 @@ class CurrentJob:
 
     @property
     def time_left(self) -> float | None:
-        """The seconds until the timeout or the deadline stops this attempt, or None if neither will."""
+        """The seconds until the timeout or the deadline stops this attempt, or None if it has neither."""
+        if self._given.deadline is not None and not (self._has_read_time or self.in_caller):
+            # The job may fit its work to this, and then its duration does not show how long its task needs.
+            self._has_read_time = True
+            self.host.note_time_read(self._given.short_id, self._given.token)
+        return self._peek_time_left()
+
+    def _peek_time_left(self) -> float | None:
+        """For Fleet's own code, which does not make the job any shorter."""
         left = [] if self._given.deadline is None else [self._given.deadline - time.monotonic()]
-        if (timeout := self.definition.settings.timeout) and not self.in_caller:
+        if timeout := self.definition.settings.timeout:
             left.append(timeout - (time.perf_counter_ns() - self._started_ns) / 1e9)
         return max(0, min(left)) if left else None
 

@@ -8,7 +8,7 @@ import traceback
 
 import pytest
 
-from fleet import ConfigError, Fleet, ResultTimeout, Retry, Snooze, TaskFailed
+from fleet import ConfigError, Fleet, ResultTimeout, Retry, Snooze, TaskFailed, current_job
 from fleet.testing import Harness
 
 
@@ -167,3 +167,20 @@ def test_the_error_of_a_job_that_a_listener_ran_reaches_the_test(fleet_harness):
     checked.submit(2)
     with pytest.raises(AssertionError):
         harness.drain()
+
+
+def test_time_left_starts_from_the_tests_clock(harness):
+    main = harness.app.profile("main", budget=1)
+
+    def hours_left():
+        return (left := current_job().time_left) and round(left / 3600)
+
+    plain = main.task(hours_left, name="plain")
+    timed = main.task(hours_left, name="timed", timeout=2 * 3600)
+    due = main.task(hours_left, name="due", deadline=9 * 3600)
+    batch = main.batch(lambda items: [hours_left()] * len(items), name="batch")
+    jobs = [plain.submit(), timed.submit(), due.submit(), timed.options(deadline=4 * 3600).submit()]
+    jobs += [batch.options(deadline=hours * 3600).submit(0) for hours in (5, 8)]
+    harness.advance(3 * 3600)
+    assert [job.result() for job in jobs] == [None, 2, 6, 1, 5, 5]
+    assert due.dispatch().result == 9

@@ -226,3 +226,30 @@ def test_it_reaches_the_caller_the_log_and_on_error(project):
     until(lambda: f"job {job.id} (work) expired" in worker.log)
     assert project.noted("on_error")[0].details == [job.id]
     assert [note.details[0] for note in project.notes("started")] == ["first", "second"]
+
+
+def test_a_job_that_reads_its_time_left_is_not_measured(project):
+    kinds = ["process", "thread", "async", "pool"]
+    tasks = project.load(f"""
+        from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import get_context
+        from fleet.engine.time_needed import TimeNeeded
+
+        TimeNeeded.note = lambda self, task, run, batch=None: note("measured", task.decode())
+
+        def fits(items):
+            assert 0 < fleet.current_job().time_left <= 60
+            return items
+
+        for kind in {kinds}:
+            executor = ProcessPoolExecutor(1, get_context("fork")) if kind == "pool" else kind
+            profile = app.profile(kind, budget=1, executor=executor)
+            profile.task(fits, deadline=60)
+            profile.task(lambda items: items, name="plain", deadline=60)
+        app.profiles["thread"].batch(fits, name="batch", max_size=2, max_wait=30, deadline=60)
+    """)
+    jobs = [tasks.app.submit(kind, name, [1]) for kind in kinds for name in ("fits", "plain")]
+    jobs += [tasks.app.submit("thread", "batch", [1]) for _ in range(2)]
+    project.worker()
+    assert [(job.result(60), job.info().progress) for job in jobs] == [(1, None)] * len(jobs)
+    assert [note.details for note in project.notes("measured")] == [["plain"]] * len(kinds)

@@ -67,7 +67,7 @@ class _Holder:
             # The job that it waits for has work to lose too.
             all(obstacle.kind == "job" for obstacle in self.obstacles),
             # One with a time limit would fail anyway.
-            not job or job.time_left is None,
+            not job or job._peek_time_left() is None,
         )
         rank = sum(reason << place for place, reason in enumerate(reversed(reasons_to_spare)))
         lacked_workers = round(time.monotonic() - self.lacks_workers_since, 3) if self.workers else 0

@@ -13,6 +13,7 @@ from fleet.errors import FleetError
 from fleet.executor import messages
 from fleet.executor.frames import FrameReader, frame
 from fleet.executor.messages import Report
+from fleet.model.current import READ_TIME_LEFT
 from fleet.model.definitions import App
 
 
@@ -91,7 +92,7 @@ def send_progress(
     with contextlib.suppress(OSError, FleetError):
         if channel and not channel.forked:
             channel.send(messages.report(messages.PROGRESS, token, progress))
-        else:
+        elif progress != READ_TIME_LEFT:
             app.backend.report_progress(profile, short_id, token, progress)
 
 
