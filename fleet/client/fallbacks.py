@@ -62,6 +62,7 @@ async def fall_back(waits: WaitMode, task: TaskDef, error: BaseException, payloa
     if not (fallback := task.settings.fallback) or payload is None:
         raise error
     args, kwargs = envelope.read_call(payload, task.codec)
+    args, kwargs = task.signatures.with_defaults(fallback, args, kwargs) or (args, kwargs)
     try:
         return await waits.call_user(fallback, *args, **kwargs)
     except Exception as second:

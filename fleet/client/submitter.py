@@ -68,7 +68,7 @@ class Submitter:
         self._placing = {name: value for name, value in options.items() if name not in _STILL_PLAIN}
         own, settings = task.registry.find_profile(task.profile), task.settings
         weight, cost = options.get("weight", settings.weight), options.get("cost", settings.cost)
-        self.estimator = Estimator(task.name, weight, cost, own.settings.quotas if own else None)
+        self.estimator = Estimator(task.name, task.signatures, weight, cost, own.settings.quotas if own else None)
         self.deadline: float | None = options.get("deadline", task.settings.deadline)
 
     def with_options(self, options: job_options.JobOptions) -> "Submitter":
@@ -81,9 +81,17 @@ class Submitter:
 
     def key_of(self, args: Sequence[object], kwargs: Mapping[str, object]) -> str:
         key: str = self.options.get("key", "")
-        if not key and self.task.settings.key and (found := self.task.settings.key(*args, **kwargs)) is not None:
-            return job_options.label(f"the key of task {self.task.name!r}", found)
-        return key
+        if key or not (function := self.task.settings.key):
+            return key
+        try:
+            found = function(*args, **kwargs)
+        except TypeError:
+            # Only such a call pays for finding the task's defaults.
+            if not (completed := self.task.signatures.with_defaults(function, args, kwargs)):
+                raise
+        else:
+            return "" if found is None else job_options.label(f"the key of task {self.task.name!r}", found)
+        return self.key_of(*completed)
 
     def new_job(
         self, args: Sequence[object], kwargs: Mapping[str, object], hooks: SubmitHooks, short_id: str = ""

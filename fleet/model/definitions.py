@@ -46,7 +46,7 @@ class TaskDef:
         self.check_values: Callable[..., object] | None = None
         # For a task that has a weight or a cost, once it is added to its profile.
         self.estimator: Estimator | None = None
-        self._signatures = Signatures(function)
+        self.signatures = Signatures(function)
         # Calls that are known to fit: the number of positional arguments, alone or with the keywords.
         self.valid_shapes: set[object] = set()
 
@@ -88,7 +88,7 @@ class TaskDef:
         if shape not in self.valid_shapes:
             if self.settings.batch and shape != 1:
                 raise BadArguments(f"{self.name} is a batch task, so each job takes one item, and not by keyword")
-            if mismatch := self._signatures.mismatch(args, kwargs):
+            if mismatch := self.signatures.mismatch(args, kwargs):
                 raise BadArguments(f"{self.name}{mismatch}")
             if len(self.valid_shapes) < _MAX_CACHED_SHAPES:
                 self.valid_shapes.add(shape)
@@ -98,7 +98,7 @@ class TaskDef:
         if at is None:
             return f"the arguments of {self.name}"
         if isinstance(at, int):
-            names = self._signatures.positional
+            names = self.signatures.positional
             at = names[at] if at < len(names) else at + 1
         return f"argument {at!r} of {self.name}"
 
@@ -190,7 +190,8 @@ class ProfileDef:
     def add(self, task: TaskDef) -> None:
         self.tasks[task.name] = task
         if task.settings.weight is not None or task.settings.cost is not None:
-            task.estimator = Estimator(task.name, task.settings.weight, task.settings.cost, self.settings.quotas)
+            weight, cost = task.settings.weight, task.settings.cost
+            task.estimator = Estimator(task.name, task.signatures, weight, cost, self.settings.quotas)
         for name in (task.name, *task.settings.aliases):
             self.tasks_and_aliases[name] = self._by_encoded_name[name.encode()] = task
 

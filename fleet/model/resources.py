@@ -12,6 +12,7 @@ from numbers import Real
 from typing import Any, TypeVar
 
 from fleet.errors import ConfigError, OverLimit
+from fleet.model.signatures import Signatures
 from fleet.util import checks
 from fleet.util.checks import Duration
 
@@ -133,21 +134,32 @@ def has_cost(text: bytes) -> bool:
     return text.count(b"+") > 1
 
 
-def _call(what: str, function: Callable[..., T], args: Sequence[object], kwargs: Mapping[str, object]) -> T:
+def _call(
+    what: str, function: Callable[..., T], args: Sequence[object], kwargs: Mapping[str, object], task: Signatures
+) -> T:
+    """The task's defaults are looked for only once the call has failed, so that other calls pay nothing for them."""
     try:
         return function(*args, **kwargs)
     except TypeError as error:
-        if error.__traceback__ and error.__traceback__.tb_next:
-            raise
-        raise ConfigError(f"{what} must take the task's own parameters, and repeat their defaults: {error}") from None
+        if not (completed := task.with_defaults(function, args, kwargs)):
+            if error.__traceback__ and error.__traceback__.tb_next:
+                raise
+            raise ConfigError(f"{what} must take the task's own parameters: {error}") from None
+    return _call(what, function, *completed, task)
 
 
 class Estimator:
     """Works out the resources of one task's jobs. `quotas` is None if this process does not know the profile's."""
 
     def __init__(
-        self, task: str, weight: WeightSetting | None, cost: CostSetting | None, quotas: Mapping[str, Quota] | None
+        self,
+        task: str,
+        signatures: Signatures,
+        weight: WeightSetting | None,
+        cost: CostSetting | None,
+        quotas: Mapping[str, Quota] | None,
     ) -> None:
+        self._signatures = signatures
         self._weight, self._cost, self._quotas = weight, cost, quotas
         self._of_weight, self._of_cost = f"the weight of task {task!r}", f"the cost of task {task!r}"
         self.needs_arguments = callable(weight) or callable(cost)
@@ -160,10 +172,12 @@ class Estimator:
         weight, cost = read(known) if known else (None, None)
         if weight is None and (given := self._weight):
             weight = (
-                check_weight(self._of_weight, _call(self._of_weight, given, args, kwargs)) if callable(given) else given
+                check_weight(self._of_weight, _call(self._of_weight, given, args, kwargs, self._signatures))
+                if callable(given)
+                else given
             )
         if cost is None and callable(self._cost):
-            result = _call(self._of_cost, self._cost, args, kwargs)
+            result = _call(self._of_cost, self._cost, args, kwargs, self._signatures)
             return write(weight, check_cost_for(self._of_cost, result, self._quotas))
         return write(weight, self._cost if cost is None and not callable(self._cost) else cost)
 

@@ -8,7 +8,7 @@ import textwrap
 
 import pytest
 
-from fleet import BadArguments, ConfigError
+from fleet import BadArguments, ConfigError, Quota, TaskFailed
 
 pytestmark = pytest.mark.compat
 
@@ -154,3 +154,40 @@ def test_a_task_that_no_module_holds_says_why_it_cannot_be_pickled(main):
     with pytest.raises(pickle.PicklingError, match="top level of a module"):
         pickle.dumps(task)
     assert copy.deepcopy({"task": task})["task"] is task
+
+
+def test_the_functions_of_a_task_get_its_defaults(harness):
+    main, seen = harness.app.profile("main", budget=9, quotas={"rows": Quota(99, per=1)}), []
+
+    def noting(name, answer, *arguments):
+        seen.append((name, *arguments))
+        return answer
+
+    @main.task(
+        key=lambda table, n, *, mode: noting("key", table, n, mode),
+        weight=lambda table, count, mode="own": noting("weight", count, count, mode),
+        cost=lambda table, mode, count: noting("cost", {"rows": count}, count, mode),
+        fallback=lambda table, count, mode: noting("fallback", count, count, mode),
+    )
+    def export(table, count=3, *, mode="fast"):
+        raise ValueError
+
+    assert export.call("orders") == 3
+    assert seen == [("key", 3, "fast"), ("weight", 3, "own"), ("cost", 3, "fast"), ("fallback", 3, "fast")]
+    seen.clear()
+    # A worker calls them for a step that takes the value before it.
+    first = main.task(lambda: "orders", name="first")
+    with pytest.raises(TaskFailed):
+        first.step().then(export.options(key="k"), mode="slow").call()
+    assert seen == [("weight", 3, "slow"), ("cost", 3, "slow")]
+
+
+def test_a_type_error_inside_a_function_of_a_task_is_its_own(harness):
+    calls = []
+    task = harness.app.profile("main", budget=1).task(
+        lambda text="a": text, name="echo", weight=lambda text: calls.append(text) or text + 1
+    )
+    for args in [(), ("b",)]:
+        with pytest.raises(TypeError, match="concatenate"):
+            task.submit(*args)
+    assert calls == ["a", "b"]

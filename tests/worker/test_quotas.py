@@ -130,9 +130,9 @@ def test_a_bad_cost_is_named(app, cost, message):
             use()
 
 
-def test_a_cost_function_that_lacks_the_tasks_defaults_is_named(app):
+def test_a_cost_function_with_other_parameters_than_its_task_is_named(app):
     main = app.profile("main", budget=1, quotas={"tokens": Quota(10, per=1)})
-    ask = main.task(name="ask", cost=lambda prompt, most: {"tokens": most})(lambda prompt, most=3: None)
+    ask = main.task(name="ask", cost=lambda prompt, most: {"tokens": most})(lambda prompt: None)
     with pytest.raises(ConfigError, match="the cost of task 'ask' must take the task's own parameters"):
         ask.submit("prompt")
 
