@@ -131,7 +131,7 @@ class InlineCall(Attempts):
         post: Post,
         *,
         callers_own: bool,
-        deadline: float | None,
+        deadline: float | None = None,
         keep_report: Callable[[Report], bool] = lambda report: False,
     ) -> None:
         """If the caller is interrupted, its own job is cancelled, and any other goes back to the queue.
