@@ -1,8 +1,6 @@
 """Runs a batch for a caller that stands in for a worker, as in run_one, drain and the test kit."""
 
-import contextvars
 import os
-import threading
 import time
 from collections.abc import Callable
 
@@ -11,7 +9,7 @@ from fleet.client.fallbacks import wait_for_hook
 from fleet.client.wait_modes import BLOCKING, WaitMode, before_exit, run_blocking
 from fleet.errors import LeaseLost
 from fleet.executor.batch_calls import Spec, as_one_job, reports_of
-from fleet.executor.inline import InlineCall, InlineExecutor, Post
+from fleet.executor.inline import InlineCall, InlineExecutor, JobThread, Post
 from fleet.executor.messages import KIND, SPLIT, TOKEN, Report
 from fleet.inline import nested_leases
 from fleet.inline.inline_runner import CallerJob, InlineRunner, RunResult
@@ -24,8 +22,8 @@ from fleet.store.formats import ClaimReply
 class _Call(InlineCall):
     """It keeps its report, which is for the batch to hand out."""
 
-    def __init__(self, profile: ProfileDef, call: list[Spec], post: Post) -> None:
-        super().__init__(profile, as_one_job(call), post, callers_own=False)
+    def __init__(self, profile: ProfileDef, call: list[Spec], post: Post, deadline: float | None) -> None:
+        super().__init__(profile, as_one_job(call), post, callers_own=False, deadline=deadline)
         self.report: Report | None = None
         self._tokens = [job.token for job in call]
 
@@ -76,6 +74,11 @@ class CallerBatch(CallerJob):
             self._backend.environment.job_ran(self._call.error)
         # Its caller looks at whether the job has gone back to the queue, so that is what counts if any has.
         return next((result for result in results if not result.info), results[0])
+
+    def deadline(self) -> float | None:
+        """A call may last until the latest deadline among its jobs."""
+        deadlines = [job.deadline() for job in self.jobs]
+        return None if None in deadlines else max(filter(None, deadlines))
 
     def put_back(self) -> None:
         self.put_back_unless_begun()
@@ -136,7 +139,7 @@ class CallerBatch(CallerJob):
         if not specs:
             return
         try:
-            call = self._call = _Call(self._profile, specs, self._tell_executor)
+            call = self._call = _Call(self._profile, specs, self._tell_executor, self.deadline())
             if waits.blocking:
                 call.run_here()
             else:
@@ -164,10 +167,12 @@ class CallerBatch(CallerJob):
             run_blocking(self._make_call(BLOCKING, specs))
             self._wait_until_settled()
 
+        thread = JobThread()
         try:
-            threading.Thread(target=contextvars.copy_context().run, args=(run,), name="fleet-job").start()
-        except RuntimeError:
-            self._put_back_unreported()
+            thread.start(run)
+        except BaseException:
+            if thread.withdraw():
+                self._put_back_unreported()
             raise
 
     def _end(self, reports: dict[bytes, Report]) -> None:

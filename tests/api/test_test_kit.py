@@ -8,7 +8,7 @@ import traceback
 
 import pytest
 
-from fleet import ConfigError, Fleet, ResultTimeout, Retry, Snooze, TaskFailed
+from fleet import ConfigError, Fleet, ResultTimeout, Retry, Snooze, TaskFailed, current_job
 from fleet.testing import Harness
 
 
@@ -141,3 +141,46 @@ def test_the_pytest_setting_applies_to_every_harness(project):
     done = project.run("python", "-m", "pytest", "-p", "no:django", "test_tasks.py")
     assert "1 failed, 1 passed" in done.stdout, done.stdout
     assert '>       assert value == 2, "not two"' in done.stdout
+
+
+@pytest.mark.parametrize("way", ["submit", "dispatch"])
+def test_listeners_and_on_error_may_wait_for_jobs(harness, monkeypatch, way):
+    # A callback that waited for itself would never end.
+    monkeypatch.setattr("fleet.testing._CALLBACK_SECONDS", 600)
+    main, heard = harness.app.profile("main", budget=1), []
+    echo = main.task(lambda text: text, name="echo")
+    fails = main.task(lambda: 1 / 0, name="fails", on_error=lambda error, info: heard.append(echo.call("on_error")))
+    for event in ("started", "failed"):
+        harness.app.on(event, lambda info, event=event: info.task == "fails" and heard.append(echo.call(event)))
+
+    with contextlib.suppress(TaskFailed):
+        getattr(fails, way)()
+    harness.drain()
+    assert sorted(heard) == ["failed", "on_error", "started"]
+
+
+def test_the_error_of_a_job_that_a_listener_ran_reaches_the_test(fleet_harness):
+    harness = fleet_harness(Fleet("memory://"), reraise=[AssertionError])
+    main = harness.app.profile("main", budget=1)
+    checked = main.task(check)
+    harness.app.on("succeeded", lambda info: checked.call(1))
+    checked.submit(2)
+    with pytest.raises(AssertionError):
+        harness.drain()
+
+
+def test_time_left_starts_from_the_tests_clock(harness):
+    main = harness.app.profile("main", budget=1)
+
+    def hours_left():
+        return (left := current_job().time_left) and round(left / 3600)
+
+    plain = main.task(hours_left, name="plain")
+    timed = main.task(hours_left, name="timed", timeout=2 * 3600)
+    due = main.task(hours_left, name="due", deadline=9 * 3600)
+    batch = main.batch(lambda items: [hours_left()] * len(items), name="batch")
+    jobs = [plain.submit(), timed.submit(), due.submit(), timed.options(deadline=4 * 3600).submit()]
+    jobs += [batch.options(deadline=hours * 3600).submit(0) for hours in (5, 8)]
+    harness.advance(3 * 3600)
+    assert [job.result() for job in jobs] == [None, 2, 6, 1, 5, 5]
+    assert due.dispatch().result == 9
