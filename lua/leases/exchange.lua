@@ -37,6 +37,7 @@
 --        and those of outbox.finish
 -- Cost   O(jobs * log backlog). Jobs that succeed take a constant number of commands, and a few reads for each key.
 local admission = require("admission.lib.admission")
+local awaited = require("outcomes.lib.awaited")
 local batches = require("queue.lib.batches")
 local blobs = require("core.blobs")
 local breaker = require("admission.lib.breaker")
@@ -136,7 +137,7 @@ local function claim_jobs(tasks)
   if profile.repair == "jobs" then
     room, wait = 0, REPAIR_WAIT_MS
   elseif room == 0 and profile.result_growth and admission.room() > 0 then
-    urgent = urgent_steps.next(tasks, domain)
+    urgent = awaited.next(tasks, domain) or urgent_steps.next(tasks, domain)
     room = urgent and 1 or 0
   end
   local limit, weight = allowance(room, free)
@@ -166,6 +167,7 @@ local function claim_jobs(tasks)
   if #claim.ids > 0 then
     claim.granted, claim.first_token = admission.grant(claim, args.worker, domain, state)
     room, wait = admission.room_for_jobs()
+    room = urgent and room == 0 and admission.room() > 0 and awaited.next(tasks, domain) and 1 or room
   end
   if reserved and #reserved.ids > 0 then
     local ids, granted, taken = claim.ids, claim.granted, #claim.ids

@@ -11,7 +11,6 @@ local memory = require("outcomes.lib.memory")
 local profile = require("core.profile")
 local script = require("core.script")
 local terminate = require("jobs.lib.terminate")
-local util = require("core.util")
 
 -- Ending a job takes as long as reading this much.
 local ENDING_BYTES = 10240
@@ -33,10 +32,12 @@ local function on_unfinished(id)
     terminate.commit(1)
     return ENDING_BYTES
   end
-  -- A queued job counts only if it is next in its subqueue. For any other, many more results would be stored first.
-  if is_held and (lease or util.first(keys.queue, entries.subqueue(entries.place(entry)), 1)[1] == entry) then
+  if is_held and lease then
     profile.begin()
-    profile.wake_needed = awaited.add(id) and not lease or profile.wake_needed
+    awaited.add(id)
+  elseif is_held and redis.call("ZSCORE", keys.queue, entry) then
+    profile.begin()
+    profile.wake_needed = awaited.add_queued(id, entry) or profile.wake_needed
   end
   return lease and 0 or redis.call("HSTRLEN", keys.jobs, id)
 end

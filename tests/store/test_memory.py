@@ -13,7 +13,7 @@ from fleet.store.keys import SET_CLOCK
 from fleet.transport import scripts
 from tests.support.invariants import check_invariants
 from tests.support.servers import until
-from tests.support.stores import Store, succeed
+from tests.support.stores import Store, ids, succeed
 
 MIB = 1024 * 1024
 LIMIT = 64 * MIB
@@ -282,3 +282,60 @@ def test_a_refusal_reaches_a_producer_whose_request_takes_long_to_arrive(limited
     with pytest.raises(fleet.Unavailable, match="results of profile"):
         main.run(slowly(stored_jobs.push(main.keys, main.sender.next(), "a", ["id"], [b"\npayload"])))
     main.close()
+
+
+@pytest.fixture
+def holding(limited):
+    """A profile that is held back, with room for about four more results."""
+    main = Store(limited, budget=3)
+    main.submit(30)
+    while claims := main.claim():
+        main.exchange(settle=[claims[0].succeeded(60, 1, bytes(2 * MIB))])
+    assert main.metrics().held_by_results
+    yield main
+    main.close()
+
+
+def wait_for(main, *jobs):
+    main.run(stored_jobs.collect(main.keys, jobs))
+
+
+@pytest.mark.parametrize("options", [{}, {"key": "k"}, {"priority": -1}])
+@pytest.mark.parametrize("batches", ["", "a 8 1000"])
+def test_a_job_that_a_caller_waits_for_starts_out_of_turn(holding, options, batches):
+    for key in "abcd":
+        holding.submit(key=key)
+    [last] = holding.submit(**options)
+    wait_for(holding, last)
+    assert holding.claim(3, tasks="other") == holding.claim(3, domain="other") == []
+    assert ids(holding.claim(3, batches=batches)) == [last]
+    assert holding.claim(3) == []
+
+
+def test_a_job_that_a_caller_waits_for_keeps_its_keys_order(holding):
+    holding.declare(budget=3, key_budget=1)
+    too_far, (first, second) = holding.submit(20, key="far")[-1], holding.submit(2, key="near")
+    wait_for(holding, too_far, second)
+    [claim] = holding.claim(3)
+    wait_for(holding, too_far, second)
+    assert (ids([claim]), holding.claim(3)) == ([first], [])
+    # Its result is not kept back in the worker, where it would hold the key.
+    holding.advance(5000)
+    wait_for(holding, too_far, second)
+    ended = claim.succeeded(60, 1, bytes(MIB))
+    assert holding.run(work.result_space(holding.keys, [ended]))[1] == [claim.token]
+    assert ids(holding.claim(3, [ended])) == [second]
+
+
+def test_only_as_many_jobs_start_out_of_turn_as_there_is_room_for(holding):
+    holding.declare(budget=100)
+    wait_for(holding, *holding.submit(50))
+    assert 1 <= sum(len(holding.claim(50)) for _ in range(50)) <= 6
+
+
+def test_a_caller_may_wait_for_the_last_job_first(project, limited):
+    tasks = project.load(TASKS, url=limited.url)
+    jobs = tasks.make.submit_many([(n,) for n in range(60)])
+    project.worker(url=limited.url)
+    until(lambda: held(tasks.app))
+    assert jobs[-1].result(30) == bytes([59]) * 2 * MIB

@@ -3,8 +3,8 @@
 -- group may need. `fetching_steps` lists the first kind until they end.
 local bulk = require("core.bulk")
 local clock = require("core.clock")
+local dequeue = require("queue.lib.dequeue")
 local entries = require("jobs.lib.entries")
-local key_counts = require("admission.lib.key_counts")
 local memory = require("outcomes.lib.memory")
 local records = require("jobs.lib.records")
 local util = require("core.util")
@@ -31,25 +31,19 @@ function urgent_steps.remove(entry, id)
   return fetches(entry) and redis.call("ZREM", keys.fetching_steps, id)
 end
 
-local function may_start(entry, known, domain)
-  local its_domain, key = entries.place(entry)
-  return its_domain == domain and known[select(2, entries.read(entry))]
-    and key_counts.may_start(key, entries.weight(entry))
-end
-
 -- The entry of one that a worker with these tasks can start, if there is one.
 function urgent_steps.next(tasks, domain)
   local known = util.set(tasks)
   for _, id in ipairs(util.due(keys.fetching_steps, clock.ms, MOST_LOOKED_AT)) do
     local entry = records.read(id)
     if entry and (redis.call("ZSCORE", keys.queue, entry) or redis.call("ZSCORE", keys.pending, entry))
-      and may_start(entry, known, domain) then
+      and dequeue.may_take_out_of_turn(entry, known, domain) then
       return entry
     end
   end
   if redis.call("EXISTS", keys.lease_records) == 0 and memory.has_room_for_groups() then
     for _, entry in ipairs(redis.call("ZRANGE", keys.arrivals, 0, MOST_LOOKED_AT - 1)) do
-      if entries.option(entry, "grouped") and may_start(entry, known, domain) then
+      if entries.option(entry, "grouped") and dequeue.may_take_out_of_turn(entry, known, domain) then
         return entry
       end
     end

@@ -5,7 +5,6 @@
 --   results:growth   by how many bytes a job's result has lately outgrown its arguments
 --   results:full     set while submits are refused
 --   streams:seen     what `streams:bytes` was when jobs last ended
-local awaited = require("outcomes.lib.awaited")
 local blobs = require("core.blobs")
 local leases = require("leases.lib.leases")
 local outcomes = require("outcomes.lib.outcomes")
@@ -16,7 +15,8 @@ local util = require("core.util")
 -- Parts of the memory limit. From the first, memory is watched. From the second, values that have been read are
 -- dropped, and jobs wait. From the third, workers keep large results back. From the last, submits are refused.
 local WATCH, HOLD, KEEP_BACK, REFUSE = 0.5, 0.75, 0.8, 0.9
-local GROUPS = 0.89
+-- Jobs that start out of turn stop short of that.
+local OUT_OF_TURN = 0.89
 -- A profile whose results take less than these parts is not to blame, and is neither held nor refused.
 local LEAST_TO_HOLD, LEAST_TO_REFUSE = 0.02, 0.25
 -- About what Redis spends on a small job, or on a small outcome.
@@ -87,7 +87,7 @@ end
 
 -- How many more jobs may start, if all that are running are to have space for their results too. If memory would
 -- be short even without this profile's results, its queue may be the cause, and must be allowed to drain.
-local function jobs_that_fit()
+function memory.room()
   local bytes = spare(HOLD)
   if bytes == math.huge or used - large_bytes() > HOLD * limit then
     return math.huge
@@ -96,15 +96,18 @@ local function jobs_that_fit()
   return math.max(0, math.ceil(bytes / profile.result_growth) - running)
 end
 
--- The same number, or 1 for a job that a caller waits for.
-function memory.room()
-  local room = jobs_that_fit()
-  return room == 0 and spare(REFUSE) > 0 and awaited.any_queued() and 1 or room
+-- For how many jobs' results there is space, if callers wait for those jobs; see awaited.lua.
+function memory.room_out_of_turn()
+  return math.ceil(spare(OUT_OF_TURN) / math.max(1, profile.result_growth or 0))
+end
+
+function memory.has_room_for_awaited()
+  return spare(REFUSE) > 0
 end
 
 -- Whether a group may gather more values, though they hold the profile back; see urgent_steps.lua.
 function memory.has_room_for_groups()
-  return spare(GROUPS) > 0
+  return spare(OUT_OF_TURN) > 0
 end
 
 -- Whether it is time to drop what nobody needs.
@@ -119,7 +122,7 @@ end
 
 -- Whether jobs wait to start, or their results wait in workers.
 function memory.is_holding()
-  return (jobs_that_fit() == 0 or spare(KEEP_BACK) < 1) and redis.call("EXISTS", keys.queue, keys.leases) > 0
+  return (memory.room() == 0 or spare(KEEP_BACK) < 1) and redis.call("EXISTS", keys.queue, keys.leases) > 0
 end
 
 -- By how many bytes storing a job's outcome of this size would grow memory.

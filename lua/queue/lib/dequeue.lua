@@ -161,7 +161,14 @@ function dequeue.take(claim, tasks, has_only_queue)
   end
 end
 
--- The same for one job that is queued or pending, and that its key's limits let start.
+-- Whether a job is for this worker, and its key's limits let it start.
+function dequeue.may_take_out_of_turn(entry, known, domain)
+  local its_domain, key = entries.place(entry)
+  return its_domain == domain and known[select(2, entries.read(entry))]
+    and key_counts.may_start(key, entries.weight(entry))
+end
+
+-- Moves one such job, which is queued or pending, to the claim.
 function dequeue.take_out_of_turn(claim, tasks, entry)
   local _, key = entries.place(entry)
   queue.remove(entry)
