@@ -92,7 +92,8 @@ class Ticker:
                 )
                 self._remind("tick_failed", message, logging.ERROR, traceback=info.traceback)
             else:
-                batch.ticks.append(Tick(stored, following, job, submitter.script_options()))
+                aliases = submitter.task.settings.aliases if schedules.declared_task(stored.id) else ()
+                batch.ticks.append(Tick(stored, following, job, submitter.script_options(), aliases))
                 batch.hooks.append(hooks)
         return batch
 

@@ -53,6 +53,8 @@ class Tick(NamedTuple):
     job: NewJob
     # As the submit script takes them.
     options: Mapping[str, object]
+    # Of the task, if it declares the schedule.
+    aliases: Sequence[str] = ()
 
 
 class Taken(NamedTuple):
@@ -204,6 +206,11 @@ def take(keys: Keys, request: Request, ids: Sequence[str]) -> Plan[Taken]:
     return Taken(_read(reply), reply["now_ms"], bool(reply["is_full"]))
 
 
+def _options(tick: Tick) -> str:
+    earlier_ids = [_DECLARED + alias for alias in tick.aliases]
+    return json.dumps({**tick.options, "resources": tick.job.resources, "earlier_ids": earlier_ids})
+
+
 def fire(keys: Keys, request: Request, ticks: Sequence[Tick]) -> Plan[str]:
     """A letter for each tick, such as QUEUED."""
     arguments = {
@@ -217,7 +224,7 @@ def fire(keys: Keys, request: Request, ticks: Sequence[Tick]) -> Plan[str]:
         "job_ids": [tick.job.id for tick in ticks],
         "job_keys": [tick.job.key for tick in ticks],
         "envelopes": [tick.job.payload for tick in ticks],
-        "options": [json.dumps({**tick.options, "resources": tick.job.resources}) for tick in ticks],
+        "options": list(map(_options, ticks)),
     }
     letters: bytes = (yield from call("fire_ticks", keys, arguments))["letters"]
     return letters.decode()

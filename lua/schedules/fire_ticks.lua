@@ -4,7 +4,8 @@
 -- Lists  ids, revisions, ticks   100 at most, as take_ticks.lua gave them
 --        followings              the tick to come after each
 --        job_ids, tasks, job_keys, envelopes
---        options                 JSON, for enqueue.lua and unique.lua
+--        options                 JSON, for enqueue.lua and unique.lua. `earlier_ids` has those of a declared schedule
+--                                under its task's aliases.
 -- Reply  letters                 one for each: "+" queued, "=" skipped as an unfinished job has its unique value,
 --                                "q" the queue is full, "k" its key's queue is, "-" it has fired, changed or gone
 -- Cost   O(ticks * (log backlog + log schedules))
@@ -25,9 +26,34 @@ local ids, revisions, ticks, followings = lists.ids, lists.revisions, lists.tick
 local job_ids, tasks, job_keys, envelopes = lists.job_ids, lists.tasks, lists.job_keys, lists.envelopes
 local all_options = lists.options
 
+local function move_on(state, tick)
+  state.tick = tick
+  schedules.write(state)
+  schedules.look_at(state.id, tick)
+end
+
+-- While a task is being renamed, workers with the old code keep its schedule under the old name. Whichever name comes
+-- to a tick first fires it. If an old one has, this returns the tick to go on with.
+local function tick_after_earlier(state, earlier_ids, following)
+  for _, id in ipairs(earlier_ids) do
+    local earlier = schedules.read(id)
+    if earlier and earlier.when == state.when and earlier.last_tick > 0 and earlier.tick > state.tick then
+      return earlier.tick
+    elseif earlier and earlier.last_tick >= state.tick then
+      return following
+    end
+  end
+end
+
 local function fire(i, room)
   local state, options = schedules.read(ids[i]), cjson.decode(all_options[i])
   if not state or state.revision ~= revisions[i] or state.tick ~= ticks[i] + 0 or state.tick > clock.ms then
+    return "-"
+  end
+  local earlier_ids = options.earlier_ids or {}
+  local later = tick_after_earlier(state, earlier_ids, followings[i] + 0)
+  if later then
+    move_on(state, later)
     return "-"
   end
   local twin = options.unique and unique.twin(options)
@@ -46,9 +72,11 @@ local function fire(i, room)
     state.last_tick, state.last_job = state.tick, job_ids[i]
   end
   -- After the job, so that half a script loses no tick.
-  state.tick = followings[i] + 0
-  schedules.write(state)
-  schedules.look_at(state.id, state.tick)
+  move_on(state, followings[i] + 0)
+  -- Any worker that still has the old code stores its schedule again, from the next tick on.
+  for _, id in ipairs(earlier_ids) do
+    schedules.remove(id)
+  end
   return twin and "=" or "+"
 end
 

@@ -101,6 +101,15 @@ def test_a_schedule_follows_a_task_that_was_renamed(kit):
     assert (kit.drain(), kit.ran, info.task, info.args) == (1, [Tenant(7)], "old_name", (Tenant(7),))
 
 
+def test_a_declared_schedule_replaces_that_of_its_tasks_old_name(kit):
+    kit.main.task(lambda: kit.ran.append("tick"), name="deliver", aliases=["send"], every=60)
+    kit.drain()
+    kit.app.backend.run(kit.app.backend.declare(kit.main.definition, "worker"))
+    kit.app.backend.run(stored.declare_schedules(kit.app.backend.keys("main"), ["send every 60000ms"]))
+    kit.advance(60)
+    assert (kit.drain(), [each.name for each in kit.app.schedules.list()]) == (1, ["deliver"])
+
+
 def test_names_are_text_and_pages_give_each_schedule_once(kit):
     kit.main.task(lambda: kit.ran.append("declared"), name="nightly", every=60)
     kit.app.profile("empty", budget=1)

@@ -221,3 +221,23 @@ def test_a_name_is_in_one_profile_however_changes_race_or_stop_halfway(server, a
         assert holders() == ({last} - {None})
         assert (server.client.hget(directory, "s") or b"").decode().split()[1:] == sorted(holders())
     assert set(seen) == {0, 1}
+
+
+def test_a_renamed_tasks_schedule_fires_each_tick_under_one_name(store):
+    old, new = "send every 1000ms", "deliver every 1000ms"
+    main = store(budget=1, schedules=[old, new])
+
+    def fired(*names, after=1000):
+        """Workers with these names of the task come to the ticks in this order."""
+        main.run(schedules.declare_schedules(main.keys, [old] * ("send" in names), only_missing=True))
+        main.advance(after)
+        ticks = {tick.of.name: tick._replace(aliases=["send"] * (tick.of.name != "send")) for tick in main.take_ticks()}
+        return [name for name in names if name in ticks and main.fire([ticks[name]]) == "+"]
+
+    assert fired("send", "deliver") == ["send"]
+    assert fired("deliver", "send") == ["deliver"]
+    assert fired("deliver", "send") == ["deliver"]
+    # The new code is rolled back for a while, and then deployed for good.
+    assert [fired("send", after=HOLD_MS) for _ in range(3)] == [["send"]] * 3
+    assert (fired("deliver", after=HOLD_MS), fired("deliver", after=0)) == ([], ["deliver"])
+    assert [each.name for each in main.run(schedules.page(main.keys, "", 10))] == ["deliver"]
