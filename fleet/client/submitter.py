@@ -141,7 +141,8 @@ class Submitter:
         if "domain" in options:
             written["domains"] = options["domain"]
         if "unique" in options:
-            written["unique"] = hashlib.blake2b(f"{task.name} {options['unique']}".encode(), digest_size=16).hexdigest()
+            values = (f"{name} {options['unique']}".encode() for name in (task.name, *task.settings.aliases))
+            written["unique"] = ",".join(hashlib.blake2b(each, digest_size=16).hexdigest() for each in values)
         if options.get("unique_until") == "start":
             written["until_start"] = True
         return written | {name: options[name] for name in ("priority", "at") if name in options}

@@ -3,7 +3,7 @@
 --   priority
 --   delay, at      ms from now, or the time in ms, before which it does not start
 --   deadline       ms from now
---   unique         a digest that no other unfinished job has
+--   unique         digests, joined by commas, that no other unfinished job has
 --   keep           ms for which an outcome is kept if no worker says otherwise
 --   call           a caller waits for it, so an open breaker ends it
 --   resources      its weight and cost, as in entries.lua
@@ -87,7 +87,9 @@ function enqueue.store(job, options)
     redis.call("ZADD", keys.deadlines, deadline, job.id)
   end
   if options.unique then
-    redis.call("HSET", keys.unique, options.unique, job.id)
+    for digest in entries.digests(options.unique) do
+      redis.call("HSET", keys.unique, digest, job.id)
+    end
   end
   if job.key ~= "" then
     key_counts.count_new_job(job.key)

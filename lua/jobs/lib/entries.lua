@@ -51,6 +51,11 @@ function entries.option(entry, name)
   return last and string.match(entry, "^%S+", last + 1)
 end
 
+-- Iterates over the digests of the option `unique`, if there is one: a digest for each name of the task.
+function entries.digests(unique)
+  return string.gmatch(unique or "", "[^,]+")
+end
+
 function entries.weight_in(resources)
   return (string.match(resources, "^%+(%d+)") or 1) + 0
 end

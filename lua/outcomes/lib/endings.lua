@@ -24,7 +24,9 @@ function endings.add(id, entry, key, state, runs_on)
     with_deadlines[#with_deadlines + 1] = id
   end
   if unique then
-    digests[#digests + 1], digest_owners[#digests + 1] = unique, id
+    for digest in entries.digests(unique) do
+      digests[#digests + 1], digest_owners[#digests + 1] = digest, id
+    end
   end
   if hooks.wants_outcome(entry) then
     hooked[#hooked + 1], hooked_ids[#hooked + 1], on_recorded = entry, id, hooks.on_recorded

@@ -110,8 +110,8 @@ local function check_job(id)
   if deadline then
     redis.call("ZADD", keys.deadlines, deadline, id)
   end
-  if unique then
-    redis.call("HSETNX", keys.unique, unique, id)
+  for digest in entries.digests(unique) do
+    redis.call("HSETNX", keys.unique, digest, id)
   end
   if key ~= "" then
     redis.call("HSETNX", keys.key_jobs, key, 1)
@@ -228,7 +228,7 @@ function job_checks.all()
     { hash = keys.unique, keep = function(digest)
       -- A dead letter that is queued again keeps its id, and not its unique value.
       local entry = entry_of(redis.call("HGET", keys.unique, digest))
-      return entry and entries.option(entry, "unique") == digest
+      return entry and string.find(entries.option(entry, "unique") or "", digest, 1, true) ~= nil
     end },
     { zset = keys.turns, visit = check_turn },
     { hash = keys.jobs, visit = check_job },
