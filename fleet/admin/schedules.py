@@ -10,6 +10,7 @@ from typing import Any
 from fleet.admin.jobs import Page
 from fleet.admin.listing import Unreadable, one_of_many
 from fleet.client.backend import Backend
+from fleet.client.schedules import delete_from, finish_move
 from fleet.client.submitter import Submitter
 from fleet.codec import Codec
 from fleet.codec.classes import Unknown
@@ -50,27 +51,21 @@ def put_schedule(
             raise UnknownProfile(task.profile)
         yield from jobs.check_resources(keys, [(job.resources, job.key)])
         version, others = yield from schedules.claim_name(backend.namespace, name, task.profile)
-        yield from _delete_from(backend, others, name, version)
-        yield from schedules.put(keys, name, version, schedule, task.name, options, job.payload)
         if others:
-            yield from schedules.settle_name(backend.namespace, name, task.profile, version)
+            move = schedules.Move(version, others, str(schedule))
+            yield from schedules.begin_move(keys, name, move, task.name, options, job.payload)
+            yield from finish_move(backend, task.profile, name, move, task.name, options, job.payload)
+        else:
+            yield from schedules.put(keys, name, version, schedule, task.name, options, job.payload)
 
     return backend.declaring(task.profile, plan)
 
 
 def delete_schedule(backend: Backend, name: str) -> Plan[bool]:
     version, holders = yield from schedules.claim_name(backend.namespace, name, "")
-    existed = yield from _delete_from(backend, holders, name, version)
+    existed = yield from delete_from(backend, holders, name, version)
     if holders:
         yield from schedules.settle_name(backend.namespace, name, "", version)
-    return existed
-
-
-def _delete_from(backend: Backend, holders: Sequence[str], name: str, version: str) -> Plan[bool]:
-    existed = False
-    for profile in holders:
-        with backend.sender() as sender, contextlib.suppress(UnknownProfile):
-            existed |= yield from schedules.delete(backend.keys(profile), sender.next(), name, version)
     return existed
 
 

@@ -1,9 +1,12 @@
-"""Turns the ticks that are due into jobs, a batch at a time, for workers and the test kit alike."""
+"""Turns the ticks that are due into jobs, a batch at a time, for workers and the test kit alike.
+
+It also finishes moving schedules between profiles, which a worker does if the caller of `put` has not.
+"""
 
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, partial
 from itertools import takewhile
 from typing import Any
@@ -15,10 +18,11 @@ from fleet.executor.callbacks import call_safely
 from fleet.model import envelope
 from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.model.records import ErrorInfo, NewJob
+from fleet.model.schedule import Schedule
 from fleet.model.submissions import NO_HOOKS, Submission, SubmitHooks
 from fleet.store import formats, schedules
 from fleet.store.calls import Sender
-from fleet.store.schedules import Stored, Taken, Tick
+from fleet.store.schedules import Move, Stored, Taken, Tick
 from fleet.transport.plans import Plan
 from fleet.util.ids import new_ids
 from fleet.util.log_events import event
@@ -52,6 +56,8 @@ class Ticker:
         # the next schedule is due.
         self._left: list[str] = []
         self.next_in = 0.0
+        # The schedules that it has taken and that cannot fire, as the put that was moving them here has failed.
+        self.unfinished_moves: list[Stored] = []
 
     def _may_fire(self, schedule_id: str) -> bool:
         """Any worker fires a schedule that was put. A declared one must stop once no worker's code declares it."""
@@ -71,12 +77,23 @@ class Ticker:
         taken = yield from schedules.take(self._keys, self._sender.next(), ids)
         if taken.is_full:
             self._remind("ticks_waiting", "its schedules wait for room, as its queue or Redis's memory is full")
+        self.unfinished_moves += [each for each in taken.schedules if each.move]
         return taken
+
+    def finish_move(self) -> Plan[None]:
+        """For one of `unfinished_moves`. If it fails, a worker takes that schedule again after a few seconds."""
+        each = self.unfinished_moves.pop()
+        assert each.move
+        return finish_move(
+            self._backend, self._profile.name, each.id, each.move, each.task, each.options, each.envelope
+        )
 
     def prepare(self, taken: Taken) -> Batch:
         """A tick whose job cannot be made here stays due, and is taken again after a few seconds."""
         batch, task_named = Batch(taken.now_ms), cache(partial(self._backend.registry.task, self._profile.name))
         for stored, short_id in zip(taken.schedules, new_ids(len(taken.schedules)), strict=True):
+            if stored.move:
+                continue
             submitter = Submitter(self._backend, task_named(stored.task), stored.options)
             hooks = submitter.hooks("schedule")
             try:
@@ -179,6 +196,24 @@ def _listed(about: Sequence[Stored]) -> str:
     return f"schedule{'s' if len(about) > 1 else ''} {names}" + (f" and {more} more" if more > 0 else "")
 
 
+def delete_from(backend: Backend, holders: Sequence[str], name: str, version: str) -> Plan[bool]:
+    """Returns whether any of these profiles had the schedule."""
+    existed = False
+    for profile in holders:
+        with backend.sender() as sender, contextlib.suppress(UnknownProfile):
+            existed |= yield from schedules.delete(backend.keys(profile), sender.next(), name, version)
+    return existed
+
+
+def finish_move(
+    backend: Backend, profile: str, name: str, move: Move, task: str, options: Mapping[str, object], whole: bytes
+) -> Plan[None]:
+    """Follows `schedules.begin_move`. Several processes may do it at once."""
+    yield from delete_from(backend, move.profiles, name, move.version)
+    yield from schedules.put(backend.keys(profile), name, move.version, Schedule.parse(move.when), task, options, whole)
+    yield from schedules.settle_name(backend.namespace, name, profile, move.version)
+
+
 def fire_all_due(backend: Backend) -> Plan[None]:
     """Does for each of the app's profiles what its workers would."""
     for profile in list(backend.registry.profiles.values()):
@@ -189,3 +224,5 @@ def fire_all_due(backend: Backend) -> Plan[None]:
             while (taken := (yield from ticker.take())) and taken.schedules:
                 if (batch := ticker.prepare(taken)).ticks:
                     ticker.finish(batch, (yield from ticker.fire(batch)()))
+                while ticker.unfinished_moves:
+                    yield from ticker.finish_move()

@@ -22,6 +22,17 @@ QUEUED, SKIPPED, QUEUE_FULL, KEY_FULL, STALE = "+=qk-"
 _DECLARED = "!"
 # A guess at Redis's time must not be ahead of it, and this host's clock may be.
 _CLOCK_MARGIN_MS = 1000
+# When workers come to a schedule whose move was left unfinished.
+_MOVE_CHECKS = Schedule(None, 5000, "UTC")
+
+
+class Move(NamedTuple):
+    """A put that has yet to delete its name from other profiles. Until it has, its schedule does not fire."""
+
+    version: str
+    profiles: list[str]
+    # The schedule's own timing. Meanwhile it is stored with _MOVE_CHECKS.
+    when: str
 
 
 class Stored(NamedTuple):
@@ -39,6 +50,7 @@ class Stored(NamedTuple):
     options: dict[str, Any]
     # Empty for a declared schedule, whose jobs each worker makes from its own code.
     envelope: bytes
+    move: Move | None = None
 
     @property
     def name(self) -> str:
@@ -80,6 +92,7 @@ def _read(reply: Reply) -> list[Stored]:
             continue
         _, revision, _, *times, last_job, when = state.decode().split(" ", 7)
         (tick, last_tick, last_success), (fields, whole) = map(int, times), envelope.split(definition)
+        move = Move(*fields["move"]) if "move" in fields else None
         found.append(
             Stored(
                 id=schedule_id.decode(),
@@ -88,10 +101,11 @@ def _read(reply: Reply) -> list[Stored]:
                 last_tick=last_tick,
                 last_success=last_success,
                 last_job=last_job if last_tick else None,
-                schedule=Schedule.parse(when),
+                schedule=Schedule.parse(move.when if move else when),
                 task=declared_task(schedule_id.decode()) or fields["task"],
                 options=fields.get("options", {}),
                 envelope=whole,
+                move=move,
             )
         )
     return found
@@ -129,6 +143,12 @@ def put(
 ) -> Plan[None]:
     definition = envelope.join({"task": task, "options": dict(sorted(options.items()))}, whole)
     return _put(keys, [(name, schedule, definition)], version, only_missing=False)
+
+
+def begin_move(keys: Keys, name: str, move: Move, task: str, options: Mapping[str, object], whole: bytes) -> Plan[None]:
+    """Stores the schedule in a form that does not fire, and from which any worker can finish the put."""
+    definition = envelope.join({"task": task, "options": dict(options), "move": move}, whole)
+    return _put(keys, [(name, _MOVE_CHECKS, definition)], move.version, only_missing=False)
 
 
 def declare_schedules(keys: Keys, declared: Iterable[str], *, only_missing: bool = False) -> Plan[None]:

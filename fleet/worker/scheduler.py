@@ -24,6 +24,7 @@ _POLL_SECONDS = 0.5
 # The first wait for room in a full queue. It doubles for as long as there is none.
 _ROOM_SECONDS = 0.02
 _SLOW_HOOK_SECONDS = 30.0
+_MOVE_SECONDS = 1.0
 
 
 class Scheduler:
@@ -98,6 +99,10 @@ class Scheduler:
         if taken.schedules and (batch := await self._on_thread(partial(ticker.prepare, taken))).ticks:
             letters, _ = await self._session.persist(ticker.fire(batch))
             await self._on_thread(partial(ticker.finish, batch, letters))
+        # After the ticks, since the other profile's shard may be down.
+        while ticker.unfinished_moves and await self._session.attempt(ticker.finish_move(), _MOVE_SECONDS):
+            pass
+        ticker.unfinished_moves.clear()
         return True
 
     async def _on_thread(self, work: Callable[[], T]) -> T:

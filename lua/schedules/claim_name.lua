@@ -1,9 +1,10 @@
 -- Begins a put or a delete. A name is unique in the namespace, and its schedule lives with its task's profile, which
 -- may be on another shard. So each name has a list of the profiles that may hold it, and each change gets a version.
 --
--- The caller deletes the name from all listed profiles but its own before it puts it there, and then calls
--- settle_name.lua. A profile refuses a version older than one that it has seen. So whichever callers race or die, no
--- two profiles hold the name at once.
+-- If other profiles are listed, the caller first stores the schedule in its own in a form that does not fire. It then
+-- deletes the name from the others, puts the schedule for good, and calls settle_name.lua. If it fails, a worker of its
+-- profile does those steps. A profile refuses a version older than one that it has seen. So whichever callers race or
+-- die, no two profiles fire the schedule at once, and only a delete leaves it in none.
 --
 -- Keys   "<namespace>:schedules", a hash of name → "<version>[ <profile>]...". The field " " has the last version.
 -- Args   name

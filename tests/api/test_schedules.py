@@ -89,6 +89,24 @@ def test_a_name_moves_with_its_task_to_another_profile(kit):
     assert [(each.name, each.profile) for each in kit.app.schedules.list()] == [("acme", "other")]
 
 
+@pytest.mark.parametrize("failing", ["begin_move", "delete", "put", "settle_name"])
+def test_a_move_that_fails_halfway_leaves_the_schedule_in_one_profile(kit, monkeypatch, failing):
+    def fail(*args):
+        raise fleet.Unavailable("the shard is down")
+
+    other = kit.app.profile("other", budget=1).task(lambda: kit.ran.append("other"), name="job")
+    kit.app.schedules.put("acme", kit.report, ("a",), every=60)
+    with monkeypatch.context() as patched, pytest.raises(fleet.Unavailable):
+        patched.setattr(stored, failing, fail)
+        kit.app.schedules.put("acme", other, cron="* * * * *")
+    kit.advance(5)
+    assert kit.drain() == 0
+    kit.advance(55)
+    profile = "main" if failing == "begin_move" else "other"
+    assert (kit.drain(), [each.profile for each in kit.app.schedules.list()]) == (1, [profile])
+    assert (kit.ran == ["other"]) == (profile == "other")
+
+
 def test_a_schedule_follows_a_task_that_was_renamed(kit):
     def renamed(tenant: Tenant):
         kit.ran.append(tenant)

@@ -201,7 +201,9 @@ def test_a_name_is_in_one_profile_however_changes_race_or_stop_halfway(server, a
         return steps(by_name.put_schedule(tasks[profile]._submitter, "s", Schedule(None, DAY, "UTC"), (1,), {}))
 
     def holders():
-        return {name for name in tasks if server.client.hexists(f"fleet:{{{name}}}:schedule_states", "s")}
+        """Those in which it fires."""
+        stored = {name: server.client.hget(f"fleet:{{{name}}}:schedule_definitions", "s") for name in tasks}
+        return {name for name, definition in stored.items() if definition and b'"move"' not in definition}
 
     seen = Counter()
     for seed in range(60):
