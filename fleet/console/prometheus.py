@@ -36,6 +36,7 @@ _GAUGES = {
     "items": ("window_items", "Items that wait for a window."),
     "stuck_keys": ("stuck_keys", "Keys blocked by a window that keeps failing."),
     "paused": ("paused", "1 if the profile is paused."),
+    "held_by_results": ("held_by_results", "1 if jobs wait because unread results have nearly filled Redis."),
     "oldest_waiting": ("oldest_waiting_seconds", "Age of the oldest waiting job."),
     "oldest_running": ("oldest_running_seconds", "Age of the oldest running job."),
     "arrival_rate": ("arrivals_per_second", "Jobs accepted, over the last ten seconds."),

@@ -83,6 +83,7 @@ class MetricsTracker:
             "startup": self.scaling.startup.seconds,
             "startup_load": self.scaling.startup.load,
             "paused": int(metrics.paused),
+            "held_by_results": int(metrics.held_by_results),
             "breaker": metrics.breaker or "none",
             "throttled_for": metrics.throttled_for,
             "oldest_waiting": measured.oldest_waiting,

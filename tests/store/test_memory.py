@@ -7,8 +7,9 @@ import pytest
 
 import fleet
 from fleet import Fleet
+from fleet.coordinator.metrics_tracker import MetricsTracker
 from fleet.store import jobs as stored_jobs
-from fleet.store import work
+from fleet.store import measuring, work
 from fleet.store.keys import SET_CLOCK
 from fleet.transport import scripts
 from tests.support.invariants import check_invariants
@@ -294,6 +295,11 @@ def holding(limited):
     assert main.metrics().held_by_results
     yield main
     main.close()
+
+
+def test_being_held_back_is_published(holding):
+    measured = holding.run(measuring.measure(holding.keys, measuring.NO_HISTOGRAMS, 0))
+    assert MetricsTracker({}).advance(measured).fields["held_by_results"] == "1"
 
 
 def wait_for(main, *jobs):
