@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
-from fleet.store.keys import call_on_keys
+from fleet.store import migrations, profiles
+from fleet.store.keys import Keys, call_on_keys
 from fleet.transport.plans import Plan, plain
 
 BATCH = 100
@@ -30,8 +32,20 @@ def _call(name: str, keys: Sequence[bytes], route: bytes, /, **arguments: object
 def lead(namespace: str, name: str, lease: float) -> Plan[bytes | None]:
     """The term, if this coordinator leads. A lease of 0 gives the lead up."""
     key = _key(namespace, "coordinator")
-    term: bytes | None = (yield from _call("lead", [key], key, name=name, lease_ms=round(lease * 1000)))["term"]
+    ask = partial(_call, "lead", [key], key, name=name, lease_ms=round(lease * 1000), format=migrations.FORMAT)
+    reply = yield from ask(upgraded=0)
+    # Until a profile has been upgraded, it is only the older release that can measure it.
+    if reply["is_older"] and (yield from _is_any_upgraded(namespace)):
+        reply = yield from ask(upgraded=migrations.FORMAT)
+    term: bytes | None = reply["term"]
     return term
+
+
+def _is_any_upgraded(namespace: str) -> Plan[bool]:
+    for name in (yield from profiles.names(namespace)):
+        if int((yield plain(b"HGET", Keys(namespace, name).state, "format")) or 0) == migrations.FORMAT:
+            return True
+    return False
 
 
 def publish(namespace: str, term: bytes, points_kept: int, publications: Sequence[Publication]) -> Plan[bool]:
@@ -49,11 +63,11 @@ def publish(namespace: str, term: bytes, points_kept: int, publications: Sequenc
     return True
 
 
-def read(namespace: str, profiles: Sequence[str]) -> Plan[tuple[float, dict[str, dict[str, str]]]]:
+def read(namespace: str, names: Sequence[str]) -> Plan[tuple[float, dict[str, dict[str, str]]]]:
     """Redis's time, and the fields of those profiles that have any."""
     found = {}
-    for start in range(0, max(1, len(profiles)), BATCH):
-        batch = profiles[start : start + BATCH]
+    for start in range(0, max(1, len(names)), BATCH):
+        batch = names[start : start + BATCH]
         keys = [_key(namespace, "metrics", name) for name in batch]
         reply = yield from _call("read_published", keys, _key(namespace))
         for name, stored in zip(batch, reply["hashes"], strict=True):

@@ -24,6 +24,7 @@ from fleet.cli.main import main
 from fleet.console import server_socket, tokens
 from fleet.console.security import SecurityMiddleware
 from fleet.coordinator import published_metrics
+from fleet.store.migrations import FORMAT
 from tests.support.projects import BIN
 from tests.support.servers import free_port, until
 
@@ -92,7 +93,7 @@ class Coordinator:
 
 def hold_the_lead(server):
     """Another leads for an hour and publishes nothing, so that the test decides what the metrics are."""
-    server.client.set("{fleet}:coordinator", f"other 1 {round((time.time() + 3600) * 1000)}")
+    server.client.set("{fleet}:coordinator", f"other 1 {round((time.time() + 3600) * 1000)} {FORMAT}")
 
 
 def publish(server, profile, age=-3600, **fields):

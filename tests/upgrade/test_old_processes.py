@@ -5,6 +5,7 @@ import logging
 import pytest
 
 import fleet
+from fleet.store import migrations, published
 from tests.support.servers import until
 from tests.upgrade.releases import documented_acl_rule, make_due, state
 
@@ -100,3 +101,20 @@ def test_a_new_worker_waits_for_one_lease_at_most(old_release, project, own_serv
     assert tasks.app.job(job_id).result(30) == "a"
     assert len(project.notes("started")) == 2
     assert server.client.acl_log() == []
+
+
+def test_a_new_coordinator_takes_the_lead_once_a_profile_is_upgraded(old_release, project, server):
+    tasks = project.load(TASKS)
+    old_release.python(project, "-c", "from tasks import *; job.submit('a')")
+    old = old_release.start(project, "-c", "from fleet.cli.main import main; main()", "coordinator", "--no-http")
+    until(lambda: server.client.exists("{fleet}:metrics:main"), 30)
+
+    def lead():
+        return tasks.app.backend.run(published.lead("fleet", "new", 600))
+
+    assert lead() is None
+    tasks.job.submit("b")
+    assert int(state(server.client, "main", "format")) == migrations.FORMAT
+    term = lead()
+    until(lambda: "no longer leads" in old.log)
+    assert term and lead() == term

@@ -2,4 +2,7 @@
 
 from fleet.store.migrations.format_1 import upgrade
 
-__all__ = ["upgrade"]
+# The present format, as in lua/core/script.lua.
+FORMAT = 2
+
+__all__ = ["FORMAT", "upgrade"]

@@ -11,6 +11,7 @@ import urllib.request
 
 import pytest
 
+from fleet.store.migrations import FORMAT
 from tests.support.projects import Project
 from tests.support.servers import until
 
@@ -85,7 +86,7 @@ class Site:
 
     def stop_publishing(self):
         """Another leads for an hour and publishes nothing, so that the test decides what the metrics are."""
-        self.published.set("{fleet}:coordinator", f"other 1 {round((time.time() + 3600) * 1000)}")
+        self.published.set("{fleet}:coordinator", f"other 1 {round((time.time() + 3600) * 1000)} {FORMAT}")
 
     def publish(self, profile, age=-3600, **fields):
         """By default the metrics are dated ahead, so that they stay fresh however slowly the test runs."""
