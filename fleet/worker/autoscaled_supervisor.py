@@ -5,6 +5,7 @@ import os
 import select
 import socket
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,6 +20,7 @@ from fleet.worker.options import WorkerOptions
 from fleet.worker.supervisor import Supervisor
 
 _POLL_SECONDS = 0.1
+_REPEAT_SECONDS = 1.0
 
 
 class ControlInbox:
@@ -62,6 +64,7 @@ class AutoscaledSupervisor(Supervisor):
         self._draining = False
         self._signalled = False
         self._last_status: WorkerStatus | None = None
+        self._repeat_at = 0.0
         # For consumers whose devices the autoscaler may have given to other workers too.
         self._most_slots: dict[Consumer, int] = {}
 
@@ -109,10 +112,12 @@ class AutoscaledSupervisor(Supervisor):
         if self._draining and not self.stopping and all(consumer.runner.quiet for consumer in self.consumers):
             self.stop(float("inf"))
         pools = [consumer.pool for consumer in self.consumers]
-        status = WorkerStatus(sum(pool.busy for pool in pools), self.stopping, any(pool.loading for pool in pools))
-        if status != self._last_status:
+        busy, loading = sum(pool.busy for pool in pools), any(pool.loading for pool in pools)
+        lease = max((consumer.session.lease for consumer in self.consumers), default=0)
+        status = WorkerStatus(busy, self.stopping, loading, lease)
+        if status != self._last_status or time.monotonic() >= self._repeat_at:
             self._inbox.control_channel.send(status)
-            self._last_status = status
+            self._last_status, self._repeat_at = status, time.monotonic() + _REPEAT_SECONDS
 
     def _stop_within(self, grace: float) -> None:
         if not grace or self._stop_by == float("inf"):

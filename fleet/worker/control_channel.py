@@ -23,12 +23,14 @@ class ControlMessage(StrEnum):
 
 
 class WorkerStatus(NamedTuple):
-    """The worker sends one when it has started, and then whenever it changes."""
+    """The worker sends one when it has started, whenever it changes, and every second to show that it is not frozen."""
 
     running: int
     # The worker is exiting, so the autoscaler can no longer resume it.
     leaving: bool
     loading: bool = False
+    # The longest of its profiles' leases, in seconds.
+    lease: float = 0
 
 
 class ControlChannel:

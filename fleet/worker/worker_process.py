@@ -13,6 +13,8 @@ from fleet.worker.control_channel import ControlChannel, ControlMessage, WorkerS
 
 # All that a worker starts inherits this variable.
 _ID_VARIABLE = "FLEET_WORKER_ID"
+# A longer time between two polls means that this process was frozen too.
+_LONGEST_POLL_SECONDS = 1.0
 
 
 class WorkerProcess:
@@ -23,6 +25,9 @@ class WorkerProcess:
         self._id = os.urandom(8).hex()
         # None until it has imported the app.
         self.report: WorkerStatus | None = None
+        # The seconds since its last report, if it has made one.
+        self.silent_for = 0.0
+        self._polled_at = self.started_at
         ours, theirs = socket.socketpair()
         self._control_channel = ControlChannel(ours)
         self._control_channel.send(url)
@@ -65,9 +70,11 @@ class WorkerProcess:
 
     def poll(self) -> int | None:
         """Reads the worker's status messages. Returns its exit code once it has one."""
-        status = self._process.poll()
+        status, now = self._process.poll(), time.monotonic()
+        self.silent_for += min(now - self._polled_at, _LONGEST_POLL_SECONDS) if self.report else 0
+        self._polled_at = now
         for report in self._control_channel.receive():
-            self.report = WorkerStatus(*report)
+            self.report, self.silent_for = WorkerStatus(*report), 0
         if status is not None:
             self._control_channel.end.close()
         return status
