@@ -13,6 +13,8 @@ _FIRST_BACK_OFF = 0.5
 _MAX_BACK_OFF = 30.0
 # A worker that lived this long was not in a crash loop, so its death resets the back-off.
 _STEADY_SECONDS = 60.0
+# A worker counts as frozen once it has been silent for this long, and for two leases. Its jobs are then lost to it.
+_FROZEN_SECONDS = 60.0
 
 
 class WorkerGroup:
@@ -90,6 +92,7 @@ class WorkerGroup:
     def _reap(self) -> None:
         for worker in list(self.workers):
             if (status := worker.poll()) is None:
+                self._kill_if_frozen(worker)
                 continue
             self.workers.remove(worker)
             if self._stopping or (status == 0 and worker.report):
@@ -98,6 +101,13 @@ class WorkerGroup:
                 self._back_off = 0
             message = f"worker {worker.pid} {describe_exit(status)}; none is started for {self._wait_longer()}"
             self._log(logging.WARNING, "worker_died", message, pid=worker.pid, status=status)
+
+    def _kill_if_frozen(self, worker: WorkerProcess) -> None:
+        if worker.report and worker.silent_for > max(_FROZEN_SECONDS, 2 * worker.report.lease):
+            message = f"worker {worker.pid} has been frozen for {show_duration(round(worker.silent_for))}; killing it"
+            self._log(logging.WARNING, "worker_frozen", message, pid=worker.pid)
+            worker.kill()
+            worker.silent_for = 0
 
     def _wait_longer(self) -> str:
         """Workers that die within one wait count as one failure."""

@@ -1,10 +1,14 @@
 import json
 import signal
+import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
+from fleet.autoscaler.worker_group import WorkerGroup
+from fleet.worker import worker_process
 from tests.support.projects import Project, is_running, peak
 from tests.support.servers import until
 
@@ -316,3 +320,38 @@ def test_mistakes_are_refused_at_once(project, args, message):
     project.load(TASKS)
     done = project.run("fleet", "autoscale", *args)
     assert done.returncode and message in done.stderr
+
+
+def test_a_frozen_worker_is_replaced(project, server, monkeypatch, caplog):
+    project.load(TASKS.replace("budget=4", "budget=4, lease=50"))
+    monkeypatch.chdir(project.folder)
+    clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(worker_process, "time", clock)
+    command = [sys.executable, "-m", "fleet.cli.worker", "tasks:app"]
+    group = WorkerGroup("work", lambda more: worker_process.WorkerProcess(command, server.url), 1, None)
+
+    def after(seconds, step=1):
+        for _ in range(seconds // step):
+            clock.now += step
+            group.maintain()
+
+    group.set_target(1)
+    group.maintain()
+    [worker] = group.workers
+    try:
+        until(lambda: group.maintain() or worker.report, 30)
+        for _ in range(2):
+            worker.silent_for = 1
+            until(lambda: group.maintain() or worker.silent_for == 0, 30, "an idle worker to report")
+        psutil.Process(worker.pid).suspend()
+        after(95)
+        # The whole host was asleep.
+        after(3600, step=3600)
+        assert "frozen" not in caplog.text
+        after(10)
+        until(lambda: group.maintain() or group.workers not in ([], [worker]), 30, "a new worker")
+        assert (worker.poll(), caplog.text.count("has been frozen")) == (-signal.SIGKILL, 1)
+    finally:
+        group.stop(now=True)
+        group.kill()
+        until(lambda: group.maintain() or not group.workers)
