@@ -11,6 +11,12 @@ function server.number(info, field)
   return before and tonumber(string.match(info, "^%d+", before + 1)) or 0
 end
 
+-- Whether it is at its memory limit. It then refuses this write, which changes nothing, as long as that is the first
+-- write of a script on a declared profile.
+function server.is_full()
+  return not tonumber(redis.pcall("HSETNX", keys.state, "format", "0"))
+end
+
 -- Differs after a restart or a failover.
 function server.run_id()
   return string.match(server.info("server"), "run_id:(%x+)") or "-"

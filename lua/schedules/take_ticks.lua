@@ -12,6 +12,7 @@ local enqueue = require("jobs.lib.enqueue")
 local profile = require("core.profile")
 local schedules = require("schedules.lib.schedules")
 local script = require("core.script")
+local server = require("core.server")
 local util = require("core.util")
 
 local HOLD_MS = 5000
@@ -19,10 +20,8 @@ local MOST_BYTES = 262144
 
 local ids = lists.ids
 
--- A full Redis refuses this write, which changes nothing, as long as it is the script's first.
 local function has_memory()
-  reply.is_full = not tonumber(redis.pcall("HSETNX", keys.state, "format", "0"))
-    or profile.result_growth and util.has(keys.state, "results:full") or false
+  reply.is_full = server.is_full() or profile.result_growth and util.has(keys.state, "results:full") or false
   return not reply.is_full
 end
 

@@ -20,6 +20,7 @@ local leases = require("leases.lib.leases")
 local memory = require("outcomes.lib.memory")
 local profile = require("core.profile")
 local script = require("core.script")
+local server = require("core.server")
 local spare_items = require("streams.lib.spare_items")
 local streams = require("streams.lib.streams")
 
@@ -29,15 +30,10 @@ local SMALL = 4096
 -- by, so one that is turned away never waits only for others that were.
 local BYTES_WHEN_FULL = 2097152
 
--- A full Redis refuses this write, which changes nothing, as long as it is the script's first.
-local function is_full()
-  return not tonumber(redis.pcall("HSETNX", keys.state, "format", "0"))
-end
-
 -- Running jobs must be able to end, or a queue that has filled Redis would never drain.
 local function has_room(stream)
   local is_repeat = stream.run == args.token and args.first + 0 < stream.count
-  return #args.data <= SMALL or stream.has_reader or is_repeat or not is_full()
+  return #args.data <= SMALL or stream.has_reader or is_repeat or not server.is_full()
     or profile.counter("streams:bytes") < BYTES_WHEN_FULL * redis.call("HLEN", keys.lease_records)
 end
 
