@@ -24,4 +24,7 @@ def with_known_counts(tasks: Sequence[TaskMetrics]) -> Iterator[tuple[TaskMetric
     """Gives each of one profile's tasks with its COUNTS. In place of a 0 that may not be true, it gives None."""
     others = next((each for each in tasks if each.task == _OTHERS), TaskMetrics(_OTHERS))
     for task in tasks:
-        yield task, {name: getattr(task, name) or (None if getattr(others, name) else 0) for name in COUNTS}
+        # A task that has a count for any state has its own for all of them.
+        own = END_STATES if any(getattr(task, state) for state in END_STATES) else ()
+        doubtful = {name for name in COUNTS if getattr(others, name) and name not in own}
+        yield task, {name: getattr(task, name) or (None if name in doubtful else 0) for name in COUNTS}

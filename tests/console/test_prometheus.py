@@ -100,16 +100,19 @@ def test_a_profile_whose_tasks_cannot_be_read_does_not_fail_the_scrape(app, serv
 def test_a_count_that_may_be_among_those_of_other_tasks_has_no_series(app, server, everything):
     server.client.hset("fleet:{main}:task_totals", mapping={f"old{number} failed": 1 for number in range(998)})
     server.client.hset("fleet:{main}:timings", "n:*", 5)
-    app.submit("main", "invert", (1,)).cancel()
+    server.client.hset("fleet:{main}:timings", "n:late", 1)
+    app.submit("main", "late", (1,)).cancel()
     found = samples(app)
-    ended = {state: found.get(("fleet_task_jobs_total", "main", state, "invert")) for state in ("expired", "cancelled")}
+    ended = {state: found.get(("fleet_task_jobs_total", "main", state, "late")) for state in ("expired", "cancelled")}
     assert (ended, found["fleet_task_jobs_total", "main", "cancelled", "*"]) == ({"expired": 0, "cancelled": None}, 1)
+    assert found["fleet_task_jobs_total", "main", "cancelled", "invert"] == 0
     timed = {labels[1] for name, *labels in found if name == "fleet_task_call_duration_seconds_count"}
-    assert timed == {"*", "invert"}
+    assert timed == {"*", "invert", "late"}
 
     listed = CliRunner().invoke(cli, ["tasks", "list", "--url", server.url]).stdout.splitlines()
-    assert [line.split()[1:7] for line in listed[1:4]] == [
+    assert [line.split()[1:7] for line in listed[1:5]] == [
         ["*", "0", "0", "0", "1", "5"],
-        ["invert", "2", "1", "0", "-", "3"],
-        ["old0", "0", "1", "0", "-", "-"],
+        ["invert", "2", "1", "0", "0", "3"],
+        ["late", "0", "0", "0", "-", "1"],
+        ["old0", "0", "1", "0", "0", "-"],
     ]

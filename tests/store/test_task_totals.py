@@ -29,8 +29,11 @@ def test_tasks_past_the_limit_are_counted_together(store):
     main.client.hset(main.keys.named("task_totals"), mapping={f"old{n} failed": 0 for n in range(999)})
     for task in ("last", "extra", "last", "more", "extra"):
         main.cancel(*main.submit(task=task))
+    main.submit(task="last")
+    main.exchange(settle=map(fail, main.claim(tasks="last")))
     assert {name: count for name, count in totals(main).items() if count} == {
         ("last", "cancelled"): 2,
+        ("last", "failed"): 1,
         ("*", "cancelled"): 3,
     }
 

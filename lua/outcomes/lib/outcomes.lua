@@ -14,7 +14,7 @@ local unreported = require("outcomes.lib.unreported")
 
 -- From this size an outcome is counted in `results:bytes`, and its value may be dropped once it has been read.
 local LARGE = 512
--- Beyond this many fields in `task_totals`, further tasks are counted together as "*".
+-- Beyond this many fields in `task_totals`, tasks that have none are counted together as "*".
 local MOST_TASK_TOTALS = 1000
 
 local outcomes = {
@@ -114,13 +114,22 @@ function outcomes.detach(id, entry, key, state, runs_on)
   return endings.add(id, entry, key, state, runs_on)
 end
 
+-- Whether a task has a count besides the one that it has just been given.
+local function is_listed(task)
+  local found = 0
+  for _, state in ipairs({ "succeeded", "failed", "expired", "cancelled" }) do
+    found = found + redis.call("HEXISTS", keys.task_totals, task .. " " .. state)
+  end
+  return found > 1
+end
+
 local function count_totals()
   for state, of_state in pairs(totals) do
     for task, amount in pairs(of_state) do
       local field = task .. " " .. state
       profile.count(state, amount)
       if redis.call("HINCRBY", keys.task_totals, field, amount == 1 and "1" or amount) == amount
-        and redis.call("HLEN", keys.task_totals) > MOST_TASK_TOTALS then
+        and redis.call("HLEN", keys.task_totals) > MOST_TASK_TOTALS and not is_listed(task) then
         redis.call("HDEL", keys.task_totals, field)
         redis.call("HINCRBY", keys.task_totals, "* " .. state, amount)
       end
