@@ -73,7 +73,8 @@ def call(
             return reply
         # There is no worker to do the maintenance. A large request must be able to arrive before it is due again.
         good_for_ms = round(2000 * (time.monotonic() - started))
-        yield from call("maintain", keys, {"recover": 0, "good_for_ms": good_for_ms, "domain": "", "heartbeat": ""})
+        as_producer = {"sender": "", "number": 0, "recover": 0, "domain": "", "heartbeat": ""}
+        yield from call("maintain", keys, as_producer | {"good_for_ms": good_for_ms})
 
 
 def _explain(refusal: Refusal, profile: str) -> FleetError:

@@ -276,10 +276,17 @@ def sweep(keys: Keys) -> Plan[float]:
 
 
 def maintain(
-    keys: Keys, *, recover: bool = True, domain: str = "", heartbeat: WorkerRecord | None = None
+    keys: Keys,
+    *,
+    recover: bool = True,
+    domain: str = "",
+    heartbeat: WorkerRecord | None = None,
+    request: Request = ("", 0),
 ) -> Plan[MaintenanceResult]:
+    """A caller that logs the result gives a `request`, so that a lost reply loses nothing."""
     record = _heartbeat_argument(heartbeat) if heartbeat else ""
     arguments = {"recover": recover, "good_for_ms": 0, "domain": domain, "heartbeat": record}
+    arguments |= {"sender": request[0], "number": request[1]}
     reply = yield from call("maintain", keys, arguments, durable=False, takes_over=True)
     return MaintenanceResult(
         lease=reply["lease_ms"] / 1000,

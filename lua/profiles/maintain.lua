@@ -2,7 +2,8 @@
 -- jobs, expires deadlines, gives up on jobs that no worker knows, and forgets what is old. Anybody may
 -- call it at any time. For a worker it is also the heartbeat and the slow poll.
 --
--- Args   recover           1 to recover leases and give up on jobs, or 0 from a producer, which could not log that
+-- Args   sender, number    see dedup.lua. With them, a repeat also reports what the first call had to log. Or "" and 0.
+--        recover           1 to recover leases and give up on jobs, or 0 from a producer, which could not log that
 --        good_for_ms       for this long no producer is to be asked to call it again
 --        domain
 --        heartbeat         from a worker, JSON for workers.note_heartbeat; else ""
@@ -115,6 +116,19 @@ local function forget_old()
     or used == STEP
 end
 
+-- A repeat does the work again, since more may be due. Only what has to be logged is carried over.
+local function add_to_unanswered()
+  local is_new, summary = dedup.find()
+  if is_new or summary then
+    local recovered, given_up, repaired = string.match(summary or "0 0 0", "(%d+) (%d+) (%d)")
+    reply.recovered, reply.given_up = reply.recovered + recovered, reply.given_up + given_up
+    reply.repaired = reply.repaired or repaired == "1"
+    if reply.recovered + reply.given_up > 0 or reply.repaired then
+      dedup.store(string.format("%d %d %d", reply.recovered, reply.given_up, reply.repaired and 1 or 0))
+    end
+  end
+end
+
 return script.run(function()
   -- Redis lost its data, and a producer was first to declare the profile. The worker's settings must replace those.
   if args.heartbeat ~= "" and not util.has(keys.state, "served") then
@@ -129,6 +143,9 @@ return script.run(function()
   local more_to_move = move_jobs()
   if forget_old() or more_to_move then
     reply.next_ms = 0
+  end
+  if args.sender ~= "" then
+    add_to_unanswered()
   end
   if profile.before_finish or redis.call("EXISTS", keys.outbox) == 1 then
     profile.caller_relays = args.recover == "1"
