@@ -81,7 +81,9 @@ async def _next_job(
 async def _maintain(waits: WaitMode, backend: Backend, profile: ProfileDef, domain: str) -> work.MaintenanceResult:
     """There may be no worker to recover leases, sweep, and report the jobs that have expired."""
     keys = backend.keys(profile.name)
-    maintained = await waits.plan(backend, backend.declaring(profile.name, partial(work.maintain, keys, domain=domain)))
+    with backend.sender() as sender:
+        maintain = partial(work.maintain, keys, domain=domain, request=sender.next())
+        maintained = await waits.plan(backend, backend.declaring(profile.name, maintain))
     events.log_maintenance(profile.name, maintained)
     if maintained.outbox:
         await relay(waits, backend, profile.name, maintained.outbox)

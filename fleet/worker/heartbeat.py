@@ -44,6 +44,7 @@ class Heartbeat:
         self._poll_at = 0.0
         self._claimed = 0
         self._remind_at = 0.0
+        self._beats = Sender()
         self._sender = Sender()
         # The request for expired jobs that has had no reply. Redis gives its jobs to nobody else.
         self._unanswered: Request | None = None
@@ -66,7 +67,7 @@ class Heartbeat:
 
     async def beat(self) -> None:
         consumer = self._consumer
-        maintained, _ = await self._session.persist(self._plan)
+        maintained, _ = await self._session.persist(partial(self._plan, self._beats.next()))
         self._session.lease, now, self.has_beaten = maintained.lease, time.monotonic(), True
         if now >= self._poll_at:
             # All of a worker's consumers poll at the same moment, so that an idle process wakes only once for them.
@@ -115,7 +116,7 @@ class Heartbeat:
     def _live_for(self) -> float:
         return min(self._session.lease, _LIVE_SECONDS)
 
-    def _plan(self) -> Plan[work.MaintenanceResult]:
+    def _plan(self, request: Request) -> Plan[work.MaintenanceResult]:
         consumer, name = self._consumer, self._consumer.profile.name
         running = (job.claim.id.decode() for job in consumer.runner.jobs.values() if job.has_work and job.holder)
         loading = consumer.pool.loading if consumer.accepting else ""
@@ -147,4 +148,4 @@ class Heartbeat:
             record,
             self._applied_instructions,
         )
-        return work.maintain(self._session.keys, domain=consumer.domain, heartbeat=worker)
+        return work.maintain(self._session.keys, domain=consumer.domain, heartbeat=worker, request=request)
