@@ -73,6 +73,8 @@ local PADDING_WAIT_MS = 25
 
 local domain, free, has_wake_token = args.domain, args.free + 0, args.wake_token == "1"
 local has_only_queue
+-- Set if the only job that may start is one that this worker can take out of turn. Other workers need no share then.
+local is_out_of_turn
 
 local function ask_again_in(ms)
   reply.ask_again_ms = ms and math.min(ms, reply.ask_again_ms or ms) or reply.ask_again_ms
@@ -84,7 +86,7 @@ end
 
 -- Returns how many slots it may fill, and the weight that they may have.
 local function allowance(room, wanted)
-  if has_only_queue then
+  if has_only_queue or is_out_of_turn and not shares.has_waiters() then
     return math.min(room, wanted), admission.free_budget()
   end
   return shares.allowance(claimant(), room, wanted, admission.free_budget())
@@ -138,7 +140,7 @@ local function claim_jobs(tasks)
     room, wait = 0, REPAIR_WAIT_MS
   elseif room == 0 and profile.result_growth and admission.room() > 0 then
     urgent = awaited.next(tasks, domain) or urgent_steps.next(tasks, domain)
-    room = urgent and 1 or 0
+    room, is_out_of_turn = urgent and 1 or 0, urgent ~= nil
   end
   local limit, weight = allowance(room, free)
   local padded = args.padded_weight ~= "1" and may_reserve() and args.padded_weight + 0

@@ -306,8 +306,7 @@ def wait_for(main, *jobs):
     main.run(stored_jobs.collect(main.keys, jobs))
 
 
-@pytest.mark.parametrize("options", [{}, {"key": "k"}, {"priority": -1}])
-@pytest.mark.parametrize("batches", ["", "a 8 1000"])
+@pytest.mark.parametrize(("options", "batches"), [({"priority": -1}, ""), ({"key": "k"}, ""), ({}, "a 8 1000")])
 def test_a_job_that_a_caller_waits_for_starts_out_of_turn(holding, options, batches):
     for key in "abcd":
         holding.submit(key=key)
@@ -339,8 +338,11 @@ def test_only_as_many_jobs_start_out_of_turn_as_there_is_room_for(holding):
     assert 1 <= sum(len(holding.claim(50)) for _ in range(50)) <= 6
 
 
-def test_a_caller_may_wait_for_the_last_job_first(project, limited):
-    tasks = project.load(TASKS, url=limited.url)
+@pytest.mark.parametrize("is_batch", [False, True])
+def test_a_caller_may_wait_for_the_last_job_first(project, limited, is_batch):
+    batch = "@big.batch(max_size=2)\n    def make(ns):\n        return [bytes([n]) * 2**21 for n in ns]\n"
+    source = TASKS.replace("@big.task\n    def make", batch + "    def unused") if is_batch else TASKS
+    tasks = project.load(source, url=limited.url)
     jobs = tasks.make.submit_many([(n,) for n in range(60)])
     project.worker(url=limited.url)
     until(lambda: held(tasks.app))

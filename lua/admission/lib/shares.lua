@@ -33,6 +33,11 @@ function shares.has_rivals(claimant)
   return first ~= nil and (first ~= claimant or next(demand, first) ~= nil)
 end
 
+-- Whether callers of slot() have been turned away.
+function shares.has_waiters()
+  return demand["*"] ~= nil
+end
+
 -- The weight of the claimant's next job, if that is blocked.
 function shares.blocked_weight(claimant)
   local own = demand[claimant]
