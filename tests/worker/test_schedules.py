@@ -4,11 +4,13 @@ import json
 import re
 from collections import Counter
 
+import pytest
 import redis
 
 from chaos.topologies import Cluster
-from fleet import Fleet
-from fleet.store import measuring
+from fleet import Fleet, Unavailable
+from fleet.model.schedule import Schedule
+from fleet.store import measuring, schedules
 from tests.support.invariants import check_invariants
 from tests.support.schedules import make_ticks_due
 from tests.support.servers import until
@@ -139,3 +141,18 @@ def test_on_a_cluster_with_the_documented_rights_a_name_moves_between_shards(pro
             assert node.call("ACL", "LOG") == []
             with redis.Redis(node.host, node.port, password="admin", protocol=2) as client:
                 check_invariants(client)
+
+
+def test_a_worker_finishes_a_move_that_the_caller_did_not(project, monkeypatch):
+    def fail(*args):
+        raise Unavailable("the shard is down")
+
+    tasks = project.load(TASKS)
+    tasks.app.schedules.put("acme", tasks.app.profile("old", budget=1).task(lambda: None, name="job"), **YEARLY)
+    monkeypatch.setattr(schedules, "_MOVE_CHECKS", Schedule(None, 100, "UTC"))
+    monkeypatch.setattr(schedules, "delete", fail)
+    with pytest.raises(Unavailable):
+        tasks.app.schedules.put("acme", tasks.ran, (7,), every=0.05)
+    project.worker()
+    assert project.noted("ran")[0].details == [7]
+    assert [each.profile for each in tasks.app.schedules.list()] == ["main"]
