@@ -220,7 +220,7 @@ def collect_up_to(keys: Keys, short_ids: Sequence[str], largest: int, ahead: str
     names, size = {}, 0
     for stored in reply.get("answers") or [b"missing"] * len(short_ids):
         line, has_ended, body = stored.partition(b"\n")
-        answer = (line, body) if has_ended else _NO_OUTCOME[line]
+        answer = (line, body) if has_ended else _NO_OUTCOME.get(line, (b"", b""))
         if has_ended and not body and (blob := formats.find_blob(line)):
             is_large = largest and int(blob[2]) > largest
             if size > _MOST_BLOB_BYTES or (is_large and len(answers) >= len(short_ids)):
@@ -235,10 +235,10 @@ def collect_up_to(keys: Keys, short_ids: Sequence[str], largest: int, ahead: str
             answers[place] = answers[place][0], value or b""
     successes = []
     for ended in answers[len(short_ids) :]:
-        _, readable_until, state, _ = ended[0].split(b" ", 3)
-        if state != b"succeeded":
+        words = ended[0].split(b" ", 3)
+        if len(words) < 4 or words[2] != b"succeeded":
             break
-        successes.append((ended, (int(readable_until) - reply["now_ms"] - 1) / 1000))
+        successes.append((ended, (int(words[1]) - reply["now_ms"] - 1) / 1000))
     return Collected(answers[: len(short_ids)], successes)
 
 
@@ -251,8 +251,8 @@ def read_ended_message(message: bytes) -> tuple[list[str], Ended | None]:
 
 def task_of_success(ended: Ended) -> str | None:
     """The name of the job's task, if it has succeeded."""
-    _, _, state, task, _ = ended[0].split(b" ", 4)
-    return task.decode() if state == b"succeeded" else None
+    words = ended[0].split(b" ", 4)
+    return words[3].decode(errors="replace") if len(words) == 5 and words[2] == b"succeeded" else None
 
 
 def mark_read(keys: Keys, short_ids: Sequence[str]) -> Plan[None]:

@@ -1,18 +1,22 @@
 """Plans that store schedules and fire their ticks. lua/schedules/lib/schedules.lua gives their form."""
 
 import json
+import logging
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from fleet.model import envelope
+from fleet.model.damage import DAMAGE
 from fleet.model.job_options import read_label
 from fleet.model.records import NewJob
 from fleet.model.schedule import Schedule
 from fleet.store.calls import Reply, Request, call
 from fleet.store.keys import Keys, call_on_keys, schedule_names
 from fleet.transport.plans import Plan, plain
+from fleet.util import checks
+from fleet.util.log_events import event
 
 # How many schedules one script takes.
 BATCH = 100
@@ -86,29 +90,36 @@ def shown_name(schedule_id: str) -> str:
 
 
 def _read(reply: Reply) -> list[Stored]:
+    """Leaves out those that are damaged, so that the others are still listed and fired."""
     found = []
     for schedule_id, state, definition in zip(reply["ids"], reply["states"], reply["definitions"], strict=True):
         if state is None or definition is None:
             continue
-        _, revision, _, *times, last_job, when = state.decode().split(" ", 7)
-        (tick, last_tick, last_success), (fields, whole) = map(int, times), envelope.split(definition)
-        move = Move(*fields["move"]) if "move" in fields else None
-        found.append(
-            Stored(
-                id=schedule_id.decode(),
-                revision=revision,
-                tick=tick,
-                last_tick=last_tick,
-                last_success=last_success,
-                last_job=last_job if last_tick else None,
-                schedule=Schedule.parse(move.when if move else when),
-                task=declared_task(schedule_id.decode()) or fields["task"],
-                options=fields.get("options", {}),
-                envelope=whole,
-                move=move,
-            )
-        )
+        try:
+            found.append(_read_one(schedule_id.decode(), state, definition))
+        except DAMAGE:
+            name = shown_name(schedule_id.decode(errors="replace"))
+            event(logging.ERROR, "record_damaged", f"schedule {name!r} is damaged in Redis; put it again, or delete it")
     return found
+
+
+def _read_one(schedule_id: str, state: bytes, definition: bytes) -> Stored:
+    _, revision, _, *times, last_job, when = state.decode().split(" ", 7)
+    (tick, last_tick, last_success), (fields, whole) = map(int, times), envelope.split(definition)
+    move = Move(*fields["move"]) if "move" in fields else None
+    return Stored(
+        id=schedule_id,
+        revision=revision,
+        tick=tick,
+        last_tick=last_tick,
+        last_success=last_success,
+        last_job=last_job if last_tick else None,
+        schedule=Schedule.parse(move.when if move else when),
+        task=declared_task(schedule_id) or checks.text("its task", fields["task"]),
+        options={**fields.get("options", {})},
+        envelope=whole,
+        move=move,
+    )
 
 
 # Which profile holds a name; see lua/schedules/claim_name.lua

@@ -14,6 +14,10 @@ function attempts.read(id)
   local stored = redis.call("HGET", keys.attempts, id) or "0 0 0 0 "
   local failures, crashes, trials, isolated, marks, last_error =
     string.match(stored, "^(%d+) (%d+) (%d+) (%d)(%S*) (.*)")
+  if not marks then
+    -- The record is damaged, and must not fail the exchange of every worker that claims the job.
+    failures, crashes, trials, isolated, marks, last_error = "0", "0", "0", "0", "", stored
+  end
   local refused_since, refused_by = string.match(marks, ",refused=(%d+)~(.*)")
   return {
     failures = failures, crashes = crashes, trials = trials, isolated = isolated, error = last_error,

@@ -20,9 +20,12 @@ function errors.read(text, start)
   local is_read, found = pcall(cjson.decode, brief)
   if not is_read then
     -- cjson rejects the lone surrogates of file names that are not UTF-8.
-    found = cjson.decode((string.gsub(brief, "\\ud[89a-f]", "\\u00")))
+    is_read, found = pcall(cjson.decode, (string.gsub(brief, "\\ud[89a-f]", "\\u00")))
   end
-  return found.type, found.message
+  if is_read and type(found) == "table" and type(found.type) == "string" and type(found.message) == "string" then
+    return found.type, found.message
+  end
+  return "DecodeError", "the job's stored error is damaged"
 end
 
 return errors
