@@ -250,8 +250,8 @@ class Backend:
         if self.registry.find_profile(profile.name) is not profile:
             raise Unavailable(f"Redis has lost profile {profile.name!r}, which only a worker can declare again")
         schedules = [task.schedule_name for task in profile.scheduled_tasks]
-        batch_sizes = {name: its.max_size for name, task in profile.tasks.items() if (its := task.settings.batch)}
-        yield from profiles.declare(self.keys(profile.name), profile.settings, role, schedules, batch_sizes)
+        tasks = [task.settings for task in profile.tasks.values()]
+        yield from profiles.declare(self.keys(profile.name), profile.settings, role, schedules, tasks)
 
     def declaring(self, profile: str, plan: Callable[[], Plan[T]]) -> Plan[T]:
         """Runs a plan. If Redis does not know the profile, it declares the profile and runs the plan again."""

@@ -1,7 +1,7 @@
 """Plans for a profile's settings and metrics."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict
 from functools import lru_cache
 from typing import Any, Literal
@@ -11,9 +11,11 @@ from fleet.errors import Unavailable
 from fleet.model.damage import decoding
 from fleet.model.metrics import ProfileMetrics
 from fleet.model.policies import Scaling
-from fleet.model.settings import ProfileSettings
+from fleet.model.settings import ProfileSettings, TaskSettings
 from fleet.store import adaptive, limit_metrics, wait_metrics
 from fleet.store.calls import call
+from fleet.store.formats import BARE_OUTCOME_SECONDS
+from fleet.store.jobs import DEFAULT_KEEP_SECONDS
 from fleet.store.keys import Keys, registry
 from fleet.store.schedules import declare_schedules
 from fleet.transport.plans import Plan, failover_seconds, plain
@@ -69,10 +71,10 @@ def declare(
     settings: ProfileSettings,
     role: Literal["worker", "producer"],
     schedules: Iterable[str] = (),
-    batch_sizes: Mapping[str, int] | None = None,
+    tasks: Collection[TaskSettings] = (),
 ) -> Plan[None]:
     has_enlisted = not (yield from is_declared(keys)) and (yield from _try_to_enlist(keys))
-    yield from configure(keys, settings, role, batch_sizes)
+    yield from configure(keys, settings, role, tasks)
     # A deletion that ended between the two has taken it off the list again.
     if has_enlisted:
         yield from _try_to_enlist(keys)
@@ -93,13 +95,15 @@ def configure(
     keys: Keys,
     settings: ProfileSettings,
     role: Literal["worker", "producer"],
-    batch_sizes: Mapping[str, int] | None = None,
+    tasks: Collection[TaskSettings] = (),
 ) -> Plan[None]:
     """Writes a profile's settings, and leaves the list of profiles alone."""
     given = {name: _stored(name, getattr(settings, name)) for name in OPERATOR_SETTINGS + _DECLARED_ONLY}
     given |= {"scaling": json.dumps(asdict(settings.scaling)), "scale_lead": str(round(settings.scaling.lead * 1000))}
     # Only the coordinator reads these, to know how many jobs a worker's slot can take.
+    batch_sizes = {task.name: task.batch.max_size for task in tasks if task.batch}
     given["batch_sizes"] = json.dumps(batch_sizes) if batch_sizes else ""
+    given["keep_results"] = _keep_results(tasks)
     given["on_outage"] = settings.on_outage
     given["adaptive"] = adaptive.stored(settings.adaptive)
     if not settings.lease_given:
@@ -107,6 +111,19 @@ def configure(
             "lease", max(settings.lease, LEASE_PER_OUTAGE * (yield from failover_seconds(keys.state)))
         )
     yield from call("configure", keys, {"role": role, "settings": json.dumps(given)}, takes_over=True)
+
+
+def _keep_results(tasks: Iterable[TaskSettings]) -> str:
+    """For jobs that end with no worker to say how long they are kept; see lua/jobs/lib/terminate.lua."""
+    found = {}
+    for task in tasks:
+        if task.keep_result != DEFAULT_KEEP_SECONDS:
+            # A caller that waits must have time to read the outcome, and a worker to come and run on_error.
+            cancelled = max(task.keep_result, BARE_OUTCOME_SECONDS)
+            expired = max(cancelled, DEFAULT_KEEP_SECONDS) if task.on_error else cancelled
+            times = {"cancelled": round(cancelled * 1000), "expired": round(expired * 1000)}
+            found |= dict.fromkeys((task.name, *task.aliases), times)
+    return json.dumps(found, separators=(",", ":")) if found else ""
 
 
 def is_declared(keys: Keys) -> Plan[bool]:

@@ -33,6 +33,14 @@ local function list_expired(id)
   end
 end
 
+local keep_results
+
+-- Most jobs do not carry their task's keep_result, so the profile declares those that are not the default.
+local function declared_keep_ms(task, state)
+  keep_results = keep_results or cjson.decode(redis.call("HGET", keys.state, "keep_results") or "{}")
+  return keep_results[task] and keep_results[task][state] or DEFAULT_KEEP_MS
+end
+
 local function report_head(entry, state, count, run)
   local domain, key = entries.place(entry)
   local labels = (domain ~= "" and " domain=" .. domain or "") .. (key ~= "" and " key=" .. key or "")
@@ -70,7 +78,7 @@ function terminate.record(entry, lease, state, error_type, message, keep_ms)
   if state == "failed" or state == "expired" and (count > 0 or last) then
     outcomes.keep_dead_letter(id, task, state, report)
   else
-    outcomes.keep(id, task, state, keep_ms or entries.option(entry, "keep") or DEFAULT_KEEP_MS, report)
+    outcomes.keep(id, task, state, keep_ms or entries.option(entry, "keep") or declared_keep_ms(task, state), report)
     if state == "expired" then
       list_expired(id)
     end
