@@ -115,7 +115,7 @@ def configure(
 
 def _keep_results(tasks: Iterable[TaskSettings]) -> str:
     """For jobs that end with no worker to say how long they are kept; see lua/jobs/lib/terminate.lua."""
-    found = {}
+    found: dict[str, dict[str, int]] = {}
     for task in tasks:
         if task.keep_result != DEFAULT_KEEP_SECONDS:
             # A caller that waits must have time to read the outcome, and a worker to come and run on_error.
