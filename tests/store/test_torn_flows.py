@@ -187,7 +187,7 @@ def is_cancelled(scene):
     scene.turn()
     scene.store.exchange("a", 1)
     yield [value, JobCancelled]
-    scene.request(jobs.cancel)
+    scene.request(lambda keys, job: jobs.cancel(keys, Sender().next(), job))
     scene.work()
 
 
@@ -220,7 +220,7 @@ def play(scene, log, before, half, command, now, expected, between):
     elif between == "all the work":
         scene.work()
     elif between == "a cancel":
-        scene.request(jobs.cancel)
+        scene.request(lambda keys, job: jobs.cancel(keys, Sender().next(), job))
         expected = [*expected, JobCancelled]
     elif between == "its end":
         scene.work()
