@@ -26,6 +26,17 @@ QUEUED, SKIPPED, QUEUE_FULL, KEY_FULL, STALE = "+=qk-"
 _DECLARED = "!"
 # A guess at Redis's time must not be ahead of it, and this host's clock may be.
 _CLOCK_MARGIN_MS = 1000
+# When workers come to a schedule whose move was left unfinished.
+_MOVE_CHECKS = Schedule(None, 5000, "UTC")
+
+
+class Move(NamedTuple):
+    """A put that has yet to delete its name from other profiles. Until it has, its schedule does not fire."""
+
+    version: str
+    profiles: list[str]
+    # The schedule's own timing. Meanwhile it is stored with _MOVE_CHECKS.
+    when: str
 
 
 class Stored(NamedTuple):
@@ -43,6 +54,7 @@ class Stored(NamedTuple):
     options: dict[str, Any]
     # Empty for a declared schedule, whose jobs each worker makes from its own code.
     envelope: bytes
+    move: Move | None = None
 
     @property
     def name(self) -> str:
@@ -57,6 +69,8 @@ class Tick(NamedTuple):
     job: NewJob
     # As the submit script takes them.
     options: Mapping[str, object]
+    # Of the task, if it declares the schedule.
+    aliases: Sequence[str] = ()
 
 
 class Taken(NamedTuple):
@@ -92,6 +106,7 @@ def _read(reply: Reply) -> list[Stored]:
 def _read_one(schedule_id: str, state: bytes, definition: bytes) -> Stored:
     _, revision, _, *times, last_job, when = state.decode().split(" ", 7)
     (tick, last_tick, last_success), (fields, whole) = map(int, times), envelope.split(definition)
+    move = Move(*fields["move"]) if "move" in fields else None
     return Stored(
         id=schedule_id,
         revision=revision,
@@ -99,10 +114,11 @@ def _read_one(schedule_id: str, state: bytes, definition: bytes) -> Stored:
         last_tick=last_tick,
         last_success=last_success,
         last_job=last_job if last_tick else None,
-        schedule=Schedule.parse(when),
+        schedule=Schedule.parse(move.when if move else when),
         task=declared_task(schedule_id) or checks.text("its task", fields["task"]),
         options={**fields.get("options", {})},
         envelope=whole,
+        move=move,
     )
 
 
@@ -138,6 +154,12 @@ def put(
 ) -> Plan[None]:
     definition = envelope.join({"task": task, "options": dict(sorted(options.items()))}, whole)
     return _put(keys, [(name, schedule, definition)], version, only_missing=False)
+
+
+def begin_move(keys: Keys, name: str, move: Move, task: str, options: Mapping[str, object], whole: bytes) -> Plan[None]:
+    """Stores the schedule in a form that does not fire, and from which any worker can finish the put."""
+    definition = envelope.join({"task": task, "options": dict(options), "move": move}, whole)
+    return _put(keys, [(name, _MOVE_CHECKS, definition)], move.version, only_missing=False)
 
 
 def declare_schedules(keys: Keys, declared: Iterable[str], *, only_missing: bool = False) -> Plan[None]:
@@ -215,6 +237,11 @@ def take(keys: Keys, request: Request, ids: Sequence[str]) -> Plan[Taken]:
     return Taken(_read(reply), reply["now_ms"], bool(reply["is_full"]))
 
 
+def _options(tick: Tick) -> str:
+    earlier_ids = [_DECLARED + alias for alias in tick.aliases]
+    return json.dumps({**tick.options, "resources": tick.job.resources, "earlier_ids": earlier_ids})
+
+
 def fire(keys: Keys, request: Request, ticks: Sequence[Tick]) -> Plan[str]:
     """A letter for each tick, such as QUEUED."""
     arguments = {
@@ -228,7 +255,7 @@ def fire(keys: Keys, request: Request, ticks: Sequence[Tick]) -> Plan[str]:
         "job_ids": [tick.job.id for tick in ticks],
         "job_keys": [tick.job.key for tick in ticks],
         "envelopes": [tick.job.payload for tick in ticks],
-        "options": [json.dumps({**tick.options, "resources": tick.job.resources}) for tick in ticks],
+        "options": list(map(_options, ticks)),
     }
     letters: bytes = (yield from call("fire_ticks", keys, arguments))["letters"]
     return letters.decode()

@@ -89,6 +89,24 @@ def test_a_name_moves_with_its_task_to_another_profile(kit):
     assert [(each.name, each.profile) for each in kit.app.schedules.list()] == [("acme", "other")]
 
 
+@pytest.mark.parametrize("failing", ["begin_move", "delete", "put", "settle_name"])
+def test_a_move_that_fails_halfway_leaves_the_schedule_in_one_profile(kit, monkeypatch, failing):
+    def fail(*args):
+        raise fleet.Unavailable("the shard is down")
+
+    other = kit.app.profile("other", budget=1).task(lambda: kit.ran.append("other"), name="job")
+    kit.app.schedules.put("acme", kit.report, ("a",), every=60)
+    with monkeypatch.context() as patched, pytest.raises(fleet.Unavailable):
+        patched.setattr(stored, failing, fail)
+        kit.app.schedules.put("acme", other, cron="* * * * *")
+    kit.advance(5)
+    assert kit.drain() == 0
+    kit.advance(55)
+    profile = "main" if failing == "begin_move" else "other"
+    assert (kit.drain(), [each.profile for each in kit.app.schedules.list()]) == (1, [profile])
+    assert (kit.ran == ["other"]) == (profile == "other")
+
+
 def test_a_schedule_follows_a_task_that_was_renamed(kit):
     def renamed(tenant: Tenant):
         kit.ran.append(tenant)
@@ -99,6 +117,15 @@ def test_a_schedule_follows_a_task_that_was_renamed(kit):
     kit.advance(60)
     info = kit.app.schedules.get("acme")
     assert (kit.drain(), kit.ran, info.task, info.args) == (1, [Tenant(7)], "old_name", (Tenant(7),))
+
+
+def test_a_declared_schedule_replaces_that_of_its_tasks_old_name(kit):
+    kit.main.task(lambda: kit.ran.append("tick"), name="deliver", aliases=["send"], every=60)
+    kit.drain()
+    kit.app.backend.run(kit.app.backend.declare(kit.main.definition, "worker"))
+    kit.app.backend.run(stored.declare_schedules(kit.app.backend.keys("main"), ["send every 60000ms"]))
+    kit.advance(60)
+    assert (kit.drain(), [each.name for each in kit.app.schedules.list()]) == (1, ["deliver"])
 
 
 def test_names_are_text_and_pages_give_each_schedule_once(kit):
