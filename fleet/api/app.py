@@ -33,6 +33,7 @@ from fleet.model.submissions import Submission
 from fleet.transport.address import Provider, check_provider, parse_address
 from fleet.util import checks
 from fleet.util.checks import Duration
+from fleet.util.other_queues import instead
 
 if TYPE_CHECKING:
     from fleet.api.schedules import AsyncSchedules, Schedules
@@ -273,6 +274,9 @@ class Fleet(App):
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    if not TYPE_CHECKING:
+        task = instead("task", 'a profile, as in @app.profile("default", budget=4).task')
 
     def __repr__(self) -> str:
         return f"<Fleet {self.namespace} at {self.backend.address}>"

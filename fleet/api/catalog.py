@@ -89,5 +89,5 @@ class Catalog(Mapping[str, Facet]):
 def own_copy(catalog: object) -> Catalog:
     """No two apps share a catalog, so a change in one cannot show up in another."""
     if not isinstance(catalog, Catalog):
-        raise ConfigError(f"the catalog must be a fleet.Catalog, not a {type(catalog).__name__}")
+        raise ConfigError(f"the catalog must be a fleet.Catalog, not {type(catalog).__name__}")
     return Catalog(catalog.values())

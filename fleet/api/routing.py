@@ -43,7 +43,7 @@ def named_task(backend: Backend, profile: object, task: object) -> TaskDef:
 def checked_kwargs(args: object, kwargs: Mapping[str, Any] | None) -> Mapping[str, Any]:
     """For a call whose arguments are given as `args=` and `kwargs=`."""
     if not isinstance(args, tuple | list):
-        raise BadArguments(f"args must be a tuple, such as (x,), not a {type(args).__name__}")
+        raise BadArguments(f"args must be a tuple, such as (x,), not {type(args).__name__}")
     kwargs = {} if kwargs is None else kwargs
     if not isinstance(kwargs, Mapping) or not all(type(name) is str for name in kwargs):
         raise BadArguments("kwargs must be a dict from names to values")

@@ -17,6 +17,7 @@ from fleet.model import envelope
 from fleet.model.definitions import TaskDef
 from fleet.model.job_options import JobOptions
 from fleet.model.submissions import NO_HOOKS
+from fleet.util.other_queues import instead
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -122,6 +123,12 @@ class AsyncCalls(AsyncMaps, Generic[P, R]):
 
 class Task(Calls[P, R]):
     """A function that workers can run. `@profile.task` makes one."""
+
+    if not TYPE_CHECKING:
+        delay = instead("delay", "task.submit(...)")
+        send = instead("send", "task.submit(...)")
+        apply_async = instead("apply_async", "task.options(...).submit(...)")
+        s = instead("s", "task.step(...)")
 
     def __init__(self, profile: Any, backend: Backend, definition: TaskDef) -> None:
         functools.update_wrapper(self, definition.function, updated=())

@@ -18,8 +18,12 @@ from fleet.cli.top.command import top
 from fleet.cli.workers import workers
 
 
+class _MainGroup(FleetGroup):
+    other_queues_words = dict.fromkeys(("worker", "-A"), "the program fleet-worker, as in fleet-worker tasks:app")
+
+
 @click.group(
-    cls=FleetGroup,
+    cls=_MainGroup,
     context_settings=SETTINGS,
     commands=[status, top, doctor, profile, jobs, tasks, schedules, submit, workers, run, coordinator, autoscale, demo],
 )

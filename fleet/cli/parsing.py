@@ -5,7 +5,7 @@ import json
 import math
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import click
@@ -33,11 +33,16 @@ def looks_like_url(word: object) -> bool:
 class FleetCommand(click.Command):
     """Keeps Redis URLs out of error messages, and shows a FleetError without a traceback."""
 
+    # What to use for options and subcommands that another queue has.
+    other_queues_words: Mapping[str, str] = {}
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Errors quote what was typed, so a URL in the wrong place is refused before anything looks at it."""
         try:
             given, rest, _ = self.make_parser(ctx).parse_args(list(args))
         except click.NoSuchOption as error:
+            if advice := self.other_queues_words.get(error.option_name):
+                raise click.UsageError(f"there is no option {error.option_name}; use {advice}", ctx) from None
             given, rest = {}, [error.option_name]
         # Only the first word of a command is checked. The rest is a subcommand's, or another program's.
         words = rest[:1]
@@ -46,6 +51,8 @@ class FleetCommand(click.Command):
             words += [] if name in _FREE_TEXT else listed[:1] if name == "command" else listed
         if any(map(looks_like_url, words)):
             raise click.UsageError("an argument looks like a Redis URL; put that in $FLEET_URL, or after --url", ctx)
+        if words and (advice := self.other_queues_words.get(words[0])):
+            raise click.UsageError(f"there is no command {words[0]}; use {advice}", ctx)
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:

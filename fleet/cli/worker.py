@@ -10,6 +10,7 @@ import time
 import warnings
 from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
 
 import click
 
@@ -34,7 +35,13 @@ from fleet.worker.supervisor import Supervisor
 _DEVELOPING_GRACE = 1.0
 
 
-@click.command(cls=FleetCommand, context_settings=SETTINGS)
+class _WorkerCommand(FleetCommand):
+    other_queues_words = MappingProxyType(
+        {"-A": "MODULE:APP, as in tasks:app", "-Q": "-p", "-c": "--slots", "--concurrency": "--slots"}
+    )
+
+
+@click.command(cls=_WorkerCommand, context_settings=SETTINGS)
 @click.argument("spec", metavar="MODULE:APP")
 @click.option("--profile", "-p", "names", multiple=True, metavar="NAME", help="Serve only this profile. Repeatable.")
 @click.option(

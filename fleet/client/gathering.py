@@ -48,7 +48,7 @@ class Completions:
 
     def _add(self, job: Job[Any]) -> int:
         if not isinstance(job, Job):
-            raise BadArguments(f"give jobs, such as submit() returns, not a {type(job).__name__}")
+            raise BadArguments(f"give jobs, such as submit() returns, not {type(job).__name__}")
         # An outcome that is at hand may not be in Redis at all, as that of an empty flow is not.
         is_at_hand = (early := job._early) and early[1] == math.inf
         ids = (self._at_hand if is_at_hand else self._by_profile).setdefault((job._backend, job._keys.profile), {})

@@ -4,7 +4,7 @@ import contextlib
 import re
 import time
 from collections.abc import Iterable
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from fleet.client.backend import Backend
 from fleet.client.fallbacks import call_on_error, ended_as_flow, fall_back
@@ -37,6 +37,7 @@ from fleet.store.keys import Keys
 from fleet.transport.plans import Plan
 from fleet.util import checks
 from fleet.util.checks import Duration
+from fleet.util.other_queues import instead
 
 R_co = TypeVar("R_co", covariant=True)
 Item = TypeVar("Item")
@@ -221,7 +222,8 @@ class Job(InOrder, Generic[R_co]):
             raise self._not_found()
         if expires_at is not None and expires_at <= time.monotonic():
             raise self._expired()
-        raise ResultTimeout(f"job {self.id} did not end within {checks.show_duration(seconds or 0)}")
+        waited = checks.show_duration(seconds or 0)
+        raise ResultTimeout(f"job {self.id} did not end within {waited}; `fleet status --explain` says why jobs wait")
 
     async def _result(self, waits: WaitMode, timeout: Duration | None, reraise: Reraise = ()) -> R_co:
         safeguards, named = self._safeguards, None if reraise == () else reraising.check_classes(reraise)
@@ -324,6 +326,11 @@ class Job(InOrder, Generic[R_co]):
 
     def __repr__(self) -> str:
         return f"<Job {self.id}>"
+
+    if not TYPE_CHECKING:
+        get = instead("get", "job.result()")
+        ready = instead("ready", "job.status().ended")
+        revoke = instead("revoke", "job.cancel()")
 
 
 class AsyncJob(Generic[R_co]):

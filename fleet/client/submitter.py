@@ -126,7 +126,7 @@ class Submitter:
         try:
             for args, short_id in zip(calls, ids, strict=False):
                 if not isinstance(args, tuple):
-                    raise BadArguments(f"give a tuple of arguments, such as (x,), not a {type(args).__name__}")
+                    raise BadArguments(f"give a tuple of arguments, such as (x,), not {type(args).__name__}")
                 new_jobs.append(self.new_job(args, {}, hooks, short_id))
         except (BadArguments, EncodeError, ConfigError) as error:
             raise type(error)(f"item {len(new_jobs)}: {error}. Nothing was submitted.") from None

@@ -31,7 +31,7 @@ _instrumented: weakref.WeakSet[Fleet] = weakref.WeakSet()
 def instrument(app: Fleet, *, tracer_provider: TracerProvider | None = None) -> None:
     """Traces the app's jobs, with the global provider unless you give one. A second call does nothing."""
     if not isinstance(app, Fleet):
-        raise TypeError(f"instrument takes a Fleet app, not a {type(app).__name__}")
+        raise TypeError(f"instrument takes a Fleet app, not {type(app).__name__}")
     if app in _instrumented:
         return
     _instrumented.add(app)

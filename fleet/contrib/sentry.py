@@ -47,7 +47,7 @@ _instrumented: weakref.WeakSet[Fleet] = weakref.WeakSet()
 def instrument(app: Fleet) -> None:
     """Reports the app's jobs to the client of `sentry_sdk.init`, which may come later. A second call does nothing."""
     if not isinstance(app, Fleet):
-        raise TypeError(f"instrument takes a Fleet app, not a {type(app).__name__}")
+        raise TypeError(f"instrument takes a Fleet app, not {type(app).__name__}")
     if app in _instrumented:
         return
     _instrumented.add(app)

@@ -79,10 +79,12 @@ class EventEmitter:
 
 def log_maintenance(profile: str, maintained: work.MaintenanceResult) -> None:
     if maintained.recovered:
-        message = f"freed {maintained.recovered} slots of profile {profile} whose leases ran out"
+        slots = many(maintained.recovered, "slot")
+        message = f"freed {slots} of profile {profile} whose leases ran out, as when a worker dies; jobs run again"
         event(logging.WARNING, "leases_recovered", message, profile=profile, count=maintained.recovered)
     if maintained.given_up:
-        message = f"{maintained.given_up} jobs of profile {profile} failed: for a day, no worker's code could run them"
+        jobs = many(maintained.given_up, "job")
+        message = f"{jobs} of profile {profile} failed after waiting for a day for a worker with the right code"
         event(logging.ERROR, "tasks_unknown", message, profile=profile, count=maintained.given_up)
     if maintained.repaired:
         message = f"profile {profile} has been checked and repaired, as Redis had applied only part of a change"

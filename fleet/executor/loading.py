@@ -49,9 +49,11 @@ def load_app(spec: str, kind: type[A]) -> A:
     if_django.close_connections()
     apps = {name: value for name, value in vars(module).items() if isinstance(value, kind)}
     if not attribute:
-        if len(set(apps.values())) != 1:
-            found = f"several apps ({', '.join(apps)})" if apps else "no Fleet app"
-            raise ConfigError(f"module {module_name!r} has {found}; name one, as in {module_name}:app")
+        if not apps:
+            raise ConfigError(f"module {module_name!r} has no Fleet app; name the module that calls Fleet()")
+        if len(set(apps.values())) > 1:
+            example = f"{module_name}:{next(iter(apps))}"
+            raise ConfigError(f"module {module_name!r} has several apps ({', '.join(apps)}); name one, as in {example}")
         return next(iter(apps.values()))
     if not hasattr(module, attribute):
         raise ConfigError(f"module {module_name!r} has no {attribute!r}{checks.suggestion(attribute, apps)}")

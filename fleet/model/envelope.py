@@ -70,7 +70,7 @@ def _headers(value: object) -> dict[str, str]:
 def check_headers(what: str, headers: object) -> dict[str, str]:
     """Leaves out those whose value is None."""
     if not isinstance(headers, Mapping):
-        raise EncodeError(f"{what} must be a dict from names to text, not a {type(headers).__name__}")
+        raise EncodeError(f"{what} must be a dict from names to text, not {type(headers).__name__}")
     for name, value in headers.items():
         if not isinstance(name, str) or not (value is None or isinstance(value, str)):
             raise EncodeError(f"{what} must be text, and {repr(name)[:60]} is a {type(value).__name__}; use str()")

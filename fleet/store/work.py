@@ -76,6 +76,8 @@ class MaintenanceResult(NamedTuple):
     outbox: list[str]
     # The profiles whose outboxes a worker is to look at.
     peers: list[str]
+    # Some of the tasks whose jobs wait for a worker that knows them.
+    unknown_tasks: set[str]
 
 
 class Expired(NamedTuple):
@@ -295,6 +297,7 @@ def maintain(
         given_up=reply["given_up"],
         outbox=outbox.receivers(reply),
         peers=(reply["peers"] or b"").decode().split(),
+        unknown_tasks={name for name in (reply.get("unknown_groups") or b"").decode().split() if name[0] != "~"},
         instructions=json.loads(reply["instructions"] or "{}"),
         **{name: bool(reply[name]) for name in ("waiting", "in_grace", "repaired", "has_expired", "held_by_results")},
     )

@@ -37,7 +37,7 @@ class Provider(Protocol):
 
 def check_provider(what: str, value: Provider) -> Provider:
     if isinstance(value, type) or not callable(getattr(value, "get_credentials", None)):
-        raise ConfigError(f"{what} must be an object with a get_credentials method, not a {type(value).__name__}")
+        raise ConfigError(f"{what} must be an object with a get_credentials method, not {type(value).__name__}")
     return value
 
 

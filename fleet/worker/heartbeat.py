@@ -44,6 +44,7 @@ class Heartbeat:
         self._poll_at = 0.0
         self._claimed = 0
         self._remind_at = 0.0
+        self._unknown_tasks: set[str] = set()
         self._beats = Sender()
         self._sender = Sender()
         # The request for expired jobs that has had no reply. Redis gives its jobs to nobody else.
@@ -78,6 +79,7 @@ class Heartbeat:
         consumer.relay.wake(consumer.profile.name, maintained.outbox)
         consumer.relay.poll(maintained.peers)
         events.log_maintenance(consumer.profile.name, maintained)
+        self._warn_of_unknown(maintained.unknown_tasks)
         if maintained.held_by_results and now >= self._remind_at:
             self._remind_at = now + _REMINDER_SECONDS
             message = f"profile {consumer.profile.name}: {UNREAD_RESULTS}"
@@ -91,6 +93,18 @@ class Heartbeat:
             self._applied_instructions = maintained.instructions.pop("serial")
             self._apply_instructions(consumer, maintained.instructions)
             self.beat_now()
+
+    def _warn_of_unknown(self, tasks: set[str]) -> None:
+        """Once for each task, for as long as its jobs wait."""
+        profile, known = self._consumer.profile, self._consumer.runner.tasks
+        for task in sorted(tasks - self._unknown_tasks):
+            if task.encode() not in known and task not in profile.tasks:
+                message = (
+                    f"task {task} of profile {profile.name} is not in this worker's code, so its jobs wait for another"
+                    " worker; restart this one if the code has changed"
+                )
+                event(logging.WARNING, "task_unknown", message, profile=profile.name, task=task)
+        self._unknown_tasks = tasks
 
     async def leave(self) -> None:
         """Reports the jobs that have just expired, as no other worker may come, and takes this one off the list."""

@@ -21,6 +21,7 @@ from fleet.util import gpu_devices
 from fleet.util.checks import show_duration
 from fleet.util.ids import process_name
 from fleet.util.log_events import event
+from fleet.util.text import many
 from fleet.worker.consumer import Consumer
 from fleet.worker.heartbeat import Heartbeat
 from fleet.worker.options import WorkerOptions
@@ -234,15 +235,15 @@ class Supervisor:
         consumers = self.consumers
         if running := sum(consumer.runner.busy for consumer in consumers):
             left = self._stop_by - time.monotonic()
-            allowed = "finish first" if left == float("inf") else f"get {show_duration(round(max(left, 0), 1))}"
-            message = f"stopping: {running} running jobs {allowed}; signal again to stop them now"
+            allowed = "may finish first" if left == float("inf") else f"may run for {show_duration(round(max(left, 0), 1))}"
+            message = f"stopping: {many(running, 'running job')} {allowed}; signal again to stop them now"
             event(logging.INFO, "worker_stopping", message, worker=self.name, running=running)
         await self.until(
             lambda: not any(consumer.runner.jobs for consumer in consumers.keys() - self._failed_consumers),
             lambda: self._stop_by,
         )
         if running := sum(consumer.runner.busy for consumer in consumers):
-            event(logging.WARNING, "jobs_put_back", f"putting {running} running jobs back", count=running)
+            event(logging.WARNING, "jobs_put_back", f"putting {many(running, 'running job')} back", count=running)
             await self._let_jobs_unwind()
         for consumer in consumers:
             consumer.interrupt()
@@ -300,7 +301,8 @@ def _describe(consumer: Consumer) -> str:
     where = f" in {consumer.domain}" if consumer.domain else ""
     warm = f", {consumer.sizing.warm} warm" if consumer.sizing.warm else ""
     gpus = f", GPU {','.join(consumer.gpus.device_names)}" if consumer.gpus else ""
-    return f"{consumer.profile.name} ({consumer.slots} {consumer.profile.executor} slots{where}{warm}{gpus})"
+    slots = many(consumer.slots, f"{consumer.profile.executor} slot")
+    return f"{consumer.profile.name} ({slots}{where}{warm}{gpus})"
 
 
 def _first_error(error: BaseException) -> BaseException:

@@ -17,6 +17,7 @@
 --        has_expired       set if take_expired.lua has something to give
 --        held_by_results   set if jobs wait for results to be read
 --        instructions      for the worker, if there are any
+--        unknown_groups    some of the groups of unknown.lua, joined by spaces
 --        peers             those whose outboxes the worker is to look at now, joined by spaces
 --        and those of outbox.finish
 -- Cost   O(STEP * log backlog)
@@ -159,6 +160,7 @@ return script.run(function()
   if args.heartbeat ~= "" then
     reply.instructions = workers.note_heartbeat(args.domain, cjson.decode(args.heartbeat))
     reply.peers = peers.take_poll()
+    reply.unknown_groups = table.concat(redis.call("ZRANGE", keys.unknown_tasks, 0, 19), " ")
   end
   reply.waiting = util.count(keys.queue, args.domain .. "/") > 0
     or redis.call("EXISTS", keys.unknown, keys.delayed, keys.failed_trials, keys.buffer_times) > 0

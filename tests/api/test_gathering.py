@@ -67,7 +67,7 @@ def test_gather_raises_the_first_failure_without_waiting_for_the_rest(harness, t
         gather([late, failing], reraise=[ZeroDivisionError])
     with pytest.raises(fleet.JobNotFound):
         gather([late, harness.app.job("nowhere:x")])
-    with pytest.raises(fleet.BadArguments, match="not a str"):
+    with pytest.raises(fleet.BadArguments, match="not str"):
         gather([late.id])
     harness.advance(60)
     value, failure = gather([late, failing], return_exceptions=True)

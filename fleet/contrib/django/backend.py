@@ -145,7 +145,7 @@ class FleetBackend(BaseTaskBackend):
 
     def _mapping(self, name: str, within: Mapping[str, Any] | None = None) -> Mapping[str, Any]:
         if not isinstance(value := (within or self.options).get(name, {}), Mapping):
-            raise self._invalid(f"{name!r} in OPTIONS must be a dict, not a {type(value).__name__}")
+            raise self._invalid(f"{name!r} in OPTIONS must be a dict, not {type(value).__name__}")
         return value
 
     def _invalid(self, reason: str) -> InvalidTaskBackend:

@@ -21,7 +21,7 @@ def setup(app: Fleet) -> None:
     It sets Django up, unless that has begun already. Django then imports the `tasks` module of each installed app.
     """
     if not isinstance(app, Fleet):
-        raise ImproperlyConfigured(f"setup() takes a Fleet app, not a {type(app).__name__}")
+        raise ImproperlyConfigured(f"setup() takes a Fleet app, not {type(app).__name__}")
     if not any(f"{entry}.".startswith(f"{PACKAGE}.") for entry in settings.INSTALLED_APPS):
         raise ImproperlyConfigured(f'add "{PACKAGE}" to INSTALLED_APPS, so that each app\'s tasks.py is imported')
     if app not in set_up_apps:

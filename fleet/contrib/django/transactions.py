@@ -17,5 +17,5 @@ def submit_on_commit(task: Calls[P, Any], /, *args: P.args, **kwargs: P.kwargs) 
     `task` may have options, as in `task.options(delay=60)`.
     """
     if not isinstance(task, Calls):
-        raise ConfigError(f"submit_on_commit takes a Fleet task and then its arguments, not a {type(task).__name__}")
+        raise ConfigError(f"submit_on_commit takes a Fleet task and then its arguments, not {type(task).__name__}")
     transaction.on_commit(task.prepare(*args, **kwargs))

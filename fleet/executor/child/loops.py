@@ -15,7 +15,7 @@ def new_loop(factory: Callable[[], Any] | None, work: dict[Any, int]) -> asyncio
     """It keeps in `work` what goes on when a job's coroutine is cancelled: calls on threads, and asyncio tasks."""
     loop: asyncio.AbstractEventLoop = (factory or asyncio.new_event_loop)()
     if not isinstance(loop, asyncio.AbstractEventLoop):
-        raise TypeError(f"loop_factory must return an event loop, not a {type(loop).__name__}")
+        raise TypeError(f"loop_factory must return an event loop, not {type(loop).__name__}")
     pool: Executor = ThreadPoolExecutor(thread_name_prefix="asyncio")
 
     def set_default_executor(executor: Executor) -> None:
