@@ -235,7 +235,9 @@ class Supervisor:
         consumers = self.consumers
         if running := sum(consumer.runner.busy for consumer in consumers):
             left = self._stop_by - time.monotonic()
-            allowed = "may finish first" if left == float("inf") else f"may run for {show_duration(round(max(left, 0), 1))}"
+            allowed = (
+                "may finish first" if left == float("inf") else f"may run for {show_duration(round(max(left, 0), 1))}"
+            )
             message = f"stopping: {many(running, 'running job')} {allowed}; signal again to stop them now"
             event(logging.INFO, "worker_stopping", message, worker=self.name, running=running)
         await self.until(
