@@ -88,7 +88,7 @@ def describe(result: Result) -> Iterator[str]:
     if result.problem:
         yield f"  {result.problem}"
     if result.never_reserved:
-        yield f"  No reserved job started in {', '.join(result.never_reserved)}, so reservations were not tested there."
+        yield "  No reserved job started, so reservations were not tested."
 
 
 def conclude(results: Sequence[Result]) -> Iterator[str]:

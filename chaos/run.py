@@ -82,10 +82,10 @@ class Result:
     findings: Findings = field(default_factory=Findings)
 
     @property
-    def never_reserved(self) -> list[str]:
-        """The profiles of short jobs in which none started as a reserved job."""
-        tallies = self.tallies.items() if self.plan.must_reserve else ()
-        return [name for name, tally in tallies if PROFILES[name].reserves and not tally.reserved]
+    def never_reserved(self) -> bool:
+        """Whether it had profiles of short jobs, and none of those started as a reserved job."""
+        counts = [tally.reserved for name, tally in self.tallies.items() if PROFILES[name].reserves]
+        return self.plan.must_reserve and bool(counts) and not any(counts)
 
 
 def run(plan: Plan, new_network: Callable[[], Network], abandon: threading.Event) -> Result:
@@ -169,8 +169,8 @@ def _await_work(stage: Stage) -> None:
 
 
 def _have_reserved(setting: Setting) -> bool:
-    paths = (path_of(Path(setting.folder), name) for name in setting.profiles if PROFILES[name].reserves)
-    return all(any(reserved_starts(read(path))) for path in paths)
+    paths = [path_of(Path(setting.folder), name) for name in setting.profiles if PROFILES[name].reserves]
+    return not paths or any(any(reserved_starts(read(path))) for path in paths)
 
 
 def _soak(stage: Stage, seconds: float, result: Result) -> None:

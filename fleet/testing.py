@@ -110,11 +110,11 @@ def _why_stuck(backend: Backend, job_ids: list[str], timeout: float | None) -> F
     return ResultTimeout(f"{stuck}; does the test's clock need to advance?")
 
 
-def _wait_until(condition: Callable[[], bool]) -> None:
+def _wait_until(condition: Callable[[], bool], pause: Callable[[float], object] = time.sleep) -> None:
     """It gives up after a while, since a callback may hang."""
     give_up = time.monotonic() + _CALLBACK_SECONDS
     while time.monotonic() < give_up and not condition():
-        time.sleep(0.001)
+        pause(0.001)
 
 
 def _pytest_outcomes() -> ErrorTypes:
@@ -135,7 +135,9 @@ class Harness:
         self.app = app
         self._reraise = (*checks.exception_classes("reraise", reraise), *_pytest_outcomes())
         self._microseconds = round((now or datetime.now(UTC)).timestamp() * 1000) * 1000
-        self._callback_lock = threading.RLock()
+        # A callback holds it while it runs a job. Any other thread only passes through it, and counts itself.
+        self._turn = threading.Condition()
+        self._others_running = 0
         self._awaits_callbacks = False
 
     @property
@@ -155,9 +157,13 @@ class Harness:
         if in_callback.get():
             with nullcontext() if current_job() else self._turn_of_callback():
                 return run_blocking(self.app._run_one(BLOCKING, None, domain, ran))
+        with self._turn:
+            self._others_running += 1
         try:
             job = run_blocking(self.app._run_one(BLOCKING, None, domain, ran))
         finally:
+            with self._turn:
+                self._others_running -= 1
             self._wait_for_callbacks()
         # The callbacks may have run jobs.
         self.app.backend.environment.job_ran(None)
@@ -173,8 +179,14 @@ class Harness:
     @contextmanager
     def _turn_of_callback(self) -> Iterator[None]:
         """A listener or an on_error hook runs jobs on its own thread, and only while no other thread does."""
-        with self._callback_lock:
-            _wait_until(lambda: self._awaits_callbacks or not any(each.has_jobs for each in self._runners()))
+
+        def is_free() -> bool:
+            return self._awaits_callbacks or not (
+                self._others_running or any(each.has_jobs for each in self._runners())
+            )
+
+        with self._turn:
+            _wait_until(is_free, self._turn.wait)
             yield
 
     def _wait_for_callbacks(self) -> None:

@@ -23,6 +23,8 @@ BUDGETS = {HEAVY: 2, QUICK: 3}
 LEASE = 2.0
 SERVED_SLOTS = 2
 _STEP_SECONDS = 0.5
+# Above the default, since fakeredis can take seconds over its first scripts on a busy machine.
+_TIMEOUT = 15.0
 
 APP_SPEC = "fleet.demo.tasks:app"
 _WORKSPACE_VARIABLE = "FLEET_DEMO_WORKSPACE"
@@ -39,7 +41,7 @@ class CheckedTasks:
         self._workspace = workspace
         self._worker = worker
         self.url = url
-        self.app = Fleet(url, NAMESPACE)
+        self.app = Fleet(url, NAMESPACE, timeout=_TIMEOUT)
         heavy = self.app.profile(HEAVY, budget=BUDGETS[HEAVY], lease=LEASE)
         quick = self.app.profile(QUICK, budget=BUDGETS[QUICK], lease=LEASE, executor="thread")
         self.compress = heavy.task(self._compress, name="compress")
@@ -94,7 +96,7 @@ class ServedTasks:
 
     def __init__(self, workspace: Workspace, url: str) -> None:
         self._workspace = workspace
-        self.app = Fleet(url, NAMESPACE)
+        self.app = Fleet(url, NAMESPACE, timeout=_TIMEOUT)
         heavy = self._profile(HEAVY, budget=6)
         # A lookup should never wait for a worker to start.
         quick = self._profile(QUICK, budget=4, min_workers=1)

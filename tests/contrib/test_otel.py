@@ -221,7 +221,7 @@ def test_jobs_run_with_no_sdk_set_up(harness):
     otel.instrument(harness.app)
     work = harness.app.profile("main", budget=1).task(name="work")(lambda: dict(current_job().headers))
     assert work.call() == {}
-    with pytest.raises(TypeError, match="takes a Fleet app, not a type"):
+    with pytest.raises(TypeError, match="takes a Fleet app, not type"):
         otel.instrument(Fleet)
 
 

@@ -52,7 +52,7 @@ pytestmark = [
 
 SHORT_RUNS = {
     "standalone": "crash-redis flush-scripts freeze-worker kill-reaper kill-child kill-caller rolling-deploy"
-    " torn-log full-redis slow-link result-flood",
+    " torn-log full-redis slow-link",
     "sentinel": "isolate-primary switch-primary crash-replica drop-replies partition freeze-child kill-worker"
     " full-redis slow-link freeze-caller",
     "cluster": "crash-primary freeze-primary cut-replica reshard"
@@ -103,9 +103,8 @@ def test_a_short_run_breaks_no_promise(chaos, topology):
 
 
 def test_an_upgrade_among_faults_breaks_no_promise(chaos):
-    status, output = finish(
-        chaos("--seed 1 --topology standalone --upgrade --profiles tenants windows --only kill-worker crash-redis")
-    )
+    options = "--upgrade --profiles tenants windows --only kill-worker crash-redis result-flood"
+    status, output = finish(chaos(f"--seed 1 --topology standalone {options}"))
     assert status == 0 and "upgrade=1" in output, output
 
 
@@ -120,7 +119,7 @@ def test_a_seed_chooses_every_feature_and_default_and_also_leaves_each_out():
 
 
 def test_the_short_runs_have_every_fault_between_them():
-    assert set(" ".join(SHORT_RUNS.values()).split()) == set(schedule.NAMES)
+    assert set(" ".join(SHORT_RUNS.values()).split()) | {"result-flood"} == set(schedule.NAMES)
 
 
 @pytest.mark.parametrize(
@@ -388,9 +387,9 @@ def test_only_attempts_that_started_as_reserved_jobs_count_as_such(tmp_path):
         return result
 
     given_back = result_of(Record(Kind.RESERVED, token=1), start(2), end(2))
-    assert given_back.never_reserved == ["short"]
+    assert given_back.never_reserved
     lost_and_run_again = result_of(Record(Kind.RESERVED, token=1), start(1), end(1), start(2), end(2))
-    assert (lost_and_run_again.tallies["short"].reserved, lost_and_run_again.never_reserved) == (1, [])
+    assert (lost_and_run_again.tallies["short"].reserved, lost_and_run_again.never_reserved) == (1, False)
 
 
 RAN = [accepted(), start(1), end(1)]

@@ -101,9 +101,9 @@ def test_stopped_after_each_step(upgrades):
 
 
 def test_run_twice(upgrades):
-    before = {key: upgrades.client.dump(key) for key in upgrades.client.keys("fleet:{*}:state")}
+    before = {key: upgrades.client.hgetall(key) for key in upgrades.client.keys("fleet:{*}:state")}
     assert upgrades.complete() == len(PROFILES)
-    assert {key: upgrades.client.dump(key) for key in before} == before
+    assert {key: upgrades.client.hgetall(key) for key in before} == before
     upgrades.check()
 
 
