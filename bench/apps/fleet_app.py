@@ -135,7 +135,7 @@ elif FEATURE == "windows":
     _windows = through(profile.window(_consume, max_items=WORK.count(WINDOW_ITEMS), quiet=DELAY_SECONDS))
 
     def submit(number: int, value: Any) -> Any:
-        return _windows.add(number % _KEYS, (number, value), id=number)
+        return _windows.add(number % KEYS, (number, value), id=number)
 
     def submit_many(calls: Sequence[tuple[int, Any]]) -> Any:
         return _windows.add_many(calls[0][0], calls, ids=[number for number, _ in calls])

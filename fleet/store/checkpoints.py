@@ -2,7 +2,7 @@
 
 from fleet.store.calls import Request, call
 from fleet.store.keys import Keys
-from fleet.transport.plans import Plan, plain
+from fleet.transport.plans import Plan
 
 
 def save(keys: Keys, request: Request, short_id: bytes, token: bytes, state: bytes) -> Plan[bool]:
@@ -13,4 +13,4 @@ def save(keys: Keys, request: Request, short_id: bytes, token: bytes, state: byt
 
 def load(keys: Keys, short_id: bytes) -> Plan[bytes]:
     """Empty if the job has saved none."""
-    return (yield plain(b"HGET", keys.named("checkpoints"), short_id)) or b""
+    return (yield from call("read_checkpoint", keys, {"id": short_id})).get("state") or b""
