@@ -58,6 +58,13 @@ SHORT_RUNS = {
     "cluster": "crash-primary freeze-primary cut-replica reshard"
     " silence-connections wrong-clock kill-supervisor freeze-supervisor full-redis",
 }
+# With all profiles at once, a machine that also runs other tests is too busy for a worker to reserve any job.
+IN_EVERY_RUN = "threads processes large weighted"
+OTHER_PROFILES = {
+    "standalone": "tenants short windows checkpoints",
+    "sentinel": "short metered callers defaults",
+    "cluster": "coroutines flows batches streams",
+}
 
 
 @pytest.fixture
@@ -94,7 +101,8 @@ def finish(process):
 def test_a_short_run_breaks_no_promise(chaos, topology):
     # The others use namespaces where they can.
     network = "--network proxies" if topology == "standalone" else ""
-    status, output = finish(chaos(f"--seed 1 --topology {topology} {network} --only {SHORT_RUNS[topology]}"))
+    work = f"--profiles {IN_EVERY_RUN} {OTHER_PROFILES[topology]}"
+    status, output = finish(chaos(f"--seed 1 --topology {topology} {network} {work} --only {SHORT_RUNS[topology]}"))
     assert status == 0, output
     assert set(re.findall(r"([a-z-]+)=\d+", output.partition("Faults:")[2])) == set(SHORT_RUNS[topology].split())
     assert re.search(r"processes .* 3 of 3", output), "the budget was never full"
@@ -118,7 +126,8 @@ def test_a_seed_chooses_every_feature_and_default_and_also_leaves_each_out():
     assert any(set(each.defaults) == set(OPTIONS_WITH_DEFAULTS) and not each.worker_options for each in rounds)
 
 
-def test_the_short_runs_have_every_fault_between_them():
+def test_the_short_runs_have_every_fault_and_profile_between_them():
+    assert set(" ".join([IN_EVERY_RUN, *OTHER_PROFILES.values()]).split()) == set(PROFILES)
     assert set(" ".join(SHORT_RUNS.values()).split()) | {"result-flood"} == set(schedule.NAMES)
 
 
