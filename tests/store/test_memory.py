@@ -292,6 +292,9 @@ def holding(limited):
     main.submit(30)
     while claims := main.claim():
         main.exchange(settle=[claims[0].succeeded(60, 1, bytes(2 * MIB))])
+        # Redis would free the connection's large buffer at some later time, and so make room.
+        main.close()
+        until(lambda: limited.client.info("clients")["connected_clients"] == 1)
     assert main.metrics().held_by_results
     yield main
     main.close()
