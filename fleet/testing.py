@@ -5,10 +5,8 @@ a job runs to its end whatever its `timeout`.
 """
 
 import sys
-import threading
-import time
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, nullcontext
 from datetime import UTC, datetime
 from typing import Any, Self
 
@@ -23,7 +21,7 @@ from fleet.client.wait_modes import BLOCKING, WaitMode, run_blocking
 from fleet.errors import Abort, ConfigError, Deadlock, FleetError, ResultTimeout, Retry, Snooze
 from fleet.executor import if_django
 from fleet.executor.callbacks import in_callback
-from fleet.inline.inline_runner import InlineRunner
+from fleet.inline.turns import Turns
 from fleet.inline.waiting import CallerRunsJobs, why_never_here
 from fleet.model.current import current_job
 from fleet.model.definitions import TaskDef
@@ -33,7 +31,6 @@ from fleet.transport.plans import Plan, plain
 from fleet.util import checks
 from fleet.util.checks import Duration
 
-_CALLBACK_SECONDS = 5
 # pytest leaves this module's frames out of a failed test's traceback.
 __tracebackhide__ = True
 
@@ -110,13 +107,6 @@ def _why_stuck(backend: Backend, job_ids: list[str], timeout: float | None) -> F
     return ResultTimeout(f"{stuck}; does the test's clock need to advance?")
 
 
-def _wait_until(condition: Callable[[], bool], pause: Callable[[float], object] = time.sleep) -> None:
-    """It gives up after a while, since a callback may hang."""
-    give_up = time.monotonic() + _CALLBACK_SECONDS
-    while time.monotonic() < give_up and not condition():
-        pause(0.001)
-
-
 def _pytest_outcomes() -> ErrorTypes:
     """What `pytest.fail`, `xfail` and `skip` raise. They are meant for the test, whatever code calls them."""
     pytest = sys.modules.get("pytest")
@@ -135,10 +125,7 @@ class Harness:
         self.app = app
         self._reraise = (*checks.exception_classes("reraise", reraise), *_pytest_outcomes())
         self._microseconds = round((now or datetime.now(UTC)).timestamp() * 1000) * 1000
-        # A callback holds it while it runs a job. Any other thread only passes through it, and counts itself.
-        self._turn = threading.Condition()
-        self._others_running = 0
-        self._awaits_callbacks = False
+        self._turns = Turns(app.backend)
 
     @property
     def now(self) -> datetime:
@@ -155,16 +142,10 @@ class Harness:
 
     def _run_one(self, domain: str | None, ran: list[bytes]) -> Job[Any] | None:
         if in_callback.get():
-            with nullcontext() if current_job() else self._turn_of_callback():
+            with nullcontext() if current_job() else self._turns.of_callback():
                 return run_blocking(self.app._run_one(BLOCKING, None, domain, ran))
-        with self._turn:
-            self._others_running += 1
-        try:
+        with self._turns.of_test():
             job = run_blocking(self.app._run_one(BLOCKING, None, domain, ran))
-        finally:
-            with self._turn:
-                self._others_running -= 1
-            self._wait_for_callbacks()
         # The callbacks may have run jobs.
         self.app.backend.environment.job_ran(None)
         return job
@@ -175,31 +156,6 @@ class Harness:
         while self._run_one(domain, ran):
             pass
         return len(ran)
-
-    @contextmanager
-    def _turn_of_callback(self) -> Iterator[None]:
-        """A listener or an on_error hook runs jobs on its own thread, and only while no other thread does."""
-
-        def is_free() -> bool:
-            return self._awaits_callbacks or not (
-                self._others_running or any(each.has_jobs for each in self._runners())
-            )
-
-        with self._turn:
-            _wait_until(is_free, self._turn.wait)
-            yield
-
-    def _wait_for_callbacks(self) -> None:
-        hooks = self.app.backend.connections.error_hooks
-        self._awaits_callbacks = True
-        try:
-            _wait_until(lambda: not hooks.unfinished and all(each.listeners.caught_up for each in self._runners()))
-        finally:
-            self._awaits_callbacks = False
-
-    def _runners(self) -> list[InlineRunner]:
-        connections = self.app.backend.connections
-        return [runner for name in self.app.profiles if (runner := connections.find_service(InlineRunner, name))]
 
     def _set_clock(self) -> Plan[None]:
         backend = self.app.backend

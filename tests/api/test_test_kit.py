@@ -146,7 +146,7 @@ def test_the_pytest_setting_applies_to_every_harness(project):
 @pytest.mark.parametrize("way", ["submit", "dispatch"])
 def test_listeners_and_on_error_may_wait_for_jobs(harness, monkeypatch, way):
     # A callback that waited for itself would never end.
-    monkeypatch.setattr("fleet.testing._CALLBACK_SECONDS", 600)
+    monkeypatch.setattr("fleet.inline.turns._CALLBACK_SECONDS", 600)
     main, heard = harness.app.profile("main", budget=1), []
     echo = main.task(lambda text: text, name="echo")
     fails = main.task(lambda: 1 / 0, name="fails", on_error=lambda error, info: heard.append(echo.call("on_error")))
