@@ -12,7 +12,8 @@ from fleet.executor.batch_calls import Spec, as_one_job, reports_of
 from fleet.executor.inline import InlineCall, InlineExecutor, JobThread, Post
 from fleet.executor.messages import KIND, SPLIT, TOKEN, Report
 from fleet.inline import nested_leases
-from fleet.inline.inline_runner import CallerJob, InlineRunner, RunResult
+from fleet.inline.caller_job import CallerJob
+from fleet.inline.inline_runner import InlineRunner, RunResult
 from fleet.model.definitions import ProfileDef
 from fleet.model.spending import SPENT
 from fleet.store import jobs

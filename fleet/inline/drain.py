@@ -13,7 +13,8 @@ from fleet.engine import events
 from fleet.errors import FleetError
 from fleet.executor.batch_calls import describe_batches
 from fleet.inline import error_hooks
-from fleet.inline.inline_runner import CallerJob, InlineRunner, RunResult
+from fleet.inline.caller_job import CallerJob
+from fleet.inline.inline_runner import InlineRunner, RunResult
 from fleet.inline.lease_request import LeaseRequest
 from fleet.inline.preparation import ChildReservation, run_start_hooks
 from fleet.model.definitions import ProfileDef, TaskDef, with_cost

@@ -10,7 +10,7 @@ from fleet.client.backend import Backend
 from fleet.client.wait_modes import before_exit, start_in_background
 from fleet.errors import CircuitOpen, FleetError, QueueFull
 from fleet.inline.caller_batch import CallerBatch
-from fleet.inline.inline_runner import CallerJob
+from fleet.inline.caller_job import CallerJob
 from fleet.model.definitions import ProfileDef
 from fleet.store import jobs, work
 from fleet.store.calls import Request

@@ -11,8 +11,9 @@ from fleet.client.deadlocks.waits import JobIds
 from fleet.client.wait_modes import WaitMode
 from fleet.client.waiters import Answer
 from fleet.errors import ResultTimeout
+from fleet.inline.caller_job import CallerJob
 from fleet.inline.drain import run_next
-from fleet.inline.inline_runner import CallerJob, RunResult
+from fleet.inline.inline_runner import RunResult
 from fleet.model.definitions import ProfileDef, TaskDef
 from fleet.model.flows import StepInfo
 from fleet.model.records import JobInfo, State

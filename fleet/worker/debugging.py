@@ -27,8 +27,9 @@ from fleet.errors import AccessDenied, Unavailable, UnsafeServer
 from fleet.executor import if_django, loading
 from fleet.executor.callbacks import call_safely
 from fleet.executor.inline import call_start_hook
+from fleet.inline.caller_job import CallerJob
 from fleet.inline.drain import run_next
-from fleet.inline.inline_runner import CallerJob, RunResult
+from fleet.inline.inline_runner import RunResult
 from fleet.inline.waiting import RunWhileWaiting
 from fleet.model.current import CurrentJob
 from fleet.model.definitions import ChildHook, ProfileDef, TaskDef

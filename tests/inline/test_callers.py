@@ -9,7 +9,7 @@ import pytest
 
 import fleet
 from fleet import Fleet
-from fleet.inline.inline_runner import CallerJob
+from fleet.inline.caller_job import CallerJob
 from fleet.inline.slot_manager import SlotLease
 from tests.support.projects import is_running, peak
 from tests.support.servers import until
