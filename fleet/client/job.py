@@ -32,7 +32,7 @@ from fleet.model.definitions import TaskDef
 from fleet.model.flows import FLOW_MARK, StepInfo, is_step
 from fleet.model.job_options import CHOSEN_ID
 from fleet.model.records import Attempt, JobInfo, State, as_exception
-from fleet.store import flow_trees, formats, jobs, step_values
+from fleet.store import flow_trees, formats, jobs, outcomes, step_values
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan
 from fleet.util import checks
@@ -254,7 +254,7 @@ class Job(InOrder, Generic[R_co]):
 
     def _read(self, ended: jobs.Ended) -> JobInfo:
         stored = ended[0] if jobs.task_of_success(ended) else b"\n".join(ended)
-        return formats.read_outcome(self._keys.profile, self._short_id, stored).info
+        return outcomes.read_outcome(self._keys.profile, self._short_id, stored).info
 
     async def _value(self, waits: WaitMode, task_name: str, value: bytes) -> R_co:
         """Every way to read a result turns the stored value of a success into the task's value here."""

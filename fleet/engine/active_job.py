@@ -6,7 +6,8 @@ from enum import IntEnum, auto
 
 from fleet.executor.base import StopReason
 from fleet.model.definitions import TaskDef
-from fleet.store.formats import HAS_NO_SLOT, HAS_SLOT, Claim, Outcome, Settlement
+from fleet.store.formats import HAS_NO_SLOT, HAS_SLOT, Claim, Settlement
+from fleet.store.outcomes import Outcome
 
 
 class JobState(IntEnum):

@@ -21,7 +21,8 @@ from fleet.model.histogram import Timings
 from fleet.model.records import ErrorInfo, State
 from fleet.model.throttling import Throttle
 from fleet.store import formats, throttles
-from fleet.store.formats import FAULT, KEEP_LEASE, TIMED_OUT, Outcome, Settlement
+from fleet.store.formats import FAULT, KEEP_LEASE, TIMED_OUT, Settlement
+from fleet.store.outcomes import Outcome
 from fleet.util.checks import show_duration
 from fleet.util.log_events import log
 

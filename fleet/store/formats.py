@@ -1,4 +1,4 @@
-"""The lines that scripts store about a job, as lua/README.md lays them out.
+"""Reads the claim of a leased job and writes its settlement, as lua/README.md lays them out.
 
 A line that is damaged must cost no more than its own job, so nothing here raises an error for one.
 """
@@ -6,7 +6,6 @@ A line that is damaged must cost no more than its own job, so nothing here raise
 import contextlib
 import logging
 import re
-from dataclasses import replace
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import repeat
@@ -16,7 +15,7 @@ from fleet.errors import DecodeError
 from fleet.model import envelope
 from fleet.model.damage import DAMAGE
 from fleet.model.job_options import read_label
-from fleet.model.records import Attempt, ErrorInfo, JobInfo, Progress, State
+from fleet.model.records import ErrorInfo, JobInfo, Progress, State
 from fleet.model.window import MAX_ITEMS
 from fleet.util.log_events import event
 
@@ -42,12 +41,6 @@ BARE_OUTCOME_SECONDS = 60
 # lua/flows/lib/values.lua. A smaller value goes to the flow in a message.
 _LEAST_PINNED = 480
 _PINNED_SECONDS = 100 * 31_557_600
-
-# `at` can name a later time than a datetime in UTC can hold.
-_LAST_MS = 253_402_300_799_000
-
-# Finds the name and the size of the blob that has an outcome's value, in its first line.
-find_blob = re.compile(rb" blob=(\w+) bytes=(\d+)$").search
 
 _match_attempts = re.compile(rb"(\d{1,15}) (\d{1,15}) (\d{1,15}) (\d\S*) (.*)", re.DOTALL).match
 
@@ -80,11 +73,11 @@ def read_time(ms: int) -> datetime:
     return datetime.fromtimestamp(ms / 1000, UTC)
 
 
-def _key(stored: str) -> str | None:
+def read_key(stored: str) -> str | None:
     return read_label(stored) if stored else None
 
 
-def _progress(stored: bytes) -> Progress | None:
+def read_progress(stored: bytes) -> Progress | None:
     if b"/" not in stored:
         return None
     done, total = (int(part) if part.isdigit() else float(part) if part else None for part in stored.split(b"/"))
@@ -267,9 +260,9 @@ class Claim:
             call_duration=call_duration,
             worker=None if call_duration is None or self.worker == b"-" else self.worker.decode(),
             error=error or (ErrorInfo.from_bytes(self._last_error) if self._last_error and not state.ended else None),
-            progress=_progress(self.progress),
+            progress=read_progress(self.progress),
             headers=self._headers(),
-            key=_key(key),
+            key=read_key(key),
             domain=domain or None,
         )
 
@@ -301,78 +294,3 @@ def _claim_if_sound(lease: bytes, record: bytes | None, attempts: bytes | None) 
         return Claim(lease, record, attempts)
     event(logging.ERROR, "record_damaged", f"a job is not run, as its lease record is damaged: {lease[:300]!r}")
     return None
-
-
-class Outcome(NamedTuple):
-    info: JobInfo
-    value: bytes
-
-
-def _damaged(profile: str, short_id: str, state: State, what: str) -> JobInfo:
-    error = ErrorInfo.of_damage(f"the job's stored {what}")
-    ended_at = read_time(0) if state.ended else None
-    return JobInfo(job_id(profile, short_id), profile, "?", state, 0, read_time(0), finished_at=ended_at, error=error)
-
-
-def read_outcome(profile: str, short_id: str, stored: bytes) -> Outcome:
-    """A damaged one is read as a failure."""
-    try:
-        return _read_outcome(profile, short_id, stored)
-    except DAMAGE:
-        return Outcome(_damaged(profile, short_id, State.FAILED, "outcome"), b"")
-
-
-def _read_outcome(profile: str, short_id: str, stored: bytes) -> Outcome:
-    head, _, body = stored.partition(b"\n")
-    finished, _, state, task, attempts, submitted, started, call_us, worker, progress, *rest = head.decode().split(" ")
-    labels = dict(label.split("=", 1) for label in rest) if rest else {}
-    ran, succeeded = started != "0", state == State.SUCCEEDED
-    info = JobInfo(
-        id=job_id(profile, short_id),
-        profile=profile,
-        task=task,
-        state=State(state),
-        attempts=int(attempts),
-        submitted_at=read_time(int(submitted)),
-        started_at=read_time(int(started)) if ran else None,
-        finished_at=read_time(int(finished)),
-        queue_duration=max(0, int(started if ran else finished) - int(submitted)) / 1000,
-        call_duration=int(call_us) / 1e6 if ran else None,
-        worker=worker if ran and worker != "-" else None,
-        error=None if succeeded else ErrorInfo.from_bytes(body),
-        progress=_progress(progress.encode()),
-        key=_key(labels.get("key", "")),
-        domain=labels.get("domain"),
-    )
-    return Outcome(info, body if succeeded else b"")
-
-
-def read_inspection(profile: str, short_id: str, row: list[Any], now_ms: int) -> JobInfo | None:
-    """Takes a row of lua/jobs/inspect.lua."""
-    if not row:
-        return None
-    state, line, attempts, due_ms = row
-    if state in (b"ended", b"stopping"):
-        info = read_outcome(profile, short_id, line).info
-        return replace(info, stopping=True) if state == b"stopping" else info
-    try:
-        claim = Claim(line, None, attempts)
-        call_duration = max(0, now_ms - claim.started_ms) / 1000 if state == b"running" else None
-        info = claim.info(profile, State(state.decode()), call_duration, None)
-    except DAMAGE:
-        info = _damaged(profile, short_id, State(state.decode()), "entry")
-    return replace(info, due_at=read_time(min(due_ms, _LAST_MS))) if due_ms else info
-
-
-def read_attempts(stored: bytes) -> list[Attempt]:
-    """Takes the lines of lua/jobs/lib/history.lua."""
-    return list(map(_read_attempt, stored.splitlines()))
-
-
-def _read_attempt(line: bytes) -> Attempt:
-    try:
-        number, started, ended, worker, error = line.split(b" ", 4)
-        duration, name = max(0, int(ended) - int(started)) / 1000, None if worker == b"-" else worker.decode()
-        return Attempt(int(number), read_time(int(started)), duration, name, ErrorInfo.from_bytes(error))
-    except DAMAGE:
-        return Attempt(0, read_time(0), 0, None, ErrorInfo.of_damage("the stored record of this attempt"))

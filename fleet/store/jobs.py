@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from fleet.errors import UnknownProfile
 from fleet.model.records import Attempt, JobInfo, NewJob
-from fleet.store import blobs, formats, outbox
+from fleet.store import blobs, formats, outbox, outcomes
 from fleet.store.calls import Reply, Request, Sender, call
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan, plain
@@ -196,12 +196,12 @@ def inspect_all(keys: Keys, short_ids: Sequence[str]) -> Plan[list[JobInfo | Non
         # It may have ended a flow or a step at its deadline.
         yield from outbox.flush_after(keys, reply)
         rows = zip(asked, reply["jobs"], strict=False)
-        infos += [formats.read_inspection(keys.profile, short_id, row, reply["now_ms"]) for short_id, row in rows]
+        infos += [outcomes.read_inspection(keys.profile, short_id, row, reply["now_ms"]) for short_id, row in rows]
     return infos
 
 
 def attempts(keys: Keys, short_id: str) -> Plan[list[Attempt]]:
-    return formats.read_attempts((yield plain(b"HGET", keys.named("attempt_history"), short_id)) or b"")
+    return outcomes.read_attempts((yield plain(b"HGET", keys.named("attempt_history"), short_id)) or b"")
 
 
 def collect(keys: Keys, short_ids: Sequence[str]) -> Plan[list[bytes | bool]]:
@@ -221,7 +221,7 @@ def collect_up_to(keys: Keys, short_ids: Sequence[str], largest: int, ahead: str
     for stored in reply.get("answers") or [b"missing"] * len(short_ids):
         line, has_ended, body = stored.partition(b"\n")
         answer = (line, body) if has_ended else _NO_OUTCOME.get(line, (b"", b""))
-        if has_ended and not body and (blob := formats.find_blob(line)):
+        if has_ended and not body and (blob := outcomes.find_blob(line)):
             is_large = largest and int(blob[2]) > largest
             if size > _MOST_BLOB_BYTES or (is_large and len(answers) >= len(short_ids)):
                 break

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from fleet.model import step_values
 from fleet.model.flows import FLOW_MARK
 from fleet.model.step_values import MISSING
-from fleet.store import formats
 from fleet.store.keys import Keys
+from fleet.store.outcomes import find_blob
 from fleet.transport.plans import Plan, plain
 
 _MOST_AT_ONCE = 1000
@@ -86,7 +86,7 @@ def _read_outcomes(keys: Keys, wanted: list[_Wanted]) -> Plan[None]:
     for page in _pages(wanted):
         stored = yield plain(b"HMGET", keys.named("outcomes"), *(each.field for each in page))
         parts = [(outcome or b"").partition(b"\n") for outcome in stored]
-        apart = {at: blob[1] for at, part in enumerate(parts) if not part[2] and (blob := formats.find_blob(part[0]))}
+        apart = {at: blob[1] for at, part in enumerate(parts) if not part[2] and (blob := find_blob(part[0]))}
         found = (yield plain(b"HMGET", keys.named("blobs"), *apart.values())) if apart else []
         from_blobs = dict(zip(apart, found, strict=True))
         for at, (_, _, holder, place) in enumerate(page):

@@ -10,8 +10,9 @@ from fleet.errors import Unavailable, UnknownProfile
 from fleet.model.records import JobInfo
 from fleet.store import blobs, flows, outbox
 from fleet.store.calls import Reply, Request, call
-from fleet.store.formats import CONTINUED, Claim, ClaimReply, Settlement, read_claims, read_outcome, read_record
+from fleet.store.formats import CONTINUED, Claim, ClaimReply, Settlement, read_claims, read_record
 from fleet.store.keys import Keys
+from fleet.store.outcomes import read_outcome
 from fleet.transport.plans import Plan, plain
 
 MAX_EXCHANGE = 256

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from fleet import DecodeError, TaskFailed
 from fleet.model import envelope
 from fleet.model.records import ErrorInfo, State
-from fleet.store import blobs, formats
+from fleet.store import blobs, formats, outcomes
 from fleet.store.keys import Keys
 from tests.fuzz.inputs import JSON_PARTS, binaries, fuzz, parsed, trees
 from tests.support.stores import ERROR
@@ -51,7 +51,7 @@ def test_a_report_comes_back_as_its_outcome(lease, kind, message, value, call_ms
         (State.FAILED, claim.failed(error, call_ms * 1000)),
     ]:
         info = claim.info("main", state, call_ms / 1000, error if state is State.FAILED else None)
-        read = formats.read_outcome("main", claim.id.decode(), b"%d 0 %b" % (NOW_MS + call_ms, report))
+        read = outcomes.read_outcome("main", claim.id.decode(), b"%d 0 %b" % (NOW_MS + call_ms, report))
         assert read == (info, b"" if info.error else value)
 
 
@@ -60,7 +60,7 @@ def test_a_report_comes_back_as_its_outcome(lease, kind, message, value, call_ms
 @example(b"")
 @example(OUTCOMES[1].replace(b'"no"', b"7"))
 def test_outcomes(stored):
-    info, _ = parsed(lambda each: formats.read_outcome("main", "a", each), stored)
+    info, _ = parsed(lambda each: outcomes.read_outcome("main", "a", each), stored)
     assert is_described(info) and info.finished_at and (info.error or info.state is State.SUCCEEDED)
 
 
@@ -68,7 +68,7 @@ def test_outcomes(stored):
 @given(binaries(*LEASES), st.sampled_from([b"queued", b"running"]))
 @example(b"", b"running")
 def test_entries_and_leases(lease, state):
-    assert is_described(parsed(lambda each: formats.read_inspection("main", "a", [state, each, None, 0], 0), lease))
+    assert is_described(parsed(lambda each: outcomes.read_inspection("main", "a", [state, each, None, 0], 0), lease))
     reply = {"records": [None] * 3, "attempts": None, "now_ms": 0, "trial_token": None}
     claims, *_ = parsed(lambda each: formats.read_claims(reply | {"leases": [LEASES[0], each, LEASES[1]]}), lease)
     assert (claims[0].id, claims[-1].id) == (b"a", b"b~2")
@@ -87,7 +87,7 @@ def test_attempts(stored):
 @fuzz
 @given(binaries(HISTORY))
 def test_the_history_of_attempts(stored):
-    *_, last = parsed(formats.read_attempts, stored + b"\n" + HISTORY)
+    *_, last = parsed(outcomes.read_attempts, stored + b"\n" + HISTORY)
     assert (last.number, last.duration, last.error) == (2, 0.005, ERROR)
 
 

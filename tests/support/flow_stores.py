@@ -7,7 +7,7 @@ from fleet.client.wait_modes import run_blocking
 from fleet.model import envelope, step_values
 from fleet.model.flows import FLOW_MARK, FLOW_TASK
 from fleet.model.records import as_exception
-from fleet.store import formats, jobs, keys, outbox, work
+from fleet.store import jobs, keys, outbox, outcomes, work
 from fleet.store.calls import Sender
 from fleet.store.step_values import fetch
 from fleet.transport import scripts
@@ -147,7 +147,7 @@ class FlowStore:
         profile, _, short_id = job_id.partition(":")
         if not (stored := self.client.hget(self.keys(profile).named("outcomes"), short_id)):
             return None
-        info, value = formats.read_outcome(profile, short_id, stored)
+        info, value = outcomes.read_outcome(profile, short_id, stored)
         if info.error:
             return as_exception(info.error, job_id, info.state)
         assert value[0] == FLOW_MARK
