@@ -1,5 +1,6 @@
 """External programs as tasks: an argument list with placeholders in it, run with no shell."""
 
+import contextlib
 import inspect
 import os
 import re
@@ -11,11 +12,14 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from fleet.errors import BadArguments, CommandFailed, ConfigError
+from fleet.errors import BadArguments, CommandFailed, ConfigError, Stopped
+from fleet.executor.child.job_programs import kill_with_descendants
 from fleet.model.records import CommandResult
 from fleet.util import checks
 
 DEFAULT_MAX_OUTPUT = 64 * 1024
+# A terminal sends Ctrl-C to the program too, which has this long to act on it.
+_CTRL_C_SECONDS = 0.25
 
 # `{name}` is a placeholder, `{{name}}` stands for that text itself, and other braces are left as they are.
 _PLACEHOLDER = re.compile(r"\{\{([A-Za-z_]\w*)\}\}|\{([A-Za-z_]\w*)\}")
@@ -81,14 +85,22 @@ class ExternalCommand:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> CommandResult:
         pipe = subprocess.PIPE
-        process = subprocess.Popen(self.fill(*args, **kwargs), stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe)
-        try:
-            with process:
+        with subprocess.Popen(
+            self.fill(*args, **kwargs), stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe
+        ) as process:
+            try:
                 out, err, truncated = self._read(process)
-        finally:
-            # After an interrupt, Popen waits only briefly. In a caller, the program would then outlive its slot.
-            process.kill()
-            process.wait()
+                process.wait()
+            except KeyboardInterrupt as error:
+                if not isinstance(error, Stopped):
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.wait(_CTRL_C_SECONDS)
+                raise
+            finally:
+                # Left alone, Popen waits for the program to end, or after Ctrl-C lets it outlive its slot.
+                if process.poll() is None:
+                    kill_with_descendants(lambda: [process.pid])
+                    process.wait()
         result = CommandResult(
             process.returncode, out.decode(errors="replace"), err.decode(errors="replace"), truncated
         )

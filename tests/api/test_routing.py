@@ -88,6 +88,20 @@ def test_commands_on_workers(project, app):
     assert rare.result(30).exit_code == 0
 
 
+def test_a_stopped_command_is_killed_at_once_and_its_child_is_reused(project):
+    tasks = project.load("""
+        tools = app.profile("tools", budget=1)
+        nap = tools.command("nap", ["sh", "-c", 'touch began; exec sleep 600'], stop_grace=600)
+        parent = tools.command("parent", ["sh", "-c", "echo $PPID"])
+    """)
+    project.worker()
+    child = tasks.parent.submit().result(30).stdout
+    job = tasks.nap.submit()
+    until((project.folder / "began").exists)
+    job.cancel()
+    assert tasks.parent.submit().result(30).stdout == child
+
+
 def test_priority_delay_and_unique(harness):
     ran = []
     task = harness.app.profile("main", budget=1).task(lambda name: ran.append(name), name="job")

@@ -52,20 +52,20 @@ except KeyboardInterrupt:
     assert (metrics.in_flight, metrics.queued) == (0, 2 if "batch" in call else 1)
 
 
-def test_an_interrupted_command_ends_its_program_before_its_slot_is_free(app, monkeypatch):
-    processes = []
+@pytest.mark.parametrize("interruption", [KeyboardInterrupt, SystemExit])
+def test_an_interrupted_command_ends_its_programs_before_its_slot_is_free(app, monkeypatch, interruption):
+    pids, processes = [], []
 
     def interrupt(self, process):
+        pids.extend([process.pid, int(process.stdout.readline())])
         processes.append(process)
-        raise KeyboardInterrupt
+        raise interruption
 
     monkeypatch.setattr("fleet.api.command.ExternalCommand._read", interrupt)
-    try:
-        with pytest.raises(KeyboardInterrupt):
-            app.profile("main", budget=1).command("nap", ["sleep", "600"]).dispatch()
-        assert not is_running(processes[0].pid)
-    finally:
-        processes[0].kill()
+    with pytest.raises(interruption):
+        app.profile("main", budget=1).command("nap", ["sh", "-c", "sleep 60 & echo $!; sleep 30"]).dispatch()
+    assert processes[0].returncode == -signal.SIGKILL
+    until(lambda: not any(map(is_running, pids)))
 
 
 def test_an_app_that_is_dropped_leaves_no_task_and_no_connection(server, monkeypatch, caplog):

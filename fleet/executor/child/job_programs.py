@@ -262,7 +262,11 @@ class SharedPrograms(Programs):
     def kill(self, token: bytes) -> None:
         if self._running(number := int(token)):
             self._killed.add(number)
-            kill_together(lambda: _with_descendants(self._running(number)))
+            kill_with_descendants(lambda: self._running(number))
+
+
+def kill_with_descendants(find: Callable[[], list[int]]) -> None:
+    kill_together(lambda: _with_descendants(find()))
 
 
 def _with_descendants(pids: list[int]) -> "list[psutil.Process]":
