@@ -77,10 +77,13 @@ class _TestEnvironment(CallerRunsJobs):
         if current_job() is None and not in_callback.get():
             self.raise_first()
 
+    def callback_failed(self, error: BaseException) -> None:
+        self.job_ran(error)
+
     def raise_first(self) -> None:
         """The later errors are mostly its consequences."""
-        errors, self._unraised = self._unraised, []
-        if errors:
+        if errors := self._unraised:
+            self._unraised = []
             raise errors[0]
 
     def _for_the_test(self, error: BaseException) -> BaseException | None:
@@ -170,6 +173,7 @@ class Harness:
             undo.enter_context(if_django.shared_by_test())
             undo.callback(backend.move_to, backend.address, backend.environment)
             backend.move_to(parse_address("memory://"), environment)
+            undo.callback(self._turns.wait_for_callbacks)
             undo.callback(cancel_open_streams, backend)
             self.advance(0)
             self._undo = undo.pop_all()

@@ -19,7 +19,7 @@ from fleet.client.result_watcher import ResultWatcher
 from fleet.client.wait_modes import WaitMode, start_from_finaliser, start_in_background
 from fleet.client.waiters import Answer
 from fleet.errors import Unavailable, UnknownProfile
-from fleet.executor.callbacks import Callbacks
+from fleet.executor.callbacks import Callbacks, OnFailure
 from fleet.model.current import current_job
 from fleet.model.definitions import ProfileDef, Registry, TaskDef
 from fleet.model.spending import SPENT
@@ -55,7 +55,7 @@ S = TypeVar("S", bound=Service)
 class Connections:
     """Everything that one app has open in one process."""
 
-    def __init__(self, address: Address, timeout: float, keys: Callable[[str], Keys]) -> None:
+    def __init__(self, address: Address, timeout: float, keys: Callable[[str], Keys], on_failure: OnFailure) -> None:
         # These import redis, which takes a fifth of a second that a worker's children rarely need to spend.
         from fleet.engine import session
         from fleet.transport.borrowing_pool import BorrowingPool
@@ -66,7 +66,7 @@ class Connections:
         self.server = Server(address)
         self.blocking = BlockingPool(self.server)
         self.read_marks = ReadMarks(self.blocking, timeout)
-        self.error_hooks = Callbacks("on_error", threads=32)
+        self.error_hooks = Callbacks("on_error", threads=32, on_failure=on_failure)
         # The on_child_start hooks that a caller has begun, each with whether it succeeded.
         self.started_hooks: dict[object, Future[bool]] = {}
         self._services: dict[tuple[type, str], Service] = {}
@@ -169,6 +169,9 @@ class Environment:
     def job_ran(self, error: BaseException | None) -> None:
         """Called after each job that a caller has run, with what its task raised. It may raise in that caller."""
 
+    def callback_failed(self, error: BaseException) -> None:
+        """Called on the thread of a listener or an on_error hook in a caller, once its error has been logged."""
+
 
 class Backend:
     """Connects on first use, and again in a forked process."""
@@ -198,7 +201,9 @@ class Backend:
     def connections(self) -> Connections:
         if self._connections is None:
             with self._lock:
-                self._connections = self._connections or Connections(self.address, self.timeout, self.keys)
+                self._connections = self._connections or Connections(
+                    self.address, self.timeout, self.keys, self.environment.callback_failed
+                )
         return self._connections
 
     def keys(self, profile: str) -> Keys:

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 
-from fleet.executor.callbacks import Callbacks
+from fleet.executor.callbacks import Callbacks, OnFailure
 from fleet.model.definitions import Listeners, TaskDef
 from fleet.model.records import JobInfo, State
 from fleet.store import formats, work
@@ -27,8 +27,9 @@ _EVENTS = {State.RUNNING: "started", State.SUCCEEDED: "succeeded"}
 class ListenerQueues:
     """Calls the app's listeners. Each has a queue of its own, so it gets its events in order and delays no other."""
 
-    def __init__(self, by_event: Listeners) -> None:
+    def __init__(self, by_event: Listeners, on_failure: OnFailure = None) -> None:
         self.by_event = by_event
+        self._on_failure = on_failure
         self._queues: dict[int, Callbacks] = {}
 
     @property
@@ -41,7 +42,8 @@ class ListenerQueues:
             # Bound methods are made anew on each access, so they are told apart by their object.
             owner = id(getattr(listener, "__self__", listener))
             if owner not in self._queues:
-                self._queues[owner] = Callbacks(f"listener {getattr(listener, '__name__', listener)}", threads=1)
+                what = f"listener {getattr(listener, '__name__', listener)}"
+                self._queues[owner] = Callbacks(what, threads=1, on_failure=self._on_failure)
             self._queues[owner].call(listener, info)
 
 

@@ -18,9 +18,12 @@ _BACKLOG = 10_000
 
 in_callback = ContextVar("fleet_in_callback", default=False)
 
+# It is told what a callback has raised, on that callback's thread.
+OnFailure = Callable[[BaseException], None] | None
 
-def call_safely(what: str, callback: Callable[..., object], *args: object) -> None:
-    """Calls a plain or async function, and logs what it raises."""
+
+def call_safely(what: str, callback: Callable[..., object], *args: object) -> BaseException | None:
+    """Calls a plain or async function. It logs and returns what that raises."""
     try:
         if inspect.iscoroutine(result := if_django.call(callback, *args)):
             asyncio.run(result)
@@ -32,13 +35,16 @@ def call_safely(what: str, callback: Callable[..., object], *args: object) -> No
             f"{what} raised {info.type}: {info.message[:500]}",
             traceback=info.traceback,
         )
+        return error
+    return None
 
 
 class Callbacks:
     """A bounded queue of calls, and up to `threads` threads that make them. With one, calls keep their order."""
 
-    def __init__(self, what: str, threads: int) -> None:
+    def __init__(self, what: str, threads: int, on_failure: OnFailure) -> None:
         self._what = what
+        self._on_failure = on_failure
         self._spare_threads = threads
         self._lock = threading.Lock()
         self._waiting: deque[tuple[Future[None], Callable[..., object], tuple[object, ...]]] = deque()
@@ -75,7 +81,8 @@ class Callbacks:
                     self._dropping = False
                     return
                 done, callback, args = self._waiting.popleft()
-            call_safely(self._what, callback, *args)
+            if (error := call_safely(self._what, callback, *args)) is not None and self._on_failure:
+                self._on_failure(error)
             with self._lock:
                 self.unfinished -= 1
             done.set_result(None)

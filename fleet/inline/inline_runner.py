@@ -81,7 +81,7 @@ class InlineRunner:
         connections, declare = backend.connections, partial(backend.declare, profile, "producer")
         self._connections = connections
         self.session = Session(connections.for_leases, backend.keys(profile.name), profile.settings.lease, declare)
-        self.listeners = events.ListenerQueues(backend.registry.listeners)
+        self.listeners = events.ListenerQueues(backend.registry.listeners, backend.environment.callback_failed)
         emitter = self.emitter = events.EventEmitter(profile.name, self.listeners, self._on_error)
         # Those of the jobs that the engine does not have.
         self.leases = CallerLeases(self.session)

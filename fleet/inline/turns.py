@@ -38,7 +38,7 @@ class Turns:
         finally:
             with self._lock:
                 self._tests_running -= 1
-            self._wait_for_callbacks()
+            self.wait_for_callbacks()
 
     @contextmanager
     def of_callback(self) -> Iterator[None]:
@@ -50,7 +50,7 @@ class Turns:
     def _is_free(self) -> bool:
         return self._awaits_callbacks or not (self._tests_running or any(each.has_jobs for each in self._runners()))
 
-    def _wait_for_callbacks(self) -> None:
+    def wait_for_callbacks(self) -> None:
         hooks = self._backend.connections.error_hooks
         self._awaits_callbacks = True
         try:

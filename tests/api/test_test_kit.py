@@ -169,6 +169,32 @@ def test_the_error_of_a_job_that_a_listener_ran_reaches_the_test(fleet_harness):
         harness.drain()
 
 
+@pytest.mark.parametrize("callback", ["listener", "on_error"])
+def test_a_callbacks_own_error_reaches_the_test_if_its_class_is_listed(fleet_harness, callback):
+    harness = fleet_harness(Fleet("memory://"), reraise=[AssertionError])
+    errors = [AssertionError("listed"), KeyError("only logged")]
+
+    def fail(*_):
+        raise errors.pop()
+
+    main = harness.app.profile("main", budget=1)
+    fails = main.task(lambda: 1 / 0, name="fails", on_error=fail if callback == "on_error" else None)
+    if callback == "listener":
+        harness.app.on("failed", fail)
+    fails.submit_many([(), ()])
+    harness.run_one()
+    with pytest.raises(AssertionError, match="listed"):
+        harness.run_one()
+
+
+def test_the_error_of_a_listener_that_nothing_waited_for_comes_at_the_end():
+    app = Fleet("memory://")
+    work = app.profile("main", budget=1).task(lambda: None, name="work")
+    app.on("succeeded", lambda info: pytest.fail("late"))
+    with pytest.raises(pytest.fail.Exception, match="late"), Harness(app):
+        work.dispatch()
+
+
 def test_time_left_starts_from_the_tests_clock(harness):
     main = harness.app.profile("main", budget=1)
 
