@@ -9,7 +9,7 @@ from fleet.model import envelope
 from fleet.store import step_values
 from fleet.store.formats import job_id
 from fleet.store.keys import Keys
-from fleet.transport.plans import Plan, Refusal, T, Word, plain
+from fleet.transport.plans import Plan, Refusal, T, Word
 from fleet.util.ids import new_ids
 
 # Anything larger is stored as a blob. Up to here, a copy through Lua costs less than the extra commands would.
@@ -83,10 +83,6 @@ def upload_items(uploads: Uploads, envelopes: Sequence[bytes]) -> list[bytes]:
     return payloads
 
 
-def read(keys: Keys, names: Sequence[Word]) -> Plan[list[bytes | None]]:
-    return (yield plain(b"HMGET", keys.named("blobs"), *names)) if names else []
-
-
 def size_apart(stored: bytes) -> int:
     """How many bytes of arguments a stored envelope refers to."""
     fields = envelope.split(stored)[0]
@@ -104,7 +100,7 @@ def read_arguments(keys: Keys, stored: Sequence[tuple[str, bytes]]) -> Plan[list
     windows = [fields["window"] for _, fields in jobs if "window" in fields]
     names = [f"{each['buffer']}/{int(each['first']) + n}" for each in windows for n in range(each["count"])]
     items = iter((yield from _read_items(keys, names)))
-    blobs = iter((yield from read(keys, [fields["blob"] for _, fields in jobs if "blob" in fields])))
+    blobs = iter((yield from keys.read("blobs", [fields["blob"] for _, fields in jobs if "blob" in fields])))
     whole = []
     for short_id, fields in jobs:
         if "home" in fields:
@@ -119,18 +115,19 @@ def read_arguments(keys: Keys, stored: Sequence[tuple[str, bytes]]) -> Plan[list
 
 def _step_envelope(home: Keys, short_id: str, stored: dict[str, Any]) -> Plan[bytes]:
     """Takes the keys of the profile that has the step's flow; see lua/flows/lib/calls.lua."""
-    if (call := (yield plain(b"HGET", home.named("flow_calls"), short_id))) is None:
+    [call] = yield from home.read("flow_calls", [short_id])
+    if call is None:
         return envelope.pack(b"")
     fields, arguments = envelope.split(call.partition(b"\n")[2])
     if "blob" in fields:
         del fields["bytes"]
-        arguments = (yield from read(home, [fields.pop("blob")]))[0] or b""
+        arguments = (yield from home.read("blobs", [fields.pop("blob")]))[0] or b""
     if failure := stored.get("failure"):
         fields["run"] = stored.get("run", 1)
         arguments += failure.encode()
     elif "input_at" in fields:
         ref, _, number = short_id.partition("~")
-        before = yield plain(b"HGET", home.named("flow_nodes"), f"{ref}~{int(number) - 1}")
+        [before] = yield from home.read("flow_nodes", [f"{ref}~{int(number) - 1}"])
         arguments += (yield from step_values.fetch(home, step_values.of_node(before))).data
     return envelope.join(fields, arguments)
 
@@ -138,7 +135,7 @@ def _step_envelope(home: Keys, short_id: str, stored: dict[str, Any]) -> Plan[by
 def _read_items(keys: Keys, fields: list[str]) -> Plan[list[_Item]]:
     items: list[_Item] = []
     names = {}
-    for stored in (yield plain(b"HMGET", keys.named("items"), *fields)) if fields else []:
+    for stored in (yield from keys.read("items", fields)):
         rest, headers = stored and stored.lstrip(b"0123456789"), {}
         if rest and rest.startswith(b"{"):
             described, rest = envelope.split(rest)
@@ -146,7 +143,7 @@ def _read_items(keys: Keys, fields: list[str]) -> Plan[list[_Item]]:
         if rest and rest.startswith(b":"):
             names[len(items)] = rest[1:]
         items.append(_Item(rest and rest[1:], headers))
-    for place, data in zip(names, (yield from read(keys, list(names.values()))), strict=True):
+    for place, data in zip(names, (yield from keys.read("blobs", list(names.values()))), strict=True):
         items[place] = items[place]._replace(data=data)
     return items
 

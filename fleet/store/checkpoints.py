@@ -13,4 +13,4 @@ def save(keys: Keys, request: Request, short_id: bytes, token: bytes, state: byt
 
 def load(keys: Keys, short_id: bytes) -> Plan[bytes]:
     """Empty if the job has saved none."""
-    return (yield from call("read_checkpoint", keys, {"id": short_id})).get("state") or b""
+    return (yield from keys.read("checkpoints", [short_id]))[0] or b""

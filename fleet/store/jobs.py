@@ -231,7 +231,7 @@ def collect_up_to(keys: Keys, short_ids: Sequence[str], largest: int, ahead: str
                 names[len(answers)], size = blob[1], size + int(blob[2])
         answers.append(answer)
     if names:
-        for place, value in zip(names, (yield from blobs.read(keys, list(names.values()))), strict=True):
+        for place, value in zip(names, (yield from keys.read("blobs", list(names.values()))), strict=True):
             answers[place] = answers[place][0], value or b""
     successes = []
     for ended in answers[len(short_ids) :]:
@@ -267,7 +267,8 @@ def take_on_error(keys: Keys, request: Request, short_id: str) -> Plan[bool]:
 
 def payload(keys: Keys, short_id: str) -> Plan[bytes | None]:
     """The job's whole envelope, if it is still kept."""
-    if (record := (yield plain(b"HGET", keys.named("jobs"), short_id))) is None:
+    [record] = yield from keys.read("jobs", [short_id])
+    if record is None:
         return None
     stored, is_apart = formats.read_record(record)
     return (yield from blobs.read_arguments(keys, [(short_id, stored)]))[0] if is_apart else stored

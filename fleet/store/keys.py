@@ -76,6 +76,16 @@ class Keys:
     def wake_token(self, domain: str, worker: str) -> bytes:
         return self.named(f"wake:{domain}/{worker}")
 
+    def read(self, name: str, fields: Sequence[Word]) -> Plan[list[bytes | None]]:
+        """Fields of one of the hashes, for a reader that acts on them.
+
+        A primary that has been replaced still answers, with fields that are old or missing. So the replicas confirm.
+        """
+        if not fields:
+            return []
+        command = Command((b"HMGET", self.named(name), *fields), self.state, durable=True, profile=self.profile)
+        return (yield command)  # type: ignore[no-any-return]
+
     def command(
         self, name: str, arguments: Mapping[str, Any], durable: bool = True, before: Sequence[tuple[Word, ...]] = ()
     ) -> Command:

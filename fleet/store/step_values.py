@@ -9,7 +9,7 @@ from fleet.model.flows import FLOW_MARK
 from fleet.model.step_values import MISSING
 from fleet.store.keys import Keys
 from fleet.store.outcomes import find_blob
-from fleet.transport.plans import Plan, plain
+from fleet.transport.plans import Plan
 
 _MOST_AT_ONCE = 1000
 _MOST_BYTES = 1024 * 1024
@@ -76,7 +76,7 @@ def _pages(wanted: list[_Wanted]) -> Iterator[list[_Wanted]]:
 
 def _read_nodes(keys: Keys, wanted: list[_Wanted]) -> Plan[None]:
     for page in _pages(wanted):
-        records = yield plain(b"HMGET", keys.named("flow_nodes"), *(each.field for each in page))
+        records = yield from keys.read("flow_nodes", [each.field for each in page])
         for (_, _, holder, place), record in zip(page, records, strict=True):
             holder[place] = of_node(record)
 
@@ -84,10 +84,10 @@ def _read_nodes(keys: Keys, wanted: list[_Wanted]) -> Plan[None]:
 def _read_outcomes(keys: Keys, wanted: list[_Wanted]) -> Plan[None]:
     profile = keys.profile.encode()
     for page in _pages(wanted):
-        stored = yield plain(b"HMGET", keys.named("outcomes"), *(each.field for each in page))
+        stored = yield from keys.read("outcomes", [each.field for each in page])
         parts = [(outcome or b"").partition(b"\n") for outcome in stored]
         apart = {at: blob[1] for at, part in enumerate(parts) if not part[2] and (blob := find_blob(part[0]))}
-        found = (yield plain(b"HMGET", keys.named("blobs"), *apart.values())) if apart else []
+        found = yield from keys.read("blobs", list(apart.values()))
         from_blobs = dict(zip(apart, found, strict=True))
         for at, (_, _, holder, place) in enumerate(page):
             line, body = parts[at][0], parts[at][2] or from_blobs.get(at)

@@ -89,7 +89,7 @@ def read(
     except UnknownProfile:
         return Page()
     stored = reply.get("chunks") or []
-    apart = iter((yield from blobs.read(keys, [data[1:] for data in stored[1::2] if data.startswith(b":")])))
+    apart = iter((yield from keys.read("blobs", [data[1:] for data in stored[1::2] if data.startswith(b":")])))
     chunks = []
     for first, data in zip(stored[::2], stored[1::2], strict=True):
         # The task may have deleted a blob meanwhile, if another reader is far ahead.

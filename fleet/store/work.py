@@ -13,7 +13,7 @@ from fleet.store.calls import Reply, Request, call
 from fleet.store.formats import CONTINUED, Claim, ClaimReply, Settlement, read_claims, read_record
 from fleet.store.keys import Keys
 from fleet.store.outcomes import read_outcome
-from fleet.transport.plans import Plan, plain
+from fleet.transport.plans import Plan
 
 MAX_EXCHANGE = 256
 MAX_RENEW = 1000
@@ -238,7 +238,7 @@ def _fetch_payloads(keys: Keys, claims: list[Claim], most_kib: int) -> Plan[None
             fitting.append(claim)
             left -= size
     if unread := [claim for claim in fitting if not claim.payload]:
-        records = yield plain(b"HMGET", keys.named("jobs"), *(claim.id for claim in unread))
+        records = yield from keys.read("jobs", [claim.id for claim in unread])
         for claim, record in zip(unread, records, strict=True):
             if record:
                 claim.payload, claim.lacks_payload = read_record(record)

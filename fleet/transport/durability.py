@@ -75,7 +75,7 @@ def confirmed(server: Server, command: Command, attempt: Attempt) -> Steps[Any]:
     if not node.can_wait:
         yield from safety.check_wait(server, node, attempt.time_limit)
     # WAIT covers this connection's own writes, and a repeat or a read makes none.
-    if command.script and isinstance(command.route, bytes):
+    if (command.script or command.profile) and isinstance(command.route, bytes):
         attempt.packed += pack((b"EVAL", scripts.load("touch").source, b"1", command.route))
         attempt.count += 1
     attempt.packed += pack(

@@ -30,6 +30,7 @@ class Command(NamedTuple):
     # Its effect, or what it read, must outlast a failover.
     durable: bool = False
     script: scripts.Script | None = None
+    # If it has one, its route is that profile's state.
     profile: str = ""
     # What comes before `words`.
     head: Head = Head()

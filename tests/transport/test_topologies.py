@@ -15,7 +15,7 @@ import redis
 import fleet
 from chaos.topologies import Cluster, Sentinel, Standalone, slot_of
 from fleet import Fleet
-from fleet.store import checkpoints
+from fleet.store import checkpoints, step_values
 from fleet.transport.address import parse_address
 from tests.support.invariants import check_invariants
 from tests.support.servers import Proxy, until
@@ -276,9 +276,11 @@ def test_a_replica_is_given_up_unless_the_primary_is_the_one_cut_off(tmp_path, k
                         task.submit()
                     with Fleet(topology.url, timeout=1) as newcomer, pytest.raises(fleet.Unavailable):
                         newcomer.submit("a", "plain")
-                # By now another primary could have a later checkpoint.
-                with pytest.raises(fleet.Unavailable):
-                    app.backend.run(checkpoints.load(app.backend.keys("a"), b"any"))
+                # By now another primary could have a later checkpoint, or a value that is missing here.
+                keys = app.backend.keys("a")
+                for read in (checkpoints.load(keys, b"any"), step_values.fetch(keys, b"@1 a any")):
+                    with pytest.raises(fleet.Unavailable):
+                        app.backend.run(read)
             assert insist(insist(task.submit).status) == "queued"
 
 
