@@ -125,6 +125,8 @@ class Exchange:
     ) -> None:
         # Whoever appends to this must then call `wake_if_free`.
         self.pending: deque[Settlement] = deque()
+        # About how many of those are too large to fit in the next request.
+        self.excess_results = 0
         self.timings = Timings()
         # For each request that is under way, the ids that `note_ended` has been given since it was sent.
         self._under_way: dict[Sender, set[bytes | None]] = {}
@@ -210,6 +212,7 @@ class Exchange:
                 size += _STEP_COPIES * min(len(report), 2 * blobs.MAX_INLINE)
             if size >= _BATCH_BYTES or action.endswith(KEEP_LEASE) or len(batch) == work.MAX_EXCHANGE:
                 break
+        self.excess_results = max(0, len(pending) - len(batch)) if size >= _BATCH_BYTES else 0
         pending.extendleft(reversed(later))
         return batch if results.space is None and not results.released else results.sendable(batch)
 

@@ -143,6 +143,10 @@ class JobRunner(Generic[E]):
         """How many local slots are taken."""
         return self._executors[0].busy + len(self._downloads.under_way)
 
+    @property
+    def excess_results(self) -> int:
+        return self._exchange.excess_results
+
     def capacity(self, wanted: int) -> int:
         """How many of `wanted` more jobs could start this instant, once each download has had its place kept."""
         downloading = len(self._downloads.under_way)

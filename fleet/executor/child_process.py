@@ -24,6 +24,8 @@ EXIT_SECONDS = 10.0
 # The jobs of a dead child may have taken leases through `slot()` or `dispatch`. `on_gone` waits this long for those to
 # be freed. If it takes longer, the freeing goes on in the background.
 _FREE_SECONDS = 1.0
+# With the system's default, a large payload takes many turns of both processes to get through.
+_CHANNEL_BYTES = 1024 * 1024
 # The event loop holds only weak references to its tasks.
 _freeing: set["asyncio.Task[None]"] = set()
 
@@ -80,6 +82,8 @@ class ChildProcess:
         with contextlib.ExitStack() as theirs, contextlib.ExitStack() as ours:
             self._channel, channel = socket.socketpair()
             ours.enter_context(self._channel), theirs.enter_context(channel)
+            for end in (self._channel, channel):
+                end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _CHANNEL_BYTES)
             self._lifeline, lifeline = socket.socketpair()
             ours.enter_context(self._lifeline), theirs.enter_context(lifeline)
             activity_table = theirs.enter_context(new_activity_table()) if with_activity_table else None

@@ -186,12 +186,15 @@ class Consumer(Claimant):
         if self._ask_at is not None and self._ask_at <= time.monotonic():
             self._woken, self._ask_at = True, None
         idle = frozenset(self.runner.idle_holders if self._is_reserving and self._asked_to_reserve else ())
-        free_slots = max(0, self.free_slots() - len(idle))
+        # Otherwise jobs that make results faster than Redis takes them would fill this process's memory.
+        excess = self.runner.excess_results
+        free_slots = max(0, self.free_slots() - len(idle) - excess)
         free = max(0, self.runner.capacity(free_slots) - self._asked_for)
         if not (settling or (self._startable and free) or (self._woken and self._has_reason_to_ask())):
             return None
         self._reservable = self.runner.reservable() if self._queued and self.may_start_reserved else 0
-        reserve = max(0, min(self._reservable - self.pool.reserved - self._asked_to_reserve, work.MAX_EXCHANGE))
+        lacking = self._reservable - self.pool.reserved - self._asked_to_reserve
+        reserve = max(0, min(lacking - excess, work.MAX_EXCHANGE))
         short_tasks = self.runner.forecast.short_tasks() if reserve else b""
         if not self._is_reserving and self._queued > self.slots >= _LEAST_FOR_HALVES:
             # Behind a backlog the slots work in two halves, so that Redis serves one while the other runs.

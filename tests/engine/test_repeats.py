@@ -304,6 +304,29 @@ def test_a_download_ends_with_its_job_or_its_worker(project, proxy, end):
     assert (large.status(), len(project.notes("ran"))) == ("cancelled" if end == "cancel" else "queued", 1)
 
 
+def test_a_worker_takes_no_more_jobs_than_it_can_send_the_results_of(project, proxy):
+    tasks = project.load("""
+        main = app.profile("main", budget=100, executor="thread")
+
+        @main.task
+        def draw():
+            note("ran")
+            time.sleep(0.03)
+            return bytes(2_200_000)
+    """)
+    proxy.rate, unsent = 40_000_000, []
+    tasks.draw.submit_many([()] * 40)
+    project.worker("--slots", 4, url=proxy.url)
+
+    def all_sent():
+        ran, sent = len(project.notes("ran")), tasks.app.metrics()["main"].succeeded
+        unsent.append(ran - sent)
+        return sent == 40
+
+    until(all_sent, 60)
+    assert max(unsent) <= 16
+
+
 def test_large_payloads_reach_a_task_that_runs_in_the_caller(app):
     task, data = app.profile("main", budget=1).task(lambda data: len(data), name="size"), bytes(3_000_000)
     assert task.dispatch(data).result == len(data)
