@@ -20,7 +20,8 @@ from chaos.flow_plan import FLOW_PROFILES
 from chaos.network.choice import choose_network
 from chaos.nodes import server_program
 from chaos.releases import ROOT
-from chaos.run import TOPOLOGIES, Plan, Result, run
+from chaos.rounds import Plan, Result
+from chaos.run import TOPOLOGIES, run
 from chaos.setting import OLD_PROFILES, PROFILES, Setting
 from chaos.stage import Abandoned
 
@@ -121,9 +122,13 @@ def _run_all(options: argparse.Namespace, folder: Path, abandon: threading.Event
     new_network, results = choose_network(options.network), []
     print(f"Seed {options.seed}; {new_network.name}", flush=True)
     for plan in _plans(options, folder):
-        results.append(result := run(plan, new_network, abandon))
+        try:
+            results.append(result := run(plan, new_network, abandon))
+        except Abandoned:
+            print("\nInterrupted. The summary leaves out the round that was being played.")
+            break
         print(*report.describe(result), sep="\n", flush=True)
-        if not (options.keep or result.findings.counts or result.problem or result.never_reserved):
+        if not (options.keep or result.findings.counts or result.problem):
             shutil.rmtree(plan.setting.folder)
         jobs, faults = sum(map(report.jobs_in, results)), sum(each.played.total() for each in results)
         is_stuck = len(results) >= 3 and all(each.problem for each in results[-3:])
@@ -146,11 +151,8 @@ def main() -> int:
     try:
         results = _run_all(options, folder, abandon)
         violated = any(each.findings.counts for each in results)
-        short = any(each.problem or each.never_reserved for each in results)
-        status = 1 if violated else 2 if short else 0
-    except Abandoned:
-        print("Interrupted.", file=sys.stderr)
-        status = 130
+        short = any(each.problem for each in results)
+        status = 1 if violated else 130 if abandon.is_set() else 2 if short else 0
     except ChaosError as error:
         print(f"The run could not be completed: {error}", file=sys.stderr)
     finally:

@@ -4,9 +4,8 @@ from dataclasses import replace
 from random import Random
 
 from chaos.flow_plan import FLOW_PROFILES
-from chaos.setting import DEFAULT_LEASE, OPTIONS_WITH_DEFAULTS, PROFILES, Setting
+from chaos.setting import DEFAULT_LEASE, FAST_PROFILES, OPTIONS_WITH_DEFAULTS, PROFILES, Setting
 
-_FAST = ("threads", "coroutines")
 _WORKER_OPTIONS = ("--max-jobs-per-child=2000", "--poll-interval=5s", "--max-idle-per-child=2s")
 
 
@@ -18,7 +17,7 @@ def vary(setting: Setting, chance: Random) -> Setting:
     if share_left < 1 and "lease" in defaults and chance.random() < 0.75:
         defaults.remove("lease")
     share_on = 1 if chance.random() < 0.25 else 0.5
-    chosen = {chance.choice(_FAST), *(name for name in PROFILES if chance.random() < share_on)}
+    chosen = {chance.choice(FAST_PROFILES), *(name for name in PROFILES if chance.random() < share_on)}
     if "flows" in chosen:
         chosen.update(FLOW_PROFILES)
     return replace(

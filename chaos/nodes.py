@@ -36,6 +36,8 @@ class Place:
     prefix: tuple[str, ...] = ()
     """Goes before its command."""
     niceness: int = 0
+    server: str | None = None
+    """The server program to start there, if it is not the usual one."""
 
 
 def free_port() -> int:
@@ -92,7 +94,7 @@ class Node:
         self._log = folder / "server.log"
         # A file, because Sentinel records each node's role there.
         file = folder / "server.conf"
-        self._command = [*place.prefix, server_program(), str(file), *options]
+        self._command = [*place.prefix, place.server or server_program(), str(file), *options]
         lines = [f"port {port}", f"bind {place.bind}", f"bind-source-addr {place.address}", "protected-mode no"]
         lines += [f'dir "{folder}"', *([f'requirepass "{password}"'] if password else []), *config]
         folder.mkdir(parents=True)

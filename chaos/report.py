@@ -7,7 +7,7 @@ from pathlib import Path
 
 from chaos.nodes import server_version
 from chaos.records import Kind
-from chaos.run import Result
+from chaos.rounds import Result
 
 # What else happened, by the records that tell of it.
 _COUNTED = {
@@ -31,7 +31,8 @@ def _other_work(results: Sequence[Result]) -> str:
     reserved = sum(tally.reserved for result in results for tally in result.tallies.values())
     counts = {"starts of reserved jobs": reserved}
     counts |= {"flows": sum(each.flows for each in results), "steps": sum(each.steps for each in results)}
-    counts |= {what: _records(results)[kind] for kind, what in _COUNTED.items()}
+    records = _records(results)
+    counts |= {what: records[kind] for kind, what in _COUNTED.items()}
     return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
 
@@ -87,8 +88,6 @@ def describe(result: Result) -> Iterator[str]:
         yield from (textwrap.indent(example, "    ") for example in result.findings.examples[kind])
     if result.problem:
         yield f"  {result.problem}"
-    if result.never_reserved:
-        yield "  No reserved job started, so reservations were not tested."
 
 
 def conclude(results: Sequence[Result]) -> Iterator[str]:

@@ -40,6 +40,8 @@ PROFILES = {
     "callers": Limits(3),
     "defaults": Limits(2),
 }
+# Most jobs are theirs.
+FAST_PROFILES = ("threads", "coroutines")
 # Those that release 0.1 serves before an upgrade. Its jobs have the numbers up to OLD_NUMBERS.
 OLD_PROFILES = ("threads", "coroutines", "tenants", "processes", "short", "windows")
 OLD_NUMBERS = 200_000

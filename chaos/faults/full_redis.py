@@ -2,11 +2,13 @@
 
 import contextlib
 import time
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from random import Random
 
 from chaos import records
 from chaos.checker.findings import Violation
+from chaos.nodes import Node
 from chaos.setting import PROFILES
 from chaos.stage import Stage
 from fleet import Fleet, Unavailable
@@ -15,16 +17,22 @@ from fleet import Fleet, Unavailable
 def full_redis(stage: Stage, chance: Random) -> None:
     """It stays full until a producer has been refused and the workers have drained the queues."""
     nodes, share_used = stage.topology.nodes, chance.uniform(0.8, 1)
-    try:
-        for node in nodes:
-            node.call("CONFIG", "SET", "maxmemory", round(node.info("memory")["used_memory"] / share_used))
+    with memory_limit(nodes, lambda memory: round(memory["used_memory"] / share_used)):
         stage.pause(chance.uniform(0.3, 1))
         # An empty server takes this much, so nothing that Fleet frees makes room.
+        with memory_limit(nodes, lambda memory: memory["used_memory_startup"]):
+            stage.log("  no memory is left")
+            if problem := _await_drained(stage, time.monotonic()):
+                stage.findings.add(Violation.STALL, f"while Redis was full, {problem}")
+
+
+@contextlib.contextmanager
+def memory_limit(nodes: Sequence[Node], limit: Callable[[dict[str, int]], int]) -> Iterator[None]:
+    """`limit` gives a node's `maxmemory` from its `INFO memory`."""
+    try:
         for node in nodes:
-            node.call("CONFIG", "SET", "maxmemory", node.info("memory")["used_memory_startup"])
-        stage.log("  no memory is left")
-        if problem := _await_drained(stage, time.monotonic()):
-            stage.findings.add(Violation.STALL, f"while Redis was full, {problem}")
+            node.call("CONFIG", "SET", "maxmemory", limit(node.info("memory")))
+        yield
     finally:
         for node in nodes:
             node.call("CONFIG", "SET", "maxmemory", 0)

@@ -5,7 +5,7 @@ import time
 from random import Random
 
 from chaos.checker.findings import Violation
-from chaos.faults.full_redis import was_refused
+from chaos.faults.full_redis import memory_limit, was_refused
 from chaos.setting import FLOOD
 from chaos.stage import Stage
 from fleet import Fleet, Unavailable
@@ -21,9 +21,7 @@ def result_flood(stage: Stage, chance: Random) -> None:
     room = max(used, _LEAST_ROOM)
     with Fleet(stage.topology.url, timeout=30) as app:
         jobs = []
-        try:
-            for node in nodes:
-                node.call("CONFIG", "SET", "maxmemory", used + room)
+        with memory_limit(nodes, lambda _: used + room):
             # The delay lets the submits get ahead of the results, which may come to refuse them.
             with contextlib.suppress(Unavailable):
                 for _ in range((used + room) // _RESULT_BYTES + 20):
@@ -36,9 +34,6 @@ def result_flood(stage: Stage, chance: Random) -> None:
                 stage.findings.add(
                     Violation.CROWDED_OUT, f"{stored:,} bytes of results filled Redis for another profile"
                 )
-        finally:
-            for node in nodes:
-                node.call("CONFIG", "SET", "maxmemory", 0)
         for job in reversed(jobs):
             job.cancel()
         for job in jobs:

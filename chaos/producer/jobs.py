@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from chaos.producer.loops import Loops
 from chaos.producer.reading import record_outcome, record_stream
 from chaos.records import Kind, digest
-from chaos.setting import OLD_NUMBERS, PRODUCERS
+from chaos.setting import FAST_PROFILES, OLD_NUMBERS, PRODUCERS
 from chaos.workload.common import journals, setting
 from chaos.workload.everything import app, basic, callers, checkpoints, large, resources, streams
 from fleet import Fleet, Job, JobNotFound, Task, Unavailable
@@ -23,6 +23,8 @@ _SHORT_DEADLINE = 0.5
 # A replica that starts afresh must copy all the large results that are kept, so there are about this many.
 _LARGE_RESULTS = 170
 _TURNS = 16
+# A dead worker holds hundreds of reserved jobs until its leases run out. At a high rate, those must not stop the feed.
+_FAST_BACKLOG = max(2000, round(setting.rate / 2))
 
 _app_without_tasks = Fleet()
 
@@ -33,23 +35,27 @@ class Feed(NamedTuple):
     batch: int
     backlog: int
     """The most that are unfinished at once."""
-    fast: bool = False
-    """Two fast feeds share the rate. A slow one is always backlogged, and has delays, deadlines and cancels."""
+
+    @property
+    def fast(self) -> bool:
+        """The fast feeds share the rate. A slow one is always backlogged, and has delays, deadlines and cancels."""
+        return self.profile in FAST_PROFILES
 
     @property
     def interval(self) -> float:
         """The seconds between two batches."""
         if self.profile == "large":
             return setting.keep * PRODUCERS / _LARGE_RESULTS
-        return self.batch * PRODUCERS * 2 / setting.rate if self.fast else 0
+        sharing = PRODUCERS * sum(name in setting.profiles for name in FAST_PROFILES)
+        return self.batch * sharing / setting.rate if self.fast else 0
 
     def arguments(self, number: int) -> tuple[Any, ...]:
         return (number, large.argument_of(number)) if self.profile == "large" else (number,)
 
 
 FEEDS = (
-    Feed("threads", [basic.on_thread], 500, 2000, fast=True),
-    Feed("coroutines", [basic.on_loop], 500, 2000, fast=True),
+    Feed("threads", [basic.on_thread], 500, _FAST_BACKLOG),
+    Feed("coroutines", [basic.on_loop], 500, _FAST_BACKLOG),
     Feed("tenants", [basic.for_tenant], 4, 24),
     Feed("processes", [basic.in_process], 1, 4),
     Feed("short", [basic.briefly], 10, 30),

@@ -36,7 +36,7 @@ from chaos.faults.torn_log import half_script, tear_of
 from chaos.flow_plan import CLOSING, JOIN, OPENING, WHOLE, Place
 from chaos.network.choice import choose_network
 from chaos.records import Ending, Kind, Outcome, Record, digest
-from chaos.run import Result
+from chaos.rounds import Result
 from chaos.setting import OPTIONS_WITH_DEFAULTS, PROFILES, Limits, Setting
 from chaos.soak import Trend
 from chaos.topologies import Standalone, slot_of
