@@ -315,13 +315,13 @@ def test_a_worker_takes_no_more_jobs_than_it_can_send_the_results_of(project, pr
             return bytes(2_200_000)
     """)
     proxy.rate, unsent = 40_000_000, []
-    tasks.draw.submit_many([()] * 40)
+    tasks.draw.submit_many([()] * 60)
     project.worker("--slots", 4, url=proxy.url)
 
     def all_sent():
         ran, sent = len(project.notes("ran")), tasks.app.metrics()["main"].succeeded
         unsent.append(ran - sent)
-        return sent == 40
+        return sent == 60
 
     until(all_sent, 60)
     assert max(unsent) <= 16
