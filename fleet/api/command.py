@@ -14,12 +14,14 @@ from uuid import UUID
 
 from fleet.errors import BadArguments, CommandFailed, ConfigError, Stopped
 from fleet.executor.child.job_programs import kill_with_descendants
+from fleet.model.current import current_job
 from fleet.model.records import CommandResult
 from fleet.util import checks
 
 DEFAULT_MAX_OUTPUT = 64 * 1024
 # A terminal sends Ctrl-C to the program too, which has this long to act on it.
 _CTRL_C_SECONDS = 0.25
+_CHECK_SECONDS = 0.1
 
 # `{name}` is a placeholder, `{{name}}` stands for that text itself, and other braces are left as they are.
 _PLACEHOLDER = re.compile(r"\{\{([A-Za-z_]\w*)\}\}|\{([A-Za-z_]\w*)\}")
@@ -28,6 +30,13 @@ _SHELLS = {"sh", "bash", "dash", "zsh", "ksh", "fish"}
 
 def _placeholders(word: str) -> list[str]:
     return [match[2] for match in _PLACEHOLDER.finditer(word) if match[2]]
+
+
+def _runs_on(process: "subprocess.Popen[bytes]") -> bool:
+    """A job in its caller is only told to stop, and no executor kills its programs. So this does."""
+    if process.poll() is None and (job := current_job()) and job.in_caller and job.stop_reason:
+        kill_with_descendants(lambda: [process.pid])
+    return process.poll() is None
 
 
 class ExternalCommand:
@@ -90,7 +99,9 @@ class ExternalCommand:
         ) as process:
             try:
                 out, err, truncated = self._read(process)
-                process.wait()
+                while _runs_on(process):
+                    with contextlib.suppress(subprocess.TimeoutExpired):
+                        process.wait(_CHECK_SECONDS)
             except KeyboardInterrupt as error:
                 if not isinstance(error, Stopped):
                     with contextlib.suppress(subprocess.TimeoutExpired):
@@ -116,7 +127,10 @@ class ExternalCommand:
                 assert pipe
                 pipes.register(pipe, selectors.EVENT_READ, kept)
             # A process that the command started may hold the pipes open after the command has exited.
-            while pipes.get_map() and ((ready := pipes.select(0.2)) or process.poll() is None):
+            while pipes.get_map():
+                ready = pipes.select(_CHECK_SECONDS)
+                if not (_runs_on(process) or ready):
+                    break
                 for key, _ in ready:
                     if not (data := os.read(key.fd, 64 * 1024)):
                         pipes.unregister(key.fileobj)

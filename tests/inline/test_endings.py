@@ -7,10 +7,11 @@ import signal
 import sys
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fleet import Fleet
+from fleet import Fleet, JobCancelled
 from fleet.inline import inline_runner
 from tests.support.projects import is_running
 from tests.support.servers import until
@@ -66,6 +67,19 @@ def test_an_interrupted_command_ends_its_programs_before_its_slot_is_free(app, m
         app.profile("main", budget=1).command("nap", ["sh", "-c", "sleep 60 & echo $!; sleep 30"]).dispatch()
     assert processes[0].returncode == -signal.SIGKILL
     until(lambda: not any(map(is_running, pids)))
+
+
+@pytest.mark.parametrize("output", ["", "exec >&- 2>&-;", "yes &"])
+def test_a_command_in_its_caller_is_killed_when_its_job_is_cancelled(app, tmp_path, output):
+    pid = tmp_path / "pid"
+    script = f'{output} echo $$ > "$0.new"; mv "$0.new" "$0"; sleep 40; touch "$0.ended"'
+    nap = app.profile("main", budget=1, lease=4).command("nap", ["sh", "-c", script, str(pid)])
+    with ThreadPoolExecutor() as pool:
+        dispatched = pool.submit(nap.options(id="nap").dispatch)
+        until(pid.exists)
+        app.job("main:nap").cancel()
+        assert isinstance(dispatched.exception(), JobCancelled)
+    assert not is_running(int(pid.read_text())) and not pid.with_suffix(".ended").exists()
 
 
 def test_an_app_that_is_dropped_leaves_no_task_and_no_connection(server, monkeypatch, caplog):
