@@ -30,6 +30,7 @@ local STAGES = {
   { name = "unknown windows", step = walks.find_windows, zset = keys.unknown_since },
   { name = "leased windows", step = walks.find_windows, zset = keys.leases },
   { name = "ended windows", step = walks.find_windows, zset = keys.finished },
+  { name = "unknown turns", step = walks.give_turns },
 }
 
 local function start()

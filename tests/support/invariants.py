@@ -130,7 +130,9 @@ def _check_keys(keys, unfinished, leased, with_slots, aside):
     assert sorted(keys.turns) == sorted(keys.turn_of.values())
     subqueues = {entry.rsplit(b"/", 1)[0] + b"/" for entry in keys.queue if _key(entry)}
     blocked = [b"%b/%b/" % tuple(reversed(member.split(b"/"))) for member in keys.blocked]
-    with_turns = [subqueue for subqueue in keys.turn_of if _key(subqueue)]
+    of_groups = {subqueue for subqueue in keys.turn_of if b" " in subqueue}
+    assert of_groups == {b"%b/%b/" % tuple(member.split(b"/")[:2]) for member in keys.unknown}
+    with_turns = [subqueue for subqueue in keys.turn_of.keys() - of_groups if _key(subqueue)]
     assert sorted(subqueues) == sorted(with_turns + blocked), "each keyed subqueue has a turn, or is blocked"
     will_be_unblocked = {_key(member) for member in running if member.startswith(b"key/")} | set(keys.key_times)
     assert set(map(_key, blocked)) <= will_be_unblocked or b"unblock_from" in keys.state

@@ -71,6 +71,7 @@ function entries.with_resources(entry, resources)
   return before .. resources .. after
 end
 
+-- It also reads the stamp of a turn.
 function entries.stamp(entry)
   return tonumber(string.match(entry, "/%x%x(%x+) "), 16)
 end

@@ -5,6 +5,7 @@
 local entries = require("jobs.lib.entries")
 local outcomes = require("outcomes.lib.outcomes")
 local profile = require("core.profile")
+local unknown_turns = require("queue.lib.unknown_turns")
 local util = require("core.util")
 
 -- A step looks at about this many jobs. A page is small, since one member may name hundreds of them.
@@ -66,6 +67,17 @@ function walks.convert_unreported()
       redis.call("ZREM", keys.unreported, member)
     end
     return id and 4 or 1
+  end)
+  redis.call("HSET", keys.state, "upgrade:rank", rank)
+  return is_complete
+end
+
+-- Format 1 kept no turns for the jobs of unknown tasks. Each subqueue gets the place of its oldest job.
+function walks.give_turns()
+  local rank, is_complete = walk(keys.unknown, function(member)
+    local line, key = string.match(member, "^([^/]*)/([^/]*)")
+    unknown_turns.update(line, key, member)
+    return 4
   end)
   redis.call("HSET", keys.state, "upgrade:rank", rank)
   return is_complete

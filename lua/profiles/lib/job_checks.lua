@@ -13,6 +13,7 @@ local queue = require("queue.lib.queue")
 local records = require("jobs.lib.records")
 local turns = require("queue.lib.turns")
 local unknown = require("queue.lib.unknown")
+local unknown_turns = require("queue.lib.unknown_turns")
 local util = require("core.util")
 local window_checks = require("windows.lib.window_checks")
 local windows = require("windows.lib.windows")
@@ -156,7 +157,11 @@ end
 local function check_subqueue(subqueue)
   local domain, key = string.match(subqueue, "^([^/]*)/([^/]*)")
   redis.call("ZADD", keys.turns, 0, redis.call("HGET", keys.turn_of, subqueue))
-  turns.update(domain, key)
+  if unknown_turns.is_line(domain) then
+    unknown_turns.update(domain, key)
+  else
+    turns.update(domain, key)
+  end
 end
 
 local function check_blocked(member)

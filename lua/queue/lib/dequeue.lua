@@ -21,8 +21,6 @@ local util = require("core.util")
 local MAX_KIB = 8192
 -- And it passes over at most this many jobs that cannot start here.
 local MAX_PASSED = 200
--- Jobs that were set aside for their task cost several commands each.
-local MAX_REQUEUED = 100
 
 local dequeue = {}
 
@@ -149,7 +147,7 @@ end
 -- Moves jobs of the given tasks from the queue to the claim.
 function dequeue.take(claim, tasks, has_only_queue)
   if not has_only_queue and not claim.short and redis.call("EXISTS", keys.unknown) == 1 then
-    unknown.requeue(tasks, claim.domain, math.min(claim.limit, MAX_REQUEUED))
+    unknown.requeue(tasks, claim.domain, claim.limit)
   end
   if not has_only_queue and #util.first(keys.turns, claim.domain .. "/", 1) > 0 then
     rounds.fill(claim, util.set(tasks), claim.domain)

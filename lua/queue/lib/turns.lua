@@ -131,10 +131,11 @@ function turns.find(domain, key)
   return redis.call("HGET", keys.turn_of, entries.subqueue(domain, key))
 end
 
--- Gives a subqueue back a turn that turns.find gave earlier, if it has one of the same priority now.
+-- Gives a subqueue back a turn that it had, if it has a later one of the same priority now.
 function turns.restore(domain, key, old)
   local turn, length = turns.find(domain, key), #domain + 3
-  if old and turn and turn ~= old and string.sub(turn, 1, length) == string.sub(old, 1, length) then
+  if old and turn and string.sub(turn, 1, length) == string.sub(old, 1, length)
+    and entries.stamp(old) < entries.stamp(turn) then
     redis.call("ZADD", keys.turns, "0", old)
     redis.call("ZREM", keys.turns, turn)
     redis.call("HSET", keys.turn_of, entries.subqueue(domain, key), old)

@@ -12,6 +12,8 @@ local outcomes = require("outcomes.lib.outcomes")
 local profile = require("core.profile")
 local queue = require("queue.lib.queue")
 local terminate = require("jobs.lib.terminate")
+local turns = require("queue.lib.turns")
+local unknown_turns = require("queue.lib.unknown_turns")
 local util = require("core.util")
 
 -- A job that so many versions have refused forgets them, and goes back to the queue after a delay.
@@ -19,6 +21,8 @@ local MOST_VERSIONS = 8
 local FORGOTTEN_DELAY_MS = 60000
 -- One call looks at about this many groups for those of refused jobs.
 local MOST_GROUPS = 1000
+-- And it returns about this many jobs to the queue at most, since each costs several commands.
+local MOST_REQUEUED = 100
 
 local unknown = {}
 
@@ -52,6 +56,8 @@ function unknown.add(entry)
   redis.call("ZADD", keys.unknown, 0, group .. " " .. entry)
   redis.call("ZADD", keys.unknown_since, refused_since or clock.ms, entry)
   redis.call("ZADD", keys.unknown_tasks, "NX", 0, group)
+  local domain, key = entries.place(entry)
+  unknown_turns.update(group .. " " .. domain, key, turns.find(domain, key))
   key_counts.hold_order(entry)
 end
 
@@ -76,16 +82,15 @@ function unknown.add_refused(entry, version, report)
   end
 end
 
-function unknown.remove(entry, group)
+-- With `uses_turn`, the next job of its subqueue waits behind the others of the group.
+function unknown.remove(entry, group, uses_turn)
   group = group or (group_of(entry))
-  local range = group .. " " .. entries.place(entry) .. "/"
+  local domain, key = entries.place(entry)
   redis.call("ZREM", keys.unknown, group .. " " .. entry)
   redis.call("ZREM", keys.unknown_since, entry)
-  if #util.first(keys.unknown, range, 1) == 0 then
-    redis.call("HDEL", keys.state, "unknown:" .. range)
-    if #util.first(keys.unknown, group .. " ", 1) == 0 then
-      redis.call("ZREM", keys.unknown_tasks, group)
-    end
+  unknown_turns.update(group .. " " .. domain, key, nil, uses_turn)
+  if #util.first(keys.unknown, group .. " ", 1) == 0 then
+    redis.call("ZREM", keys.unknown_tasks, group)
   end
 end
 
@@ -105,43 +110,57 @@ local function groups_for(tasks)
   return found
 end
 
--- The ranges that may hold jobs for this worker in this domain. It notes that a worker may be able to run them.
-local function ranges(tasks, domain)
+-- The lines that may hold jobs for this worker in this domain. It notes that a worker may be able to run them.
+local function lines_for(tasks, domain)
   local found = groups_for(tasks)
   for i, group in ipairs(found) do
     redis.call("ZADD", keys.unknown_tasks, clock.ms, group)
-    found[i] = group .. " " .. domain .. "/"
+    found[i] = group .. " " .. domain
   end
   return found
 end
 
 function unknown.count(tasks, domain)
   local total = 0
-  for _, range in ipairs(ranges(tasks, domain)) do
-    total = total + util.count(keys.unknown, range)
+  for _, line in ipairs(lines_for(tasks, domain)) do
+    total = total + util.count(keys.unknown, line .. "/")
   end
   return total
 end
 
--- Returns about `limit` jobs of these tasks to the queue. Keys take turns here too: one job a subqueue, from
--- where the last call stopped.
-function unknown.requeue(tasks, domain, limit)
-  local found = ranges(tasks, domain)
-  for _, range in ipairs(found) do
-    local low, high = util.range(range)
-    for _ = 1, math.ceil(limit / #found) do
-      local from = redis.call("HGET", keys.state, "unknown:" .. range) or low
-      local text = redis.call("ZRANGEBYLEX", keys.unknown, from, high, "LIMIT", 0, 1)[1]
-        or util.first(keys.unknown, range, 1)[1]
-      if not text then
-        break
-      end
+-- Returns a line's jobs to the queue in turn, until `wanted` of them may start or it has looked at `most` turns. It
+-- adds the turns that they had to `used`.
+local function requeue_line(line, wanted, most, used)
+  local is_blocked = {}
+  for turn, key in unknown_turns.each(line) do
+    local text = not is_blocked[key] and util.first(keys.unknown, entries.subqueue(line, key), 1)[1]
+    if text then
       local group, entry = string.match(text, "^(%S+) (.*)")
-      local _, key = entries.place(entry)
-      redis.call("HSET", keys.state, "unknown:" .. range, select(2, util.range(range .. key .. "/")))
-      unknown.remove(entry, group)
+      unknown.remove(entry, group, true)
       queue.add(entry)
+      used[#used + 1] = { key = key, turn = turn }
+      is_blocked[key] = key ~= "" and not turns.find((entries.place(entry)), key)
+      wanted = wanted - (is_blocked[key] and 0 or 1)
     end
+    most = most - 1
+    if wanted == 0 or most == 0 then
+      break
+    end
+  end
+end
+
+-- Returns about `limit` jobs of these tasks to the queue, where they take their turns among the others.
+function unknown.requeue(tasks, domain, limit)
+  local found, used = lines_for(tasks, domain), {}
+  for _, line in ipairs(found) do
+    requeue_line(line, math.ceil(limit / #found), math.ceil(MOST_REQUEUED / #found), used)
+  end
+  for _, each in ipairs(used) do
+    -- Jobs without a key get no turn by being queued, and need one only beside keyed jobs.
+    if each.key == "" and util.first(keys.turns, domain .. "/", 1)[1] then
+      turns.update(domain, "")
+    end
+    turns.restore(domain, each.key, each.turn)
   end
 end
 
