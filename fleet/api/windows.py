@@ -46,6 +46,7 @@ class WindowTask(Generic[Item, R]):
         functools.update_wrapper(self, definition.function, updated=())
         self.name = definition.name
         self.settings = settings
+        self._names = (definition.name, *definition.settings.aliases)
         self._task = definition
         self._backend = backend
 
@@ -98,7 +99,7 @@ class WindowTask(Generic[Item, R]):
                 batch = [each[:2] for each in jobs.next_batch(encoded, done, windows.MAX_ADD)]
                 behind = len(encoded) - done - len(batch)
                 with backend.sender() as sender:
-                    add = partial(windows.add, keys, sender.next(), task=self.name, key=key, items=batch)
+                    add = partial(windows.add, keys, sender.next(), names=self._names, key=key, items=batch)
                     letters += yield from backend.declaring(
                         profile, partial(add, settings=self.settings, behind=behind)
                     )
@@ -115,7 +116,7 @@ class WindowTask(Generic[Item, R]):
     def _flush(self, key: str) -> Plan[int]:
         backend, profile = self._backend, self._task.profile
         with backend.sender() as sender:
-            flush = partial(windows.flush, backend.keys(profile), sender.next(), task=self.name, key=key)
+            flush = partial(windows.flush, backend.keys(profile), sender.next(), names=self._names, key=key)
             return (yield from backend.declaring(profile, flush))
 
     def __reduce__(self) -> tuple[Any, ...]:

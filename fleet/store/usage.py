@@ -73,8 +73,7 @@ def buffers(keys: Keys, cursor: str) -> Plan[tuple[list[Buffer], str]]:
     """One page, which may be empty and not the last. The cursor is "0" at the start and at the end."""
     reply = yield from call("list_buffers", keys, {"cursor": cursor}, durable=False)
     found = []
-    for name, items, oldest_ms, ready_ms, job, stuck in reply["found"]:
-        task, _, key = name.partition(b"/")
+    for task, key, items, oldest_ms, ready_ms, job, stuck in reply["found"]:
         oldest_at, due_at = oldest_ms / 1000 if items else None, ready_ms / 1000 or None
         job_id = formats.job_id(keys.profile, job.decode()) if job else None
         found.append(Buffer(task.decode(), _text(key), items, oldest_at, due_at, job_id, bool(stuck)))

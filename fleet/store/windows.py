@@ -16,16 +16,19 @@ def add(
     keys: Keys,
     request: Request,
     *,
-    task: str,
+    names: Sequence[str],
     key: str,
     settings: WindowSettings,
     items: Sequence[tuple[str, bytes]],
     behind: int = 0,
 ) -> Plan[str]:
-    """Offers (id, envelope) pairs. Returns a letter for each until the queue was full: "+", or "=" for a repeat."""
+    """Offers (id, envelope) pairs. Returns a letter for each until the queue was full: "+", or "=" for a repeat.
+
+    `names` is the window's name, and then its aliases.
+    """
     ids, payloads = zip(*items, strict=True)
-    arguments = {"sender": request[0], "number": request[1], "task": task, "key": key, "behind": behind, "ids": ids}
-    arguments |= {"max_items": settings.max_items, "overlap": settings.overlap}
+    arguments = {"sender": request[0], "number": request[1], "tasks": " ".join(names), "key": key, "behind": behind}
+    arguments |= {"ids": ids, "max_items": settings.max_items, "overlap": settings.overlap}
     arguments |= {f"{name}_ms": round(getattr(settings, name) * 1000) for name in ("quiet", "max_wait", "remember")}
 
     def send(uploads: blobs.Uploads) -> "Plan[Reply]":
@@ -36,8 +39,8 @@ def add(
     return letters.decode()
 
 
-def flush(keys: Keys, request: Request, *, task: str, key: str) -> Plan[int]:
-    arguments = {"sender": request[0], "number": request[1], "task": task, "key": key}
+def flush(keys: Keys, request: Request, *, names: Sequence[str], key: str) -> Plan[int]:
+    arguments = {"sender": request[0], "number": request[1], "tasks": " ".join(names), "key": key}
     waiting: int = (yield from call("flush", keys, arguments, takes_over=True))["waiting"]
     return waiting
 

@@ -1,14 +1,15 @@
 -- Makes all the items that wait for one key ready now.
 --
 -- Args   sender, number   see dedup.lua
---        task, key
+--        tasks, key       as for add_items.lua
 -- Reply  waiting          how many items were waiting
 -- Cost   O(log keys)
 local buffers = require("windows.lib.buffers")
 local script = require("core.script")
+local util = require("core.util")
 
 return script.once(function()
-  local buffer = buffers.open(args.task .. "/" .. args.key)
+  local buffer = buffers.find(util.words(args.tasks), args.key)
   if buffer.next > buffer.first then
     buffer.flushed = buffer.next
     buffers.save(buffer)

@@ -2,8 +2,8 @@
 --
 -- Args   cursor   "0" at first
 -- Reply  cursor   the next; "0" after the last
---        found    for each: its name, how many items wait, when the oldest came, when it is ready or 0 if it waits for
---                 its job, that job's id or "", and 1 if it is stuck
+--        found    for each: its task and key, how many items wait, when the oldest came, when it is ready or 0 if it
+--                 waits for its job, that job's id or "", and 1 if it is stuck
 -- Cost   O(PAGE * log buffers)
 local buffers = require("windows.lib.buffers")
 local script = require("core.script")
@@ -18,7 +18,8 @@ return script.read(function()
     if buffer.next > buffer.first or is_stuck then
       local ready_at = tonumber(redis.call("ZSCORE", keys.buffer_times, buffer.name) or 0)
       found[#found + 1] = {
-        buffer.name, buffer.next - buffer.first, buffer.oldest_ms, ready_at, buffer.job or "", is_stuck and 1 or 0,
+        buffer.task, buffer.key, buffer.next - buffer.first, buffer.oldest_ms, ready_at, buffer.job or "",
+        is_stuck and 1 or 0,
       }
     end
   end

@@ -164,9 +164,9 @@ def test_on_workers_a_window_outlives_crashes_and_timeouts(project):
     until(lambda: tasks.app.metrics()["main"].succeeded == 3)
 
 
-def add(main, key, items, settings, ids=None):
+def add(main, key, items, settings, ids=None, names=("a",)):
     pairs = list(zip(ids or [""] * len(items), map(envelope.pack, items), strict=True))
-    return main.run(windows.add(main.keys, main.sender.next(), task="a", key=key, settings=settings, items=pairs))
+    return main.run(windows.add(main.keys, main.sender.next(), names=names, key=key, settings=settings, items=pairs))
 
 
 def test_open_keys_cost_an_idle_worker_nothing_and_their_memory_returns(store):
@@ -210,13 +210,15 @@ def test_random_window_histories(store, seed):
     size = chance.randint(1, 5)
     settings = WindowSettings(size, quiet=3, max_wait=8, overlap=chance.randrange(size), remember=10**6)
     added, frozen, held = {key: [] for key in "abc"}, {key: {} for key in "abc"}, []
+    # In some histories the window is being renamed.
+    names = [["a"], ["new", "a"]][: 1 + seed % 2]
 
     def note(window):
         assert frozen[window.key].setdefault(window.ref, window) == window
         assert list(frozen[window.key])[-1] == window.ref, "no earlier window runs after a later one"
         assert window.overlap < len(window.items) <= size
 
-    def claim(free, settle=(), tasks="a"):
+    def claim(free, settle=(), tasks="a new"):
         for each in main.claim(free, settle, tasks=tasks):
             note(window_in(main.payload(each)))
             held.append(each)
@@ -233,17 +235,17 @@ def test_random_window_histories(store, seed):
         main.twice, key, action = chance.random() < 0.2, chance.choice("abc"), chance.random()
         if action < 0.35:
             items = [b"%d" % chance.randrange(step + 1) + key.encode() for _ in range(chance.randint(1, 4))]
-            for item, letter in zip(items, add(main, key, items, settings, items), strict=False):
+            for item, letter in zip(items, add(main, key, items, settings, items, chance.choice(names)), strict=False):
                 assert (letter == "=") == (item in added[key])
                 added[key] += [item] * (letter == "+")
         elif action < 0.75:
             claim(
                 chance.randint(0, 3),
                 [verdict(each) for each in held[:] if chance.random() < 0.6],
-                chance.choice("aaab"),
+                chance.choice(["a", "a new", "a new", "b"]),
             )
         elif action < 0.8:
-            main.run(windows.flush(main.keys, main.sender.next(), task="a", key=key))
+            main.run(windows.flush(main.keys, main.sender.next(), names=chance.choice(names), key=key))
         elif action < 0.85 and (waiting := main.listed(chance.choice(["queued", "running"]))):
             main.run(jobs.cancel(main.keys, Sender().next(), waiting[0]))
             note(window_in(main.run(jobs.payload(main.keys, waiting[0]))))

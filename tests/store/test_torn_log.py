@@ -55,7 +55,7 @@ class Scene:
         """The first is stored as a blob."""
         first, *others = new_ids(count)
         items = [large(f"<{first}>"), *(f"<{name}>".encode() for name in others)]
-        self.store.add_items(items, max_items=3, overlap=1)
+        self.store.add_items(items, names="a old", max_items=3, overlap=1)
         self.items += items
 
     def fill(self):

@@ -140,14 +140,18 @@ def _check_keys(keys, unfinished, leased, with_slots, aside):
 
 def _check_windows(keys, unfinished, stopping):
     items, waiting, jobs, timed, idle = set(), 0, set(), set(), set()
-    for name, stored in keys.buffers.items():
-        job, kept, first, following = stored.split()[:4]
+    links, listed_links = {name: stored for name, stored in keys.buffers.items() if stored[:1] == b"="}, {}
+    for name in keys.buffers.keys() - links.keys():
+        job, kept, first, following, *rest = keys.buffers[name].split()
+        task, key = name.split(b"/")
+        listed_links |= {b"%b/%b" % (other, key): b"=" + task for other in rest[9:]}
         items.update(b"%b/%d" % (name, number) for number in range(int(kept), int(following)))
         waiting += int(following) - int(first)
         if job != b"-":
             jobs.add(job)
         else:
             (timed if first != following else idle).add(name)
+    assert links.items() <= listed_links.items(), "a link goes with its buffer"
     for stored in keys.window_ranges:
         name, _, numbers = stored.rpartition(b"/")
         first, end, _ = numbers.split()

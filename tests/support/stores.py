@@ -95,9 +95,9 @@ class Store:
             accepted += [each for each, letter in zip(short_ids, answer.letters, strict=False) if letter == "+"]
         return accepted
 
-    def add_items(self, items, key="k", request=None, headers=None, **settings):
-        """Adds items that have no ids to a buffer of the task "a"."""
-        options = {"task": "a", "key": key, "settings": WindowSettings(**settings)}
+    def add_items(self, items, key="k", request=None, headers=None, names="a", **settings):
+        """Adds items that have no ids to a buffer of the window with these names."""
+        options = {"names": names.split(), "key": key, "settings": WindowSettings(**settings)}
         pairs = [("", envelope.pack(item, headers)) for item in items]
         return self.run(windows.add(self.keys, request or self.sender.next(), items=pairs, **options))
 

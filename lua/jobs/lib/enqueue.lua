@@ -8,6 +8,7 @@
 --   call           a caller waits for it, so an open breaker ends it
 --   resources      its weight and cost, as in entries.lua
 --   window         it is a window; see windows.lua
+--   buffer         it is a window whose buffer is under this other name of its task; see buffers.lua
 --   schedule       the id of the schedule whose tick it is; see schedules.lua
 --   flow           the ref of the flow that it is; see flows.lua
 --   step           the home of the flow whose step it is; see steps.lua
@@ -29,7 +30,7 @@ local wake = require("workers.lib.wake")
 
 -- These go into the entry as they are.
 local STORED = {
-  "call", "unique", "keep", "window", "schedule", "flow", "step", "fetches", "handled", "grouped", "pinned",
+  "call", "unique", "keep", "window", "buffer", "schedule", "flow", "step", "fetches", "handled", "grouped", "pinned",
 }
 
 local enqueue = {}

@@ -112,7 +112,7 @@ end
 -- The options of an entry that a dead letter keeps when it is queued again.
 function hooks.lasting_options(entry)
   local options = {}
-  for _, name in ipairs({ "window", "schedule", "flow", "step", "fetches", "handled", "grouped" }) do
+  for _, name in ipairs({ "window", "buffer", "schedule", "flow", "step", "fetches", "handled", "grouped" }) do
     options[name] = entries.option(entry, name)
   end
   -- A retry of its flow may be on its way, and must find the outcome however long it takes.

@@ -5,6 +5,7 @@ local entries = require("jobs.lib.entries")
 local leases = require("leases.lib.leases")
 local next_job = require("queue.lib.next_job")
 local util = require("core.util")
+local windows = require("windows.lib.windows")
 
 -- How many leases, schedules and workers are looked at.
 local SAMPLE = 100
@@ -70,8 +71,7 @@ local function busy_window_keys()
       local range = redis.call("HGET", keys.windows, id)
       local lease = range and leases.find(id)
       if lease then
-        local task, key = select(2, entries.read(lease.entry)), select(2, entries.place(lease.entry))
-        count = count + (buffers.is_ready(buffers.open(task .. "/" .. key)) and 1 or 0)
+        count = count + (buffers.is_ready(windows.buffer_of(lease.entry)) and 1 or 0)
       end
     end
   end

@@ -2,6 +2,9 @@
 --   kept .. first-1   the end of the last window, which is the next one's overlap
 --   first .. next-1   items that wait
 -- When a buffer is ready it gets one job, and no other until that has ended and its work has stopped.
+--
+-- A window that is being renamed still has one buffer for each key, under the name that got the first item. Its other
+-- names are links to that: their fields of `buffers` hold "=<task>". They last as long as the buffer.
 local clock = require("core.clock")
 local enqueue = require("jobs.lib.enqueue")
 local items = require("windows.lib.items")
@@ -9,20 +12,74 @@ local profile = require("core.profile")
 local queue = require("queue.lib.queue")
 local util = require("core.util")
 
--- A buffer is stored as its job's id or "-", and then these.
+-- A buffer is stored as its job's id or "-", and then these. If it has links, there follow the `task` that its next
+-- job is for, and the tasks of the `links`.
 local NUMBERS = {
   "kept", "first", "next", "flushed", "oldest_ms", "newest_ms", "max_items", "quiet", "max_wait", "overlap", "remember",
 }
 
 local buffers = {}
 
+-- The task and the key.
+function buffers.read_name(name)
+  return string.match(name, "^([^/]*)/(.*)")
+end
+
+-- A link opens as an empty buffer that `leads_to` the name of another.
 function buffers.open(name)
-  local stored = util.words(redis.call("HGET", keys.buffers, name) or "-")
-  local buffer = { name = name, job = stored[1] ~= "-" and stored[1] or nil, is_stored = stored[2] ~= nil }
+  local text = redis.call("HGET", keys.buffers, name) or "-"
+  local target, task, key = string.match(text, "^=(.*)"), buffers.read_name(name)
+  local stored = util.words(target and "-" or text)
+  local buffer = {
+    name = name, key = key, job = stored[1] ~= "-" and stored[1] or nil, is_stored = stored[2] ~= nil,
+    task = stored[#NUMBERS + 2] or task, links = { unpack(stored, #NUMBERS + 3) },
+    leads_to = target and target .. "/" .. key,
+  }
   for i, field in ipairs(NUMBERS) do
     buffer[field] = tonumber(stored[i + 1] or 0)
   end
   return buffer
+end
+
+local function follow(task, key)
+  local buffer = buffers.open(task .. "/" .. key)
+  return buffer.leads_to and buffers.open(buffer.leads_to) or buffer
+end
+
+-- The buffer that a key has under any of a window's names; or else a new one, under the first.
+function buffers.find(tasks, key)
+  local new
+  for _, task in ipairs(tasks) do
+    local buffer = follow(task, key)
+    if buffer.is_stored then
+      return buffer
+    end
+    new = new or buffer
+  end
+  return new
+end
+
+-- Makes all of a window's names lead to this buffer, except any that has a buffer already. Its next job is for the
+-- first name, so that the buffer outlives the code that knows an earlier one. The caller must save it.
+function buffers.link(buffer, tasks)
+  local own, is_linked = buffers.read_name(buffer.name), util.set(buffer.links)
+  for _, task in ipairs(tasks) do
+    if task ~= own and not follow(task, buffer.key).is_stored then
+      redis.call("HSET", keys.buffers, task .. "/" .. buffer.key, "=" .. own)
+      buffer.links[#buffer.links + 1] = not is_linked[task] and task or nil
+    end
+  end
+  buffer.task = tasks[1]
+end
+
+local function delete(buffer)
+  redis.call("HDEL", keys.buffers, buffer.name)
+  for _, task in ipairs(buffer.links) do
+    local link = buffers.open(task .. "/" .. buffer.key)
+    if link.leads_to == buffer.name then
+      redis.call("HDEL", keys.buffers, link.name)
+    end
+  end
 end
 
 -- Changes the count of waiting "items", or of "open_jobs", which have not taken theirs yet.
@@ -54,10 +111,11 @@ function buffers.is_ready(buffer)
 end
 
 local function make_job(buffer)
-  local task, key = string.match(buffer.name, "^([^/]*)/(.*)")
+  local own = buffers.read_name(buffer.name)
   -- Redis has no source of random ids. The stamp makes this one unique.
   buffer.job = string.sub(redis.sha1hex(string.format("%s %d", buffer.name, profile.stamps(1))), 1, 20)
-  queue.add(enqueue.store({ id = buffer.job, task = task, domain = "", key = key, envelope = "\n" }, { window = true }))
+  local job = { id = buffer.job, task = buffer.task, domain = "", key = buffer.key, envelope = "\n" }
+  queue.add(enqueue.store(job, { window = true, buffer = buffer.task ~= own and own }))
   profile.count("submitted", 1)
   buffers.count("open_jobs", 1)
 end
@@ -80,13 +138,16 @@ function buffers.save(buffer)
   if buffer.job or due then
     redis.call("ZREM", keys.buffer_expiry, buffer.name)
   elseif buffer.kept == buffer.first then
-    return redis.call("HDEL", keys.buffers, buffer.name)
+    return delete(buffer)
   else
     redis.call("ZADD", keys.buffer_expiry, "NX", string.format("%d", clock.ms + buffer.remember), buffer.name)
   end
   local stored = { buffer.job or "-" }
   for i, field in ipairs(NUMBERS) do
     stored[i + 1] = string.format("%d", buffer[field])
+  end
+  if buffer.links[1] then
+    stored[#stored + 1] = buffer.task .. " " .. table.concat(buffer.links, " ")
   end
   redis.call("HSET", keys.buffers, buffer.name, table.concat(stored, " "))
 end
@@ -134,7 +195,7 @@ function buffers.expire(limit)
     steps = steps + buffer.first - buffer.kept
     buffers.keep_from(buffer, buffer.first)
     redis.call("ZREM", keys.buffer_expiry, name)
-    redis.call("HDEL", keys.buffers, name)
+    delete(buffer)
     if steps > 10 * limit then
       return true
     end

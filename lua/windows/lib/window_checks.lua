@@ -7,12 +7,15 @@ local util = require("core.util")
 local window_checks = {}
 
 local function is_buffer(name)
-  return util.has(keys.buffers, name)
+  return buffers.open(name).is_stored
 end
 
+-- A link that its buffer does not list is saved as an empty buffer, which deletes it.
 local function check_buffer(name)
   local buffer = buffers.open(name)
-  if buffer.job and not records.is_unfinished(buffer.job) and not util.has(keys.lease_records, buffer.job) then
+  if buffer.leads_to and util.set(buffers.open(buffer.leads_to).links)[buffer.task] then
+    return
+  elseif buffer.job and not records.is_unfinished(buffer.job) and not util.has(keys.lease_records, buffer.job) then
     buffer.job = nil
   end
   buffers.save(buffer)

@@ -18,8 +18,8 @@ local windows = {}
 
 local deleted = 0
 
-local function buffer_of(entry)
-  local _, task = entries.read(entry)
+function windows.buffer_of(entry)
+  local task = entries.option(entry, "buffer") or select(2, entries.read(entry))
   return buffers.open(task .. "/" .. select(2, entries.place(entry)))
 end
 
@@ -55,7 +55,7 @@ end
 -- Fixes the window's items, unless it has them already. Returns the cost, as the KiB that would take as long to read.
 function windows.take_items(entry)
   local id = entries.read(entry)
-  local buffer = not util.has(keys.windows, id) and buffer_of(entry)
+  local buffer = not util.has(keys.windows, id) and windows.buffer_of(entry)
   if not buffer or buffer.job ~= id then
     return 0
   end
@@ -98,7 +98,7 @@ end
 -- that its buffer never heard of, if it has no items: it never took any, or another window has taken and finished them.
 -- Also returns the cost, as the bytes that would take as long to read.
 function windows.restore(entry, envelope)
-  local id, buffer = entries.read(entry), buffer_of(entry)
+  local id, buffer = entries.read(entry), windows.buffer_of(entry)
   local window = envelope ~= "\n" and cjson.decode(envelope).window
   if not window then
     redis.call("HDEL", keys.windows, id)
@@ -112,7 +112,7 @@ function windows.restore(entry, envelope)
 end
 
 function windows.note_stuck(entry)
-  local buffer = buffer_of(entry)
+  local buffer = windows.buffer_of(entry)
   if buffer.job == entries.read(entry) then
     redis.call("ZADD", keys.stuck, "NX", clock.ms, buffer.name)
   end
@@ -120,7 +120,7 @@ end
 
 -- The window has ended and its work has stopped, so its key moves on.
 function windows.release_key(entry)
-  local buffer = buffer_of(entry)
+  local buffer = windows.buffer_of(entry)
   if buffer.job == entries.read(entry) then
     buffer.job = nil
     redis.call("ZREM", keys.stuck, buffer.name)
