@@ -130,7 +130,9 @@ def _check_keys(keys, unfinished, leased, with_slots, aside):
     assert sorted(keys.turns) == sorted(keys.turn_of.values())
     subqueues = {entry.rsplit(b"/", 1)[0] + b"/" for entry in keys.queue if _key(entry)}
     blocked = [b"%b/%b/" % tuple(reversed(member.split(b"/"))) for member in keys.blocked]
-    with_turns = [subqueue for subqueue in keys.turn_of if _key(subqueue)]
+    of_groups = {subqueue for subqueue in keys.turn_of if b" " in subqueue}
+    assert of_groups == {b"%b/%b/" % tuple(member.split(b"/")[:2]) for member in keys.unknown}
+    with_turns = [subqueue for subqueue in keys.turn_of.keys() - of_groups if _key(subqueue)]
     assert sorted(subqueues) == sorted(with_turns + blocked), "each keyed subqueue has a turn, or is blocked"
     will_be_unblocked = {_key(member) for member in running if member.startswith(b"key/")} | set(keys.key_times)
     assert set(map(_key, blocked)) <= will_be_unblocked or b"unblock_from" in keys.state
@@ -138,14 +140,18 @@ def _check_keys(keys, unfinished, leased, with_slots, aside):
 
 def _check_windows(keys, unfinished, stopping):
     items, waiting, jobs, timed, idle = set(), 0, set(), set(), set()
-    for name, stored in keys.buffers.items():
-        job, kept, first, following = stored.split()[:4]
+    links, listed_links = {name: stored for name, stored in keys.buffers.items() if stored[:1] == b"="}, {}
+    for name in keys.buffers.keys() - links.keys():
+        job, kept, first, following, *rest = keys.buffers[name].split()
+        task, key = name.split(b"/")
+        listed_links |= {b"%b/%b" % (other, key): b"=" + task for other in rest[9:]}
         items.update(b"%b/%d" % (name, number) for number in range(int(kept), int(following)))
         waiting += int(following) - int(first)
         if job != b"-":
             jobs.add(job)
         else:
             (timed if first != following else idle).add(name)
+    assert links.items() <= listed_links.items(), "a link goes with its buffer"
     for stored in keys.window_ranges:
         name, _, numbers = stored.rpartition(b"/")
         first, end, _ = numbers.split()
