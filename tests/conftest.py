@@ -54,6 +54,12 @@ def default_namespace(monkeypatch):
 
 
 @pytest.fixture(autouse=True)
+def own_gpu_locks(tmp_path_factory, monkeypatch):
+    """Tests that run at the same time use the same made-up devices."""
+    monkeypatch.setenv("FLEET_GPU_LOCKS", str(tmp_path_factory.getbasetemp() / "gpu-locks"))
+
+
+@pytest.fixture(autouse=True)
 def without_opentelemetry(request, monkeypatch):
     """redis-py imports its SDK if it can, which adds up to a tenth to the start of each process that a test runs."""
     if request.path.parent.name not in NEED_OPENTELEMETRY:

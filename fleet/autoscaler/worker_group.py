@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from fleet.executor.child_process import describe_exit
-from fleet.executor.gpus import GpuUser, Placement
+from fleet.executor.gpus import GpuUser, Grant
 from fleet.util.checks import show_duration
 from fleet.util.log_events import event
 from fleet.worker.worker_process import WorkerProcess
@@ -20,9 +20,9 @@ _FROZEN_SECONDS = 60.0
 
 class WorkerGroup:
     def __init__(
-        self, profile: str, start: Callable[[list[str]], WorkerProcess], max_workers: int, gpus: GpuUser | None
+        self, profile: str, start: Callable[[Grant | None], WorkerProcess], max_workers: int, gpus: GpuUser | None
     ) -> None:
-        """`start` takes more options for the worker. `gpus` has a placement for each worker that fits."""
+        """`start` takes the worker's devices. `gpus` has a placement for each worker that fits on an idle host."""
         self.profile = profile
         self.workers: list[WorkerProcess] = []
         self._start = start
@@ -30,7 +30,7 @@ class WorkerGroup:
         self._limit = "--max-workers" if self._max_workers == max_workers else "no more fit on the GPUs"
         self._gpus = gpus
         # A worker that has exited stays here until its children have gone too.
-        self._placements: dict[WorkerProcess, Placement] = {}
+        self._grants: dict[WorkerProcess, Grant] = {}
         self._target = 0
         self._back_off = 0.0
         self._start_at = 0.0
@@ -44,9 +44,9 @@ class WorkerGroup:
 
     def maintain(self) -> None:
         self._reap()
-        for worker in self._placements.keys() - self.workers:
+        for worker in self._grants.keys() - self.workers:
             if self._gpus and not worker.has_left_processes():
-                self._gpus.release(self._placements.pop(worker))
+                self._gpus.release(self._grants.pop(worker))
         if self._stopping:
             return
         staying = [worker for worker in self.workers if not worker.leaving]
@@ -76,18 +76,20 @@ class WorkerGroup:
 
     def _add(self, count: int) -> None:
         for _ in range(count if time.monotonic() >= self._start_at else 0):
-            if (placement := self._gpus.next_placement() if self._gpus else ()) is None:
-                return
+            grant = None
             try:
-                worker = self._start([f"--gpus={','.join(placement)}"] if placement else [])
+                if self._gpus and not (grant := self._gpus.take()):
+                    return
+                worker = self._start(grant)
             except OSError as error:
+                if self._gpus and grant:
+                    self._gpus.release(grant)
                 message = f"cannot start a worker: {error}; next try in {self._wait_longer()}"
                 self._log(logging.ERROR, "worker_not_started", message)
                 return
             self.workers.append(worker)
-            if self._gpus:
-                self._gpus.in_use.append(placement)
-                self._placements[worker] = placement
+            if grant:
+                self._grants[worker] = grant
             self._log(logging.INFO, "worker_spawned", f"started worker {worker.pid}", pid=worker.pid)
 
     def _reap(self) -> None:

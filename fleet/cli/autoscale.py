@@ -53,7 +53,8 @@ def autoscale(
     from fleet.autoscaler.desired_workers import DesiredWorkers
     from fleet.autoscaler.worker_group import WorkerGroup
     from fleet.cli import worker
-    from fleet.executor.gpus import Gpus, GpuUser, size_of
+    from fleet.executor.gpu_locks import GpuLocks
+    from fleet.executor.gpus import Gpus, GpuUser, Grant, size_of
     from fleet.executor.loading import load_app
     from fleet.worker.sizing import Sizing, children_for
     from fleet.worker.worker_process import WorkerProcess
@@ -77,7 +78,8 @@ def autoscale(
     children = {each: children_for(each, slots, each.settings.budget)[0] for each in profiles if each.settings.gpus}
     users: dict[ProfileDef, GpuUser] = {}
     if children:
-        shared = Gpus(devices or gpu_devices.visible())
+        devices = devices or gpu_devices.visible()
+        shared = Gpus(devices, GpuLocks(devices) if devices.names else None)
         for profile, count in children.items():
             shared.check_size(profile.name, size := profile.settings.gpus or 0)
             users[profile] = GpuUser(shared, f"one worker of profile {profile.name}", size_of(count, size))
@@ -89,9 +91,13 @@ def autoscale(
         count = counts[profile]
         own = [*command, "-p", profile.name, *[f"--slots={count}"] * bool(count)]
         url = app.backend.address.url
-        return WorkerGroup(
-            profile.name, lambda more: WorkerProcess([*own, *more], url), max_workers, users.get(profile)
-        )
+
+        def start(grant: Grant | None) -> WorkerProcess:
+            if not grant:
+                return WorkerProcess(own, url)
+            return WorkerProcess([*own, f"--gpus={','.join(grant.placement)}"], url, inherited=grant.descriptors)
+
+        return WorkerGroup(profile.name, start, max_workers, users.get(profile))
 
     groups = list(map(group, profiles))
 

@@ -65,7 +65,9 @@ class ChildProcess:
         *,
         with_activity_table: bool = False,
         with_permits: bool = False,
+        inherited: Sequence[int] = (),
     ) -> None:
+        """The reaper keeps the `inherited` descriptors open until it exits."""
         self._loop = asyncio.get_running_loop()
         url = app_spec.url()
         self._on_reports = on_reports
@@ -93,7 +95,7 @@ class ChildProcess:
                     lifeline.fileno(),
                     self._folder,
                     ["jobs", str(channel.fileno()), profile],
-                    [each for each in (channel.fileno(), activity_table, permits) if each is not None],
+                    [each for each in (channel.fileno(), activity_table, permits, *inherited) if each is not None],
                     variables,
                     stdin=subprocess.DEVNULL,
                     start_new_session=True,

@@ -10,6 +10,7 @@ from typing import Protocol
 
 from fleet.executor.base import JobSpec, StopReason
 from fleet.executor.child_process import ChildProcess
+from fleet.executor.gpus import GpuUser, Grant, Placement
 from fleet.executor.messages import RUN, Instruction, Report
 from fleet.util import host
 from fleet.util.checks import show_duration
@@ -72,7 +73,7 @@ class Child:
         self.retiring = False
         # Whether it is retiring and could not go on for a while either, as it is dead, unwanted or has old code.
         self.must_exit = False
-        self.gpus: tuple[str, ...] = ()
+        self.grant: Grant | None = None
         self.killed = False
         self.died_idle = False
         self.served = 0
@@ -86,6 +87,10 @@ class Child:
         self.stuck: set[bytes] = set()
         # Jobs that have returned but whose programs run on, with their reports.
         self.lingering: dict[bytes, tuple[PooledJob, Report]] = {}
+
+    @property
+    def gpus(self) -> Placement:
+        return self.grant.placement if self.grant else ()
 
     @property
     def where(self) -> str:
@@ -109,6 +114,7 @@ class Children:
         launch: Callable[[Child], ChildProcess],
         has_room: Callable[[], bool],
         on_host_full: Callable[[], None],
+        gpus: GpuUser | None,
     ) -> None:
         self.living: set[Child] = set()
         # Oldest first, each with the timer that logs it as slow.
@@ -118,11 +124,14 @@ class Children:
         self._launch = launch
         self._has_room = has_room
         self._on_host_full = on_host_full
+        self._gpus = gpus
         self._start_after = 0.0
         self._failure = ""
 
     @property
     def trouble(self) -> str:
+        if self._gpus and self._gpus.shortage and not self._gpus.placements:
+            return self._gpus.shortage
         oldest, now = next(iter(self.starting), None), time.monotonic()
         if oldest and now - oldest.started_at >= _SLOW_SECONDS:
             return f"a child {_still_starting(oldest)}"
@@ -138,14 +147,15 @@ class Children:
     def have_starting(self, count: int) -> None:
         """Starts children until this many are loading, or there is no room for more."""
         for _ in range(count - len(self.starting)):
-            if self.back_off or not self._has_room():
+            if self.back_off or not self._has_room() or not self._start():
                 break
-            self._start()
 
     def note_ready(self, child: Child) -> None:
         child.ready = True
         self.starting.pop(child).cancel()
         self.failed_starts = 0
+        if self._gpus:
+            del self._gpus.failed_starts[child.gpus]
 
     def forget(self, child: Child, cause: str) -> None:
         self.living.remove(child)
@@ -153,18 +163,31 @@ class Children:
             self.starting.pop(child).cancel()
             if not child.killed:
                 self._failed(f"{child.error or f'it {cause}'} (while {child.step}{child.where})", child.traceback)
+                if self._gpus:
+                    self._gpus.failed_starts[child.gpus] += 1
+        self._release_gpus(child)
 
-    def _start(self) -> None:
+    def _start(self) -> bool:
         child = Child()
         try:
             host.check_descriptors()
+            if self._gpus:
+                child.grant = self._gpus.take()
+                if not child.grant:
+                    return False
             child.process = self._launch(child)
         except OSError as error:
+            self._release_gpus(child)
             self._failed(str(error))
             self._on_host_full()
-            return
+            return False
         self.living.add(child)
         self._watch(child, _SLOW_SECONDS)
+        return True
+
+    def _release_gpus(self, child: Child) -> None:
+        if self._gpus and child.grant:
+            self._gpus.release(child.grant)
 
     def _watch(self, child: Child, seconds: float) -> None:
         def still_starting() -> None:

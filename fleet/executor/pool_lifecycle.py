@@ -61,7 +61,9 @@ class ChildLifecycle(JobExecutor):
         self._versions = config.app_spec.versions or Versions()
         self._versions.on_change.append(self._retire_ready)
         self._idle = IdleChildren(self, config.limits.idle)
-        self._children = Children(profile.name, self._launch, self._has_room, self._idle.shrink_larger_pools)
+        self._children = Children(
+            profile.name, self._launch, self._may_hold_another, self._idle.shrink_larger_pools, config.gpus
+        )
         self._loads = Loads(profile, config.app_spec.import_seconds, config.limits.jobs)
         self._on_children_changed = config.on_children_changed
         # These are for a caller's pool, whose children all see the caller's GPUs. A worker calls `allow`.
@@ -169,9 +171,6 @@ class ChildLifecycle(JobExecutor):
     def _may_hold_another(self) -> bool:
         """Children that are loading, retiring or dying count too, since they all have their memory."""
 
-    def _has_room(self) -> bool:
-        return self._may_hold_another() and (not self._gpus or self._gpus.next_placement() is not None)
-
     def _keep_warm_in(self, seconds: float) -> None:
         if self._warm_timer:
             self._warm_timer.cancel()
@@ -221,11 +220,11 @@ class ChildLifecycle(JobExecutor):
     def _new_process(self, child: Child, *, with_activity_table: bool = False) -> ChildProcess:
         on_reports, on_gone = partial(self._on_reports, child), partial(self._on_gone, child)
         features = {"with_activity_table": with_activity_table, "with_permits": self._has_permits}
-        child.gpus = (self._gpus and self._gpus.next_placement()) or ()
+        inherited = child.grant.descriptors if child.grant else []
         app_spec = self._app_spec._replace(gpus=",".join(child.gpus)) if child.gpus else self._app_spec
-        process = ChildProcess(app_spec, self._profile, self._mode, on_reports, on_gone, **features)
-        if self._gpus:
-            self._gpus.in_use.append(child.gpus)
+        process = ChildProcess(
+            app_spec, self._profile, self._mode, on_reports, on_gone, inherited=inherited, **features
+        )
         self._log_load("child_loading", child, "is loading")
         self._children_changed()
         return process
@@ -257,8 +256,6 @@ class ChildLifecycle(JobExecutor):
         self._children.note_ready(child)
         seconds = time.monotonic() - child.started_at
         self._loads.note_load(seconds, hook_seconds, self._own_memory(child))
-        if self._gpus:
-            del self._gpus.failed_starts[child.gpus]
         self._log_load("child_loaded", child, f"has loaded in {seconds:.1f}s", seconds=round(seconds, 3))
         self._children_changed()
 
@@ -279,10 +276,6 @@ class ChildLifecycle(JobExecutor):
         self._children.forget(child, cause)
         if child.died_idle and self._loads.has_model:
             self._note_idle_death(child, cause)
-        if self._gpus:
-            if not (child.ready or child.killed):
-                self._gpus.failed_starts[child.gpus] += 1
-            self._gpus.release(child.gpus)
         self._children_changed()
 
     def _retire_ready(self) -> None:

@@ -1,7 +1,9 @@
 """Finds the GPUs that a worker may give to its children, by the names that CUDA knows them by."""
 
+import contextlib
 import os
 import re
+import socket
 import subprocess
 from itertools import permutations, takewhile
 from typing import NamedTuple
@@ -12,6 +14,7 @@ VARIABLE = "CUDA_VISIBLE_DEVICES"
 
 _NAME = re.compile(r"[0-9]{1,6}|GPU-[0-9a-fA-F-]+|MIG-[0-9a-zA-Z/-]+")
 _LISTING_SECONDS = 30
+_FROM_DRIVER = "from nvidia-smi"
 
 
 class Devices(NamedTuple):
@@ -38,6 +41,26 @@ def visible() -> Devices:
     return Devices(_distinct(VARIABLE, list(takewhile(_NAME.fullmatch, _words(text)))), f"from {VARIABLE}={text!r}")
 
 
+def identities(devices: Devices) -> dict[str, str]:
+    """For each device, a name that it has in every process of the host: its UUID, if the driver tells that.
+
+    Each container numbers its devices from 0, so an index that the driver does not explain counts only under this
+    host name.
+    """
+    uuids: list[str] = []
+    if devices.source != _FROM_DRIVER:
+        with contextlib.suppress(OSError, subprocess.SubprocessError):
+            uuids = _uuids()
+    by_index = {str(index): uuid for index, uuid in enumerate(uuid for uuid in uuids if uuid.startswith("GPU-"))}
+
+    def identity(name: str) -> str:
+        if name.isdigit():
+            return by_index.get(name, f"{socket.gethostname()}:{name}")
+        return next((uuid for uuid in uuids if uuid.lower().startswith(name.lower())), name)
+
+    return {name: identity(name).lower() for name in devices.names}
+
+
 def _words(text: str) -> list[str]:
     return [word.strip() for word in text.split(",")] if text.strip() else []
 
@@ -53,19 +76,24 @@ def _distinct(what: str, words: list[str]) -> tuple[str, ...]:
     return names
 
 
+def _uuids() -> list[str]:
+    """A GPU that is partitioned is followed by its MIG instances. In a container, only its own devices are listed."""
+    listing = subprocess.run(
+        ["nvidia-smi", "-L"], stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=_LISTING_SECONDS
+    )
+    return re.findall(r"\(UUID: (\S+)\)", listing.stdout.decode(errors="replace"))
+
+
 def _listed() -> Devices:
-    """In a container, the driver lists only the container's devices."""
     try:
-        listing = subprocess.run(
-            ["nvidia-smi", "-L"], stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=_LISTING_SECONDS
-        )
+        uuids = _uuids()
     except (OSError, subprocess.SubprocessError) as error:
         cause = error.strerror if isinstance(error, OSError) else str(error).rstrip(".")
         return Devices((), f"since {VARIABLE} is not set and nvidia-smi failed: {cause}")
     names: list[str] = []
-    for name in re.findall(r"\(UUID: (\S+)\)", listing.stdout.decode(errors="replace")):
-        # A GPU that is partitioned is followed by its MIG instances, and only those can be used.
+    for name in uuids:
+        # Only the instances of a partitioned GPU can be used.
         if name.startswith("MIG-") and names and names[-1].startswith("GPU-"):
             names.pop()
         names.append(name)
-    return Devices(tuple(names), "from nvidia-smi")
+    return Devices(tuple(names), _FROM_DRIVER)

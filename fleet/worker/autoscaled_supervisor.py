@@ -61,6 +61,8 @@ class AutoscaledSupervisor(Supervisor):
     def __init__(self, backend: Backend, app_spec: AppSpec, options: WorkerOptions, inbox: ControlInbox) -> None:
         super().__init__(backend, app_spec, options)
         self._inbox = inbox
+        # The autoscaler has locked them for this worker. `--reload` has not, and sends no URL.
+        self._locks_gpus = not inbox.url
         self._draining = False
         self._signalled = False
         self._last_status: WorkerStatus | None = None
@@ -70,8 +72,7 @@ class AutoscaledSupervisor(Supervisor):
 
     def add(self, profile: ProfileDef, domain: str, slots: int | None, poll_interval: float) -> Consumer:
         consumer = super().add(profile, domain, slots, poll_interval)
-        # `--reload` sends no URL.
-        if self._inbox.url and consumer.gpus and consumer.gpus.size < 1 and profile.executor == "process":
+        if not self._locks_gpus and consumer.gpus and consumer.gpus.size < 1 and profile.executor == "process":
             self._most_slots[consumer] = consumer.slots
         return consumer
 

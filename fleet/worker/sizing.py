@@ -50,10 +50,15 @@ class Sizing:
         return True
 
     def update(self) -> None:
-        """Call it when another consumer may have taken GPUs from this one, or left it some."""
-        gpus, is_exclusive = self._gpus, self._profile.executor == "process"
-        suitable = len(gpus.placements) if gpus and is_exclusive else self._suitable
-        self.slots = min(self._budget, suitable) if self.chosen is None else self.chosen
+        """Call it when another consumer or worker may have taken GPUs from this one, or left it some."""
+        gpus, suitable = self._gpus, self._suitable
+        wanted = self._budget if self.chosen is None else self.chosen
+        if gpus and self._profile.executor == "process":
+            # Other workers of the host may leave it no device. One slot keeps it asking for jobs, for when they go.
+            suitable = max(1, len(gpus.placements))
+            self.slots = min(wanted, suitable)
+        else:
+            self.slots = min(wanted, suitable) if self.chosen is None else wanted
         # A higher budget may give it more slots, up to this.
         self.most_slots = self.chosen or suitable + bool(gpus and suitable >= self._budget)
         least, most = children_for(self._profile, self.chosen, self._budget)

@@ -13,6 +13,7 @@ from fleet.engine.events import ListenerQueues
 from fleet.engine.session import SharedConnections
 from fleet.errors import AccessDenied, ConfigError, FleetError, Unavailable, UnsafeServer
 from fleet.executor.child_process import EXIT_SECONDS, AppSpec
+from fleet.executor.gpu_locks import GpuLocks
 from fleet.executor.gpus import Gpus, GpuUser
 from fleet.inline import nested_leases
 from fleet.model.definitions import ProfileDef
@@ -49,6 +50,7 @@ class Supervisor:
         self._reloader = Reloader(app_spec, self.consumers)
         self._app_spec = app_spec._replace(free_leases=nested_leases.free, versions=self._reloader.versions)
         self._options = options
+        self._locks_gpus = True
         self._backend = backend
         self._listeners = ListenerQueues(backend.registry.listeners)
         self._connections = SharedConnections(Server(backend.address))
@@ -79,7 +81,11 @@ class Supervisor:
 
     @cached_property
     def _gpus(self) -> Gpus:
-        return Gpus(self._options.gpus or gpu_devices.visible())
+        devices = self._options.gpus or gpu_devices.visible()
+        gpus = Gpus(devices, GpuLocks(devices) if self._locks_gpus and devices.names else None)
+        gpus.look_at_host()
+        self._loops.append(asyncio.create_task(gpus.watch_host()))
+        return gpus
 
     def add(self, profile: ProfileDef, domain: str, slots: int | None, poll_interval: float) -> Consumer:
         """Raises ConfigError if its children would not fit on the GPUs."""
@@ -302,7 +308,7 @@ class Supervisor:
 def _describe(consumer: Consumer) -> str:
     where = f" in {consumer.domain}" if consumer.domain else ""
     warm = f", {consumer.sizing.warm} warm" if consumer.sizing.warm else ""
-    gpus = f", GPU {','.join(consumer.gpus.device_names)}" if consumer.gpus else ""
+    gpus = f", GPU {','.join(consumer.gpus.device_names)}" if consumer.gpus and consumer.gpus.placements else ""
     slots = many(consumer.slots, f"{consumer.profile.executor} slot")
     return f"{consumer.profile.name} ({slots}{where}{warm}{gpus})"
 

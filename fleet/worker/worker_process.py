@@ -17,8 +17,10 @@ _LONGEST_POLL_SECONDS = 1.0
 
 
 class WorkerProcess:
-    def __init__(self, command: Sequence[str], url: str | None, *, keeps_stdin: bool = False) -> None:
-        """With no `url`, the worker uses its own --url or the app's."""
+    def __init__(
+        self, command: Sequence[str], url: str | None, *, keeps_stdin: bool = False, inherited: Sequence[int] = ()
+    ) -> None:
+        """With no `url`, the worker uses its own --url or the app's. It keeps the `inherited` descriptors open."""
         self.started_at = time.monotonic()
         self.draining = False
         self._id = os.urandom(8).hex()
@@ -35,7 +37,7 @@ class WorkerProcess:
                 # In a session of its own, it does not get the terminal's Ctrl-C, which is for its parent.
                 self._process = subprocess.Popen(
                     [*command, "--control-channel", str(theirs.fileno())],
-                    pass_fds=[theirs.fileno()],
+                    pass_fds=[theirs.fileno(), *inherited],
                     env=os.environ | {_ID_VARIABLE: self._id},
                     stdin=None if keeps_stdin else subprocess.DEVNULL,
                     start_new_session=True,

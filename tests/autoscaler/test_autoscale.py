@@ -328,7 +328,7 @@ def test_a_frozen_worker_is_replaced(project, server, monkeypatch, caplog):
     clock = SimpleNamespace(now=0, monotonic=lambda: clock.now)
     monkeypatch.setattr(worker_process, "time", clock)
     command = [sys.executable, "-m", "fleet.cli.worker", "tasks:app"]
-    group = WorkerGroup("work", lambda more: worker_process.WorkerProcess(command, server.url), 1, None)
+    group = WorkerGroup("work", lambda grant: worker_process.WorkerProcess(command, server.url), 1, None)
 
     def after(seconds, step=1):
         for _ in range(seconds // step):

@@ -99,12 +99,13 @@ def test_no_device_is_ever_given_out_twice_and_every_placement_can_be_used():
     for seed in range(30):
         chance = random.Random(seed)
         users = share(5, *[(size, 1, 8) for size in chance.sample([0.1, 0.25, 1 / 3, 0.5, 0.7, 1, 2], 3)])
+        grants = {user: [] for user in users}
         for _ in range(60):
             user, luck = chance.choice(users), chance.random()
-            if luck < 0.6 and (placement := user.next_placement()):
-                user.in_use.append(placement)
+            if luck < 0.6 and (grant := user.take()):
+                grants[user].append(grant)
             elif luck < 0.8 and user.in_use:
-                user.release(chance.choice(user.in_use))
+                user.release(grants[user].pop(chance.randrange(len(grants[user]))))
             else:
                 try:
                     user.ask(count := chance.randint(0, 6), count)
@@ -113,11 +114,12 @@ def test_no_device_is_ever_given_out_twice_and_every_placement_can_be_used():
             for name in "01234":
                 assert sum(min(each.size, 1) for each in users for used in each.in_use if name in used) < 1.000001
         for user in users:
-            for placement in (Counter(user.in_use) - Counter(user.placements)).elements():
-                user.release(placement)
+            for grant in grants[user]:
+                if grant.placement in Counter(user.in_use) - Counter(user.placements):
+                    user.release(grant)
         for user in users:
-            while placement := user.next_placement():
-                user.in_use.append(placement)
+            while user.take():
+                pass
             assert sorted(user.in_use) == sorted(user.placements)
 
 
