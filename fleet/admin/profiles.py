@@ -45,35 +45,38 @@ def _before_first_use(name: str, declared: ProfileSettings) -> ProfileMetrics:
 
 
 def read_metrics(backend: Backend) -> Plan[Mapping[str, ProfileMetrics]]:
-    """For `app.metrics()`. On a Cluster, a profile whose shard is down raises only when it is looked up."""
+    """For `app.metrics()`. A profile whose shard is down, or that is not upgraded, raises only when it is looked up."""
     unreadable: Unreadable = {}
     found: dict[str, ProfileMetrics | Unavailable] = {**(yield from readable_metrics(backend, unreadable))}
     for name, error in unreadable.items():
-        if backend.address.topology != "cluster" or not isinstance(error, Unavailable):
+        if not isinstance(error, Unavailable):
             raise error
         found[name] = error
     return ByProfile(dict(sorted(found.items())))
 
 
-def profile_with_capability(backend: Backend, capability: str) -> Plan[ProfileDef | None]:
+def profile_with_capability(backend: Backend, capability: str, *, for_work: bool) -> Plan[ProfileDef | None]:
     """Looks among the profiles that only Redis knows, and takes the one that was declared first."""
     found = []
     for name in (yield from profiles.names(backend.namespace)):
         declared_at, capabilities = yield from profiles.capabilities(backend.keys(name))
         if capability in capabilities and name not in backend.registry.profiles:
             found.append((declared_at, name))
-    return (yield from stored_profile(backend, min(found)[1])) if found else None
+    return (yield from stored_profile(backend, min(found)[1], for_work=for_work)) if found else None
 
 
-def read_profile(backend: Backend, name: str) -> Plan[ProfileMetrics]:
-    """For a name that a user has typed. It refuses a profile that Redis lacks, or holds in another format."""
+def read_profile(backend: Backend, name: str, *, for_work: bool = False) -> Plan[ProfileMetrics]:
+    """For a name that a user has typed. It refuses a profile that Redis lacks, or holds in another format.
+
+    With `for_work`, a submit or a slot follows, so a profile in an older format is upgraded instead.
+    """
     keys = checked_keys(backend, name)
-    return backend.declaring(keys.profile, lambda: profiles.snapshot(keys))
+    return backend.declaring(keys.profile, lambda: profiles.snapshot(keys, takes_over=for_work))
 
 
-def stored_profile(backend: Backend, name: str) -> Plan[ProfileDef]:
+def stored_profile(backend: Backend, name: str, *, for_work: bool) -> Plan[ProfileDef]:
     """A profile that only Redis knows, for holding its slots and submitting by name."""
-    stored = yield from read_profile(backend, name)
+    stored = yield from read_profile(backend, name, for_work=for_work)
     settings = ProfileSettings(stored.budget, stored.max_queue, stored.lease, capabilities=stored.capabilities)
     return ProfileDef(backend.registry, stored.name, settings)
 

@@ -28,7 +28,7 @@ async def submit(
     if (profile is None) == (capability is None):
         raise ConfigError("give either a profile or a capability")
     if capability is not None:
-        if (found := await profile_for(waits, backend, capability)) is None:
+        if (found := await profile_for(waits, backend, capability, for_work=True)) is None:
             raise UnknownProfile(f"no profile has the capability {capability!r}")
         profile, task = found.name, task or capability.lower()
     return await Submitter(backend, named_task(backend, profile, task), job_options(options)).submit(
@@ -50,7 +50,9 @@ def checked_kwargs(args: object, kwargs: Mapping[str, Any] | None) -> Mapping[st
     return kwargs
 
 
-async def profile_for(waits: WaitMode, backend: Backend, capability: str) -> ProfileDef | None:
+async def profile_for(
+    waits: WaitMode, backend: Backend, capability: str, *, for_work: bool = False
+) -> ProfileDef | None:
     word = checks.text("a capability", capability).strip().lower()
     own = next((each for each in backend.registry.profiles.values() if word in each.settings.capabilities), None)
-    return own or await waits.plan(backend, profile_with_capability(backend, word))
+    return own or await waits.plan(backend, profile_with_capability(backend, word, for_work=for_work))

@@ -13,9 +13,12 @@ from fleet.errors import Unavailable
 _LEAST_FOR_BAR = 1000
 
 
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+
+
 def confirm_options(command: Callable[..., None]) -> Callable[..., None]:
     command = click.option("--dry-run", is_flag=True, help="Only say how many there are.")(command)
-    return click.option("--yes", "-y", is_flag=True, help="Do not ask first.")(command)
+    return yes_option(command)
 
 
 def confirm(what: str, *, yes: bool, dry_run: bool) -> bool:

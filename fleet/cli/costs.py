@@ -23,7 +23,7 @@ def read_cost(app: Fleet, profile: str, costs: Sequence[str]) -> dict[str, float
     if not costs:
         return None
     cost = dict(map(_amount, costs))
-    stored = app.backend.run(read_profile(app.backend, profile))
+    stored = app.backend.run(read_profile(app.backend, profile, for_work=True))
     check_names("--cost", cost, {name: Quota(use.amount, use.per) for name, use in stored.quotas.items()})
     return cost
 

@@ -9,8 +9,9 @@ from typing import Any
 import click
 
 from fleet.admin import key_limits
-from fleet.admin.profiles import override_settings
+from fleet.admin.profiles import checked_keys, override_settings, read_profile
 from fleet.api.app import Fleet
+from fleet.cli.confirming import confirm, yes_option
 from fleet.cli.output import print_json, print_table
 from fleet.cli.parsing import DURATION, FleetGroup, json_option, with_app
 from fleet.cli.profile_deletion import delete, purge
@@ -18,13 +19,14 @@ from fleet.cli.status import print_profiles
 from fleet.errors import ConfigError
 from fleet.model.key_limits import KEY_CHECKS, KeyInfo
 from fleet.model.settings import PROFILE_CHECKS
-from fleet.store.profiles import OPERATOR_SETTINGS
+from fleet.store import migrations
+from fleet.store.profiles import OPERATOR_SETTINGS, stored_format
 from fleet.util import checks
 
 
 @click.group(cls=FleetGroup)
 def profile() -> None:
-    """Change a profile while it runs, purge it, or delete it."""
+    """Change a profile while it runs, or purge, delete or upgrade it."""
 
 
 profile.add_command(purge)
@@ -110,6 +112,25 @@ def resume(app: Fleet, name: str, key: str | None) -> None:
         _change(app, name, {}, ["paused"])
     else:
         _print_key(app, name, key)
+
+
+@profile.command()
+@click.argument("name")
+@yes_option
+@with_app
+def upgrade(app: Fleet, name: str, yes: bool) -> None:
+    """Bring a profile that an older release stored up to this release's format.
+
+    A worker or a submit does this too. The older release's workers are told to finish their jobs and exit, and get one
+    lease for that. Afterwards that release cannot use the profile.
+    """
+    backend, keys = app.backend, checked_keys(app.backend, name)
+    if 0 < backend.run(stored_format(keys)) < migrations.FORMAT:
+        confirm(f"upgrade profile {keys.profile}, which shuts older releases out for good", yes=yes, dry_run=False)
+        backend.run(migrations.upgrade(keys, takes_over=True, patient=True))
+        click.echo(f"Upgraded profile {keys.profile} to format {migrations.FORMAT}.")
+    else:
+        click.echo(f"Profile {backend.run(read_profile(backend, name)).name} is already in format {migrations.FORMAT}.")
 
 
 @profile.command("set-key")

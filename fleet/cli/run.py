@@ -29,7 +29,7 @@ def run(
     It waits for a free slot first. Put -- before the command. The exit code is the command's, or 75 if no slot came
     free in time or the slot was lost. The command finds its fencing token, a number that only rises, in $FLEET_TOKEN.
     """
-    stored = app.backend.run(stored_profile(app.backend, profile))
+    stored = app.backend.run(stored_profile(app.backend, profile, for_work=True))
     try:
         with Slot(app.backend, stored, wait, weight, read_cost(app, profile, costs)) as slot:
             code = run_program(command, slot)

@@ -10,7 +10,7 @@ V = TypeVar("V")
 
 
 class ByProfile(Mapping[str, V]):
-    """A profile whose shard could not be read is listed, and raises that error when it is looked up."""
+    """A profile that could not be read is listed, and raises that error when it is looked up."""
 
     def __init__(self, values: Mapping[str, V | Unavailable]) -> None:
         self._values = values

@@ -52,8 +52,8 @@ def call(
 ) -> Plan[Reply]:
     """Returns the fields of the script's reply. The script's header names them, and its arguments.
 
-    A profile in an older format is upgraded first. That stops the older release's workers, so while there are any, it
-    is done only for a call that `takes_over`: one that brings or takes work.
+    A profile in an older format is upgraded first. That shuts the older release out for good, so it is done only for a
+    call that `takes_over`: one that brings or takes work.
     """
     command, started = keys.command(name, arguments, durable, before), time.monotonic()
     assert command.script
@@ -64,7 +64,7 @@ def call(
             if refusal.code == "DELETING":
                 yield from deleted_keys.empty(keys)
             elif refusal.code != "OLDER_FORMAT" or not (
-                yield from migrations.upgrade(keys, takes_over=takes_over, by_worker=arguments.get("role") == "worker")
+                yield from migrations.upgrade(keys, takes_over=takes_over, patient=arguments.get("role") == "worker")
             ):
                 raise _explain(refusal, keys.profile) from None
             continue
@@ -96,7 +96,7 @@ def _explain(refusal: Refusal, profile: str) -> FleetError:
             )
         case "OLDER_FORMAT":
             return Unavailable(
-                f"profile {profile!r} is in use by an older release of Fleet, whose format this one would have to"
-                " upgrade; stop its workers, or start one of this release"
+                f"profile {profile!r} is stored in the format of an older release of Fleet; use that release, or shut"
+                f" it out for good by starting a worker of this one or running `fleet profile upgrade {profile}`"
             )
     return refusal

@@ -130,6 +130,11 @@ def is_declared(keys: Keys) -> Plan[bool]:
     return bool((yield plain(b"HEXISTS", keys.state, "format")))
 
 
+def stored_format(keys: Keys) -> Plan[int]:
+    """0 if the profile is not declared."""
+    return int((yield plain(b"HGET", keys.state, "format")) or 0)
+
+
 def enlist(keys: Keys) -> Plan[None]:
     listed = registry(keys.namespace)
     # A full Redis refuses SADD even of a member.
@@ -154,8 +159,8 @@ def capabilities(keys: Keys) -> Plan[tuple[int, list[str]]]:
     return int(declared_at or 0), (words or b"").decode().split()
 
 
-def snapshot(keys: Keys) -> Plan[ProfileMetrics]:
-    reply = yield from call("snapshot", keys, {}, durable=False, one_of_many=True)
+def snapshot(keys: Keys, *, takes_over: bool = False) -> Plan[ProfileMetrics]:
+    reply = yield from call("snapshot", keys, {}, durable=False, takes_over=takes_over, one_of_many=True)
     with decoding(f"the stored settings of profile {keys.profile!r} are damaged"):
         return read_metrics(keys.profile, read_state(reply["metrics"]))
 

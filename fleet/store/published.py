@@ -43,7 +43,7 @@ def lead(namespace: str, name: str, lease: float) -> Plan[bytes | None]:
 
 def _is_any_upgraded(namespace: str) -> Plan[bool]:
     for name in (yield from profiles.names(namespace)):
-        if int((yield plain(b"HGET", Keys(namespace, name).state, "format")) or 0) == migrations.FORMAT:
+        if (yield from profiles.stored_format(Keys(namespace, name))) == migrations.FORMAT:
             return True
     return False
 

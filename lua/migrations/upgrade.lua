@@ -3,13 +3,13 @@
 -- Most records and entries, and all outcomes, are valid in format 2 as they are, so a backlog costs the upgrade almost
 -- nothing.
 --
--- Args   if_in_use   what to do while processes of format 1 are at work on the profile: "leave" it alone, tell its
---                    workers to "drain", or "upgrade" it all the same
--- Reply  stage       "in use", "done", or the one that comes next
+-- Args   begin       when to take the first step: "never", "now", or "if unused" by processes of format 1. The last
+--                    tells their workers to drain
+-- Reply  stage       "not begun", "done", or the one that comes next
 --        completed   set if this step was the last
 --        lease_ms
 --        windows     the ids of windows that the client must convert before the upgrade can go on
--- Cost   O(STEP * log backlog), or O(workers) for "drain"
+-- Cost   O(STEP * log backlog), or O(workers) for "if unused"
 local format_1 = require("migrations.lib.format_1")
 local leases = require("leases.lib.leases")
 local moves = require("migrations.lib.moves")
@@ -68,11 +68,12 @@ local stage = format_1.stage()
 if not stage and profile.format ~= 1 then
   reply.stage = "done"
   return reply
-elseif not stage and args.if_in_use ~= "upgrade" and old_workers.are_at_work() then
-  if args.if_in_use == "drain" then
-    old_workers.drain()
-  end
-  reply.stage = "in use"
+elseif not stage and args.begin == "never" then
+  reply.stage = "not begun"
+  return reply
+elseif not stage and args.begin == "if unused" and old_workers.are_at_work() then
+  old_workers.drain()
+  reply.stage = "not begun"
   return reply
 end
 

@@ -136,7 +136,7 @@ def cpu_seconds_of_each_script(server):
                 spent.append(cpu_seconds() - before)
 
     pool = BlockingPool(Server(parse_address(url)))
-    pool.run(measured(migrations.upgrade(Keys("fleet", "main"), takes_over=True, by_worker=False)), 30)
+    pool.run(measured(migrations.upgrade(Keys("fleet", "main"), takes_over=True, patient=False)), 30)
     pool.close()
     with redis.Redis.from_url(url) as copy:
         copy.flushdb()

@@ -10,6 +10,7 @@ import redis
 import fleet
 from chaos.releases import RELEASED
 from chaos.topologies import Cluster
+from fleet.store import migrations
 from fleet.transport import scripts
 from tests.support.invariants import check_invariants
 from tests.support.schedules import make_ticks_due
@@ -120,6 +121,8 @@ def test_all_of_it_reads_the_same_and_is_finished(commit, data_of, server, proje
     data = data_of(commit)
     data.restore(lambda key: server.client)
     tasks = data.load(project)
+    for profile in PROFILES:
+        tasks.app.backend.run(migrations.upgrade(tasks.app.backend.keys(profile), takes_over=True, patient=False))
     check_that_users_see_the_same(data, project)
     assert left_of_format_1(server.client) == []
     check_invariants(server.client)

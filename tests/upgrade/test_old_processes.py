@@ -45,10 +45,10 @@ def test_a_new_worker_lets_old_workers_finish_their_jobs(old_release, project, s
     ids = old_release.python(project, "-c", "from tasks import *; print(job.submit('a').id, job.submit('b').id)")
     project.noted("started")
 
-    with pytest.raises(fleet.Unavailable, match="in use by an older release"):
+    with pytest.raises(fleet.Unavailable, match="format of an older release"):
         tasks.app.job(ids.split()[0]).result(30)
     status = project.run("fleet", "status")
-    assert status.returncode == 1 and "in use by an older release" in status.stdout + status.stderr
+    assert status.returncode == 1 and "format of an older release" in status.stdout + status.stderr
     assert formats(server) == [1, 1] and "stopping" not in old.log, "looking changes nothing"
 
     new = project.worker()
@@ -56,6 +56,7 @@ def test_a_new_worker_lets_old_workers_finish_their_jobs(old_release, project, s
     assert formats(server) == [1, 1], "an upgrade of the idle profile would stop the old worker's job"
     project.release()
     assert old.wait() == 0
+    until(lambda: formats(server) == [2, 2])
     assert [tasks.app.job(each).result(30) for each in ids.split()] == ["a", "b"]
     assert [note.details for note in project.notes("started")] == [["a"], ["b"]]
     # Whoever takes the last step logs it, and that may be the caller who asked for the results.

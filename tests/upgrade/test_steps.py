@@ -39,7 +39,7 @@ class Upgrades:
             return reply
 
         for profile in profiles:
-            plan = migrations.upgrade(Keys("fleet", profile), takes_over=True, by_worker=False)
+            plan = migrations.upgrade(Keys("fleet", profile), takes_over=True, patient=False)
             resume, reply = plan.send, None
             for _ in range(1000):
                 try:

@@ -13,34 +13,34 @@ from fleet.transport.plans import Plan, pause, plain
 from fleet.util import checks
 from fleet.util.log_events import event
 
-# How long a producer's call waits for the old workers to finish their jobs. A worker waits for one lease, which is
-# how long the slots of jobs that it cut short would stay taken.
+# How long a producer's call waits for the old workers to finish their jobs. A `patient` caller, such as a worker,
+# waits for one lease, which is how long the slots of jobs that it cut short would stay taken.
 PRODUCER_WAIT_SECONDS = 2.0
 _POLL_SECONDS = 0.02
 _STEP_BYTES = 256 * 1024
 
 
-def upgrade(keys: Keys, *, takes_over: bool, by_worker: bool) -> Plan[bool]:
+def upgrade(keys: Keys, *, takes_over: bool, patient: bool) -> Plan[bool]:
     """Any number of processes may do this at once, and one that is killed leaves the rest to the next.
 
-    If the earlier release still has workers or leases, a caller that `takes_over` tells those workers to drain and
-    waits a while for them. Any other caller changes nothing, and gets False.
+    Only a caller that `takes_over` begins it. If the earlier release still has workers or leases, it tells those
+    workers to drain and waits a while for them. Any other caller only helps to finish, or else gets False.
     """
-    reply = yield from _step(keys, "drain" if takes_over else "leave")
-    if reply["stage"] == b"in use":
+    reply = yield from _step(keys, "if unused" if takes_over else "never")
+    if reply["stage"] == b"not begun":
         if not takes_over:
             return False
-        yield from _wait_for_old_workers(keys, reply["lease_ms"] / 1000 if by_worker else PRODUCER_WAIT_SECONDS)
+        yield from _wait_for_old_workers(keys, reply["lease_ms"] / 1000 if patient else PRODUCER_WAIT_SECONDS)
     while reply["stage"] != b"done":
         if reply["windows"]:
             for record in (yield plain(b"HMGET", keys.named("jobs"), *reply["windows"])):
                 yield from _convert_window(keys, record or b"")
-        reply = yield from _step(keys, "upgrade")
+        reply = yield from _step(keys, "now")
     return True
 
 
-def _step(keys: Keys, if_in_use: Literal["leave", "drain", "upgrade"]) -> Plan[dict[str, Any]]:
-    command = keys.command("upgrade", {"if_in_use": if_in_use})
+def _step(keys: Keys, begin: Literal["never", "if unused", "now"]) -> Plan[dict[str, Any]]:
+    command = keys.command("upgrade", {"begin": begin})
     assert command.script
     reply = dict(zip(command.script.reply, (yield command), strict=True))
     if reply["completed"]:
@@ -58,7 +58,7 @@ def _wait_for_old_workers(keys: Keys, seconds: float) -> Plan[None]:
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         yield pause(_POLL_SECONDS)
-        if (yield from _step(keys, "drain"))["stage"] != b"in use":
+        if (yield from _step(keys, "if unused"))["stage"] != b"not begun":
             return
 
 
