@@ -2,6 +2,7 @@
 
 import signal
 
+import psutil
 import pytest
 
 import fleet
@@ -23,6 +24,10 @@ def load(project, options):
 
 def devices(project, count):
     return sorted(note.details[0] for note in project.noted("loaded", count, 60))
+
+
+def holds_lock(process):
+    return any(file.path.endswith(".gpu-lock") for file in process.open_files())
 
 
 @pytest.mark.parametrize("executor", ["process", "thread"])
@@ -56,6 +61,7 @@ def test_the_share_of_a_killed_worker_is_free_once_its_child_has_gone(project):
     tasks = load(project, "gpus=0.5, warm=1")
     old = project.worker("--gpus", "0", "--slots", 1)
     [child] = project.noted("loaded")
+    assert holds_lock(psutil.Process(child.pid).parent()), "its reaper"
     with fleet.Worker(tasks.app, gpus=[0]) as new:
         new.start("main", slots=2)
         project.noted("loaded", 2)
@@ -74,6 +80,7 @@ def test_an_autoscaler_and_a_worker_leave_each_other_their_devices(project):
     project.start("fleet", "coordinator", "--no-http")
     autoscaler = project.start("fleet", "autoscale", "tasks:app", "--gpus", "5,6")
     assert devices(project, 2) == ["5", "6"]
+    assert holds_lock(psutil.Process(project.notes("loaded")[1].pid).parent().parent()), "the autoscaler's worker"
     second = project.worker("--gpus", "6")
     until(lambda: f"{WAITING}, as process {autoscaler.pid} of this host uses GPU 6" in second.log)
     first.stop()
