@@ -20,8 +20,8 @@ from fleet.model.definitions import TaskDef
 from fleet.model.histogram import Timings
 from fleet.model.records import ErrorInfo, State
 from fleet.model.throttling import Throttle
-from fleet.store import formats, throttles
-from fleet.store.formats import FAULT, KEEP_LEASE, TIMED_OUT, Outcome, Settlement
+from fleet.store import formats, throttles, work
+from fleet.store.formats import FAULT, HAS_SLOT, KEEP_LEASE, TIMED_OUT, Outcome, Settlement
 from fleet.util.checks import show_duration
 from fleet.util.log_events import log
 
@@ -135,6 +135,8 @@ class Settlements:
 
     def interrupted(self, job: ActiveJob, delay: float = 0, *, isolate: bool = False) -> Decision:
         """The slot is freed. Unless it has ended, the job goes back to the queue without using an attempt."""
+        if not job.started_at and job.claim.state not in HAS_SLOT:
+            return work.not_started(job.claim), None
         return job.claim.put_back(formats.ISOLATED) if isolate else job.claim.released(delay), None
 
     def crashed(self, job: ActiveJob, cause: str) -> Decision:

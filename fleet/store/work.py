@@ -10,7 +10,16 @@ from fleet.errors import Unavailable, UnknownProfile
 from fleet.model.records import JobInfo
 from fleet.store import blobs, flows, outbox
 from fleet.store.calls import Reply, Request, call
-from fleet.store.formats import CONTINUED, Claim, ClaimReply, Settlement, read_claims, read_outcome, read_record
+from fleet.store.formats import (
+    CONTINUED,
+    RELEASED,
+    Claim,
+    ClaimReply,
+    Settlement,
+    read_claims,
+    read_outcome,
+    read_record,
+)
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan, plain
 
@@ -95,6 +104,11 @@ class Acquired(NamedTuple):
 
 def _seconds(ms: int | None) -> float | None:
     return None if ms is None else ms / 1000
+
+
+def not_started(claim: Claim) -> Settlement:
+    """Gives a reserved job back, and says that it never began."""
+    return claim.put_back(RELEASED + b" unstarted")
 
 
 def _with_slot_weight(claim: Claim) -> bytes:

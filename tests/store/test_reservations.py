@@ -2,6 +2,7 @@
 
 import pytest
 
+from fleet.model.records import ErrorInfo
 from fleet.store import work
 from fleet.store.formats import HAS_NO_SLOT
 from tests.support.invariants import check_invariants
@@ -84,17 +85,48 @@ def test_a_reserved_job_has_no_slot_to_hand_over(store):
     assert (main.metrics().in_flight, main.info(second.id.decode()).state) == (1, "queued")
 
 
-@pytest.mark.parametrize("state", ["cancelled", "expired"])
-def test_a_job_that_ends_while_it_is_reserved_has_not_started(store, state):
+def test_a_job_that_expires_while_it_is_reserved_has_not_started(store):
     main = store(budget=1)
     _, job = main.submit() + main.submit(deadline=2000)
     _, reserved = reserve(main, 1, free=1)
-    main.cancel(job) if state == "cancelled" else main.advance(2000)
+    main.advance(2000)
     info = main.info(job)
-    assert (info.state, info.attempts, info.started_at, main.metrics().dead) == (state, 0, None, 0)
-    assert state == "cancelled" or "while the job waited" in info.error.message
+    assert (info.state, info.attempts, info.started_at, main.metrics().dead) == ("expired", 0, None, 0)
+    assert "while the job waited" in info.error.message
     main.exchange(settle=[reserved.released(0)])
-    assert (main.metrics().queued, main.size("unreported")) == (0, state == "expired")
+    assert (main.metrics().queued, main.size("unreported")) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("settle", "attempts"),
+    [
+        (succeed, 2),
+        (lambda claim: claim.released(0), 2),
+        (None, 2),
+        (work.not_started, 1),
+        (lambda claim: claim.measured(b"+1"), 1),
+    ],
+    ids=["succeeded", "stopped", "lost", "not started", "measured"],
+)
+def test_a_cancel_counts_an_attempt_for_a_reserved_job_unless_its_worker_says_that_it_did_not_run(
+    store, settle, attempts
+):
+    main = store(budget=1, lease=LEASE_MS / 1000)
+    main.submit()
+    main.claim()
+    [job] = main.submit(key="k")
+    # The error makes the outcome large, so its bytes are counted.
+    main.exchange(settle=[reserve(main, 1)[0].retried(0, ErrorInfo("ValueError", "x" * 500))])
+    [reserved] = reserve(main, 1)
+    assert main.cancel(job)
+    assert (main.info(job).attempts, main.info(job).stopping) == (2, True)
+    main.exchange(settle=[settle(reserved)]) if settle else pass_time(main, 4)
+    info = main.info(job)
+    assert (info.state, info.attempts, info.key, info.stopping) == ("cancelled", attempts, "k", False)
+    assert {bool(info.started_at), bool(info.worker)} == {attempts == 2}
+    assert int(main.client.hget(main.keys.state, "results:bytes")) == main.client.hstrlen(
+        main.keys.named("outcomes"), job
+    )
 
 
 def test_a_reserved_job_is_recovered_on_time_when_no_slot_is_taken(store):

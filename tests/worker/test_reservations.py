@@ -162,6 +162,25 @@ def test_a_reserved_job_that_is_cancelled_never_starts(project, server, executor
     assert (rig.ran, cancelled.wait(0).attempts, cancelled.wait(0).started_at) == ("abcef", 0, None)
 
 
+@pytest.mark.parametrize("executor", EXECUTORS)
+def test_a_reserved_job_that_ran_as_it_was_cancelled_shows_its_attempt(project, server, executor):
+    rig = Rig(project, executor)
+    a, _, c, *behind = rig.batch(b="hold()")
+    a.result(30)
+    # The child goes on to the reserved jobs, and Redis does not hear of it.
+    rig.worker.signal(signal.SIGSTOP)
+    try:
+        project.release()
+        rig.wait_for("c")
+        assert (c.status(), c.cancel()) == ("queued", True)
+        at_once = c.wait(0)
+    finally:
+        rig.worker.signal(signal.SIGCONT)
+    assert [job.wait(30).state for job in behind] == ["succeeded"] * 3
+    until(lambda: not c.info().stopping)
+    assert (at_once.state, at_once.attempts, bool(at_once.started_at), c.info()) == ("cancelled", 1, True, at_once)
+
+
 def test_a_timeout_counts_from_the_start_and_stops_only_its_own_job(project):
     rig = Rig(project)
     pause = "time.sleep(0.15)"

@@ -66,7 +66,9 @@ end
 -- was, in KiB.
 function terminate.record(entry, lease, state, error_type, message, keep_ms)
   local id, task, kib = entries.read(entry)
-  local past, run = attempts.read(id), lease and not lease.is_reserved and lease or hooks.run_of(entry) or NO_RUN
+  -- A reserved job starts without a word to Redis. So a cancel counts it as started, until its worker says otherwise.
+  local may_have_run = lease and (not lease.is_reserved or state == "cancelled")
+  local past, run = attempts.read(id), may_have_run and lease or hooks.run_of(entry) or NO_RUN
   local count = past.failures + past.crashes + (run == NO_RUN and 0 or 1)
   local last = past.error ~= "" and cjson.decode(past.error)
   if last then

@@ -15,8 +15,9 @@
 --                  with the flag "shared", the start of its slot is not this job's to give back
 --   refused        the worker's code cannot take its arguments; the flag is "by=<version>", and the report says why
 -- The flags are "fault" (it counts against the breaker), "timeout" (it is counted as one), "throttle=<ms>" and
--- "throttle_key=<ms>" (the profile or the job's key starts nothing for so long), and "keep_lease" (the job ends, but
--- its work has not stopped yet, so the lease stays; a later action of any kind frees it).
+-- "throttle_key=<ms>" (the profile or the job's key starts nothing for so long), "unstarted" (a reserved job is released
+-- and never began), and "keep_lease" (the job ends, but its work has not stopped yet, so the lease stays; a later
+-- action of any kind frees it).
 local attempts = require("jobs.lib.attempts")
 local blobs = require("core.blobs")
 local breaker = require("admission.lib.breaker")
@@ -53,6 +54,8 @@ local function read_action(text)
     fault = string.find(text, " fault", 1, true) ~= nil, timeout = string.find(text, " timeout", 1, true),
     throttle = string.match(text, " throttle=(%d+)"), throttle_key = string.match(text, " throttle_key=(%d+)"),
     shared = what == "measured" and string.find(text, " shared", 1, true),
+    did_not_run = what == "measured" or what == "refused" or what == "overdue"
+      or string.find(text, " unstarted", 1, true),
   }
 end
 
@@ -142,6 +145,9 @@ function actions.settle(lease, text, report)
     slots.vacate(lease)
   end
   if not lease.has_job then
+    if action.did_not_run then
+      outcomes.take_attempt_back(lease)
+    end
     return not action.keeps_lease, what ~= "released" and what ~= "refused" and what ~= "measured"
   end
   if profile.breaker and (action.fault or what == "succeeded" or what == "continued") then

@@ -101,6 +101,18 @@ function outcomes.keep_dead_letter(id, task, state, report)
   add(id, task, state, outcome)
 end
 
+-- For a job that did not run under this lease. If it was cancelled meanwhile, its outcome says that it did.
+function outcomes.take_attempt_back(lease)
+  local id = lease.id
+  local head, used, submitted, started, rest = string.match(redis.call("HGET", keys.outcomes, id) or "",
+    "^(%d+ %d+ cancelled %S+) (%d+) (%d+) (%d+) %d+ %S+ (.*)")
+  if started == lease.started then
+    local size = outcomes.size_if_large(id)
+    redis.call("HSET", keys.outcomes, id, string.format("%s %d %s 0 0 - ", head, used - 1, submitted) .. rest)
+    profile.add_to("results:bytes", outcomes.size_if_large(id) - size)
+  end
+end
+
 -- Deletes an ended job's record at the commit, since its outcome may not be written before.
 function outcomes.drop_arguments(id)
   unwanted = unwanted or {}
