@@ -4,6 +4,7 @@ The reading is done on the background loop. A caller hands its waiter over throu
 """
 
 import asyncio
+import contextlib
 import contextvars
 import math
 import time
@@ -17,7 +18,7 @@ from fleet.client.read_ahead import ReadAhead
 from fleet.client.wait_modes import WaitMode, background_loop
 from fleet.client.waiters import Answer, JobWaiter, ProfileWaiters, Waiter
 from fleet.errors import FleetError, Unavailable
-from fleet.store import jobs
+from fleet.store import flows, jobs
 from fleet.store.keys import Keys
 
 if TYPE_CHECKING:
@@ -36,6 +37,11 @@ LAST_READ_SECONDS = 0.08
 _NEW_JOB_SECONDS = 0.02
 # A larger outcome is read by itself, on another connection, so that the other waiters are not held up.
 _LARGE_BYTES = 128 * 1024
+# A flow whose steps were moved ahead is looked at again this soon, since it may have gone on to others.
+_NEXT_STEPS_SECONDS = 0.05
+# Following flows that are nested deeply takes many requests, so a pause this many times as long comes after them.
+_STEPS_PAUSE = 10
+_LONGEST_PAUSE_SECONDS = 10.0
 
 
 class ResultWatcher:
@@ -185,15 +191,19 @@ class ResultWatcher:
         """Runs until a whole poll interval has passed with nobody waiting."""
         on_ended = partial(self._on_ended, watch)
         self._subscriber.subscribe(keys.endings, on_ended)
+        following: asyncio.Task[None] | None = None
         try:
             poll_at = time.monotonic() + POLL_SECONDS
             while True:
                 if time.monotonic() >= poll_at:
+                    is_following = following and not following.done()
+                    if not is_following and (ids := watch.awaited()):
+                        following = asyncio.create_task(self._await_steps(keys, watch, ids))
                     watch.forget_those_who_left()
                     watch.new_jobs.clear()
                     self._take_arrivals()
                     watch.read_later(islice(watch.waiters, _MOST_POLLED))
-                    if not watch.had_waiters and not watch.waiters:
+                    if not (watch.had_waiters or watch.waiters or is_following):
                         return
                     watch.had_waiters, poll_at = False, time.monotonic() + POLL_SECONDS
                 if watch.to_read or watch.to_read_later:
@@ -202,10 +212,23 @@ class ResultWatcher:
                     watch.alarm.wake_by(poll_at)
                     await watch.alarm.wait()
         finally:
+            if following:
+                following.cancel()
             for read in watch.large_reads.values():
                 read.cancel()
             self._subscriber.unsubscribe(keys.endings, on_ended)
             self._end_watch(keys.profile)
+
+    async def _await_steps(self, keys: Keys, watch: ProfileWaiters, ids: list[str]) -> None:
+        """Reading a flow tells only its home of the wait, but its steps may be held back in any profile."""
+        # The reads of outcomes tell callers of an outage.
+        with contextlib.suppress(FleetError):
+            while ids:
+                began = time.monotonic()
+                is_news = await self._pool.run(flows.await_steps(keys, ids), self._timeout)
+                pause = min(_STEPS_PAUSE * (time.monotonic() - began), _LONGEST_PAUSE_SECONDS)
+                await asyncio.sleep(max(pause, _NEXT_STEPS_SECONDS) if is_news else pause)
+                ids = watch.awaited() if is_news else []
 
     def _end_watch(self, profile: str) -> None:
         self._watches.pop(profile)[0].fail_all(Unavailable(_CLOSED))

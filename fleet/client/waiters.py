@@ -10,7 +10,7 @@ from typing import Protocol
 from fleet.client.read_ahead import ReadAhead
 from fleet.client.wait_modes import WaitMode, Wakeup, wake_all
 from fleet.errors import FleetError
-from fleet.store import jobs
+from fleet.store import flows, jobs
 from fleet.store.keys import Keys
 from fleet.util.alarm import Alarm
 
@@ -92,6 +92,8 @@ class ProfileWaiters:
         self.to_read_later: dict[str, None] = {}
         # Jobs that this process has submitted, and whose end no message can have told of yet. Callers add to it.
         self.new_jobs: set[str] = set()
+        # Unfinished jobs whose callers have stopped waiting since the last poll, and may well ask again.
+        self.timed_out: list[str] = []
         self.alarm = Alarm()
         # The reads of large outcomes, by id. Only a few run at once, to leave connections for other requests.
         self.large_reads: dict[str, asyncio.Task[None]] = {}
@@ -126,6 +128,8 @@ class ProfileWaiters:
                     self.read_soon([short_id])
                 elif waiter.take(short_id, answer):
                     answered[waiter] = None
+                    if answer is True and len(self.timed_out) < flows.MOST_AWAITED:
+                        self.timed_out.append(short_id)
                     continue
                 waiters.setdefault(short_id, []).append(waiter)
         wake_all(wakeup for waiter in answered for wakeup in waiter.wakeups())
@@ -135,6 +139,11 @@ class ProfileWaiters:
         self.to_read_later.clear()
         self.deliver([(short_id, error) for short_id in self.waiters])
 
+    def awaited(self) -> list[str]:
+        """The first of the jobs that callers wait for, or have waited for in vain since the last poll."""
+        return list(dict.fromkeys(islice(chain(self.waiters, self.timed_out), flows.MOST_AWAITED)))
+
     def forget_those_who_left(self) -> None:
         staying = ((short_id, [each for each in its if not each.has_left]) for short_id, its in self.waiters.items())
         self.waiters = {short_id: its for short_id, its in staying if its}
+        self.timed_out.clear()

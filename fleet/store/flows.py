@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from fleet.errors import PayloadTooLarge, Unavailable
+from fleet.errors import FleetError, PayloadTooLarge, Unavailable
 from fleet.model.flows import FLOW_MARK
 from fleet.store import blobs, outbox
 from fleet.store.calls import Reply, Request, call
@@ -16,6 +16,7 @@ from fleet.store.jobs import Submitted
 from fleet.store.keys import Keys
 from fleet.transport.plans import Plan
 
+MOST_AWAITED = 500
 _MOST_NODES = 1000
 _MOST_BYTES = 256 * 1024
 
@@ -114,3 +115,19 @@ def expect_steps(keys: Keys, home: str) -> Plan[int]:
     """Returns how many steps wait for room in this profile's queue."""
     reply = yield from call("expect_steps", keys, {"home": home}, durable=False, takes_over=True)
     return reply["pending"]  # type: ignore[no-any-return]
+
+
+def await_steps(keys: Keys, short_ids: list[str]) -> Plan[bool]:
+    """Says that a caller waits for the steps of any flows among these jobs. Returns whether that moved any ahead."""
+    is_news, to_tell = False, {keys.profile: short_ids}
+    while to_tell:
+        profile = next(iter(to_tell))
+        arguments = {"ids": to_tell.pop(profile)[:MOST_AWAITED]}
+        # The steps in other profiles must not wait for one that cannot be reached.
+        with contextlib.suppress(FleetError):
+            reply = yield from call("await_steps", keys.of(profile), arguments, durable=False)
+            is_news = is_news or bool(reply["is_news"])
+            for step in reply["steps"]:
+                its_profile, short_id = step.decode().split()
+                to_tell.setdefault(its_profile, []).append(short_id)
+    return is_news

@@ -43,6 +43,7 @@ return {
   on_error_taken = "zset",
   read = "zset",
   awaited = "zset",
+  awaited_groups = "zset",
   dedup = "hash",
   dedup_times = "zset",
   workers = "hash",

@@ -35,9 +35,9 @@ local function on_unfinished(id)
   if is_held and lease then
     profile.begin()
     awaited.add(id)
-  elseif is_held and redis.call("ZSCORE", keys.queue, entry) then
+  elseif is_held and awaited.is_in_line(entry) then
     profile.begin()
-    profile.wake_needed = awaited.add_queued(id, entry) or profile.wake_needed
+    profile.wake_needed = awaited.add_queued(entry) or profile.wake_needed
   end
   return lease and 0 or redis.call("HSTRLEN", keys.jobs, id)
 end

@@ -7,6 +7,7 @@
 local admission = require("admission.lib.admission")
 local awaited = require("outcomes.lib.awaited")
 local entries = require("jobs.lib.entries")
+local group_steps = require("flows.lib.group_steps")
 local leases = require("leases.lib.leases")
 local memory = require("outcomes.lib.memory")
 local script = require("core.script")
@@ -24,7 +25,7 @@ return script.write(function()
     end
   end
   -- A job that a caller waits for may need one of their slots.
-  if #urgent == 0 and admission.free_budget() == 0 and awaited.any_queued() then
+  if #urgent == 0 and admission.free_budget() == 0 and (awaited.any_queued() or group_steps.any_awaited()) then
     urgent[1] = tokens[1]
   end
   reply.space, reply.urgent = memory.space_for_results(), urgent

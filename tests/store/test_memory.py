@@ -115,6 +115,14 @@ def test_a_caller_that_reads_in_order_is_not_stuck_behind_a_retry(project, limit
     assert [len(job.result(60)) for job in jobs] == [2 * MIB] * 40
 
 
+def test_a_caller_may_wait_for_the_last_flow_first(project, limited):
+    tasks = project.load(TASKS, url=limited.url)
+    jobs = [tasks.small.step(n).then(tasks.make).submit() for n in range(60)]
+    project.worker("--slots", 2, url=limited.url)
+    until(lambda: held(tasks.app))
+    assert jobs[-1].result(60) == bytes([59]) * 2 * MIB
+
+
 def test_a_kept_result_gives_up_its_slot_to_a_job_that_a_caller_waits_for(limited):
     main, value = Store(limited, budget=3), bytes(2 * MIB)
     main.submit(15)

@@ -1,11 +1,11 @@
 -- A flow frees its large values only by going on. So while they hold a profile back, these steps start out of turn:
--- first any that uses such a value up, and else, if nothing is running, the one that has waited longest of those that a
--- group may need. `fetching_steps` lists the first kind until they end.
+-- first any that uses such a value up, and else one that a group may need, which group_steps.lua chooses.
+-- `fetching_steps` lists the first kind until they end.
 local bulk = require("core.bulk")
 local clock = require("core.clock")
 local dequeue = require("queue.lib.dequeue")
 local entries = require("jobs.lib.entries")
-local memory = require("outcomes.lib.memory")
+local group_steps = require("flows.lib.group_steps")
 local records = require("jobs.lib.records")
 local util = require("core.util")
 
@@ -41,13 +41,7 @@ function urgent_steps.next(tasks, domain)
       return entry
     end
   end
-  if redis.call("EXISTS", keys.lease_records) == 0 and memory.has_room_for_groups() then
-    for _, entry in ipairs(redis.call("ZRANGE", keys.arrivals, 0, MOST_LOOKED_AT - 1)) do
-      if entries.option(entry, "grouped") and dequeue.may_take_out_of_turn(entry, known, domain) then
-        return entry
-      end
-    end
-  end
+  return group_steps.next(known, domain)
 end
 
 return urgent_steps

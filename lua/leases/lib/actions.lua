@@ -15,8 +15,8 @@
 --                  with the flag "shared", the start of its slot is not this job's to give back
 --   refused        the worker's code cannot take its arguments; the flag is "by=<version>", and the report says why
 -- The flags are "fault" (it counts against the breaker), "timeout" (it is counted as one), "throttle=<ms>" and
--- "throttle_key=<ms>" (the profile or the job's key starts nothing for so long), "unstarted" (a reserved job is released
--- and never began), and "keep_lease" (the job ends, but its work has not stopped yet, so the lease stays; a later
+-- "throttle_key=<ms>" (the profile or the job's key starts nothing for so long), "unstarted" (a reserved job goes
+-- back and never began), and "keep_lease" (the job ends, but its work has not stopped yet, so the lease stays; a later
 -- action of any kind frees it).
 local attempts = require("jobs.lib.attempts")
 local blobs = require("core.blobs")

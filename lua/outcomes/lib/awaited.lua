@@ -15,11 +15,47 @@ local awaited = {}
 
 function awaited.forget_lapsed()
   redis.call("ZREMRANGEBYSCORE", keys.awaited, "-inf", clock.ms)
+  redis.call("ZREMRANGEBYSCORE", keys.awaited_groups, "-inf", clock.ms)
 end
 
--- Returns whether that is news.
+-- `key` is `awaited` or `awaited_groups`. Returns whether that is news.
+function awaited.add_to(key, id)
+  return redis.call("ZADD", key, clock.ms + VALID_MS, id) == 1
+end
+
 function awaited.add(id)
-  return redis.call("ZADD", keys.awaited, clock.ms + VALID_MS, id) == 1
+  return awaited.add_to(keys.awaited, id)
+end
+
+-- The ids that were last noted in such a key.
+function awaited.latest(key)
+  return redis.call("ZREVRANGEBYSCORE", key, "+inf", "(" .. clock.ms, "LIMIT", 0, MOST_LOOKED_AT)
+end
+
+local function is_due(entry)
+  return entries.waits_from(entry) <= clock.ms
+end
+
+-- Whether a job is queued, or is a step that lacks only room in the queue.
+function awaited.is_in_line(entry)
+  return redis.call("ZSCORE", keys.queue, entry) or redis.call("ZSCORE", keys.pending, entry) and is_due(entry)
+end
+
+-- The entry that must start next for this one's turn to come, since a job must not overtake others of its key.
+local function first_of_key(entry)
+  local domain, key = entries.place(entry)
+  if key == "" then
+    return entry
+  end
+  local subqueue = entries.subqueue(domain, key)
+  local first = redis.call("ZRANGEBYLEX", keys.queue, "[" .. subqueue, "(" .. entry, "LIMIT", 0, 1)[1]
+  local rank = not first and redis.call("ZRANK", keys.pending, entry)
+  for _, each in ipairs(rank and redis.call("ZRANGE", keys.pending, 0, math.min(rank, MOST_LOOKED_AT)) or {}) do
+    if string.sub(each, 1, #subqueue) == subqueue and is_due(each) then
+      return each
+    end
+  end
+  return first or entry
 end
 
 function awaited.has(id)
@@ -32,13 +68,12 @@ local function has_room_for(count)
   return noted < MOST_LOOKED_AT and noted + count <= memory.room_out_of_turn()
 end
 
--- For a job in the queue. One with a key must not overtake others of that key, so those are noted in its place.
--- Returns whether that is news.
-function awaited.add_queued(id, entry)
+-- For a job that is in line. Those before it in its key are noted in its place. Returns whether that is news.
+function awaited.add_queued(entry)
   local domain, key = entries.place(entry)
   local subqueue = entries.subqueue(domain, key)
   local ahead = redis.call("ZLEXCOUNT", keys.queue, "[" .. subqueue, "(" .. entry)
-  local next_id = ahead > 0 and key ~= "" and entries.read(util.first(keys.queue, subqueue, 1)[1]) or id
+  local next_id = entries.read(first_of_key(entry))
   if ahead > 0 and not awaited.has(next_id) and not has_room_for(key == "" and 1 or ahead + 1) then
     return false
   end
@@ -52,8 +87,7 @@ end
 
 local function without_lease()
   local found = {}
-  local ids = redis.call("ZREVRANGEBYSCORE", keys.awaited, "+inf", "(" .. clock.ms, "LIMIT", 0, MOST_LOOKED_AT)
-  for _, id in ipairs(ids) do
+  for _, id in ipairs(awaited.latest(keys.awaited)) do
     found[#found + 1] = not util.has(keys.lease_records, id) and not util.has(keys.outcomes, id) and id or nil
   end
   return found
@@ -63,17 +97,12 @@ function awaited.any_queued()
   return #without_lease() > 0
 end
 
-local function keeps_order(entry)
-  local domain, key = entries.place(entry)
-  return key == "" or util.first(keys.queue, entries.subqueue(domain, key), 1)[1] == entry
-end
-
 -- The entry of one that a worker with these tasks can start, if there is one.
 function awaited.next(tasks, domain)
   local known = util.set(tasks)
   for _, id in ipairs(memory.has_room_for_awaited() and without_lease() or {}) do
     local entry = records.read(id)
-    if entry and redis.call("ZSCORE", keys.queue, entry) and keeps_order(entry)
+    if entry and awaited.is_in_line(entry) and first_of_key(entry) == entry
       and dequeue.may_take_out_of_turn(entry, known, domain) then
       return entry
     end
