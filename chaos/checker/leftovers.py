@@ -19,6 +19,7 @@ _DATED = {
     "domains",
     "demand",
     "awaited",
+    "awaited_groups",
     "item_ids",
     "uploads",
     "buffer_expiry",

@@ -21,7 +21,7 @@ from fleet.model.histogram import Timings
 from fleet.model.records import ErrorInfo, State
 from fleet.model.throttling import Throttle
 from fleet.store import formats, throttles
-from fleet.store.formats import FAULT, KEEP_LEASE, TIMED_OUT, Settlement
+from fleet.store.formats import FAULT, HAS_SLOT, KEEP_LEASE, TIMED_OUT, Settlement
 from fleet.store.outcomes import Outcome
 from fleet.util.checks import show_duration
 from fleet.util.log_events import log
@@ -136,6 +136,8 @@ class Settlements:
 
     def interrupted(self, job: ActiveJob, delay: float = 0, *, isolate: bool = False) -> Decision:
         """The slot is freed. Unless it has ended, the job goes back to the queue without using an attempt."""
+        if not job.started_at and job.claim.state not in HAS_SLOT:
+            return job.claim.not_started(), None
         return job.claim.put_back(formats.ISOLATED) if isolate else job.claim.released(delay), None
 
     def crashed(self, job: ActiveJob, cause: str) -> Decision:

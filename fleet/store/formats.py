@@ -239,6 +239,10 @@ class Claim:
     def split(self, size: bytes) -> Settlement:
         return self.id, self.token, SPLIT, size
 
+    def not_started(self) -> Settlement:
+        """Gives a reserved job back, and says that it never began."""
+        return self.put_back(RELEASED + b" unstarted")
+
     def released(self, delay: float) -> Settlement:
         return self.put_back(b"released %d" % (delay * 1000))
 
