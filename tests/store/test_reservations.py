@@ -103,7 +103,7 @@ def test_a_job_that_expires_while_it_is_reserved_has_not_started(store):
         (succeed, 2),
         (lambda claim: claim.released(0), 2),
         (None, 2),
-        (formats.Claim.not_started, 1),
+        (lambda claim: claim.not_started(), 1),
         (lambda claim: claim.measured(b"+1"), 1),
     ],
     ids=["succeeded", "stopped", "lost", "not started", "measured"],
