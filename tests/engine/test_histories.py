@@ -185,6 +185,7 @@ class History:
         """With a long `horizon`, jobs are reserved however slow the machine is."""
         self.chance = random.Random(seed)
         self.jobs, self.faults = [], []
+        self.has_covered_enough = lambda: True
         # By token, the settlements that were sent: True for one that keeps the lease.
         self.sent = {}
         self.heard = Counter()
@@ -275,7 +276,10 @@ class History:
             self._end_leases: 0.5,
         }
         self.jobs += self._tasks[1].submit_many([("",)] * 100)
-        for _ in range(STEPS):
+        for step in range(5 * STEPS):
+            # The replies' timing changes the history, and now and then nothing has been reserved or padded yet.
+            if step >= STEPS and self.has_covered_enough():
+                break
             for action in self.chance.choices(list(actions), list(actions.values()), k=3):
                 action()
             await self._let_loop_run(self.chance.choice([0, 0, 0.001]))
@@ -346,6 +350,7 @@ def test_every_lease_is_settled_once_after_its_work_and_every_job_ends(server, s
     with Fleet(server.url) as app:
         app.backend.environment.lua_modules = keys.SET_CLOCK
         history = History(app, main, seed, monkeypatch, horizon=LEASE, weights=weights)
+        history.has_covered_enough = lambda: history.executor.followed and (history.padded or len(weights) == 1)
         asyncio.run(history.play())
 
         assert {tuple(sent) for sent in history.sent.values()} == {(False,), (True, False)}
