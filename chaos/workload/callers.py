@@ -7,7 +7,7 @@ import time
 from chaos.records import Kind
 from chaos.setting import PROFILES
 from chaos.workload.attempts import Attempt, beats
-from chaos.workload.common import PERSISTENT, declare, journals, setting
+from chaos.workload.common import PERSISTENT, TIMES, declare, journals, setting
 from fleet import Abort, LeaseLost, NoSlot, Slot, Snooze, Unavailable, current_job
 
 callers = declare("callers")
@@ -58,7 +58,8 @@ def hold(slot: Slot, profile: str, seconds: float) -> None:
         journals[profile].note(Kind.ALIVE, token=slot.token)
 
 
-@defaults.task
+# A soak could not tell the default hour of outcomes from a leak.
+@defaults.task(**(TIMES if setting.gentle else {}))
 def with_no_options(number: int) -> int:
     """Some fail, and some end their child at every attempt, with the whole budget of `callers` in their hands."""
     with Attempt("defaults", number) as attempt:
