@@ -23,6 +23,8 @@ _SHORT_DEADLINE = 0.5
 # A replica that starts afresh must copy all the large results that are kept, so there are about this many.
 _LARGE_RESULTS = 170
 _TURNS = 16
+# In a soak, each slow profile is offered this share of the rate, so that the rate sets the whole load.
+_SOAK_SHARE = 0.02
 # A dead worker holds hundreds of reserved jobs until its leases run out. At a high rate, those must not stop the feed.
 _FAST_BACKLOG = max(2000, round(setting.rate / 2))
 
@@ -38,7 +40,7 @@ class Feed(NamedTuple):
 
     @property
     def fast(self) -> bool:
-        """The fast feeds share the rate. A slow one is always backlogged, and has delays, deadlines and cancels."""
+        """The fast feeds share the rate. A slow one keeps its backlog full, and has delays, deadlines and cancels."""
         return self.profile in FAST_PROFILES
 
     @property
@@ -46,8 +48,9 @@ class Feed(NamedTuple):
         """The seconds between two batches."""
         if self.profile == "large":
             return setting.keep * PRODUCERS / _LARGE_RESULTS
-        sharing = PRODUCERS * sum(name in setting.profiles for name in FAST_PROFILES)
-        return self.batch * sharing / setting.rate if self.fast else 0
+        if self.fast:
+            return self.batch * PRODUCERS * sum(name in setting.profiles for name in FAST_PROFILES) / setting.rate
+        return self.batch * PRODUCERS / (setting.rate * _SOAK_SHARE) if setting.gentle else 0
 
     def arguments(self, number: int) -> tuple[Any, ...]:
         return (number, large.argument_of(number)) if self.profile == "large" else (number,)
