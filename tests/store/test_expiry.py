@@ -32,7 +32,7 @@ def hook_calls(project, job):
 def test_a_job_that_expires_after_failing_is_a_dead_letter(project, server):
     tasks = project.load(TASKS)
     job, worker = tasks.flaky.submit(), project.worker()
-    until(lambda: job.status() == "delayed")
+    until(lambda: job.status() == "delayed" and hook_calls(project, job))
     # The hour has passed.
     server.client.zadd("fleet:{main}:deadlines", {job.id.partition(":")[2]: 1})
     assert project.noted("event")[0].details == [job.id, "expired"]
