@@ -78,7 +78,7 @@ def describe(result: Result) -> Iterator[str]:
     if result.played["torn-log"]:
         yield f"  torn files: {result.played['torn-log']}, repairs logged: {result.repairs}"
     if result.memory:
-        yield "  memory in MiB, in each sixth of the run, of the process that grew most"
+        yield "  memory in MiB, in each sixth of the run, of the largest process that grows, or else of the largest"
     for group, trend in result.memory.items():
         if trend:
             sizes = "".join(f"{size / 2**20:>8.1f}" for size in trend.sixths)

@@ -99,7 +99,7 @@ class Setting:
     @property
     def keep(self) -> float:
         """How long outcomes, dead letters and the ids of items are kept: for longer than any run of faults."""
-        return 10 if self.gentle else 3600 if self.old_release else max(30 * self.unit, 8 * self.lease)
+        return 30 if self.gentle else 3600 if self.old_release else max(30 * self.unit, 8 * self.lease)
 
     @property
     def patience(self) -> float:

@@ -28,17 +28,13 @@ class Trend(NamedTuple):
         return cls([statistics.median(samples[size * part // 6 : size * (part + 1) // 6]) for part in range(6)])
 
     @property
-    def excess(self) -> float:
-        """How much more it grew in the second half than the slack allows."""
-        return self.sixths[5] - self.sixths[3] - max(self.sixths[3] * _SLACK_SHARE, _SLACK_BYTES)
-
-    @property
     def level(self) -> bool:
-        return self.excess <= 0
+        """Whether it grew no more in the second half than the slack allows."""
+        return self.sixths[5] - self.sixths[3] <= max(self.sixths[3] * _SLACK_SHARE, _SLACK_BYTES)
 
 
 def watch(stage: Stage, seconds: float) -> dict[str, Trend | None]:
-    """For each group, the process that grew most. None if no process of it lived through the second half."""
+    """For each group, one process that lived through the second half, or None if there was none."""
     groups: dict[str, dict[object, list[int]]] = {name: defaultdict(list) for name in ("Redis", "supervisor", "child")}
     start = time.monotonic()
     for step in range(1, _SAMPLES + 1):
@@ -53,9 +49,10 @@ def watch(stage: Stage, seconds: float) -> dict[str, Trend | None]:
         for (group, member), size in sizes.items():
             samples = groups[group][member]
             samples += [0] * (step - 1 - len(samples)) + [size]
-    return {name: _worst(members.values()) for name, members in groups.items()}
+    return {name: trend_to_report(members.values()) for name, members in groups.items()}
 
 
-def _worst(members: Iterable[list[int]]) -> Trend | None:
+def trend_to_report(members: Iterable[list[int]]) -> Trend | None:
+    """That of the largest process that is not level, or else of the largest."""
     lasting = [Trend.of(each) for each in members if len(each) == _SAMPLES and all(each[_SAMPLES // 2 :])]
-    return max(lasting, key=lambda trend: trend.excess, default=None)
+    return max(lasting, key=lambda trend: (not trend.level, trend.sixths[5]), default=None)

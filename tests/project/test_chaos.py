@@ -38,7 +38,7 @@ from chaos.network.choice import choose_network
 from chaos.records import Ending, Kind, Outcome, Record, digest
 from chaos.rounds import Result
 from chaos.setting import OPTIONS_WITH_DEFAULTS, PROFILES, Limits, Setting
-from chaos.soak import Trend
+from chaos.soak import Trend, trend_to_report
 from chaos.topologies import Standalone, slot_of
 from fleet import Fleet
 from fleet.transport import scripts
@@ -662,3 +662,9 @@ def test_memory_that_levels_off_is_told_from_a_leak():
     mebibyte = 2**20
     assert Trend.of([min(step, 100) * mebibyte + step % 7 * 50_000 for step in range(300)]).level
     assert not Trend.of([30 * mebibyte + step * 20_000 for step in range(300)]).level
+
+
+def test_a_soak_reports_the_largest_process_unless_another_grows():
+    small, large, growing = [10_000_000] * 300, [40_000_000] * 300, [step * 20_000 + 1 for step in range(300)]
+    assert trend_to_report([small, large]) == Trend.of(large)
+    assert trend_to_report([small, growing, large]) == Trend.of(growing)
