@@ -96,10 +96,13 @@ def test_a_job_that_turns_slow_gives_back_the_padding_of_its_slot(project, execu
 
 def test_beside_a_slow_job_the_room_that_is_too_little_to_pad_is_used(project):
     tasks = project.load(PADDED.format(executor="thread"))
-    tasks.work.submit_many([*[(weight,) for weight in (1, 5, 5) * 100], (5, True)])
+    *earlier, _ = tasks.work.submit_many([*[(weight,) for weight in (1, 5, 5) * 100], (5, True)])
     job = tasks.other.submit()
     project.worker("--slots", 4, "--poll-interval", 600)
     project.noted("holding")
+    # A reserved job that went back to the queue may have been overtaken. A heavy one would hold up all behind it.
+    for each in earlier:
+        each.cancel()
     job.result(20)
 
 
